@@ -41,7 +41,7 @@ type Node struct {
 	Annotations map[string]string
 	// Excluded is set by the label that keeps a node out of all balancers.
 	Excluded bool
-	// Disrupted is set when an autoscaler has tainted the node for removal.
+	// Disrupted is set when an autoscaler has marked the node for removal.
 	Disrupted bool
 	// Deleting is set once the Node object is being deleted.
 	Deleting bool
@@ -60,7 +60,9 @@ func NodeOf(n *corev1.Node) *Node {
 		Deleting:    n.DeletionTimestamp != nil,
 	}
 	if v, ok := n.Labels[corev1.LabelNodeExcludeBalancers]; ok {
-		node.Excluded = !strings.EqualFold(v, "false")
+		// Karpenter sets the label before it evicts, while the Pods still serve.
+		node.Disrupted = strings.EqualFold(v, "karpenter")
+		node.Excluded = !node.Disrupted && !strings.EqualFold(v, "false")
 	}
 	for _, t := range n.Spec.Taints {
 		if t.Key == "ToBeDeletedByClusterAutoscaler" || t.Key == "karpenter.sh/disrupted" {

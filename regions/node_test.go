@@ -57,6 +57,13 @@ func TestEligible(t *testing.T) {
 	}
 }
 
+func TestKarpentersLabelCountsAsItsTaint(t *testing.T) {
+	n := regions.NodeOf(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels{corev1.LabelNodeExcludeBalancers: "karpenter"}}})
+	if n.Excluded || !n.Disrupted {
+		t.Errorf("got %+v", n)
+	}
+}
+
 func TestAddresses(t *testing.T) {
 	n := regions.NodeOf(&corev1.Node{Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{
 		{Type: corev1.NodeInternalIP, Address: "::ffff:10.0.0.1"},
