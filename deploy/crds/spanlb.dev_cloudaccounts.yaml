@@ -87,6 +87,19 @@ spec:
                       description: Adopt lets a Service take over a balancer that
                         spanlb did not create.
                       type: boolean
+                    editRequestsPerHour:
+                      description: EditRequestsPerHour is the same for an hour.
+                      format: int32
+                      minimum: 1
+                      type: integer
+                    editRequestsPerMinute:
+                      description: |-
+                        EditRequestsPerMinute is how many requests to the cloud each of these
+                        namespaces may cause in a minute by editing its Services. The default is
+                        the provider's.
+                      format: int32
+                      minimum: 1
+                      type: integer
                     maxBalancers:
                       description: MaxBalancers caps each of these namespaces' balancers
                         in the account.
@@ -283,6 +296,11 @@ spec:
                       x-kubernetes-list-type: atomic
                     namespace:
                       type: string
+                    network:
+                      description: |-
+                        Network is the VPC or site of a private address. A claim without one
+                        holds in every network.
+                      type: string
                     service:
                       type: string
                   required:
@@ -291,9 +309,7 @@ spec:
                   - service
                   type: object
                 type: array
-                x-kubernetes-list-map-keys:
-                - address
-                x-kubernetes-list-type: map
+                x-kubernetes-list-type: atomic
               conditions:
                 items:
                   description: Condition contains details for one aspect of the current

@@ -514,6 +514,13 @@ spec:
               id:
                 description: ID is the cloud's id of the balancer.
                 type: string
+              kept:
+                description: Kept says why the balancer does not retire although it
+                  is not wanted.
+                enum:
+                - NoNodes
+                - Restoring
+                type: string
               longestTTL:
                 description: |-
                   LongestTTL is the longest TTL, in seconds, that the addresses were
@@ -533,6 +540,11 @@ spec:
                 - amount
                 - currency
                 type: object
+              noBackends:
+                description: |-
+                  NoBackends is true while Kubernetes shows no ready Pod or no node behind
+                  a published balancer. DNS then leaves it out, whatever the cloud last said.
+                type: boolean
               outdated:
                 description: |-
                   Outdated says which reserved addresses the balancer could only follow by

@@ -105,6 +105,16 @@ type Grant struct {
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	MaxBalancers *int32 `json:"maxBalancers,omitempty"`
+	// EditRequestsPerMinute is how many requests to the cloud each of these
+	// namespaces may cause in a minute by editing its Services. The default is
+	// the provider's.
+	// +kubebuilder:validation:Minimum=1
+	// +optional
+	EditRequestsPerMinute int32 `json:"editRequestsPerMinute,omitempty"`
+	// EditRequestsPerHour is the same for an hour.
+	// +kubebuilder:validation:Minimum=1
+	// +optional
+	EditRequestsPerHour int32 `json:"editRequestsPerHour,omitempty"`
 }
 
 // AllowedResources lists cloud resources as Services name them; "*" allows
@@ -151,8 +161,7 @@ type CloudAccountStatus struct {
 	// +optional
 	Orphans []string `json:"orphans,omitempty"`
 	// AddressClaims records which Service first asked for a reserved address.
-	// +listType=map
-	// +listMapKey=address
+	// +listType=atomic
 	// +optional
 	AddressClaims []AddressClaim `json:"addressClaims,omitempty"`
 }
@@ -162,6 +171,10 @@ type CloudAccountStatus struct {
 type AddressClaim struct {
 	// Address is the reserved address or, for an IPv6 block, its CIDR.
 	Address string `json:"address"`
+	// Network is the VPC or site of a private address. A claim without one
+	// holds in every network.
+	// +optional
+	Network string `json:"network,omitempty"`
 	// Names are the other ways in which a Service can list it.
 	// +listType=atomic
 	// +optional

@@ -29,6 +29,8 @@ const (
 	// ServiceLabel names the Service that a RegionalBalancer or a helper
 	// Service belongs to. A Service that carries it is never claimed.
 	ServiceLabel = "spanlb.dev/service"
+	// ClusterLabel holds the cluster id under which an object was made.
+	ClusterLabel = "spanlb.dev/cluster"
 	// HostnameAnnotation shows a Service's stable name.
 	HostnameAnnotation = "spanlb.dev/hostname"
 )

@@ -156,6 +156,18 @@ const (
 	TypeChanged    DeleteReason = "TypeChanged"
 )
 
+// KeepReason is why a balancer that is not wanted does not retire.
+//
+// +kubebuilder:validation:Enum=NoNodes;Restoring
+type KeepReason string
+
+const (
+	// NoNodes means that every region of the Service has lost its nodes.
+	NoNodes KeepReason = "NoNodes"
+	// Restoring means that the cluster's state may be older than the cloud's.
+	Restoring KeepReason = "Restoring"
+)
+
 // RegionalBalancerStatus has two writers, whose fields never overlap.
 type RegionalBalancerStatus struct {
 	Lifecycle `json:",inline"`
@@ -185,6 +197,13 @@ type Lifecycle struct {
 	LongestTTL int32 `json:"longestTTL,omitempty"`
 	// +optional
 	DeleteReason DeleteReason `json:"deleteReason,omitempty"`
+	// Kept says why the balancer does not retire although it is not wanted.
+	// +optional
+	Kept KeepReason `json:"kept,omitempty"`
+	// NoBackends is true while Kubernetes shows no ready Pod or no node behind
+	// a published balancer. DNS then leaves it out, whatever the cloud last said.
+	// +optional
+	NoBackends bool `json:"noBackends,omitempty"`
 }
 
 // Observed is the part of the status that the balancer loop writes.

@@ -16,6 +16,8 @@ spec:
       adopt: true
       releaseAddresses: true
       maxBalancers: 4
+      editRequestsPerMinute: 100
+      editRequestsPerHour: 500
       only: {addresses: [web-ipv4], certificates: [web], firewalls: ["7"], subnets: [a]}
 status:
   conditions:
@@ -26,3 +28,4 @@ status:
   orphans: [shop/old in nbg1 (4710)]
   addressClaims:
     - {address: 203.0.113.7, names: ["9", web-ipv4], namespace: shop, service: web, lapsedAt: "2026-01-02T03:04:05Z"}
+    - {address: 10.0.0.7, network: vpc-1, namespace: shop, service: admin}

@@ -48,6 +48,8 @@ status:
   unansweredAt: "2026-01-02T03:07:06.000001Z"
   longestTTL: 60
   deleteReason: Drained
+  kept: NoNodes
+  noBackends: true
   id: "4711"
   generation: 3
   addresses: [{ip: 203.0.113.7, mode: Proxy}]
