@@ -23,6 +23,7 @@ const (
 	ReasonTooManyTargets      = "TooManyTargets"
 	ReasonCloudRejected       = "CloudRejected"
 	ReasonCloudError          = "CloudError"
+	ReasonReplaced            = "Replaced"
 )
 
 // Problem is something that the user should know. Its message names the cause
@@ -61,6 +62,8 @@ type Error struct {
 	// After is how long to wait, for KindWorking and KindThrottled.
 	After time.Duration
 	Cause error
+	// Replacement is the other balancer's id, with ReasonReplaced.
+	Replacement string
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -85,6 +88,12 @@ func NeedsUser(reason, format string, args ...any) error {
 // Retry says that a call failed in a way that may pass.
 func Retry(cause error, format string, args ...any) error {
 	return &Error{Kind: KindRetry, Cause: cause, Problem: Problemf(ReasonCloudError, format, args...)}
+}
+
+// Replaced ends a Delete: the balancer with the spec's id is gone, and the one
+// with this id has the owner's tags. It may be a later Service's.
+func Replaced(id string) error {
+	return &Error{Kind: KindNeedsUser, Replacement: id, Problem: Problemf(ReasonReplaced, "the balancer is gone, and %s has its tags", id)}
 }
 
 // AsError returns err as an *Error, or nil for nil. An error of another type

@@ -58,8 +58,10 @@ type Driver interface {
 	// Delete removes a balancer and all that was made for it, and returns nil
 	// once they are seen to be gone. It never adopts, and never deletes what
 	// spec.Owner.Admit refuses: a foreign balancer of the same name counts as
-	// none, and one of another install fails with Admit's error. For an orphan
-	// the spec has only Owner, ID and Since.
+	// none, and one of another install fails with Admit's error. Given spec.ID
+	// it deletes no other balancer: if another has the owner's tags, it leaves
+	// that and the parts, and fails with Replaced. For an orphan the spec has
+	// only Owner, ID and Since.
 	Delete(ctx context.Context, spec Spec) error
 }
 
@@ -86,6 +88,18 @@ type Info struct {
 	// FixedAddresses is set when a change of reserved addresses takes a new
 	// balancer.
 	FixedAddresses bool
+	// EditShare is how much of an account's request budget one namespace may
+	// spend by editing its Services, unless its grant says otherwise.
+	EditShare Share
+}
+
+// Share is a part of a request budget.
+type Share struct {
+	// PerMinute and PerHour are numbers of requests. Zero means no limit.
+	PerMinute, PerHour int
+	// PerPort is about how many requests it takes to change one port. An edit
+	// begins only if the share has room for its estimate.
+	PerPort int
 }
 
 // Account is a CloudAccount as a driver sees it.

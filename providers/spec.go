@@ -30,9 +30,12 @@ type Spec struct {
 	HealthCheck         v1alpha1.HealthCheck
 	Internal            bool
 	// Families must each get an address. A driver may publish others too.
-	Families       []corev1.IPFamily
-	SourceRanges   []netip.Prefix
-	DeniedRanges   []netip.Prefix
+	Families     []corev1.IPFamily
+	SourceRanges []netip.Prefix
+	DeniedRanges []netip.Prefix
+	// KeepClosed is set when the balancer was closed because it let in more
+	// than this spec allows. It gets no target until that is no longer so.
+	KeepClosed     bool
 	ClientAffinity bool
 	// AffinitySeconds, PublishNotReady and Class are the Service's, for drivers
 	// whose balancers are Services too.
@@ -114,6 +117,9 @@ type Reservation struct {
 	// ID and Name are the cloud's, where it has them.
 	ID, Name string
 	Region   string
+	// Network is the VPC or site of a private address, which other networks
+	// may have too. It is empty for a public address.
+	Network string
 }
 
 // Balancer is a cloud balancer as seen.
@@ -155,6 +161,9 @@ type Outcome struct {
 	// Closed comes with an error, and says that the driver has removed the
 	// targets because it could not restrict access as asked.
 	Closed bool
+	// AccessApplied comes with NeedsUser, and says that the error is about
+	// something else: the balancer lets in nobody whom the spec keeps out.
+	AccessApplied bool
 	// Holds are those of spec.Reserved that the balancer has, published or not.
 	Holds []Reservation
 	// Hold says why retiring the balancer would lose something of the user's.

@@ -31,6 +31,9 @@ func (p *pass) deleteBalancer(ctx context.Context) error {
 	if p.lb == nil {
 		return nil
 	}
+	if p.spec.ID != "" && p.lb.arn != p.spec.ID {
+		return providers.Replaced(p.lb.arn)
+	}
 	name := value(p.lb.LoadBalancerName)
 	_, err := p.api.DeleteLoadBalancer(ctx, &elb.DeleteLoadBalancerInput{LoadBalancerArn: &p.lb.arn})
 	if isCode(err, "OperationNotPermitted") {

@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/spanlb/spanlb/providers"
@@ -116,9 +114,10 @@ func (p *pass) setNodeRules(ctx context.Context, want map[string][]rule) error {
 	p.rely(want)
 	own := p.ownRules()
 	var failure error
+	narrowed := true
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(append(sortedKeys(want), sortedKeys(own)...)))) {
 		g := p.nodeGroup(id)
-		remove, err := p.handOver(ctx, g, without(own[id], want[id]))
+		remove, err := p.handOver(ctx, g, without(own[id], want[id]), want[id])
 		if err != nil {
 			return err
 		}
@@ -134,8 +133,9 @@ func (p *pass) setNodeRules(ctx context.Context, want map[string][]rule) error {
 		if err != nil && !isKind(err, providers.KindNeedsUser) {
 			return err
 		}
-		failure = cmp.Or(failure, err)
+		failure, narrowed = cmp.Or(failure, err), narrowed && len(where(remove, g.lacks)) == len(remove)
 	}
+	p.narrowed = narrowed
 	return failure
 }
 
@@ -261,41 +261,4 @@ func (p *pass) rulesFromGuard() []rule {
 		spans[o.protocol] = r
 	}
 	return each(sortedKeys(spans), func(protocol string) rule { return spans[protocol] })
-}
-
-// rely records the rules that the owner needs, whoever wrote them.
-func (p *pass) rely(want map[string][]rule) {
-	needs := map[nodeRule]bool{}
-	for id, rules := range want {
-		for _, r := range rules {
-			needs[nodeRule{id, r}] = true
-		}
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.relied[ruleDescription(p.spec.Owner)] = needs
-}
-
-// handOver passes rules on to other balancers that need the very same, and
-// returns the rest. A group holds a rule only once, so balancers without a
-// group of their own can share one. An heir that is not known yet, as just after
-// a restart, writes the rule again in its next pass.
-func (p *pass) handOver(ctx context.Context, g *securityGroup, rules []rule) (rest []rule, err error) {
-	for _, r := range rules {
-		p.mu.Lock()
-		heir := first(sortedKeys(p.relied), func(description string) bool { return p.relied[description][nodeRule{g.id, r}] })
-		p.mu.Unlock()
-		if heir == "" {
-			rest = append(rest, r)
-			continue
-		}
-		_, err := p.api.UpdateSecurityGroupRuleDescriptionsIngress(ctx, &ec2.UpdateSecurityGroupRuleDescriptionsIngressInput{
-			GroupId: &g.id, IpPermissions: []ec2types.IpPermission{r.permission(heir)},
-		})
-		if p.wrote(err, "left %s in %s to another balancer", r, g.id) != nil {
-			return nil, err
-		}
-		g.rules[r] = heir
-	}
-	return rest, nil
 }

@@ -42,6 +42,8 @@ type pass struct {
 	lanes []*lane
 	// opened is set if this pass added node rules, and unopened if it could not.
 	opened, unopened bool
+	// narrowed is set once no node rule of the owner's is left that the spec does not want.
+	narrowed bool
 
 	// held is why the balancer does not match yet, although the pass went on.
 	held     error
@@ -197,7 +199,7 @@ func (p *pass) outcome(err error) providers.Outcome {
 		out.Warnings, out.Standby, out.Unplaced = last.Warnings, last.Standby, last.Unplaced
 	}
 	p.memory.last = out
-	out.Changes = p.changes
+	out.Changes, out.AccessApplied = p.changes, p.accessApplied()
 	return out
 }
 

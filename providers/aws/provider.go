@@ -47,6 +47,7 @@ func (provider) Info() providers.Info {
 		AccountOptions: accountOptions,
 		FixedExposure:  true,
 		FixedAddresses: true,
+		EditShare:      providers.Share{PerMinute: 600, PerPort: 12},
 	}
 }
 

@@ -98,8 +98,8 @@ func (r *region) reservations(ctx context.Context, name string, since time.Time)
 		return nil, err
 	}
 	vpc, err := r.network(ctx)
-	if err == nil && slices.ContainsFunc(subnets, func(s subnet) bool { return s.contains(ip) && (vpc == "" || s.vpc == vpc) }) {
-		matches = append(matches, providers.Reservation{Prefix: host(ip), Region: r.name})
+	if s := first(subnets, func(s subnet) bool { return s.contains(ip) && (vpc == "" || s.vpc == vpc) }); err == nil && s.vpc != "" {
+		matches = append(matches, providers.Reservation{Prefix: host(ip), Region: r.name, Network: s.vpc})
 	}
 	return matches, err
 }

@@ -202,6 +202,26 @@ func (p *pass) syncGuard(ctx context.Context) error {
 	return unresolved
 }
 
+// accessApplied reports whether the pass has seen that the balancer lets in
+// nobody whom the spec keeps out.
+func (p *pass) accessApplied() bool {
+	switch {
+	case p.lb == nil || p.plan == nil || p.shut:
+		return false
+	case !p.lb.guarded():
+		return p.narrowed
+	case p.guard == nil || len(without(sortedRules(p.guard.rules), p.plan.ingress())) > 0:
+		return false
+	}
+	return !slices.ContainsFunc(without(p.lb.SecurityGroups, p.wantedGuards()), p.admitsSome)
+}
+
+// admitsSome is false for a group that is known to have no inbound rule.
+func (p *pass) admitsSome(id string) bool {
+	e, ok := p.securityGroups.Get(id)
+	return !ok || len(e.Value.rules) > 0
+}
+
 // attachGuards takes other groups off the balancer, once the nodes no longer depend on them.
 func (p *pass) attachGuards(ctx context.Context) error {
 	if !p.lb.guarded() || p.guard == nil || (len(userGroups.Get(p.spec.Options)) > 0 && len(p.extra) == 0) {
@@ -214,10 +234,7 @@ func (p *pass) attachGuards(ctx context.Context) error {
 	}
 	if p.unopened {
 		// A group without inbound rules lets nobody in, and may be the nodes' only way to know the balancer.
-		want = append(want, where(others, func(id string) bool {
-			e, ok := p.securityGroups.Get(id)
-			return ok && len(e.Value.rules) == 0
-		})...)
+		want = append(want, slices.DeleteFunc(others, p.admitsSome)...)
 	}
 	return p.setGuards(ctx, want)
 }

@@ -73,6 +73,9 @@ func (g *targetGroup) uncheckable() bool {
 }
 
 func (p *pass) register(ctx context.Context, l *lane) error {
+	if p.spec.KeepClosed && !p.accessApplied() {
+		return providers.Working(soon, "waiting for the balancer's access to be restricted")
+	}
 	g := l.group
 	add := where(sortedTargets(l.want), func(t target) bool { return !g.members[t].registered() })
 	// Draining targets count against the quota until they are gone.

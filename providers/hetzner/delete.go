@@ -32,7 +32,7 @@ func (p *pass) delete(ctx context.Context) error {
 		}
 		p.actions.forget(p.spec.Owner)
 	}
-	deleted := resumed && last.is(deletion)
+	deleted, only := resumed && last.is(deletion), p.spec.ID
 	if deleted && idText(last.balancer) == p.spec.ID {
 		p.spec.ID = ""
 	}
@@ -42,6 +42,9 @@ func (p *pass) delete(ctx context.Context) error {
 		}
 		if p.lb == nil {
 			break
+		}
+		if id := idText(p.lb.id); only != "" && id != only {
+			return providers.Replaced(id)
 		}
 		if err := p.deleteBalancer(ctx); err != nil {
 			return err

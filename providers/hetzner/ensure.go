@@ -69,6 +69,11 @@ func (p *pass) ensure(ctx context.Context) error {
 			return err
 		}
 	}
+	if p.spec.KeepClosed && !p.accessApplied() {
+		if err := p.run(ctx, p.findNetwork, p.syncNetwork, p.closePublic); err != nil {
+			return err
+		}
+	}
 	// What carries traffic comes first, and a port or target before what needs it gone.
 	return p.run(ctx,
 		p.syncLabels, p.findNetwork, p.matchNodes, p.growType, p.openPublic, p.syncNetwork,
@@ -126,6 +131,7 @@ func (p *pass) outcome() providers.Outcome {
 	if p.unborn || (len(p.lb.services) == 0 && terminatesTLS(p.spec)) {
 		out.Addresses = nil
 	}
+	out.AccessApplied = p.accessApplied()
 	p.reportTargets(&out)
 	p.reportAddresses(&out)
 	return out

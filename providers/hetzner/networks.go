@@ -136,6 +136,9 @@ func (p *pass) checkPrivateAddress(ctx context.Context) error {
 	return nil
 }
 
+// accessApplied goes by the public interface alone, as Hetzner has no access lists.
+func (p *pass) accessApplied() bool { return p.lb.public != p.spec.Internal }
+
 func (p *pass) openPublic(ctx context.Context) error {
 	if p.spec.Internal || p.lb.public {
 		return nil

@@ -36,6 +36,7 @@ func (provider) Info() providers.Info {
 		Annotations:    annotations,
 		AccountOptions: accountOptions,
 		FixedAddresses: true,
+		EditShare:      providers.Share{PerMinute: 300, PerHour: hourlyLimit / 4, PerPort: 3},
 	}
 }
 

@@ -204,7 +204,8 @@ func (p *pass) ensure(ctx context.Context) error {
 	if err := p.block(p.guard(ctx)); err != nil {
 		return err
 	}
-	if p.shut {
+	p.out.AccessApplied = p.blocked == nil
+	if p.shut = p.shut || p.spec.KeepClosed && !p.out.AccessApplied; p.shut {
 		err := p.empty(ctx)
 		p.out.Closed = err == nil
 		return err
@@ -232,6 +233,9 @@ func (d *driver) Delete(ctx context.Context, spec providers.Spec) error {
 	}
 	if err := p.find(ctx); err != nil && !notOwned(err) {
 		return err
+	}
+	if b := p.balancer; b != nil && spec.ID != "" && strconv.Itoa(b.id) != spec.ID {
+		return providers.Replaced(strconv.Itoa(b.id))
 	}
 	if err := p.remove(ctx); err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/exposure"
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
@@ -98,7 +99,7 @@ func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*
 		}
 		for _, ip := range []netip.Addr{s.nat.inward(listed), listed} {
 			if slices.ContainsFunc(pools, func(p pool) bool { return p.holds(ip) }) {
-				r := &providers.Reservation{Prefix: netip.PrefixFrom(ip, ip.BitLen()), Region: region}
+				r := exposure.Reservation(ip, region)
 				if outside := s.nat.outward(ip); outside != ip {
 					r.Name = outside.String()
 				}

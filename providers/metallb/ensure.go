@@ -131,6 +131,7 @@ func (p *pass) converge(ctx context.Context, child *corev1.Service, announcers [
 	case reclass:
 		return nil, providers.Working(time.Second, "moving the child Service to MetalLB's class")
 	}
+	p.out.AccessApplied = true
 	return child, refusal
 }
 

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/exposure"
 )
 
 type driver struct {
@@ -42,7 +43,7 @@ func (d *driver) Resolve(_ context.Context, _ providers.Query, name string) (*pr
 		for _, o := range []option[[]netip.Addr]{optPublic, optInternal} {
 			lists := slices.AppendSeq([][]netip.Addr{o.site.Get(options)}, maps.Values(o.service.All(options)))
 			if slices.Contains(slices.Concat(lists...), ip) {
-				return &providers.Reservation{Prefix: netip.PrefixFrom(ip, ip.BitLen()), Region: site}, nil
+				return exposure.Reservation(ip, site), nil
 			}
 		}
 	}

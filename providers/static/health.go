@@ -3,15 +3,18 @@ package static
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
 const (
@@ -20,7 +23,9 @@ const (
 	defaultTimeout = 3 * time.Second
 	// longestTimeout keeps a Service's annotation from holding the account's workers.
 	longestTimeout = 5 * time.Second
-	checksAtOnce   = 16
+	checksAtOnce   = 64
+	// resetWithin covers a round trip to a site, and a proxy's try at its backends.
+	resetWithin = 400 * time.Millisecond
 )
 
 // direct uses no proxy, follows no redirect and keeps no connection.
@@ -30,25 +35,38 @@ var direct = &http.Transport{DisableKeepAlives: true}
 // TCP ports. Other protocols give no answer to go by.
 func check(ctx context.Context, addresses []netip.Addr, spec providers.Spec) []providers.Problem {
 	timeout := min(cmp.Or(spec.HealthCheck.Timeout.Duration, defaultTimeout), longestTimeout)
-	failures := make([]providers.Problem, len(addresses))
+	ports := slices.DeleteFunc(slices.Clone(spec.Ports), func(p v1alpha1.Port) bool { return !isTCP(p) })
+	passed := make([][]bool, len(addresses))
 	var group errgroup.Group
 	group.SetLimit(checksAtOnce)
 	for i, ip := range addresses {
-		group.Go(func() error {
-			for _, port := range spec.Ports {
-				to := netip.AddrPortFrom(ip, uint16(port.Port))
-				if isTCP(port) && !answers(ctx, to, spec.HealthCheck.Path, timeout) {
-					failures[i] = providers.Problemf(reasonUnreachable,
-						"%s fails its health check; have the site's balancer pass it to nodePort %d or, if the controller has no route there, set the account's option %s to false",
-						to, port.NodePort, optHealthCheck.site.Key)
-					break
-				}
-			}
-			return nil
-		})
+		passed[i] = make([]bool, len(ports))
+		for j, port := range ports {
+			group.Go(func() error {
+				passed[i][j] = answers(ctx, netip.AddrPortFrom(ip, uint16(port.Port)), spec.HealthCheck.Path, timeout)
+				return nil
+			})
+		}
 	}
 	_ = group.Wait() // No check returns an error.
-	return slices.DeleteFunc(failures, func(p providers.Problem) bool { return p.Reason == "" })
+	var failures []providers.Problem
+	for i, ip := range addresses {
+		if j := slices.Index(passed[i], false); j >= 0 {
+			failures = append(failures, providers.Problemf(reasonUnreachable,
+				"%s fails its health check; have the site's balancer pass it to nodePort %d or, if the controller has no route there, set the account's option %s to false",
+				netip.AddrPortFrom(ip, uint16(ports[j].Port)), ports[j].NodePort, optHealthCheck.site.Key))
+		}
+	}
+	return failures
+}
+
+// staysOpen is false if the peer hangs up at once without a word, as a proxy
+// with no live backend does.
+func staysOpen(conn net.Conn) bool {
+	defer conn.Close()
+	_ = conn.SetReadDeadline(time.Now().Add(resetWithin)) // If this fails, so does the read.
+	_, err := conn.Read(make([]byte, 1))
+	return err == nil || errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // answers connects or, given a path, wants a status below 400 for it.
@@ -57,7 +75,7 @@ func answers(ctx context.Context, to netip.AddrPort, path string, timeout time.D
 	defer cancel()
 	if path == "" {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", to.String())
-		return err == nil && conn.Close() == nil
+		return err == nil && staysOpen(conn)
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+to.String()+path, nil)
 	// The path is a tenant's text, and must not name another host.

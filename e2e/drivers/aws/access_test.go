@@ -250,3 +250,53 @@ func TestPreserveClosesTheNodePorts(t *testing.T) {
 		equal(w.t, "the balancer taken back", w.serve(spec).Balancer, before.Balancer)
 	})
 }
+
+func TestASharedRuleOutlivesItsAuthorInANewProcess(t *testing.T) {
+	w := newWorld(t)
+	node := w.node("a", zoneA)
+	one, two := service("one", node), service("two", node)
+	one.Endpoints = []providers.Endpoint{w.pod(node, "172.31.0.50")}
+	two.Endpoints = []providers.Endpoint{w.pod(node, "172.31.0.51")}
+	w.annotate(one, "disable-nlb-sg=true", "nlb-target-type=ip")
+	w.annotate(two, "disable-nlb-sg=true", "nlb-target-type=ip")
+	w.serve(one)
+	out := w.serve(two)
+	// As in spanlb gc, which knows only the owner and the id.
+	w.restart()
+	w.remove(providers.Spec{Owner: one.Owner, ID: one.ID})
+	equal(t, "the other Service admits clients", w.admits(out, "192.0.2.1", 80), true)
+	w.restart()
+	w.removeAll(two)
+}
+
+func TestAnErrorSaysWhetherAccessIsApplied(t *testing.T) {
+	bothWays(t, func(w *world, annotations ...string) {
+		spec := w.web()
+		w.annotate(spec, annotations...)
+		served := w.serve(spec)
+		limits := unthrottled()
+		limits.Listeners = 1
+		w.cloud.SetLimits(*limits)
+		spec.SourceRanges, spec.Ports = ranges("192.0.2.0/24"), append(spec.Ports, tcp(81, 30081))
+		out := w.refused(spec, providers.ReasonQuotaExceeded, "")
+		equal(w.t, "access is applied, and others get in", []bool{out.AccessApplied, w.admits(served, "198.51.100.1", 80)}, []bool{true, false})
+	})
+}
+
+func TestAClosedBalancerGetsNoTargetUntilAccessIsApplied(t *testing.T) {
+	w := newWorld(t)
+	spec := w.web()
+	w.serve(spec)
+	spec.Mode = providers.Close
+	w.settle(spec)
+
+	w.cloud.AddKey(awssim.Key{ID: awssim.AccessKeyID, Secret: awssim.SecretAccessKey, Allow: slices.DeleteFunc(slices.Clone(policyActions()),
+		func(action string) bool { return action == "ec2:RevokeSecurityGroupIngress" })})
+	spec.Mode, spec.SourceRanges, spec.KeepClosed = providers.Serve, ranges("192.0.2.0/24"), true
+	out := w.refused(spec, providers.ReasonUnauthorized, "")
+	if out.AccessApplied || out.Targets > 0 {
+		t.Errorf("with the old rule in place, the outcome is %+v", out)
+	}
+	w.cloud.AddKey(awssim.Key{ID: awssim.AccessKeyID, Secret: awssim.SecretAccessKey, Allow: policyActions()})
+	w.serve(spec)
+}

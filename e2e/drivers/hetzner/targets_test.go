@@ -206,3 +206,21 @@ func TestPrivateNetwork(t *testing.T) {
 		},
 	})
 }
+
+func TestAClosedBalancerGetsNoTargetUntilItIsInternal(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.ensure()
+	f.spec.Mode = providers.Close
+	f.ensure()
+
+	f.spec.Mode, f.spec.Internal, f.spec.KeepClosed = providers.Serve, true, true
+	lift := f.World.Inject(sim.Fault{Kind: sim.RevokedToken, Operation: "disable_public_interface"})
+	out, e := f.try()
+	equal(f, "refused, applied and targets", []any{e != nil, out.AccessApplied, len(f.targets())}, []any{true, false, 0})
+	lift()
+
+	defer f.World.Inject(sim.Fault{Kind: sim.RevokedToken, Operation: "add_target"})()
+	out, e = f.try()
+	equal(f, "refused, applied and internal", []bool{e != nil, out.AccessApplied, f.lb().Internal}, []bool{true, true, true})
+}

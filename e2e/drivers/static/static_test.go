@@ -3,6 +3,7 @@ package static_test
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -68,6 +69,17 @@ func TestHealth(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer closed.Release()
+	proxy, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer proxy.Close()
+	go func() {
+		if conn, err := proxy.Accept(); err == nil {
+			conn.Close()
+		}
+	}()
+	idle := v1alpha1.Port{Protocol: corev1.ProtocolTCP, Port: int32(proxy.Addr().(*net.TCPAddr).Port), NodePort: 30003}
 	open := v1alpha1.Port{Protocol: corev1.ProtocolTCP, Port: int32(netip.MustParseAddrPort(appliance.Listener.Addr().String()).Port()), NodePort: 30001}
 	shut := v1alpha1.Port{Protocol: corev1.ProtocolTCP, Port: int32(closed.Port()), NodePort: 30002}
 	udp := v1alpha1.Port{Protocol: corev1.ProtocolUDP, Port: shut.Port}
@@ -78,6 +90,7 @@ func TestHealth(t *testing.T) {
 	}{
 		"TCP answers, and UDP is not asked": {ports: []v1alpha1.Port{open, udp}},
 		"one port is closed":                {ports: []v1alpha1.Port{open, shut}, warning: "nodePort 30002"},
+		"a proxy with no backend hangs up":  {ports: []v1alpha1.Port{open, idle}, warning: "nodePort 30003"},
 		"the path answers":                  {ports: []v1alpha1.Port{open}, path: "/up"},
 		"the path fails":                    {ports: []v1alpha1.Port{open}, path: "/down", warning: "nodePort 30001"},
 		"the path names another port":       {ports: []v1alpha1.Port{shut}, path: "@" + appliance.Listener.Addr().String() + "/up", warning: "nodePort 30002"},

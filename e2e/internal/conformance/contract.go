@@ -20,6 +20,7 @@ func contractCases() []Case {
 		check("contract/create-and-delete", createAndDelete),
 		check("contract/restart", restart),
 		check("contract/ports", changePorts),
+		check("contract/no-ports", noPorts),
 		check("contract/shared-listing", sharedListing),
 		check("contract/long-names", longNames),
 		check("contract/at-once", atOnce),
@@ -133,6 +134,25 @@ func changePorts(t *trial) {
 		}
 		t.wantNoWrite(p, "Ensure after a change of ports", func() { t.ensure(p, &spec) })
 	}
+}
+
+// noPorts is what a balancer is given when its Service has given up every
+// nodePort, and the new ones wait for their share of the request budget.
+func noPorts(t *trial) {
+	if t.Direct {
+		return
+	}
+	p, spec := t.start(), t.spec("web")
+	first := t.ensure(p, &spec)
+	for _, ports := range [][]v1alpha1.Port{nil, {port(443, SecondNodePort)}} {
+		spec.Ports = ports
+		t.ensure(p, &spec)
+		t.wantPorts(spec)
+		t.wantNoWrite(p, "Ensure with the same ports", func() { t.ensure(p, &spec) })
+	}
+	out := t.ensure(p, &spec)
+	t.wantServing(spec, out)
+	t.wantAddresses(out.Balancer, first.Balancer)
 }
 
 func sharedListing(t *trial) {

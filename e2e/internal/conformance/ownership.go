@@ -15,6 +15,7 @@ func ownershipCases() []Case {
 		check("ownership/other-install", otherInstall),
 		check("ownership/old-tags", oldTags),
 		check("ownership/other-service", otherService),
+		check("ownership/later-balancer", laterBalancer),
 		check("ownership/same-name", sameName, needForeign, needInspect),
 		check("adoption/takes-over", adopts, needForeign, needInspect),
 		check("adoption/not-found", adopteeMissing),
@@ -86,6 +87,26 @@ func otherService(t *trial) {
 		_ = t.tryDelete(p, intruder)
 	})
 	t.wantServing(spec, t.ensure(p, &spec))
+}
+
+// laterBalancer has a process go on with a delete that another has finished,
+// after which the Service was made again.
+func laterBalancer(t *trial) {
+	paused, old := t.start(), t.spec("web")
+	t.ensure(paused, &old)
+	p, spec := t.start(), t.spec("web")
+	t.delete(p, old)
+	// A cloud whose ids are names cannot tell the two apart.
+	if t.ensure(p, &spec); spec.ID == old.ID {
+		return
+	}
+	for _, stale := range []*process{paused, t.start()} {
+		if e := t.tryDelete(stale, old); e == nil || e.Reason != providers.ReasonReplaced || e.Replacement != spec.ID {
+			t.errorf("Delete with the earlier balancer's id gives %#v, want Replaced with %s", e, spec.ID)
+		}
+		t.wantOnly(t.start(), spec.ID)
+		t.wantNoWrite(p, "Ensure of the later balancer", func() { t.wantServing(spec, t.ensure(p, &spec)) })
+	}
 }
 
 // makeForeign returns a balancer's id, and a check that it is as it was made.

@@ -1,0 +1,96 @@
+package aws
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+
+	"github.com/spanlb/spanlb/providers"
+)
+
+// A security group holds a rule only once, so balancers without a group of
+// their own can depend on the same node rule. Its description names one of them.
+
+// rely records the rules that the owner needs, whoever wrote them.
+func (p *pass) rely(want map[string][]rule) {
+	needs := map[nodeRule]bool{}
+	for id, rules := range want {
+		for _, r := range rules {
+			needs[nodeRule{id, r}] = true
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.relied[ruleDescription(p.spec.Owner)] = needs
+}
+
+// handOver passes unwanted rules on to other balancers that need them, and
+// returns the rest.
+func (p *pass) handOver(ctx context.Context, g *securityGroup, unwanted, wanted []rule) (rest []rule, err error) {
+	for _, r := range unwanted {
+		p.mu.Lock()
+		heir := first(sortedKeys(p.relied), func(description string) bool { return p.relied[description][nodeRule{g.id, r}] })
+		p.mu.Unlock()
+		// The owner is narrowing this port, so the old rule must not stay on a guess.
+		narrowing := slices.ContainsFunc(wanted, func(w rule) bool { return w.protocol == r.protocol && w.from == r.from })
+		if heir == "" && !narrowing && !strings.HasPrefix(r.source, "sg-") {
+			if heir, err = p.userInCloud(ctx, g.vpc, r); err != nil {
+				return nil, err
+			}
+		}
+		if heir == "" {
+			rest = append(rest, r)
+			continue
+		}
+		_, err := p.api.UpdateSecurityGroupRuleDescriptionsIngress(ctx, &ec2.UpdateSecurityGroupRuleDescriptionsIngressInput{
+			GroupId: &g.id, IpPermissions: []ec2types.IpPermission{r.permission(heir)},
+		})
+		if p.wrote(err, "left %s in %s to another balancer", r, g.id) != nil {
+			return nil, err
+		}
+		g.rules[r] = heir
+	}
+	return rest, nil
+}
+
+// userInCloud looks for a rule's user among the cluster's balancers that this
+// process has not driven, as after a restart or in `spanlb gc`. AWS shows which
+// ports they reach but not from where, so one may be given a rule that it does
+// not need. Its own next pass removes that.
+func (p *pass) userInCloud(ctx context.Context, vpc string, r rule) (description string, err error) {
+	candidates := each(where(p.balancers.All(), func(lb elbtypes.LoadBalancer) bool {
+		return isNetwork(lb) && len(lb.SecurityGroups) == 0 && value(lb.VpcId) == vpc
+	}), balancerARN)
+	known, err := p.tags.read(ctx, candidates, func(e tagEntry) bool { return e.owned() || !e.at.Before(p.details.since) })
+	if err != nil {
+		return "", err
+	}
+	for _, listed := range p.targetGroups.All() {
+		owner, ok := providers.OwnerOf(known[first(listed.LoadBalancerArns, func(arn string) bool { return known[arn] != nil })])
+		if !ok || owner.Cluster != p.spec.Owner.Key().Cluster {
+			continue
+		}
+		p.mu.Lock()
+		_, driven := p.relied[ruleDescription(owner)]
+		p.mu.Unlock()
+		if driven {
+			continue
+		}
+		g := newTargetGroup(listed, nil)
+		members, err := p.readMembers(ctx, g)
+		if err != nil {
+			return "", err
+		}
+		for t := range members {
+			traffic := t.port == r.from && slices.Contains(transports(g.protocol), r.protocol)
+			if traffic || r.protocol == "tcp" && g.check.portFor(t.port) == r.from {
+				return ruleDescription(owner), nil
+			}
+		}
+	}
+	return "", nil
+}
