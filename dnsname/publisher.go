@@ -133,12 +133,21 @@ func (p *Publisher) Answers(ctx context.Context, hostname string, addrs []netip.
 	return false, errors.Join(writerErr, err)
 }
 
-// Trouble says, without I/O, why names are not being published.
+// Trouble says, without I/O, why no name is being published.
 func (p *Publisher) Trouble() error {
 	if p.writer == nil {
 		return nil
 	}
 	return p.writer.Trouble()
+}
+
+// Failed says, without I/O and by hostname, why single names are not being
+// published.
+func (p *Publisher) Failed() map[string]error {
+	if p.writer == nil {
+		return nil
+	}
+	return p.writer.Failed()
 }
 
 // Outlast keeps the server answering after the manager has stopped, until the

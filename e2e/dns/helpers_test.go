@@ -206,7 +206,11 @@ func (r *region) open() {
 	r.t.Cleanup(func() { listener.Close() })
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			conn.Close()
+			// A server that hangs up at once fails its probe.
+			go func() {
+				_, _ = conn.Read(make([]byte, 1))
+				conn.Close()
+			}()
 		}
 	}()
 }

@@ -197,7 +197,7 @@ func read(rb *v1alpha1.RegionalBalancer) member {
 	m := member{balancer: records.Balancer{
 		Provider: strings.ToLower(rb.Spec.Provider),
 		Region:   strings.ToLower(rb.Spec.Region),
-		Serving:  rb.Status.HealthyTargets > 0,
+		Serving:  rb.Status.HealthyTargets > 0 && !rb.Status.NoBackends,
 		TTL:      uint32(max(dns.TTL, 0)),
 		Weight:   dns.Weight,
 		Priority: dns.Priority,

@@ -14,8 +14,8 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// ownerLabel holds the cluster id. Objects without it are never written.
-const ownerLabel = "spanlb.dev/cluster"
+// Objects without ownerLabel are never written.
+const ownerLabel = v1alpha1.ClusterLabel
 
 // objectName is <service>.<namespace>.<hash>; the hash tells zones apart.
 func objectName(hostname string) string {

@@ -58,7 +58,9 @@ type Writer struct {
 	dirty map[string]string
 	// existing is nil until a listing has succeeded.
 	existing map[string]*externaldns.DNSEndpoint
-	trouble  error
+	// trouble concerns all names, and failed single ones, by hostname.
+	trouble error
+	failed  map[string]error
 }
 
 // New returns a Writer for the objects of one cluster id in one namespace.
@@ -74,7 +76,7 @@ func New(config *rest.Config, httpClient *http.Client, namespace, clusterID stri
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{client: c, source: source, namespace: namespace, clusterID: clusterID, wake: make(chan struct{}, 1)}, nil
+	return &Writer{client: c, source: source, namespace: namespace, clusterID: clusterID, wake: make(chan struct{}, 1), failed: map[string]error{}}, nil
 }
 
 // Changed takes note that a name's records have changed.
@@ -91,11 +93,18 @@ func (w *Writer) Changed(set records.Set) {
 	}
 }
 
-// Trouble says why the last pass failed, if it did.
+// Trouble says why the last listing failed, if it did.
 func (w *Writer) Trouble() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.trouble
+}
+
+// Failed says, by hostname, why a name's last write failed.
+func (w *Writer) Failed() map[string]error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return maps.Clone(w.failed)
 }
 
 // Holds reports whether a name's object still lists any of addrs.
@@ -120,22 +129,21 @@ func (w *Writer) Run(ctx context.Context) {
 	full := time.NewTimer(0)
 	defer full.Stop()
 	for {
-		var err error
+		var done bool
 		select {
 		case <-ctx.Done():
 			return
 		case <-w.wake:
 			time.Sleep(merge)
-			if err = w.flush(ctx); err == nil || backoff > 0 {
-				continue // A pending retry decides whether the trouble is over.
+			if done = w.flush(ctx); done || backoff > 0 {
+				continue // A pending retry covers what failed.
 			}
 		case <-full.C:
-			if err = w.list(ctx); err == nil {
-				err = w.flush(ctx)
-			}
+			err := w.list(ctx)
+			w.report(ctx, err)
+			done = err == nil && w.flush(ctx)
 		}
-		w.report(ctx, err)
-		if err == nil {
+		if done {
 			backoff = 0
 			full.Reset(resync)
 		} else {
@@ -146,7 +154,7 @@ func (w *Writer) Run(ctx context.Context) {
 }
 
 func (w *Writer) report(ctx context.Context, err error) {
-	if errors.Is(err, errStale) || ctx.Err() != nil {
+	if ctx.Err() != nil {
 		return
 	}
 	w.mu.Lock()
@@ -185,25 +193,41 @@ func (w *Writer) list(ctx context.Context) error {
 	for _, hostname := range hostnames {
 		w.dirty[objectName(hostname)] = hostname
 	}
+	maps.DeleteFunc(w.failed, func(hostname string, _ error) bool { return w.dirty[objectName(hostname)] == "" })
 	return nil
 }
 
-// flush writes the marked objects. One that fails does not stop the others.
-func (w *Writer) flush(ctx context.Context) error {
+// flush writes the marked objects, and reports whether all went well. One that
+// fails does not stop the others.
+func (w *Writer) flush(ctx context.Context) bool {
 	w.mu.Lock()
 	dirty, listed := w.dirty, w.existing != nil
 	w.dirty = map[string]string{}
 	w.mu.Unlock()
 	if !listed {
-		return nil // The next listing marks everything.
+		return true // The next listing marks everything.
 	}
-	var first error
+	done := true
 	for _, name := range slices.Sorted(maps.Keys(dirty)) {
-		if err := w.write(ctx, name, dirty[name]); err != nil && (first == nil || errors.Is(first, errStale)) {
-			first = fmt.Errorf("write DNSEndpoint %s/%s: %w", w.namespace, name, err)
+		err := w.write(ctx, name, dirty[name])
+		if done = done && err == nil; !errors.Is(err, errStale) && ctx.Err() == nil {
+			w.note(ctx, name, dirty[name], err)
 		}
 	}
-	return first
+	return done
+}
+
+func (w *Writer) note(ctx context.Context, name, hostname string, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err == nil {
+		delete(w.failed, hostname)
+		return
+	}
+	if w.failed[hostname] == nil {
+		log.FromContext(ctx).Error(err, "A name is not reaching external-dns", "dnsEndpoint", name)
+	}
+	w.failed[hostname] = fmt.Errorf("write DNSEndpoint %s/%s: %w", w.namespace, name, err)
 }
 
 // errStale asks for a new listing, and is no trouble yet.

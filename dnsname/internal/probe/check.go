@@ -9,8 +9,10 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"os"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // Target is one way to check one address.
@@ -20,6 +22,9 @@ type Target struct {
 	Addr       netip.AddrPort
 	Host, Path string
 }
+
+// resetWithin is how long a proxy is given to find that it has no backend.
+const resetWithin = 250 * time.Millisecond
 
 // errCannotProbe marks a failure on this side, which says nothing of the target.
 var errCannotProbe = errors.New("cannot probe from here")
@@ -47,13 +52,28 @@ func check(ctx context.Context, t Target) error {
 	return err
 }
 
+// connect also fails if the peer hangs up at once without a word, as a proxy
+// with no live backend does: some reset the connection, and HAProxy closes it.
+// Silence passes, since most servers let the client speak first.
 func connect(ctx context.Context, t Target) error {
+	began := time.Now()
 	conn, err := (&net.Dialer{KeepAlive: -1}).DialContext(ctx, "tcp", t.Addr.String())
 	if err != nil {
 		return err
 	}
-	_ = conn.Close()
-	return nil
+	defer conn.Close()
+	// A reset takes one more round trip to arrive.
+	until := time.Now().Add(time.Since(began) + resetWithin)
+	if deadline, ok := ctx.Deadline(); ok && deadline.Before(until) {
+		until = deadline
+	}
+	if err = conn.SetReadDeadline(until); err == nil {
+		_, err = conn.Read(make([]byte, 1))
+	}
+	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil
+	}
+	return fmt.Errorf("the connection was accepted and dropped: %w", err)
 }
 
 // get follows no redirect and uses no proxy, so whatever the Service's author

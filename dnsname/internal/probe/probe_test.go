@@ -152,3 +152,30 @@ func TestCheck(t *testing.T) {
 		t.Error("a closed port passes")
 	}
 }
+
+func TestTCPProbeWantsTheConnectionKept(t *testing.T) {
+	for name, c := range map[string]struct {
+		serve  func(*net.TCPConn)
+		passes bool
+	}{
+		"reset at once":        {func(conn *net.TCPConn) { _ = conn.SetLinger(0) }, false},
+		"closed at once":       {func(*net.TCPConn) {}, false},
+		"greets and hangs up":  {func(conn *net.TCPConn) { _, _ = conn.Write([]byte("220 hello")) }, true},
+		"waits for the client": {func(conn *net.TCPConn) { _, _ = conn.Read(make([]byte, 1)) }, true},
+	} {
+		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		go func() {
+			if conn, err := listener.AcceptTCP(); err == nil {
+				c.serve(conn)
+				conn.Close()
+			}
+		}()
+		if err := check(t.Context(), Target{Protocol: "TCP", Addr: listener.Addr().(*net.TCPAddr).AddrPort()}); (err == nil) != c.passes {
+			t.Errorf("%s: %v", name, err)
+		}
+		listener.Close()
+	}
+}

@@ -31,7 +31,8 @@ type Address struct {
 type Balancer struct {
 	Provider, Region string
 	Addresses        []Address
-	// Serving is whether the cloud reports a healthy target.
+	// Serving is whether the cloud reports a healthy target, and Kubernetes
+	// shows something behind it.
 	Serving  bool
 	TTL      uint32
 	Weight   *int32
