@@ -16,6 +16,7 @@ import (
 
 	"github.com/spanlb/spanlb/orchestrator/internal/clouds"
 	"github.com/spanlb/spanlb/orchestrator/internal/doctor"
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
 	"github.com/spanlb/spanlb/orchestrator/internal/manifests"
 	"github.com/spanlb/spanlb/orchestrator/internal/plan"
 	"github.com/spanlb/spanlb/orchestrator/internal/reference"
@@ -70,7 +71,7 @@ func (c Commands) Plan(ctx context.Context, paths []string) error {
 	report.Notes = append(notes, report.Notes...)
 	if !c.JSON {
 		for _, note := range report.Notes {
-			fmt.Fprintln(c.Err, "note:", render.Plain(note))
+			fmt.Fprintln(c.Err, "note:", escape.Text(note))
 		}
 	}
 	return render.Write(c.Out, report, c.JSON)

@@ -3,21 +3,23 @@ package orchestrator
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/spanlb/spanlb/dnsname"
-	"github.com/spanlb/spanlb/orchestrator/internal/balancerloop"
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
+	"github.com/spanlb/spanlb/orchestrator/internal/control"
+	"github.com/spanlb/spanlb/orchestrator/internal/lease"
 	"github.com/spanlb/spanlb/orchestrator/internal/lifecycle"
-	"github.com/spanlb/spanlb/orchestrator/internal/metrics"
-	"github.com/spanlb/spanlb/orchestrator/internal/serviceloop"
 	"github.com/spanlb/spanlb/orchestrator/internal/sessions"
 	"github.com/spanlb/spanlb/orchestrator/internal/settings"
-	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
 // ControllerOptions are what only the running controller needs.
@@ -44,6 +46,9 @@ type ControllerOptions struct {
 type Controller struct {
 	catalog *settings.Catalog
 	options ControllerOptions
+	// lease is nil without leader election. Its recorder comes with the manager.
+	lease       *lease.Lease
+	leaseEvents struct{ resourcelock.EventRecorder }
 }
 
 // NewController checks the configuration.
@@ -57,12 +62,37 @@ func NewController(c Config, o ControllerOptions) (*Controller, error) {
 		return nil, errors.New("--workers must be at least 2, so that no region can take them all")
 	}
 	catalog, err := c.catalog()
-	return &Controller{catalog, o}, err
+	return &Controller{catalog: catalog, options: o}, err
 }
 
 // CacheOptions must be the manager's.
 func (c *Controller) CacheOptions() cache.Options {
 	return cluster.CacheOptions(c.catalog, c.options.Namespace)
+}
+
+// Elect turns leader election on in the options of a manager that is yet to be
+// made from config. From then on, a write through config or to a cloud is sent
+// only while this replica's lease is certainly current.
+func (c *Controller) Elect(config *rest.Config, options *manager.Options, duration time.Duration) error {
+	if duration < 2*time.Second {
+		return fmt.Errorf("--lease-duration %s: want at least 2s", duration)
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	renewWithin := duration * 2 / 3
+	identity := resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID()), EventRecorder: &c.leaseEvents}
+	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, c.options.Namespace, lease.Name, identity, config, renewWithin)
+	if err != nil {
+		return err
+	}
+	c.lease = lease.New(lock, renewWithin)
+	config.Wrap(c.lease.GuardWrites)
+	options.LeaderElection, options.LeaderElectionID, options.LeaderElectionReleaseOnCancel = true, lease.Name, true
+	options.LeaderElectionResourceLockInterface = c.lease
+	options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = &duration, &renewWithin, new(duration/8)
+	return nil
 }
 
 // Attach adds the loops to a manager that has not started. They run while it leads.
@@ -71,37 +101,18 @@ func (c *Controller) Attach(ctx context.Context, mgr manager.Manager, names *dns
 	if err != nil {
 		return err
 	}
-	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return c.lead(ctx, mgr, view, names) }))
-}
-
-func (c *Controller) lead(ctx context.Context, mgr manager.Manager, view *cluster.View, names *dnsname.Publisher) error {
-	group, ctx := errgroup.WithContext(ctx)
-	o, log, events := c.options, mgr.GetLogger(), mgr.GetEventRecorder("spanlb")
-	pool, err := sessions.NewPool(ctx, mgr.GetCache(), sessions.Options{
-		View: view, Events: events, Log: log, Namespace: o.Namespace, Kubernetes: mgr.GetConfig(),
-		TakeOver: o.TakeOver, Resync: o.Resync, Timeout: o.CloudTimeout, Workers: o.Workers,
-	})
-	if err != nil {
-		return err
-	}
-	balancers := balancerloop.New(ctx, pool)
-	services, err := serviceloop.New(ctx, serviceloop.Options{
-		View: view, Events: events, Log: log, Zone: names,
+	o := c.options
+	loops := control.Loops{
+		Options: sessions.Options{
+			View: view, Events: mgr.GetEventRecorder("spanlb"), Log: mgr.GetLogger(), Namespace: o.Namespace, Kubernetes: mgr.GetConfig(),
+			TakeOver: o.TakeOver, Resync: o.Resync, Timeout: o.CloudTimeout, Workers: o.Workers,
+		},
+		Cache: mgr.GetCache(), Zone: names,
 		Timing: lifecycle.Timing{Linger: o.Linger, DrainMargin: o.DrainMargin, DrainLimit: o.DrainLimit},
-	})
-	if err != nil {
-		return err
 	}
-	if err := view.Watch(ctx, pool, balancers, services); err != nil {
-		if ctx.Err() != nil {
-			return nil
-		}
-		return err
+	if c.lease != nil {
+		loops.Transport = c.lease.GuardAll
+		c.leaseEvents.EventRecorder = mgr.GetEventRecorderFor(c.lease.Identity()) //nolint:staticcheck // Leader election takes only the old kind.
 	}
-	log.Info("leading", "cluster", c.catalog.Cluster, "install", view.Install)
-	metrics.Count(func() []*v1alpha1.RegionalBalancer { return view.Balancers.OfAccount("") })
-	group.Go(pool.Start)
-	group.Go(services.Start)
-	defer balancers.Wait()
-	return group.Wait()
+	return mgr.Add(manager.RunnableFunc(loops.Lead))
 }

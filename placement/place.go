@@ -47,16 +47,19 @@ type Result struct {
 	// Excluded names the nodes whose exclusion label alone keeps their region
 	// from having a balancer.
 	Excluded []string
+	// NoNodes is set when none of the allowed regions has an eligible node.
+	NoNodes bool
 }
 
 // Place returns the balancers that a Service wants.
 func (m *Map) Place(s Service) Result {
-	var r Result
+	r := Result{NoNodes: true}
 	for _, region := range m.order {
 		if s.InRegion != nil && !s.InRegion(region) {
 			continue
 		}
 		b := m.balancer(s, region)
+		r.NoNodes = r.NoNodes && !b.Wanted && !slices.ContainsFunc(m.regions[region].all.open, (*regions.Node).Eligible)
 		for _, n := range s.concerned(m.regions[region].all) {
 			switch accounts := m.nodes[n.Name].accounts; {
 			case !b.Wanted && n.Excluded:

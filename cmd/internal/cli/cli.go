@@ -27,8 +27,10 @@ func Main(args []string) int {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl spanlb"}
 	}
 	root.SetArgs(args)
+	root.SetOut(printable{os.Stdout})
+	root.SetErr(printable{os.Stderr})
 	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "spanlb:", err)
+		root.PrintErrln("spanlb:", err)
 		return 1
 	}
 	return 0

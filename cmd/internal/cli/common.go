@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -57,9 +58,8 @@ func (f *processFlags) bind(fs *pflag.FlagSet) {
 	fs.StringVar(&f.logFormat, "log-format", "json", "json or text")
 }
 
-// newManager sets up logging and completes options with the scheme and the
-// health and metrics endpoints.
-func (f *processFlags) newManager(options manager.Options) (manager.Manager, error) {
+// connect sets up logging and finds the cluster.
+func (f *processFlags) connect() (*rest.Config, error) {
 	logger, err := f.logger()
 	if err != nil {
 		return nil, err
@@ -75,11 +75,13 @@ func (f *processFlags) newManager(options manager.Options) (manager.Manager, err
 	}
 	// The API server's own fairness does the limiting.
 	config.QPS = -1
+	return config, nil
+}
 
-	if options.Scheme == nil {
-		if options.Scheme, err = newScheme(); err != nil {
-			return nil, err
-		}
+// newManager completes options with the scheme and the health and metrics endpoints.
+func (f *processFlags) newManager(config *rest.Config, options manager.Options) (_ manager.Manager, err error) {
+	if options.Scheme, err = newScheme(); err != nil {
+		return nil, err
 	}
 	options.HealthProbeBindAddress = f.healthListen
 	options.Metrics.BindAddress = cmp.Or(f.metricsListen, "0")
@@ -118,9 +120,9 @@ func (f *processFlags) logger() (logr.Logger, error) {
 	options := &slog.HandlerOptions{Level: level}
 	switch f.logFormat {
 	case "json":
-		return logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, options)), nil
+		return logr.FromSlogHandler(slog.NewJSONHandler(printable{os.Stderr}, options)), nil
 	case "text":
-		return logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, options)), nil
+		return logr.FromSlogHandler(slog.NewTextHandler(printable{os.Stderr}, options)), nil
 	}
 	return logr.Logger{}, fmt.Errorf("--log-format %q: want json or text", f.logFormat)
 }

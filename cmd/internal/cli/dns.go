@@ -21,6 +21,7 @@ type dnsFlags struct {
 	probeRanges     []string
 	transferTo      []string
 	transferKeyFile string
+	renameFrom      string
 }
 
 // bind adds the controller's DNS flags.
@@ -33,6 +34,7 @@ func (f *dnsFlags) bind(fs *pflag.FlagSet) {
 func (f *dnsFlags) bindServer(fs *pflag.FlagSet, listen string) {
 	c := &f.direct
 	fs.StringVar(&c.Listen, "dns-listen", listen, "host:port of the authoritative DNS server, UDP and TCP; empty means no server")
+	fs.StringVar(&f.renameFrom, "rename-from", "", "to change --zone or --control-plane-region: how the stable names ended until now, such as c1.eu.lb.example.com")
 	fs.StringVar(&c.Apex, "dns-apex", "", "name delegated to the server, if it is <cluster-id>.<control-plane-region>.<zone> or its parent and not the zone")
 	fs.StringSliceVar(&c.NameServers, "dns-nameservers", nil, "the zone's NS records, each name or name=address; names inside the zone need an address")
 	fs.StringVar(&c.Hostmaster, "dns-hostmaster", "", "mail address in the SOA record (default hostmaster@<zone>)")
@@ -121,8 +123,15 @@ credentials, and can run as any number of replicas.`,
 			if config.Listen == "" {
 				return errors.New("--dns-listen is empty: give a host:port such as :5353")
 			}
-			mgr, err := process.newManager(manager.Options{})
+			kubernetes, err := process.connect()
 			if err != nil {
+				return err
+			}
+			mgr, err := process.newManager(kubernetes, manager.Options{})
+			if err != nil {
+				return err
+			}
+			if err := names.checkOnceSynced(mgr, flags.renameFrom); err != nil {
 				return err
 			}
 			if _, err := dnsname.Attach(mgr, config); err != nil {

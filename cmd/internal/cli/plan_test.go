@@ -154,7 +154,7 @@ func TestPlanOfNothingHasNoNulls(t *testing.T) {
 
 func TestPlanKeepsEscapesFromTheTerminal(t *testing.T) {
 	out, err := execute(t, webService(`"spanlb.dev/\e[2J\nx": y`, ""), "plan", "-f", "-", "--default-implementation")
-	if err != nil || strings.Contains(out, "\x1b") || !strings.Contains(out, "spanlb.dev/ [2J x is not a known annotation") {
+	if err != nil || strings.Contains(out, "\x1b") || !strings.Contains(out, `spanlb.dev/\x1b[2J\nx is not a known annotation`) {
 		t.Errorf("got %q and %v", out, err)
 	}
 }

@@ -63,9 +63,6 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	if f.lease < 2*time.Second {
-		return fmt.Errorf("--lease-duration %s: want at least 2s", f.lease)
-	}
 	if os.Getenv("GOGC") == "" {
 		// The heap is mostly caches and the process mostly idle, so memory is the dearer.
 		debug.SetGCPercent(50)
@@ -79,12 +76,11 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	mgr, err := f.process.newManager(manager.Options{
-		Cache: controller.CacheOptions(), PprofBindAddress: f.pprofListen,
-		LeaderElection: f.leaderElect, LeaderElectionID: "spanlb", LeaderElectionNamespace: f.process.namespace, LeaderElectionReleaseOnCancel: true,
-		LeaseDuration: &f.lease, RenewDeadline: new(f.lease * 2 / 3), RetryPeriod: new(f.lease / 8),
-	})
+	mgr, err := f.newManager(controller)
 	if err != nil {
+		return err
+	}
+	if err := f.config.checkUnchanged(ctx, mgr, f.process.namespace, f.dns.renameFrom); err != nil {
 		return err
 	}
 	names, err := dnsname.Attach(mgr, dnsConfig)
@@ -101,6 +97,20 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 		err = errors.Join(err, f.outlast(ctx, names))
 	}
 	return err
+}
+
+func (f *runFlags) newManager(controller *orchestrator.Controller) (manager.Manager, error) {
+	config, err := f.process.connect()
+	if err != nil {
+		return nil, err
+	}
+	options := manager.Options{Cache: controller.CacheOptions(), PprofBindAddress: f.pprofListen}
+	if f.leaderElect {
+		if err := controller.Elect(config, &options, f.lease); err != nil {
+			return nil, err
+		}
+	}
+	return f.process.newManager(config, options)
 }
 
 // outlast keeps the DNS server up after the lease was lost to an API server

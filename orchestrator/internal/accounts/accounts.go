@@ -21,7 +21,10 @@ type Account struct {
 	Spec v1alpha1.CloudAccountSpec
 	// Leaving accounts are being deleted: they keep their balancers and get no more.
 	Leaving bool
-	Cloud   settings.Cloud
+	// Restoring accounts may hold more than the cluster knows of, so no balancer
+	// is made or deleted in them.
+	Restoring bool
+	Cloud     settings.Cloud
 	// Config has no credentials.
 	Config providers.Account
 	// Fault, if not nil, says why the account cannot be used.
@@ -30,13 +33,24 @@ type Account struct {
 	placement placement.Account
 }
 
+// RestoringAnnotation is set on every account before spanlb sees an etcd that
+// was restored from a snapshot. Unlike a flag, it also holds for a replica that
+// the snapshot's own Deployment starts.
+const RestoringAnnotation = "spanlb.dev/restoring"
+
+// Restoring takes any value but "false" for a yes, which is the safe side.
+func Restoring(object *v1alpha1.CloudAccount) bool {
+	value, set := object.Annotations[RestoringAnnotation]
+	return set && !strings.EqualFold(strings.TrimSpace(value), "false")
+}
+
 // Set holds accounts by name.
 type Set map[string]*Account
 
 // Read parses an account.
 func Read(catalog *settings.Catalog, object *v1alpha1.CloudAccount) *Account {
 	spec := object.Spec
-	a := &Account{Name: object.Name, Spec: spec, Leaving: object.DeletionTimestamp != nil}
+	a := &Account{Name: object.Name, Spec: spec, Leaving: object.DeletionTimestamp != nil, Restoring: Restoring(object)}
 	cloud, known := catalog.Clouds[spec.Provider]
 	a.Cloud = cloud
 	a.placement = placement.Account{Name: a.Name, Provider: spec.Provider, OnPremises: cloud.OnPremises}

@@ -1,6 +1,7 @@
 package accounts
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/settings"
@@ -29,6 +30,14 @@ func (a *Account) Grant(namespace string) v1alpha1.Grant {
 		}
 	}
 	return v1alpha1.Grant{}
+}
+
+// EditShare returns how many requests a namespace may cause by its edits.
+func (a *Account) EditShare(namespace string) providers.Share {
+	share, grant := a.Cloud.EditShare, a.Grant(namespace)
+	share.PerMinute = cmp.Or(int(grant.EditRequestsPerMinute), share.PerMinute)
+	share.PerHour = cmp.Or(int(grant.EditRequestsPerHour), share.PerHour)
+	return share
 }
 
 // Permit checks what a Service's annotations name against its namespace's

@@ -120,7 +120,7 @@ func (p *pass) claim(ctx context.Context, account *accounts.Account, r providers
 	if err := account.PermitAddress(p.rb.Namespace, settings.Held(r)); err != nil {
 		return err
 	}
-	return claims.Claim(ctx, p.View, account.Name, cluster.ServiceOf(p.rb), settings.Held(r))
+	return claims.Claim(ctx, p.View, account.Name, cluster.ServiceOf(p.rb), r)
 }
 
 // held resolves the reserved addresses that the balancer is known to have.

@@ -3,12 +3,14 @@ package balancerloop
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/spanlb/spanlb/orchestrator/internal/accounts"
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/metrics"
 	"github.com/spanlb/spanlb/orchestrator/internal/sessions"
@@ -42,6 +44,22 @@ func (p *pass) drive(ctx context.Context) time.Duration {
 		p.blocked(state.Trouble)
 		return 0
 	}
+	if p.admit(account) {
+		return p.follow(ctx, svc, account, session, state)
+	}
+	wait := whileWaiting
+	if p.observed.ID != "" {
+		// The targets follow all the same.
+		wait = min(wait, cmp.Or(p.follow(ctx, svc, account, session, state), wait))
+	}
+	if p.failures == 0 {
+		p.setReady(metav1.ConditionFalse, waiting(account, p.rb.Namespace))
+	}
+	return wait
+}
+
+// follow brings the balancer to the admitted settings and the present targets.
+func (p *pass) follow(ctx context.Context, svc *corev1.Service, account *accounts.Account, session *sessions.Session, state sessions.State) time.Duration {
 	w, err := p.wish(ctx, svc, account, session)
 	if err != nil {
 		p.last = nil
@@ -49,20 +67,34 @@ func (p *pass) drive(ctx context.Context) time.Duration {
 	}
 	since, wait := p.freshness(w, state)
 	if since.IsZero() {
+		p.restate(state)
 		return wait
 	}
 	w.spec.Since = since
 
 	p.calledAt = time.Now()
-	outcome, err := p.ensure(ctx, svc, w)
+	outcome, err := p.ensure(p.edit.Charge(ctx), svc, w)
 	wait = p.conclude(err)
 	if err == nil {
 		wait = p.settle(w, outcome)
 	}
+	p.endEdit(err, wait)
 	if p.due = (time.Time{}); wait > 0 {
 		p.due = time.Now().Add(wait)
 	}
 	return wait
+}
+
+// restate keeps the Ready condition current after an edit that needs no call,
+// such as one of the TTL, or one that undoes an edit that was waiting.
+func (p *pass) restate(state sessions.State) {
+	switch ready := meta.FindStatusCondition(p.observed.Conditions, v1alpha1.ConditionReady); {
+	case ready == nil:
+	case ready.Reason == reasonEditsWaiting && p.admitted.matches(&p.rb.Spec) && p.converged && state.Trouble == nil:
+		p.setReady(metav1.ConditionTrue, inSync)
+	default:
+		ready.ObservedGeneration = p.rb.Generation
+	}
 }
 
 // freshness returns how fresh a listing the driver needs, or the zero time and
@@ -106,7 +138,11 @@ func (p *pass) settle(w *wish, outcome providers.Outcome) time.Duration {
 }
 
 func (p *pass) ensure(ctx context.Context, svc *corev1.Service, w *wish) (providers.Outcome, error) {
+	tooWide := func() bool {
+		return p.observed.Applied != nil && settings.Narrower(w.admitted.settings.Access, *p.observed.Applied)
+	}
 	spec := w.spec
+	spec.KeepClosed = p.observed.Closed && tooWide()
 	var outcome providers.Outcome
 	notes, err := p.prepare(ctx, svc, w, &spec)
 	if err == nil {
@@ -115,8 +151,8 @@ func (p *pass) ensure(ctx context.Context, svc *corev1.Service, w *wish) (provid
 		p.noteChanges(svc, outcome)
 	}
 
-	e, applied := providers.AsError(err), p.observed.Applied
-	if e != nil && e.Kind == providers.KindNeedsUser && applied != nil && settings.Narrower(p.rb.Spec.Settings.Access, *applied) {
+	stillClosed := spec.KeepClosed && outcome.ID != "" && outcome.Targets == 0
+	if e := providers.AsError(err); e != nil && e.Kind == providers.KindNeedsUser && tooWide() && !stillClosed {
 		// The cloud cannot restrict access as asked, so no one gets in.
 		p.observed.Closed = true
 		spec.Mode = providers.Close
@@ -161,69 +197,4 @@ func (p *pass) noteChanges(svc *corev1.Service, outcome providers.Outcome) {
 	// A call that failed early has counted nothing.
 	blind := outcome.Targets == 0
 	p.keptStandby, p.settling = outcome.Standby > 0 || p.keptStandby && blind, outcome.Settling || p.settling && blind
-}
-
-// prepare completes the spec with all that takes I/O, and checks the grants
-// once more. It returns warnings.
-func (p *pass) prepare(ctx context.Context, svc *corev1.Service, w *wish, spec *providers.Spec) ([]providers.Problem, error) {
-	if spec.Mode != providers.Serve {
-		return nil, nil
-	}
-	if p.observed.ID != "" {
-		// A balancer that has been adopted, and then deleted, is made anew.
-		spec.Adopt = nil
-	}
-	if err := w.account.Permit(p.rb.Namespace, w.reading.Uses, len(spec.Adopt) > 0); err != nil {
-		return nil, err
-	}
-	generations, err := w.session.Generations(ctx, spec.Owner)
-	if err != nil {
-		return nil, err
-	}
-	if p.observed.Generation == 0 {
-		spec.Owner.Generation = p.takeBack(generations)
-	}
-	i := slices.IndexFunc(generations, func(b providers.Balancer) bool { return b.Owner.Generation == spec.Owner.Generation })
-	// A preserved balancer is taken back only by a Service that could have made it.
-	exists, running := i >= 0, i >= 0 && !generations[i].Preserved
-	if !exists && p.rb.Status.Phase == v1alpha1.Draining {
-		// A new balancer would have a new address, which no client holds.
-		return nil, providers.Working(maxBackoff, "the balancer is not in the cloud, and is not wanted")
-	}
-	notes, err := p.reserve(ctx, svc, w, spec, running)
-	if err != nil {
-		return nil, err
-	}
-	missing, err := p.certificates(ctx, w.reading.TLSSecrets, spec, running)
-	if err != nil {
-		return nil, err
-	}
-	if !exists && p.observed.ID == "" {
-		if err := w.session.Admit(spec.Owner, w.account); err != nil {
-			return nil, err
-		}
-	}
-	// Stored before the first write, the generation shows any later process
-	// that the cloud may hold something.
-	if p.observed.Generation == 0 {
-		p.observed.Generation = spec.Owner.Generation
-		if err := p.save(ctx); err != nil {
-			p.observed.Generation = 0
-			return nil, err
-		}
-	}
-	return append(notes, missing...), nil
-}
-
-// takeBack returns the generation to use in the cloud. A region's first
-// RegionalBalancer takes the newest balancer that is there already: one that
-// was preserved, or whose objects were lost.
-func (p *pass) takeBack(generations []providers.Balancer) int32 {
-	siblings := p.View.Balancers.OfService(cluster.ServiceOf(p.rb))
-	if len(generations) == 0 || slices.ContainsFunc(siblings, func(o *v1alpha1.RegionalBalancer) bool {
-		return o.Name != p.rb.Name && settings.RegionOf(o) == settings.RegionOf(p.rb)
-	}) {
-		return p.rb.Spec.Generation
-	}
-	return slices.MaxFunc(generations, func(a, b providers.Balancer) int { return cmp.Compare(a.Owner.Generation, b.Owner.Generation) }).Owner.Generation
 }

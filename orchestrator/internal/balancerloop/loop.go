@@ -4,6 +4,7 @@
 package balancerloop
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime/debug"
@@ -16,6 +17,9 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/queue"
 	"github.com/spanlb/spanlb/orchestrator/internal/sessions"
+	"github.com/spanlb/spanlb/orchestrator/internal/settings"
+	"github.com/spanlb/spanlb/orchestrator/internal/share"
+	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -25,23 +29,36 @@ type item struct {
 	uid types.UID
 }
 
+// place is what an item shares with every other that may drive the same cloud
+// balancer: a RegionalBalancer that is made again, even under another name,
+// finds the balancer by its tags.
+type place struct {
+	service types.NamespacedName
+	region  regions.Region
+}
+
+// whileBusy is the wait for another item's call in the same place.
+const whileBusy = 50 * time.Millisecond
+
 // Loop is the balancer loop.
 type Loop struct {
 	sessions.Options
 	pool    *sessions.Pool
 	ctx     context.Context
 	started time.Time
+	shares  share.Ledger
 
 	mu       sync.Mutex
 	queues   map[string]*queue.Queue[item]
 	memories map[item]*memory
+	busy     map[place]bool
 }
 
 // New makes a loop that works until ctx ends.
 func New(ctx context.Context, pool *sessions.Pool) *Loop {
 	l := &Loop{
 		Options: pool.Options, pool: pool, ctx: ctx, started: time.Now(),
-		queues: map[string]*queue.Queue[item]{}, memories: map[item]*memory{},
+		queues: map[string]*queue.Queue[item]{}, memories: map[item]*memory{}, busy: map[place]bool{},
 	}
 	pool.Surveyed = l.surveyed
 	return l
@@ -115,19 +132,33 @@ func (l *Loop) add(rb *v1alpha1.RegionalBalancer, priority queue.Priority) {
 func (l *Loop) run(ctx context.Context, it item) (again time.Duration) {
 	rb := l.View.Balancers.Get(it.NamespacedName)
 	l.mu.Lock()
+	m := l.memories[it]
 	if rb == nil || rb.UID != it.uid {
 		delete(l.memories, it)
 		l.mu.Unlock()
+		if m != nil {
+			m.edit.Settle()
+		}
 		return 0
 	}
-	m := l.memories[it]
 	if m == nil {
 		m = l.recall(rb)
 		l.memories[it] = m
 	}
+	at := place{cluster.ServiceOf(rb), settings.RegionOf(rb)}
+	taken := l.busy[at]
+	l.busy[at] = true
 	l.mu.Unlock()
+	if taken {
+		return whileBusy
+	}
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.busy, at)
+	}()
 
-	p := &pass{Loop: l, memory: m, rb: rb, world: l.View.World(), observed: *rb.Status.Observed.DeepCopy()}
+	p := &pass{Loop: l, memory: m, rb: rb, world: l.View.World(), observed: *cmp.Or(m.unsaved, &rb.Status.Observed).DeepCopy()}
 	defer func() {
 		// One driver's bug must not stop the other clouds, or the DNS server.
 		if r := recover(); r != nil {

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/spanlb/spanlb/orchestrator/internal/share"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -40,6 +41,13 @@ type memory struct {
 	failures     int
 	workingSince time.Time
 	resolved     resolution
+	// admitted is the part of the spec that may go to the cloud, and edit counts
+	// the requests for it while it is the result of an edit.
+	admitted *admitted
+	edit     *share.Edit
+	// unsaved is a status that could not be written. Writing it again costs no
+	// call to the cloud.
+	unsaved *v1alpha1.Observed
 	// removing is set from the first pass in phase Deleting.
 	removing bool
 	// unsureUntil is when a create whose reply was lost can no longer commit.

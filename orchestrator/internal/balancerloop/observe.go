@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/decide"
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
 	"github.com/spanlb/spanlb/orchestrator/internal/settings"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -23,7 +24,11 @@ func (p *pass) observe(w *wish, spec providers.Spec, o providers.Outcome, notes 
 		}
 		return
 	}
-	if e := providers.AsError(err); o.ID == "" || e != nil && (e.Reason == providers.ReasonNotOwned || e.Reason == providers.ReasonOtherInstall) {
+	e := providers.AsError(err)
+	if e != nil && e.Kind == providers.KindNeedsUser && o.AccessApplied && s.Applied != nil {
+		s.Applied, s.Closed = w.admitted.settings.Access.DeepCopy(), false
+	}
+	if o.ID == "" || e != nil && (e.Reason == providers.ReasonNotOwned || e.Reason == providers.ReasonOtherInstall) {
 		return
 	}
 	replaced := o.ID != s.ID
@@ -37,21 +42,24 @@ func (p *pass) observe(w *wish, spec providers.Spec, o providers.Outcome, notes 
 	if whole || replaced || o.Targets > 0 && !interrupted(err) {
 		s.HealthyTargets, s.TotalTargets = int32(o.Healthy), int32(o.Targets)
 	}
+	if len(spec.Targets) > 0 && (whole || !interrupted(err)) {
+		p.View.SetTargets(p.rb, spec.Targets)
+	}
 	if w.doomed {
 		s.HealthyTargets = 0
 	}
-	s.Hold, s.Closed = cmp.Or(o.Hold, s.Hold), s.Closed || o.Closed
+	s.Hold, s.Closed = cmp.Or(escape.Text(o.Hold), s.Hold), s.Closed || o.Closed
 	if !whole {
 		return
 	}
-	s.Hold, s.Closed, s.Applied = o.Hold, false, p.rb.Spec.Settings.Access.DeepCopy()
+	s.Hold, s.Closed, s.Applied = escape.Text(o.Hold), false, w.admitted.settings.Access.DeepCopy()
 	s.MonthlyPrice, s.Unplaced, s.Warnings = nil, unplaced(spec, o), nil
 	if price := o.MonthlyPrice; price.Currency != "" {
 		s.MonthlyPrice = &v1alpha1.Price{Amount: fmt.Sprintf("%d.%02d", price.Cents/100, price.Cents%100), Currency: price.Currency}
 	}
 	for _, warning := range slices.Concat(notes, o.Warnings) {
 		if len(s.Warnings) < maxWarnings {
-			s.Warnings = append(s.Warnings, v1alpha1.Warning(warning))
+			s.Warnings = append(s.Warnings, v1alpha1.Warning{Reason: warning.Reason, Message: escape.Text(warning.Message)})
 		}
 	}
 	p.observeReserved(w.account.Cloud.FixedAddresses, spec.Reserved, o.Holds)

@@ -7,10 +7,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/decide"
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
 	"github.com/spanlb/spanlb/orchestrator/internal/metrics"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -19,6 +21,8 @@ import (
 // slow is how long work on a running balancer goes unreported. Each target
 // change would otherwise turn the Service's Ready condition off and on.
 const slow = 30 * time.Second
+
+var inSync = providers.Problem{Reason: "InSync", Message: "the cloud matches the spec"}
 
 var errorKinds = map[providers.ErrorKind]string{
 	providers.KindRetry: "retry", providers.KindThrottled: "throttled", providers.KindNeedsUser: "needs_user",
@@ -39,6 +43,10 @@ func (p *pass) run(ctx context.Context) time.Duration {
 		// Nothing may be made that nothing would clean up.
 		return 0
 	}
+	if p.rb.Status.Phase == "" {
+		// The Service loop's first write is on its way, and would conflict with ours.
+		return 0
+	}
 	var again time.Duration
 	if p.rb.Status.Phase == v1alpha1.Deleting {
 		again = p.remove(ctx)
@@ -48,10 +56,14 @@ func (p *pass) run(ctx context.Context) time.Duration {
 	if ctx.Err() != nil {
 		return 0
 	}
-	if err := p.save(ctx); err != nil {
-		p.log().Error(err, "writing the status")
-		p.due = time.Now()
-		return time.Second
+	p.unsaved = nil
+	if err := client.IgnoreNotFound(p.save(ctx)); err != nil {
+		p.unsaved = &p.observed
+		// A refusal has its own backoff, and the Service tells of it.
+		if _, refused := cluster.Refusal(err); !refused {
+			p.log().Error(err, "writing the status")
+			return time.Second
+		}
 	}
 	return again
 }
@@ -76,7 +88,7 @@ func (p *pass) conclude(err error) time.Duration {
 	e := providers.AsError(err)
 	if e == nil {
 		p.failures, p.workingSince = 0, time.Time{}
-		p.setReady(metav1.ConditionTrue, providers.Problem{Reason: "InSync", Message: "the cloud matches the spec"})
+		p.setReady(metav1.ConditionTrue, inSync)
 		return 0
 	}
 	if kind, ok := errorKinds[e.Kind]; ok {
@@ -97,7 +109,7 @@ func (p *pass) noteWorking(e *providers.Error) {
 		p.workingSince = time.Now()
 	}
 	ready := meta.FindStatusCondition(p.observed.Conditions, v1alpha1.ConditionReady)
-	if ready == nil || ready.ObservedGeneration != p.rb.Generation || time.Since(p.workingSince) > slow {
+	if ready == nil || ready.ObservedGeneration != p.rb.Generation || ready.Reason == reasonEditsWaiting || time.Since(p.workingSince) > slow {
 		p.setReady(metav1.ConditionFalse, e.Problem)
 	}
 }
@@ -111,11 +123,11 @@ func (p *pass) blocked(trouble error) {
 
 func (p *pass) setReady(status metav1.ConditionStatus, why providers.Problem) {
 	meta.SetStatusCondition(&p.observed.Conditions, metav1.Condition{
-		Type: v1alpha1.ConditionReady, Status: status, Reason: why.Reason, Message: why.Message, ObservedGeneration: p.rb.Generation,
+		Type: v1alpha1.ConditionReady, Status: status, Reason: why.Reason, Message: escape.Text(why.Message), ObservedGeneration: p.rb.Generation,
 	})
 }
 
 func (p *pass) event(svc *corev1.Service, kind, reason, message string) {
 	region := p.rb.Spec.Provider + "/" + p.rb.Spec.Region
-	p.Events.Eventf(svc, p.rb, kind, reason, "Reconcile", "%s: %.800s", region, message)
+	p.Events.Eventf(svc, p.rb, kind, reason, "Reconcile", "%s: %s", region, message)
 }

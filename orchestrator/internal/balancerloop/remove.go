@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/spanlb/spanlb/orchestrator/internal/accounts"
 	"github.com/spanlb/spanlb/orchestrator/internal/sessions"
 	"github.com/spanlb/spanlb/orchestrator/internal/settings"
@@ -19,6 +21,7 @@ func (p *pass) remove(ctx context.Context) time.Duration {
 		// What the last wish was waiting for no longer matters, and whoever
 		// waits for the delete is told at once what it is doing.
 		p.removing, p.last, p.due, p.failures, p.workingSince = true, nil, time.Time{}, 0, time.Now().Add(-slow)
+		p.edit.Settle()
 	}
 	if wait := time.Until(p.due); wait > 0 {
 		return wait
@@ -33,6 +36,9 @@ func (p *pass) remove(ctx context.Context) time.Duration {
 	}
 	var err error
 	switch untouched := p.observed.Generation == 0; {
+	case account != nil && account.Restoring:
+		// The balancer may have been wanted again since the snapshot. It is found
+		// by its tags if it still is, and reported as an orphan if not.
 	case untouched && state.Trouble != nil:
 		// Nothing was ever sent for it, so bad credentials hold nothing up.
 	case untouched && p.rb.Status.DeleteReason == v1alpha1.Drained:
@@ -42,6 +48,12 @@ func (p *pass) remove(ctx context.Context) time.Duration {
 		return 0
 	default:
 		err = p.dispose(ctx, account, session)
+	}
+	if e := providers.AsError(err); e != nil && e.Reason == providers.ReasonReplaced {
+		// It is this object's own if the object outlives the lookup, which the
+		// next attempt checks first.
+		p.observed.ID = e.Replacement
+		return time.Millisecond
 	}
 	if left := time.Until(p.unsureUntil); err == nil && left > 0 {
 		err = providers.Working(min(left+shared, 5*time.Second), "waiting in case a create whose reply was lost takes effect")
@@ -63,6 +75,14 @@ func (p *pass) preserves() bool {
 }
 
 func (p *pass) dispose(ctx context.Context, account *accounts.Account, session *sessions.Session) error {
+	// The cache may be old. While this very object exists, no later Service of
+	// the same name can have a balancer with these tags.
+	switch live, err := p.View.Live(ctx, p.rb); {
+	case apierrors.IsNotFound(err), err == nil && live.Status.Phase != v1alpha1.Deleting:
+		return providers.Working(time.Second, "waiting for the cache to show what became of the RegionalBalancer")
+	case err != nil:
+		return providers.Retry(err, "reading the RegionalBalancer failed")
+	}
 	spec := settings.Spec(p.owner(), p.rb.Spec.Settings)
 	spec.ID, spec.Since, spec.Adopt = p.observed.ID, time.Now().Add(-shared), nil
 	if spec.Since.Before(p.unsureUntil) {

@@ -18,12 +18,11 @@ import (
 
 // wish is all that the cluster asks of one balancer now.
 type wish struct {
-	// generation is the object's, and stands for its spec.
-	generation int64
-	account    *accounts.Account
-	session    *sessions.Session
-	spec       providers.Spec
-	reading    providers.Reading
+	admitted *admitted
+	account  *accounts.Account
+	session  *sessions.Session
+	spec     providers.Spec
+	reading  providers.Reading
 	// regions are the Service's in this provider. They are worked out only if
 	// it lists reserved addresses or adopts.
 	regions []string
@@ -38,12 +37,12 @@ type wish struct {
 
 func (p *pass) wish(ctx context.Context, svc *corev1.Service, account *accounts.Account, session *sessions.Session) (*wish, error) {
 	rb := p.rb
-	reading := account.Cloud.Reading(rb.Spec.Settings)
+	reading := account.Cloud.Reading(p.admitted.settings)
 	endpoints, err := p.View.Slices(ctx, cluster.ServiceOf(rb))
 	if err != nil {
 		return nil, err
 	}
-	w := &wish{generation: rb.Generation, account: account, session: session, reading: reading, spec: settings.Spec(p.owner(), rb.Spec.Settings)}
+	w := &wish{admitted: p.admitted, account: account, session: session, reading: reading, spec: settings.Spec(p.owner(), p.admitted.settings)}
 	workload := placement.Workload{Local: w.spec.Policy == corev1.ServiceExternalTrafficPolicyLocal, Pods: endpoints.Pods()}
 	targets := p.world.Map.Targets(workload, settings.RegionOf(rb), account.Name, reading.NodeSelector)
 	w.setTargets(targets)
@@ -52,7 +51,7 @@ func (p *pass) wish(ctx context.Context, svc *corev1.Service, account *accounts.
 	if reading.PodTargets {
 		w.spec.Endpoints = endpoints.Endpoints(slices.Concat(targets.Nodes, targets.Standby, targets.Unplaced))
 	}
-	if rb.Spec.Closed {
+	if w.admitted.closed {
 		w.spec.Mode = providers.Close
 	}
 	if len(w.spec.Addresses)+len(w.spec.Adopt) > 0 {
@@ -124,7 +123,7 @@ func (w *wish) same(o *wish, keptStandby bool) bool {
 	}
 	a, b := &w.spec, &o.spec
 	standbyCounts := keptStandby || len(a.Targets) == 0
-	return w.generation == o.generation && w.account == o.account && w.session == o.session &&
+	return w.admitted == o.admitted && w.account == o.account && w.session == o.session &&
 		w.pods == o.pods && w.doomed == o.doomed && w.bridged == o.bridged && slices.Equal(w.regions, o.regions) &&
 		a.Policy == b.Policy && slices.Equal(a.Ports, b.Ports) &&
 		slices.Equal(a.Targets, b.Targets) && slices.Equal(a.Unplaced, b.Unplaced) && reflect.DeepEqual(a.Endpoints, b.Endpoints) &&

@@ -4,6 +4,8 @@ package claims
 
 import (
 	"context"
+	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -28,39 +30,68 @@ const grace = 5 * time.Minute
 const ReasonClaimed = "AddressClaimed"
 
 // Claim gives the address to the Service, or says whose it is.
-func Claim(ctx context.Context, view *cluster.View, account string, service types.NamespacedName, address v1alpha1.HeldAddress) error {
-	mine := v1alpha1.AddressClaim{Address: address.Address, Names: address.Names, Namespace: service.Namespace, Service: service.Name}
+func Claim(ctx context.Context, view *cluster.View, account string, service types.NamespacedName, r providers.Reservation) error {
+	held := settings.Held(r)
+	mine := v1alpha1.AddressClaim{Address: held.Address, Names: held.Names, Network: r.Network, Namespace: service.Namespace, Service: service.Name}
 	var all v1alpha1.CloudAccountList
 	if err := view.Client.List(ctx, &all); err != nil {
 		return err
 	}
 	// Two accounts may be of one project.
+	var everywhere []v1alpha1.AddressClaim
 	for _, a := range all.Items {
-		if i := indexOf(a.Status.AddressClaims, address); i >= 0 {
-			claim := a.Status.AddressClaims[i]
-			if a.Name == account && holder(claim) == service && claim.LapsedAt == nil && slices.Equal(claim.Names, mine.Names) {
-				return nil
-			}
-			if err := yields(ctx, view, claim, service); err != nil {
-				return err
-			}
+		if a.Name == account && slices.ContainsFunc(a.Status.AddressClaims, func(c v1alpha1.AddressClaim) bool { return reflect.DeepEqual(c, mine) }) {
+			return nil
+		}
+		everywhere = append(everywhere, a.Status.AddressClaims...)
+	}
+	if err := free(ctx, view, everywhere, mine); err != nil {
+		return err
+	}
+	what := fmt.Sprintf("the claim of Service %s to %s in CloudAccount %s", service, mine.Address, account)
+	return view.Try(service, what, func() error {
+		return retry.RetryOnConflict(retry.DefaultRetry, func() error { return record(ctx, view, account, mine) })
+	})
+}
+
+// record goes by the API server's word, since the cache may lack a claim just made.
+func record(ctx context.Context, view *cluster.View, account string, mine v1alpha1.AddressClaim) error {
+	var object v1alpha1.CloudAccount
+	if err := view.Reader.Get(ctx, types.NamespacedName{Name: account}, &object); err != nil {
+		return err
+	}
+	before, claims := object.DeepCopy(), object.Status.AddressClaims
+	if err := free(ctx, view, claims, mine); err != nil {
+		return err
+	}
+	object.Status.AddressClaims = append(slices.DeleteFunc(claims, func(c v1alpha1.AddressClaim) bool {
+		// Another Service's claim that names no network may be for another one.
+		return clash(c, mine) && (holder(c) == holder(mine) || c.Network == mine.Network)
+	}), mine)
+	return view.Client.Status().Patch(ctx, &object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+}
+
+// free returns nil unless one of the claims stands in the way of mine.
+func free(ctx context.Context, view *cluster.View, claims []v1alpha1.AddressClaim, mine v1alpha1.AddressClaim) error {
+	// A version that knows no networks drops them from the claims. Two Services
+	// that then seem to hold one address both keep it.
+	holds := slices.ContainsFunc(claims, func(c v1alpha1.AddressClaim) bool {
+		return clash(c, mine) && holder(c) == holder(mine) && c.LapsedAt == nil
+	})
+	for _, claim := range claims {
+		if !clash(claim, mine) || holds && claim.Network != mine.Network {
+			continue
+		}
+		if err := yields(ctx, view, claim, holder(mine)); err != nil {
+			return err
 		}
 	}
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		var object v1alpha1.CloudAccount
-		if err := view.Reader.Get(ctx, types.NamespacedName{Name: account}, &object); err != nil {
-			return err
-		}
-		before, claims := object.DeepCopy(), &object.Status.AddressClaims
-		if i := indexOf(*claims, address); i < 0 {
-			*claims = append(*claims, mine)
-		} else if err := yields(ctx, view, (*claims)[i], service); err != nil {
-			return err
-		} else {
-			(*claims)[i] = mine
-		}
-		return view.Client.Status().Patch(ctx, &object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
-	})
+	return nil
+}
+
+// clash reports whether two claims may be for the same address.
+func clash(a, b v1alpha1.AddressClaim) bool {
+	return a.Address == b.Address && (a.Network == b.Network || a.Network == "" || b.Network == "")
 }
 
 // yields returns nil if the claim does not stand in the Service's way.
@@ -115,8 +146,4 @@ func expired(claim v1alpha1.AddressClaim) bool {
 
 func holder(claim v1alpha1.AddressClaim) types.NamespacedName {
 	return types.NamespacedName{Namespace: claim.Namespace, Name: claim.Service}
-}
-
-func indexOf(claims []v1alpha1.AddressClaim, address v1alpha1.HeldAddress) int {
-	return slices.IndexFunc(claims, func(c v1alpha1.AddressClaim) bool { return c.Address == address.Address })
 }

@@ -1,11 +1,13 @@
 package cluster
 
 import (
+	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
+	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -16,12 +18,15 @@ type Balancers struct {
 	mu        sync.RWMutex
 	all       map[types.NamespacedName]*v1alpha1.RegionalBalancer
 	byService map[types.NamespacedName]map[string]struct{}
+	// targets holds the nodes that the cloud last took for each object's balancer.
+	targets map[types.UID][]*regions.Node
 }
 
 func newBalancers() *Balancers {
 	return &Balancers{
 		all:       map[types.NamespacedName]*v1alpha1.RegionalBalancer{},
 		byService: map[types.NamespacedName]map[string]struct{}{},
+		targets:   map[types.UID][]*regions.Node{},
 	}
 }
 
@@ -66,6 +71,28 @@ func (b *Balancers) OfAccount(account string) []*v1alpha1.RegionalBalancer {
 	return found
 }
 
+// Targets returns the nodes that a balancer is known to point at, or nil if this
+// process has not given it any.
+func (b *Balancers) Targets(rb *v1alpha1.RegionalBalancer) []*regions.Node {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return b.targets[rb.UID]
+}
+
+// SetTargets records the nodes that the cloud has taken for a balancer.
+func (v *View) SetTargets(rb *v1alpha1.RegionalBalancer, nodes []*regions.Node) {
+	b := v.Balancers
+	b.mu.Lock()
+	now, changed := b.all[KeyOf(rb)], !slices.Equal(b.targets[rb.UID], nodes)
+	if now != nil && now.UID == rb.UID {
+		b.targets[rb.UID] = nodes
+	}
+	b.mu.Unlock()
+	if changed && now != nil && now.Status.NoBackends {
+		v.serviceChanged(rb.Namespace, rb.Spec.Service)
+	}
+}
+
 // put stores rb if it is newer than what is there, and returns what it
 // replaced. Unless add is set it only updates: the reply to a write may arrive
 // after the watch has shown the object's deletion.
@@ -80,7 +107,9 @@ func (b *Balancers) put(rb *v1alpha1.RegionalBalancer, add bool) (old *v1alpha1.
 		if order, err := resourceversion.CompareResourceVersion(rb.ResourceVersion, old.ResourceVersion); err == nil && order <= 0 {
 			return old, false
 		}
-		b.unindex(old)
+		if b.unindex(old); old.UID != rb.UID {
+			delete(b.targets, old.UID)
+		}
 	}
 	b.all[KeyOf(rb)] = rb
 	service := ServiceOf(rb)
@@ -100,6 +129,7 @@ func (b *Balancers) drop(rb *v1alpha1.RegionalBalancer) bool {
 		return false
 	}
 	delete(b.all, KeyOf(rb))
+	delete(b.targets, rb.UID)
 	b.unindex(old)
 	return true
 }

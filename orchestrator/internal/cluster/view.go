@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/accounts"
 	"github.com/spanlb/spanlb/orchestrator/internal/decide"
@@ -40,6 +39,7 @@ type View struct {
 
 	informers cache.Informers
 	listeners []Listener
+	refusals  refusals
 
 	mu       sync.Mutex
 	nodes    map[string]*regions.Node
@@ -50,10 +50,17 @@ type View struct {
 	changed chan struct{}
 }
 
-// NewView prepares a view of the manager's cluster.
-func NewView(ctx context.Context, mgr manager.Manager, catalog *settings.Catalog) (*View, error) {
+// API is the part of a manager that a View needs.
+type API interface {
+	GetClient() client.Client
+	GetAPIReader() client.Reader
+	GetCache() cache.Cache
+}
+
+// NewView prepares a view of a cluster.
+func NewView(ctx context.Context, api API, catalog *settings.Catalog) (*View, error) {
 	v := &View{
-		Catalog: catalog, Client: mgr.GetClient(), Reader: mgr.GetAPIReader(), Balancers: newBalancers(), informers: mgr.GetCache(),
+		Catalog: catalog, Client: api.GetClient(), Reader: api.GetAPIReader(), Balancers: newBalancers(), informers: api.GetCache(),
 		nodes: map[string]*regions.Node{}, accounts: accounts.Set{}, changed: make(chan struct{}, 1),
 	}
 	var err error

@@ -152,7 +152,8 @@ func (v *View) accountChanged(object *v1alpha1.CloudAccount, gone bool) {
 	switch old := v.accounts[object.Name]; {
 	case gone:
 		delete(v.accounts, object.Name)
-	case old != nil && old.Leaving == (object.DeletionTimestamp != nil) && reflect.DeepEqual(old.Spec, object.Spec):
+	case old != nil && old.Leaving == (object.DeletionTimestamp != nil) && old.Restoring == accounts.Restoring(object) &&
+		reflect.DeepEqual(old.Spec, object.Spec):
 		return
 	default:
 		v.accounts[object.Name] = accounts.Read(v.Catalog, object)

@@ -5,15 +5,24 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
+func named(rb *v1alpha1.RegionalBalancer) string { return "RegionalBalancer " + KeyOf(rb).String() }
+
+func statusOf(rb *v1alpha1.RegionalBalancer) string { return "the status of " + named(rb) }
+
+func ifUnchanged(rb *v1alpha1.RegionalBalancer) client.Patch {
+	return client.MergeFromWithOptions(rb, client.MergeFromWithOptimisticLock{})
+}
+
 // Create makes a RegionalBalancer.
 func (v *View) Create(ctx context.Context, rb *v1alpha1.RegionalBalancer) error {
-	if err := v.Client.Create(ctx, rb); err != nil {
+	if err := v.Try(ServiceOf(rb), named(rb), func() error { return v.Client.Create(ctx, rb) }); err != nil {
 		return err
 	}
 	v.storeBalancer(rb, true)
@@ -27,7 +36,9 @@ func (v *View) Edit(ctx context.Context, rb *v1alpha1.RegionalBalancer, edit fun
 	if edit(next); equality.Semantic.DeepEqual(rb, next) {
 		return rb, nil
 	}
-	return v.wrote(rb, next, v.Client.Patch(ctx, next, client.MergeFromWithOptions(rb, client.MergeFromWithOptimisticLock{})))
+	return v.wrote(rb, next, v.Try(ServiceOf(rb), "an edit of "+named(rb), func() error {
+		return v.Client.Patch(ctx, next, ifUnchanged(rb))
+	}))
 }
 
 // SetLifecycle writes the Service loop's part of the status, unless another
@@ -38,35 +49,72 @@ func (v *View) SetLifecycle(ctx context.Context, rb *v1alpha1.RegionalBalancer, 
 	}
 	next := rb.DeepCopy()
 	next.Status.Lifecycle = state
-	return v.wrote(rb, next, v.Client.Status().Patch(ctx, next, client.MergeFromWithOptions(rb, client.MergeFromWithOptimisticLock{})))
+	return v.wrote(rb, next, v.Try(ServiceOf(rb), "the phase of "+named(rb), func() error {
+		return v.Client.Status().Patch(ctx, next, ifUnchanged(rb))
+	}))
 }
 
-// SetObserved writes the balancer loop's part of the status. It needs no lock,
-// as nothing else writes those fields, and so a cloud id is never lost to a
-// conflict.
+// SetObserved writes the balancer loop's part of the status. It tries again
+// after another write, so that a cloud id is not lost to a conflict. It fails
+// with NotFound if the object is gone, even if a later one has its name.
 func (v *View) SetObserved(ctx context.Context, rb *v1alpha1.RegionalBalancer, observed v1alpha1.Observed) error {
 	if equality.Semantic.DeepEqual(rb.Status.Observed, observed) {
+		v.forgetRefusal(ServiceOf(rb), statusOf(rb))
 		return nil
 	}
-	next := rb.DeepCopy()
-	next.Status.Observed = observed
-	_, err := v.wrote(rb, next, v.Client.Status().Patch(ctx, next, client.MergeFrom(rb)))
-	return client.IgnoreNotFound(err)
+	if newest := v.Balancers.Get(KeyOf(rb)); newest != nil && newest.UID == rb.UID {
+		rb = newest
+	}
+	stale := false
+	return v.Try(ServiceOf(rb), statusOf(rb), func() error {
+		return retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
+			if stale {
+				if rb, err = v.Live(ctx, rb); err != nil {
+					return err
+				}
+			}
+			next := rb.DeepCopy()
+			next.Status.Observed, stale = observed, true
+			_, err = v.wrote(rb, next, v.Client.Status().Patch(ctx, next, ifUnchanged(rb)))
+			return err
+		})
+	})
+}
+
+// RefusedStatus returns the error of SetObserved while that is refused. The
+// balancer loop has no other way to tell the Service.
+func (v *View) RefusedStatus(rb *v1alpha1.RegionalBalancer) error {
+	if last := v.refusals.get(statusOf(rb)); last != nil {
+		return last.err
+	}
+	return nil
+}
+
+// Live reads that very object from the API server. It fails with NotFound if a
+// later one has its name.
+func (v *View) Live(ctx context.Context, rb *v1alpha1.RegionalBalancer) (*v1alpha1.RegionalBalancer, error) {
+	live := &v1alpha1.RegionalBalancer{}
+	err := v.Reader.Get(ctx, KeyOf(rb), live)
+	if err == nil && live.UID != rb.UID {
+		err = apierrors.NewNotFound(v1alpha1.GroupVersion.WithResource("regionalbalancers").GroupResource(), rb.Name)
+	}
+	return live, err
 }
 
 // Release lets a RegionalBalancer go, leaving the cloud as it is.
 func (v *View) Release(ctx context.Context, rb *v1alpha1.RegionalBalancer) error {
-	if rb.DeletionTimestamp == nil {
-		if err := v.Client.Delete(ctx, rb.DeepCopy(), client.Preconditions{UID: &rb.UID}); client.IgnoreNotFound(err) != nil {
-			return err
+	return v.Try(ServiceOf(rb), "the deletion of "+named(rb), func() error {
+		if rb.DeletionTimestamp == nil {
+			if err := v.Client.Delete(ctx, rb.DeepCopy(), client.Preconditions{UID: &rb.UID}); client.IgnoreNotFound(err) != nil {
+				return err
+			}
 		}
-	}
-	next := &v1alpha1.RegionalBalancer{}
-	err := v.Reader.Get(ctx, KeyOf(rb), next)
-	if err == nil && next.UID == rb.UID && controllerutil.RemoveFinalizer(next, v1alpha1.Finalizer) {
-		err = v.Client.Update(ctx, next)
-	}
-	return client.IgnoreNotFound(err)
+		live, err := v.Live(ctx, rb)
+		if err == nil && controllerutil.RemoveFinalizer(live, v1alpha1.Finalizer) {
+			err = v.Client.Update(ctx, live)
+		}
+		return client.IgnoreNotFound(err)
+	})
 }
 
 func (v *View) wrote(before, after *v1alpha1.RegionalBalancer, err error) (*v1alpha1.RegionalBalancer, error) {

@@ -54,6 +54,8 @@ type Balancer struct {
 	Current bool
 	// Frozen is set when its account cannot be used.
 	Frozen bool
+	// Keep says why it must not retire although it is not wanted.
+	Keep v1alpha1.KeepReason
 	// Reason says why it is wanted.
 	Reason       string
 	MonthlyPrice providers.Price
@@ -105,6 +107,7 @@ func (w World) Decide(s *settings.Service, pods map[string]placement.Pods, exist
 	for _, region := range slices.Compact(all) {
 		d.region(region, wanted[region])
 	}
+	d.keep(placed)
 	return d.Decision
 }
 

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
 	"github.com/spanlb/spanlb/placement"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions"
@@ -76,10 +77,10 @@ func regionNames(all []regions.Region) []string {
 	return names
 }
 
-// String gives the message, after the region if there is one.
+// String gives the message as one line, after the region if there is one.
 func (p Problem) String() string {
 	if p.Region == (regions.Region{}) {
-		return p.Message
+		return escape.Text(p.Message)
 	}
-	return p.Region.String() + ": " + p.Message
+	return escape.Text(p.Region.String() + ": " + p.Message)
 }

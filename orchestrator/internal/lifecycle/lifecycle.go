@@ -39,6 +39,8 @@ type Balancer struct {
 	Wanted bool
 	// Frozen balancers are never retired.
 	Frozen bool
+	// Keep, if set, stops an unwanted balancer's retirement where it stands.
+	Keep v1alpha1.KeepReason
 	// Exists is whether the cloud may have it.
 	Exists bool
 	// Addressed is whether it is built and has an address.
@@ -63,7 +65,7 @@ type Balancer struct {
 
 // AwaitsDNS reports whether the balancer's next step depends on Answer.
 func AwaitsDNS(s v1alpha1.Lifecycle) bool {
-	return s.Phase == v1alpha1.Draining && s.WithdrawnAt != nil && s.UnansweredAt == nil
+	return s.Phase == v1alpha1.Draining && s.WithdrawnAt != nil && s.UnansweredAt == nil && s.Kept == ""
 }
 
 // Step returns the balancers' next states, and when to step again if nothing
@@ -123,7 +125,7 @@ func (m *machine) displaced(b *Balancer) bool {
 
 func (m *machine) advance(b *Balancer, alone bool) {
 	s := &b.State
-	s.UnwantedAt = nil
+	s.UnwantedAt, s.Kept = nil, ""
 	switch {
 	case s.Phase.InDNS():
 		s.Phase = v1alpha1.Published
@@ -145,7 +147,19 @@ func (m *machine) withdraw(b *Balancer, to v1alpha1.Phase) {
 
 func (m *machine) retire(b *Balancer) {
 	s := &b.State
-	if s.UnwantedAt == nil {
+	if b.Keep != "" {
+		if s.UnwantedAt, s.Kept = nil, b.Keep; s.Phase.InDNS() {
+			s.Phase = v1alpha1.Lingering
+		} else {
+			s.Phase = v1alpha1.Draining
+		}
+		return
+	}
+	if s.Kept == v1alpha1.Restoring && !s.Phase.InDNS() {
+		// It may have been in DNS since the snapshot, so it drains again.
+		m.withdraw(b, v1alpha1.Draining)
+	}
+	if s.Kept = ""; s.UnwantedAt == nil {
 		s.UnwantedAt = m.stamp()
 	}
 	lingered := m.reached(s.UnwantedAt.Add(m.Linger))

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	"github.com/spanlb/spanlb/orchestrator/internal/accounts"
 	"github.com/spanlb/spanlb/orchestrator/internal/clouds"
 	"github.com/spanlb/spanlb/orchestrator/internal/render"
 	"github.com/spanlb/spanlb/orchestrator/internal/settings"
@@ -145,10 +146,19 @@ func (c Collector) delete(ctx context.Context, b *Balancer) error {
 			b.Reason = v.reason
 			return errSpared
 		}
+		if a := j.world.Accounts[b.Account]; a != nil && a.Restoring {
+			b.Reason = "its Service may be yet to be restored, as CloudAccount " + a.Name + " has the annotation " + accounts.RestoringAnnotation
+			return errSpared
+		}
 		owner := listed[i].Owner
 		owner.Install, owner.Inherits = j.Install, c.TakeOver
 		defer func() { since = time.Now() }()
-		return b.survey.Driver.Delete(once, providers.Spec{Owner: owner, ID: b.ID, Since: since})
+		err = b.survey.Driver.Delete(once, providers.Spec{Owner: owner, ID: b.ID, Since: since})
+		if e := providers.AsError(err); e != nil && e.Reason == providers.ReasonReplaced {
+			// This one is gone. The other has a row of its own, or came since.
+			return nil
+		}
+		return err
 	})
 	for _, rb := range v.objects {
 		if err == nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/clouds"
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
 	"github.com/spanlb/spanlb/orchestrator/internal/render"
 	"github.com/spanlb/spanlb/providers"
 )
@@ -56,7 +57,7 @@ func (b *Balancer) Result() string {
 	if b.Outcome != Deleted {
 		line += ": " + b.Reason
 	}
-	return render.Plain(line)
+	return escape.Text(line)
 }
 
 // Gap is an account or a region that could not be listed.

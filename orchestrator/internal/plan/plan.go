@@ -152,7 +152,7 @@ func actionOf(b decide.Balancer) Action {
 	switch {
 	case b.Existing == nil:
 		return Create
-	case b.Frozen:
+	case b.Frozen || b.Keep != "":
 		return Keep
 	case !b.Current:
 		return Retire

@@ -7,7 +7,8 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
-	"unicode"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
 )
 
 // Report can be read by a person, and marshals to what scripts read.
@@ -35,7 +36,7 @@ type Page struct{ text strings.Builder }
 
 // Linef adds one line.
 func (p *Page) Linef(format string, args ...any) {
-	p.text.WriteString(strings.TrimRight(Plain(fmt.Sprintf(format, args...)), " ") + "\n")
+	p.text.WriteString(strings.TrimRight(escape.Text(fmt.Sprintf(format, args...)), " ") + "\n")
 }
 
 // Gap ends a paragraph, if there is one.
@@ -61,22 +62,12 @@ func Align(rows [][]string) []string {
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for _, cell := range row {
-			fmt.Fprint(w, Plain(cell), "\t")
+			fmt.Fprint(w, escape.Text(cell), "\t")
 		}
 		fmt.Fprintln(w)
 	}
 	w.Flush()
 	return strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
-}
-
-// Plain turns control characters into spaces.
-func Plain(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }
 
 // Count gives "1 balancer" or "2 balancers".

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/decide"
 	"github.com/spanlb/spanlb/providers"
@@ -64,21 +65,24 @@ func (p *pass) formerFinalizer() string {
 // else would, once its balancers are spanlb's. It does so once for each
 // Service in a process, so that a controller that is still running and puts
 // it back starts no fight.
-func (p *pass) finishAdoption(ctx context.Context) (err error) {
+func (p *pass) finishAdoption(ctx context.Context) error {
 	adopted := func(b decide.Balancer) bool { return wasPublished(b) && len(b.Spec.Settings.Adopt) > 0 }
 	if p.formerFinalizer() == "" || !slices.ContainsFunc(p.Balancers, adopted) || p.adopting() {
 		return nil
 	}
-	if _, done := p.adopted.Load(p.svc.UID); done {
+	key := client.ObjectKeyFromObject(p.svc)
+	if uid, _ := p.adopted.Load(key); uid == p.svc.UID {
 		return nil
 	}
-	p.svc, err = p.editService(ctx, p.svc, func(svc *corev1.Service) {
-		svc.Finalizers = slices.DeleteFunc(svc.Finalizers, func(name string) bool { return slices.Contains(providers.FormerFinalizers(), name) })
-	})
-	if err == nil {
-		p.adopted.Store(p.svc.UID, struct{}{})
-	}
-	return err
+	return p.tolerate(regions.Region{}, p.View.Try(key, "the removal of a finalizer from Service "+key.String(), func() (err error) {
+		p.svc, err = p.editService(ctx, p.svc, func(svc *corev1.Service) {
+			svc.Finalizers = slices.DeleteFunc(svc.Finalizers, func(name string) bool { return slices.Contains(providers.FormerFinalizers(), name) })
+		})
+		if err == nil {
+			p.adopted.Store(key, p.svc.UID)
+		}
+		return err
+	}))
 }
 
 func (p *pass) formerController() []decide.Problem {

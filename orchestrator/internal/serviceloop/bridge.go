@@ -3,6 +3,7 @@ package serviceloop
 import (
 	"context"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,30 +15,38 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
+// afterFailure is the wait before the next try, as when the name is taken.
+const afterFailure = 15 * time.Second
+
 // keepBridge keeps the companion Service while the bridge is on or still in
 // use. It must exist before it is needed, as kube-proxy takes a moment to
 // serve it. A failure is only a warning.
 func (p *pass) keepBridge(ctx context.Context) {
-	companion, err := p.View.Bridge(ctx, client.ObjectKeyFromObject(p.svc))
+	key := client.ObjectKeyFromObject(p.svc)
+	companion, err := p.View.Bridge(ctx, key)
+	try := func(write func() error) error { return p.View.Try(key, "the bridge of Service "+key.String(), write) }
 	inUse := slices.ContainsFunc(p.Balancers, func(b decide.Balancer) bool {
 		return b.Existing.Status.Bridged || !upToDate(b.Existing)
 	})
 	switch {
 	case err != nil:
 	case p.settings.Bridge && companion == nil:
-		err = p.createBridge(ctx)
+		err = try(func() error { return p.createBridge(ctx) })
 	case p.settings.Bridge:
-		_, err = p.editService(ctx, companion, p.shapeBridge)
+		err = try(func() error {
+			_, err := p.editService(ctx, companion, p.shapeBridge)
+			return err
+		})
 		p.bridged = true
 	case companion != nil && !inUse && len(p.settings.Faults) == 0:
-		err = p.deleteBridge(ctx, companion)
+		err = try(func() error { return p.deleteBridge(ctx, companion) })
 	}
 	switch {
 	case apierrors.IsConflict(err):
 		p.soon(afterConflict)
 	case err != nil:
 		p.Warnings = append(p.Warnings, decide.Problem{Problem: providers.Problemf("BridgeUnavailable", "the bridge's Service %s cannot be written: %v", decide.BridgeName(p.svc.Name), err)})
-		p.soon(afterRefusal)
+		p.soon(afterFailure)
 	}
 }
 

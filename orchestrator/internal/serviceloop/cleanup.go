@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/decide"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -32,25 +33,21 @@ func (l *Loop) cleanUp(ctx context.Context, cached *corev1.Service, balancers []
 		return l.release(ctx, svc)
 	}
 
-	// The status goes first: Linode's own controller deletes the balancer that
-	// it finds there, preserved or not.
-	progress := outlook{notReady: []decide.Problem{{Problem: providers.Problemf(reasonDeleting, "the balancers are being deleted")}}}
-	for _, rb := range slices.SortedFunc(slices.Values(balancers), byName) {
-		if problem, failed := failure(rb); failed && rb.Status.Phase == v1alpha1.Deleting {
-			progress.failures = append(progress.failures, problem)
+	// The addresses go first: Linode's own controller deletes the balancer that
+	// it finds there, preserved or not. After a change of type, any addresses
+	// there are another controller's.
+	if reason == v1alpha1.ServiceDeleted {
+		if svc, err = l.editStatus(ctx, svc, func(status *corev1.ServiceStatus) { status.LoadBalancer.Ingress = nil }); err != nil {
+			return err
 		}
-	}
-	if svc, err = l.publish(ctx, svc, progress, func(status *corev1.ServiceStatus) {
-		// After a change of type, any addresses there are another controller's.
-		if reason == v1alpha1.ServiceDeleted {
-			status.LoadBalancer.Ingress = nil
-		}
-	}); err != nil {
-		return err
 	}
 	s := l.View.Catalog.Read(svc)
-	for _, rb := range balancers {
+	progress := outlook{notReady: []decide.Problem{{Problem: providers.Problemf(reasonDeleting, "the balancers are being deleted")}}}
+	for _, rb := range slices.SortedFunc(slices.Values(balancers), byName) {
 		if rb.Status.Phase == v1alpha1.Deleting {
+			if problem, failed := l.failure(rb); failed {
+				progress.failures = append(progress.failures, problem)
+			}
 			continue
 		}
 		// An edit may have come too shortly before the delete to be seen alone.
@@ -61,11 +58,13 @@ func (l *Loop) cleanUp(ctx context.Context, cached *corev1.Service, balancers []
 		if err == nil {
 			err = l.condemn(ctx, rb, reason)
 		}
-		if err != nil {
+		if problem, refused := cluster.Refusal(err); refused {
+			progress.failures = append(progress.failures, decide.Problem{Region: regionOf(rb.Spec), Problem: problem})
+		} else if err != nil {
 			return err
 		}
 	}
-	return nil
+	return l.publish(ctx, svc, progress, func(*corev1.ServiceStatus) {})
 }
 
 func (l *Loop) condemn(ctx context.Context, rb *v1alpha1.RegionalBalancer, reason v1alpha1.DeleteReason) error {
@@ -93,6 +92,11 @@ func (l *Loop) release(ctx context.Context, svc *corev1.Service) error {
 		// The watch will show them and bring the Service back here.
 		return err
 	}
+	return l.View.Try(key, "the release of Service "+key.String(), func() error { return l.unmark(ctx, svc) })
+}
+
+func (l *Loop) unmark(ctx context.Context, svc *corev1.Service) error {
+	key := client.ObjectKeyFromObject(svc)
 	companion, err := l.View.Bridge(ctx, key)
 	if companion != nil {
 		err = l.deleteBridge(ctx, companion)
@@ -107,7 +111,7 @@ func (l *Loop) release(ctx context.Context, svc *corev1.Service) error {
 	}); err != nil {
 		return err
 	}
-	l.told.forget(key)
+	l.forget(key)
 	_, err = l.editService(ctx, svc, func(svc *corev1.Service) {
 		controllerutil.RemoveFinalizer(svc, v1alpha1.Finalizer)
 		delete(svc.Annotations, v1alpha1.HostnameAnnotation)
@@ -122,11 +126,7 @@ func (l *Loop) freeze(ctx context.Context, svc *corev1.Service, balancers []*v1a
 		return l.release(ctx, svc)
 	}
 	lost := providers.Problemf("ClaimLost", "spanlb no longer claims this Service, so its balancers are left as they are; restore --default-implementation or --load-balancer-class, or delete the Service")
-	_, err := l.publish(ctx, svc, outlook{
-		failures: []decide.Problem{{Problem: lost}},
-		serving:  meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceServing),
-	}, func(*corev1.ServiceStatus) {})
-	return err
+	return l.stall(ctx, svc, lost)
 }
 
 // withoutService handles RegionalBalancers whose Service went while its
@@ -134,7 +134,7 @@ func (l *Loop) freeze(ctx context.Context, svc *corev1.Service, balancers []*v1a
 // it may be yet to be restored. The garbage collector's delete of what it owned
 // is the evidence that it was deleted.
 func (l *Loop) withoutService(ctx context.Context, key types.NamespacedName, balancers []*v1alpha1.RegionalBalancer) error {
-	l.told.forget(key)
+	l.forget(key)
 	if len(balancers) == 0 {
 		return nil
 	}

@@ -14,18 +14,17 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/decide"
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
 	"github.com/spanlb/spanlb/orchestrator/internal/metrics"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// The API server takes 32 KiB in a condition and 1 KiB in an event.
-const (
-	maxCondition = 8000
-	maxEvent     = 1000
-)
+// maxCondition is well within the 32 KiB that the API server takes.
+const maxCondition = 8000
 
 // outlook is how a Service is doing.
 type outlook struct {
@@ -44,29 +43,32 @@ func (o *outlook) wait(region regions.Region, reason, message string) {
 
 // publish writes the conditions, with any other edit, and sends a Warning for
 // each problem that is new.
-func (l *Loop) publish(ctx context.Context, svc *corev1.Service, o outlook, edit func(*corev1.ServiceStatus)) (*corev1.Service, error) {
+func (l *Loop) publish(ctx context.Context, svc *corev1.Service, o outlook, edit func(*corev1.ServiceStatus)) error {
 	blockers := slices.Concat(o.failures, o.notReady)
 	ready := metav1.Condition{Type: v1alpha1.ServiceReady, Status: metav1.ConditionTrue, Reason: "Published", Message: fmt.Sprintf("published and healthy in %d of %[1]d regions", o.published)}
 	serving := metav1.Condition{Type: v1alpha1.ServiceServing, Status: metav1.ConditionTrue, Reason: "Published", Message: "at least one region is published and healthy"}
 	warning := metav1.Condition{Type: v1alpha1.ServiceWarning, Status: metav1.ConditionFalse, Reason: "None", Message: "nothing needs attention"}
 	if len(blockers) > 0 {
-		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, blockers[0].Reason, join(blockers, maxCondition)
+		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, blockers[0].Reason, join(blockers, "\n")
 	}
 	if !o.serving {
 		serving.Status, serving.Reason, serving.Message = metav1.ConditionFalse, "NothingServes", "no region is published and healthy"
 	}
 	if len(o.warnings) > 0 {
-		warning.Status, warning.Reason, warning.Message = metav1.ConditionTrue, o.warnings[0].Reason, join(o.warnings, maxCondition)
+		warning.Status, warning.Reason, warning.Message = metav1.ConditionTrue, o.warnings[0].Reason, join(o.warnings, "\n")
 	}
-	svc, err := l.editStatus(ctx, svc, func(status *corev1.ServiceStatus) {
+	_, err := l.editStatus(ctx, svc, func(status *corev1.ServiceStatus) {
 		edit(status)
 		for _, condition := range []metav1.Condition{ready, serving, warning} {
 			condition.ObservedGeneration = svc.Generation
 			meta.SetStatusCondition(&status.Conditions, condition)
 		}
 	})
-	if err != nil {
-		return nil, err
+	if problem, refused := cluster.Refusal(err); refused {
+		// An event is the only way left to say so.
+		o.failures, blockers = append(o.failures, decide.Problem{Problem: problem}), append(blockers, decide.Problem{Problem: problem})
+	} else if err != nil {
+		return err
 	}
 
 	// The recorder merges events of one reason, whatever they say.
@@ -75,24 +77,28 @@ func (l *Loop) publish(ctx context.Context, svc *corev1.Service, o outlook, edit
 		byReason[p.Reason] = append(byReason[p.Reason], p)
 	}
 	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
-		l.Events.Eventf(svc, nil, corev1.EventTypeWarning, reason, "Reconcile", "%s", join(byReason[reason], maxEvent))
+		l.Events.Eventf(svc, nil, corev1.EventTypeWarning, reason, "Reconcile", "%s", join(byReason[reason], "; "))
 	}
-	return svc, nil
+	return nil
 }
 
-// join puts each problem on a line, within a number of bytes.
-func join(problems []decide.Problem, limit int) string {
+// stall says why nothing is being done for a Service, whose balancers go on as they are.
+func (l *Loop) stall(ctx context.Context, svc *corev1.Service, why providers.Problem) error {
+	return l.publish(ctx, svc, outlook{
+		failures: []decide.Problem{{Problem: why}},
+		serving:  meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceServing),
+	}, func(*corev1.ServiceStatus) {})
+}
+
+// join names each problem once.
+func join(problems []decide.Problem, separator string) string {
 	var lines []string
 	for _, p := range problems {
 		if line := p.String(); !slices.Contains(lines, line) {
 			lines = append(lines, line)
 		}
 	}
-	text := strings.Join(lines, "\n")
-	if len(text) > limit {
-		text = strings.ToValidUTF8(text[:limit], "") + "…"
-	}
-	return text
+	return escape.Clip(strings.Join(lines, separator), maxCondition)
 }
 
 // told remembers what each Service was last told, so that a problem is one

@@ -19,15 +19,6 @@ const (
 	askAtOnce = 16
 )
 
-// Zone is how the stable names are served.
-type Zone interface {
-	// Answers reports whether any of the zone's servers may still answer with
-	// one of the addresses. It may block.
-	Answers(ctx context.Context, hostname string, addresses []netip.Addr) (bool, error)
-	// Trouble says why names are not being published.
-	Trouble() error
-}
-
 // drains asks the zone's servers in the background, so that a slow one holds
 // up no Service.
 type drains struct {

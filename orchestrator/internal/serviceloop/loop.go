@@ -5,9 +5,9 @@ package serviceloop
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -48,13 +48,16 @@ type Loop struct {
 	loop   *loop.Loop
 	drains *drains
 	told   *told
-	// adopted holds the UIDs of the Services whose adoption was finished.
+	// adopted holds, by key, the UID of each Service whose adoption was finished.
 	adopted sync.Map
+	// failedNames is what Zone.Failed last said.
+	failedNames atomic.Pointer[map[string]error]
 }
 
 // New makes a loop that works until ctx ends.
 func New(ctx context.Context, o Options) (*Loop, error) {
 	l := &Loop{Options: o, ctx: ctx, told: newTold()}
+	l.failedNames.Store(new(map[string]error))
 	var err error
 	if l.loop, err = loop.New("service", workers, o.Log, l); err != nil {
 		return nil, err
@@ -65,14 +68,7 @@ func New(ctx context.Context, o Options) (*Loop, error) {
 
 // Start runs the loop until its context ends.
 func (l *Loop) Start() error {
-	go func() {
-		for said := fmt.Sprint(l.Zone.Trouble()); loop.Sleep(l.ctx, time.Second); {
-			if now := fmt.Sprint(l.Zone.Trouble()); now != said {
-				said = now
-				l.WorldChanged(l.ctx)
-			}
-		}
-	}()
+	go l.watchZone()
 	return l.loop.Start(l.ctx)
 }
 
@@ -129,6 +125,12 @@ func (l *Loop) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Re
 	default:
 		again, err = l.serve(ctx, svc, balancers)
 	}
+	if problem, refused := cluster.Refusal(err); refused {
+		// The view brings the Service back here when it is time to try again.
+		if err = nil; l.concerns(svc, balancers) {
+			err = l.stall(ctx, svc, problem)
+		}
+	}
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return reconcile.Result{RequeueAfter: afterConflict}, nil
 	}
@@ -136,6 +138,12 @@ func (l *Loop) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Re
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{RequeueAfter: again}, nil
+}
+
+// forget drops what is remembered of a Service that is no longer spanlb's.
+func (l *Loop) forget(key types.NamespacedName) {
+	l.told.forget(key)
+	l.adopted.Delete(key)
 }
 
 // ending returns why a Service's balancers must go now, if they must.

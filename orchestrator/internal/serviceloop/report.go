@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/balancerloop"
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/decide"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions"
@@ -31,7 +32,7 @@ func (p *pass) report(ctx context.Context) error {
 		p.judge(b, &o)
 	}
 	o.warnings = append(o.warnings, p.unreservedAddresses()...)
-	if err := p.Zone.Trouble(); err != nil {
+	if err := cmp.Or(p.Zone.Trouble(), p.failedName(p.settings.Hostname)); err != nil {
 		o.failures = append(o.failures, decide.Problem{Problem: providers.Problemf("DNSNotPublished", "%v", err)})
 	}
 	for _, region := range p.Wanted {
@@ -50,22 +51,21 @@ func (p *pass) report(ctx context.Context) error {
 
 	o.warnings = append(o.warnings, p.formerController()...)
 
-	_, err := p.publish(ctx, p.svc, o, func(status *corev1.ServiceStatus) {
+	return p.publish(ctx, p.svc, o, func(status *corev1.ServiceStatus) {
 		status.LoadBalancer.Ingress = append(p.inherited(), p.ingress()...)
 	})
-	return err
 }
 
 func (p *pass) judge(b decide.Balancer, o *outlook) {
 	rb, region := b.Existing, regionOf(b.Spec)
-	serving := rb.Status.Phase.InDNS() && len(rb.Status.Addresses) > 0 && p.healthy(b)
+	serving := rb.Status.Phase.InDNS() && len(rb.Status.Addresses) > 0 && p.healthy(b) && !rb.Status.NoBackends
 	o.serving = o.serving || serving
 	for _, w := range rb.Status.Warnings {
 		if w.Reason != balancerloop.ReasonNotHere {
 			o.warnings = append(o.warnings, decide.Problem{Region: region, Problem: providers.Problem(w)})
 		}
 	}
-	problem, failed := failure(rb)
+	problem, failed := p.failure(rb)
 	ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady)
 	switch {
 	case !b.Current && failed:
@@ -90,7 +90,10 @@ func (p *pass) judge(b decide.Balancer, o *outlook) {
 }
 
 // failure returns a balancer's error, unless it is merely at work.
-func failure(rb *v1alpha1.RegionalBalancer) (decide.Problem, bool) {
+func (l *Loop) failure(rb *v1alpha1.RegionalBalancer) (decide.Problem, bool) {
+	if problem, refused := cluster.Refusal(l.View.RefusedStatus(rb)); refused {
+		return decide.Problem{Region: regionOf(rb.Spec), Problem: problem}, true
+	}
 	ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady)
 	if ready == nil || ready.Status == metav1.ConditionTrue || ready.Reason == "Working" || ready.Reason == "Throttled" {
 		return decide.Problem{}, false

@@ -10,11 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/decide"
 	"github.com/spanlb/spanlb/orchestrator/internal/lifecycle"
 	"github.com/spanlb/spanlb/orchestrator/internal/metrics"
-	"github.com/spanlb/spanlb/placement"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -33,14 +31,17 @@ func (p *pass) step(ctx context.Context) error {
 		p.soon(wake.Sub(now))
 	}
 	// Make before break: what is published is written before what it relieves.
+	unrelieved := false
 	for _, published := range []bool{true, false} {
-		for i := range p.Balancers {
-			if next[i].Phase.InDNS() != published {
+		for i, b := range p.Balancers {
+			before := b.Existing
+			if next[i].Phase.InDNS() != published || unrelieved && next[i].Phase == v1alpha1.Draining {
 				continue
 			}
-			before := p.Balancers[i].Existing
+			next[i].NoBackends = published && p.noBackends(b)
 			after, err := p.View.SetLifecycle(ctx, before, next[i])
-			if err != nil {
+			unrelieved = unrelieved || err != nil && published
+			if err := p.tolerate(regionOf(b.Spec), err); err != nil {
 				return err
 			}
 			p.Balancers[i].Existing = after
@@ -55,7 +56,7 @@ func (p *pass) observe(b decide.Balancer) lifecycle.Balancer {
 	status := rb.Status
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	in := lifecycle.Balancer{
-		State: status.Lifecycle, Wanted: b.Wanted, TTL: rb.Spec.DNS.TTL,
+		State: status.Lifecycle, Wanted: b.Wanted, Keep: b.Keep, TTL: rb.Spec.DNS.TTL,
 		Frozen:    b.Frozen || ready != nil && ready.Reason == providers.ReasonOtherInstall,
 		Exists:    status.Generation != 0,
 		Addressed: len(status.Addresses) > 0 && status.Applied != nil && status.Applied.Internal == rb.Spec.Settings.Internal,
@@ -68,25 +69,6 @@ func (p *pass) observe(b decide.Balancer) lifecycle.Balancer {
 		p.askDNS(rb, &in)
 	}
 	return in
-}
-
-// healthy does not wait for the cloud's checks to notice that the Pods or the
-// nodes have gone.
-func (p *pass) healthy(b decide.Balancer) bool {
-	status, t := b.Existing.Status, b.Targets
-	switch {
-	case status.HealthyTargets == 0:
-		return false
-	case len(t.Unplaced) > 0 && b.Wanted:
-		return true
-	case len(t.Nodes)+len(t.Standby) == 0:
-		return false
-	case !p.settings.Local() || t.Best >= placement.Terminating:
-		return true
-	}
-	cloud := p.View.Catalog.Clouds[b.Spec.Provider]
-	bridgeable := p.bridged && status.PublishedAt != nil && !cloud.OnPremises && !p.settings.Clouds[cloud.Name].PodTargets
-	return bridgeable && cluster.Best(p.pods) == placement.Ready
 }
 
 func (p *pass) askDNS(rb *v1alpha1.RegionalBalancer, in *lifecycle.Balancer) {

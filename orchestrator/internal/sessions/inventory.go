@@ -18,6 +18,8 @@ const ReasonCapReached = "TooManyBalancers"
 type scope struct {
 	listedAt time.Time
 	trouble  error
+	// tried is set once a listing has ended, well or not.
+	tried bool
 	// balancers holds all generations under one key; see place.
 	balancers map[providers.Owner][]providers.Balancer
 	touched   map[providers.Owner]time.Time
@@ -50,7 +52,7 @@ func (s *Session) list(ctx context.Context, region string, since time.Time) erro
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sc := s.scope(region)
-	if sc.trouble = err; err != nil || since.Before(sc.listedAt) {
+	if sc.trouble, sc.tried = err, true; err != nil || since.Before(sc.listedAt) {
 		return err
 	}
 	fresh := map[providers.Owner][]providers.Balancer{}
@@ -92,7 +94,7 @@ func (s *Session) Saw(owner providers.Owner, b providers.Balancer) {
 	all := slices.DeleteFunc(slices.Clone(sc.balancers[key]), func(o providers.Balancer) bool { return o.Owner.Generation == owner.Generation })
 	if b.ID != "" {
 		b.Owner = owner
-		all = append(all, b)
+		all, sc.own = append(all, b), true
 	}
 	sc.balancers[key], sc.touched[key] = all, time.Now()
 	delete(s.admitted, owner.Key())
@@ -110,10 +112,6 @@ func (s *Session) Dismiss(owner providers.Owner) {
 func (s *Session) Admit(owner providers.Owner, account *accounts.Account) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if other := s.otherInstall(); other != "" {
-		return providers.NeedsUser(providers.ReasonOtherInstall,
-			"this account's balancers of cluster %s belong to another install, so this one is read-only; if it replaces that one, run spanlb with --take-over=%s", owner.Cluster, other)
-	}
 	accountCap, namespaceCap := account.Spec.MaxBalancers, account.Grant(owner.Namespace).MaxBalancers
 	if accountCap == nil && namespaceCap == nil {
 		return nil
@@ -138,18 +136,6 @@ func (s *Session) Admit(owner providers.Owner, account *accounts.Account) error 
 	}
 	s.admitted[owner.Key()] = struct{}{}
 	return nil
-}
-
-// otherInstall names the install that this one is a restored copy of. An
-// install with a balancer of its own is no copy.
-func (s *Session) otherInstall() (other string) {
-	for _, sc := range s.scopes {
-		if sc.own {
-			return ""
-		}
-		other = max(other, sc.other)
-	}
-	return other
 }
 
 func (s *Session) balancers() []providers.Balancer {

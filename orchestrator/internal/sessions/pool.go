@@ -1,6 +1,7 @@
 package sessions
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/transport"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -24,6 +26,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/loop"
 	"github.com/spanlb/spanlb/orchestrator/internal/metrics"
+	"github.com/spanlb/spanlb/orchestrator/internal/share"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -36,6 +39,8 @@ type Options struct {
 	// Namespace holds the credentials.
 	Namespace  string
 	Kubernetes *rest.Config
+	// Transport, if not nil, wraps each account's way to its cloud.
+	Transport transport.WrapperFunc
 	// TakeOver is the install whose balancers this one inherits.
 	TakeOver string
 	// Resync is the time between listings, and Timeout the deadline of one call.
@@ -119,10 +124,6 @@ func (p *Pool) surveyed(account, region string) {
 	p.Surveyed(account, region)
 }
 
-func (p *Pool) owns(o providers.Owner) bool {
-	return o.Install == p.View.Install || o.Install == p.TakeOver
-}
-
 // Reconcile opens an account and writes what its session knows. It does no
 // cloud I/O.
 func (p *Pool) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
@@ -138,9 +139,8 @@ func (p *Pool) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Re
 		return reconcile.Result{}, err
 	}
 	session := p.open(ctx, accounts.Read(p.View.Catalog, &object))
-	if err = p.keepFinalizer(ctx, &object); err == nil {
-		err = p.report(ctx, &object, session)
-	}
+	// A refused finalizer must not keep the status from being written.
+	err = cmp.Or(p.keepFinalizer(ctx, &object), p.report(ctx, &object, session))
 	if err == nil && controllerutil.ContainsFinalizer(&object, v1alpha1.Finalizer) && object.Status.OrphanCount == 0 {
 		p.unmoved.Store(r.Name, struct{}{})
 	}
@@ -163,10 +163,13 @@ func (p *Pool) open(ctx context.Context, account *accounts.Account) *Session {
 		pool: p, name: account.Name, provider: account.Spec.Provider, config: config, fingerprint: fingerprint(config),
 		scopes: map[string]*scope{}, admitted: map[providers.Owner]struct{}{},
 	}
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.MaxIdleConnsPerHost = p.Workers
+	wanted := make(chan struct{})
+	s.searchWanted, s.search = wanted, sync.OnceFunc(func() { close(wanted) })
+	connections := http.DefaultTransport.(*http.Transport).Clone()
+	connections.MaxIdleConnsPerHost = p.Workers
 	if err == nil {
-		config.Transport, config.Kubernetes = metrics.Counted(s.name, transport), p.Kubernetes
+		config.Transport = share.Counted(metrics.Counted(s.name, transport.Wrappers(p.Transport)(connections)))
+		config.Kubernetes = p.Kubernetes
 		config.ReportBudget = func(n int) { metrics.Budget.WithLabelValues(s.name).Set(float64(n)) }
 		s.Driver, err = account.Cloud.Open(config)
 	}
@@ -183,7 +186,7 @@ func (p *Pool) open(ctx context.Context, account *accounts.Account) *Session {
 	s.stop = stop
 	p.replace(s.name, s)
 	p.running.Go(func() {
-		defer transport.CloseIdleConnections()
+		defer connections.CloseIdleConnections()
 		s.run(life)
 	})
 	return s

@@ -22,6 +22,9 @@ type Session struct {
 	config      providers.Account
 	fingerprint string
 	stop        context.CancelFunc
+	// search closes searchWanted, which has every region listed once.
+	search       func()
+	searchWanted <-chan struct{}
 
 	mu sync.Mutex
 	// verified is set once the credentials are known to be of the project that

@@ -17,6 +17,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/claims"
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/decide"
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
 	"github.com/spanlb/spanlb/orchestrator/internal/metrics"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -49,7 +50,7 @@ func (p *Pool) report(ctx context.Context, account *v1alpha1.CloudAccount, s *Se
 	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Verified", Message: "the credentials work", ObservedGeneration: account.Generation}
 	up := 1.0
 	if e := providers.AsError(trouble); e != nil {
-		ready.Status, ready.Reason, ready.Message, up = metav1.ConditionFalse, e.Reason, e.Message, 0
+		ready.Status, ready.Reason, ready.Message, up = metav1.ConditionFalse, e.Reason, escape.Text(e.Message), 0
 	}
 	metrics.AccountReady.WithLabelValues(account.Name).Set(up)
 	failed := meta.SetStatusCondition(&status.Conditions, ready) && trouble != nil
@@ -72,10 +73,10 @@ func (p *Pool) report(ctx context.Context, account *v1alpha1.CloudAccount, s *Se
 		return err
 	}
 	if failed {
-		p.Events.Eventf(account, nil, corev1.EventTypeWarning, ready.Reason, "Check", "%.900s", ready.Message)
+		p.Events.Eventf(account, nil, corev1.EventTypeWarning, ready.Reason, "Check", "%s", ready.Message)
 	}
 	if status.OrphanCount > before.Status.OrphanCount {
-		p.Events.Eventf(account, nil, corev1.EventTypeWarning, "Orphans", "List", "balancers with no Service: %.800s; `spanlb gc` lists and deletes them", decide.Some(status.Orphans))
+		p.Events.Eventf(account, nil, corev1.EventTypeWarning, "Orphans", "List", "balancers with no Service: %s; `spanlb gc` lists and deletes them", decide.Some(status.Orphans))
 	}
 	return nil
 }
@@ -116,7 +117,7 @@ func (p *Pool) orphans(ctx context.Context, found []providers.Balancer) ([]strin
 	var names []string
 	for _, b := range found {
 		if !b.Preserved && p.owns(b.Owner) && !inUse[b.Owner.Key()] {
-			names = append(names, fmt.Sprintf("%s/%s in %s (%s)", b.Owner.Namespace, b.Owner.Service, b.Owner.Region, b.ID))
+			names = append(names, escape.Text(fmt.Sprintf("%s/%s in %s (%s)", b.Owner.Namespace, b.Owner.Service, b.Owner.Region, b.ID)))
 		}
 	}
 	slices.Sort(names)

@@ -38,6 +38,7 @@ func (s *Session) run(ctx context.Context) {
 	// Each scope keeps its own time, so one that hangs delays no other.
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
+	watchers.Go(func() { s.searchAll(ctx) })
 	watched := map[string]context.CancelFunc{}
 	for round := 1; ; round++ {
 		inUse := s.scopesInUse()

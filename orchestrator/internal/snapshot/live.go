@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
+	"github.com/spanlb/spanlb/orchestrator/internal/lease"
 	"github.com/spanlb/spanlb/orchestrator/internal/settings"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -23,8 +24,6 @@ import (
 
 const (
 	pageSize = 500
-	// leaseName is the controller's leader election id.
-	leaseName = "spanlb"
 	// clockSlack allows for this machine's clock being ahead of the leader's.
 	clockSlack = 15 * time.Second
 )
@@ -122,14 +121,14 @@ const (
 
 // Leader reads the lease in the controller's namespace.
 func Leader(ctx context.Context, r client.Reader, namespace string) (Leadership, error) {
-	var lease coordinationv1.Lease
-	switch err := r.Get(ctx, Key{Namespace: namespace, Name: leaseName}, &lease); {
+	var object coordinationv1.Lease
+	switch err := r.Get(ctx, Key{Namespace: namespace, Name: lease.Name}, &object); {
 	case apierrors.IsNotFound(err):
 		return NoLease, nil
 	case err != nil:
 		return NoLease, fmt.Errorf("reading the controller's lease: %w", err)
 	}
-	spec := lease.Spec
+	spec := object.Spec
 	lasts := time.Duration(ptr.Deref(spec.LeaseDurationSeconds, 0))*time.Second + clockSlack
 	if ptr.Deref(spec.HolderIdentity, "") == "" || spec.RenewTime == nil || time.Since(spec.RenewTime.Time) > lasts {
 		return Lapsed, nil

@@ -155,7 +155,7 @@ func dnsState(rb *v1alpha1.RegionalBalancer) string {
 	switch status := rb.Status; {
 	case rb.Spec.DNS.Hostname == "":
 		return "off"
-	case status.Phase.InDNS() && status.HealthyTargets == 0:
+	case status.Phase.InDNS() && (status.HealthyTargets == 0 || status.NoBackends):
 		return "unhealthy"
 	case status.Phase.InDNS():
 		return "published"
@@ -222,7 +222,7 @@ func (c *collector) spread(s *Service, condition *metav1.Condition, severity str
 			continue
 		}
 		r := s.newest(regions.Region{Provider: parts[1], Name: parts[2]})
-		if p.Reason == "" && severity == Blocking && r.Generation > 0 && r.HealthyTargets == 0 {
+		if p.Reason == "" && severity == Blocking && r.Generation > 0 && (r.HealthyTargets == 0 || r.DNS == "unhealthy") {
 			if p.Reason = "NoHealthyTargets"; len(r.Addresses) == 0 {
 				p.Reason = "Provisioning"
 			}

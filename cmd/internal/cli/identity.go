@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// sample is how many RegionalBalancers are enough to show the last flags.
+const sample = 500
+
+// checkUnchanged refuses flags under which spanlb would lose its balancers or
+// drop its names. A replica that refuses to start also stops a rolling update,
+// so the old ones go on.
+func (f *nameFlags) checkUnchanged(ctx context.Context, mgr manager.Manager, namespace, renameFrom string) error {
+	var some v1alpha1.RegionalBalancerList
+	if err := mgr.GetAPIReader().List(ctx, &some, client.Limit(sample)); err != nil {
+		return fmt.Errorf("listing RegionalBalancers (are spanlb's CRDs installed?): %w", err)
+	}
+	recorded, err := recordedID(ctx, mgr.GetAPIReader(), namespace)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(f.checkID(some.Items, recorded), f.checkNames(some.Items, renameFrom)); err != nil {
+		return err
+	}
+	if recorded != "" && !strings.EqualFold(recorded, f.clusterID) {
+		mgr.GetLogger().Info("the cluster id has changed; `spanlb gc --cluster-id="+recorded+"` lists what was preserved or orphaned under the old one", "was", recorded)
+	}
+	return nil
+}
+
+// checkOnceSynced is for the DNS server, which must start without the API server.
+func (f *nameFlags) checkOnceSynced(mgr manager.Manager, renameFrom string) error {
+	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		var all v1alpha1.RegionalBalancerList
+		// If they cannot be read, the server says so and has no name to drop.
+		_ = mgr.GetClient().List(ctx, &all, client.UnsafeDisableDeepCopy)
+		return f.checkNames(all.Items, renameFrom)
+	}))
+}
+
+// recordedID returns the last leader's cluster id, or "" if that is unknown.
+func recordedID(ctx context.Context, reader client.Reader, namespace string) (string, error) {
+	var record corev1.ConfigMap
+	err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: recordName}, &record)
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+		return "", fmt.Errorf("reading ConfigMap %s/%s: %w", namespace, recordName, err)
+	}
+	var args []string
+	_ = json.Unmarshal([]byte(record.Data[recordKey]), &args) // A record that is missing or spoilt names no id.
+	for _, arg := range args {
+		if id, ok := strings.CutPrefix(arg, "--cluster-id="); ok {
+			return strings.ToLower(id), nil
+		}
+	}
+	return "", nil
+}
+
+// suffixOf returns what follows the Service and the namespace in a balancer's
+// stable name, or "" if it has none.
+func suffixOf(rb *v1alpha1.RegionalBalancer) string {
+	if suffix, ok := strings.CutPrefix(rb.Spec.DNS.Hostname, rb.Spec.Service+"."+rb.Namespace+"."); ok {
+		return suffix
+	}
+	return ""
+}
+
+func (f *nameFlags) checkID(balancers []v1alpha1.RegionalBalancer, recorded string) error {
+	for i := range balancers {
+		rb := &balancers[i]
+		// An object from before the label shows the id in its name, if it has one.
+		named, _, _ := strings.Cut(suffixOf(rb), ".")
+		if was := cmp.Or(rb.Labels[v1alpha1.ClusterLabel], named, recorded); was != "" && !strings.EqualFold(was, f.clusterID) {
+			return fmt.Errorf("--cluster-id is %q, but the balancers of Service %s/%s were made under %q, and would be abandoned and go on being billed. "+
+				"Set --cluster-id=%s. To change the id, first delete every Service that spanlb serves, while it runs under the old one",
+				f.clusterID, rb.Namespace, rb.Spec.Service, was, was)
+		}
+	}
+	return nil
+}
+
+// checkNames passes once any balancer has its new name, so --rename-from is
+// needed for one start only.
+func (f *nameFlags) checkNames(balancers []v1alpha1.RegionalBalancer, renameFrom string) error {
+	plain := func(name string) string { return strings.ToLower(strings.TrimSuffix(strings.TrimSpace(name), ".")) }
+	now := plain(f.clusterID + "." + f.controlPlaneRegion + "." + f.zoneName)
+	var dropped *v1alpha1.RegionalBalancer
+	for i := range balancers {
+		switch suffix := suffixOf(&balancers[i]); suffix {
+		case "":
+		case now, plain(renameFrom):
+			return nil
+		default:
+			dropped = &balancers[i]
+		}
+	}
+	if dropped == nil {
+		return nil
+	}
+	return fmt.Errorf("with these values of --zone and --control-plane-region, %s and the other stable names would stop resolving. "+
+		"Set them back or, once nothing points at the old names, add --rename-from=%s", dropped.Spec.DNS.Hostname, suffixOf(dropped))
+}

@@ -1,0 +1,101 @@
+package cluster
+
+import (
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/spanlb/spanlb/providers"
+)
+
+// ReasonRefused marks a write that a quota, an admission policy, a webhook or
+// RBAC did not let through.
+const ReasonRefused = "Refused"
+
+const (
+	longestBackoff = 30 * time.Second
+	// forgetAfter is how long a refused write is remembered once nobody asks for it.
+	forgetAfter = 2 * time.Minute
+)
+
+// refusals holds the writes that were last refused, by what they write.
+type refusals struct {
+	mu   sync.Mutex
+	last map[string]*refusal
+}
+
+type refusal struct {
+	err     error
+	backoff time.Duration
+	due     time.Time
+}
+
+// Try makes a write for a Service. what names the write, for the user and as a
+// key. If the API server refuses it, Try returns that error without asking
+// again until a backoff is over, and then tells the listeners of the Service.
+func (v *View) Try(service types.NamespacedName, what string, write func() error) error {
+	last := v.refusals.get(what)
+	if last != nil && time.Now().Before(last.due) {
+		return last.err
+	}
+	err := write()
+	if err == nil {
+		v.forgetRefusal(service, what)
+	}
+	// A webhook denies with any of these, and gives the last when it is down.
+	if !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsInternalError(err) {
+		return err
+	}
+	next := &refusal{backoff: time.Second, err: &providers.Error{
+		Kind: providers.KindNeedsUser, Cause: err, Problem: providers.Problemf(ReasonRefused, "the API server refused %s: %.700v", what, err),
+	}}
+	if last != nil {
+		next.backoff = min(2*last.backoff, longestBackoff)
+	}
+	next.due = time.Now().Add(next.backoff)
+	v.refusals.replace(what, last, next)
+	wake := func() { v.serviceChanged(service.Namespace, service.Name) }
+	wake()
+	time.AfterFunc(next.backoff, wake)
+	time.AfterFunc(next.backoff+forgetAfter, func() { v.refusals.replace(what, next, nil) })
+	return next.err
+}
+
+// forgetRefusal also has the Service stop saying that the write is refused.
+func (v *View) forgetRefusal(service types.NamespacedName, what string) {
+	if last := v.refusals.get(what); last != nil {
+		v.refusals.replace(what, last, nil)
+		v.serviceChanged(service.Namespace, service.Name)
+	}
+}
+
+// Refusal returns the problem if err is a refusal from Try.
+func Refusal(err error) (providers.Problem, bool) {
+	if e := providers.AsError(err); e != nil && e.Reason == ReasonRefused {
+		return e.Problem, true
+	}
+	return providers.Problem{}, false
+}
+
+func (r *refusals) get(what string) *refusal {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.last[what]
+}
+
+// replace does nothing if a later attempt has taken old's place.
+func (r *refusals) replace(what string, old, next *refusal) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.last[what] != old:
+	case next == nil:
+		delete(r.last, what)
+	case r.last == nil:
+		r.last = map[string]*refusal{what: next}
+	default:
+		r.last[what] = next
+	}
+}

@@ -1,0 +1,114 @@
+// Package lease lets a leader write only while its lease is certainly current.
+// Leader election alone does not: a process that wakes from a pause goes on
+// until its next renewal has timed out.
+package lease
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+)
+
+// Name is that of the Lease object, in the controller's namespace.
+const Name = "spanlb"
+
+var (
+	errStale = errors.New("not sent, as this replica's lease is not certainly current")
+	errLost  = errors.New("the lease has left this replica, which must restart before it leads again")
+)
+
+// Lease is leader election's lock, and knows when it was last renewed.
+type Lease struct {
+	resourcelock.Interface
+	trust time.Duration
+
+	mu sync.Mutex
+	// renewed is when the last renewal that succeeded was sent. No other
+	// replica can have begun to count the lease's duration before that.
+	renewed time.Time
+	// lost never ends. Were the lease taken again, calls from before the pause
+	// would go on with what they knew then.
+	lost bool
+}
+
+// New watches a lock. trust is how long a renewal counts, and must be less than
+// the lease's duration.
+func New(lock resourcelock.Interface, trust time.Duration) *Lease {
+	return &Lease{Interface: lock, trust: trust}
+}
+
+// Get is part of resourcelock.Interface.
+func (l *Lease) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := l.Interface.Get(ctx)
+	if apierrors.IsNotFound(err) || err == nil && record.HolderIdentity != l.Identity() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.lost = !l.renewed.IsZero()
+	}
+	return record, raw, err
+}
+
+// Create is part of resourcelock.Interface.
+func (l *Lease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.write(record, func() error { return l.Interface.Create(ctx, record) })
+}
+
+// Update is part of resourcelock.Interface.
+func (l *Lease) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.write(record, func() error { return l.Interface.Update(ctx, record) })
+}
+
+func (l *Lease) write(record resourcelock.LeaderElectionRecord, send func() error) error {
+	l.mu.Lock()
+	lost := l.lost
+	// A release lets another replica lead at once, so writes end before it is sent.
+	l.lost = lost || record.HolderIdentity != l.Identity()
+	l.mu.Unlock()
+	if lost {
+		return errLost
+	}
+	sent := time.Now()
+	if err := send(); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.renewed = sent
+	return nil
+}
+
+func (l *Lease) current() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// The monotonic clock stands still while a machine is suspended, and the
+	// wall clock can be set back, so both must agree.
+	return !l.lost && max(time.Since(l.renewed), time.Since(l.renewed.Round(0))) < l.trust
+}
+
+// GuardAll sends requests only while the lease is current. It is for clouds,
+// whose reads cannot all be told from their writes.
+func (l *Lease) GuardAll(next http.RoundTripper) http.RoundTripper { return guard{l, next, false} }
+
+// GuardWrites is GuardAll for Kubernetes, which every replica reads.
+func (l *Lease) GuardWrites(next http.RoundTripper) http.RoundTripper { return guard{l, next, true} }
+
+type guard struct {
+	lease     *Lease
+	next      http.RoundTripper
+	readsPass bool
+}
+
+func (g guard) RoundTrip(r *http.Request) (*http.Response, error) {
+	if g.readsPass && r.Method == http.MethodGet || g.lease.current() {
+		return g.next.RoundTrip(r)
+	}
+	if r.Body != nil {
+		_ = r.Body.Close()
+	}
+	return nil, errStale
+}

@@ -1,0 +1,50 @@
+package serviceloop
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/loop"
+)
+
+// Zone is how the stable names are served.
+type Zone interface {
+	// Answers reports whether any of the zone's servers may still answer with
+	// one of the addresses. It may block.
+	Answers(ctx context.Context, hostname string, addresses []netip.Addr) (bool, error)
+	// Trouble says why no name is being published, and Failed why single ones are not.
+	Trouble() error
+	Failed() map[string]error
+}
+
+// watchZone has the Services told when their names stop or start being published.
+func (l *Loop) watchZone() {
+	for said := fmt.Sprint(l.Zone.Trouble()); loop.Sleep(l.ctx, time.Second); {
+		if now := fmt.Sprint(l.Zone.Trouble()); now != said {
+			said = now
+			l.WorldChanged(l.ctx)
+		}
+		now := l.Zone.Failed()
+		before := *l.failedNames.Swap(&now)
+		for _, failed := range []map[string]error{before, now} {
+			for hostname := range failed {
+				labels := strings.Split(hostname, ".")
+				if len(labels) > 2 && fmt.Sprint(before[hostname]) != fmt.Sprint(now[hostname]) {
+					l.loop.Add(types.NamespacedName{Namespace: labels[1], Name: labels[0]})
+				}
+			}
+		}
+	}
+}
+
+func (l *Loop) failedName(hostname string) error {
+	if hostname == "" {
+		return nil
+	}
+	return (*l.failedNames.Load())[hostname]
+}

@@ -1,0 +1,101 @@
+package sessions
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// whileSearching is how soon a create asks again whether all has been listed.
+const whileSearching = 200 * time.Millisecond
+
+func (p *Pool) owns(o providers.Owner) bool {
+	return o.Install == p.View.Install || o.Install == p.TakeOver
+}
+
+// Original returns nil if this install may create balancers. One that has no
+// balancer yet may be a restored copy of another, so it first waits for every
+// account and region that can be listed.
+func (p *Pool) Original() error {
+	var other, pending string
+	var unsearched []*Session
+	for name, account := range p.View.World().Accounts {
+		s := p.Session(name)
+		if s == nil {
+			pending = max(pending, name)
+			continue
+		}
+		switch own, theirs, searched := s.installs(); {
+		case own && !account.Cloud.OnPremises:
+			return nil
+		case own:
+			// A copy has its sites' balancers too, so they prove nothing.
+		case theirs != "":
+			other = max(other, theirs)
+		case !searched:
+			pending, unsearched = max(pending, name), append(unsearched, s)
+		}
+	}
+	if other != "" {
+		return providers.NeedsUser(providers.ReasonOtherInstall,
+			"the balancers of cluster %s belong to another install, so this one is read-only; if it replaces that one, run spanlb with --take-over=%s",
+			p.View.Catalog.Cluster, other)
+	}
+	for _, s := range unsearched {
+		s.search()
+	}
+	if pending != "" {
+		return providers.Working(whileSearching, "looking for this cluster's balancers in CloudAccount %s before the first is made", pending)
+	}
+	return nil
+}
+
+// installs says whether the account has a balancer of this install, names
+// another install that has one, and says whether every listing has been tried.
+func (s *Session) installs() (own bool, other string, searched bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.verified {
+		return false, "", s.trouble != nil
+	}
+	for _, sc := range s.scopes {
+		own, other = own || sc.own, max(other, sc.other)
+	}
+	return own, other, len(s.untried()) == 0
+}
+
+func (s *Session) untried() []string {
+	all := []string{""}
+	if len(s.standing.Regions) > 0 {
+		all = slices.Clone(s.standing.Regions)
+	}
+	return slices.DeleteFunc(all, func(region string) bool { return s.scope(region).tried })
+}
+
+// searchAll lists the regions that are not in use, for Original. A new install
+// does so at once, so that its first Service does not wait for it.
+func (s *Session) searchAll(ctx context.Context) {
+	if len(s.standing.Regions) == 0 {
+		return
+	}
+	if !slices.ContainsFunc(s.pool.View.Balancers.OfAccount(""), func(rb *v1alpha1.RegionalBalancer) bool { return rb.Status.ID != "" }) {
+		s.search()
+	}
+	select {
+	case <-ctx.Done():
+		return
+	case <-s.searchWanted:
+	}
+	s.mu.Lock()
+	regions := s.untried()
+	s.mu.Unlock()
+	var sweeps sync.WaitGroup
+	for _, region := range regions {
+		sweeps.Go(func() { s.sweep(ctx, region) })
+	}
+	sweeps.Wait()
+}
