@@ -1,0 +1,163 @@
+// Package testbed runs the leader's loops on fake clouds and a fake API server,
+// with synctest's clock. An hour passes in moments, and no test depends on the
+// machine's speed.
+package testbed
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/spanlb/spanlb/dnsname"
+	"github.com/spanlb/spanlb/e2e/fakecloud"
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
+	"github.com/spanlb/spanlb/orchestrator/internal/control"
+	"github.com/spanlb/spanlb/orchestrator/internal/lifecycle"
+	"github.com/spanlb/spanlb/orchestrator/internal/sessions"
+	"github.com/spanlb/spanlb/orchestrator/internal/settings"
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// Retirement is more than a balancer takes to linger and drain. The timers are
+// the product's defaults.
+const Retirement = 5 * time.Minute
+
+// Bed is a cluster with an account in each of two clouds, and a running controller.
+type Bed struct {
+	*testing.T
+	Client    client.WithWatch
+	Red, Blue *fakecloud.Cloud
+	Catalog   *settings.Catalog
+	// TakeOver is for the next start, and View is the present controller's.
+	TakeOver string
+	View     *cluster.View
+
+	policy    atomic.Pointer[Policy]
+	stop      context.CancelFunc
+	freeze    context.CancelFunc
+	running   sync.WaitGroup
+	nodePorts int32
+
+	mu     sync.Mutex
+	events []string
+}
+
+// Policy may refuse a write of the controller's. The verb is create, patch,
+// delete or status.
+type Policy func(verb string, object client.Object) error
+
+func init() { log.SetLogger(logr.Discard()) }
+
+// Run runs a test in a bubble.
+func Run(t *testing.T, test func(*Bed)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		b := &Bed{T: t, Red: fakecloud.New("red"), Blue: fakecloud.New("blue"), stop: func() {}}
+		defer b.Red.Close()
+		defer b.Blue.Close()
+		defer b.Stop()
+		zone, err := dnsname.NewZone("lb.example.com", "c1", "eu")
+		b.Must(err)
+		b.Catalog = settings.NewCatalog(settings.Defaults{Cluster: "c1", Zone: zone, DefaultImplementation: true, TTL: 30 * time.Second},
+			[]providers.Provider{b.Red.Provider(), b.Blue.Provider()})
+		b.Client = b.newAPI()
+		b.Create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}})
+		for _, name := range b.Catalog.Names {
+			b.Create(&v1alpha1.CloudAccount{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.CloudAccountSpec{Provider: name}})
+		}
+		b.Start()
+		test(b)
+		if b.Red.Overlapped() || b.Blue.Overlapped() {
+			t.Error("two calls for one balancer ran at once")
+		}
+	})
+}
+
+// Start starts a controller that remembers nothing, in place of any other.
+func (b *Bed) Start() {
+	b.Stop()
+	var ctx context.Context
+	ctx, b.stop = context.WithCancel(b.Context())
+	watching, freeze := context.WithCancel(ctx)
+	b.freeze = freeze
+	api := b.newReplica(watching)
+	view, err := cluster.NewView(ctx, api, b.Catalog)
+	b.Must(err)
+	b.View = view
+	loops := control.Loops{
+		Options: sessions.Options{
+			View: view, Events: b, Log: logr.Discard(), TakeOver: b.TakeOver, Resync: time.Minute, Timeout: 30 * time.Second, Workers: 32,
+			Transport: func(http.RoundTripper) http.RoundTripper { return clouds{"red": b.Red, "blue": b.Blue} },
+		},
+		Cache: api.GetCache(), Zone: noServers{}, Timing: lifecycle.Timing{Linger: 2 * time.Minute, DrainMargin: 15 * time.Second},
+	}
+	b.running.Go(func() {
+		if err := loops.Lead(ctx); err != nil && ctx.Err() == nil {
+			b.Eventf(nil, nil, "", "Exit", "", "%v", err)
+		}
+	})
+	b.Pass(time.Second)
+}
+
+// Stop ends the controller.
+func (b *Bed) Stop() {
+	b.stop()
+	b.running.Wait()
+}
+
+// FreezeCaches keeps all later changes from the controller's watches.
+func (b *Bed) FreezeCaches() {
+	b.freeze()
+	synctest.Wait()
+}
+
+// Pass moves the clock, and returns once the controller has nothing left to do by then.
+func (b *Bed) Pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// Admit sets the admission policy. Nil admits all.
+func (b *Bed) Admit(p Policy) { b.policy.Store(&p) }
+
+// Eventf records an event of the controller's.
+func (b *Bed) Eventf(_, _ runtime.Object, _, reason, _, format string, args ...any) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.events = append(b.events, reason+": "+fmt.Sprintf(format, args...))
+}
+
+// Events returns each event so far as "reason: note". The controller's exit is
+// one too, with the reason Exit.
+func (b *Bed) Events() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.events)
+}
+
+// clouds routes requests by host.
+type clouds map[string]*fakecloud.Cloud
+
+func (c clouds) RoundTrip(r *http.Request) (*http.Response, error) { return c[r.URL.Host].RoundTrip(r) }
+
+// noServers is a zone that drops an address at once.
+type noServers struct{}
+
+func (noServers) Answers(context.Context, string, []netip.Addr) (bool, error) { return false, nil }
+func (noServers) Trouble() error                                              { return nil }
+func (noServers) Failed() map[string]error                                    { return nil }
