@@ -27,6 +27,8 @@ accounts: {}
 # With no zone there are none. `dns` or `externalDNS` serves them.
 zone: ""
 controlPlaneRegion: ""
+# To change either: how the names ended until now, such as c1.eu.lb.example.com.
+renameFrom: ""
 
 # Services of class spanlb.dev/global are always claimed. These claim more.
 defaultImplementation: false
@@ -95,8 +97,14 @@ dns:
     to: []
     notify: []
 
-  # Port 53 of each replica's node. Pod Security allows that only in a
+  # One replica for each entry, in place of `replicas`, on port 53 of an address
+  # that its node has on an interface. Pod Security allows that only in a
   # namespace of level privileged.
+  hosts: []
+  #  - address: 192.0.2.53
+  #    nodeSelector: {kubernetes.io/hostname: nuremberg-1}
+  # Port 53 of every address of each replica's node. That cuts the node off from
+  # a resolver of its own, such as systemd-resolved, so use `hosts`.
   hostPort: false
   service:
     type: ClusterIP
@@ -139,7 +147,8 @@ policies:
     namespaces: []
     namespaceSelector: {}
 
-# Refuses to install or upgrade while the cluster's CRDs are not this chart's.
+# Brings the cluster's CRDs up to date before an install or upgrade. False
+# leaves them to you.
 checkCRDs: true
 
 monitoring:

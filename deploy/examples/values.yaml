@@ -23,7 +23,8 @@ dns:
   nameservers:
     - ns1.lb.example.com=192.0.2.53
     - ns2.lb.example.com=198.51.100.53
-  # Label the two nodes that have those addresses.
-  hostPort: true
-  nodeSelector:
-    example.com/nameserver: "true"
+  hosts:
+    - address: 192.0.2.53
+      nodeSelector: {example.com/nameserver: ns1}
+    - address: 198.51.100.53
+      nodeSelector: {example.com/nameserver: ns2}

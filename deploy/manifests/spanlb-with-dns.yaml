@@ -174,11 +174,11 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch]
-  # The record of the flags, for the command line.
+  # The record of the flags, for the command line and the next start.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [spanlb-config]
-    verbs: [create, patch]
+    verbs: [get, create, patch]
   # Leader election. RBAC cannot limit a plain create by name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -443,7 +443,6 @@ spec:
             requests:
               cpu: 50m
               memory: 64Mi
-          # Queries keep coming until the Services have dropped the Pod.
           lifecycle:
             preStop:
               sleep: {seconds: 5}

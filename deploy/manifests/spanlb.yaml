@@ -117,11 +117,11 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch]
-  # The record of the flags, for the command line.
+  # The record of the flags, for the command line and the next start.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [spanlb-config]
-    verbs: [create, patch]
+    verbs: [get, create, patch]
   # Leader election. RBAC cannot limit a plain create by name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -31,10 +31,14 @@ func TestBadValuesAreRefused(t *testing.T) {
 		`dns: {enabled: true}`:                "need a zone",
 		`zone: lb.example.com`:                "needs controlPlaneRegion",
 		`bridge: true, rbac: {bridge: false}`: "needs rbac.bridge",
-		`accounts: {a: {credentials: {token: x}, credentialsSecret: s}}`:  "remove one",
-		`monitoring: {prometheusRule: {enabled: true, without: [Typo]}}`:  "no alert Typo",
-		named + `dns: {enabled: true}, externalDNS: {enabled: true}`:      "dns.checkServers",
-		named + `dns: {enabled: true, transfer: {notify: [203.0.113.7]}}`: "keySecret",
+		`accounts: {a: {credentials: {token: x}, credentialsSecret: s}}`:                  "remove one",
+		`monitoring: {prometheusRule: {enabled: true, without: [Typo]}}`:                  "no alert Typo",
+		`dns: {hosts: [{address: 0.0.0.0, nodeSelector: {a: b}}]}`:                        "address",
+		`dns: {hosts: [{address: ns1, nodeSelector: {a: b}}]}`:                            "address",
+		`dns: {hosts: [{address: 192.0.2.53}]}`:                                           "nodeSelector",
+		`dns: {hostPort: true, hosts: [{address: "2001:db8::53", nodeSelector: {a: b}}]}`: "remove dns.hostPort",
+		named + `dns: {enabled: true}, externalDNS: {enabled: true}`:                      "dns.checkServers",
+		named + `dns: {enabled: true, transfer: {notify: [203.0.113.7]}}`:                 "keySecret",
 	} {
 		_, err := render(t, "{"+values+"}")
 		wantError(t, err, want)
@@ -66,6 +70,15 @@ func TestValuesReachTheManifests(t *testing.T) {
 		if !strings.Contains(string(text), c.want) || strings.Contains(string(text), c.not) {
 			t.Errorf("with %s, %s should have %q and not %q:\n%s", c.values, c.object, c.want, c.not, text)
 		}
+	}
+}
+
+func TestHostPortAloneRendersWithAWarning(t *testing.T) {
+	t.Parallel()
+	manifests, err := render(t, "{zone: lb.example.com, controlPlaneRegion: eu, dns: {enabled: true, hostPort: true}}")
+	must(t, err)
+	if !strings.Contains(manifests, "hostPort: 53}") || !strings.Contains(manifests, "WARNING: dns.hostPort") {
+		t.Errorf("want the port and a warning in\n%s", manifests)
 	}
 }
 

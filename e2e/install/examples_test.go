@@ -27,9 +27,10 @@ func TestExamples(t *testing.T) {
 	t.Parallel()
 	g := gallery{newCluster(t, sandbox.Options{})}
 	g.apply(t, "demo.yaml")
-	g.kubectl(t, "label", "nodes", "nuremberg", "helsinki", "example.com/nameserver=true")
+	g.kubectl(t, "label", "nodes", "nuremberg", "example.com/nameserver=ns1")
+	g.kubectl(t, "label", "nodes", "helsinki", "example.com/nameserver=ns2")
 	must(t, g.install(t, examples+"/values.yaml", "--wait"))
-	g.start(t, "spanlb", g.start(t, "spanlb-dns"))
+	g.start(t, "spanlb", g.start(t, "spanlb-dns-1"))
 
 	checks := map[string]func(*testing.T){
 		"values.yaml": g.values, "demo.yaml": g.demo, "pinned.yaml": g.pinned,
@@ -65,6 +66,12 @@ func (g gallery) service(t *testing.T, namespace, name string) *corev1.Service {
 
 func (g gallery) values(t *testing.T) {
 	g.kubectl(t, "wait", "--for=condition=Ready", "--timeout=2m", "cloudaccount/hetzner", "cloudaccount/linode", "cloudaccount/aws")
+	// A hostPort with no address would also take the node's own resolver.
+	got := g.kubectl(t, "get", "pods", "--namespace", sandbox.Namespace, "--selector=app.kubernetes.io/component=dns",
+		`-o=jsonpath={range .items[*]}{.spec.nodeName} {.spec.containers[0].ports[?(@.hostPort==53)].hostIP};{end}`)
+	if want := "nuremberg 192.0.2.53 192.0.2.53;helsinki 198.51.100.53 198.51.100.53;"; got != want {
+		t.Errorf("port 53 is taken at %q, want %q", got, want)
+	}
 }
 
 func (g gallery) demo(t *testing.T) {

@@ -193,11 +193,14 @@ func (i *installation) leastPrivilege(t *testing.T) {
 func (i *installation) upgrade(t *testing.T) {
 	wantError(t, i.install(t, i.values, "--set=clusterID=c2"), `clusterID was "c1"`)
 
-	// An older release's CRD lacks a field.
+	wantError(t, i.install(t, i.values, "--set=zone=lb.example.net"), "renameFrom=c1.eu.lb.example.com")
+	must(t, i.install(t, i.values, "--set=zone=lb.example.net,renameFrom=c1.eu.lb.example.com", "--dry-run=server"))
+
+	// A CRD that is out of date, and that something other than Helm manages.
 	i.kubectl(t, "patch", "crd", "regionalbalancers.spanlb.dev", "--type=json",
 		`--patch=[{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/outdated"}]`)
-	wantError(t, i.install(t, i.values), "helm show crds CHART | kubectl apply --server-side --force-conflicts -f -")
-	i.kubectl(t, "apply", "--server-side", "--force-conflicts", "-f", file(t, run(t, "helm", "show", "crds", chart)))
+	wantError(t, i.install(t, i.values), "helm show crds CHART | kubectl apply --server-side --force-conflicts --field-manager=helm -f -")
+	i.kubectl(t, "apply", "--server-side", "--force-conflicts", "--field-manager=helm", "-f", file(t, run(t, "helm", "show", "crds", chart)))
 	must(t, i.install(t, i.values, "--set=logLevel=debug"))
 }
 

@@ -34,6 +34,7 @@ system:serviceaccount:{{ .Release.Namespace }}:spanlb
   "cluster-id" (required "set clusterID: it marks this cluster's balancers in the clouds, and must never change" .Values.clusterID)
   "control-plane-region" .Values.controlPlaneRegion
   "zone" .Values.zone
+  "rename-from" .Values.renameFrom
   "namespace" .Release.Namespace
   "log-level" .Values.logLevel
   "health-listen" ":8081"
@@ -83,6 +84,10 @@ imagePullSecrets:
   - name: {{ quote . }}
   {{- end }}
 {{- end }}
+{{- end }}
+
+{{- define "spanlb.hostPortWarning" -}}
+WARNING: dns.hostPort takes port 53 on every address of a node, that of the node's own resolver included. Use dns.hosts instead.
 {{- end }}
 
 {{- define "spanlb.container" -}}

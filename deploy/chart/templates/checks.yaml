@@ -12,6 +12,9 @@
 {{- if and (or .dns.transfer.keySecret .dns.transfer.to .dns.transfer.notify) (not (and .dns.enabled .dns.transfer.keySecret .dns.transfer.to)) }}
 {{- fail "secondaries need dns.enabled, dns.transfer.keySecret and dns.transfer.to" }}
 {{- end }}
+{{- if and .dns.hostPort .dns.hosts }}
+{{- fail "dns.hosts replaces dns.hostPort: remove dns.hostPort" }}
+{{- end }}
 {{- if and .bridge (not .rbac.bridge) }}
 {{- fail "bridge needs rbac.bridge" }}
 {{- end }}
@@ -19,23 +22,20 @@
 
 {{- /* The controller's record outlives an uninstall, as the balancers do. */}}
 {{- $record := lookup "v1" "ConfigMap" .Release.Namespace "spanlb-config" }}
+{{- $was := dict }}
 {{- range $arg := dig "data" "args" "[]" $record | fromJsonArray }}
-{{- $was := trimPrefix "--cluster-id=" $arg | lower }}
-{{- if and (hasPrefix "--cluster-id=" $arg) $.Values.clusterID (ne $was $.Values.clusterID) }}
-{{- fail (printf "clusterID was %q, and under another id spanlb would not know its balancers. Set it back or, if there are none, run: kubectl -n %s delete configmap spanlb-config" $was $.Release.Namespace) }}
+{{- $flag := splitn "=" 2 $arg }}
+{{- $_ := set $was $flag._0 ($flag._1 | default "" | lower | trimSuffix ".") }}
 {{- end }}
+{{- $id := get $was "--cluster-id" }}
+{{- if and $id .Values.clusterID (ne $id .Values.clusterID) }}
+{{- fail (printf "clusterID was %q, and under another id spanlb would not know its balancers. Set it back or, if there are none, run: kubectl -n %s delete configmap spanlb-config" $id .Release.Namespace) }}
 {{- end }}
-
-{{- /*
-Helm installs crds/ before the accounts need them and never deletes them, but
-does not upgrade them. An old schema would drop the fields that it lacks.
-*/}}
-{{- if .Values.checkCRDs }}
-{{- range $path, $_ := .Files.Glob "crds/*.yaml" }}
-{{- $want := $.Files.Get $path | fromYaml }}
-{{- $have := lookup $want.apiVersion $want.kind "" $want.metadata.name }}
-{{- if and $have (ne (toJson $have.spec.versions) (toJson $want.spec.versions)) }}
-{{- fail (printf "the CRD %s is not this chart's. First run: helm show crds CHART | kubectl apply --server-side --force-conflicts -f -" $want.metadata.name) }}
+{{- $suffix := printf "%s.%s.%s" $id (get $was "--control-plane-region") (get $was "--zone") }}
+{{- $allowed := list (printf "%s.%s.%s" $id .Values.controlPlaneRegion .Values.zone) (.Values.renameFrom | default "") }}
+{{- range $name := $allowed }}
+{{- $allowed = append $allowed (lower $name | trimSuffix ".") }}
 {{- end }}
-{{- end }}
+{{- if and (get $was "--zone") (not (has $suffix $allowed)) }}
+{{- fail (printf "with this zone and controlPlaneRegion, the names under %s would stop resolving. Set them back or, once nothing points at those names, set renameFrom=%s" $suffix $suffix) }}
 {{- end }}

@@ -1,6 +1,5 @@
 {{- if .Values.dns.enabled }}
-{{- $dns := .Values.dns }}
-{{- $pod := dict "root" . "component" "dns" "values" $dns -}}
+{{- $dns := .Values.dns -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -21,17 +20,31 @@ rules:
     verbs: [get, list, watch]
 ---
 {{ include "spanlb.binding" (dict "root" . "component" "dns" "role" "spanlb-dns" "account" "spanlb-dns") }}
+{{- /* A Pod can name only one address of its node, so each host has a Deployment. */}}
+{{- range $i, $host := $dns.hosts | default (list dict) }}
+{{- $own := dict }}
+{{- $values := deepCopy $dns }}
+{{- if $host }}
+{{- $own = dict "spanlb.dev/dns-host" (add1 $i | toString) }}
+{{- $_ := mergeOverwrite $values (dict "podLabels" $own "nodeSelector" $host.nodeSelector) }}
+{{- end }}
+{{- $pod := dict "root" $ "component" "dns" "values" $values }}
+{{- /* Queries keep coming until the Services have dropped the Pod. The hosts' Deployments all roll at once, so each stops later than the one before. */}}
+{{- $stopAfter := add 5 (mul 60 $i) }}
 ---
+{{- if $dns.hostPort }}
+# {{ include "spanlb.hostPortWarning" $ }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: spanlb-dns
-  namespace: {{ .Release.Namespace | quote }}
+  name: spanlb-dns{{ if $host }}-{{ add1 $i }}{{ end }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels:
     {{- include "spanlb.labels" "dns" | nindent 4 }}
 spec:
-  replicas: {{ $dns.replicas }}
-  {{- if $dns.hostPort }}
+  replicas: {{ empty $host | ternary $dns.replicas 1 }}
+  {{- if or $host $dns.hostPort }}
   # A new Pod cannot have the port while the old one does.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
@@ -39,17 +52,23 @@ spec:
   selector:
     matchLabels:
       {{- include "spanlb.labels" "dns" | nindent 6 }}
+      {{- with $own }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
   template:
     metadata:
       {{- include "spanlb.podMetadata" $pod | nindent 6 }}
     spec:
       serviceAccountName: spanlb-dns
+      {{- if $i }}
+      terminationGracePeriodSeconds: {{ add 25 $stopAfter }}
+      {{- end }}
       {{- include "spanlb.podSpec" $pod | nindent 6 }}
       containers:
         - name: spanlb
           args:
             - dns
-            {{- include "spanlb.commonFlags" . | trim | nindent 12 }}
+            {{- include "spanlb.commonFlags" $ | trim | nindent 12 }}
             {{- include "spanlb.flags" (dict
               "dns-listen" ":5353"
               "dns-nameservers" $dns.nameservers
@@ -64,15 +83,14 @@ spec:
             {{- end }}
           ports:
             {{- range list "UDP" "TCP" }}
-            - {name: dns-{{ lower . }}, protocol: {{ . }}, containerPort: 5353{{ if $dns.hostPort }}, hostPort: 53{{ end }}}
+            - {name: dns-{{ lower . }}, protocol: {{ . }}, containerPort: 5353{{ if or $host $dns.hostPort }}, hostPort: 53{{ end }}{{ with $host.address }}, hostIP: {{ quote . }}{{ end }}}
             {{- end }}
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
           {{- include "spanlb.container" $pod | nindent 10 }}
-          # Queries keep coming until the Services have dropped the Pod.
           lifecycle:
             preStop:
-              sleep: {seconds: 5}
+              sleep: {seconds: {{ $stopAfter }}}
       {{- with $dns.transfer.keySecret }}
           volumeMounts:
             - {name: transfer, mountPath: /etc/spanlb/transfer, readOnly: true}
@@ -81,6 +99,7 @@ spec:
           secret:
             secretName: {{ quote . }}
       {{- end }}
+{{- end }}
 ---
 {{ include "spanlb.disruptionBudget" (dict "root" . "name" "spanlb-dns" "component" "dns") }}
 ---
