@@ -161,23 +161,11 @@ func testReplace(t *testing.T, s *sandbox.Sandbox) {
 
 func testRefusals(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "refused", "ams-1")
-	a.apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: one, namespace: %s}, spec: {hard: {services.loadbalancers: 1}}}", a.namespace)
-	sandbox.Eventually(t, func() error {
-		// The API server refuses Services until the quota has been counted.
-		return s.Apply(t.Context(), fmt.Sprintf(
-			`{apiVersion: v1, kind: Service, metadata: {name: web, namespace: %s, annotations: {spanlb.dev/proxy-protocol: "*"}}, spec: {type: LoadBalancer, selector: {app: web}, %s}}`, a.namespace, underLocal))
-	})
+	a.expose(`spanlb.dev/proxy-protocol: "*"`, underLocal)
 	a.says("spanlb.dev/Ready=False", "metallb/ams", "PROXY")
-	sandbox.Eventually(t, func() error {
-		quota := &corev1.ResourceQuota{}
-		must(t, s.Client.Get(t.Context(), client.ObjectKey{Namespace: a.namespace, Name: "one"}, quota))
-		if used := quota.Status.Used[corev1.ResourceServicesLoadBalancers]; used.Value() != 1 {
-			return fmt.Errorf("the quota's status is %v", quota.Status)
-		}
-		return nil
-	})
+	must(t, s.AllowNoMore(t.Context(), a.namespace, "services.loadbalancers"))
 	a.expose("", underLocal)
-	a.says("spanlb.dev/Ready=False", "QuotaExceeded", "exceeded quota: one")
+	a.says("spanlb.dev/Ready=False", "QuotaExceeded", "exceeded quota: none")
 	must(t, s.Client.DeleteAllOf(t.Context(), &corev1.ResourceQuota{}, client.InNamespace(a.namespace)))
 	a.published(amsRange)
 }
