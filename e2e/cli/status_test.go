@@ -2,15 +2,24 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"unicode"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
 type statusReport struct {
@@ -122,4 +131,55 @@ func TestStatus(t *testing.T) {
 		s.apply(t, service("unseen", "", ""))
 		s.says(t, "status unseen", "no controller holds the lease", "has not acted on the Service yet", "kubectl get pods -n spanlb-system")
 	})
+}
+
+func TestControlCharactersAreShownEscaped(t *testing.T) {
+	s := start(t, nbg)
+	const hostile = "x\x1b[2J\r\nforged\x7f\u009b\u202e"
+	s.apply(t, service("web", "", ""), webPod("web", "nbg-a"))
+	s.ready(t, "web")
+	// One reaches spanlb from a tenant, and one from the cloud.
+	_, err := s.Hetzner.AddLoadBalancer(hetzner.LoadBalancer{Meta: hetzner.Meta{Name: "orphan", Labels: s.Hetzner.LoadBalancers()[0].Labels}, Location: "nbg1"})
+	must(t, err)
+	for _, b := range s.Hetzner.LoadBalancers() {
+		must(t, s.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) { b.Labels["spanlb-svc"] = hostile }))
+	}
+	svc := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web"}}
+	patch := client.MergeFrom(svc.DeepCopy())
+	svc.Annotations = map[string]string{"spanlb.dev/bridge": hostile}
+	must(t, s.Client.Patch(t.Context(), svc, patch))
+
+	shown := map[string]string{}
+	sandbox.Eventually(t, func() error {
+		var events corev1.EventList
+		must(t, errors.Join(s.Client.Get(t.Context(), client.ObjectKeyFromObject(svc), svc), s.Client.List(t.Context(), &events)))
+		shown["the events"] = ""
+		for _, event := range events.Items {
+			shown["the events"] += event.Reason + " " + event.Message + "\n"
+		}
+		for _, reason := range []string{"InvalidAnnotation", "NotOwned", "Orphans"} {
+			if !strings.Contains(shown["the events"], reason) {
+				return fmt.Errorf("there is no event %s", reason)
+			}
+		}
+		return nil
+	})
+	shown["the condition"] = meta.FindStatusCondition(svc.Status.Conditions, v1alpha1.ServiceReady).Message
+	log, err := os.ReadFile(s.Controller.LogFile)
+	must(t, err)
+	shown["the log"] = string(log)
+	for _, command := range []string{"status", "gc", "plan --live"} {
+		for _, output := range []string{"table", "json"} {
+			r := s.run(t, "", append(strings.Fields(command), "-o", output)...)
+			if shown[command+" -o "+output] = r.out + r.err; output == "json" && !json.Valid([]byte(r.out)) {
+				t.Errorf("%s gives no JSON:\n%s%s", command, r.out, r.err)
+			}
+		}
+	}
+	for where, text := range shown {
+		raw := strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) })
+		if raw || strings.Contains(text, "\nforged") || !strings.Contains(text, `nforged\`) {
+			t.Errorf("%s does not show the text escaped:\n%q", where, text)
+		}
+	}
 }

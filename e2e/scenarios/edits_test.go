@@ -146,3 +146,37 @@ func TestHostnameOnlyStatus(t *testing.T) {
 		return nil
 	})
 }
+
+func TestAnErrorAboutAPortClosesNothing(t *testing.T) {
+	f := start(t, "l1 linode/us-east")
+	f.pod("l1")
+	svc := f.service("web")
+	f.awaitReady(svc)
+	edit(f, svc, func(svc *corev1.Service) {
+		svc.Spec.LoadBalancerSourceRanges = []string{"127.0.0.0/8"}
+		svc.Spec.Ports = append(svc.Spec.Ports, corev1.ServicePort{Name: "https", Port: 443})
+		annotated(linodePrefix+"port-443", `{"protocol": "https", "tls-secret-name": "missing"}`)(svc)
+	})
+	f.awaitProblem(svc, "CertificateUnavailable")
+	if status := f.mustRegional(svc, "linode/us-east").Status; status.Closed || len(status.Applied.SourceRanges) != 1 {
+		t.Fatalf("the firewall is right, and the status is %+v", status)
+	}
+	f.awaitTraffic(f.awaitPublished(svc, "linode/us-east"))
+}
+
+func TestRetriesDoNotOpenAClosedBalancer(t *testing.T) {
+	f := start(t, "l1 linode/us-east")
+	f.pod("l1")
+	svc := f.service("web", func(svc *corev1.Service) { svc.Spec.LoadBalancerSourceRanges = []string{"127.0.0.0/8"} })
+	f.awaitReady(svc)
+	edit(f, svc, func(svc *corev1.Service) {
+		svc.Spec.LoadBalancerSourceRanges = nil
+		annotated(linodePrefix+"firewall-id", "999999")(svc)
+	})
+	f.awaitProblem(svc, "FirewallUnavailable", "closed and unpublished")
+	f.World.ResetRequests()
+	f.restart()
+	f.awaitResyncs("linode")
+	f.wantNoWrites()
+	f.awaitClouds("linode/us-east")
+}

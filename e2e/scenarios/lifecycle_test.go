@@ -105,9 +105,12 @@ func TestDrainingNodeLeavesWithItsEndpoints(t *testing.T) {
 	f.awaitClouds("hetzner/nbg1 n1,n2", "hetzner/nbg1 n1,n2")
 
 	edit(f, node("n1"), func(n *corev1.Node) {
+		n.Labels[corev1.LabelNodeExcludeBalancers] = "karpenter"
 		n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: "karpenter.sh/disrupted", Effect: corev1.TaintEffectNoSchedule})
 	})
 	f.awaitClouds("hetzner/nbg1 n1,n2", "hetzner/nbg1 n2")
+	f.awaitResyncs("hetzner")
+	f.must(equal("while the Pod serves, the clouds hold", f.layout(), []string{"hetzner/nbg1 n1,n2", "hetzner/nbg1 n2"}))
 	f.delete(leaving)
 	f.awaitClouds("hetzner/nbg1 n2", "hetzner/nbg1 n2")
 }
@@ -182,14 +185,7 @@ func TestBridgeThatCannotBeMadeBlocksNothing(t *testing.T) {
 	f := start(t, "n1 hetzner/nbg1")
 	f.pod("n1")
 	svc := f.service("web", local)
-	f.must(f.Apply(f.ctx(), fmt.Sprintf(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: one, namespace: %s}, spec: {hard: {services: "1"}}}`, f.ns)))
-	f.eventually(func() error {
-		var quota corev1.ResourceQuota
-		if f.must(f.Client.Get(f.ctx(), client.ObjectKey{Namespace: f.ns, Name: "one"}, &quota)); len(quota.Status.Hard) == 0 {
-			return fmt.Errorf("the quota is not in force")
-		}
-		return nil
-	})
+	f.must(f.AllowNoMore(f.ctx(), f.ns, "services"))
 	edit(f, svc, annotated("spanlb.dev/bridge", "true"))
 	f.awaitWarning(svc, "bridge", "quota")
 	f.awaitReady(svc)

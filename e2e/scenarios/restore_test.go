@@ -1,7 +1,9 @@
 package scenarios
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/controlplane"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -81,4 +84,93 @@ func TestRestoredCopyIsReadOnlyUntilItTakesOver(t *testing.T) {
 	f.must(equal("the clouds hold", f.layout(), []string{"hetzner/nbg1 n1", "linode/us-east l1"}))
 	restored.delete(copied)
 	f.awaitClouds()
+}
+
+func TestRestoredCopyCreatesNothingWhereTheOriginalHasNothing(t *testing.T) {
+	f := start(t, "n1 hetzner/nbg1", "l1 linode/us-east")
+	f.pod("l1")
+	f.awaitReady(f.service("web", annotated("spanlb.dev/regions", "linode")))
+	f.World.ResetRequests()
+
+	restored := f.restore()
+	svc := restored.service("new", annotated("spanlb.dev/regions", "hetzner"))
+	restored.restart()
+	restored.eventually(func() error {
+		f.wantNoWrites()
+		restored.must(restored.refresh(svc))
+		return hasCondition(svc.Status.Conditions, v1alpha1.ServiceReady, metav1.ConditionFalse, "OtherInstall", "read-only")
+	})
+}
+
+// The steps are those of the manual.
+func TestEtcdRestoredFromAnOlderSnapshot(t *testing.T) {
+	f := &fixture{t: t, ns: metav1.NamespaceDefault, Sandbox: sandbox.ForTest(t, sandbox.Options{
+		Args: quickArgs, NoWorkloads: true, NoKubelet: true, Sim: sim.Options{NoTraffic: true},
+	})}
+	f.addNodes("n1 hetzner/nbg1", "l1 linode/us-east")
+	in := func(provider string) option { return annotated("spanlb.dev/regions", provider) }
+	moved, remade := f.service("moved", in("hetzner")), f.service("remade", in("hetzner"))
+	replaced := f.service("replaced", in("linode"), annotated("spanlb.dev/allow-replace", "true"))
+	for _, svc := range []*corev1.Service{moved, remade, replaced} {
+		f.awaitReady(svc)
+	}
+
+	// The snapshot has a balancer that is retiring, and a Service that is being deleted.
+	f.restart("--linger=1h")
+	edit(f, moved, in("linode"))
+	f.awaitPhase(moved, "linode/us-east", v1alpha1.Published)
+	f.awaitPhase(moved, "hetzner/nbg1", v1alpha1.Lingering)
+	lift := f.World.Inject(sim.Fault{Kind: sim.ServerError, WritesOnly: true})
+	f.delete(remade)
+	f.awaitPhase(remade, "hetzner/nbg1", v1alpha1.Deleting)
+	f.Controller.Kill()
+	snapshot := t.TempDir()
+	f.must(f.Snapshot(f.ctx(), snapshot))
+
+	lift()
+	everywhere, nextGeneration := without("spanlb.dev/regions"), annotated(linodePrefix+"enable-ipv6-backends", "true")
+	edit(f, moved, everywhere)
+	edit(f, replaced, nextGeneration)
+	f.restart()
+	f.awaitGone(remade)
+	f.awaitReady(f.service("remade", in("hetzner")))
+	f.awaitReady(f.service("later", in("hetzner")))
+	f.awaitPhase(replaced, "linode/us-east.g2", v1alpha1.Published)
+	f.awaitGone(&v1alpha1.RegionalBalancer{ObjectMeta: metav1.ObjectMeta{Namespace: f.ns, Name: "replaced.linode.us-east"}})
+	present := ids(f.Balancers())
+
+	f.Controller.Kill()
+	f.must(f.Restore(f.ctx(), snapshot))
+	annotate := func(annotations map[string]string) {
+		for _, name := range []string{"hetzner", "linode", "aws"} {
+			edit(f, account(name), func(a *v1alpha1.CloudAccount) { a.Annotations = annotations })
+		}
+	}
+	annotate(map[string]string{"spanlb.dev/restoring": "true"})
+	f.restart()
+	awaitOrphans := func(provider string, want ...string) {
+		t.Helper()
+		f.awaitAccount(provider, func(s v1alpha1.CloudAccountStatus) error {
+			f.must(equal("the balancers are", ids(f.Balancers()), present))
+			var got []string
+			for _, orphan := range s.Orphans {
+				got = append(got, strings.Fields(orphan)[0])
+			}
+			return equal(fmt.Sprint("the orphans at ", provider, " are"), got, want)
+		})
+	}
+	awaitOrphans("hetzner", "default/later", "default/remade")
+	awaitOrphans("linode", "default/replaced")
+	f.awaitProblem(replaced, "Restoring")
+	f.awaitResyncs("hetzner")
+
+	edit(f, moved, everywhere)
+	edit(f, replaced, nextGeneration)
+	f.awaitReady(f.service("remade", in("hetzner")))
+	f.awaitPhase(replaced, "linode/us-east.g2", v1alpha1.Published)
+	f.awaitPublished(moved, "hetzner/nbg1", "linode/us-east")
+	annotate(nil)
+	f.awaitGone(&v1alpha1.RegionalBalancer{ObjectMeta: metav1.ObjectMeta{Namespace: f.ns, Name: "replaced.linode.us-east"}})
+	awaitOrphans("hetzner", "default/later")
+	awaitOrphans("linode")
 }

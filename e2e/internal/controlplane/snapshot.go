@@ -1,0 +1,34 @@
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/spanlb/spanlb/e2e/internal/programs"
+)
+
+// Snapshot copies etcd's data to a folder. It is for a control plane without
+// Workloads, which is down meanwhile.
+func (c *ControlPlane) Snapshot(ctx context.Context, dir string) error {
+	return c.whileDown(ctx, func() error { return os.CopyFS(dir, os.DirFS(c.file(etcdData))) })
+}
+
+// Restore goes back to a snapshot, resource versions and all.
+func (c *ControlPlane) Restore(ctx context.Context, dir string) error {
+	return c.whileDown(ctx, func() error {
+		return errors.Join(os.RemoveAll(c.file(etcdData)), os.CopyFS(c.file(etcdData), os.DirFS(dir)))
+	})
+}
+
+func (c *ControlPlane) whileDown(ctx context.Context, work func() error) error {
+	c.StopAPIServer()
+	c.kill(programs.Etcd)
+	if err := errors.Join(work(), os.RemoveAll(c.file(etcdSocket)), os.RemoveAll(c.file(etcdPeerSocket))); err != nil {
+		return err
+	}
+	if err := c.startEtcd(ctx); err != nil {
+		return err
+	}
+	return c.StartAPIServer(ctx)
+}
