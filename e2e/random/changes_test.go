@@ -21,6 +21,10 @@ func (s *sequence) addNode(ctx context.Context) error {
 	if len(s.nodes) == maxNodes {
 		return s.removeNode(ctx)
 	}
+	return s.newNode(ctx)
+}
+
+func (s *sequence) newNode(ctx context.Context) error {
 	s.nodesMade++
 	provider := pick(s, s.providers)
 	// Most nodes share their cloud's first region, so that targets change too.
@@ -28,12 +32,15 @@ func (s *sequence) addNode(ctx context.Context) error {
 	return s.setNode(ctx, lab.Node{Name: fmt.Sprint("n", s.nodesMade), Provider: provider, Region: region})
 }
 
-// removeNode takes the node first, and its Pods afterwards, as a lost machine goes.
 func (s *sequence) removeNode(ctx context.Context) error {
 	if len(s.nodes) == 1 {
 		return s.addNode(ctx)
 	}
-	node := pick(s, keys(s.nodes))
+	return s.loseNode(ctx, pick(s, keys(s.nodes)))
+}
+
+// loseNode takes the node first, and its Pods afterwards, as a lost machine goes.
+func (s *sequence) loseNode(ctx context.Context, node string) error {
 	delete(s.nodes, node)
 	s.noteIdle()
 	err := s.RemoveNode(ctx, node)
@@ -113,7 +120,7 @@ func (s *sequence) awaitGone(ctx context.Context, name string) error {
 	if err := s.calm(ctx); err != nil {
 		return err
 	}
-	return lab.Await(ctx, func() error {
+	return s.await(ctx, func() error {
 		if err := s.Client.Get(ctx, client.ObjectKey{Namespace: s.Name, Name: name}, &corev1.Service{}); !apierrors.IsNotFound(err) {
 			return errors.Join(fmt.Errorf("no convergence: the Service %s is still there", name), err)
 		}

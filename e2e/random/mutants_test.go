@@ -36,6 +36,18 @@ var mutants = []mutant{
 		"a failed delete counts as done", "orchestrator/internal/balancerloop/remove.go",
 		"return session.Driver.Delete(ctx, spec)", "_ = session.Driver.Delete(ctx, spec); return nil", "no convergence",
 	},
+	{
+		"DNS waits for the cloud", "dnsname/internal/catalog/catalog.go",
+		" && !rb.Status.NoBackends", "", "a region with no ready Pod is answered",
+	},
+	{
+		"a leader does not check its lease", "orchestrator/internal/lease/lease.go",
+		"g.lease.current()", "true", "a deposed leader wrote",
+	},
+	{
+		"balancers retire with the last node", "orchestrator/internal/decide/keep.go",
+		"b.Keep = v1alpha1.NoNodes", "", "the sequences had no balancers kept",
+	},
 }
 
 // Each mutant is built through an overlay, so the checkout stays as it is.

@@ -58,7 +58,7 @@ func TestSequences(t *testing.T) {
 	t.Logf("%d sequences: %v", count, total.all())
 
 	// An invariant that was never at stake would hold for any controller.
-	for _, event := range []string{countRetired, countAnswers, countDeaths, countFaultHits} {
+	for _, event := range []string{countRetired, countAnswers, countDeaths, countFaultHits, countWakings, countKept, countForced, countLeftOut} {
 		if count >= 20 && total.all()[event] == 0 {
 			t.Errorf("the sequences had no %s", event)
 		}
@@ -72,6 +72,10 @@ const (
 	countRetired   = "retirements of an answered balancer"
 	countAnswers   = "DNS answers"
 	countDeaths    = "deaths"
+	countWakings   = "deposed leaders woken"
+	countKept      = "balancers kept with no node"
+	countForced    = "RegionalBalancers forced away"
+	countLeftOut   = "regions with no ready Pod seen left out"
 	countFaultHits = "requests hit by a fault"
 )
 

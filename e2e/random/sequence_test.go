@@ -33,6 +33,10 @@ type sequence struct {
 	services  map[string]lab.Service
 	// deleted holds the names whose Service may still be on its way out.
 	deleted map[string]bool
+	// stranded holds the Services that have lived through a time with no eligible node.
+	stranded map[string]bool
+	// forced holds the places whose RegionalBalancer was forced away.
+	forced map[lab.Place]bool
 }
 
 func play(ctx context.Context, site *lab.Site, seed uint64, total *tally) error {
@@ -44,7 +48,9 @@ func play(ctx context.Context, site *lab.Site, seed uint64, total *tally) error 
 	s := &sequence{
 		Lab: l, rng: rand.New(rand.NewPCG(seed, 0)), tally: total, providers: lab.Providers,
 		nodes: map[string]lab.Node{}, services: map[string]lab.Service{}, deleted: map[string]bool{},
+		stranded: map[string]bool{}, forced: map[lab.Place]bool{},
 	}
+	l.Elects = s.oneIn(2)
 	if s.oneIn(4) {
 		s.providers = []string{"linode", "aws"}
 	}
@@ -82,6 +88,7 @@ func (s *sequence) run(ctx context.Context) (err error) {
 		if err := s.choose()(ctx); err != nil {
 			return err
 		}
+		s.checkAnswers(ctx)
 		time.Sleep(pick(s, pauses))
 	}
 	if err := s.settle(ctx); err != nil {
@@ -106,6 +113,7 @@ func (s *sequence) choose() func(context.Context) error {
 		{2, s.createService}, {5, s.editService}, {1, s.deleteService}, {1, s.deleteObject},
 		{7, s.injectFault}, {3, s.liftFaults}, {1, s.deleteInCloud},
 		{2, s.restart}, {3, s.dieAtWrite}, {1, s.die}, {2, s.revive},
+		{3, s.pauseLeader}, {2, s.wakeLeader}, {1, s.removeAllNodes}, {4, s.changePodsInAnOutage}, {2, s.forceObjectAway},
 	} {
 		steps = append(steps, slices.Repeat([]func(context.Context) error{option.step}, option.weight)...)
 	}
@@ -114,7 +122,7 @@ func (s *sequence) choose() func(context.Context) error {
 
 // settle ends every fault and passing state, and waits for the wanted balancers.
 func (s *sequence) settle(ctx context.Context) error {
-	if err := errors.Join(s.calm(ctx), s.foreign.evictSquatters()); err != nil {
+	if err := errors.Join(s.calm(ctx), s.wakeLeader(ctx), s.foreign.evictSquatters()); err != nil {
 		return err
 	}
 	for _, name := range keys(s.nodes) {
@@ -125,8 +133,17 @@ func (s *sequence) settle(ctx context.Context) error {
 			}
 		}
 	}
+	// Balancers that were kept stay until their Service runs again.
+	if len(s.stranded) > 0 {
+		if err := s.newNode(ctx); err != nil {
+			return err
+		}
+	}
 	for _, name := range keys(s.services) {
 		svc := s.services[name].Clone()
+		if s.stranded[name] {
+			svc.Pods[fmt.Sprint("n", s.nodesMade)] = lab.Ready
+		}
 		maps.DeleteFunc(svc.Pods, func(_ string, pod lab.Pod) bool { return pod == lab.Terminating })
 		for node := range svc.Pods {
 			svc.Pods[node] = lab.Ready
@@ -139,11 +156,16 @@ func (s *sequence) settle(ctx context.Context) error {
 }
 
 func (s *sequence) converge(ctx context.Context) error {
-	if err := lab.Await(ctx, func() error { return s.Converged(ctx) }); err != nil {
+	if err := s.await(ctx, func() error { return errors.Join(s.collectOrphans(ctx), s.Converged(ctx)) }); err != nil {
 		return fmt.Errorf("no convergence: %w", err)
 	}
 	s.Journal.Note("converged")
 	return nil
+}
+
+// await restarts a controller that has lost its lease, as a kubelet would.
+func (s *sequence) await(ctx context.Context, check func() error) error {
+	return lab.Await(ctx, func() error { return errors.Join(s.revive(ctx), check()) })
 }
 
 func (s *sequence) setNode(ctx context.Context, n lab.Node) error {
@@ -181,7 +203,11 @@ func (s *sequence) remove(ctx context.Context, name string) error {
 
 // noteIdle excuses an empty answer for the Services that want no region.
 func (s *sequence) noteIdle() {
+	eligible := slices.ContainsFunc(slices.Collect(maps.Values(s.nodes)), func(n lab.Node) bool { return !n.Excluded && !n.Tainted && !n.Unlabelled })
 	for name, svc := range s.services {
+		if !eligible {
+			s.stranded[name] = true
+		}
 		if !slices.ContainsFunc(slices.Collect(maps.Values(s.nodes)), func(n lab.Node) bool {
 			return svc.Uses(n) && !n.Unlabelled && (!svc.Local || svc.Pods[n.Name] != "")
 		}) {

@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"regexp"
 	"strings"
@@ -10,12 +11,15 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -47,29 +51,32 @@ type Controller interface {
 // memory with them.
 type inProcess struct {
 	lab *Lab
-	dns string
 
 	mu   sync.Mutex
 	life *life
+	// sleeper is a paused leader, and ports are the DNS ports of all lives.
+	sleeper *life
+	ports   []*process.Port
 }
 
 var silence sync.Once
 
-func (l *Lab) prepareController() error {
+func (l *Lab) prepareController() {
 	// The libraries' global loggers cannot tell the labs apart.
 	silence.Do(func() {
 		log.SetLogger(logr.Discard())
 		klog.SetLogger(logr.Discard())
 	})
-	// Only the TCP port is reserved. On 127.0.0.1, a client could take the UDP one between two lives.
-	port, err := process.Reserve(l.site.network.Block().Addr().Next())
-	if err == nil {
-		l.Controller, l.release = &inProcess{lab: l, dns: port.String()}, port.Release
-	}
-	return err
+	l.own = &inProcess{lab: l}
+	l.Controller = l.own
 }
 
-func (c *inProcess) DNS() string { return c.dns }
+func (c *inProcess) DNS() string {
+	if now := c.current(); now != nil {
+		return now.dns
+	}
+	return ""
+}
 
 func (c *inProcess) current() *life {
 	c.mu.Lock()
@@ -85,16 +92,33 @@ func (c *inProcess) Kill() {
 }
 
 func (c *inProcess) Start(ctx context.Context) error {
-	if last := c.current(); last != nil {
-		if !last.dead.Load() {
-			return nil
-		}
-		// It may still hold the DNS port.
-		<-last.ended
+	last := c.current()
+	if last != nil && !last.dead.Load() {
+		return nil
 	}
+	if last != nil && c.lab.Elects {
+		// The next life need not wait for a dead one's lease to expire.
+		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: c.lab.Name, Name: "spanlb"}}
+		if err := c.lab.Client.Delete(ctx, lease); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return c.begin(ctx)
+}
+
+// begin returns once a new life leads.
+func (c *inProcess) begin(ctx context.Context) error {
 	c.lab.Journal.Note("the controller starts")
+	// Only the TCP port is reserved. On 127.0.0.1, a client could take the UDP one.
+	port, err := process.Reserve(c.lab.site.network.Block().Addr().Next())
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(ctx)
-	next := &life{journal: c.lab.Journal, cancel: cancel, ended: make(chan struct{})}
+	next := &life{journal: c.lab.Journal, dns: port.String(), cancel: cancel, ended: make(chan struct{})}
+	c.mu.Lock()
+	c.ports = append(c.ports, port)
+	c.mu.Unlock()
 	mgr, err := c.assemble(ctx, next)
 	if err != nil {
 		cancel()
@@ -102,7 +126,9 @@ func (c *inProcess) Start(ctx context.Context) error {
 	}
 	go func() {
 		defer close(next.ended)
-		if err := mgr.Start(ctx); ctx.Err() == nil {
+		defer cancel()
+		// A pause loses the lease, and so may a busy machine.
+		if err := mgr.Start(ctx); !next.dead.Swap(true) && ctx.Err() == nil && !strings.Contains(fmt.Sprint(err), "leader election lost") {
 			c.lab.Journal.Violate("the controller ended by itself: %v", err)
 		}
 	}()
@@ -115,7 +141,40 @@ func (c *inProcess) Start(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.life = next
-	return ctx.Err()
+	return nil
+}
+
+// Pause stops the leader as SIGSTOP would, and returns once another has taken
+// its lease. The lab must have Elects, and a controller that runs.
+func (l *Lab) Pause(ctx context.Context) error {
+	l.Wake()
+	c := l.own
+	l.Journal.Note("the leader is paused")
+	c.sleeper = c.current()
+	c.sleeper.paused.Lock()
+	c.mu.Lock()
+	c.life = nil
+	c.mu.Unlock()
+	defer c.sleeper.deposed.Store(true)
+	return c.begin(ctx)
+}
+
+// Wake lets a paused leader go on, and reports whether there was one.
+func (l *Lab) Wake() bool {
+	sleeper := l.own.sleeper
+	if l.own.sleeper = nil; sleeper == nil {
+		return false
+	}
+	l.Journal.Note("the paused leader wakes")
+	sleeper.paused.Unlock()
+	return true
+}
+
+func (c *inProcess) close() {
+	c.lab.Wake()
+	for _, port := range c.ports {
+		port.Release()
+	}
 }
 
 func (c *inProcess) assemble(ctx context.Context, life *life) (manager.Manager, error) {
@@ -132,16 +191,23 @@ func (c *inProcess) assemble(ctx context.Context, life *life) (manager.Manager, 
 		return nil, err
 	}
 	config := rest.CopyConfig(l.site.cluster.Config)
-	config.Wrap(life.toKubernetes)
-	mgr, err := manager.New(config, manager.Options{
+	options := manager.Options{
 		Scheme: newScheme(), Cache: l.confine(controller.CacheOptions()), Logger: life.logger(), Metrics: metrics.Options{BindAddress: "0"},
 		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return l.Client.RESTMapper(), nil },
-	})
+	}
+	// A pause holds a request before the controller checks its lease for it.
+	if config.Wrap(life.toLease); l.Elects {
+		if err := controller.Elect(config, &options, LeaseDuration); err != nil {
+			return nil, err
+		}
+	}
+	config.Wrap(life.toKubernetes)
+	mgr, err := manager.New(config, options)
 	if err != nil {
 		return nil, err
 	}
 	names, err := dnsname.Attach(mgr, dnsname.Config{
-		Zone: zone, Listen: c.dns, CheckServers: []string{c.dns}, Namespace: l.Name,
+		Zone: zone, Listen: life.dns, CheckServers: []string{life.dns}, Namespace: l.Name,
 		Expiry: dnsname.DefaultExpiry, ProbeInterval: dnsname.DefaultProbeInterval,
 	})
 	if err != nil {

@@ -8,7 +8,6 @@ package lab
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http/httptest"
 	"strings"
@@ -36,6 +35,8 @@ const (
 	DrainMargin  = 200 * time.Millisecond
 	Resync       = 5 * time.Second
 	CloudTimeout = 5 * time.Second
+	// LeaseDuration outlasts a call, so that none is under way when a pause ends.
+	LeaseDuration = 8 * time.Second
 )
 
 const (
@@ -86,13 +87,15 @@ type Lab struct {
 	Journal *Journal
 	// Controller runs in this process unless it is replaced. It is not started.
 	Controller Controller
+	// Elects, set before the first start, gives it leader election.
+	Elects bool
 
+	own      *inProcess
 	site     *Site
 	fleet    *machines.Fleet
 	servers  []*httptest.Server
 	nodes    map[string]Node
 	services map[string]*service
-	release  func()
 }
 
 // admit waits until the machine has room for another lab, which the API server's
@@ -125,10 +128,11 @@ func (s *Site) New(ctx context.Context) (*Lab, error) {
 		Hetzner: hetzner.New(world, hetzner.Options{Token: linode.Token, Quota: 100}),
 		Linode:  linode.New(world, linode.Options{Limits: linode.Limits{Requests: -1, Listings: -1}}),
 		AWS:     aws.New(world, aws.Options{Limits: &limits}),
-		site:    s, nodes: map[string]Node{}, services: map[string]*service{}, release: func() {},
+		site:    s, nodes: map[string]Node{}, services: map[string]*service{},
 	}
 	l.fleet = machines.NewFleet(l.clouds()...)
-	if err := errors.Join(l.createAccounts(ctx), l.prepareController()); err != nil {
+	l.prepareController()
+	if err := l.createAccounts(ctx); err != nil {
 		l.Close()
 		return nil, err
 	}
@@ -149,7 +153,7 @@ func (l *Lab) Close() {
 	for _, cloud := range l.clouds() {
 		_ = cloud.Close()
 	}
-	l.release()
+	l.own.close()
 	l.site.open.Add(-1)
 }
 
@@ -162,7 +166,7 @@ func (l *Lab) member(name string) metav1.ObjectMeta {
 func (l *Lab) createAccounts(ctx context.Context) error {
 	secret := &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: l.Name, Name: "credentials"},
-		StringData: map[string]string{"token": linode.Token, "access-key-id": aws.AccessKeyID, "secret-access-key": aws.SecretAccessKey},
+		Data:       credentials,
 	}
 	objects := []client.Object{&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: l.Name}}, secret}
 	for _, cloud := range l.clouds() {

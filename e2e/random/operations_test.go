@@ -1,0 +1,189 @@
+package random
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/spanlb/spanlb/e2e/internal/lab"
+	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// pauseLeader stops a leader that has writes left to try again.
+func (s *sequence) pauseLeader(ctx context.Context) error {
+	if !s.Elects {
+		return s.restart(ctx)
+	}
+	if err := s.calm(ctx); err != nil {
+		return err
+	}
+	lift := s.World.Inject(sim.Fault{Kind: sim.ServerError, WritesOnly: true})
+	defer lift()
+	if err := pick(s, []func(context.Context) error{s.deleteService, s.movePods, s.addNode})(ctx); err != nil {
+		return err
+	}
+	time.Sleep(pick(s, pauses[:5]))
+	return errors.Join(s.revive(ctx), s.wakeLeader(ctx), s.Pause(ctx))
+}
+
+func (s *sequence) wakeLeader(context.Context) error {
+	if s.Wake() {
+		s.tally.add(countWakings, 1)
+	}
+	return nil
+}
+
+// removeAllNodes leaves the cluster empty for longer than a balancer takes to retire.
+func (s *sequence) removeAllNodes(ctx context.Context) error {
+	s.watch.arm(0)
+	for _, node := range keys(s.nodes) {
+		if err := s.loseNode(ctx, node); err != nil {
+			return err
+		}
+	}
+	var kept []lab.Balancer
+	if err := s.await(ctx, func() error {
+		objects, err := s.Objects(ctx)
+		kept = nil
+		for _, rb := range objects {
+			svc, lives := s.services[rb.Spec.Service]
+			switch {
+			case !lives, svc.Withdrawn, rb.Status.ID == "", rb.Status.Phase == v1alpha1.Deleting:
+			case rb.Status.Kept != v1alpha1.NoNodes:
+				return fmt.Errorf("with no node left, %s is %s and not kept", rb.Name, rb.Status.Phase)
+			default:
+				kept = append(kept, slices.DeleteFunc(s.Balancers(), func(b lab.Balancer) bool { return b.ID != rb.Status.ID || b.Provider != rb.Spec.Provider })...)
+			}
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	if s.oneIn(2) {
+		if err := s.restart(ctx); err != nil {
+			return err
+		}
+	}
+	time.Sleep(slices.Max(pauses))
+	for _, b := range kept {
+		if s.tally.add(countKept, 1); !slices.ContainsFunc(s.Balancers(), func(o lab.Balancer) bool { return o.ID == b.ID && o.Place == b.Place }) {
+			s.Journal.Violate("deleted while the cluster had no node: balancer %s of %v", b.ID, b.Place)
+		}
+	}
+	return errors.Join(s.newNode(ctx), s.newNode(ctx))
+}
+
+// changePodsInAnOutage spreads a Service over all nodes, and then makes one
+// region's Pods unready while its cloud's API fails.
+func (s *sequence) changePodsInAnOutage(ctx context.Context) error {
+	if len(s.services) == 0 {
+		return s.createService(ctx)
+	}
+	svc, hit := s.services[pick(s, keys(s.services))].Clone(), s.nodes[pick(s, keys(s.nodes))]
+	for node := range s.nodes {
+		svc.Pods[node] = lab.Ready
+	}
+	if err := s.setService(ctx, svc); err != nil {
+		return err
+	}
+	time.Sleep(pick(s, pauses[4:]))
+	f := sim.Fault{Kind: pick(s, []sim.FaultKind{sim.ServerError, sim.Hang}), Provider: hit.Provider}
+	s.Journal.Note("fault %+v", f)
+	s.World.Inject(f)
+	svc = svc.Clone()
+	for name, n := range s.nodes {
+		if n.Region == hit.Region {
+			svc.Pods[name] = lab.Starting
+		}
+	}
+	return s.setService(ctx, svc)
+}
+
+// checkAnswers gives DNS as long as a busy machine needs. The clouds' faults
+// stay on meanwhile, so a controller that waits for a cloud fails.
+func (s *sequence) checkAnswers(ctx context.Context) {
+	for _, name := range keys(s.services) {
+		for began := time.Now(); ; time.Sleep(askEvery) {
+			dead := s.deadRegionAnswered(ctx, s.services[name])
+			if dead == "" {
+				break
+			}
+			if time.Since(began) > watchLag {
+				s.Journal.Violate("a region with no ready Pod is answered: %s", dead)
+				return
+			}
+		}
+	}
+}
+
+func (s *sequence) deadRegionAnswered(ctx context.Context, svc lab.Service) (object string) {
+	// A node that has lost its label may be in any region.
+	ready := func(region string, maybe bool) bool {
+		return slices.ContainsFunc(keys(s.nodes), func(name string) bool {
+			n := s.nodes[name]
+			return svc.Pods[name] == lab.Ready && (n.Region == region && svc.Uses(n) || maybe && n.Unlabelled)
+		})
+	}
+	answer, err := s.Lookup(svc.Name)
+	if err != nil || !svc.Local || svc.Withdrawn {
+		return ""
+	}
+	objects, _ := s.Objects(ctx) // It fails only when the sequence is over.
+	objects = slices.DeleteFunc(objects, func(rb v1alpha1.RegionalBalancer) bool {
+		return rb.Spec.Service != svc.Name || !rb.Status.Phase.InDNS()
+	})
+	if !slices.ContainsFunc(objects, func(rb v1alpha1.RegionalBalancer) bool {
+		return ready(rb.Spec.Region, false) && rb.Status.HealthyTargets > 0 && !rb.Status.NoBackends && len(rb.Status.Addresses) > 0
+	}) {
+		return ""
+	}
+	for _, rb := range objects {
+		switch {
+		case ready(rb.Spec.Region, true), rb.Status.Bridged:
+		case slices.ContainsFunc(rb.Status.Addresses, func(a v1alpha1.Address) bool { return slices.Contains(answer, a.IP) }):
+			return rb.Name
+		default:
+			s.tally.add(countLeftOut, 1)
+		}
+	}
+	return ""
+}
+
+// forceObjectAway removes a RegionalBalancer despite its finalizer.
+func (s *sequence) forceObjectAway(ctx context.Context) error {
+	choice := s.rng.IntN(1 << 16)
+	objects, err := s.Objects(ctx)
+	if len(objects) == 0 {
+		return err
+	}
+	rb := &objects[choice%len(objects)]
+	s.Journal.Note("RegionalBalancer %s is forced away", rb.Name)
+	s.tally.add(countForced, 1)
+	s.forced[lab.Place{Service: rb.Spec.Service, Provider: rb.Spec.Provider, Region: rb.Spec.Region}] = true
+	// DNS goes by the objects, so the balancer is out of it until it has one again.
+	s.watch.excuse(rb.Spec.Service)
+	if err = s.Client.Delete(ctx, rb); err == nil {
+		err = s.Client.Patch(ctx, rb, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"finalizers": null}}`)))
+	}
+	return client.IgnoreNotFound(err)
+}
+
+func (s *sequence) collectOrphans(ctx context.Context) (err error) {
+	for at := range s.forced {
+		err = errors.Join(err, s.Collect(ctx, at, func(id string) {
+			s.Journal.Note("orphan %s is collected", id)
+			for _, b := range s.Balancers() {
+				if b.ID == id && b.Place == at {
+					s.watch.lose(b)
+				}
+			}
+		}))
+	}
+	return err
+}
