@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 40m
-  build-tags: [e2e, interop, mutants]
+  build-tags: [compat, e2e, interop, mutants]
 linters:
   default: standard
   enable:
@@ -38,10 +38,11 @@ linters:
           allow: [github.com/spanlb/spanlb/regions, github.com/spanlb/spanlb/dnsname]
           deny: [{pkg: github.com/spanlb/spanlb, desc: dnsname imports regions}]
         orchestrator:
-          files: ["**/orchestrator/**", "!$test"]
+          files: ["**/orchestrator/**", "!**/testbed/**", "!$test"]
           deny:
             - {pkg: github.com/spanlb/spanlb/providers/, desc: the orchestrator knows no cloud by name}
             - {pkg: github.com/spanlb/spanlb/e2e, desc: the product never imports the sandbox}
+            - {pkg: github.com/spanlb/spanlb/orchestrator/internal/testbed, desc: it is for tests}
         command:
           files: ["**/cmd/spanlb/**", "!$test"]
           deny: [{pkg: github.com/spanlb/spanlb/e2e, desc: the product never imports the sandbox}]

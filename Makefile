@@ -16,7 +16,7 @@ SANDBOXED = $(shell go list ./e2e/... ./cmd/spanlb-sandbox | grep -v /e2e/scenar
 # tagged lists the packages that have tests with a build tag.
 tagged = $(sort $(dir $(addprefix ./,$(shell grep -rl --include='*_test.go' '^//go:build.* $(1)' cmd e2e))))
 
-.PHONY: build demo test unit e2e interop bench lint generate
+.PHONY: build demo quick test unit compat e2e interop bench lint generate
 
 build:
 	@echo "Building spanlb. The first build takes some minutes; each dot is ten packages."
@@ -28,6 +28,10 @@ build:
 demo: build
 	@$(SANDBOX) demo $(if $(EXIT),--exit)
 
+# The clouds' simulators need no control plane. These tests mostly wait, so more run at once.
+quick:
+	@go test -p 4 $(TESTFLAGS) $(addprefix ./e2e/,drivers/aws drivers/hetzner drivers/linode drivers/static fakecloud) $(PRODUCT)
+
 unit:
 	@$(if $(RACE),,echo "There is no C compiler, so the tests run without the race detector.")
 	@$(TEST) $(RACE) $(PRODUCT)
@@ -38,6 +42,9 @@ test: build unit
 	@SPANLB_BINARY=$(BIN)/spanlb $(TEST) $(SANDBOXED)
 	go build $(RACE) -o $(BIN)/race/ ./cmd/spanlb
 	SPANLB_BINARY=$(BIN)/race/spanlb GORACE=halt_on_error=1 $(TEST) ./e2e/scenarios
+
+compat: build
+	SPANLB_BINARY=$(BIN)/spanlb $(TEST) -count=1 -tags compat ./e2e/compat
 
 e2e: build
 	SPANLB_BINARY=$(BIN)/spanlb $(TEST) -p 1 -tags e2e $(call tagged,e2e)
@@ -53,7 +60,7 @@ bench: build
 
 lint:
 	golangci-lint run ./...
-	go vet -tags e2e,interop,mutants ./...
+	go vet -tags compat,e2e,interop,mutants ./...
 
 generate:
 	$(CONTROLLER_GEN) object crd paths=./regions/... output:crd:dir=deploy/crds

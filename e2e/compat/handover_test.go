@@ -1,0 +1,191 @@
+//go:build compat
+
+package compat
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+var clouds = []string{"aws", "hetzner", "linode"}
+
+// handover is a sandbox whose controller changes version.
+type handover struct {
+	*sandbox.Sandbox
+	t *testing.T
+	// program is a link to the version that runs.
+	program string
+}
+
+func TestHandover(t *testing.T) {
+	t.Parallel()
+	h := &handover{t: t, program: filepath.Join(t.TempDir(), "spanlb")}
+	h.Sandbox = sandbox.ForTest(t, sandbox.Options{NoController: true, Command: []string{h.program}, Args: []string{"--resync=2s"}, Nodes: []sandbox.Node{
+		{Name: "a", Provider: "aws", Region: "eu-west-1"}, {Name: "h", Provider: "hetzner", Region: "nbg1"}, {Name: "l", Provider: "linode", Region: "us-east"},
+	}})
+	h.applyCRDs(released)
+	h.run(released)
+	h.apply("{apiVersion: v1, kind: Pod, metadata: {name: web, labels: {app: web}}, spec: {nodeName: h, containers: [{name: web, image: web}]}}")
+	h.expose("old", "")
+	// This one gives the commands problems to report, and then something to collect.
+	h.expose("kept", `spanlb.dev/preserve: "true", spanlb.dev/regions: hetzner, spanlb.dev/typo: x`)
+	h.await("old", "kept")
+	h.delete("kept")
+	h.expose("typo", `spanlb.dev/regions: hetzner, spanlb.dev/typo: x, load-balancer.hetzner.cloud/type: lb0`)
+	built, scraped := h.await("old"), h.metrics()
+
+	t.Log("The new controller takes over")
+	h.applyCRDs(current)
+	h.takeOver(current, built, "old")
+	wantKept(t, scraped, h.metrics(), "spanlb_balancers")
+	h.compareCommands()
+	h.expose("new", "")
+	built = h.await("old", "new")
+
+	t.Log("The released controller returns, to the new CRDs and to objects that the new one has made")
+	h.takeOver(released, built, "old", "new")
+	h.delete("old", "new", "typo")
+	if left := h.Balancers(); len(left) != 1 {
+		t.Errorf("the clouds hold %+v, want only the preserved balancer", left)
+	}
+}
+
+func (h *handover) apply(format string, args ...any) {
+	h.t.Helper()
+	must(h.t, h.Apply(h.t.Context(), fmt.Sprintf(format, args...)))
+}
+
+func (h *handover) applyCRDs(v version) {
+	paths, err := filepath.Glob(v.path("deploy/crds/*.yaml"))
+	must(h.t, err)
+	for _, path := range paths {
+		h.apply("%s", read(h.t, path))
+	}
+}
+
+func (h *handover) expose(name, annotations string) {
+	h.apply("{apiVersion: v1, kind: Service, metadata: {name: %s, annotations: {%s}}, spec: {type: LoadBalancer, selector: {app: web}, ports: [{port: 80}]}}", name, annotations)
+}
+
+func (h *handover) delete(names ...string) {
+	sandbox.Eventually(h.t, func() (err error) {
+		for _, name := range names {
+			svc := &corev1.Service{}
+			if svc.Namespace, svc.Name = "default", name; !apierrors.IsNotFound(h.Client.Delete(h.t.Context(), svc)) {
+				err = errors.New("a Service is still there: " + name)
+			}
+		}
+		return err
+	})
+}
+
+func (h *handover) run(v version) {
+	h.Controller.Stop()
+	must(h.t, errors.Join(os.RemoveAll(h.program), os.Symlink(v.path("bin", "spanlb"), h.program)))
+	must(h.t, h.Controller.Start(h.t.Context()))
+}
+
+// await waits until the Services are ready, and describes all that clients see.
+func (h *handover) await(names ...string) (seen []string) {
+	sandbox.Eventually(h.t, func() error {
+		seen = nil
+		for _, name := range names {
+			var svc corev1.Service
+			getErr := h.Client.Get(h.t.Context(), client.ObjectKey{Namespace: "default", Name: name}, &svc)
+			answer, err := h.Controller.Lookup(h.t.Context(), sandbox.Hostname("default", name))
+			if err = errors.Join(getErr, err); err != nil || !meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceReady) {
+				return errors.Join(err, fmt.Errorf("%s is not ready: %v", name, svc.Status.Conditions))
+			}
+			if len(answer.Addresses()) != len(svc.Status.LoadBalancer.Ingress) {
+				return fmt.Errorf("the name has %v, and the status %v", answer, svc.Status.LoadBalancer)
+			}
+			seen = append(seen, fmt.Sprint(svc.Annotations[v1alpha1.HostnameAnnotation], answer), svc.Status.LoadBalancer.String())
+		}
+		return nil
+	})
+	for _, b := range h.Balancers() {
+		seen = append(seen, fmt.Sprint(b.Provider, b.ID, b.Name, b.Addresses, b.Targets, b.Ports, b.Tags))
+	}
+	return seen
+}
+
+// takeOver wants another version to look at every cloud several times, and to change nothing.
+func (h *handover) takeOver(v version, before []string, names ...string) {
+	h.World.ResetRequests()
+	h.run(v)
+	started := time.Now()
+	sandbox.Eventually(h.t, func() error {
+		for _, cloud := range clouds {
+			seconds := map[int64]bool{}
+			for _, r := range h.World.Requests() {
+				if r.Provider == cloud && r.Time.After(started) {
+					seconds[r.Time.Unix()] = true
+				}
+			}
+			if len(seconds) < 5 {
+				return fmt.Errorf("%s was read in %d different seconds", cloud, len(seconds))
+			}
+		}
+		return nil
+	})
+	if after := h.await(names...); !slices.Equal(before, after) {
+		h.t.Errorf("before:\n%s\nafter:\n%s", strings.Join(before, "\n"), strings.Join(after, "\n"))
+	}
+	if writes := h.World.Writes(); len(writes) > 0 {
+		h.t.Errorf("the clouds were written to: %+v", writes)
+	}
+}
+
+var (
+	metricType = regexp.MustCompile(`(?m)^# TYPE (spanlb_\w+) (\w+)$`)
+	// A new leader has yet to publish a balancer, or to meet an error.
+	afterEvents = regexp.MustCompile(`time_to_ready|errors_total|drift_repairs`)
+)
+
+func (h *handover) metrics() offer {
+	text, err := h.Controller.Scrape(h.t.Context())
+	must(h.t, err)
+	all := offer{}
+	for _, metric := range metricType.FindAllStringSubmatch(text, -1) {
+		if !afterEvents.MatchString(metric[1]) {
+			all[metric[1]] = metric[2]
+		}
+	}
+	return all
+}
+
+// compareCommands runs both versions' commands on the same cluster.
+func (h *handover) compareCommands() {
+	for command, known := range map[string]string{
+		"plan --live": ".services[].problems[].reason",
+		"status":      ".services[].regions[].problems[].next",
+		"gc":          ".balancers[].addresses[]",
+		// With a zone, it would ask the machine's resolver.
+		"doctor --zone=": ".checks[].message",
+	} {
+		fields := func(v version) offer {
+			// doctor exits with 1 when a check fails, and reports all the same.
+			out, err := v.run(v.path("bin", "spanlb"), append(strings.Fields(command), "--kubeconfig="+h.Kubeconfig, "-o", "json")...)
+			if out == "" {
+				must(h.t, err)
+			}
+			return jsonFields(h.t, out)
+		}
+		h.t.Run(command, func(t *testing.T) { wantKept(t, fields(released), fields(current), known) })
+	}
+}

@@ -1,0 +1,127 @@
+//go:build compat
+
+package compat
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"testing"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"sigs.k8s.io/yaml"
+)
+
+type schema = apiextensionsv1.JSONSchemaProps
+
+func parse[T any](t *testing.T, text []byte) (value T) {
+	t.Helper()
+	must(t, yaml.Unmarshal(text, &value))
+	return value
+}
+
+func crds(t *testing.T, v version) map[string]apiextensionsv1.CustomResourceDefinition {
+	paths, err := filepath.Glob(v.path("deploy/crds/*.yaml"))
+	must(t, err)
+	all := map[string]apiextensionsv1.CustomResourceDefinition{}
+	for _, path := range paths {
+		crd := parse[apiextensionsv1.CustomResourceDefinition](t, read(t, path))
+		all[crd.Name] = crd
+	}
+	return all
+}
+
+func TestCRDsTakeWhatTheyTook(t *testing.T) {
+	now := crds(t, current)
+	for _, name := range []string{"cloudaccounts.spanlb.dev", "regionalbalancers.spanlb.dev"} {
+		for _, was := range crds(t, released)[name].Spec.Versions {
+			i := slices.IndexFunc(now[name].Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == was.Name && v.Served })
+			if i < 0 {
+				t.Fatalf("%s no longer serves %s", name, was.Name)
+			}
+			wantAsWide(t, name+" ", *was.Schema.OpenAPIV3Schema, *now[name].Spec.Versions[i].Schema.OpenAPIV3Schema)
+		}
+	}
+}
+
+func TestTheChartTakesWhatItTook(t *testing.T) {
+	const file = "deploy/chart/values.schema.json"
+	was, now := parse[schema](t, read(t, released.path(file))), parse[schema](t, read(t, current.path(file)))
+	wantAsWide(t, "values", was, now)
+	wantAsWide(t, "definitions", schema{Properties: was.Definitions}, schema{Properties: now.Definitions})
+}
+
+// wantAsWide fails if now lacks a field of was, or may refuse a value that was takes.
+func wantAsWide(t *testing.T, path string, was, now schema) {
+	for what, narrower := range map[string]bool{
+		"type":            now.Type != was.Type || now.Format != was.Format || !reflect.DeepEqual(now.Ref, was.Ref),
+		"pattern":         now.Pattern != "" && now.Pattern != was.Pattern,
+		"required fields": !subset(now.Required, was.Required),
+		"rules":           !subset(now.XValidations, was.XValidations),
+		"values":          len(now.Enum) > 0 && (len(was.Enum) == 0 || !subset(was.Enum, now.Enum)),
+		"upper limit": lower(now.Maximum, was.Maximum) || lower(now.MaxLength, was.MaxLength) ||
+			lower(now.MaxItems, was.MaxItems) || lower(now.MaxProperties, was.MaxProperties),
+		"lower limit": higher(now.Minimum, was.Minimum) || higher(now.MinLength, was.MinLength) || higher(now.MinItems, was.MinItems),
+	} {
+		if narrower {
+			t.Errorf("%s has changed its %s", path, what)
+		}
+	}
+	for name, field := range was.Properties {
+		if kept, ok := now.Properties[name]; ok {
+			wantAsWide(t, path+"."+name, field, kept)
+		} else {
+			t.Errorf("%s.%s was removed", path, name)
+		}
+	}
+	if was.Items != nil && now.Items != nil {
+		wantAsWide(t, path+"[]", *was.Items.Schema, *now.Items.Schema)
+	}
+	if a, b := was.AdditionalProperties, now.AdditionalProperties; a != nil && a.Schema != nil && b != nil && b.Schema != nil {
+		wantAsWide(t, path+".*", *a.Schema, *b.Schema)
+	}
+}
+
+func subset[T any](some, all []T) bool {
+	text := func(v T) string { encoded, _ := json.Marshal(v); return string(encoded) }
+	return !slices.ContainsFunc(some, func(a T) bool { return !slices.ContainsFunc(all, func(b T) bool { return text(a) == text(b) }) })
+}
+
+func lower[T int64 | float64](now, was *T) bool  { return now != nil && (was == nil || *now < *was) }
+func higher[T int64 | float64](now, was *T) bool { return now != nil && (was == nil || *now > *was) }
+
+// walk visits each value of a document, with its path. A list's items share one.
+func walk(path string, value any, visit func(path string, value any)) {
+	visit(path, value)
+	switch value := value.(type) {
+	case map[string]any:
+		for key, child := range value {
+			walk(path+"."+key, child, visit)
+		}
+	case []any:
+		for _, item := range value {
+			walk(path+"[]", item, visit)
+		}
+	}
+}
+
+// chartValues has each value with its default.
+func chartValues(t *testing.T, v version) offer {
+	all := offer{}
+	walk("", parse[any](t, read(t, v.path("deploy/chart/values.yaml"))), func(path string, value any) {
+		if _, group := value.(map[string]any); group {
+			value = "a map"
+		}
+		all[path] = fmt.Sprint(value)
+	})
+	return all
+}
+
+// jsonFields has the type of each field of a command's output.
+func jsonFields(t *testing.T, output string) offer {
+	all := offer{}
+	walk("", parse[any](t, []byte(output)), func(path string, value any) { all[path] = fmt.Sprintf("%T", value) })
+	return all
+}
