@@ -1,10 +1,12 @@
 package scenarios
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -20,7 +22,7 @@ import (
 // leader starts a replica with leader election, and returns once it leads.
 func (f *fixture) leader() *sandbox.Controller {
 	f.t.Helper()
-	c, err := f.NewController("--leader-elect=true", "--lease-duration=9s")
+	c, err := f.NewController("--leader-elect=true", "--lease-duration=9s", "--cloud-timeout=1h")
 	f.must(err)
 	f.t.Cleanup(c.Kill)
 	f.must(c.Start(f.ctx()))
@@ -59,13 +61,26 @@ func TestALeaderThatWakesFromAPauseWritesNothing(t *testing.T) {
 	lift := f.World.Inject(sim.Fault{Kind: sim.ServerError, WritesOnly: true})
 	f.delete(svc)
 	f.awaitProblem(svc, "CloudError", "hetzner/nbg1", "linode/us-east", "aws/eu-west-1")
-	// It stops in the middle of its next tries, waiting for their first replies.
-	f.World.ResetRequests()
-	slow := f.World.Inject(sim.Fault{Kind: sim.Hang})
-	f.awaitRequest(func(sim.Request) bool { return true })
-	first.Process().Signal(syscall.SIGSTOP)
-	slow()
+	// It stops in the middle of its next tries, whose requests arrive when it wakes.
+	var held sync.Map
+	asleep, wake := context.WithCancel(t.Context())
+	defer wake()
+	f.World.SetHooks(sim.Hooks{BeforeWrite: func(r sim.Request) sim.Verdict {
+		held.Store(r.Provider, true)
+		<-asleep.Done()
+		return sim.Proceed
+	}})
 	lift()
+	f.eventually(func() error {
+		for _, provider := range []string{"hetzner", "linode", "aws"} {
+			if _, ok := held.Load(provider); !ok {
+				return errors.New("no write has come to " + provider)
+			}
+		}
+		return nil
+	})
+	first.Process().Signal(syscall.SIGSTOP)
+	f.World.SetHooks(sim.Hooks{})
 
 	second := f.leader()
 	f.awaitGone(svc)
@@ -75,6 +90,7 @@ func TestALeaderThatWakesFromAPauseWritesNothing(t *testing.T) {
 	second.Stop()
 	before, versions := f.Balancers(), f.versions(svc)
 	f.World.ResetRequests()
+	wake()
 	first.Process().Signal(syscall.SIGCONT)
 	f.eventually(func() error {
 		if f.wantNoWrites(); first.Process().Running() {
@@ -93,16 +109,6 @@ func ids(balancers []sim.Balancer) (all []string) {
 	}
 	slices.Sort(all)
 	return all
-}
-
-func (f *fixture) awaitRequest(matches func(sim.Request) bool) {
-	f.t.Helper()
-	f.eventually(func() error {
-		if !slices.ContainsFunc(f.World.Requests(), matches) {
-			return errors.New("the request has not come")
-		}
-		return nil
-	})
 }
 
 // wantRefusalToStart leaves the controller stopped.
@@ -131,7 +137,7 @@ func TestAnotherClusterIDIsRefused(t *testing.T) {
 
 func TestAnotherZoneNeedsTheOldNameSpelledOut(t *testing.T) {
 	f, svc := running(t)
-	t.Cleanup(func() { f.restart("--rename-from=c1.eu.lb.example.net"); f.reset(); f.restart() })
+	t.Cleanup(func() { f.restart() })
 	for _, flag := range []string{"--zone=lb.example.net", "--control-plane-region=us", "--zone="} {
 		f.wantRefusalToStart(flag, sandbox.Hostname(f.ns, "web"), "--rename-from=c1.eu.lb.example.com")
 	}
@@ -146,4 +152,6 @@ func TestAnotherZoneNeedsTheOldNameSpelledOut(t *testing.T) {
 		return err
 	})
 	f.wantNoWrites()
+	f.delete(svc)
+	f.awaitGone(svc)
 }

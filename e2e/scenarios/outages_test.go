@@ -40,11 +40,13 @@ func TestARegionWithNoReadyPodLeavesDNSWhileItsCloudFails(t *testing.T) {
 	f.awaitReady(svc)
 	for _, kind := range []sim.FaultKind{sim.ServerError, sim.Hang} {
 		lift := f.World.Inject(sim.Fault{Kind: kind, Provider: "hetzner"})
+		f.awaitProblem(svc, "CloudError")
 		edit(f, pod, func(p *corev1.Pod) { metav1.SetMetaDataAnnotation(&p.ObjectMeta, kubelet.ReadyAnnotation, "false") })
 		f.awaitAnswered(svc, "linode/us-east")
 		edit(f, pod, func(p *corev1.Pod) { delete(p.Annotations, kubelet.ReadyAnnotation) })
 		f.awaitAnswered(svc, "hetzner/nbg1", "linode/us-east")
 		lift()
+		f.awaitReady(svc)
 	}
 }
 
