@@ -215,12 +215,12 @@ func TestAClosedBalancerGetsNoTargetUntilItIsInternal(t *testing.T) {
 	f.ensure()
 
 	f.spec.Mode, f.spec.Internal, f.spec.KeepClosed = providers.Serve, true, true
-	lift := f.World.Inject(sim.Fault{Kind: sim.RevokedToken, Operation: "disable_public_interface"})
+	lift := f.Inject(sim.Fault{Kind: sim.RevokedToken, Operation: "disable_public_interface"})
 	out, e := f.try()
 	equal(f, "refused, applied and targets", []any{e != nil, out.AccessApplied, len(f.targets())}, []any{true, false, 0})
 	lift()
 
-	defer f.World.Inject(sim.Fault{Kind: sim.RevokedToken, Operation: "add_target"})()
+	defer f.Inject(sim.Fault{Kind: sim.RevokedToken, Operation: "add_target"})()
 	out, e = f.try()
 	equal(f, "refused, applied and internal", []bool{e != nil, out.AccessApplied, f.lb().Internal}, []bool{true, true, true})
 }

@@ -34,7 +34,9 @@ func (l *lock) Update(_ context.Context, r record) error {
 
 type server struct{}
 
-func (server) RoundTrip(*http.Request) (*http.Response, error) { return httptest.NewRecorder().Result(), nil }
+func (server) RoundTrip(*http.Request) (*http.Response, error) {
+	return httptest.NewRecorder().Result(), nil
+}
 
 func sent(transport http.RoundTripper, method string) bool {
 	response, err := transport.RoundTrip(httptest.NewRequest(method, "/", nil))
@@ -48,9 +50,9 @@ func TestWritesNeedACurrentLease(t *testing.T) {
 		history func(*Lease, *lock)
 		writes  bool
 	}{
-		"a standby":     {func(*Lease, *lock) {}, false},
-		"a new leader":  {func(l *Lease, api *lock) { api.holder = "other"; look(l); renew(l); time.Sleep(9 * time.Second) }, true},
-		"after a pause": {func(l *Lease, _ *lock) { renew(l); time.Sleep(10 * time.Second) }, false},
+		"a standby":                {func(*Lease, *lock) {}, false},
+		"a new leader":             {func(l *Lease, api *lock) { api.holder = "other"; look(l); renew(l); time.Sleep(9 * time.Second) }, true},
+		"after a pause":            {func(l *Lease, _ *lock) { renew(l); time.Sleep(10 * time.Second) }, false},
 		"a pause during a renewal": {func(l *Lease, api *lock) { api.latency = 10 * time.Second; renew(l) }, false},
 		"nobody took it meanwhile": {func(l *Lease, _ *lock) { renew(l); time.Sleep(time.Hour); look(l); renew(l) }, true},
 		"another came and went":    {func(l *Lease, api *lock) { renew(l); api.holder = ""; look(l); renew(l) }, false},
