@@ -182,6 +182,8 @@ func (v *View) announce(ctx context.Context) {
 		ceiling := time.After(mergeAtMost)
 		for merging := true; merging; {
 			select {
+			case <-ctx.Done():
+				return
 			case <-v.changed:
 			case <-time.After(quietPeriod):
 				merging = false
