@@ -25,9 +25,8 @@ var (
 	}
 )
 
-// Collect takes a step towards deleting the orphans that the controller reports
-// in a place, and tells before of each. It stands for `spanlb gc`, which would
-// see every lab.
+// Collect deletes one of the orphans that the controller reports in a place, and
+// tells before of it. It stands for `spanlb gc`, which would see every lab.
 func (l *Lab) Collect(ctx context.Context, at Place, before func(id string)) error {
 	var account v1alpha1.CloudAccount
 	if err := l.Client.Get(ctx, client.ObjectKey{Name: l.member(at.Provider).Name}, &account); err != nil || account.Status.OrphanCount == 0 {
@@ -42,7 +41,8 @@ func (l *Lab) Collect(ctx context.Context, at Place, before func(id string)) err
 		reported := slices.ContainsFunc(account.Status.Orphans, func(orphan string) bool { return strings.HasSuffix(orphan, "("+b.ID+")") })
 		if reported && b.Owner.Service == at.Service && b.Owner.Region == at.Region {
 			before(b.ID)
-			return driver.Delete(ctx, providers.Spec{Owner: b.Owner, ID: b.ID, Since: time.Now()})
+			// AWS frees a balancer's parts only some time after the balancer.
+			return Await(ctx, func() error { return driver.Delete(ctx, providers.Spec{Owner: b.Owner, ID: b.ID, Since: time.Now()}) })
 		}
 	}
 	return err
