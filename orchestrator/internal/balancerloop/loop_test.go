@@ -1,7 +1,9 @@
 package balancerloop_test
 
 import (
+	"errors"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 	"unicode"
@@ -78,6 +80,48 @@ func TestAnObjectMadeAgainWaitsForTheOldOnesCall(t *testing.T) {
 		b.WantReady(svc)
 		b.WantBalancers(svc, "red-1 a,b")
 		testbed.Want(b, "calls overlapped", b.Red.Overlapped(), false)
+	})
+}
+
+func TestABalancerThatIsFoundAgainStillDrains(t *testing.T) {
+	testbed.Run(t, func(b *testbed.Bed) {
+		b.AddNodes("a red/north", "c blue/south")
+		svc := b.Service("shop/web", testbed.Annotated("spanlb.dev/dns-ttl", "1h"))
+		// The new object finds the balancer, and is never published.
+		b.Admit(func(verb string, o client.Object) error {
+			if rb, ok := o.(*v1alpha1.RegionalBalancer); ok && verb == "status" && rb.Spec.Provider == "red" && rb.Status.Phase.InDNS() {
+				return errors.New("lost on the way")
+			}
+			return nil
+		})
+		b.ForceAway(b.Regional(svc, "red/north"))
+		b.Pass(time.Second)
+		b.Delete(testbed.Node("a"))
+		b.Pass(time.Hour)
+		testbed.Want(b, "balancers within the TTL", len(b.Red.Balancers()), 1)
+		b.Pass(time.Minute)
+		testbed.Want(b, "balancers after it", len(b.Red.Balancers()), 0)
+	})
+}
+
+func TestAnObjectRetiredAsEmptyTakesUpNoBalancer(t *testing.T) {
+	testbed.Run(t, func(b *testbed.Bed) {
+		svc := web(b)
+		var once sync.Once
+		// The Service loop's write comes just before the balancer loop's first.
+		b.Admit(func(verb string, o client.Object) error {
+			if rb, ok := o.(*v1alpha1.RegionalBalancer); ok && verb == "status" && rb.Status.Generation != 0 {
+				once.Do(func() {
+					stored := b.Regional(svc, "red/north")
+					stored.Status.Phase, stored.Status.DeleteReason = v1alpha1.Deleting, v1alpha1.Drained
+					b.Must(b.Client.Status().Update(b.Context(), stored))
+				})
+			}
+			return nil
+		})
+		b.ForceAway(b.Regional(svc, "red/north"))
+		b.Pass(time.Minute)
+		b.WantBalancers(svc, "red-1 a")
 	})
 }
 

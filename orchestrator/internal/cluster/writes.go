@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -9,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -72,6 +74,11 @@ func (v *View) SetObserved(ctx context.Context, rb *v1alpha1.RegionalBalancer, o
 				if rb, err = v.Live(ctx, rb); err != nil {
 					return err
 				}
+			}
+			if rb.Status.Phase == v1alpha1.Deleting && rb.Status.Generation == 0 && observed.Generation != 0 {
+				// It did not drain, as it had nothing. What the cloud has under its
+				// tags may still be in clients' caches.
+				return providers.Working(time.Millisecond, "it was retired before it had a balancer")
 			}
 			next := rb.DeepCopy()
 			next.Status.Observed, stale = observed, true

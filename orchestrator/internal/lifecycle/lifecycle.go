@@ -182,7 +182,8 @@ func (m *machine) retire(b *Balancer) {
 func (m *machine) drained(b *Balancer) bool {
 	s := &b.State
 	if s.WithdrawnAt == nil {
-		return s.PublishedAt == nil
+		// An earlier RegionalBalancer that was forced away may have published it.
+		return s.PublishedAt == nil && (!b.Exists || m.reached(s.UnwantedAt.Add(time.Duration(b.TTL)*time.Second+m.DrainMargin)))
 	}
 	cached := time.Duration(s.LongestTTL)*time.Second + m.DrainMargin
 	if s.UnansweredAt == nil && b.Answer == Gone {
