@@ -150,6 +150,32 @@ func TestRegionalBalancerForcedAwayIsFoundAgain(t *testing.T) {
 	f.wantNoWrites()
 }
 
+func TestAnOrphansAddressLeavesTheStatus(t *testing.T) {
+	f := start(t, "n1 hetzner/nbg1")
+	pod := f.pod("n1")
+	svc := f.service("web", local)
+	f.awaitReady(svc)
+	f.Controller.Kill()
+	f.forgetRegionals(svc)
+	f.delete(pod, client.GracePeriodSeconds(0))
+	// This one has no balancer either, but its address is another controller's.
+	other := f.service("other", local)
+	other.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}
+	f.must(f.Client.Status().Update(f.ctx(), other))
+	f.restart()
+	f.awaitOrphan("hetzner", "web")
+	f.awaitProblem(other, "NoEndpoints")
+	f.eventually(func() error {
+		f.must(f.refresh(svc))
+		f.must(f.refresh(other))
+		var addresses []string
+		for _, ingress := range slices.Concat(svc.Status.LoadBalancer.Ingress, other.Status.LoadBalancer.Ingress) {
+			addresses = append(addresses, ingress.IP)
+		}
+		return equal("addresses", addresses, lines("192.0.2.1"))
+	})
+}
+
 func TestServiceFinalizerRemovedByHand(t *testing.T) {
 	t.Run("is put back", func(t *testing.T) {
 		f, svc := running(t)
@@ -195,6 +221,25 @@ func TestServiceFinalizerRemovedByHand(t *testing.T) {
 		f.awaitOrphan("linode", "web")
 		f.wantNoWrites()
 	})
+}
+
+func TestAPartThatCommitsAfterTheDeleteDoesNotLeak(t *testing.T) {
+	f := start(t, "l1 linode/us-east")
+	f.restart("--cloud-timeout=8s")
+	f.pod("l1")
+	svc := f.service("web")
+	f.awaitReady(svc)
+	others := len(f.Linode.State().Firewalls)
+	commit := f.World.Inject(sim.Fault{Kind: sim.LateCommit, Provider: "linode", Operation: "CreateFirewall"})
+	edit(f, svc, func(svc *corev1.Service) { svc.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"} })
+	f.awaitProblem(svc, "CloudError")
+	f.delete(svc)
+	f.awaitClouds()
+	commit()
+	f.awaitGone(svc)
+	if len(f.Linode.State().Firewalls) > others {
+		t.Error("the firewall is left")
+	}
 }
 
 func TestCreateThatCommitsAfterTheDeleteDoesNotLeak(t *testing.T) {

@@ -176,7 +176,8 @@ func (p *pass) call(ctx context.Context, session *sessions.Session, spec provide
 		session.Saw(spec.Owner, outcome.Balancer)
 	case e.Kind == providers.KindNeedsUser && outcome.ID == "":
 		session.Dismiss(spec.Owner)
-	case e.Kind == providers.KindRetry && spec.Mode == providers.Serve && (p.observed.Applied == nil || outcome.ID == ""):
+	case e.Kind == providers.KindRetry && spec.Mode == providers.Serve:
+		// A running balancer gets new parts too, such as a firewall.
 		p.unsureUntil = time.Now().Add(p.Timeout)
 	}
 	if len(outcome.Changes) > 0 {

@@ -3,13 +3,16 @@ package serviceloop
 import (
 	"context"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/decide"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
 func wasPublished(b decide.Balancer) bool { return b.Existing.Status.PublishedAt != nil }
@@ -39,6 +42,15 @@ func (p *pass) inherited() []corev1.LoadBalancerIngress {
 	}
 	return slices.DeleteFunc(present, func(entry corev1.LoadBalancerIngress) bool {
 		return slices.ContainsFunc(p.Balancers, func(b decide.Balancer) bool { return wasPublished(b) && p.isOf(entry, b) })
+	})
+}
+
+// wroteIngress reports whether the addresses in the status were last changed by
+// the writer of spanlb's conditions. The cache has no managed fields.
+func wroteIngress(live *corev1.Service) bool {
+	return slices.ContainsFunc(live.ManagedFields, func(m metav1.ManagedFieldsEntry) bool {
+		fields := m.FieldsV1.GetRawString()
+		return strings.Contains(fields, "f:ingress") && strings.Contains(fields, v1alpha1.ServiceReady)
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/balancerloop"
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
@@ -51,8 +52,18 @@ func (p *pass) report(ctx context.Context) error {
 
 	o.warnings = append(o.warnings, p.formerController()...)
 
+	inherited := p.inherited()
+	if len(inherited) > 0 && len(p.Balancers) == 0 {
+		// The addresses may be left from RegionalBalancers that were forced away.
+		switch live, err := p.liveService(ctx, client.ObjectKeyFromObject(p.svc)); {
+		case live == nil:
+			return err
+		case wroteIngress(live):
+			inherited = nil
+		}
+	}
 	return p.publish(ctx, p.svc, o, func(status *corev1.ServiceStatus) {
-		status.LoadBalancer.Ingress = append(p.inherited(), p.ingress()...)
+		status.LoadBalancer.Ingress = append(inherited, p.ingress()...)
 	})
 }
 
