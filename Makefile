@@ -16,7 +16,7 @@ SANDBOXED = $(shell go list ./e2e/... ./cmd/spanlb-sandbox | grep -v /e2e/scenar
 # tagged lists the packages that have tests with a build tag.
 tagged = $(sort $(dir $(addprefix ./,$(shell grep -rl --include='*_test.go' '^//go:build.* $(1)' cmd e2e))))
 
-.PHONY: build demo quick test unit compat e2e interop bench lint generate
+.PHONY: build demo quick test unit sandboxed scenarios compat e2e interop bench lint generate
 
 build:
 	@echo "Building spanlb. The first build takes some minutes; each dot is ten packages."
@@ -36,10 +36,16 @@ unit:
 	@$(if $(RACE),,echo "There is no C compiler, so the tests run without the race detector.")
 	@$(TEST) $(RACE) $(PRODUCT)
 
+# The scenarios run one after another and mostly wait, so the rest runs beside them.
+test: build unit
+	@$(MAKE) --no-print-directory -j2 scenarios sandboxed
+
+sandboxed:
+	@SPANLB_BINARY=$(BIN)/spanlb $(TEST) $(SANDBOXED)
+
 # The scenarios run a controller that is built with the race detector, and
 # that dies of a race.
-test: build unit
-	@SPANLB_BINARY=$(BIN)/spanlb $(TEST) $(SANDBOXED)
+scenarios:
 	go build $(RACE) -o $(BIN)/race/ ./cmd/spanlb
 	SPANLB_BINARY=$(BIN)/race/spanlb GORACE=halt_on_error=1 $(TEST) ./e2e/scenarios
 
