@@ -23,7 +23,12 @@ func (p *pass) readConfigs(ctx context.Context) error {
 	if m.read.IsZero() {
 		m.configs = nil
 	}
-	if read, audit := p.plannedRead(); read != nil {
+	listings := 1 + len(m.configs)
+	booked := p.auditDue() && p.limits.paged.book(listings, enough)
+	if booked {
+		defer p.limits.paged.unbook(listings)
+	}
+	if read, audit := p.plannedRead(booked); read != nil {
 		if err := read(ctx); err != nil {
 			return err
 		}
@@ -46,7 +51,7 @@ func (p *pass) readConfigs(ctx context.Context) error {
 
 // plannedRead picks the fullest way to read configs that the limits afford, or
 // nil if memory will do.
-func (p *pass) plannedRead() (read func(context.Context) error, audit bool) {
+func (p *pass) plannedRead(mayAudit bool) (read func(context.Context) error, audit bool) {
 	m, urgent := p.memory, p.changed || p.memory.waiting
 	unnumbered := slices.ContainsFunc(m.configs, func(c *config) bool { return c.id == 0 })
 	switch {
@@ -54,7 +59,7 @@ func (p *pass) plannedRead() (read func(context.Context) error, audit bool) {
 		return p.listConfigs, true
 	case !unnumbered && !m.waiting && !m.read.Before(p.spec.Since):
 		return nil, false
-	case p.spec.Mode != providers.Serve || p.auditDue():
+	case p.spec.Mode != providers.Serve || mayAudit:
 		return p.listConfigs, true
 	case unnumbered || len(m.configs) == 0:
 		return p.listConfigs, false
@@ -75,7 +80,7 @@ func (p *pass) auditDue() bool {
 	}
 	listings := p.memories.count() * (1 + len(p.memory.configs))
 	turn := windowLength * time.Duration(listings*100) / time.Duration(p.limits.paged.size()*auditShare)
-	return (turn <= windowLength || age > turn-windowLength/2) && p.limits.paged.has(enough)
+	return turn <= windowLength || age > turn-windowLength/2
 }
 
 func (p *pass) listConfigs(ctx context.Context) error {

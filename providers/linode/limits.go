@@ -36,7 +36,9 @@ type window struct {
 	mu sync.Mutex
 	// used counts the answered requests of this window, and flying the unanswered.
 	limit, used, flying int
-	ends                time.Time
+	// booked counts the requests that running audits have announced.
+	booked int
+	ends   time.Time
 	// reset is Linode's own time for the end, which tells windows apart.
 	reset int64
 }
@@ -133,6 +135,24 @@ func (w *window) has(percent int) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.free()*100 > w.limit*percent
+}
+
+// book is like has, but counts n requests as spent until unbook. Without it,
+// workers that ask at the same moment would all be given the same room.
+func (w *window) book(n, percent int) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if (w.free()-w.booked)*100 <= w.limit*percent {
+		return false
+	}
+	w.booked += n
+	return true
+}
+
+func (w *window) unbook(n int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.booked -= n
 }
 
 // keep fails once no more than a share of the window is left.
