@@ -15,9 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/accounts"
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/decide"
-	"github.com/spanlb/spanlb/orchestrator/internal/loop"
-	"github.com/spanlb/spanlb/orchestrator/internal/sessions"
+	"github.com/spanlb/spanlb/orchestrator/internal/pause"
 	"github.com/spanlb/spanlb/providers"
 )
 
@@ -76,7 +76,7 @@ func (a Access) SurveyAll(ctx context.Context, world decide.World) []*Survey {
 }
 
 func (a Access) survey(ctx context.Context, world decide.World, s *Survey) error {
-	config, err := sessions.WithCredentials(ctx, a.Client, a.Namespace, s.Account)
+	config, err := cluster.WithCredentials(ctx, a.Client, a.Namespace, s.Account)
 	if err != nil {
 		return err
 	}
@@ -145,8 +145,8 @@ func Call(ctx context.Context, patience time.Duration, call func(context.Context
 		case e.Kind == providers.KindRetry:
 			retries++
 		}
-		pause := max(e.After, minPause<<retries)
-		if retries > maxRetries || time.Now().Add(pause).After(giveUp) || !loop.Sleep(ctx, pause) {
+		wait := max(e.After, minPause<<retries)
+		if retries > maxRetries || time.Now().Add(wait).After(giveUp) || !pause.For(ctx, wait) {
 			return err
 		}
 	}

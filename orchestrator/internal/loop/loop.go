@@ -3,7 +3,6 @@
 package loop
 
 import (
-	"context"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -52,14 +51,4 @@ func (l *Loop) AddSoon(key types.NamespacedName) {
 // AddLast is Add for a sweep of many keys, which single changes may overtake.
 func (l *Loop) AddLast(key types.NamespacedName) {
 	l.queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(handler.LowPriority)}, reconcile.Request{NamespacedName: key})
-}
-
-// Sleep waits, and reports false if ctx ended first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/spanlb/spanlb/orchestrator/internal/loop"
+	"github.com/spanlb/spanlb/orchestrator/internal/pause"
 )
 
 // Zone is how the stable names are served.
@@ -24,7 +24,7 @@ type Zone interface {
 
 // watchZone has the Services told when their names stop or start being published.
 func (l *Loop) watchZone() {
-	for said := fmt.Sprint(l.Zone.Trouble()); loop.Sleep(l.ctx, time.Second); {
+	for said := fmt.Sprint(l.Zone.Trouble()); pause.For(l.ctx, time.Second); {
 		if now := fmt.Sprint(l.Zone.Trouble()); now != said {
 			said = now
 			l.WorldChanged(l.ctx)

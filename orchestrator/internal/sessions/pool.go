@@ -154,7 +154,7 @@ func (p *Pool) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Re
 // open returns the account's session, making a new one if anything that the
 // driver was given has changed.
 func (p *Pool) open(ctx context.Context, account *accounts.Account) *Session {
-	config, err := WithCredentials(ctx, p.View.Client, p.Namespace, account)
+	config, err := cluster.WithCredentials(ctx, p.View.Client, p.Namespace, account)
 	old := p.Session(account.Name)
 	if old != nil && old.Driver != nil && err == nil && reflect.DeepEqual(old.config, config) {
 		return old

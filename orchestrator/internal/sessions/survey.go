@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/spanlb/spanlb/orchestrator/internal/loop"
+	"github.com/spanlb/spanlb/orchestrator/internal/pause"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -30,7 +30,7 @@ const (
 func (s *Session) run(ctx context.Context) {
 	retry := time.Second
 	for !s.verify(ctx) {
-		if !loop.Sleep(ctx, retry) {
+		if !pause.For(ctx, retry) {
 			return
 		}
 		retry = min(2*retry, maxRetry, s.pool.Resync)
@@ -66,7 +66,7 @@ func (s *Session) run(ctx context.Context) {
 				}
 			}
 		}
-		if !loop.Sleep(ctx, s.pool.Resync) {
+		if !pause.For(ctx, s.pool.Resync) {
 			return
 		}
 	}
@@ -92,7 +92,7 @@ func (s *Session) watch(ctx context.Context, region string) {
 		} else {
 			retry = time.Second
 		}
-		if !loop.Sleep(ctx, wait) {
+		if !pause.For(ctx, wait) {
 			return
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/spanlb/spanlb/orchestrator/internal/loop"
+	"github.com/spanlb/spanlb/orchestrator/internal/pause"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -54,7 +54,7 @@ func Watch(ctx context.Context, c client.WithWatch, q Query, show func(*Report) 
 		case <-changed:
 		case <-time.After(recheck):
 		}
-		if !loop.Sleep(ctx, settle) {
+		if !pause.For(ctx, settle) {
 			return nil
 		}
 	}
@@ -73,7 +73,7 @@ func follow(ctx context.Context, c client.WithWatch, list client.ObjectList, nam
 			}
 			w.Stop()
 		}
-		if !loop.Sleep(ctx, time.Second) {
+		if !pause.For(ctx, time.Second) {
 			return
 		}
 	}
