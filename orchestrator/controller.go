@@ -15,11 +15,11 @@ import (
 
 	"github.com/spanlb/spanlb/dnsname"
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
-	"github.com/spanlb/spanlb/orchestrator/internal/control"
-	"github.com/spanlb/spanlb/orchestrator/internal/lease"
-	"github.com/spanlb/spanlb/orchestrator/internal/lifecycle"
-	"github.com/spanlb/spanlb/orchestrator/internal/sessions"
-	"github.com/spanlb/spanlb/orchestrator/internal/settings"
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster/lease"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/sessions"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/lifecycle"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
 )
 
 // ControllerOptions are what only the running controller needs.
@@ -102,7 +102,7 @@ func (c *Controller) Attach(ctx context.Context, mgr manager.Manager, names *dns
 		return err
 	}
 	o := c.options
-	loops := control.Loops{
+	loops := controller.Loops{
 		Options: sessions.Options{
 			View: view, Events: mgr.GetEventRecorder("spanlb"), Log: mgr.GetLogger(), Namespace: o.Namespace, Kubernetes: mgr.GetConfig(),
 			TakeOver: o.TakeOver, Resync: o.Resync, Timeout: o.CloudTimeout, Workers: o.Workers,

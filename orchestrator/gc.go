@@ -9,8 +9,8 @@ import (
 	"io"
 	"strings"
 
-	"github.com/spanlb/spanlb/orchestrator/internal/orphans"
-	"github.com/spanlb/spanlb/orchestrator/internal/render"
+	"github.com/spanlb/spanlb/orchestrator/internal/command/orphans"
+	"github.com/spanlb/spanlb/orchestrator/internal/command/render"
 )
 
 // GCOptions say what GC may do. The zero value only lists.

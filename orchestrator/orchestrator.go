@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/spanlb/spanlb/dnsname"
-	"github.com/spanlb/spanlb/orchestrator/internal/settings"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
 	"github.com/spanlb/spanlb/providers"
 )
 

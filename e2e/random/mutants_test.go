@@ -21,19 +21,19 @@ type mutant struct {
 
 var mutants = []mutant{
 	{
-		"a Service of another class is claimed", "orchestrator/internal/settings/catalog.go",
+		"a Service of another class is claimed", "orchestrator/internal/model/settings/catalog.go",
 		"class == Class || slices.Contains(c.Classes, class)", "true", "something foreign was touched",
 	},
 	{
-		"draining ignores the TTL", "orchestrator/internal/lifecycle/lifecycle.go",
+		"draining ignores the TTL", "orchestrator/internal/model/lifecycle/lifecycle.go",
 		"time.Duration(s.LongestTTL)*time.Second + m.DrainMargin", "m.DrainMargin", "deleted within a TTL",
 	},
 	{
-		"the last balancer does not wait for its successor", "orchestrator/internal/lifecycle/lifecycle.go",
+		"the last balancer does not wait for its successor", "orchestrator/internal/model/lifecycle/lifecycle.go",
 		"lingered && (relieved || !m.successorWanted)", "lingered", "an empty answer",
 	},
 	{
-		"a failed delete counts as done", "orchestrator/internal/balancerloop/remove.go",
+		"a failed delete counts as done", "orchestrator/internal/controller/balancerloop/remove.go",
 		"return session.Driver.Delete(ctx, spec)", "_ = session.Driver.Delete(ctx, spec); return nil", "no convergence",
 	},
 	{
@@ -41,11 +41,11 @@ var mutants = []mutant{
 		" && !rb.Status.NoBackends", "", "a region with no ready Pod is answered",
 	},
 	{
-		"a leader does not check its lease", "orchestrator/internal/lease/lease.go",
+		"a leader does not check its lease", "orchestrator/internal/cluster/lease/lease.go",
 		"g.lease.current()", "true", "a deposed leader wrote",
 	},
 	{
-		"balancers retire with the last node", "orchestrator/internal/decide/keep.go",
+		"balancers retire with the last node", "orchestrator/internal/model/decide/keep.go",
 		"b.Keep = v1alpha1.NoNodes", "", "the sequences had no balancers kept",
 	},
 }

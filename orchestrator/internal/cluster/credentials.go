@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/spanlb/spanlb/orchestrator/internal/accounts"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/accounts"
 	"github.com/spanlb/spanlb/providers"
 )
 

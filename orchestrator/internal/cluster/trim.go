@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/spanlb/spanlb/orchestrator/internal/settings"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
 )
 
 // CacheOptions keeps in memory only what spanlb reads, and watches Secrets in

@@ -16,9 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/spanlb/spanlb/orchestrator/internal/accounts"
-	"github.com/spanlb/spanlb/orchestrator/internal/decide"
-	"github.com/spanlb/spanlb/orchestrator/internal/settings"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/accounts"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
 	"github.com/spanlb/spanlb/placement"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"

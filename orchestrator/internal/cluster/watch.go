@@ -12,7 +12,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/spanlb/spanlb/orchestrator/internal/accounts"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/accounts"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )

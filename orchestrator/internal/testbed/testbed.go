@@ -25,10 +25,10 @@ import (
 	"github.com/spanlb/spanlb/dnsname"
 	"github.com/spanlb/spanlb/e2e/fakecloud"
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
-	"github.com/spanlb/spanlb/orchestrator/internal/control"
-	"github.com/spanlb/spanlb/orchestrator/internal/lifecycle"
-	"github.com/spanlb/spanlb/orchestrator/internal/sessions"
-	"github.com/spanlb/spanlb/orchestrator/internal/settings"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/sessions"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/lifecycle"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -99,7 +99,7 @@ func (b *Bed) Start() {
 	view, err := cluster.NewView(ctx, api, b.Catalog)
 	b.Must(err)
 	b.View = view
-	loops := control.Loops{
+	loops := controller.Loops{
 		Options: sessions.Options{
 			View: view, Events: b, Log: logr.Discard(), TakeOver: b.TakeOver, Resync: time.Minute, Timeout: 30 * time.Second, Workers: 32,
 			Transport: func(http.RoundTripper) http.RoundTripper { return clouds{"red": b.Red, "blue": b.Blue} },

@@ -1,0 +1,187 @@
+// Package orphans finds the cloud balancers that no Service has, and deletes
+// them when asked to.
+package orphans
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/command/clouds"
+	"github.com/spanlb/spanlb/orchestrator/internal/command/render"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/accounts"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// deletePatience covers a cloud that frees a balancer's parts minutes later.
+const deletePatience = 10 * time.Minute
+
+// Collector finds and deletes orphans.
+type Collector struct {
+	clouds.Access
+	Catalog *settings.Catalog
+	// Namespace and Service, where set, narrow it to their balancers.
+	Namespace, Service string
+	IncludePreserved   bool
+}
+
+// Find lists the balancers that the controller does not drive.
+func (c Collector) Find(ctx context.Context) (*Report, error) {
+	before, err := readCluster(ctx, c.Client, c.Catalog, c.TakeOver)
+	if err != nil {
+		return nil, err
+	}
+	surveys := c.SurveyAll(ctx, before.world)
+	// A balancer is made after its objects, so the cluster is read after the clouds.
+	j, err := readCluster(ctx, c.Client, c.Catalog, c.TakeOver)
+	if err != nil {
+		return nil, err
+	}
+	r := &Report{}
+	for _, s := range surveys {
+		if s.Trouble != nil {
+			r.Unsearched = append(r.Unsearched, Gap{Account: s.Account.Name, Message: clouds.Explain(s.Trouble)})
+		}
+		for _, l := range s.Listings {
+			if l.Trouble != nil {
+				r.Unsearched = append(r.Unsearched, Gap{s.Account.Name, l.Region, clouds.Explain(l.Trouble), l.Idle})
+				continue
+			}
+			for _, b := range l.Balancers {
+				c.consider(r, j, s, l.Region, b)
+			}
+		}
+	}
+	slices.SortFunc(r.Balancers, func(a, b *Balancer) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Region, b.Region), cmp.Compare(a.ID, b.ID))
+	})
+	return r, nil
+}
+
+func (c Collector) consider(r *Report, j *judge, s *clouds.Survey, scope string, b providers.Balancer) {
+	provider := s.Account.Spec.Provider
+	v := j.verdict(provider, b)
+	only, owner := tagged(c.Namespace, c.Service), b.Owner.Key()
+	if v.state == inUse || c.Namespace != "" && only.Namespace != owner.Namespace || c.Service != "" && only.Service != owner.Service {
+		return
+	}
+	// Two accounts may reach the same project.
+	if slices.ContainsFunc(r.Balancers, func(o *Balancer) bool { return o.Provider == provider && o.ID == b.ID && o.owner == b.Owner }) {
+		return
+	}
+	found := &Balancer{
+		Namespace: v.namespace, Service: v.service, Provider: provider, Region: b.Owner.Region, Account: s.Account.Name,
+		ID: b.ID, State: v.state, Reason: v.reason, MonthlyPrice: render.Price(b.MonthlyPrice),
+		survey: s, scope: scope, owner: b.Owner,
+	}
+	for _, a := range b.Addresses {
+		found.Addresses = append(found.Addresses, a.IP.String())
+	}
+	if r.Balancers = append(r.Balancers, found); c.deletes(v.state) {
+		r.doomed = append(r.doomed, found)
+		r.MonthlyPrice = r.MonthlyPrice.Plus(found.MonthlyPrice)
+	}
+}
+
+func (c Collector) deletes(s State) bool { return s == Orphan || s == Preserved && c.IncludePreserved }
+
+// errSpared ends a delete whose balancer is no longer an orphan.
+var errSpared = errors.New("spared")
+
+// Delete deletes what Find found to delete, and tells done of each outcome. One
+// failure does not stop the others.
+func (c Collector) Delete(ctx context.Context, r *Report, done func(*Balancer)) error {
+	failures := 0
+	for _, b := range r.Balancers {
+		if !slices.Contains(r.doomed, b) {
+			continue
+		}
+		switch err := c.delete(ctx, b); {
+		case err == nil:
+			b.Outcome = Deleted
+		case errors.Is(err, errSpared):
+			b.Outcome = Spared
+		default:
+			b.Outcome, b.Reason = Failed, clouds.Explain(err)
+			failures++
+		}
+		if done(b); ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+	if failures > 0 {
+		return fmt.Errorf("%s could not be deleted; run it again to go on", render.Count(failures, "balancer"))
+	}
+	return nil
+}
+
+// delete looks at the cloud and the cluster again, since the question may have
+// stood for long. It does so before every request of a delete that takes several.
+func (c Collector) delete(ctx context.Context, b *Balancer) error {
+	since := time.Now()
+	listed, err := b.survey.List(ctx, b.scope, since)
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(listed, func(o providers.Balancer) bool { return o.ID == b.ID && o.Owner.Key() == b.owner.Key() })
+	if i < 0 {
+		b.Reason = "the cloud no longer lists it as this Service's"
+		return errSpared
+	}
+	var v verdict
+	err = clouds.Call(ctx, deletePatience, func(once context.Context) error {
+		j, err := readCluster(once, c.Client, c.Catalog, c.TakeOver)
+		if err != nil {
+			return err
+		}
+		if v = j.verdict(b.Provider, listed[i]); !c.deletes(v.state) {
+			b.Reason = v.reason
+			return errSpared
+		}
+		if a := j.world.Accounts[b.Account]; a != nil && a.Restoring {
+			b.Reason = "its Service may be yet to be restored, as CloudAccount " + a.Name + " has the annotation " + accounts.RestoringAnnotation
+			return errSpared
+		}
+		owner := listed[i].Owner
+		owner.Install, owner.Inherits = j.Install, c.TakeOver
+		defer func() { since = time.Now() }()
+		err = b.survey.Driver.Delete(once, providers.Spec{Owner: owner, ID: b.ID, Since: since})
+		if e := providers.AsError(err); e != nil && e.Reason == providers.ReasonReplaced {
+			// This one is gone. The other has a row of its own, or came since.
+			return nil
+		}
+		return err
+	})
+	for _, rb := range v.objects {
+		if err == nil {
+			err = c.release(ctx, rb)
+		}
+	}
+	return err
+}
+
+// release deletes an object whose balancer is gone. The finalizer goes first:
+// the controller would take the delete for its Service's, and might give
+// reserved addresses back.
+func (c Collector) release(ctx context.Context, rb *v1alpha1.RegionalBalancer) error {
+	before := rb.DeepCopy()
+	var err error
+	if controllerutil.RemoveFinalizer(rb, v1alpha1.Finalizer) {
+		err = c.Client.Patch(ctx, rb, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	}
+	if err == nil {
+		err = c.Client.Delete(ctx, rb, client.Preconditions{UID: &before.UID})
+	}
+	if client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("the balancer is gone, but its object is not; run `kubectl delete regionalbalancer -n %s %s`: %w", before.Namespace, before.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,108 @@
+package orphans
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/command/clouds"
+	"github.com/spanlb/spanlb/orchestrator/internal/command/render"
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
+	"github.com/spanlb/spanlb/providers"
+)
+
+// Report lists balancers that the controller does not drive. Scripts depend on
+// its JSON: fields may only be added.
+type Report struct {
+	Balancers  render.List[*Balancer] `json:"balancers"`
+	Unsearched render.List[Gap]       `json:"unsearched"`
+	// MonthlyPrice is of those that a delete would take.
+	MonthlyPrice render.Sum `json:"monthlyPrice"`
+
+	doomed []*Balancer
+}
+
+// Outcomes of a delete.
+const (
+	Deleted = "deleted"
+	// Spared was found in use after all.
+	Spared = "spared"
+	Failed = "failed"
+)
+
+// Balancer is one cloud balancer.
+type Balancer struct {
+	Namespace    string              `json:"namespace"`
+	Service      string              `json:"service"`
+	Provider     string              `json:"provider"`
+	Region       string              `json:"region"`
+	Account      string              `json:"account"`
+	ID           string              `json:"id"`
+	Addresses    render.List[string] `json:"addresses"`
+	MonthlyPrice render.Price        `json:"monthlyPrice"`
+	State        State               `json:"state"`
+	Reason       string              `json:"reason"`
+	// Outcome is empty unless a delete was tried.
+	Outcome string `json:"outcome"`
+
+	survey *clouds.Survey
+	scope  string
+	owner  providers.Owner
+}
+
+// Result says what became of a balancer.
+func (b *Balancer) Result() string {
+	line := fmt.Sprintf("%s %s/%s in %s/%s (%s)", b.Outcome, b.Namespace, b.Service, b.Provider, b.Region, b.ID)
+	if b.Outcome != Deleted {
+		line += ": " + b.Reason
+	}
+	return escape.Text(line)
+}
+
+// Gap is an account or a region that could not be listed.
+type Gap struct {
+	Account string `json:"account"`
+	Region  string `json:"region"`
+	Message string `json:"message"`
+
+	idle bool
+}
+
+// Doomed counts the balancers that a delete would take.
+func (r *Report) Doomed() int { return len(r.doomed) }
+
+// Incomplete fails if a place where the cluster has nodes was not searched.
+func (r *Report) Incomplete() error {
+	if i := slices.IndexFunc(r.Unsearched, func(g Gap) bool { return !g.idle }); i >= 0 {
+		return fmt.Errorf("CloudAccount %s could not be searched, so there may be more orphans", r.Unsearched[i].Account)
+	}
+	return nil
+}
+
+// Text is part of render.Report.
+func (r *Report) Text(page *render.Page) {
+	rows := [][]string{{"SERVICE", "REGION", "ADDRESS", "MONTHLY", "STATE", "WHY", "ID"}}
+	spared := 0
+	for _, b := range r.Balancers {
+		rows = append(rows, []string{b.Namespace + "/" + b.Service, b.Provider + "/" + b.Region, cmp.Or(cmp.Or(b.Addresses...), "-"), b.MonthlyPrice.String(), string(b.State), b.Reason, b.ID})
+		if b.State == Preserved && !slices.Contains(r.doomed, b) {
+			spared++
+		}
+	}
+	if len(rows) > 1 {
+		page.Table("", rows)
+		page.Gap()
+	}
+	for _, g := range r.Unsearched {
+		page.Linef("Not searched: CloudAccount %s: %s", strings.TrimSpace(g.Account+" "+g.Region), g.Message)
+	}
+	if len(r.doomed) == 0 {
+		page.Linef("No orphan found.")
+	} else {
+		page.Linef("--delete takes %s, costing %s a month. %s", render.Count(len(r.doomed), "balancer"), r.MonthlyPrice, render.Estimates)
+	}
+	if spared > 0 {
+		page.Linef("Only --include-preserved takes the %s.", render.Count(spared, "preserved balancer"))
+	}
+}

@@ -1,0 +1,243 @@
+// Package plan says what the controller would do, by asking the code that
+// decides for it.
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/command/render"
+	"github.com/spanlb/spanlb/orchestrator/internal/command/snapshot"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/placement"
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+type planner struct {
+	// all is files laid over live.
+	files, live, all *snapshot.Snapshot
+	world            decide.World
+	// nodes are sorted by name.
+	nodes []*corev1.Node
+}
+
+// Make plans for the files' objects laid over a cluster's. Either may be empty.
+func Make(catalog *settings.Catalog, files, live *snapshot.Snapshot) *Report {
+	r := &Report{}
+	p := planner{files: files, live: live, all: overlay(files, live)}
+	if len(p.all.Accounts) == 0 {
+		for _, name := range catalog.Hosted() {
+			p.all.Accounts[name] = &v1alpha1.CloudAccount{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.CloudAccountSpec{Provider: name}}
+		}
+		if live.Install != "" {
+			r.Notes = append(r.Notes, "the cluster has no CloudAccount, so one is assumed for each cloud")
+		}
+	}
+	if len(p.all.Nodes) == 0 && live.Install == "" {
+		r.Notes = append(r.Notes, "the input has no Node: add the output of `kubectl get nodes -o yaml`, or plan against the cluster with --live")
+	}
+	p.world = p.all.World(catalog)
+	p.nodes = slices.SortedFunc(maps.Values(p.all.Nodes), func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
+
+	for _, key := range slices.SortedFunc(maps.Keys(p.all.Services), snapshot.Compare) {
+		svc := p.all.Services[key]
+		switch {
+		case catalog.Claims(svc) || len(live.Balancers[key]) > 0:
+			s := p.service(key, svc)
+			r.Services = append(r.Services, s)
+			r.MonthlyPrice, r.LocalSaving = r.MonthlyPrice.Plus(s.MonthlyPrice...), r.LocalSaving.Plus(s.LocalSaving...)
+		case svc.Spec.Type == corev1.ServiceTypeLoadBalancer && svc.Labels[v1alpha1.ServiceLabel] == "":
+			cause, next := snapshot.WhyUnclaimed(svc)
+			r.Ignored = append(r.Ignored, Ignored{key.Namespace, key.Name, cause + "; " + next})
+		}
+	}
+	p.checkCaps(r.Services)
+	for _, s := range r.Services {
+		slices.SortFunc(s.Problems, compareProblems)
+	}
+	return r
+}
+
+func (p *planner) service(key snapshot.Key, svc *corev1.Service) Service {
+	read := p.world.Catalog.Read(svc)
+	s := Service{Namespace: key.Namespace, Name: key.Name, Hostname: read.Hostname, Policy: string(read.Common.Policy)}
+	if before := p.live.Services[key]; changesClass(before, svc) {
+		s.problem(Refusal, decide.Problem{Problem: providers.Problemf("ClassImmutable", "the API server refuses a change of loadBalancerClass; keep the class, or delete the Service and create it again")})
+	}
+	switch {
+	case svc.DeletionTimestamp != nil || svc.Spec.Type != corev1.ServiceTypeLoadBalancer:
+		p.end(&s, read, p.live.Balancers[key])
+	case !p.world.Catalog.Claims(svc):
+		cause, next := snapshot.WhyUnclaimed(svc)
+		s.problem(Refusal, decide.Problem{Problem: providers.Problemf("ClaimLost", "spanlb does not claim the Service, as %s, so its balancers are left as they are; %s", cause, next)})
+		for _, rb := range byName(p.live.Balancers[key]) {
+			s.add(describe(decide.Balancer{Existing: rb, Spec: rb.Spec}, Keep))
+		}
+	default:
+		p.serve(&s, key, read)
+	}
+	return s
+}
+
+func (p *planner) serve(s *Service, key snapshot.Key, read *settings.Service) {
+	pods, estimatedFrom := p.pods(key)
+	d := p.world.Decide(read, pods, p.live.Balancers[key])
+	for _, b := range d.Balancers {
+		s.add(describe(b, actionOf(b)))
+	}
+	s.problem(Refusal, d.Problems...)
+	s.problem(Warning, d.Warnings...)
+	for _, skip := range d.Skipped {
+		s.Skipped = append(s.Skipped, Skipped(skip))
+	}
+	switch {
+	case len(d.Wanted) > 0 || len(d.Problems) > 0:
+	case read.Local():
+		s.problem(Warning, decide.Problem{Problem: providers.Problemf("NoEndpoints", "no Pod of the Service is known on an eligible node in an allowed region; plan with its EndpointSlices, Pods or workload")})
+	default:
+		s.problem(Warning, decide.Problem{Problem: providers.Problemf(decide.ReasonNoEligibleNodes, "no allowed region has an eligible node")})
+	}
+	if !read.Local() {
+		s.LocalSaving = p.localSaving(key, pods, s)
+	}
+	if read.Local() || len(s.LocalSaving) > 0 {
+		s.EstimatedFrom = estimatedFrom
+	}
+}
+
+// localSaving is empty unless the Service would still be served under Local.
+func (p *planner) localSaving(key snapshot.Key, pods map[string]placement.Pods, now *Service) render.Sum {
+	if len(pods) == 0 {
+		return nil
+	}
+	svc := p.all.Services[key].DeepCopy()
+	svc.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
+	allocate(svc, nil)
+	d := p.world.Decide(p.world.Catalog.Read(svc), pods, p.live.Balancers[key])
+	var local Service
+	for _, b := range d.Balancers {
+		local.add(describe(b, actionOf(b)))
+	}
+	saving := now.MonthlyPrice.Minus(local.MonthlyPrice...)
+	if len(local.Balancers) == 0 || len(d.Problems) > 0 || slices.ContainsFunc(saving, func(p render.Price) bool { return p.Cents < 0 }) {
+		return nil
+	}
+	return saving
+}
+
+// end plans for a Service that is being deleted or changes its type.
+func (p *planner) end(s *Service, read *settings.Service, existing []*v1alpha1.RegionalBalancer) {
+	for _, rb := range byName(existing) {
+		spec, action := rb.Spec, Delete
+		if decide.Dispose(&spec, read, false); spec.Preserve {
+			action = Preserve
+		}
+		s.add(describe(decide.Balancer{Existing: rb, Spec: spec}, action))
+	}
+}
+
+func byName(all []*v1alpha1.RegionalBalancer) []*v1alpha1.RegionalBalancer {
+	return slices.SortedFunc(slices.Values(all), func(a, b *v1alpha1.RegionalBalancer) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+func actionOf(b decide.Balancer) Action {
+	switch {
+	case b.Existing == nil:
+		return Create
+	case b.Frozen || b.Keep != "":
+		return Keep
+	case !b.Current:
+		return Retire
+	case !equality.Semantic.DeepEqual(b.Spec.Settings, b.Existing.Spec.Settings) || b.Spec.Closed != b.Existing.Spec.Closed:
+		return Update
+	}
+	return Keep
+}
+
+func describe(b decide.Balancer, action Action) Balancer {
+	out := Balancer{
+		Provider: b.Spec.Provider, Region: b.Spec.Region, Internal: b.Spec.Settings.Internal,
+		Action: action, Account: b.Spec.Account, MonthlyPrice: render.Price(b.MonthlyPrice),
+	}
+	if b.Current && !b.Spec.Closed {
+		for _, n := range b.Targets.Nodes {
+			out.Targets = append(out.Targets, n.Name)
+		}
+	}
+	var status v1alpha1.RegionalBalancerStatus
+	if b.Existing != nil {
+		status = b.Existing.Status
+	}
+	// The cloud's own price beats the driver's table while nothing changes.
+	if stored := render.Stored(status.MonthlyPrice); stored.Currency != "" && (action != Update || out.MonthlyPrice.Currency == "") {
+		out.MonthlyPrice = stored
+	}
+	for _, a := range status.Addresses {
+		out.Addresses = append(out.Addresses, a.IP)
+	}
+	for _, a := range b.Spec.Settings.Addresses {
+		if b.Current && !slices.ContainsFunc(status.Reserved, func(held v1alpha1.HeldAddress) bool { return settings.Names(a.Value, held) }) {
+			out.Unresolved = append(out.Unresolved, a.Value)
+		}
+	}
+	slices.Sort(out.Unresolved)
+	return out
+}
+
+func (s *Service) add(b Balancer) {
+	if b.Action == Retire || b.Action == Delete || b.Action == Preserve {
+		s.Retired = append(s.Retired, b)
+	} else {
+		s.Balancers = append(s.Balancers, b)
+	}
+	// A preserved balancer goes on being billed.
+	if b.Action != Retire && b.Action != Delete {
+		s.MonthlyPrice = s.MonthlyPrice.Plus(b.MonthlyPrice)
+	}
+}
+
+func (s *Service) problem(severity string, problems ...decide.Problem) {
+	for _, p := range problems {
+		if one := (Problem{p.Reason, p.Region.Provider, p.Region.Name, p.Message, severity}); !slices.Contains(s.Problems, one) {
+			s.Problems = append(s.Problems, one)
+		}
+	}
+}
+
+// checkCaps warns of new balancers in an account or a namespace that would
+// pass its cap. Which of them the controller refuses depends on their order.
+func (p *planner) checkCaps(services []Service) {
+	type scope struct{ account, namespace string }
+	count := map[scope]int32{}
+	for _, s := range services {
+		for _, b := range s.Balancers {
+			count[scope{b.Account, ""}]++
+			count[scope{b.Account, s.Namespace}]++
+		}
+	}
+	for i := range services {
+		s := &services[i]
+		for _, b := range s.Balancers {
+			if b.Action != Create {
+				continue
+			}
+			account := p.world.Accounts[b.Account]
+			for namespace, limit := range map[string]*int32{"": account.Spec.MaxBalancers, s.Namespace: account.Grant(s.Namespace).MaxBalancers} {
+				if n := count[scope{b.Account, namespace}]; limit != nil && n > *limit {
+					s.problem(Warning, decide.Problem{
+						Region:  regions.Region{Provider: b.Provider, Name: b.Region},
+						Problem: providers.Problemf(decide.ReasonTooMany, "the plan has %d balancers where CloudAccount %s allows %d, so some will wait; raise maxBalancers", n, b.Account, *limit),
+					})
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,161 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/command/render"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
+	"github.com/spanlb/spanlb/regions"
+)
+
+// Report is a plan. Scripts depend on its JSON: fields may only be added.
+type Report struct {
+	Services render.List[Service] `json:"services"`
+	// Ignored are the LoadBalancer Services that spanlb does not claim.
+	Ignored      render.List[Ignored] `json:"ignored"`
+	MonthlyPrice render.Sum           `json:"monthlyPrice"`
+	LocalSaving  render.Sum           `json:"localSaving"`
+	Notes        render.List[string]  `json:"notes"`
+}
+
+// Service is the plan for one Service.
+type Service struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Hostname  string `json:"hostname"`
+	Policy    string `json:"policy"`
+	// Balancers are those that it will have, and Retired those that it will lose.
+	Balancers render.List[Balancer] `json:"balancers"`
+	Retired   render.List[Balancer] `json:"retired"`
+	Problems  render.List[Problem]  `json:"problems"`
+	Skipped   render.List[Skipped]  `json:"skippedNodes"`
+	// EstimatedFrom names the workloads whose Pods' nodes are a guess.
+	EstimatedFrom render.List[string] `json:"estimatedFrom"`
+	MonthlyPrice  render.Sum          `json:"monthlyPrice"`
+	// LocalSaving is how much less it would cost under policy Local.
+	LocalSaving render.Sum `json:"localSaving"`
+}
+
+// Action is what becomes of a balancer.
+type Action string
+
+// Retire drains first. Delete and Preserve follow the Service's end.
+const (
+	Create   Action = "create"
+	Keep     Action = "keep"
+	Update   Action = "update"
+	Retire   Action = "retire"
+	Delete   Action = "delete"
+	Preserve Action = "preserve"
+)
+
+// Balancer is one balancer of a plan.
+type Balancer struct {
+	Provider string              `json:"provider"`
+	Region   string              `json:"region"`
+	Internal bool                `json:"internal"`
+	Targets  render.List[string] `json:"targets"`
+	Action   Action              `json:"action"`
+	Account  string              `json:"account"`
+	// Addresses are those that it has now.
+	Addresses render.List[string] `json:"addresses"`
+	// Unresolved are reserved addresses that only the cloud can place in a region.
+	Unresolved   render.List[string] `json:"unresolvedAddresses"`
+	MonthlyPrice render.Price        `json:"monthlyPrice"`
+}
+
+// Severities of a Problem.
+const (
+	// Refusal keeps a region, or all, from following the Service.
+	Refusal = "refusal"
+	Warning = "warning"
+)
+
+// Problem has an empty Provider and Region when it is the whole Service's.
+type Problem struct {
+	Reason   string `json:"reason"`
+	Provider string `json:"provider"`
+	Region   string `json:"region"`
+	Message  string `json:"message"`
+	Severity string `json:"severity"`
+}
+
+// Skipped is a node that would be a target but for its Reason.
+type Skipped struct {
+	Node   string `json:"node"`
+	Reason string `json:"reason"`
+}
+
+// Ignored is a Service that is left to another controller.
+type Ignored struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Message   string `json:"message"`
+}
+
+func compareProblems(a, b Problem) int {
+	return cmp.Or(cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Region, b.Region), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Message, b.Message), cmp.Compare(a.Severity, b.Severity))
+}
+
+// Text is part of render.Report. The notes go to standard error.
+func (r *Report) Text(page *render.Page) {
+	count := map[Action]int{}
+	for _, s := range r.Services {
+		s.text(page)
+		page.Gap()
+		for _, b := range slices.Concat(s.Balancers, s.Retired) {
+			count[b.Action]++
+		}
+	}
+	for _, s := range r.Ignored {
+		page.Linef("%s/%s is not spanlb's: %s", s.Namespace, s.Name, s.Message)
+	}
+	page.Gap()
+	if len(r.Services) == 0 {
+		page.Linef("No Service for spanlb.")
+		return
+	}
+	var parts []string
+	for _, action := range []Action{Create, Keep, Update, Retire, Delete, Preserve} {
+		if count[action] > 0 {
+			parts = append(parts, fmt.Sprintf("%d to %s", count[action], action))
+		}
+	}
+	page.Linef("Balancers: %s.", cmp.Or(strings.Join(parts, ", "), "none"))
+	page.Linef("Monthly price: %s. %s", r.MonthlyPrice, render.Estimates)
+}
+
+func (s Service) text(page *render.Page) {
+	page.Linef("%s/%s  policy %s  %s", s.Namespace, s.Name, s.Policy, s.Hostname)
+	rows := [][]string{{"ACTION", "REGION", "EXPOSURE", "MONTHLY", "TARGETS"}}
+	var unresolved []string
+	for _, b := range slices.Concat(s.Balancers, s.Retired) {
+		exposure := "public"
+		if b.Internal {
+			exposure = "internal"
+		}
+		rows = append(rows, []string{string(b.Action), b.Provider + "/" + b.Region, exposure, b.MonthlyPrice.String(), decide.Some(b.Targets)})
+		unresolved = append(unresolved, b.Unresolved...)
+	}
+	if len(rows) == 1 {
+		rows = [][]string{{"no balancer"}}
+	}
+	page.Table("  ", rows)
+	for _, p := range s.Problems {
+		line := decide.Problem{Region: regions.Region{Provider: p.Provider, Name: p.Region}}
+		line.Message = p.Message
+		page.Linef("  %s: %s (%s)", p.Severity, line, p.Reason)
+	}
+	if slices.Sort(unresolved); len(unresolved) > 0 {
+		page.Linef("  unresolved: reserved address %s; each applies in the region where the cloud has it", decide.Some(slices.Compact(unresolved)))
+	}
+	if len(s.EstimatedFrom) > 0 && s.Policy == "Local" {
+		page.Linef("  estimate: the nodes are guessed from %s; the scheduler may choose others", decide.Some(s.EstimatedFrom))
+	}
+	if len(s.LocalSaving) > 0 {
+		page.Linef("  saving: externalTrafficPolicy: Local would save about %s a month", s.LocalSaving)
+	}
+}

@@ -1,0 +1,81 @@
+// Package snapshot holds the objects that the commands reason about, whether
+// they come from files or from a cluster.
+package snapshot
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/accounts"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/placement"
+	"github.com/spanlb/spanlb/regions"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// Key names a namespaced object.
+type Key = types.NamespacedName
+
+// Compare orders keys by namespace, then name.
+func Compare(a, b Key) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+}
+
+// Snapshot is a set of objects at one moment.
+type Snapshot struct {
+	// Install is the kube-system UID.
+	Install  string
+	Nodes    map[string]*corev1.Node
+	Accounts map[string]*v1alpha1.CloudAccount
+	Services map[Key]*corev1.Service
+	// Slices and Balancers are keyed by Service.
+	Slices    map[Key]cluster.Slices
+	Balancers map[Key][]*v1alpha1.RegionalBalancer
+	// Pods and Workloads are keyed by namespace.
+	Pods      map[string][]*corev1.Pod
+	Workloads map[string][]Workload
+}
+
+// Workload stands for Pods that are yet to be scheduled.
+type Workload struct {
+	Kind, Name string
+	// Replicas is ignored for a workload that runs on every node.
+	Replicas  int
+	EveryNode bool
+	// Selector picks the Pods that it has now.
+	Selector labels.Selector
+	Labels   map[string]string
+	Spec     corev1.PodSpec
+}
+
+// New returns an empty snapshot.
+func New() *Snapshot {
+	return &Snapshot{
+		Nodes: map[string]*corev1.Node{}, Accounts: map[string]*v1alpha1.CloudAccount{}, Services: map[Key]*corev1.Service{},
+		Slices: map[Key]cluster.Slices{}, Balancers: map[Key][]*v1alpha1.RegionalBalancer{},
+		Pods: map[string][]*corev1.Pod{}, Workloads: map[string][]Workload{},
+	}
+}
+
+// World reads the nodes and accounts as the controller does.
+func (s *Snapshot) World(catalog *settings.Catalog) decide.World {
+	set := accounts.Set{}
+	for name, account := range s.Accounts {
+		set[name] = accounts.Read(catalog, account)
+	}
+	nodes := make([]*regions.Node, 0, len(s.Nodes))
+	for _, n := range s.Nodes {
+		nodes = append(nodes, regions.NodeOf(n))
+	}
+	return decide.World{Catalog: catalog, Accounts: set, Install: s.Install, Map: placement.NewMap(nodes, set.Placement(), catalog.Hosted())}
+}
+
+// Decide gives the controller's decision on one of the snapshot's Services.
+func (s *Snapshot) Decide(world decide.World, key Key) decide.Decision {
+	return world.Decide(world.Catalog.Read(s.Services[key]), s.Slices[key].Pods(), s.Balancers[key])
+}

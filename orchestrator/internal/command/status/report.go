@@ -1,0 +1,140 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/command/render"
+)
+
+// Report is the state of some Services. Scripts depend on its JSON: fields may
+// only be added.
+type Report struct {
+	Services render.List[Service] `json:"services"`
+	// Problems concern them all.
+	Problems render.List[Problem] `json:"problems"`
+
+	namespace string
+}
+
+// Service is one Service's state.
+type Service struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Hostname  string `json:"hostname"`
+	// Claimed is false for one that spanlb leaves alone.
+	Claimed  bool                 `json:"claimed"`
+	Ready    bool                 `json:"ready"`
+	Serving  bool                 `json:"serving"`
+	Regions  render.List[Region]  `json:"regions"`
+	Problems render.List[Problem] `json:"problems"`
+
+	// state is set for one that is gone or going.
+	state string
+}
+
+// Region is one balancer, or a region that is refused one.
+type Region struct {
+	Provider       string               `json:"provider"`
+	Region         string               `json:"region"`
+	Generation     int32                `json:"generation"`
+	Phase          string               `json:"phase"`
+	ID             string               `json:"id"`
+	Addresses      render.List[string]  `json:"addresses"`
+	HealthyTargets int32                `json:"healthyTargets"`
+	TotalTargets   int32                `json:"totalTargets"`
+	DNS            string               `json:"dns"`
+	MonthlyPrice   render.Price         `json:"monthlyPrice"`
+	Problems       render.List[Problem] `json:"problems"`
+
+	account string
+}
+
+// Severities of a Problem.
+const (
+	// Blocking keeps the Service from being ready.
+	Blocking = "blocking"
+	Warning  = "warning"
+)
+
+// Problem is a cause and the next step.
+type Problem struct {
+	Severity string `json:"severity"`
+	Reason   string `json:"reason"`
+	Message  string `json:"message"`
+	Next     string `json:"next"`
+}
+
+// Text is part of render.Report.
+func (r *Report) Text(page *render.Page) {
+	problemLines(page, "", r.Problems)
+	for _, s := range r.Services {
+		page.Gap()
+		s.text(page)
+	}
+	switch {
+	case len(r.Services) > 0:
+	case r.namespace == "":
+		page.Linef("No Service for spanlb.")
+	default:
+		page.Linef("No Service for spanlb in namespace %s; -A looks in all.", r.namespace)
+	}
+}
+
+func (s Service) text(page *render.Page) {
+	state := "Pending"
+	switch {
+	case s.state != "":
+		state = s.state
+	case s.Ready:
+		state = "Ready"
+	case s.Serving:
+		state = "Serving, not ready"
+	case !s.Claimed:
+		state = "Not claimed"
+	}
+	page.Linef("%s/%s  %s  %s", s.Namespace, s.Name, state, s.Hostname)
+	if len(s.Regions) == 0 {
+		problemLines(page, "  ", s.Problems)
+		return
+	}
+	problemLines(page, "│ ", s.Problems)
+	var rows [][]string
+	for _, r := range s.Regions {
+		rows = append(rows, r.row())
+	}
+	for i, line := range render.Align(rows) {
+		branch, below := "├─ ", "│    "
+		if i == len(rows)-1 {
+			branch, below = "└─ ", "     "
+		}
+		page.Linef("%s%s", branch, line)
+		problemLines(page, below, s.Regions[i].Problems)
+	}
+}
+
+func (r Region) row() []string {
+	name := r.Provider + "/" + r.Region
+	if r.Generation > 1 {
+		name += fmt.Sprintf(" #%d", r.Generation)
+	}
+	if r.Generation == 0 {
+		return []string{name, r.Phase, "", "", ""}
+	}
+	return []string{name, r.Phase, cmp.Or(strings.Join(r.Addresses, " "), "no address"), fmt.Sprintf("%d/%d healthy", r.HealthyTargets, r.TotalTargets), "DNS: " + r.DNS}
+}
+
+func problemLines(page *render.Page, indent string, problems []Problem) {
+	for _, p := range problems {
+		label, reason := "cause:  ", ""
+		if p.Severity == Warning {
+			label = "warning:"
+		}
+		if p.Reason != "" {
+			reason = " (" + p.Reason + ")"
+		}
+		page.Linef("%s%s %s%s", indent, label, p.Message, reason)
+		page.Linef("%snext:    %s", indent, p.Next)
+	}
+}

@@ -1,0 +1,139 @@
+package balancerloop
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/share"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/accounts"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+const (
+	reasonEditsWaiting = "EditsWaiting"
+	// whileWaiting is how often a waiting edit asks for room. That costs no request.
+	whileWaiting = 2 * time.Second
+)
+
+// admitted is what the driver is given of a RegionalBalancer's spec. It trails
+// the spec while an edit waits for its namespace's share of the request budget.
+type admitted struct {
+	settings v1alpha1.Settings
+	closed   bool
+}
+
+func (a *admitted) matches(spec *v1alpha1.RegionalBalancerSpec) bool {
+	return a != nil && a.closed == spec.Closed && equality.Semantic.DeepEqual(a.settings, spec.Settings)
+}
+
+// admit brings p.admitted as near to the spec as the share allows, and reports
+// whether that is all the way.
+func (p *pass) admit(account *accounts.Account) bool {
+	have, spec := p.admitted, &p.rb.Spec
+	if have.matches(spec) {
+		return true
+	}
+	want := &admitted{spec.Settings, spec.Closed}
+	if have == nil {
+		// A new Service, a new region and a restart are no edits. A replacement is one.
+		if spec.Generation == 1 || p.observed.Generation != 0 {
+			p.admitted = want
+			return true
+		}
+		have = &admitted{}
+	}
+	tenant, limit := share.Tenant{Account: account.Name, Namespace: p.rb.Namespace}, account.EditShare(p.rb.Namespace)
+	begin := func(next *admitted, edit *share.Edit) {
+		p.edit.Settle()
+		p.admitted, p.edit = next, edit
+	}
+	if edit := p.shares.Admit(tenant, limit, limit.PerPort*(1+changedPorts(have.settings.Ports, want.settings.Ports))); edit != nil {
+		begin(want, edit)
+		return true
+	}
+	if p.admitted == nil {
+		return false
+	}
+	if narrows(want, have) {
+		begin(want, p.shares.Force(tenant))
+	} else if less, changed := withoutGivenUp(have, want, account.Cloud.Reading(have.settings).PodTargets); changed {
+		begin(less, p.shares.Force(tenant))
+	}
+	return p.admitted.matches(spec)
+}
+
+// changedPorts counts the listeners that go, and those that come.
+func changedPorts(have, want []v1alpha1.Port) (n int) {
+	for _, port := range slices.Concat(have, want) {
+		if !slices.Contains(have, port) || !slices.Contains(want, port) {
+			n++
+		}
+	}
+	return n
+}
+
+// narrows reports whether an edit may keep out someone who gets in now. Only
+// the cloud can read a firewall that an option names.
+func narrows(want, have *admitted) bool {
+	return want.closed && !have.closed || settings.Narrower(want.settings.Access, have.settings.Access) ||
+		want.settings.Firewalled && !maps.Equal(want.settings.Options, have.settings.Options)
+}
+
+// withoutGivenUp stops using the nodePorts that the Service no longer has, since
+// Kubernetes may give them to another tenant.
+func withoutGivenUp(have, want *admitted, podTargets bool) (_ *admitted, changed bool) {
+	less := *have
+	s := &less.settings
+	s.Ports = nil
+	for _, port := range have.settings.Ports {
+		i := slices.IndexFunc(want.settings.Ports, func(w v1alpha1.Port) bool {
+			return w.Protocol == port.Protocol && w.NodePort == port.NodePort && (w.NodePort != 0 || w.Port == port.Port)
+		})
+		if i < 0 {
+			continue
+		}
+		if podTargets {
+			// The Pods' ports are found by the Service's present names.
+			port.Name, port.TargetPort = want.settings.Ports[i].Name, want.settings.Ports[i].TargetPort
+		}
+		s.Ports = append(s.Ports, port)
+	}
+	if s.HealthCheckNodePort != 0 && s.HealthCheckNodePort != want.settings.HealthCheckNodePort {
+		s.Policy, s.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
+	}
+	return &less, s.Policy != have.settings.Policy || !slices.Equal(s.Ports, have.settings.Ports)
+}
+
+// endEdit follows a call. An edit's requests count until its targets' health is
+// known, or until it fails: retries during a cloud's outage are not the tenant's doing.
+func (p *pass) endEdit(err error, again time.Duration) {
+	if e := providers.AsError(err); e != nil && (e.Kind == providers.KindWorking || e.Kind == providers.KindThrottled) {
+		return
+	}
+	if p.edit.Settle(); err != nil || again == 0 {
+		p.edit = nil
+	}
+}
+
+func waiting(account *accounts.Account, namespace string) providers.Problem {
+	limit := account.EditShare(namespace)
+	var limits []string
+	if limit.PerMinute > 0 {
+		limits = append(limits, fmt.Sprint(limit.PerMinute, " a minute"))
+	}
+	if limit.PerHour > 0 {
+		limits = append(limits, fmt.Sprint(limit.PerHour, " an hour"))
+	}
+	return providers.Problemf(reasonEditsWaiting,
+		"the last edit waits, as namespace %s has used its share of the requests of CloudAccount %s (%s); "+
+			"edit less often, or raise editRequestsPerMinute and editRequestsPerHour in its grant",
+		namespace, account.Name, strings.Join(limits, ", "))
+}

@@ -1,0 +1,174 @@
+// Package balancerloop drives one cloud balancer for each RegionalBalancer.
+// Every account has its own workers, and none of them waits for a cloud to
+// finish: it asks to be run again.
+package balancerloop
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/queue"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/sessions"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/share"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/regions"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// item has the UID, so that a RegionalBalancer made again starts afresh.
+type item struct {
+	types.NamespacedName
+	uid types.UID
+}
+
+// place is what an item shares with every other that may drive the same cloud
+// balancer: a RegionalBalancer that is made again, even under another name,
+// finds the balancer by its tags.
+type place struct {
+	service types.NamespacedName
+	region  regions.Region
+}
+
+// whileBusy is the wait for another item's call in the same place.
+const whileBusy = 50 * time.Millisecond
+
+// Loop is the balancer loop.
+type Loop struct {
+	sessions.Options
+	pool    *sessions.Pool
+	ctx     context.Context
+	started time.Time
+	shares  share.Ledger
+
+	mu       sync.Mutex
+	queues   map[string]*queue.Queue[item]
+	memories map[item]*memory
+	busy     map[place]bool
+}
+
+// New makes a loop that works until ctx ends.
+func New(ctx context.Context, pool *sessions.Pool) *Loop {
+	l := &Loop{
+		Options: pool.Options, pool: pool, ctx: ctx, started: time.Now(),
+		queues: map[string]*queue.Queue[item]{}, memories: map[item]*memory{}, busy: map[place]bool{},
+	}
+	pool.Surveyed = l.surveyed
+	return l
+}
+
+// Wait returns once the context has ended and no cloud call is under way.
+func (l *Loop) Wait() {
+	<-l.ctx.Done()
+	l.mu.Lock()
+	var queues []*queue.Queue[item]
+	for _, q := range l.queues {
+		queues = append(queues, q)
+	}
+	l.mu.Unlock()
+	for _, q := range queues {
+		q.Wait()
+	}
+}
+
+// WorldChanged is part of cluster.Listener.
+func (l *Loop) WorldChanged(context.Context) {
+	for _, rb := range l.View.Balancers.OfAccount("") {
+		l.add(rb, queue.Normal)
+	}
+}
+
+// ServiceChanged is part of cluster.Listener.
+func (l *Loop) ServiceChanged(key types.NamespacedName) {
+	for _, rb := range l.View.Balancers.OfService(key) {
+		l.add(rb, urgency(rb))
+	}
+}
+
+// BalancerChanged is part of cluster.Listener.
+func (l *Loop) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
+	switch {
+	case after == nil:
+		// The run finds it gone and forgets it.
+		l.add(before, queue.Routine)
+	case before == nil || before.Generation != after.Generation || before.Status.Phase != after.Status.Phase || len(before.Finalizers) != len(after.Finalizers):
+		l.add(after, urgency(after))
+	}
+}
+
+func (l *Loop) surveyed(account, region string) {
+	for _, rb := range l.View.Balancers.OfAccount(account) {
+		if region == "" || rb.Spec.Region == region {
+			l.add(rb, queue.Routine)
+		}
+	}
+}
+
+func urgency(rb *v1alpha1.RegionalBalancer) queue.Priority {
+	if rb.Status.PublishedAt != nil && rb.Status.Phase != v1alpha1.Deleting {
+		return queue.Urgent
+	}
+	return queue.Normal
+}
+
+func (l *Loop) add(rb *v1alpha1.RegionalBalancer, priority queue.Priority) {
+	l.mu.Lock()
+	q := l.queues[rb.Spec.Account]
+	if q == nil {
+		q = queue.New(l.ctx, l.Workers, l.run)
+		l.queues[rb.Spec.Account] = q
+	}
+	l.mu.Unlock()
+	q.Add(item{cluster.KeyOf(rb), rb.UID}, rb.Spec.Region, priority)
+}
+
+func (l *Loop) run(ctx context.Context, it item) (again time.Duration) {
+	rb := l.View.Balancers.Get(it.NamespacedName)
+	l.mu.Lock()
+	m := l.memories[it]
+	if rb == nil || rb.UID != it.uid {
+		delete(l.memories, it)
+		l.mu.Unlock()
+		if m != nil {
+			m.edit.Settle()
+		}
+		return 0
+	}
+	if m == nil {
+		m = l.recall(rb)
+		l.memories[it] = m
+	}
+	at := place{cluster.ServiceOf(rb), settings.RegionOf(rb)}
+	taken := l.busy[at]
+	l.busy[at] = true
+	l.mu.Unlock()
+	if taken {
+		return whileBusy
+	}
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.busy, at)
+	}()
+
+	p := &pass{Loop: l, memory: m, rb: rb, world: l.View.World(), observed: *cmp.Or(m.unsaved, &rb.Status.Observed).DeepCopy()}
+	defer func() {
+		// One driver's bug must not stop the other clouds, or the DNS server.
+		if r := recover(); r != nil {
+			p.log().Error(fmt.Errorf("%v", r), "panic", "stack", string(debug.Stack()))
+			again = maxBackoff
+		}
+	}()
+	return p.run(ctx)
+}
+
+func (p *pass) log() logr.Logger {
+	return p.Log.WithValues("namespace", p.rb.Namespace, "service", p.rb.Spec.Service, "provider", p.rb.Spec.Provider, "region", p.rb.Spec.Region)
+}

@@ -1,0 +1,96 @@
+package balancerloop
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/share"
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+const (
+	// maxBackoff is short, so that recovery needs no restart and little patience.
+	maxBackoff = 30 * time.Second
+	// shared is how old a listing may be for a change to use it, so that a burst
+	// of changes costs one.
+	shared = time.Second
+	// Health is polled for this long after a change, and then left to the resync.
+	healthPatience = 10 * time.Minute
+	// settleTime is the wait for the remaining targets' first checks.
+	settleTime = 10 * time.Second
+)
+
+// memory spares the cloud needless calls for one balancer. Losing it loses
+// nothing else.
+type memory struct {
+	// last is what the driver was last asked for, first at changedAt.
+	last      *wish
+	changedAt time.Time
+	// calledAt is when it was last called, and due when to call it again for
+	// the same wish, if at all.
+	calledAt, due time.Time
+	// converged is whether the cloud has matched last.
+	converged bool
+	// keptStandby is whether the balancer has targets that are on their way out.
+	keptStandby bool
+	// settling is the driver's word that other parts are.
+	settling bool
+	// chains stands for the TLS certificates that the driver was last given.
+	chains       uint64
+	failures     int
+	workingSince time.Time
+	resolved     resolution
+	// admitted is the part of the spec that may go to the cloud, and edit counts
+	// the requests for it while it is the result of an edit.
+	admitted *admitted
+	edit     *share.Edit
+	// unsaved is a status that could not be written. Writing it again costs no
+	// call to the cloud.
+	unsaved *v1alpha1.Observed
+	// removing is set from the first pass in phase Deleting.
+	removing bool
+	// unsureUntil is when a create whose reply was lost can no longer commit.
+	// A second create that succeeds does not end that: a delete would free the
+	// name for the first.
+	unsureUntil time.Time
+}
+
+func (l *Loop) recall(rb *v1alpha1.RegionalBalancer) *memory {
+	m := &memory{}
+	if rb.Status.Generation != 0 && rb.Status.Applied == nil {
+		// An earlier process began on it, and may have died during a create.
+		m.unsureUntil = l.started.Add(l.Timeout)
+	}
+	return m
+}
+
+// backOff returns how long to wait after a driver's error.
+func (m *memory) backOff(e *providers.Error) time.Duration {
+	first := time.Second
+	switch e.Kind {
+	case providers.KindWorking, providers.KindThrottled:
+		return max(e.After, 20*time.Millisecond)
+	case providers.KindNeedsUser:
+		first = 2 * time.Second
+	}
+	wait := min(first<<min(m.failures, 5), maxBackoff)
+	m.failures++
+	// Jitter keeps the balancers of one failing cloud from calling in step.
+	return wait - rand.N(wait/4)
+}
+
+// healthPoll returns when to look at a converged balancer again, or zero to
+// leave it to the resync.
+func (m *memory) healthPoll(o providers.Outcome, pods bool) time.Duration {
+	age := time.Since(m.changedAt)
+	switch {
+	case age > healthPatience || o.Targets == 0 || !pods:
+		return 0
+	case o.Healthy == 0 || o.Standby > 0 || len(o.Addresses) == 0:
+		return min(max(age/5, time.Second), maxBackoff)
+	case o.Healthy < o.Targets && age < 3*settleTime:
+		return settleTime
+	}
+	return 0
+}

@@ -1,0 +1,126 @@
+package balancerloop
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+const maxWarnings = 16
+
+// observe folds what Ensure saw into the status. A call that failed may have
+// seen only a part, and what it did not see is not therefore gone.
+func (p *pass) observe(w *wish, spec providers.Spec, o providers.Outcome, notes []providers.Problem, err error) {
+	s, whole := &p.observed, err == nil
+	if spec.Mode == providers.Close {
+		if s.Closed = true; whole {
+			s.HealthyTargets, s.TotalTargets, s.Unplaced = 0, 0, unplaced(spec, o)
+		}
+		return
+	}
+	e := providers.AsError(err)
+	if e != nil && e.Kind == providers.KindNeedsUser && o.AccessApplied && s.Applied != nil {
+		s.Applied, s.Closed = w.admitted.settings.Access.DeepCopy(), false
+	}
+	if o.ID == "" || e != nil && (e.Reason == providers.ReasonNotOwned || e.Reason == providers.ReasonOtherInstall) {
+		return
+	}
+	replaced := o.ID != s.ID
+	if replaced {
+		s.Reserved, s.Outdated, s.Hold = nil, "", ""
+	}
+	s.ID = o.ID
+	if whole || replaced || len(o.Addresses) > 0 {
+		s.Addresses, s.Hostname = addressesOf(o), o.Hostname
+	}
+	if whole || replaced || o.Targets > 0 && !interrupted(err) {
+		s.HealthyTargets, s.TotalTargets = int32(o.Healthy), int32(o.Targets)
+	}
+	if len(spec.Targets) > 0 && (whole || !interrupted(err)) {
+		p.View.SetTargets(p.rb, spec.Targets)
+	}
+	if w.doomed {
+		s.HealthyTargets = 0
+	}
+	s.Hold, s.Closed = cmp.Or(escape.Text(o.Hold), s.Hold), s.Closed || o.Closed
+	if !whole {
+		return
+	}
+	s.Hold, s.Closed, s.Applied = escape.Text(o.Hold), false, w.admitted.settings.Access.DeepCopy()
+	s.MonthlyPrice, s.Unplaced, s.Warnings = nil, unplaced(spec, o), nil
+	if price := o.MonthlyPrice; price.Currency != "" {
+		s.MonthlyPrice = &v1alpha1.Price{Amount: fmt.Sprintf("%d.%02d", price.Cents/100, price.Cents%100), Currency: price.Currency}
+	}
+	for _, warning := range slices.Concat(notes, o.Warnings) {
+		if len(s.Warnings) < maxWarnings {
+			s.Warnings = append(s.Warnings, v1alpha1.Warning{Reason: warning.Reason, Message: escape.Text(warning.Message)})
+		}
+	}
+	p.observeReserved(w.account.Cloud.FixedAddresses, spec.Reserved, o.Holds)
+}
+
+func unplaced(spec providers.Spec, o providers.Outcome) *v1alpha1.UnplacedNodes {
+	if len(spec.Unplaced) == 0 {
+		return nil
+	}
+	return &v1alpha1.UnplacedNodes{Digest: decide.Digest(spec.Unplaced), Targets: int32(o.Unplaced)}
+}
+
+// interrupted reports whether a call ended before it could read the targets' health.
+func interrupted(err error) bool {
+	kind := providers.AsError(err).Kind
+	return kind == providers.KindRetry || kind == providers.KindThrottled
+}
+
+func addressesOf(o providers.Outcome) []v1alpha1.Address {
+	var addresses []v1alpha1.Address
+	for _, a := range slices.SortedFunc(slices.Values(o.Addresses), func(a, b providers.Address) int { return a.IP.Compare(b.IP) }) {
+		addresses = append(addresses, v1alpha1.Address{IP: a.IP.String(), Mode: a.Mode})
+	}
+	return addresses
+}
+
+// observeReserved records the held addresses. Where they are fixed at creation,
+// the balancer goes on holding one that the Service no longer lists.
+func (p *pass) observeReserved(fixed bool, wanted, holds []providers.Reservation) {
+	s := &p.observed
+	if !fixed {
+		s.Reserved = nil
+	}
+	for _, r := range holds {
+		held := settings.Held(r)
+		if i := slices.IndexFunc(s.Reserved, sameAddress(held)); i >= 0 {
+			s.Reserved[i] = held
+		} else {
+			s.Reserved = append(s.Reserved, held)
+		}
+	}
+	if s.Outdated = ""; !fixed {
+		return
+	}
+	var want []v1alpha1.HeldAddress
+	var differ []string
+	for _, r := range wanted {
+		if want = append(want, settings.Held(r)); !slices.ContainsFunc(s.Reserved, sameAddress(settings.Held(r))) {
+			differ = append(differ, "adding "+settings.Held(r).Address)
+		}
+	}
+	for _, held := range s.Reserved {
+		if !slices.ContainsFunc(want, sameAddress(held)) {
+			differ = append(differ, "dropping "+held.Address)
+		}
+	}
+	if len(differ) > 0 {
+		s.Outdated = "the reserved addresses (" + decide.Some(differ) + ")"
+	}
+}
+
+func sameAddress(a v1alpha1.HeldAddress) func(v1alpha1.HeldAddress) bool {
+	return func(b v1alpha1.HeldAddress) bool { return a.Address == b.Address }
+}

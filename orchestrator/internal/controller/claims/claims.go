@@ -1,0 +1,149 @@
+// Package claims gives each reserved address to the first Service that asked
+// for it. The claims stand in the CloudAccounts' status, which tenants cannot write.
+package claims
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// grace is how long a deleted Service's namespace keeps its addresses. Without
+// it, a tenant who lists another's address would win it in the moment between
+// a delete and a create.
+const grace = 5 * time.Minute
+
+// ReasonClaimed refuses an address that is another Service's.
+const ReasonClaimed = "AddressClaimed"
+
+// Claim gives the address to the Service, or says whose it is.
+func Claim(ctx context.Context, view *cluster.View, account string, service types.NamespacedName, r providers.Reservation) error {
+	held := settings.Held(r)
+	mine := v1alpha1.AddressClaim{Address: held.Address, Names: held.Names, Network: r.Network, Namespace: service.Namespace, Service: service.Name}
+	var all v1alpha1.CloudAccountList
+	if err := view.Client.List(ctx, &all); err != nil {
+		return err
+	}
+	// Two accounts may be of one project.
+	var everywhere []v1alpha1.AddressClaim
+	for _, a := range all.Items {
+		if a.Name == account && slices.ContainsFunc(a.Status.AddressClaims, func(c v1alpha1.AddressClaim) bool { return reflect.DeepEqual(c, mine) }) {
+			return nil
+		}
+		everywhere = append(everywhere, a.Status.AddressClaims...)
+	}
+	if err := free(ctx, view, everywhere, mine); err != nil {
+		return err
+	}
+	what := fmt.Sprintf("the claim of Service %s to %s in CloudAccount %s", service, mine.Address, account)
+	return view.Try(service, what, func() error {
+		return retry.RetryOnConflict(retry.DefaultRetry, func() error { return record(ctx, view, account, mine) })
+	})
+}
+
+// record goes by the API server's word, since the cache may lack a claim just made.
+func record(ctx context.Context, view *cluster.View, account string, mine v1alpha1.AddressClaim) error {
+	var object v1alpha1.CloudAccount
+	if err := view.Reader.Get(ctx, types.NamespacedName{Name: account}, &object); err != nil {
+		return err
+	}
+	before, claims := object.DeepCopy(), object.Status.AddressClaims
+	if err := free(ctx, view, claims, mine); err != nil {
+		return err
+	}
+	object.Status.AddressClaims = append(slices.DeleteFunc(claims, func(c v1alpha1.AddressClaim) bool {
+		// Another Service's claim that names no network may be for another one.
+		return clash(c, mine) && (holder(c) == holder(mine) || c.Network == mine.Network)
+	}), mine)
+	return view.Client.Status().Patch(ctx, &object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+}
+
+// free returns nil unless one of the claims stands in the way of mine.
+func free(ctx context.Context, view *cluster.View, claims []v1alpha1.AddressClaim, mine v1alpha1.AddressClaim) error {
+	// A version that knows no networks drops them from the claims. Two Services
+	// that then seem to hold one address both keep it.
+	holds := slices.ContainsFunc(claims, func(c v1alpha1.AddressClaim) bool {
+		return clash(c, mine) && holder(c) == holder(mine) && c.LapsedAt == nil
+	})
+	for _, claim := range claims {
+		if !clash(claim, mine) || holds && claim.Network != mine.Network {
+			continue
+		}
+		if err := yields(ctx, view, claim, holder(mine)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// clash reports whether two claims may be for the same address.
+func clash(a, b v1alpha1.AddressClaim) bool {
+	return a.Address == b.Address && (a.Network == b.Network || a.Network == "" || b.Network == "")
+}
+
+// yields returns nil if the claim does not stand in the Service's way.
+func yields(ctx context.Context, view *cluster.View, claim v1alpha1.AddressClaim, service types.NamespacedName) error {
+	if holder(claim) == service {
+		return nil
+	}
+	svc, err := view.Service(ctx, holder(claim))
+	switch {
+	case err != nil:
+		return err
+	case svc != nil && lists(view, svc, claim):
+		return providers.NeedsUser(ReasonClaimed, "%s belongs to Service %s, which listed it first; remove it there, or list another", claim.Address, holder(claim))
+	case svc == nil && claim.Namespace != service.Namespace && !expired(claim):
+		return providers.NeedsUser(ReasonClaimed, "%s belonged to Service %s, and stays with that namespace for %s after the Service's deletion", claim.Address, holder(claim), grace)
+	}
+	return nil
+}
+
+// Prune returns the claims that still hold, with those of deleted Services marked.
+func Prune(ctx context.Context, view *cluster.View, claims []v1alpha1.AddressClaim) ([]v1alpha1.AddressClaim, error) {
+	var kept []v1alpha1.AddressClaim
+	for _, claim := range claims {
+		svc, err := view.Service(ctx, holder(claim))
+		switch {
+		case err != nil:
+			return nil, err
+		case svc != nil && !lists(view, svc, claim), svc == nil && expired(claim):
+			continue
+		case svc != nil:
+			claim.LapsedAt = nil
+		case claim.LapsedAt == nil:
+			claim.LapsedAt = new(metav1.Now())
+		}
+		kept = append(kept, claim)
+	}
+	return kept, nil
+}
+
+// lists reports whether a Service still lists the address. One with an
+// unreadable annotation may well mean to.
+func lists(view *cluster.View, svc *corev1.Service, claim v1alpha1.AddressClaim) bool {
+	s := view.Catalog.Read(svc)
+	address := v1alpha1.HeldAddress{Address: claim.Address, Names: claim.Names}
+	return slices.ContainsFunc(view.Catalog.Names, s.Faulty) ||
+		slices.ContainsFunc(s.Listed(), func(text string) bool { return settings.Names(text, address) })
+}
+
+func expired(claim v1alpha1.AddressClaim) bool {
+	return claim.LapsedAt != nil && time.Since(claim.LapsedAt.Time) > grace
+}
+
+func holder(claim v1alpha1.AddressClaim) types.NamespacedName {
+	return types.NamespacedName{Namespace: claim.Namespace, Name: claim.Service}
+}

@@ -1,0 +1,83 @@
+// Package controller puts the leader's loops together.
+package controller
+
+import (
+	"context"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/balancerloop"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/metrics"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/serviceloop"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/sessions"
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/lifecycle"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// Loops are the Service loop, the balancer loop and the accounts' sessions.
+type Loops struct {
+	sessions.Options
+	Cache  cache.Cache
+	Zone   serviceloop.Zone
+	Timing lifecycle.Timing
+}
+
+// Lead runs them until ctx ends.
+func (l Loops) Lead(ctx context.Context) error {
+	if err := l.checkClusterID(ctx); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	l.Events = printable{l.Events}
+	pool, err := sessions.NewPool(ctx, l.Cache, l.Options)
+	if err != nil {
+		return err
+	}
+	balancers := balancerloop.New(ctx, pool)
+	services, err := serviceloop.New(ctx, serviceloop.Options{View: l.View, Events: l.Events, Log: l.Log, Zone: l.Zone, Timing: l.Timing})
+	if err != nil {
+		return err
+	}
+	if err := l.View.Watch(ctx, pool, balancers, services); err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return err
+	}
+	l.Log.Info("leading", "cluster", l.View.Catalog.Cluster, "install", l.View.Install)
+	metrics.Count(func() []*v1alpha1.RegionalBalancer { return l.View.Balancers.OfAccount("") })
+	group.Go(pool.Start)
+	group.Go(services.Start)
+	defer balancers.Wait()
+	return group.Wait()
+}
+
+// checkClusterID is for a standby that started before there was any balancer
+// to compare its flags with.
+func (l Loops) checkClusterID(ctx context.Context) error {
+	var all v1alpha1.RegionalBalancerList
+	err := l.View.Client.List(ctx, &all, client.UnsafeDisableDeepCopy)
+	for _, rb := range all.Items {
+		if was := rb.Labels[v1alpha1.ClusterLabel]; was != "" && was != l.View.Catalog.Cluster {
+			return fmt.Errorf("RegionalBalancer %s/%s was made with --cluster-id=%s: give every replica that id", rb.Namespace, rb.Name, was)
+		}
+	}
+	return err
+}
+
+// maxNote is within the 1 KiB that the API server takes in an event.
+const maxNote = 1000
+
+// printable keeps control characters out of events.
+type printable struct{ events.EventRecorder }
+
+func (p printable) Eventf(regarding, related runtime.Object, kind, reason, action, format string, args ...any) {
+	note := escape.Clip(escape.Text(fmt.Sprintf(format, args...)), maxNote)
+	p.EventRecorder.Eventf(regarding, related, kind, reason, action, "%s", note)
+}

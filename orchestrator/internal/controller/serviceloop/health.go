@@ -1,0 +1,55 @@
+package serviceloop
+
+import (
+	"slices"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
+	"github.com/spanlb/spanlb/placement"
+	"github.com/spanlb/spanlb/regions"
+)
+
+// healthy reports whether a balancer serves, or will once it is on the bridge.
+func (p *pass) healthy(b decide.Balancer) bool {
+	status, t := b.Existing.Status, b.Targets
+	switch {
+	case status.HealthyTargets == 0:
+		return false
+	case len(t.Unplaced) > 0 && b.Wanted:
+		return true
+	case len(t.Nodes)+len(t.Standby) == 0:
+		return false
+	case !p.noBackends(b):
+		return true
+	}
+	cloud := p.View.Catalog.Clouds[b.Spec.Provider]
+	bridgeable := p.bridged && status.PublishedAt != nil && !cloud.OnPremises && !p.settings.Clouds[cloud.Name].PodTargets
+	return bridgeable && cluster.Best(p.pods) == placement.Ready
+}
+
+// noBackends goes by Kubernetes alone. The cloud's count of healthy targets is
+// stale until its checks have noticed, and for as long as its API fails.
+func (p *pass) noBackends(b decide.Balancer) bool {
+	status, t := b.Existing.Status, b.Targets
+	ready := func(n *regions.Node) bool { return p.pods[n.Name] == placement.Ready }
+	needsPod := p.settings.Local() && !status.Bridged
+	unplaced := t.Unplaced
+	if seen := status.Unplaced; seen != nil && seen.Targets == 0 && seen.Digest == decide.Digest(unplaced) {
+		// None of the nodes that have lost their labels is a target.
+		unplaced = nil
+	}
+	switch {
+	case p.settings.Clouds[b.Spec.Provider].PodTargets:
+		return !slices.ContainsFunc(slices.Concat(t.Nodes, t.Standby, t.Unplaced), ready)
+	case slices.ContainsFunc(unplaced, func(n *regions.Node) bool { return !needsPod || ready(n) }):
+		return false
+	case len(t.Nodes)+len(t.Standby) == 0, needsPod && t.Best != placement.Ready:
+		return true
+	}
+	// The region can serve, but the cloud may not have followed a move within it.
+	targets := p.View.Balancers.Targets(b.Existing)
+	return len(targets) > 0 && !slices.ContainsFunc(targets, func(target *regions.Node) bool {
+		node, _ := p.world.Map.Node(target.Name)
+		return node != nil && (!needsPod || p.pods[node.Name] >= placement.Terminating)
+	})
+}

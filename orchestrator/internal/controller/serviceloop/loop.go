@@ -1,0 +1,171 @@
+// Package serviceloop gives each claimed Service its RegionalBalancers, steps
+// their life cycle, and folds their status into the Service. It does no cloud
+// I/O, and it alone decides that a cloud balancer is deleted.
+package serviceloop
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/loop"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/lifecycle"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+const (
+	workers = 8
+	// afterConflict gives the cache time to show the write that came first.
+	afterConflict = 50 * time.Millisecond
+)
+
+// Options configure a Loop.
+type Options struct {
+	View   *cluster.View
+	Events events.EventRecorder
+	Log    logr.Logger
+	Timing lifecycle.Timing
+	Zone   Zone
+}
+
+// Loop is the Service loop.
+type Loop struct {
+	Options
+	ctx    context.Context
+	loop   *loop.Loop
+	drains *drains
+	told   *told
+	// adopted holds, by key, the UID of each Service whose adoption was finished.
+	adopted sync.Map
+	// failedNames is what Zone.Failed last said.
+	failedNames atomic.Pointer[map[string]error]
+}
+
+// New makes a loop that works until ctx ends.
+func New(ctx context.Context, o Options) (*Loop, error) {
+	l := &Loop{Options: o, ctx: ctx, told: newTold()}
+	l.failedNames.Store(new(map[string]error))
+	var err error
+	if l.loop, err = loop.New("service", workers, o.Log, l); err != nil {
+		return nil, err
+	}
+	l.drains = newDrains(ctx, o.Zone, l.loop.Add)
+	return l, nil
+}
+
+// Start runs the loop until its context ends.
+func (l *Loop) Start() error {
+	go l.watchZone()
+	return l.loop.Start(l.ctx)
+}
+
+// WorldChanged is part of cluster.Listener.
+func (l *Loop) WorldChanged(ctx context.Context) {
+	var services corev1.ServiceList
+	if err := l.View.Client.List(ctx, &services, client.UnsafeDisableDeepCopy); err != nil {
+		l.Log.Error(err, "listing Services")
+	}
+	for i := range services.Items {
+		if svc := &services.Items[i]; l.concerns(svc, nil) {
+			l.loop.AddLast(client.ObjectKeyFromObject(svc))
+		}
+	}
+	for _, rb := range l.View.Balancers.OfAccount("") {
+		l.loop.AddLast(cluster.ServiceOf(rb))
+	}
+}
+
+// ServiceChanged is part of cluster.Listener.
+func (l *Loop) ServiceChanged(key types.NamespacedName) { l.loop.Add(key) }
+
+// BalancerChanged is part of cluster.Listener.
+func (l *Loop) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
+	if after == nil {
+		l.drains.forget(before)
+		after = before
+	}
+	l.loop.Add(cluster.ServiceOf(after))
+}
+
+// concerns reports whether a Service is, or was, spanlb's. A change of type
+// wipes the class, so the past goes by the finalizer and the owner references.
+func (l *Loop) concerns(svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) bool {
+	return svc != nil && (l.View.Catalog.Claims(svc) || controllerutil.ContainsFinalizer(svc, v1alpha1.Finalizer) ||
+		slices.ContainsFunc(balancers, func(rb *v1alpha1.RegionalBalancer) bool { return ownerUID(rb) == svc.UID }))
+}
+
+// Reconcile handles one Service.
+func (l *Loop) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
+	svc, err := l.View.Service(ctx, r.NamespacedName)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	balancers := l.View.Balancers.OfService(r.NamespacedName)
+	var again time.Duration
+	switch {
+	case !l.concerns(svc, balancers):
+		err = l.withoutService(ctx, r.NamespacedName, balancers)
+	case l.ending(svc, balancers) != "":
+		err = l.cleanUp(ctx, svc, balancers)
+	case !l.View.Catalog.Claims(svc):
+		err = l.freeze(ctx, svc, balancers)
+	default:
+		again, err = l.serve(ctx, svc, balancers)
+	}
+	if problem, refused := cluster.Refusal(err); refused {
+		// The view brings the Service back here when it is time to try again.
+		if err = nil; l.concerns(svc, balancers) {
+			err = l.stall(ctx, svc, problem)
+		}
+	}
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return reconcile.Result{RequeueAfter: afterConflict}, nil
+	}
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: again}, nil
+}
+
+// forget drops what is remembered of a Service that is no longer spanlb's.
+func (l *Loop) forget(key types.NamespacedName) {
+	l.told.forget(key)
+	l.adopted.Delete(key)
+}
+
+// ending returns why a Service's balancers must go now, if they must.
+func (l *Loop) ending(svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) v1alpha1.DeleteReason {
+	otherClass := func(rb *v1alpha1.RegionalBalancer) bool {
+		return ownerUID(rb) == svc.UID && rb.Spec.Class != ptr.Deref(svc.Spec.LoadBalancerClass, "")
+	}
+	switch {
+	case svc.DeletionTimestamp != nil:
+		return v1alpha1.ServiceDeleted
+	case svc.Spec.Type != corev1.ServiceTypeLoadBalancer, !l.View.Catalog.Claims(svc) && slices.ContainsFunc(balancers, otherClass):
+		return v1alpha1.TypeChanged
+	}
+	return ""
+}
+
+// ownerUID returns the UID of the Service that owns a RegionalBalancer, or "".
+func ownerUID(rb *v1alpha1.RegionalBalancer) types.UID {
+	for _, ref := range rb.OwnerReferences {
+		if ref.Kind == "Service" && ref.Name == rb.Spec.Service {
+			return ref.UID
+		}
+	}
+	return ""
+}

@@ -1,0 +1,125 @@
+package sessions
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/claims"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/metrics"
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+const maxOrphansNamed = 50
+
+func (p *Pool) keepFinalizer(ctx context.Context, account *v1alpha1.CloudAccount) error {
+	before := account.DeepCopy()
+	changed := false
+	if len(p.View.Balancers.OfAccount(account.Name)) == 0 {
+		changed = controllerutil.RemoveFinalizer(account, v1alpha1.Finalizer)
+	} else if account.DeletionTimestamp == nil {
+		changed = controllerutil.AddFinalizer(account, v1alpha1.Finalizer)
+	}
+	if !changed {
+		return nil
+	}
+	return p.View.Client.Patch(ctx, account, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+}
+
+func (p *Pool) report(ctx context.Context, account *v1alpha1.CloudAccount, s *Session) error {
+	before := account.DeepCopy()
+	status := &account.Status
+	verified, found, trouble := s.summary()
+	if !verified && trouble == nil {
+		// The first check is under way. What the last one found stands until then.
+		return nil
+	}
+	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Verified", Message: "the credentials work", ObservedGeneration: account.Generation}
+	up := 1.0
+	if e := providers.AsError(trouble); e != nil {
+		ready.Status, ready.Reason, ready.Message, up = metav1.ConditionFalse, e.Reason, escape.Text(e.Message), 0
+	}
+	metrics.AccountReady.WithLabelValues(account.Name).Set(up)
+	failed := meta.SetStatusCondition(&status.Conditions, ready) && trouble != nil
+	if verified {
+		status.Fingerprint, status.Identity = s.fingerprint, s.standing.Identity
+	}
+	if trouble == nil {
+		orphans, err := p.orphans(ctx, found)
+		if err != nil {
+			return err
+		}
+		status.OrphanCount, status.Orphans = int32(len(orphans)), orphans[:min(len(orphans), maxOrphansNamed)]
+		metrics.Orphans.WithLabelValues(account.Name).Set(float64(len(orphans)))
+	}
+	var err error
+	if status.AddressClaims, err = claims.Prune(ctx, p.View, status.AddressClaims); err != nil || equality.Semantic.DeepEqual(before.Status, *status) {
+		return err
+	}
+	if err := p.View.Client.Status().Patch(ctx, account, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
+		return err
+	}
+	if failed {
+		p.Events.Eventf(account, nil, corev1.EventTypeWarning, ready.Reason, "Check", "%s", ready.Message)
+	}
+	if status.OrphanCount > before.Status.OrphanCount {
+		p.Events.Eventf(account, nil, corev1.EventTypeWarning, "Orphans", "List", "balancers with no Service: %s; `spanlb gc` lists and deletes them", decide.Some(status.Orphans))
+	}
+	return nil
+}
+
+// summary reports verified only once there is a listing to go with it, where
+// one covers the account.
+func (s *Session) summary() (verified bool, found []providers.Balancer, trouble error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.verified {
+		return false, nil, s.trouble
+	}
+	for _, region := range slices.Sorted(maps.Keys(s.scopes)) {
+		// A spent budget is no fault of the credentials.
+		if e := providers.AsError(s.scopes[region].trouble); e != nil && e.Kind != providers.KindThrottled {
+			return true, nil, e
+		}
+	}
+	return len(s.standing.Regions) > 0 || !s.scope("").listedAt.IsZero(), s.balancers(), nil
+}
+
+// orphans names this install's balancers that no Service has.
+func (p *Pool) orphans(ctx context.Context, found []providers.Balancer) ([]string, error) {
+	inUse, exists := map[providers.Owner]bool{}, map[types.NamespacedName]bool{}
+	for _, rb := range p.View.Balancers.OfAccount("") {
+		key := cluster.ServiceOf(rb)
+		if !exists[key] {
+			svc, err := p.View.Service(ctx, key)
+			if err != nil {
+				return nil, err
+			}
+			exists[key] = svc != nil
+		}
+		if exists[key] || rb.Status.Phase == v1alpha1.Deleting {
+			inUse[p.View.Catalog.Owner(rb).Key()] = true
+		}
+	}
+	var names []string
+	for _, b := range found {
+		if !b.Preserved && p.owns(b.Owner) && !inUse[b.Owner.Key()] {
+			names = append(names, escape.Text(fmt.Sprintf("%s/%s in %s (%s)", b.Owner.Namespace, b.Owner.Service, b.Owner.Region, b.ID)))
+		}
+	}
+	slices.Sort(names)
+	return names, nil
+}

@@ -1,0 +1,97 @@
+package decide
+
+import (
+	"slices"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/regions"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// carryOver gives a balancer its last accepted settings, brought up to date in
+// all that decides where its traffic goes.
+func (d *decider) carryOver(q request, rb *v1alpha1.RegionalBalancer) Balancer {
+	b := Balancer{Name: rb.Name, Existing: rb, Spec: rb.Spec, Targets: d.targets(rb.Spec)}
+	d.follow(&b.Spec, q.Region)
+
+	s, now := &b.Spec.Settings, q.settings
+	s.Policy, s.Selector, s.HealthCheckNodePort = now.Policy, now.Selector, now.HealthCheckNodePort
+	s.Ports = followPorts(s.Ports, now.Ports)
+
+	account, err := d.Accounts.Usable(rb.Spec.Account, rb.Namespace)
+	if b.Frozen = err != nil; b.Frozen {
+		return b
+	}
+	if len(q.faults) == 0 && account.Cloud.FixedAddresses {
+		// The balancer keeps its addresses all the same, and reports whether
+		// they are still the wanted ones.
+		s.Addresses = now.Addresses
+	}
+	if settings.Narrower(now.Access, s.Access) {
+		narrowed := *s
+		narrowed.Access = narrow(s.Access, now.Access, !account.Cloud.FixedExposure)
+		if len(d.assess(q, account, narrowed).Refusals) == 0 {
+			*s = narrowed
+		}
+	}
+	return b
+}
+
+// followEdits brings a balancer that is on its way out up to date, as far as it
+// can be: clients still reach it, and expect what the others serve.
+func (d *decider) followEdits(q request, b *Balancer) {
+	if b.Frozen || len(q.faults) > 0 || b.Existing.Status.ID == "" {
+		return
+	}
+	account := d.Accounts[b.Spec.Account]
+	wanted, _ := freeze(account.Cloud, q.settings, b.Existing)
+	if account.Permit(d.service.Namespace, d.service.Clouds[q.Region.Provider].Uses, false) == nil && len(d.assess(q, account, wanted).Refusals) == 0 {
+		b.Spec.Settings = wanted
+	}
+}
+
+// narrow takes from want whatever restricts have, and nothing that widens it
+// by being absent.
+func narrow(have, want v1alpha1.Access, mayTurnInternal bool) v1alpha1.Access {
+	have.Internal = have.Internal || want.Internal && mayTurnInternal
+	if len(want.SourceRanges) > 0 {
+		have.SourceRanges = want.SourceRanges
+	}
+	have.DeniedRanges = slices.Compact(slices.Sorted(slices.Values(slices.Concat(have.DeniedRanges, want.DeniedRanges))))
+	return have
+}
+
+// followPorts keeps the accepted ports on the Service's present nodePorts. One
+// that the Service no longer has is dropped, since Kubernetes will give its
+// nodePort to someone else.
+func followPorts(accepted, present []v1alpha1.Port) []v1alpha1.Port {
+	var ports []v1alpha1.Port
+	for _, p := range accepted {
+		i := slices.IndexFunc(present, func(q v1alpha1.Port) bool { return q.Protocol == p.Protocol && q.Port == p.Port })
+		if i < 0 {
+			i = slices.IndexFunc(present, func(q v1alpha1.Port) bool { return q.Protocol == p.Protocol && q.Name == p.Name })
+		}
+		if i >= 0 && (present[i].NodePort != 0 || p.NodePort == 0) {
+			p.Name, p.NodePort, p.TargetPort = present[i].Name, present[i].NodePort, present[i].TargetPort
+			ports = append(ports, p)
+		}
+	}
+	return ports
+}
+
+// follow sets the parts of a spec that no driver has a say in.
+func (d *decider) follow(spec *v1alpha1.RegionalBalancerSpec, region regions.Region) {
+	spec.Install, spec.Class = d.Install, d.service.Class
+	if len(d.service.Faults) == 0 {
+		spec.DNS = d.service.DNS(region)
+	}
+	Dispose(spec, d.service, !d.service.Faulty(region.Provider))
+}
+
+// Dispose sets what deletion needs from the Service. Unless the Service can be
+// trusted to say all that the user means, it may only make deletion gentler.
+func Dispose(spec *v1alpha1.RegionalBalancerSpec, s *settings.Service, trusted bool) {
+	preserve, release := s.Disposal(spec.Provider)
+	spec.Preserve = preserve || !trusted && spec.Preserve
+	spec.ReleaseAddresses = release && (trusted || spec.ReleaseAddresses)
+}

@@ -1,0 +1,176 @@
+// Package decide works out which RegionalBalancers a Service should have and
+// what each one's spec is. It does no I/O, so `plan` and the controller share it.
+package decide
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/model/accounts"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/placement"
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// Reasons of the problems that a decision finds.
+const (
+	ReasonNoEligibleNodes = "NoEligibleNodes"
+	ReasonUnknownRegion   = "UnknownRegion"
+	ReasonTooMany         = "TooManyBalancers"
+	ReasonCreateOnly      = "CreateOnlySetting"
+	ReasonClosed          = "Closed"
+)
+
+// World is what a decision needs to know of the cluster.
+type World struct {
+	Catalog  *settings.Catalog
+	Accounts accounts.Set
+	Map      *placement.Map
+	// Install is the kube-system UID.
+	Install string
+}
+
+// Problem is something wrong with a Service, or with one region of it.
+type Problem struct {
+	// Region is zero when the problem is the whole Service's.
+	Region regions.Region
+	providers.Problem
+}
+
+// Balancer is one RegionalBalancer, present or to be made.
+type Balancer struct {
+	Name string
+	// Existing is nil for a new one.
+	Existing *v1alpha1.RegionalBalancer
+	Spec     v1alpha1.RegionalBalancerSpec
+	Targets  placement.Targets
+	// Wanted is false for one that should retire.
+	Wanted bool
+	// Current is set on the one balancer of a region that follows the Service.
+	// One that is Wanted but not Current serves until its successor does.
+	Current bool
+	// Frozen is set when its account cannot be used.
+	Frozen bool
+	// Keep says why it must not retire although it is not wanted.
+	Keep v1alpha1.KeepReason
+	// Reason says why it is wanted.
+	Reason       string
+	MonthlyPrice providers.Price
+}
+
+// Decision is what should become of a Service's balancers.
+type Decision struct {
+	// Balancers are sorted by region and generation.
+	Balancers []Balancer
+	// Wanted lists the regions that the Service wants, refused ones included.
+	Wanted []regions.Region
+	// Awaited is whether the Service waits for some region to serve it, in which
+	// case its last published balancer stays.
+	Awaited bool
+	// Problems each keep a region from following the Service.
+	Problems []Problem
+	Warnings []Problem
+	Skipped  []placement.Skip
+}
+
+// Decide compares a Service with its RegionalBalancers. pods is as in
+// placement.Workload.
+func (w World) Decide(s *settings.Service, pods map[string]placement.Pods, existing []*v1alpha1.RegionalBalancer) Decision {
+	d := decider{World: w, service: s, workload: placement.Workload{Local: s.Local(), Pods: pods}, present: map[regions.Region][]*v1alpha1.RegionalBalancer{}}
+	for _, rb := range slices.SortedFunc(slices.Values(existing), byGeneration) {
+		d.present[settings.RegionOf(rb)] = append(d.present[settings.RegionOf(rb)], rb)
+	}
+	placed := w.Map.Place(d.placement())
+	d.noteService(placed)
+
+	wanted := map[regions.Region]placement.Balancer{}
+	for _, b := range placed.Balancers {
+		wanted[b.Region] = b
+	}
+	for region := range d.present {
+		if wanted[region].Account == "" {
+			if b, ok := d.keptByUnplaced(region); ok {
+				wanted[region] = b
+			}
+		}
+		if wanted[region].Wanted {
+			d.count++
+		}
+	}
+	d.Wanted = slices.SortedFunc(maps.Keys(wanted), regions.Region.Compare)
+	d.Awaited = d.Awaited || len(d.Wanted) > 0
+	all := slices.AppendSeq(slices.Clone(d.Wanted), maps.Keys(d.present))
+	slices.SortFunc(all, regions.Region.Compare)
+	for _, region := range slices.Compact(all) {
+		d.region(region, wanted[region])
+	}
+	d.keep(placed)
+	return d.Decision
+}
+
+type decider struct {
+	World
+	Decision
+	service  *settings.Service
+	workload placement.Workload
+	// present holds each region's RegionalBalancers, oldest first.
+	present map[regions.Region][]*v1alpha1.RegionalBalancer
+	// count is of the wanted regions that have or will get a balancer.
+	count int
+}
+
+func (d *decider) placement() placement.Service {
+	s := placement.Service{
+		Workload: d.workload, InRegion: d.service.InRegion, Selectors: d.service.Selectors(),
+		MayUse:   func(name string) bool { return d.Accounts[name].Admits(d.service.Namespace) },
+		Accounts: map[regions.Region]string{},
+	}
+	for region, present := range d.present {
+		s.Accounts[region] = present[len(present)-1].Spec.Account
+	}
+	return s
+}
+
+// keptByUnplaced keeps a region wanted whose targets have merely lost their
+// labels. Only the cloud knows which nodes those are, so until the balancer
+// loop has looked at the present set, the region is taken to be wanted.
+func (d *decider) keptByUnplaced(region regions.Region) (placement.Balancer, bool) {
+	for _, rb := range slices.Backward(d.present[region]) {
+		t := d.targets(rb.Spec)
+		if len(t.Unplaced) == 0 || rb.Status.ID == "" || rb.Status.Phase == v1alpha1.Deleting || !d.service.InRegion(region) {
+			continue
+		}
+		seen := rb.Status.Unplaced
+		fresh := seen != nil && seen.Digest == Digest(t.Unplaced)
+		// A balancer that was already retiring is not called back on a doubt.
+		if fresh && seen.Targets > 0 || !fresh && rb.Status.UnwantedAt == nil {
+			t.Wanted = true
+			return placement.Balancer{Region: region, Account: rb.Spec.Account, Targets: t, Reason: "its targets have lost their labels"}, true
+		}
+	}
+	return placement.Balancer{}, false
+}
+
+func (d *decider) targets(spec v1alpha1.RegionalBalancerSpec) placement.Targets {
+	region := regions.Region{Provider: spec.Provider, Name: spec.Region}
+	return d.Map.Targets(d.workload, region, spec.Account, d.service.Clouds[spec.Provider].NodeSelector)
+}
+
+func (d *decider) problem(region regions.Region, problems ...providers.Problem) {
+	for _, p := range problems {
+		d.Problems = append(d.Problems, Problem{region, p})
+	}
+}
+
+func (d *decider) warn(region regions.Region, problems ...providers.Problem) {
+	for _, p := range problems {
+		d.Warnings = append(d.Warnings, Problem{region, p})
+	}
+}
+
+func byGeneration(a, b *v1alpha1.RegionalBalancer) int {
+	return cmp.Compare(a.Spec.Generation, b.Spec.Generation)
+}

@@ -1,0 +1,112 @@
+package decide
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/model/accounts"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// current picks the generation that follows the Service, or -1. An older one
+// that fits wins, so that undoing an edit undoes its replacement.
+func (d *decider) current(q request, account *accounts.Account, all []Balancer) int {
+	mine := func(b Balancer) bool { return b.Spec.Account == account.Name }
+	fits := newest(all, func(b Balancer) bool {
+		_, fixed := freeze(account.Cloud, q.settings, b.Existing)
+		return mine(b) && len(q.faults) == 0 && b.Existing.Status.ID != "" && len(fixed) == 0 &&
+			(!account.Cloud.FixedAddresses || addressesChecked(b.Existing, q.settings))
+	})
+	if fits >= 0 {
+		return fits
+	}
+	// One that is still being judged keeps its place: otherwise each edit of
+	// the addresses would call a retiring generation back for a moment.
+	if i := newest(all, func(b Balancer) bool { return mine(b) && b.Existing.Status.UnwantedAt == nil }); i >= 0 {
+		return i
+	}
+	return newest(all, mine)
+}
+
+// newest returns the index of the newest balancer that matches and is not
+// being deleted, or -1.
+func newest(all []Balancer, match func(Balancer) bool) int {
+	for i, b := range slices.Backward(all) {
+		if b.Existing.Status.Phase != v1alpha1.Deleting && match(b) {
+			return i
+		}
+	}
+	return -1
+}
+
+// addressesChecked reports whether the status judges the wanted addresses.
+func addressesChecked(rb *v1alpha1.RegionalBalancer, wanted v1alpha1.Settings) bool {
+	if !slices.Equal(rb.Spec.Settings.Addresses, wanted.Addresses) {
+		return false
+	}
+	if len(wanted.Addresses) == 0 && len(rb.Status.Reserved) == 0 {
+		return true
+	}
+	ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady)
+	return ready != nil && ready.ObservedGeneration == rb.Generation
+}
+
+// freeze returns wanted with the create-only settings as the balancer has
+// them, and names those that differ. Until the cloud has it, none are fixed.
+func freeze(cloud settings.Cloud, wanted v1alpha1.Settings, rb *v1alpha1.RegionalBalancer) (v1alpha1.Settings, []string) {
+	have := rb.Spec.Settings
+	if rb.Spec.Generation > 1 || rb.Status.ID != "" {
+		wanted.Adopt = have.Adopt
+	}
+	if rb.Status.ID == "" {
+		return wanted, nil
+	}
+	var fixed []string
+	if cloud.FixedExposure && wanted.Internal != have.Internal {
+		wanted.Internal, fixed = have.Internal, append(fixed, "the exposure")
+	}
+	if cloud.FixedAddresses && rb.Status.Outdated != "" && addressesChecked(rb, wanted) {
+		fixed = append(fixed, rb.Status.Outdated)
+	}
+	options := map[string]string{}
+	maps.Copy(options, have.Options)
+	maps.Copy(options, wanted.Options)
+	for _, key := range slices.Sorted(maps.Keys(options)) {
+		declared, _ := cloud.Annotations.Find(key)
+		source := wanted.Options
+		if declared.CreateOnly && valueOf(have.Options, key, declared.Default) != valueOf(wanted.Options, key, declared.Default) {
+			source, fixed = have.Options, append(fixed, key)
+		}
+		if value, ok := source[key]; ok {
+			options[key] = value
+		} else {
+			delete(options, key)
+		}
+	}
+	wanted.Options = options
+	return wanted, fixed
+}
+
+func valueOf(options map[string]string, key, byDefault string) string {
+	if value, ok := options[key]; ok {
+		return value
+	}
+	return byDefault
+}
+
+// cannotReplace says why a balancer may not be replaced, and the way out.
+func (d *decider) cannotReplace(q request, rb *v1alpha1.RegionalBalancer) string {
+	if !d.service.AllowReplace {
+		return `undo it, or set spanlb.dev/allow-replace: "true" to move to a new balancer`
+	}
+	for _, held := range rb.Status.Reserved {
+		if slices.ContainsFunc(q.settings.Addresses, func(a v1alpha1.AddressRequest) bool { return settings.Names(a.Value, held) }) {
+			return fmt.Sprintf("a new one would need %s, which this one holds: list another address for the move, or delete the Service and create it again", held.Address)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,199 @@
+package decide
+
+import (
+	"slices"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/model/accounts"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/placement"
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// request is what the Service asks of one region now.
+type request struct {
+	placement.Balancer
+	settings v1alpha1.Settings
+	// faults are those of the annotations, before any driver has looked.
+	faults []providers.Problem
+}
+
+func (d *decider) region(region regions.Region, placed placement.Balancer) {
+	q := request{Balancer: placed}
+	q.Region = region
+	q.settings, q.faults = d.service.For(region, d.Accounts.SoleProvider(region.Provider))
+
+	// Every balancer starts out on its last accepted settings.
+	var all []Balancer
+	for _, rb := range d.present[region] {
+		all = append(all, d.carryOver(q, rb))
+	}
+	if q.Wanted {
+		all = d.serve(q, all)
+	}
+	for i := range all {
+		b := &all[i]
+		if !b.Current {
+			d.followEdits(q, b)
+		}
+		why := whyClosed(q, *b)
+		if b.Spec.Closed = why != ""; b.Spec.Closed && b.Current {
+			d.problem(region, providers.Problemf(ReasonClosed, "the balancer is closed and unpublished, because %s", why))
+		}
+	}
+	if i := slices.IndexFunc(all, func(b Balancer) bool { return b.Current }); i >= 0 && !all[i].serving() {
+		keepPredecessor(all, i)
+	}
+	d.Balancers = append(d.Balancers, all...)
+}
+
+func whyClosed(q request, b Balancer) string {
+	switch has := b.Spec.Settings; {
+	case settings.Narrower(q.settings.Access, has.Access):
+		return "the Service restricts access in a way that it cannot follow"
+	case len(has.Ports) == 0:
+		return "the Service no longer has a nodePort for any of its ports"
+	case b.Spec.Closed && len(q.faults) > 0:
+		return "what the Service restricts cannot be read"
+	}
+	return ""
+}
+
+func (b Balancer) serving() bool {
+	return b.Existing != nil && b.Existing.Status.Phase.InDNS() && b.Existing.Status.HealthyTargets > 0
+}
+
+// keepPredecessor keeps the newest published generation wanted, while the
+// current one cannot serve.
+func keepPredecessor(all []Balancer, current int) {
+	for i, b := range slices.Backward(all) {
+		if i != current && b.Existing != nil && b.Existing.Status.Phase.InDNS() && !b.Spec.Closed {
+			all[i].Wanted, all[i].Reason = true, "its successor is not healthy yet"
+			return
+		}
+	}
+}
+
+// serve finds or adds the balancer that follows the Service in a wanted region.
+func (d *decider) serve(q request, all []Balancer) []Balancer {
+	account, err := d.account(q)
+	if err != nil {
+		d.problem(q.Region, providers.AsError(err).Problem)
+		if i := newest(all, func(Balancer) bool { return true }); i >= 0 {
+			all[i].lead(q)
+		}
+		return all
+	}
+
+	i := d.current(q, account, all)
+	if i < 0 {
+		if newest(all, func(Balancer) bool { return true }) < 0 && len(all) > 0 {
+			// The region's last balancer is being deleted, and its name is needed.
+			return all
+		}
+		return d.add(q, account, all)
+	}
+	b := &all[i]
+	wanted, fixed := freeze(account.Cloud, q.settings, b.Existing)
+	if len(fixed) > 0 && len(q.faults) == 0 {
+		if why := d.cannotReplace(q, b.Existing); why != "" {
+			d.problem(q.Region, providers.Problemf(ReasonCreateOnly, "%s can only be set on a new balancer, so the edit has no effect; %s", Some(fixed), why))
+		} else if grown := d.add(q, account, all); len(grown) > len(all) {
+			return grown
+		} else {
+			b.lead(q)
+			return all
+		}
+	}
+	b.lead(q)
+	if b.Spec.Generation == 1 && slices.ContainsFunc(q.settings.Adopt, func(name string) bool {
+		return name != b.Existing.Status.ID && !slices.Contains(wanted.Adopt, name)
+	}) {
+		d.warn(q.Region, providers.Problemf(providers.ReasonAdoptionFailed, "nothing more is adopted here, as the region has a balancer; to swap it, leave the region out with spanlb.dev/exclude-regions until it is gone"))
+	}
+	if price, ok := d.accept(q, account, wanted, b.Existing); ok {
+		b.Spec.Settings, b.MonthlyPrice = wanted, price
+	} else if b.Existing.Status.ID != "" {
+		d.warn(q.Region, providers.Problemf("SettingsKept", "the balancer keeps its last accepted settings"))
+	}
+	return all
+}
+
+// lead makes it the balancer that follows the Service in its region.
+func (b *Balancer) lead(q request) { b.Wanted, b.Current, b.Reason = true, true, q.Reason }
+
+func (d *decider) account(q request) (*accounts.Account, error) {
+	switch _, known := d.Catalog.Clouds[q.Region.Provider]; {
+	case q.Account != "":
+		return d.Accounts.Usable(q.Account, d.service.Namespace)
+	case q.Forbidden != "":
+		return d.Accounts.Usable(q.Forbidden, d.service.Namespace)
+	case known:
+		return nil, providers.NeedsUser(accounts.ReasonNoAccount, "there is no CloudAccount of provider %s; create one, or leave the region out with spanlb.dev/exclude-regions", q.Region.Provider)
+	}
+	return nil, providers.NeedsUser(accounts.ReasonNoAccount, "spanlb has no driver for %s; cover its nodes with an on-premises CloudAccount, or leave the region out with spanlb.dev/exclude-regions", q.Region.Provider)
+}
+
+// add appends the region's next generation, if it can be had.
+func (d *decider) add(q request, account *accounts.Account, all []Balancer) []Balancer {
+	switch limit := d.Catalog.MaxBalancers; {
+	case account.Leaving:
+		d.problem(q.Region, providers.Problemf(accounts.ReasonNoAccount, "CloudAccount %s is being deleted and gets no new balancers", account.Name))
+		return all
+	case len(all) == 0 && limit > 0 && d.count >= limit:
+		d.problem(q.Region, providers.Problemf(ReasonTooMany, "a Service may have balancers in %d regions; choose some with spanlb.dev/regions, or raise --max-balancers-per-service", limit))
+		return all
+	}
+	spec := v1alpha1.RegionalBalancerSpec{
+		Service: d.service.Name, Provider: q.Region.Provider, Region: q.Region.Name, Account: account.Name,
+		Generation: 1, Settings: q.settings,
+	}
+	for _, b := range all {
+		spec.Generation = max(spec.Generation, b.Spec.Generation+1, b.Existing.Status.Generation+1)
+		// What was to be adopted is the predecessor.
+		spec.Settings.Adopt = nil
+	}
+	price, ok := d.accept(q, account, spec.Settings, nil)
+	if !ok {
+		return all
+	}
+	if len(all) == 0 {
+		d.count++
+	}
+	d.follow(&spec, q.Region)
+	b := Balancer{Name: objectName(spec), Spec: spec, Targets: q.Targets, MonthlyPrice: price}
+	b.lead(q)
+	return append(all, b)
+}
+
+// accept records why settings cannot be served, or what to warn of if they can.
+func (d *decider) accept(q request, account *accounts.Account, s v1alpha1.Settings, rb *v1alpha1.RegionalBalancer) (providers.Price, bool) {
+	if len(q.faults) > 0 {
+		// The Service-wide ones come first, and are recorded once.
+		d.problem(q.Region, q.faults[len(d.service.Faults):]...)
+		return providers.Price{}, false
+	}
+	adopts := len(s.Adopt) > 0 && (rb == nil || rb.Status.ID == "")
+	if err := account.Permit(d.service.Namespace, d.service.Clouds[q.Region.Provider].Uses, adopts); err != nil {
+		d.problem(q.Region, providers.AsError(err).Problem)
+		return providers.Price{}, false
+	}
+	verdict := d.assess(q, account, s)
+	if len(verdict.Refusals) > 0 {
+		d.problem(q.Region, verdict.Refusals...)
+		return providers.Price{}, false
+	}
+	d.warn(q.Region, verdict.Warnings...)
+	if _, release := d.service.Disposal(q.Region.Provider); release && !account.Grant(d.service.Namespace).ReleaseAddresses {
+		d.warn(q.Region, providers.Problemf(accounts.ReasonNotGranted, "reserved addresses will not be released; CloudAccount %s needs a grant to namespace %s with releaseAddresses: true", account.Name, d.service.Namespace))
+	}
+	return verdict.MonthlyPrice, true
+}
+
+func (d *decider) assess(q request, account *accounts.Account, s v1alpha1.Settings) providers.Assessment {
+	owner := providers.Owner{Cluster: d.Catalog.Cluster, Namespace: d.service.Namespace, Service: d.service.Name, Region: q.Region.Name, Generation: 1, Install: d.Install}
+	spec := settings.Spec(owner, s)
+	spec.Class, spec.Targets, spec.Standby = d.service.Class, q.Nodes, q.Standby
+	return account.Cloud.Assess(account.Config, spec)
+}
