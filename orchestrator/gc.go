@@ -54,7 +54,7 @@ func (c Commands) GC(ctx context.Context, o GCOptions) error {
 	if !o.Confirmed && !c.confirm(report.Doomed()) {
 		return errors.New("not confirmed, so nothing was deleted; a script can give --yes")
 	}
-	err = collector.Delete(ctx, report, func(b *orphans.Balancer) { fmt.Fprintln(progress, b.Result()) })
+	err = collector.Delete(ctx, report, func(b *orphans.Finding) { fmt.Fprintln(progress, b.Result()) })
 	if c.JSON {
 		err = cmp.Or(render.Write(c.Out, report, true), err)
 	}

@@ -42,7 +42,7 @@ type service struct {
 
 // member is what DNS needs of one published RegionalBalancer.
 type member struct {
-	balancer records.Balancer
+	balancer records.Member
 	// probe lacks only the address. Its Protocol is empty when none is wanted.
 	probe    probe.Target
 	port     uint16
@@ -160,7 +160,7 @@ func (c *Catalog) emit(set records.Set) {
 
 // probed has the Service's addresses watched, and returns its balancers with
 // their health filled in.
-func (c *Catalog) probed(hostname string, s *service) []records.Balancer {
+func (c *Catalog) probed(hostname string, s *service) []records.Member {
 	members := slices.Collect(maps.Values(s.members))
 	// A Service that changes its exposure has both kinds for a moment, and a
 	// private address in a public answer would be cached for a whole TTL.
@@ -176,7 +176,7 @@ func (c *Catalog) probed(hostname string, s *service) []records.Balancer {
 		}
 	}
 	health := c.prober.Watch(hostname, targets)
-	balancers := make([]records.Balancer, 0, len(members))
+	balancers := make([]records.Member, 0, len(members))
 	for _, m := range members {
 		for i, a := range m.balancer.Addresses {
 			m.balancer.Addresses[i].Health = health[m.target(a.Addr)]
@@ -194,7 +194,7 @@ func (m member) target(addr netip.Addr) probe.Target {
 
 func read(rb *v1alpha1.RegionalBalancer) member {
 	dns := rb.Spec.DNS
-	m := member{balancer: records.Balancer{
+	m := member{balancer: records.Member{
 		Provider: strings.ToLower(rb.Spec.Provider),
 		Region:   strings.ToLower(rb.Spec.Region),
 		Serving:  rb.Status.HealthyTargets > 0 && !rb.Status.NoBackends,

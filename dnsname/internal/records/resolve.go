@@ -27,8 +27,8 @@ type Address struct {
 	Health Health
 }
 
-// Balancer is one published balancer of a Service. It has at least one address.
-type Balancer struct {
+// Member is one published balancer of a Service. It has at least one address.
+type Member struct {
 	Provider, Region string
 	Addresses        []Address
 	// Serving is whether the cloud reports a healthy target, and Kubernetes
@@ -41,14 +41,14 @@ type Balancer struct {
 
 // healthy lets an unprobed address follow its probed siblings: a server with no
 // IPv6 route must still drop the AAAA of a region that is dead on IPv4.
-func (b Balancer) healthy() bool {
+func (b Member) healthy() bool {
 	has := func(h Health) bool {
 		return slices.ContainsFunc(b.Addresses, func(a Address) bool { return a.Health == h })
 	}
 	return b.Serving && (has(Up) || !has(Down))
 }
 
-func (b Balancer) weight() uint32 {
+func (b Member) weight() uint32 {
 	if b.Weight == nil {
 		return 1
 	}
@@ -57,7 +57,7 @@ func (b Balancer) weight() uint32 {
 
 // Resolve returns the set of the stable name and then one for each region, or
 // nothing when there is no balancer. The order of balancers is irrelevant.
-func Resolve(hostname string, balancers []Balancer) []Set {
+func Resolve(hostname string, balancers []Member) []Set {
 	if len(balancers) == 0 {
 		return nil
 	}
@@ -82,26 +82,26 @@ func Resolve(hostname string, balancers []Balancer) []Set {
 
 // active returns the healthy balancers of the best priority, without those of
 // weight 0 unless no other is left.
-func active(balancers []Balancer) []Balancer {
-	var best []Balancer
+func active(balancers []Member) []Member {
+	var best []Member
 	for _, b := range balancers {
 		switch {
 		case !b.healthy():
 		case len(best) == 0 || b.Priority < best[0].Priority:
-			best = []Balancer{b}
+			best = []Member{b}
 		case b.Priority == best[0].Priority:
 			best = append(best, b)
 		}
 	}
-	if !slices.ContainsFunc(best, func(b Balancer) bool { return b.weight() > 0 }) {
+	if !slices.ContainsFunc(best, func(b Member) bool { return b.weight() > 0 }) {
 		return best
 	}
-	return slices.DeleteFunc(best, func(b Balancer) bool { return b.weight() == 0 })
+	return slices.DeleteFunc(best, func(b Member) bool { return b.weight() == 0 })
 }
 
-func shares(active []Balancer) []Share {
+func shares(active []Member) []Share {
 	active = withoutDeadAddresses(active)
-	if !slices.ContainsFunc(active, func(b Balancer) bool { return b.Weight != nil }) {
+	if !slices.ContainsFunc(active, func(b Member) bool { return b.Weight != nil }) {
 		return []Share{{Weight: 1, Addrs: addresses(active)}}
 	}
 	var shares []Share
@@ -118,7 +118,7 @@ func shares(active []Balancer) []Share {
 
 // withoutDeadAddresses drops single dead addresses of live balancers. A family
 // that is dead everywhere stays, since the fault is then most likely the prober's.
-func withoutDeadAddresses(balancers []Balancer) []Balancer {
+func withoutDeadAddresses(balancers []Member) []Member {
 	aliveByIs4 := map[bool]bool{}
 	for _, b := range balancers {
 		for _, a := range b.Addresses {
@@ -136,7 +136,7 @@ func withoutDeadAddresses(balancers []Balancer) []Balancer {
 	return out
 }
 
-func addresses(balancers []Balancer) []netip.Addr {
+func addresses(balancers []Member) []netip.Addr {
 	var addrs []netip.Addr
 	for _, b := range balancers {
 		for _, a := range b.Addresses {
@@ -146,13 +146,13 @@ func addresses(balancers []Balancer) []netip.Addr {
 	return sorted(addrs)
 }
 
-func byRegion(balancers []Balancer) [][]Balancer {
-	groups := map[string][]Balancer{}
+func byRegion(balancers []Member) [][]Member {
+	groups := map[string][]Member{}
 	for _, b := range balancers {
 		key := b.Provider + "/" + b.Region
 		groups[key] = append(groups[key], b)
 	}
-	var out [][]Balancer
+	var out [][]Member
 	for _, key := range slices.Sorted(maps.Keys(groups)) {
 		out = append(out, groups[key])
 	}

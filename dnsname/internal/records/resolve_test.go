@@ -12,8 +12,8 @@ import (
 const host = "web.default.c1.eu.lb.example.com"
 
 // in returns a serving balancer. An address that starts with + is up, with - down.
-func in(region string, addrs ...string) Balancer {
-	b := Balancer{Provider: "hetzner", Region: region, Serving: true, TTL: 30}
+func in(region string, addrs ...string) Member {
+	b := Member{Provider: "hetzner", Region: region, Serving: true, TTL: 30}
 	for _, a := range addrs {
 		health := map[byte]Health{'+': Up, '-': Down}[a[0]]
 		b.Addresses = append(b.Addresses, Address{netip.MustParseAddr(strings.TrimLeft(a, "+-")), health})
@@ -21,43 +21,43 @@ func in(region string, addrs ...string) Balancer {
 	return b
 }
 
-func (b Balancer) weighing(w int32) Balancer { b.Weight = &w; return b }
-func (b Balancer) standby(p int32) Balancer  { b.Priority = p; return b }
-func (b Balancer) noTargets() Balancer       { b.Serving = false; return b }
+func (b Member) weighing(w int32) Member { b.Weight = &w; return b }
+func (b Member) standby(p int32) Member  { b.Priority = p; return b }
+func (b Member) noTargets() Member       { b.Serving = false; return b }
 
 func TestResolve(t *testing.T) {
 	for name, tc := range map[string]struct {
-		balancers []Balancer
+		balancers []Member
 		want      string
 	}{
 		"all healthy": {
-			[]Balancer{in("a", "+192.0.2.1"), in("b", "192.0.2.2")}, "[{1 [192.0.2.1 192.0.2.2]}]"},
+			[]Member{in("a", "+192.0.2.1"), in("b", "192.0.2.2")}, "[{1 [192.0.2.1 192.0.2.2]}]"},
 		"a region fails its probes": {
-			[]Balancer{in("a", "-192.0.2.1"), in("b", "+192.0.2.2")}, "[{1 [192.0.2.2]}]"},
+			[]Member{in("a", "-192.0.2.1"), in("b", "+192.0.2.2")}, "[{1 [192.0.2.2]}]"},
 		"a balancer accepts connections but has no healthy target": {
-			[]Balancer{in("a", "+192.0.2.1").noTargets(), in("b", "+192.0.2.2")}, "[{1 [192.0.2.2]}]"},
+			[]Member{in("a", "+192.0.2.1").noTargets(), in("b", "+192.0.2.2")}, "[{1 [192.0.2.2]}]"},
 		"all dead, whatever their weight and priority": {
-			[]Balancer{in("a", "-192.0.2.1").weighing(0), in("b", "+192.0.2.2").noTargets().standby(1)}, "[{1 [192.0.2.1 192.0.2.2]}]"},
+			[]Member{in("a", "-192.0.2.1").weighing(0), in("b", "+192.0.2.2").noTargets().standby(1)}, "[{1 [192.0.2.1 192.0.2.2]}]"},
 		"an unprobed address follows its region": {
-			[]Balancer{in("a", "-192.0.2.1", "2001:db8::1"), in("b", "+192.0.2.2", "2001:db8::2")}, "[{1 [192.0.2.2 2001:db8::2]}]"},
+			[]Member{in("a", "-192.0.2.1", "2001:db8::1"), in("b", "+192.0.2.2", "2001:db8::2")}, "[{1 [192.0.2.2 2001:db8::2]}]"},
 		"a dead region does not supply a missing family": {
-			[]Balancer{in("a", "-192.0.2.1", "2001:db8::1"), in("b", "+192.0.2.2")}, "[{1 [192.0.2.2]}]"},
+			[]Member{in("a", "-192.0.2.1", "2001:db8::1"), in("b", "+192.0.2.2")}, "[{1 [192.0.2.2]}]"},
 		"one zone of a balancer is dead": {
-			[]Balancer{in("a", "-192.0.2.1", "+192.0.2.2")}, "[{1 [192.0.2.2]}]"},
+			[]Member{in("a", "-192.0.2.1", "+192.0.2.2")}, "[{1 [192.0.2.2]}]"},
 		"a family that is dead everywhere stays": {
-			[]Balancer{in("a", "+192.0.2.1", "-2001:db8::1")}, "[{1 [192.0.2.1 2001:db8::1]}]"},
+			[]Member{in("a", "+192.0.2.1", "-2001:db8::1")}, "[{1 [192.0.2.1 2001:db8::1]}]"},
 		"a standby waits": {
-			[]Balancer{in("a", "+192.0.2.1").standby(1), in("b", "+192.0.2.2").standby(2)}, "[{1 [192.0.2.1]}]"},
+			[]Member{in("a", "+192.0.2.1").standby(1), in("b", "+192.0.2.2").standby(2)}, "[{1 [192.0.2.1]}]"},
 		"a standby takes over": {
-			[]Balancer{in("a", "-192.0.2.1"), in("b", "+192.0.2.2").standby(1), in("c", "+192.0.2.3").standby(2)}, "[{1 [192.0.2.2]}]"},
+			[]Member{in("a", "-192.0.2.1"), in("b", "+192.0.2.2").standby(1), in("c", "+192.0.2.3").standby(2)}, "[{1 [192.0.2.2]}]"},
 		"weights, of which a missing one is 1": {
-			[]Balancer{in("a", "+192.0.2.1").weighing(3), in("b", "+192.0.2.2")}, "[{3 [192.0.2.1]} {1 [192.0.2.2]}]"},
+			[]Member{in("a", "+192.0.2.1").weighing(3), in("b", "+192.0.2.2")}, "[{3 [192.0.2.1]} {1 [192.0.2.2]}]"},
 		"weight 0 gets nothing": {
-			[]Balancer{in("a", "+192.0.2.1").weighing(0), in("b", "+192.0.2.2").weighing(2)}, "[{2 [192.0.2.2]}]"},
+			[]Member{in("a", "+192.0.2.1").weighing(0), in("b", "+192.0.2.2").weighing(2)}, "[{2 [192.0.2.2]}]"},
 		"weight 0 is the last resort": {
-			[]Balancer{in("a", "+192.0.2.1").weighing(0), in("b", "-192.0.2.2").weighing(2)}, "[{1 [192.0.2.1]}]"},
+			[]Member{in("a", "+192.0.2.1").weighing(0), in("b", "-192.0.2.2").weighing(2)}, "[{1 [192.0.2.1]}]"},
 		"two generations share their region's weight": {
-			[]Balancer{in("a", "+192.0.2.1").weighing(2), in("a", "+192.0.2.2").weighing(2), in("b", "+192.0.2.3").weighing(1)}, "[{2 [192.0.2.1 192.0.2.2]} {1 [192.0.2.3]}]"},
+			[]Member{in("a", "+192.0.2.1").weighing(2), in("a", "+192.0.2.2").weighing(2), in("b", "+192.0.2.3").weighing(1)}, "[{2 [192.0.2.1 192.0.2.2]} {1 [192.0.2.3]}]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if got := fmt.Sprint(Resolve(host, tc.balancers)[0].Shares); got != tc.want {
@@ -69,7 +69,7 @@ func TestResolve(t *testing.T) {
 
 func TestRegionNames(t *testing.T) {
 	regions := []string{"nbg1", "rack.1", "rack_1", "_", strings.Repeat("x", 62) + "_", "*"}
-	var balancers []Balancer
+	var balancers []Member
 	for i, region := range regions {
 		balancers = append(balancers, in(region, fmt.Sprintf("-192.0.2.%d", i)))
 	}
@@ -94,7 +94,7 @@ func TestRegionNames(t *testing.T) {
 func TestResolveProperties(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
 	for range 2000 {
-		var balancers []Balancer
+		var balancers []Member
 		for i := range 1 + r.IntN(5) {
 			health := func() string { return []string{"", "+", "-"}[r.IntN(3)] }
 			b := in(fmt.Sprint("r", r.IntN(4)), fmt.Sprint(health(), "192.0.2.", i), fmt.Sprint(health(), "2001:db8::", i))

@@ -60,7 +60,7 @@ func (c Collector) Find(ctx context.Context) (*Report, error) {
 			}
 		}
 	}
-	slices.SortFunc(r.Balancers, func(a, b *Balancer) int {
+	slices.SortFunc(r.Balancers, func(a, b *Finding) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Region, b.Region), cmp.Compare(a.ID, b.ID))
 	})
 	return r, nil
@@ -74,10 +74,10 @@ func (c Collector) consider(r *Report, j *judge, s *clouds.Survey, scope string,
 		return
 	}
 	// Two accounts may reach the same project.
-	if slices.ContainsFunc(r.Balancers, func(o *Balancer) bool { return o.Provider == provider && o.ID == b.ID && o.owner == b.Owner }) {
+	if slices.ContainsFunc(r.Balancers, func(o *Finding) bool { return o.Provider == provider && o.ID == b.ID && o.owner == b.Owner }) {
 		return
 	}
-	found := &Balancer{
+	found := &Finding{
 		Namespace: v.namespace, Service: v.service, Provider: provider, Region: b.Owner.Region, Account: s.Account.Name,
 		ID: b.ID, State: v.state, Reason: v.reason, MonthlyPrice: render.Price(b.MonthlyPrice),
 		survey: s, scope: scope, owner: b.Owner,
@@ -98,7 +98,7 @@ var errSpared = errors.New("spared")
 
 // Delete deletes what Find found to delete, and tells done of each outcome. One
 // failure does not stop the others.
-func (c Collector) Delete(ctx context.Context, r *Report, done func(*Balancer)) error {
+func (c Collector) Delete(ctx context.Context, r *Report, done func(*Finding)) error {
 	failures := 0
 	for _, b := range r.Balancers {
 		if !slices.Contains(r.doomed, b) {
@@ -125,7 +125,7 @@ func (c Collector) Delete(ctx context.Context, r *Report, done func(*Balancer)) 
 
 // delete looks at the cloud and the cluster again, since the question may have
 // stood for long. It does so before every request of a delete that takes several.
-func (c Collector) delete(ctx context.Context, b *Balancer) error {
+func (c Collector) delete(ctx context.Context, b *Finding) error {
 	since := time.Now()
 	listed, err := b.survey.List(ctx, b.scope, since)
 	if err != nil {

@@ -26,7 +26,7 @@ func collect(b *testbed.Bed, meanwhile func()) (map[string]string, error) {
 	b.Must(err)
 	meanwhile()
 	outcomes := map[string]string{}
-	err = c.Delete(b.Context(), report, func(*orphans.Balancer) {})
+	err = c.Delete(b.Context(), report, func(*orphans.Finding) {})
 	for _, found := range report.Balancers {
 		outcomes[found.Service] = string(found.State) + " " + found.Outcome
 	}

@@ -15,12 +15,12 @@ import (
 // Report lists balancers that the controller does not drive. Scripts depend on
 // its JSON: fields may only be added.
 type Report struct {
-	Balancers  render.List[*Balancer] `json:"balancers"`
-	Unsearched render.List[Gap]       `json:"unsearched"`
+	Balancers  render.List[*Finding] `json:"balancers"`
+	Unsearched render.List[Gap]      `json:"unsearched"`
 	// MonthlyPrice is of those that a delete would take.
 	MonthlyPrice render.Sum `json:"monthlyPrice"`
 
-	doomed []*Balancer
+	doomed []*Finding
 }
 
 // Outcomes of a delete.
@@ -31,8 +31,8 @@ const (
 	Failed = "failed"
 )
 
-// Balancer is one cloud balancer.
-type Balancer struct {
+// Finding is one cloud balancer.
+type Finding struct {
 	Namespace    string              `json:"namespace"`
 	Service      string              `json:"service"`
 	Provider     string              `json:"provider"`
@@ -52,7 +52,7 @@ type Balancer struct {
 }
 
 // Result says what became of a balancer.
-func (b *Balancer) Result() string {
+func (b *Finding) Result() string {
 	line := fmt.Sprintf("%s %s/%s in %s/%s (%s)", b.Outcome, b.Namespace, b.Service, b.Provider, b.Region, b.ID)
 	if b.Outcome != Deleted {
 		line += ": " + b.Reason

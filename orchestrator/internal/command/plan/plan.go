@@ -79,7 +79,7 @@ func (p *planner) service(key snapshot.Key, svc *corev1.Service) Service {
 		cause, next := snapshot.WhyUnclaimed(svc)
 		s.problem(Refusal, decide.Problem{Problem: providers.Problemf("ClaimLost", "spanlb does not claim the Service, as %s, so its balancers are left as they are; %s", cause, next)})
 		for _, rb := range byName(p.live.Balancers[key]) {
-			s.add(describe(decide.Balancer{Existing: rb, Spec: rb.Spec}, Keep))
+			s.add(describe(decide.Desired{Existing: rb, Spec: rb.Spec}, Keep))
 		}
 	default:
 		p.serve(&s, key, read)
@@ -140,7 +140,7 @@ func (p *planner) end(s *Service, read *settings.Service, existing []*v1alpha1.R
 		if decide.Dispose(&spec, read, false); spec.Preserve {
 			action = Preserve
 		}
-		s.add(describe(decide.Balancer{Existing: rb, Spec: spec}, action))
+		s.add(describe(decide.Desired{Existing: rb, Spec: spec}, action))
 	}
 }
 
@@ -148,7 +148,7 @@ func byName(all []*v1alpha1.RegionalBalancer) []*v1alpha1.RegionalBalancer {
 	return slices.SortedFunc(slices.Values(all), func(a, b *v1alpha1.RegionalBalancer) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-func actionOf(b decide.Balancer) Action {
+func actionOf(b decide.Desired) Action {
 	switch {
 	case b.Existing == nil:
 		return Create
@@ -162,8 +162,8 @@ func actionOf(b decide.Balancer) Action {
 	return Keep
 }
 
-func describe(b decide.Balancer, action Action) Balancer {
-	out := Balancer{
+func describe(b decide.Desired, action Action) Row {
+	out := Row{
 		Provider: b.Spec.Provider, Region: b.Spec.Region, Internal: b.Spec.Settings.Internal,
 		Action: action, Account: b.Spec.Account, MonthlyPrice: render.Price(b.MonthlyPrice),
 	}
@@ -192,7 +192,7 @@ func describe(b decide.Balancer, action Action) Balancer {
 	return out
 }
 
-func (s *Service) add(b Balancer) {
+func (s *Service) add(b Row) {
 	if b.Action == Retire || b.Action == Delete || b.Action == Preserve {
 		s.Retired = append(s.Retired, b)
 	} else {

@@ -28,10 +28,10 @@ type Service struct {
 	Hostname  string `json:"hostname"`
 	Policy    string `json:"policy"`
 	// Balancers are those that it will have, and Retired those that it will lose.
-	Balancers render.List[Balancer] `json:"balancers"`
-	Retired   render.List[Balancer] `json:"retired"`
-	Problems  render.List[Problem]  `json:"problems"`
-	Skipped   render.List[Skipped]  `json:"skippedNodes"`
+	Balancers render.List[Row]     `json:"balancers"`
+	Retired   render.List[Row]     `json:"retired"`
+	Problems  render.List[Problem] `json:"problems"`
+	Skipped   render.List[Skipped] `json:"skippedNodes"`
 	// EstimatedFrom names the workloads whose Pods' nodes are a guess.
 	EstimatedFrom render.List[string] `json:"estimatedFrom"`
 	MonthlyPrice  render.Sum          `json:"monthlyPrice"`
@@ -52,8 +52,8 @@ const (
 	Preserve Action = "preserve"
 )
 
-// Balancer is one balancer of a plan.
-type Balancer struct {
+// Row is one balancer of a plan.
+type Row struct {
 	Provider string              `json:"provider"`
 	Region   string              `json:"region"`
 	Internal bool                `json:"internal"`

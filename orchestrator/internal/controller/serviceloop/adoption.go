@@ -15,7 +15,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-func wasPublished(b decide.Balancer) bool { return b.Existing.Status.PublishedAt != nil }
+func wasPublished(b decide.Desired) bool { return b.Existing.Status.PublishedAt != nil }
 
 // adopting reports whether a region in which the Service adopts has yet to be published.
 func (p *pass) adopting() bool {
@@ -26,7 +26,7 @@ func (p *pass) adopting() bool {
 }
 
 func (p *pass) everPublished(region regions.Region) bool {
-	return slices.ContainsFunc(p.Balancers, func(b decide.Balancer) bool { return regionOf(b.Spec) == region && wasPublished(b) })
+	return slices.ContainsFunc(p.Balancers, func(b decide.Desired) bool { return regionOf(b.Spec) == region && wasPublished(b) })
 }
 
 // inherited returns what a former controller wrote in the status and must stay
@@ -41,7 +41,7 @@ func (p *pass) inherited() []corev1.LoadBalancerIngress {
 		return nil
 	}
 	return slices.DeleteFunc(present, func(entry corev1.LoadBalancerIngress) bool {
-		return slices.ContainsFunc(p.Balancers, func(b decide.Balancer) bool { return wasPublished(b) && p.isOf(entry, b) })
+		return slices.ContainsFunc(p.Balancers, func(b decide.Desired) bool { return wasPublished(b) && p.isOf(entry, b) })
 	})
 }
 
@@ -54,7 +54,7 @@ func wroteIngress(live *corev1.Service) bool {
 	})
 }
 
-func (p *pass) isOf(entry corev1.LoadBalancerIngress, b decide.Balancer) bool {
+func (p *pass) isOf(entry corev1.LoadBalancerIngress, b decide.Desired) bool {
 	status := b.Existing.Status
 	for _, a := range status.Addresses {
 		if a.IP == entry.IP {
@@ -78,7 +78,7 @@ func (p *pass) formerFinalizer() string {
 // Service in a process, so that a controller that is still running and puts
 // it back starts no fight.
 func (p *pass) finishAdoption(ctx context.Context) error {
-	adopted := func(b decide.Balancer) bool { return wasPublished(b) && len(b.Spec.Settings.Adopt) > 0 }
+	adopted := func(b decide.Desired) bool { return wasPublished(b) && len(b.Spec.Settings.Adopt) > 0 }
 	if p.formerFinalizer() == "" || !slices.ContainsFunc(p.Balancers, adopted) || p.adopting() {
 		return nil
 	}

@@ -25,7 +25,7 @@ func (p *pass) keepBridge(ctx context.Context) {
 	key := client.ObjectKeyFromObject(p.svc)
 	companion, err := p.View.Bridge(ctx, key)
 	try := func(write func() error) error { return p.View.Try(key, "the bridge of Service "+key.String(), write) }
-	inUse := slices.ContainsFunc(p.Balancers, func(b decide.Balancer) bool {
+	inUse := slices.ContainsFunc(p.Balancers, func(b decide.Desired) bool {
 		return b.Existing.Status.Bridged || !upToDate(b.Existing)
 	})
 	switch {

@@ -10,7 +10,7 @@ import (
 )
 
 // healthy reports whether a balancer serves, or will once it is on the bridge.
-func (p *pass) healthy(b decide.Balancer) bool {
+func (p *pass) healthy(b decide.Desired) bool {
 	status, t := b.Existing.Status, b.Targets
 	switch {
 	case status.HealthyTargets == 0:
@@ -29,7 +29,7 @@ func (p *pass) healthy(b decide.Balancer) bool {
 
 // noBackends goes by Kubernetes alone. The cloud's count of healthy targets is
 // stale until its checks have noticed, and for as long as its API fails.
-func (p *pass) noBackends(b decide.Balancer) bool {
+func (p *pass) noBackends(b decide.Desired) bool {
 	status, t := b.Existing.Status, b.Targets
 	ready := func(n *regions.Node) bool { return p.pods[n.Name] == placement.Ready }
 	needsPod := p.settings.Local() && !status.Bridged

@@ -37,7 +37,7 @@ func (p *pass) report(ctx context.Context) error {
 		o.failures = append(o.failures, decide.Problem{Problem: providers.Problemf("DNSNotPublished", "%v", err)})
 	}
 	for _, region := range p.Wanted {
-		if !slices.ContainsFunc(p.Balancers, func(b decide.Balancer) bool { return b.Current && regionOf(b.Spec) == region }) && len(o.failures) == 0 {
+		if !slices.ContainsFunc(p.Balancers, func(b decide.Desired) bool { return b.Current && regionOf(b.Spec) == region }) && len(o.failures) == 0 {
 			o.wait(region, reasonProvisioning, "waiting for the region's last balancer to be deleted")
 		}
 	}
@@ -67,7 +67,7 @@ func (p *pass) report(ctx context.Context) error {
 	})
 }
 
-func (p *pass) judge(b decide.Balancer, o *outlook) {
+func (p *pass) judge(b decide.Desired, o *outlook) {
 	rb, region := b.Existing, regionOf(b.Spec)
 	serving := rb.Status.Phase.InDNS() && len(rb.Status.Addresses) > 0 && p.healthy(b) && !rb.Status.NoBackends
 	o.serving = o.serving || serving
@@ -114,13 +114,13 @@ func (l *Loop) failure(rb *v1alpha1.RegionalBalancer) (decide.Problem, bool) {
 
 // unreservedAddresses warns of addresses that no region's account has.
 func (p *pass) unreservedAddresses() []decide.Problem {
-	current := slices.DeleteFunc(slices.Clone(p.Balancers), func(b decide.Balancer) bool { return !b.Current })
+	current := slices.DeleteFunc(slices.Clone(p.Balancers), func(b decide.Desired) bool { return !b.Current })
 	if len(current) == 0 {
 		return nil
 	}
 	var problems []decide.Problem
 	for _, w := range current[0].Existing.Status.Warnings {
-		lacks := func(b decide.Balancer) bool { return !slices.Contains(b.Existing.Status.Warnings, w) }
+		lacks := func(b decide.Desired) bool { return !slices.Contains(b.Existing.Status.Warnings, w) }
 		if w.Reason == balancerloop.ReasonNotHere && !slices.ContainsFunc(current, lacks) {
 			problems = append(problems, decide.Problem{Problem: providers.Problem(w)})
 		}

@@ -90,7 +90,7 @@ func (p *pass) tolerate(region regions.Region, err error) error {
 }
 
 func (p *pass) dropMissing() {
-	p.Balancers = slices.DeleteFunc(p.Balancers, func(b decide.Balancer) bool { return b.Existing == nil })
+	p.Balancers = slices.DeleteFunc(p.Balancers, func(b decide.Desired) bool { return b.Existing == nil })
 }
 
 // apply writes the decision's specs, and leaves in it only the balancers that exist.

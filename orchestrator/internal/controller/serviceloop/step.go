@@ -20,7 +20,7 @@ import (
 
 // step moves the balancers along their life cycle.
 func (p *pass) step(ctx context.Context) error {
-	inputs := make([]lifecycle.Balancer, len(p.Balancers))
+	inputs := make([]lifecycle.Input, len(p.Balancers))
 	for i, b := range p.Balancers {
 		inputs[i] = p.observe(b)
 	}
@@ -51,11 +51,11 @@ func (p *pass) step(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) observe(b decide.Balancer) lifecycle.Balancer {
+func (p *pass) observe(b decide.Desired) lifecycle.Input {
 	rb := b.Existing
 	status := rb.Status
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
-	in := lifecycle.Balancer{
+	in := lifecycle.Input{
 		State: status.Lifecycle, Wanted: b.Wanted, Keep: b.Keep, TTL: rb.Spec.DNS.TTL,
 		Frozen:    b.Frozen || ready != nil && ready.Reason == providers.ReasonOtherInstall,
 		Exists:    status.Generation != 0,
@@ -71,11 +71,11 @@ func (p *pass) observe(b decide.Balancer) lifecycle.Balancer {
 	return in
 }
 
-func (p *pass) askDNS(rb *v1alpha1.RegionalBalancer, in *lifecycle.Balancer) {
+func (p *pass) askDNS(rb *v1alpha1.RegionalBalancer, in *lifecycle.Input) {
 	var addresses []netip.Addr
 	for _, a := range rb.Status.Addresses {
 		// An address that a published balancer has too will never leave DNS.
-		shared := slices.ContainsFunc(p.Balancers, func(o decide.Balancer) bool {
+		shared := slices.ContainsFunc(p.Balancers, func(o decide.Desired) bool {
 			return o.Existing.Status.Phase.InDNS() && slices.Contains(o.Existing.Status.Addresses, a)
 		})
 		if ip, err := netip.ParseAddr(a.IP); err == nil && !shared {

@@ -10,8 +10,8 @@ import (
 
 // carryOver gives a balancer its last accepted settings, brought up to date in
 // all that decides where its traffic goes.
-func (d *decider) carryOver(q request, rb *v1alpha1.RegionalBalancer) Balancer {
-	b := Balancer{Name: rb.Name, Existing: rb, Spec: rb.Spec, Targets: d.targets(rb.Spec)}
+func (d *decider) carryOver(q request, rb *v1alpha1.RegionalBalancer) Desired {
+	b := Desired{Name: rb.Name, Existing: rb, Spec: rb.Spec, Targets: d.targets(rb.Spec)}
 	d.follow(&b.Spec, q.Region)
 
 	s, now := &b.Spec.Settings, q.settings
@@ -39,7 +39,7 @@ func (d *decider) carryOver(q request, rb *v1alpha1.RegionalBalancer) Balancer {
 
 // followEdits brings a balancer that is on its way out up to date, as far as it
 // can be: clients still reach it, and expect what the others serve.
-func (d *decider) followEdits(q request, b *Balancer) {
+func (d *decider) followEdits(q request, b *Desired) {
 	if b.Frozen || len(q.faults) > 0 || b.Existing.Status.ID == "" {
 		return
 	}

@@ -40,8 +40,8 @@ type Problem struct {
 	providers.Problem
 }
 
-// Balancer is one RegionalBalancer, present or to be made.
-type Balancer struct {
+// Desired is one RegionalBalancer, present or to be made.
+type Desired struct {
 	Name string
 	// Existing is nil for a new one.
 	Existing *v1alpha1.RegionalBalancer
@@ -64,7 +64,7 @@ type Balancer struct {
 // Decision is what should become of a Service's balancers.
 type Decision struct {
 	// Balancers are sorted by region and generation.
-	Balancers []Balancer
+	Balancers []Desired
 	// Wanted lists the regions that the Service wants, refused ones included.
 	Wanted []regions.Region
 	// Awaited is whether the Service waits for some region to serve it, in which

@@ -14,9 +14,9 @@ import (
 
 // current picks the generation that follows the Service, or -1. An older one
 // that fits wins, so that undoing an edit undoes its replacement.
-func (d *decider) current(q request, account *accounts.Account, all []Balancer) int {
-	mine := func(b Balancer) bool { return b.Spec.Account == account.Name }
-	fits := newest(all, func(b Balancer) bool {
+func (d *decider) current(q request, account *accounts.Account, all []Desired) int {
+	mine := func(b Desired) bool { return b.Spec.Account == account.Name }
+	fits := newest(all, func(b Desired) bool {
 		_, fixed := freeze(account.Cloud, q.settings, b.Existing)
 		return mine(b) && len(q.faults) == 0 && b.Existing.Status.ID != "" && len(fixed) == 0 &&
 			(!account.Cloud.FixedAddresses || addressesChecked(b.Existing, q.settings))
@@ -26,7 +26,7 @@ func (d *decider) current(q request, account *accounts.Account, all []Balancer) 
 	}
 	// One that is still being judged keeps its place: otherwise each edit of
 	// the addresses would call a retiring generation back for a moment.
-	if i := newest(all, func(b Balancer) bool { return mine(b) && b.Existing.Status.UnwantedAt == nil }); i >= 0 {
+	if i := newest(all, func(b Desired) bool { return mine(b) && b.Existing.Status.UnwantedAt == nil }); i >= 0 {
 		return i
 	}
 	return newest(all, mine)
@@ -34,7 +34,7 @@ func (d *decider) current(q request, account *accounts.Account, all []Balancer) 
 
 // newest returns the index of the newest balancer that matches and is not
 // being deleted, or -1.
-func newest(all []Balancer, match func(Balancer) bool) int {
+func newest(all []Desired, match func(Desired) bool) int {
 	for i, b := range slices.Backward(all) {
 		if b.Existing.Status.Phase != v1alpha1.Deleting && match(b) {
 			return i

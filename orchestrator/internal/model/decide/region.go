@@ -25,7 +25,7 @@ func (d *decider) region(region regions.Region, placed placement.Balancer) {
 	q.settings, q.faults = d.service.For(region, d.Accounts.SoleProvider(region.Provider))
 
 	// Every balancer starts out on its last accepted settings.
-	var all []Balancer
+	var all []Desired
 	for _, rb := range d.present[region] {
 		all = append(all, d.carryOver(q, rb))
 	}
@@ -42,13 +42,13 @@ func (d *decider) region(region regions.Region, placed placement.Balancer) {
 			d.problem(region, providers.Problemf(ReasonClosed, "the balancer is closed and unpublished, because %s", why))
 		}
 	}
-	if i := slices.IndexFunc(all, func(b Balancer) bool { return b.Current }); i >= 0 && !all[i].serving() {
+	if i := slices.IndexFunc(all, func(b Desired) bool { return b.Current }); i >= 0 && !all[i].serving() {
 		keepPredecessor(all, i)
 	}
 	d.Balancers = append(d.Balancers, all...)
 }
 
-func whyClosed(q request, b Balancer) string {
+func whyClosed(q request, b Desired) string {
 	switch has := b.Spec.Settings; {
 	case settings.Narrower(q.settings.Access, has.Access):
 		return "the Service restricts access in a way that it cannot follow"
@@ -60,13 +60,13 @@ func whyClosed(q request, b Balancer) string {
 	return ""
 }
 
-func (b Balancer) serving() bool {
+func (b Desired) serving() bool {
 	return b.Existing != nil && b.Existing.Status.Phase.InDNS() && b.Existing.Status.HealthyTargets > 0
 }
 
 // keepPredecessor keeps the newest published generation wanted, while the
 // current one cannot serve.
-func keepPredecessor(all []Balancer, current int) {
+func keepPredecessor(all []Desired, current int) {
 	for i, b := range slices.Backward(all) {
 		if i != current && b.Existing != nil && b.Existing.Status.Phase.InDNS() && !b.Spec.Closed {
 			all[i].Wanted, all[i].Reason = true, "its successor is not healthy yet"
@@ -76,11 +76,11 @@ func keepPredecessor(all []Balancer, current int) {
 }
 
 // serve finds or adds the balancer that follows the Service in a wanted region.
-func (d *decider) serve(q request, all []Balancer) []Balancer {
+func (d *decider) serve(q request, all []Desired) []Desired {
 	account, err := d.account(q)
 	if err != nil {
 		d.problem(q.Region, providers.AsError(err).Problem)
-		if i := newest(all, func(Balancer) bool { return true }); i >= 0 {
+		if i := newest(all, func(Desired) bool { return true }); i >= 0 {
 			all[i].lead(q)
 		}
 		return all
@@ -88,7 +88,7 @@ func (d *decider) serve(q request, all []Balancer) []Balancer {
 
 	i := d.current(q, account, all)
 	if i < 0 {
-		if newest(all, func(Balancer) bool { return true }) < 0 && len(all) > 0 {
+		if newest(all, func(Desired) bool { return true }) < 0 && len(all) > 0 {
 			// The region's last balancer is being deleted, and its name is needed.
 			return all
 		}
@@ -121,7 +121,7 @@ func (d *decider) serve(q request, all []Balancer) []Balancer {
 }
 
 // lead makes it the balancer that follows the Service in its region.
-func (b *Balancer) lead(q request) { b.Wanted, b.Current, b.Reason = true, true, q.Reason }
+func (b *Desired) lead(q request) { b.Wanted, b.Current, b.Reason = true, true, q.Reason }
 
 func (d *decider) account(q request) (*accounts.Account, error) {
 	switch _, known := d.Catalog.Clouds[q.Region.Provider]; {
@@ -136,7 +136,7 @@ func (d *decider) account(q request) (*accounts.Account, error) {
 }
 
 // add appends the region's next generation, if it can be had.
-func (d *decider) add(q request, account *accounts.Account, all []Balancer) []Balancer {
+func (d *decider) add(q request, account *accounts.Account, all []Desired) []Desired {
 	switch limit := d.Catalog.MaxBalancers; {
 	case account.Leaving:
 		d.problem(q.Region, providers.Problemf(accounts.ReasonNoAccount, "CloudAccount %s is being deleted and gets no new balancers", account.Name))
@@ -162,7 +162,7 @@ func (d *decider) add(q request, account *accounts.Account, all []Balancer) []Ba
 		d.count++
 	}
 	d.follow(&spec, q.Region)
-	b := Balancer{Name: objectName(spec), Spec: spec, Targets: q.Targets, MonthlyPrice: price}
+	b := Desired{Name: objectName(spec), Spec: spec, Targets: q.Targets, MonthlyPrice: price}
 	b.lead(q)
 	return append(all, b)
 }

@@ -32,8 +32,8 @@ const (
 	Unreachable
 )
 
-// Balancer is one balancer's state and what is known of it now.
-type Balancer struct {
+// Input is one balancer's state and what is known of it now.
+type Input struct {
 	State v1alpha1.Lifecycle
 	// Wanted is false once placement has no use for it, or its successor serves.
 	Wanted bool
@@ -71,11 +71,11 @@ func AwaitsDNS(s v1alpha1.Lifecycle) bool {
 // Step returns the balancers' next states, and when to step again if nothing
 // else changes, which is zero for never. successorWanted says whether the
 // Service wants any region, even one that it cannot have yet.
-func Step(now time.Time, timing Timing, successorWanted bool, balancers []Balancer) ([]v1alpha1.Lifecycle, time.Time) {
-	m := machine{now: now, Timing: timing, successorWanted: successorWanted, all: append([]Balancer(nil), balancers...)}
+func Step(now time.Time, timing Timing, successorWanted bool, balancers []Input) ([]v1alpha1.Lifecycle, time.Time) {
+	m := machine{now: now, Timing: timing, successorWanted: successorWanted, all: append([]Input(nil), balancers...)}
 	// Judged before the step, so that balancers that come up together are
 	// published together, whatever their order.
-	alone := !m.another(nil, func(o *Balancer) bool { return o.published() && !o.Closed })
+	alone := !m.another(nil, func(o *Input) bool { return o.published() && !o.Closed })
 	for i := range m.all {
 		if b := &m.all[i]; b.State.Phase != v1alpha1.Deleting && b.Wanted {
 			m.advance(b, alone)
@@ -102,15 +102,15 @@ type machine struct {
 	Timing
 	now             time.Time
 	successorWanted bool
-	all             []Balancer
+	all             []Input
 	wake            time.Time
 }
 
-func (b *Balancer) published() bool { return b.State.Phase.InDNS() && b.Addressed }
+func (b *Input) published() bool { return b.State.Phase.InDNS() && b.Addressed }
 
-func (b *Balancer) serving() bool { return b.published() && b.Healthy && !b.Closed }
+func (b *Input) serving() bool { return b.published() && b.Healthy && !b.Closed }
 
-func (m *machine) another(b *Balancer, is func(*Balancer) bool) bool {
+func (m *machine) another(b *Input, is func(*Input) bool) bool {
 	for i := range m.all {
 		if o := &m.all[i]; o != b && is(o) {
 			return true
@@ -119,11 +119,11 @@ func (m *machine) another(b *Balancer, is func(*Balancer) bool) bool {
 	return false
 }
 
-func (m *machine) displaced(b *Balancer) bool {
-	return b.Misfit && m.another(b, func(o *Balancer) bool { return !o.Misfit && o.published() && !o.Closed })
+func (m *machine) displaced(b *Input) bool {
+	return b.Misfit && m.another(b, func(o *Input) bool { return !o.Misfit && o.published() && !o.Closed })
 }
 
-func (m *machine) advance(b *Balancer, alone bool) {
+func (m *machine) advance(b *Input, alone bool) {
 	s := &b.State
 	s.UnwantedAt, s.Kept = nil, ""
 	switch {
@@ -141,11 +141,11 @@ func (m *machine) advance(b *Balancer, alone bool) {
 	}
 }
 
-func (m *machine) withdraw(b *Balancer, to v1alpha1.Phase) {
+func (m *machine) withdraw(b *Input, to v1alpha1.Phase) {
 	b.State.Phase, b.State.WithdrawnAt, b.State.UnansweredAt = to, m.stamp(), nil
 }
 
-func (m *machine) retire(b *Balancer) {
+func (m *machine) retire(b *Input) {
 	s := &b.State
 	if b.Keep != "" {
 		if s.UnwantedAt, s.Kept = nil, b.Keep; s.Phase.InDNS() {
@@ -165,7 +165,7 @@ func (m *machine) retire(b *Balancer) {
 	lingered := m.reached(s.UnwantedAt.Add(m.Linger))
 	if s.Phase.InDNS() {
 		s.Phase = v1alpha1.Lingering
-		relieved := m.another(b, (*Balancer).serving)
+		relieved := m.another(b, (*Input).serving)
 		if relieved && !b.Healthy || lingered && (relieved || !m.successorWanted) {
 			m.withdraw(b, v1alpha1.Draining)
 		}
@@ -179,7 +179,7 @@ func (m *machine) retire(b *Balancer) {
 }
 
 // drained reports whether no client can still hold the balancer's address.
-func (m *machine) drained(b *Balancer) bool {
+func (m *machine) drained(b *Input) bool {
 	s := &b.State
 	if s.WithdrawnAt == nil {
 		// An earlier RegionalBalancer that was forced away may have published it.

@@ -25,22 +25,22 @@ var timing = lifecycle.Timing{Linger: linger, DrainMargin: 15 * time.Second, Dra
 type service struct {
 	t   *testing.T
 	now time.Time
-	all []lifecycle.Balancer
+	all []lifecycle.Input
 	// refused is a wanted region that has no balancer.
 	refused bool
 	wake    time.Time
 }
 
-func healthy() lifecycle.Balancer {
-	return lifecycle.Balancer{Wanted: true, Exists: true, Addressed: true, Healthy: true, TTL: 30, Answer: lifecycle.Gone}
+func healthy() lifecycle.Input {
+	return lifecycle.Input{Wanted: true, Exists: true, Addressed: true, Healthy: true, TTL: 30, Answer: lifecycle.Gone}
 }
 
 func newService(t *testing.T, n int) *service {
-	return &service{t: t, now: time.Unix(1e9, 0), all: slices.Repeat([]lifecycle.Balancer{healthy()}, n)}
+	return &service{t: t, now: time.Unix(1e9, 0), all: slices.Repeat([]lifecycle.Input{healthy()}, n)}
 }
 
 func (s *service) step() {
-	wanted := s.refused || slices.ContainsFunc(s.all, func(b lifecycle.Balancer) bool { return b.Wanted })
+	wanted := s.refused || slices.ContainsFunc(s.all, func(b lifecycle.Input) bool { return b.Wanted })
 	var next []v1alpha1.Lifecycle
 	next, s.wake = lifecycle.Step(s.now, timing, wanted, s.all)
 	for i := range next {
@@ -175,8 +175,8 @@ func TestHeldAndFrozenAreKept(t *testing.T) {
 
 func TestUnpublishedBalancers(t *testing.T) {
 	s := newService(t, 3)
-	s.all[0] = lifecycle.Balancer{}
-	s.all[1] = lifecycle.Balancer{Exists: true}
+	s.all[0] = lifecycle.Input{}
+	s.all[1] = lifecycle.Input{Exists: true}
 	s.after(0, "Deleting Draining Published")
 	s.after(linger, "Deleting Deleting Published")
 }
