@@ -43,7 +43,25 @@ linters:
             - {pkg: github.com/spanlb/spanlb/providers/, desc: the orchestrator knows no cloud by name}
             - {pkg: github.com/spanlb/spanlb/e2e, desc: the product never imports the sandbox}
             - {pkg: github.com/spanlb/spanlb/orchestrator/internal/testbed, desc: it is for tests}
-        command:
+        model:
+          files: ["**/orchestrator/internal/model/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/spanlb/spanlb/orchestrator/internal/model, github.com/spanlb/spanlb/orchestrator/internal/escape]
+          deny:
+            - {pkg: github.com/spanlb/spanlb/orchestrator/internal, desc: the model knows neither the cluster nor its users}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: the model does no I/O}
+        cluster:
+          files: ["**/orchestrator/internal/cluster/**", "!$test"]
+          deny:
+            - {pkg: github.com/spanlb/spanlb/orchestrator/internal/controller, desc: cluster lies below the controller}
+            - {pkg: github.com/spanlb/spanlb/orchestrator/internal/command, desc: cluster lies below the commands}
+        controller:
+          files: ["**/orchestrator/internal/controller/**", "!$test"]
+          deny: [{pkg: github.com/spanlb/spanlb/orchestrator/internal/command, desc: the controller and the commands stay apart}]
+        commands:
+          files: ["**/orchestrator/internal/command/**", "!$test"]
+          deny: [{pkg: github.com/spanlb/spanlb/orchestrator/internal/controller, desc: the controller and the commands stay apart}]
+        binary:
           files: ["**/cmd/spanlb/**", "!$test"]
           deny: [{pkg: github.com/spanlb/spanlb/e2e, desc: the product never imports the sandbox}]
         simulators:
