@@ -2,9 +2,11 @@ package catalog
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -16,7 +18,8 @@ import (
 // RegionalBalancer. It keeps trying while the API server or the CRD is missing,
 // and returns false only when ctx ends.
 func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) bool {
-	for wait := time.Second; ; wait = min(2*wait, 8*time.Second) {
+	backoff := wait.Backoff{Duration: time.Second, Factor: 2, Cap: 8 * time.Second, Steps: math.MaxInt}
+	for {
 		registration, err := c.register(ctx, informers)
 		if err == nil {
 			return toolscache.WaitForCacheSync(ctx.Done(), registration.HasSynced)
@@ -27,7 +30,7 @@ func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) bool {
 		select {
 		case <-ctx.Done():
 			return false
-		case <-time.After(wait):
+		case <-time.After(backoff.Step()):
 		}
 	}
 }

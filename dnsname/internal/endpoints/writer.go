@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net/http"
 	"net/netip"
 	"reflect"
@@ -17,6 +18,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -29,12 +31,13 @@ import (
 const (
 	// resync is how often objects are listed, to undo edits by others.
 	resync = 30 * time.Second
-	// maxBackoff is how soon a newly installed CRD is noticed.
-	maxBackoff = 10 * time.Second
 	// merge gathers the regions of one Service that change together into one write.
 	merge          = 100 * time.Millisecond
 	requestTimeout = 20 * time.Second
 )
+
+// retryBackoff spaces the retries after a failure. Its Cap is the longest that a newly installed CRD goes unnoticed.
+var retryBackoff = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Cap: 10 * time.Second, Steps: math.MaxInt}
 
 var errNoCRD = errors.New("the DNSEndpoint CRD (dnsendpoints.externaldns.k8s.io) is not installed: install it from external-dns, or run without --external-dns")
 
@@ -125,7 +128,7 @@ func (w *Writer) Run(ctx context.Context) {
 	w.dirty = map[string]string{}
 	w.mu.Unlock()
 
-	var backoff time.Duration
+	backoff, retrying := retryBackoff, false
 	full := time.NewTimer(0)
 	defer full.Stop()
 	for {
@@ -135,7 +138,7 @@ func (w *Writer) Run(ctx context.Context) {
 			return
 		case <-w.wake:
 			time.Sleep(merge)
-			if done = w.flush(ctx); done || backoff > 0 {
+			if done = w.flush(ctx); done || retrying {
 				continue // A pending retry covers what failed.
 			}
 		case <-full.C:
@@ -143,12 +146,11 @@ func (w *Writer) Run(ctx context.Context) {
 			w.report(ctx, err)
 			done = err == nil && w.flush(ctx)
 		}
-		if done {
-			backoff = 0
-			full.Reset(resync)
+		if retrying = !done; retrying {
+			full.Reset(backoff.Step())
 		} else {
-			backoff = min(max(2*backoff, merge), maxBackoff)
-			full.Reset(backoff)
+			backoff = retryBackoff
+			full.Reset(resync)
 		}
 	}
 }
