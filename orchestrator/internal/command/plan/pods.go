@@ -9,7 +9,7 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/command/snapshot"
 	"github.com/spanlb/spanlb/placement"
@@ -132,29 +132,7 @@ func fits(w snapshot.Workload, n *corev1.Node, running bool) bool {
 			return false
 		}
 	}
-	if !labels.SelectorFromValidatedSet(w.Spec.NodeSelector).Matches(labels.Set(n.Labels)) {
-		return false
-	}
-	affinity := w.Spec.Affinity
-	if affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		return true
-	}
-	return slices.ContainsFunc(affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
-		return len(term.MatchExpressions)+len(term.MatchFields) > 0 &&
-			meets(term.MatchExpressions, n.Labels) && meets(term.MatchFields, labels.Set{"metadata.name": n.Name})
-	})
-}
-
-var operators = map[corev1.NodeSelectorOperator]selection.Operator{
-	corev1.NodeSelectorOpIn: selection.In, corev1.NodeSelectorOpNotIn: selection.NotIn,
-	corev1.NodeSelectorOpExists: selection.Exists, corev1.NodeSelectorOpDoesNotExist: selection.DoesNotExist,
-	corev1.NodeSelectorOpGt: selection.GreaterThan, corev1.NodeSelectorOpLt: selection.LessThan,
-}
-
-func meets(requirements []corev1.NodeSelectorRequirement, set labels.Set) bool {
-	return !slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
-		// A node's name may be too long for a label value, which is no fault here.
-		parsed, _ := labels.NewRequirement(r.Key, operators[r.Operator], r.Values)
-		return parsed == nil || !parsed.Matches(set)
-	})
+	// As in the scheduler, a malformed term matches no node.
+	matches, _ := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: w.Spec}).Match(n)
+	return matches
 }
