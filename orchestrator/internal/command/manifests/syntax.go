@@ -1,7 +1,6 @@
 package manifests
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,9 +13,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
 	utf "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const maxDepth = 200
@@ -29,29 +27,17 @@ var (
 	looksLikeJSON = regexp.MustCompile(`^\s*(\[\s*)?(\{\s*["}]|\])`)
 )
 
-// text gives a file as UTF-8 with Unix line ends.
+// text returns a file's content as UTF-8 with Unix line ends. As in kubectl, a file is UTF-8 unless a byte order mark
+// says UTF-16. Invalid bytes become U+FFFD, so a Latin-1 letter in a comment does not fail the file.
 func (f *file) text(data []byte) (string, error) {
-	var from encoding.Encoding
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		from = utf.UTF16(utf.LittleEndian, utf.IgnoreBOM)
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		from = utf.UTF16(utf.BigEndian, utf.IgnoreBOM)
-	case !utf8.Valid(data):
-		// All that spanlb reads is ASCII, so a wrong guess only garbles comments.
-		from, data = charmap.Windows1252, bytes.TrimPrefix(data, []byte("\ufeff"))
-	}
-	if from != nil {
-		var err error
-		if data, err = from.NewDecoder().Bytes(data); err != nil {
-			return "", f.fault(1, "not text: %v; save the file as UTF-8", err)
-		}
+	data, _, err := transform.Bytes(transform.Chain(utf.BOMOverride(transform.Nop), utf.UTF8.NewDecoder()), data)
+	if err != nil {
+		return "", f.fault(1, "not text: %v; save the file as UTF-8", err)
 	}
 	text := strings.TrimRight(tidy.Replace(string(data)), "\x1a")
 	if i := strings.IndexFunc(text, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' && r != '\u0085' }); i >= 0 {
 		r, _ := utf8.DecodeRuneInString(text[i:])
-		return "", f.fault(lineOfOffset(text, i), "control character %U; want YAML or JSON text in UTF-8 or UTF-16", r)
+		return "", f.fault(lineOfOffset(text, i), "control character %U; want YAML or JSON text, so save the file as UTF-8", r)
 	}
 	return text, nil
 }
