@@ -3,6 +3,8 @@ package sim
 import (
 	"net/http"
 	"net/netip"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // Server is a machine in a cloud, which a Kubernetes node runs on.
@@ -21,13 +23,7 @@ type Server struct {
 
 // Addresses returns the addresses that the machine has.
 func (s Server) Addresses() []netip.Addr {
-	var addrs []netip.Addr
-	for _, a := range []netip.Addr{s.PublicIPv4, s.PublicIPv6, s.PrivateIPv4} {
-		if a.IsValid() {
-			addrs = append(addrs, a)
-		}
-	}
-	return addrs
+	return lists.Filter([]netip.Addr{s.PublicIPv4, s.PublicIPv6, s.PrivateIPv4}, netip.Addr.IsValid)
 }
 
 // Cloud is one simulated provider. Its methods are safe for concurrent use.

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // Handler serves the control API for clouds of this world:
@@ -109,10 +111,7 @@ func readFault(r *http.Request, clouds []Cloud) (Fault, error) {
 	if wire.Fault.Delay, err = time.ParseDuration(cmp.Or(wire.Delay, "0")); err != nil {
 		return Fault{}, fmt.Errorf(`delay %q is no duration such as "200ms"`, wire.Delay)
 	}
-	var providers []string
-	for _, c := range clouds {
-		providers = append(providers, c.Provider())
-	}
+	providers := lists.Map(clouds, Cloud.Provider)
 	if wire.Provider != "" && !slices.Contains(providers, wire.Provider) {
 		return Fault{}, fmt.Errorf("unknown provider %q: use one of %v", wire.Provider, providers)
 	}

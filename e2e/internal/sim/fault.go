@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // FaultKind is a way in which a cloud misbehaves.
@@ -189,11 +191,7 @@ func (w *World) ClearFaults() {
 func (w *World) Faults() []FaultStatus {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
-	list := make([]FaultStatus, len(w.faults))
-	for i, f := range w.faults {
-		list[i] = f.FaultStatus
-	}
-	return list
+	return lists.Map(w.faults, func(f *activeFault) FaultStatus { return f.FaultStatus })
 }
 
 // hit returns the faults that apply to a call, and counts it against them.

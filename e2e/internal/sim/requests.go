@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // maxRequests bounds the log of a sandbox that is left running. When it is
@@ -54,11 +56,7 @@ func (l *requestLog) update(r *Request, change func(*Request)) Request {
 func (w *World) Requests() []Request {
 	w.log.mu.Lock()
 	defer w.log.mu.Unlock()
-	list := make([]Request, len(w.log.entries))
-	for i, r := range w.log.entries {
-		list[i] = *r
-	}
-	return list
+	return lists.Map(w.log.entries, func(r *Request) Request { return *r })
 }
 
 // Writes returns the requests that tried to change something.

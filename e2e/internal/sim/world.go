@@ -2,6 +2,8 @@ package sim
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 )
@@ -65,11 +67,7 @@ func (w *World) Close() {
 func (w *World) allPlanes() []*Plane {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
-	planes := make([]*Plane, 0, len(w.planes))
-	for p := range w.planes {
-		planes = append(planes, p)
-	}
-	return planes
+	return slices.Collect(maps.Keys(w.planes))
 }
 
 // sleep reports whether d passed before ctx ended.

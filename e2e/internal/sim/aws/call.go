@@ -3,12 +3,14 @@ package aws
 import (
 	"encoding/base64"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // call is one API request, run under the simulator's lock.
@@ -27,9 +29,7 @@ type call struct {
 func (c *call) create(format string, tags Tags) Resource {
 	c.sim.serial++
 	r := Resource{ID: fmt.Sprintf(format, c.sim.serial), Tags: Tags{}, Serial: c.sim.serial, Created: c.now, Seeded: c.seeding}
-	for key, value := range tags {
-		r.Tags[key] = value
-	}
+	maps.Copy(r.Tags, tags)
 	if !c.seeding {
 		r.Visible = c.after(c.sim.delays.Consistency)
 	}
@@ -79,7 +79,7 @@ func lookup[T resource](c *call, k kind, list []T, id string) (T, error) {
 
 // listed is what a listing that names no resource shows.
 func listed[T resource](c *call, list []T) []T {
-	return filtered(list, func(item T) bool { return c.sees(item) })
+	return lists.Filter(list, func(item T) bool { return c.sees(item) })
 }
 
 // page cuts out the page that starts at a marker. A marker names a resource's
@@ -93,7 +93,7 @@ func page[T resource](list []T, marker string, size int) (out []T, next string, 
 		if !found || err != nil {
 			return nil, "", false
 		}
-		list = filtered(list, func(item T) bool { return item.resource().Serial >= from })
+		list = lists.Filter(list, func(item T) bool { return item.resource().Serial >= from })
 	}
 	if len(list) <= size {
 		return list, "", true
@@ -129,7 +129,7 @@ func elbBatch[T resource](c *call, param string, find func(string) (T, error)) (
 	if len(names) > c.sim.limits.ARNsPerCall {
 		return nil, validation("You cannot specify more than '%d' %s at a time", c.sim.limits.ARNsPerCall, param)
 	}
-	return tryMapped(names, find)
+	return lists.TryMap(names, find)
 }
 
 func (c *call) loadBalancer(arn string) (*LoadBalancer, error) {

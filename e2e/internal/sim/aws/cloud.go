@@ -32,6 +32,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // The account that holds the servers, and its key unless Options give another.
@@ -149,7 +150,7 @@ func (s *Cloud) eachRegion(visit func(*region)) {
 }
 
 func (s *Cloud) region(account, name string) *region {
-	r := first(s.regions, func(r *region) bool { return r.account == account && r.name == name })
+	r := lists.Find(s.regions, func(r *region) bool { return r.account == account && r.name == name })
 	if r == nil {
 		r = newRegion(s, account, name)
 		s.regions = append(s.regions, r)
@@ -165,7 +166,7 @@ var regionNames = []string{
 }
 
 // enabledRegions are those that a new account can use without opting in.
-var enabledRegions = filtered(regionNames, func(name string) bool {
+var enabledRegions = lists.Filter(regionNames, func(name string) bool {
 	return !slices.Contains([]string{
 		"af-south-1", "ap-east-1", "ap-south-2", "ap-southeast-3", "ap-southeast-4", "ca-west-1",
 		"eu-central-2", "eu-south-1", "eu-south-2", "il-central-1", "me-central-1", "me-south-1",

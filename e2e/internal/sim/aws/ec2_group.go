@@ -1,10 +1,13 @@
 package aws
 
 import (
+	"cmp"
 	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // groupText is the alphabet of names and descriptions of groups and rules.
@@ -32,7 +35,7 @@ func createSecurityGroup(c *call) (fields, error) {
 	name, description := c.str("GroupName"), c.str("GroupDescription")
 	vpc, badVPC := c.vpc(c.str("VpcId"))
 	tags, badTags := c.ec2Tags("security-group")
-	err := firstError(c.require("GroupName", "GroupDescription", "VpcId"), badVPC, badTags,
+	err := cmp.Or(c.require("GroupName", "GroupDescription", "VpcId"), badVPC, badTags,
 		c.checkGroupText("security group name", name), c.checkGroupText("security group description", description))
 	switch {
 	case err != nil:
@@ -62,17 +65,17 @@ func deleteSecurityGroup(c *call, g *SecurityGroup) (fields, error) {
 	if attached || referred {
 		return nil, refuse("DependencyViolation", "resource %s has a dependent object", g.ID)
 	}
-	c.SecurityGroups = without(c.SecurityGroups, g)
+	c.SecurityGroups = lists.Without(c.SecurityGroups, g)
 	return append(succeeded(), text("groupId", g.ID)), nil
 }
 
 func (g *SecurityGroup) ingress() []*Rule {
-	return filtered(g.Rules, func(r *Rule) bool { return !r.Egress })
+	return lists.Filter(g.Rules, func(r *Rule) bool { return !r.Egress })
 }
 
 func groupFilters() filters[*SecurityGroup] {
 	ofRules := func(value func(*Rule) string) func(*SecurityGroup) []string {
-		return func(g *SecurityGroup) []string { return mapped(g.ingress(), value) }
+		return func(g *SecurityGroup) []string { return lists.Map(g.ingress(), value) }
 	}
 	return filters[*SecurityGroup]{
 		"group-id":                     func(g *SecurityGroup) []string { return one(g.ID) },
@@ -98,7 +101,7 @@ func describeSecurityGroups(c *call) (fields, error) {
 				text("groupId", g.ID), text("groupName", g.Name), text("groupDescription", g.Description),
 				text("vpcId", g.VPC), text("ownerId", c.account), text("securityGroupArn", c.arn(serviceEC2, "security-group/"+g.ID)),
 				c.permissions("ipPermissions", g.ingress()),
-				c.permissions("ipPermissionsEgress", filtered(g.Rules, func(r *Rule) bool { return r.Egress })),
+				c.permissions("ipPermissionsEgress", lists.Filter(g.Rules, func(r *Rule) bool { return r.Egress })),
 				g.Tags.tagSet(),
 			}
 		},
@@ -114,7 +117,7 @@ func getSecurityGroupsForVPC(c *call, vpc *VPC) (fields, error) {
 				text("primaryVpcId", g.VPC), text("ownerId", c.account), g.Tags.tagSet(),
 			}
 		},
-	}.describe(c, filtered(c.SecurityGroups, func(g *SecurityGroup) bool { return g.VPC == vpc.ID }))
+	}.describe(c, lists.Filter(c.SecurityGroups, func(g *SecurityGroup) bool { return g.VPC == vpc.ID }))
 }
 
 // permissions merges the rules that share a protocol and ports, as EC2 does.
@@ -130,7 +133,7 @@ func (c *call) permissions(name string, rules []*Rule) element {
 	}
 	return items(name, order, func(p Permission) fields {
 		sources := func(list, field string, value func(*Rule) string) element {
-			return items(list, filtered(merged[p], func(r *Rule) bool { return value(r) != "" }), func(r *Rule) fields {
+			return items(list, lists.Filter(merged[p], func(r *Rule) bool { return value(r) != "" }), func(r *Rule) fields {
 				return fields{text(field, value(r)), text("description", r.Description), when(r.Group != "", text("userId", c.account))}
 			})
 		}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const instanceRunning = "running"
@@ -13,28 +15,28 @@ const instanceRunning = "running"
 var instanceStateCodes = map[string]int{"pending": 0, instanceRunning: 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
 
 func (s *State) interfacesOf(i *Instance) []*Interface {
-	return filtered(s.Interfaces, func(eni *Interface) bool { return eni.Instance == i.ID })
+	return lists.Filter(s.Interfaces, func(eni *Interface) bool { return eni.Instance == i.ID })
 }
 
 // primaryInterface is empty for a terminated instance.
 func (s *State) primaryInterface(i *Instance) *Interface {
-	if eni := first(s.Interfaces, func(eni *Interface) bool { return eni.Instance == i.ID && eni.DeviceIndex == 0 }); eni != nil {
+	if eni := lists.Find(s.Interfaces, func(eni *Interface) bool { return eni.Instance == i.ID && eni.DeviceIndex == 0 }); eni != nil {
 		return eni
 	}
 	return &Interface{}
 }
 
 func (s *State) interfaceWith(vpc string, addr netip.Addr) *Interface {
-	return first(s.Interfaces, func(eni *Interface) bool {
+	return lists.Find(s.Interfaces, func(eni *Interface) bool {
 		return (eni.PrivateIP == addr || slices.Contains(eni.Addresses, addr)) && eni.VPC == vpc
 	})
 }
 
 func (eni *Interface) ipv4s() []netip.Addr {
-	return filtered(append([]netip.Addr{eni.PrivateIP}, eni.Addresses...), netip.Addr.Is4)
+	return lists.Filter(append([]netip.Addr{eni.PrivateIP}, eni.Addresses...), netip.Addr.Is4)
 }
 
-func (eni *Interface) ipv6s() []netip.Addr { return filtered(eni.Addresses, netip.Addr.Is6) }
+func (eni *Interface) ipv6s() []netip.Addr { return lists.Filter(eni.Addresses, netip.Addr.Is6) }
 
 func (eni *Interface) ipv6() netip.Addr { return cmp.Or(eni.ipv6s()...) }
 
@@ -75,7 +77,7 @@ func (r *region) privateDNSName(addr netip.Addr) string {
 }
 
 func addressTexts(addrs ...netip.Addr) []string {
-	return mapped(filtered(addrs, netip.Addr.IsValid), netip.Addr.String)
+	return lists.Map(lists.Filter(addrs, netip.Addr.IsValid), netip.Addr.String)
 }
 
 func (c *call) groupSet(ids []string) element {
@@ -130,7 +132,9 @@ func describeInterfaces(c *call) (fields, error) {
 
 func describeInstances(c *call) (fields, error) {
 	ofInterfaces := func(addrs func(*Interface) []netip.Addr) func(*Instance) []string {
-		return func(i *Instance) []string { return addressTexts(slices.Concat(mapped(c.interfacesOf(i), addrs)...)...) }
+		return func(i *Instance) []string {
+			return addressTexts(slices.Concat(lists.Map(c.interfacesOf(i), addrs)...)...)
+		}
 	}
 	return listing[*Instance]{
 		kind: instanceKind, ids: "InstanceId", set: "reservationSet",
@@ -178,8 +182,8 @@ func describeAddresses(c *call) (fields, error) {
 	list := c.ElasticIPs
 	if asked := c.strs("PublicIp"); len(asked) > 0 {
 		var err error
-		if list, err = tryMapped(asked, func(ip string) (*ElasticIP, error) {
-			if eip := first(c.ElasticIPs, func(e *ElasticIP) bool { return e.IP.String() == ip }); eip != nil {
+		if list, err = lists.TryMap(asked, func(ip string) (*ElasticIP, error) {
+			if eip := lists.Find(c.ElasticIPs, func(e *ElasticIP) bool { return e.IP.String() == ip }); eip != nil {
 				return eip, nil
 			}
 			return nil, refuse("InvalidAddress.NotFound", "Address '%s' not found", ip)
@@ -210,6 +214,6 @@ func releaseAddress(c *call, eip *ElasticIP) (fields, error) {
 		return nil, refuse("InvalidIPAddress.InUse", "Address %s is in use", eip.IP)
 	}
 	c.release(eip.IP)
-	c.ElasticIPs = without(c.ElasticIPs, eip)
+	c.ElasticIPs = lists.Without(c.ElasticIPs, eip)
 	return succeeded(), nil
 }

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // listing is how one EC2 Describe call selects and shows its resources.
@@ -29,7 +31,7 @@ func (l listing[T]) describe(c *call, all []T) (fields, error) {
 	case len(ids) > 0 && c.has("MaxResults"):
 		err = refuse("InvalidParameterCombination", "The parameter %s cannot be used with the parameter maxResults", l.ids)
 	case len(ids) > 0:
-		list, err = tryMapped(ids, func(id string) (T, error) { return lookup(c, l.kind, all, id) })
+		list, err = lists.TryMap(ids, func(id string) (T, error) { return lookup(c, l.kind, all, id) })
 	}
 	if err != nil {
 		return nil, err
@@ -51,7 +53,7 @@ func (l listing[T]) describe(c *call, all []T) (fields, error) {
 func (f filters[T]) apply(c *call, list []T) ([]T, error) {
 	total := 0
 	for _, filter := range c.list("Filter") {
-		name, patterns := filter.str("Name"), mapped(filter.strs("Value"), wildcard)
+		name, patterns := filter.str("Name"), lists.Map(filter.strs("Value"), wildcard)
 		values := f.lookup(name)
 		switch total += len(patterns); {
 		case values == nil:
@@ -61,7 +63,7 @@ func (f filters[T]) apply(c *call, list []T) ([]T, error) {
 		case total > c.sim.limits.FilterValues:
 			return nil, refuse("FilterLimitExceeded", "The maximum number of filter values specified on a single call is %d", c.sim.limits.FilterValues)
 		}
-		list = filtered(list, func(item T) bool {
+		list = lists.Filter(list, func(item T) bool {
 			has := values(item)
 			return slices.ContainsFunc(patterns, func(match func(string) bool) bool { return slices.ContainsFunc(has, match) })
 		})

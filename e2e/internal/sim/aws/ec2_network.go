@@ -1,10 +1,13 @@
 package aws
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const available = "available"
@@ -13,7 +16,7 @@ func (c *call) vpc(id string) (*VPC, error) { return lookup(c, vpcKind, c.VPCs, 
 
 // zones lists the three usual zones and any other that has a subnet.
 func (r *region) zones() []string {
-	zones := append(mapped(r.Subnets, func(s *Subnet) string { return s.Zone }), r.name+"a", r.name+"b", r.name+"c")
+	zones := append(lists.Map(r.Subnets, func(s *Subnet) string { return s.Zone }), r.name+"a", r.name+"b", r.name+"c")
 	slices.Sort(zones)
 	return slices.Compact(zones)
 }
@@ -40,7 +43,7 @@ func (c *call) only(param string, known []string) ([]string, error) {
 			return nil, c.invalid("Invalid %s: [%s]", param, name)
 		}
 	}
-	return filtered(known, func(name string) bool { return len(asked) == 0 || slices.Contains(asked, name) }), nil
+	return lists.Filter(known, func(name string) bool { return len(asked) == 0 || slices.Contains(asked, name) }), nil
 }
 
 func describeRegions(c *call) (fields, error) {
@@ -53,7 +56,7 @@ func describeRegions(c *call) (fields, error) {
 		}
 		return "not-opted-in"
 	}
-	names, err := c.only("RegionName", filtered(regionNames, func(name string) bool {
+	names, err := c.only("RegionName", lists.Filter(regionNames, func(name string) bool {
 		return c.str("AllRegions") == "true" || c.sim.enabled(c.account, name)
 	}))
 	if err != nil {
@@ -67,20 +70,20 @@ func describeRegions(c *call) (fields, error) {
 
 func describeAvailabilityZones(c *call) (fields, error) {
 	zones, badName := c.only("ZoneName", c.zones())
-	ids, badID := c.only("ZoneId", mapped(c.zones(), zoneID))
+	ids, badID := c.only("ZoneId", lists.Map(c.zones(), zoneID))
 	zones, badFilter := filters[string]{
 		"zone-name":   one,
 		"zone-id":     func(zone string) []string { return one(zoneID(zone)) },
 		"zone-type":   func(string) []string { return one("availability-zone") },
 		"region-name": func(string) []string { return one(c.name) },
 		"state":       func(string) []string { return one(available) },
-	}.apply(c, filtered(zones, func(zone string) bool { return slices.Contains(ids, zoneID(zone)) }))
+	}.apply(c, lists.Filter(zones, func(zone string) bool { return slices.Contains(ids, zoneID(zone)) }))
 	return fields{items("availabilityZoneInfo", zones, func(zone string) fields {
 		return fields{
 			text("zoneName", zone), text("zoneId", zoneID(zone)), text("zoneState", available), text("zoneType", "availability-zone"),
 			text("regionName", c.name), text("optInStatus", "opt-in-not-required"),
 		}
-	})}, firstError(badName, badID, badFilter)
+	})}, cmp.Or(badName, badID, badFilter)
 }
 
 func ipv6Blocks(block netip.Prefix) element {
@@ -111,7 +114,7 @@ func describeVPCs(c *call) (fields, error) {
 
 func (s *State) freeAddresses(subnet *Subnet) int {
 	const keptByAWS = 5
-	used := filtered(s.Interfaces, func(eni *Interface) bool { return eni.Subnet == subnet.ID })
+	used := lists.Filter(s.Interfaces, func(eni *Interface) bool { return eni.Subnet == subnet.ID })
 	return max(0, 1<<(32-subnet.CIDR.Bits())-keptByAWS-subnet.Occupied-len(used))
 }
 
@@ -174,7 +177,7 @@ func describeInternetGateways(c *call) (fields, error) {
 		Resource
 		vpc string
 	}
-	gateways := mapped(filtered(c.VPCs, func(v *VPC) bool { return v.Gateway != "" }), func(v *VPC) *gateway {
+	gateways := lists.Map(lists.Filter(c.VPCs, func(v *VPC) bool { return v.Gateway != "" }), func(v *VPC) *gateway {
 		return &gateway{Resource{ID: v.Gateway, Serial: v.Serial}, v.ID}
 	})
 	return listing[*gateway]{

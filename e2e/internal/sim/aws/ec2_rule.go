@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const allProtocols = "-1"
@@ -18,11 +20,11 @@ type ownedRule struct {
 }
 
 func (g *SecurityGroup) own(rules []*Rule) []ownedRule {
-	return mapped(rules, func(r *Rule) ownedRule { return ownedRule{r, g} })
+	return lists.Map(rules, func(r *Rule) ownedRule { return ownedRule{r, g} })
 }
 
 func (s *State) rules() []ownedRule {
-	return slices.Concat(mapped(s.SecurityGroups, func(g *SecurityGroup) []ownedRule { return g.own(g.Rules) })...)
+	return slices.Concat(lists.Map(s.SecurityGroups, func(g *SecurityGroup) []ownedRule { return g.own(g.Rules) })...)
 }
 
 func (r *Rule) cidr4() string { return cidrIf(r.CIDR, netip.Addr.Is4) }
@@ -66,7 +68,7 @@ func parsePorts(q query) (Permission, error) {
 	if low == 0 && p.FromPort > p.ToPort {
 		return p, q.invalid("Invalid TCP/UDP port range (%d-%d)", p.FromPort, p.ToPort)
 	}
-	return p, firstError(badFrom, badTo)
+	return p, cmp.Or(badFrom, badTo)
 }
 
 // parsePermission makes a rule of each source in one IpPermission.
@@ -101,11 +103,11 @@ func (c *call) parsePermission(q query) ([]*Rule, error) {
 }
 
 func (c *call) parseRules() ([]*Rule, error) {
-	lists, err := tryMapped(c.list("IpPermissions"), c.parsePermission)
+	perPermission, err := lists.TryMap(c.list("IpPermissions"), c.parsePermission)
 	if err != nil {
 		return nil, err
 	}
-	rules := slices.Concat(lists...)
+	rules := slices.Concat(perPermission...)
 	if c.has("CidrIp") {
 		ports, err := parsePorts(c.query)
 		cidr, _ := netip.ParsePrefix(c.str("CidrIp"))
@@ -122,13 +124,13 @@ func (c *call) parseRules() ([]*Rule, error) {
 }
 
 func ruleFor(rules []*Rule, p Permission) *Rule {
-	return first(rules, func(r *Rule) bool { return !r.Egress && r.Permission == p })
+	return lists.Find(rules, func(r *Rule) bool { return !r.Egress && r.Permission == p })
 }
 
 func authorizeIngress(c *call, g *SecurityGroup) (fields, error) {
 	rules, err := c.parseRules()
 	tags, badTags := c.ec2Tags("security-group-rule")
-	if err := firstError(err, badTags); err != nil {
+	if err := cmp.Or(err, badTags); err != nil {
 		return nil, err
 	}
 	for i, r := range rules {
@@ -193,20 +195,20 @@ func (g *SecurityGroup) ruleLike(asked *Rule) (*Rule, error) {
 }
 
 func revokeIngress(c *call, g *SecurityGroup) (fields, error) {
-	rules, err := tryMapped(c.strs("SecurityGroupRuleId"), func(id string) (*Rule, error) { return lookup(c, ruleKind, g.ingress(), id) })
+	rules, err := lists.TryMap(c.strs("SecurityGroupRuleId"), func(id string) (*Rule, error) { return lookup(c, ruleKind, g.ingress(), id) })
 	switch {
 	case err != nil:
 	case len(rules) > 0 && len(c.list("IpPermissions")) > 0:
 		err = refuse("InvalidParameterCombination", "Specify either rule IDs or permissions, not both")
 	case len(rules) == 0:
 		if rules, err = c.parseRules(); err == nil {
-			rules, err = tryMapped(rules, g.ruleLike)
+			rules, err = lists.TryMap(rules, g.ruleLike)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	g.Rules = filtered(g.Rules, func(r *Rule) bool { return !slices.Contains(rules, r) })
+	g.Rules = lists.Filter(g.Rules, func(r *Rule) bool { return !slices.Contains(rules, r) })
 	return append(succeeded(), items("revokedSecurityGroupRuleSet", g.own(rules), func(r ownedRule) fields {
 		return append(r.render(), text("referencedGroupId", r.Group))
 	})), nil
@@ -216,15 +218,15 @@ func updateRuleDescriptions(c *call, g *SecurityGroup) (fields, error) {
 	descriptions := map[*Rule]string{}
 	for _, q := range c.list("SecurityGroupRuleDescription") {
 		r, err := lookup(c, ruleKind, g.ingress(), q.str("SecurityGroupRuleId"))
-		if err := firstError(err, c.checkGroupText("rule description", q.str("Description"))); err != nil {
+		if err := cmp.Or(err, c.checkGroupText("rule description", q.str("Description"))); err != nil {
 			return nil, err
 		}
 		descriptions[r] = q.str("Description")
 	}
 	if len(descriptions) == 0 {
 		asked, err := c.parseRules()
-		rules, missing := tryMapped(asked, g.ruleLike)
-		if err := firstError(err, missing); err != nil {
+		rules, missing := lists.TryMap(asked, g.ruleLike)
+		if err := cmp.Or(err, missing); err != nil {
 			return nil, err
 		}
 		for i, r := range rules {

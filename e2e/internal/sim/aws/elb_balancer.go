@@ -1,10 +1,13 @@
 package aws
 
 import (
+	"cmp"
 	"errors"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const (
@@ -26,23 +29,13 @@ func checkName(name string) error {
 	return nil
 }
 
-// firstError gives the first of the errors that is not nil.
-func firstError(errs ...error) error {
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (c *call) parseBalancer() (*LoadBalancer, error) {
 	lb := &LoadBalancer{Name: c.str("Name"), Groups: c.strs("SecurityGroups"), PrivateLinkRules: "on", State: stateProvisioning}
 	var badScheme, badFamily, badNAT error
 	lb.Scheme, badScheme = c.oneOf("Scheme", "internet-facing", "internet-facing", schemeInternal)
 	lb.IPAddressType, badFamily = c.oneOf("IpAddressType", "ipv4", "ipv4", dualStack)
 	lb.SourceNAT, badNAT = c.oneOf("EnablePrefixForIpv6SourceNat", "off", "off", "on")
-	if err := firstError(checkName(lb.Name), badScheme, badFamily, badNAT); err != nil {
+	if err := cmp.Or(checkName(lb.Name), badScheme, badFamily, badNAT); err != nil {
 		return nil, err
 	}
 	if strings.HasPrefix(lb.Name, "internal-") {
@@ -61,18 +54,18 @@ func createLoadBalancer(c *call) (fields, error) {
 	}
 	tags, badTags := c.elbTags()
 	mappings, badMappings := c.parseMappings(lb)
-	if err := firstError(badTags, badMappings); err != nil {
+	if err := cmp.Or(badTags, badMappings); err != nil {
 		return nil, err
 	}
 	lb.VPC = byID(c.Subnets, mappings[0].Subnet).VPC
-	if old := first(c.LoadBalancers, func(o *LoadBalancer) bool { return o.Name == lb.Name }); old != nil {
+	if old := lists.Find(c.LoadBalancers, func(o *LoadBalancer) bool { return o.Name == lb.Name }); old != nil {
 		// Tags are no setting: the caller may get another owner's balancer.
 		if !old.repeats(lb, mappings) {
 			return nil, refuse("DuplicateLoadBalancerName", "A load balancer with the same name '%s' exists, but with different settings", lb.Name)
 		}
 		return fields{members("LoadBalancers", []*LoadBalancer{old}, c.renderBalancer)}, nil
 	}
-	if err := firstError(c.checkBalancerGroups(lb.VPC, lb.Groups), c.checkNewZones(lb, mappings)); err != nil {
+	if err := cmp.Or(c.checkBalancerGroups(lb.VPC, lb.Groups), c.checkNewZones(lb, mappings)); err != nil {
 		return nil, err
 	}
 	if c.effects.QuotaFull || len(c.LoadBalancers) >= c.sim.limits.LoadBalancers {
@@ -119,7 +112,7 @@ func (c *call) checkBalancerGroups(vpc string, ids []string) error {
 // at all, rather than one too new to be seen.
 func alreadyGone[T resource](err error, k kind, list []T, id string) bool {
 	var e *Error
-	return errors.As(err, &e) && e.Code == k.code && !slices.Contains(mapped(list, idOf), id)
+	return errors.As(err, &e) && e.Code == k.code && !slices.Contains(lists.Map(list, idOf), id)
 }
 
 func deleteLoadBalancer(c *call) (fields, error) {
@@ -143,7 +136,7 @@ func (c *call) removeBalancer(lb *LoadBalancer) {
 	for _, z := range lb.Zones {
 		c.retire(z)
 	}
-	c.LoadBalancers = without(c.LoadBalancers, lb)
+	c.LoadBalancers = lists.Without(c.LoadBalancers, lb)
 }
 
 func describeLoadBalancers(c *call) (fields, error) {
@@ -168,7 +161,7 @@ func named[T any](k kind, list []*T, name string, nameOf func(*T) string) (*T, e
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
-	if item := first(list, func(item *T) bool { return nameOf(item) == name }); item != nil {
+	if item := lists.Find(list, func(item *T) bool { return nameOf(item) == name }); item != nil {
 		return item, nil
 	}
 	return nil, k.missing(name)

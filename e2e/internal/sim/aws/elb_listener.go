@@ -5,12 +5,14 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const maxGroupsPerAction = 5
 
 func (s *State) listenersOf(lb *LoadBalancer) []*Listener {
-	return filtered(s.Listeners, func(l *Listener) bool { return l.LoadBalancer == lb.ID })
+	return lists.Filter(s.Listeners, func(l *Listener) bool { return l.LoadBalancer == lb.ID })
 }
 
 // parseListener applies the request's parameters to s and checks the result.
@@ -42,7 +44,7 @@ func (c *call) parseAction() (forward []Forward, sticky bool, err error) {
 		return nil, false, refuse("InvalidLoadBalancerAction", "A Network Load Balancer's listener takes exactly one action, of type 'forward'")
 	}
 	action := actions[0]
-	forward, err = tryMapped(action.list("ForwardConfig.TargetGroups"), func(q query) (Forward, error) {
+	forward, err = lists.TryMap(action.list("ForwardConfig.TargetGroups"), func(q query) (Forward, error) {
 		weight, err := q.intIn("Weight", 1, 0, 999)
 		return Forward{q.str("TargetGroupArn"), weight}, err
 	})
@@ -60,7 +62,7 @@ func (c *call) parseAction() (forward []Forward, sticky bool, err error) {
 }
 
 func (c *call) checkForward(lb *LoadBalancer, s ListenerSettings) error {
-	groups, err := tryMapped(s.Forward, func(f Forward) (*TargetGroup, error) { return c.targetGroup(f.TargetGroup) })
+	groups, err := lists.TryMap(s.Forward, func(f Forward) (*TargetGroup, error) { return c.targetGroup(f.TargetGroup) })
 	if err != nil {
 		return err
 	}
@@ -93,7 +95,7 @@ func compatible(listener, group string) bool {
 }
 
 func (s *State) listenerOn(lb *LoadBalancer, port int) *Listener {
-	return first(s.Listeners, func(l *Listener) bool { return l.LoadBalancer == lb.ID && l.Port == port })
+	return lists.Find(s.Listeners, func(l *Listener) bool { return l.LoadBalancer == lb.ID && l.Port == port })
 }
 
 func duplicateListener() error {
@@ -103,7 +105,7 @@ func duplicateListener() error {
 func createListener(c *call, lb *LoadBalancer) (fields, error) {
 	settings, err := c.parseListener(lb, ListenerSettings{})
 	tags, badTags := c.elbTags()
-	if err := firstError(c.require("Protocol", "Port", "DefaultActions"), err, badTags); err != nil {
+	if err := cmp.Or(c.require("Protocol", "Port", "DefaultActions"), err, badTags); err != nil {
 		return nil, err
 	}
 	l := c.listenerOn(lb, settings.Port)
@@ -153,7 +155,7 @@ func deleteListener(c *call, l *Listener) (fields, error) {
 
 func (c *call) removeListener(l *Listener) {
 	c.releaseGroups(l)
-	c.Listeners = without(c.Listeners, l)
+	c.Listeners = lists.Without(c.Listeners, l)
 }
 
 func (c *call) releaseGroups(l *Listener) {

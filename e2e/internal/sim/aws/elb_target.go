@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const allZones = "all"
@@ -23,7 +25,7 @@ func (t *Target) key() string { return t.ID + "/" + strconv.Itoa(t.Port) }
 func (t *Target) draining() bool { return !t.Drained.IsZero() }
 
 func (g *TargetGroup) target(like *Target) *Target {
-	return first(g.Targets, func(t *Target) bool { return t.ID == like.ID && t.Port == like.Port })
+	return lists.Find(g.Targets, func(t *Target) bool { return t.ID == like.ID && t.Port == like.Port })
 }
 
 func (c *call) parseTargets(g *TargetGroup) ([]*Target, error) {
@@ -31,7 +33,7 @@ func (c *call) parseTargets(g *TargetGroup) ([]*Target, error) {
 	if len(list) == 0 || len(list) > c.sim.limits.TargetsPerCall {
 		return nil, validation("Between 1 and %d targets must be specified", c.sim.limits.TargetsPerCall)
 	}
-	return tryMapped(list, func(q query) (*Target, error) {
+	return lists.TryMap(list, func(q query) (*Target, error) {
 		port, err := q.intIn("Port", g.Port, 1, 65535)
 		t := &Target{ID: q.str("Id"), Port: port, Zone: q.str("AvailabilityZone"), QUICServerID: q.str("QuicServerId")}
 		addr, _ := netip.ParseAddr(t.ID)
@@ -77,7 +79,7 @@ func (c *call) locateAddress(g *TargetGroup, t *Target) error {
 	addr, zone := netip.MustParseAddr(t.ID), ""
 	if eni := c.interfaceWith(g.VPC, addr); eni != nil {
 		zone = eni.Zone
-	} else if s := first(c.Subnets, func(s *Subnet) bool { return s.VPC == g.VPC && (s.CIDR.Contains(addr) || s.IPv6.Contains(addr)) }); s != nil {
+	} else if s := lists.Find(c.Subnets, func(s *Subnet) bool { return s.VPC == g.VPC && (s.CIDR.Contains(addr) || s.IPv6.Contains(addr)) }); s != nil {
 		zone = s.Zone
 	}
 	switch {
@@ -107,14 +109,14 @@ func registerTargets(c *call, g *TargetGroup) (fields, error) {
 		// Registering a draining target starts it afresh.
 		if old := next.target(t); old == nil || old.draining() {
 			t.Registered = c.after(c.sim.delays.Register)
-			next.Targets = append(without(next.Targets, old), t)
+			next.Targets = append(lists.Without(next.Targets, old), t)
 		}
 	}
 	if len(next.Targets) > c.sim.limits.TargetsPerGroup {
 		return nil, tooManyTargets()
 	}
 	if lb := c.balancerOf(g); lb != nil {
-		if err := c.checkTargetQuota(lb, append(without(c.groupsOf(lb), g), &next)); err != nil {
+		if err := c.checkTargetQuota(lb, append(lists.Without(c.groupsOf(lb), g), &next)); err != nil {
 			return nil, err
 		}
 	}
@@ -173,7 +175,7 @@ func describeTargetHealth(c *call, g *TargetGroup) (fields, error) {
 		if err != nil {
 			return nil, err
 		}
-		targets = mapped(asked, func(t *Target) *Target {
+		targets = lists.Map(asked, func(t *Target) *Target {
 			t.Health, t.Reason = healthUnused, "Target.NotRegistered"
 			return cmp.Or(g.target(t), t)
 		})

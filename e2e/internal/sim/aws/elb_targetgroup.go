@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const (
@@ -29,7 +31,7 @@ func (c *call) parseGroup() (GroupSettings, error) {
 	s.TargetType, errs[2] = c.oneOf("TargetType", targetInstance, targetInstance, "ip")
 	s.IPAddressType, errs[3] = c.oneOf("IpAddressType", "ipv4", "ipv4", "ipv6")
 	s.Check, errs[4] = c.parseCheck(HealthCheck{Protocol: protocolTCP, Port: trafficPort, Interval: 30, Healthy: 5, Unhealthy: 2})
-	if err := firstError(c.require("Name", "Protocol", "Port", "VpcId"), checkName(s.Name), firstError(errs[:]...)); err != nil {
+	if err := cmp.Or(c.require("Name", "Protocol", "Port", "VpcId"), checkName(s.Name), cmp.Or(errs[:]...)); err != nil {
 		return s, err
 	}
 	switch vpc := byID(c.VPCs, s.VPC); {
@@ -57,7 +59,7 @@ func (c *call) parseCheck(h HealthCheck) (HealthCheck, error) {
 	if h.Port = c.strOr("HealthCheckPort", h.Port); h.Port != trafficPort {
 		_, errs[6] = c.intIn("HealthCheckPort", 0, 1, 65535)
 	}
-	if err := firstError(errs[:]...); err != nil {
+	if err := cmp.Or(errs[:]...); err != nil {
 		return h, err
 	}
 	if h.Timeout > h.Interval {
@@ -104,10 +106,10 @@ func parseMatcher(matcher string) []int {
 func createTargetGroup(c *call) (fields, error) {
 	settings, err := c.parseGroup()
 	tags, badTags := c.elbTags()
-	if err := firstError(err, badTags); err != nil {
+	if err := cmp.Or(err, badTags); err != nil {
 		return nil, err
 	}
-	g := first(c.TargetGroups, func(g *TargetGroup) bool { return g.Name == settings.Name })
+	g := lists.Find(c.TargetGroups, func(g *TargetGroup) bool { return g.Name == settings.Name })
 	switch {
 	case g != nil && g.GroupSettings != settings:
 		return nil, refuse("DuplicateTargetGroupName", "A target group with the same name '%s' exists, but with different settings", g.Name)
@@ -141,7 +143,7 @@ func deleteTargetGroup(c *call) (fields, error) {
 	case c.balancerOf(g) != nil || !c.seeding && c.now.Before(g.InUseUntil):
 		return nil, refuse("ResourceInUse", "Target group '%s' is currently in use by a listener or a rule", g.ID)
 	}
-	c.TargetGroups = without(c.TargetGroups, g)
+	c.TargetGroups = lists.Without(c.TargetGroups, g)
 	return nil, nil
 }
 
@@ -174,7 +176,7 @@ func (l *Listener) forwardsTo(g *TargetGroup) bool {
 
 // balancerOf gives the one load balancer that a group serves, or nil.
 func (s *State) balancerOf(g *TargetGroup) *LoadBalancer {
-	if l := first(s.Listeners, func(l *Listener) bool { return l.forwardsTo(g) }); l != nil {
+	if l := lists.Find(s.Listeners, func(l *Listener) bool { return l.forwardsTo(g) }); l != nil {
 		return byID(s.LoadBalancers, l.LoadBalancer)
 	}
 	return nil

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // sslPolicies gives the protocol versions of each security policy.
@@ -116,7 +118,7 @@ func removeListenerCertificates(c *call, l *Listener) (fields, error) {
 	if arn == l.Certificate && !slices.Contains(l.Certificates, arn) {
 		return nil, refuse("OperationNotPermitted", "The default certificate cannot be removed")
 	}
-	l.Certificates = without(l.Certificates, arn)
+	l.Certificates = lists.Without(l.Certificates, arn)
 	return nil, nil
 }
 

@@ -1,10 +1,12 @@
 package aws
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const (
@@ -15,8 +17,8 @@ const (
 // parseMappings reads a balancer's subnets, and checks what does not depend on
 // who holds which address.
 func (c *call) parseMappings(lb *LoadBalancer) ([]Mapping, error) {
-	mappings, err := tryMapped(c.list("SubnetMappings"), parseMapping)
-	if err := firstError(err, c.exclusive("Subnets", "SubnetMappings")); err != nil {
+	mappings, err := lists.TryMap(c.list("SubnetMappings"), parseMapping)
+	if err := cmp.Or(err, c.exclusive("Subnets", "SubnetMappings")); err != nil {
 		return nil, err
 	}
 	for _, id := range c.strs("Subnets") {
@@ -124,7 +126,7 @@ func (c *call) addZones(lb *LoadBalancer, mappings []Mapping) error {
 			eni.PublicIP, err = c.lease(eni, sim.IPv4)
 			z.IPv4 = eni.PublicIP
 		}
-		if err := firstError(err, c.applyFamily(lb, z)); err != nil {
+		if err := cmp.Or(err, c.applyFamily(lb, z)); err != nil {
 			return err
 		}
 	}
@@ -168,11 +170,11 @@ func (c *call) retire(z *Zone) {
 }
 
 func (lb *LoadBalancer) zoneIn(subnet string) *Zone {
-	return first(lb.Zones, func(z *Zone) bool { return z.Subnet == subnet })
+	return lists.Find(lb.Zones, func(z *Zone) bool { return z.Subnet == subnet })
 }
 
 func (lb *LoadBalancer) zoneNamed(name string) *Zone {
-	return first(lb.Zones, func(z *Zone) bool { return z.Name == name })
+	return lists.Find(lb.Zones, func(z *Zone) bool { return z.Name == name })
 }
 
 func (z *Zone) sameAddresses(m Mapping) bool {
@@ -211,7 +213,7 @@ func setSubnets(c *call, lb *LoadBalancer) (fields, error) {
 		}
 	}
 	lb.Zones = kept
-	if err := firstError(c.setFamily(lb, next), c.addZones(lb, added)); err != nil {
+	if err := cmp.Or(c.setFamily(lb, next), c.addZones(lb, added)); err != nil {
 		return nil, err
 	}
 	return fields{
@@ -233,7 +235,7 @@ func (c *call) parseFamily(lb *LoadBalancer) (*LoadBalancer, error) {
 	ipv6 := slices.ContainsFunc(c.groupsOf(lb), func(g *TargetGroup) bool { return g.IPAddressType == "ipv6" })
 	switch {
 	case badFamily != nil || badNAT != nil:
-		return nil, firstError(badFamily, badNAT)
+		return nil, cmp.Or(badFamily, badNAT)
 	case udp && next.IPAddressType == dualStack && next.SourceNAT != "on":
 		return nil, misconfigured("A dualstack load balancer with UDP listeners requires EnablePrefixForIpv6SourceNat to be 'on'")
 	case ipv6 && next.IPAddressType != dualStack:
@@ -244,12 +246,12 @@ func (c *call) parseFamily(lb *LoadBalancer) (*LoadBalancer, error) {
 
 func (c *call) setFamily(lb, next *LoadBalancer) error {
 	lb.IPAddressType, lb.SourceNAT = next.IPAddressType, next.SourceNAT
-	return firstError(mapped(lb.Zones, func(z *Zone) error { return c.applyFamily(lb, z) })...)
+	return cmp.Or(lists.Map(lb.Zones, func(z *Zone) error { return c.applyFamily(lb, z) })...)
 }
 
 func setIPAddressType(c *call, lb *LoadBalancer) (fields, error) {
 	next, err := c.parseFamily(lb)
-	if err := firstError(c.require("IpAddressType"), err); err != nil {
+	if err := cmp.Or(c.require("IpAddressType"), err); err != nil {
 		return nil, err
 	}
 	for _, z := range lb.Zones {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const (
@@ -73,7 +74,7 @@ func (r *region) updateMonitors(now time.Time) {
 		}
 		r.monitors[g] = m
 		lb := r.balancerOf(g)
-		m.endpoints = mapped(g.Targets, func(t *Target) *endpoint { return r.resolve(lb, g, t) })
+		m.endpoints = lists.Map(g.Targets, func(t *Target) *endpoint { return r.resolve(lb, g, t) })
 		var targets []sim.Target
 		for _, e := range m.endpoints {
 			if e.checked = e.unused == "" && !e.draining() && lb.routes() && !now.Before(e.Registered); e.checked {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // clone copies a value's exported fields, at any depth.
@@ -40,8 +41,8 @@ func (r Region) State() State {
 // at one of the region's balancer addresses. It sends nothing.
 func (r Region) Admits(client netip.Addr, protocol sim.Protocol, to netip.AddrPort) bool {
 	return inspect(r, func(live *region) bool {
-		for _, lb := range filtered(live.LoadBalancers, (*LoadBalancer).routes) {
-			for _, f := range filtered(live.frontsOf(lb), func(f front) bool { return f.addr == to.Addr() }) {
+		for _, lb := range lists.Filter(live.LoadBalancers, (*LoadBalancer).routes) {
+			for _, f := range lists.Filter(live.frontsOf(lb), func(f front) bool { return f.addr == to.Addr() }) {
 				return slices.ContainsFunc(f.listeners(), func(l sim.Listener) bool {
 					return l.Protocol == protocol && l.Port == int(to.Port()) && l.Admit(client)
 				})
@@ -74,7 +75,7 @@ func (s *Cloud) Leftovers() []string {
 		for _, g := range r.SecurityGroups {
 			note(g, "security group "+g.Name)
 		}
-		for _, rule := range filtered(r.rules(), func(rule ownedRule) bool { return rule.owner.Seeded }) {
+		for _, rule := range lists.Filter(r.rules(), func(rule ownedRule) bool { return rule.owner.Seeded }) {
 			note(rule, "rule in "+rule.owner.Name+" ("+rule.String()+")")
 		}
 	})
@@ -85,22 +86,22 @@ func (s *Cloud) Leftovers() []string {
 // target on a server's ENI goes by the server's name.
 func (s *Cloud) Balancers() []sim.Balancer {
 	var all []sim.Balancer
-	s.eachRegion(func(r *region) { all = append(all, mapped(r.LoadBalancers, r.summarize)...) })
+	s.eachRegion(func(r *region) { all = append(all, lists.Map(r.LoadBalancers, r.summarize)...) })
 	return all
 }
 
 func (r *region) summarize(lb *LoadBalancer) sim.Balancer {
 	b := sim.Balancer{
 		Provider: provider, Region: r.name, ID: lb.ID, Name: lb.Name, Tags: maps.Clone(lb.Tags),
-		Addresses: mapped(r.frontsOf(lb), func(f front) string { return f.addr.String() }),
+		Addresses: lists.Map(r.frontsOf(lb), func(f front) string { return f.addr.String() }),
 	}
 	healthy := map[string]bool{}
 	for _, l := range r.listenersOf(lb) {
 		port := sim.Port{Protocol: strings.ToLower(l.Protocol), Port: l.Port}
-		for _, forward := range filtered(l.Forward, func(f Forward) bool { return f.Weight > 0 }) {
+		for _, forward := range lists.Filter(l.Forward, func(f Forward) bool { return f.Weight > 0 }) {
 			g := byID(r.TargetGroups, forward.TargetGroup)
 			port.TargetPort = g.Port
-			for _, e := range filtered(r.monitors[g].endpoints, func(e *endpoint) bool { return !e.draining() }) {
+			for _, e := range lists.Filter(r.monitors[g].endpoints, func(e *endpoint) bool { return !e.draining() }) {
 				name := r.nameOf(e)
 				soFar, seen := healthy[name]
 				healthy[name], port.TargetPort = (soFar || !seen) && e.Health == healthHealthy, e.Port
@@ -109,7 +110,7 @@ func (r *region) summarize(lb *LoadBalancer) sim.Balancer {
 		b.Ports = append(b.Ports, port)
 	}
 	b.Targets = slices.Sorted(maps.Keys(healthy))
-	b.Healthy = filtered(b.Targets, func(name string) bool { return healthy[name] })
+	b.Healthy = lists.Filter(b.Targets, func(name string) bool { return healthy[name] })
 	return b
 }
 

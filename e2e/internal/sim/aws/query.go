@@ -2,8 +2,11 @@ package aws
 
 import (
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // query reads the flattened parameters of the AWS Query protocols. A nested
@@ -63,10 +66,8 @@ func (q query) intIn(name string, fallback, low, high int) (int, error) {
 // oneOf reads an enumeration, or gives fallback if it is absent.
 func (q query) oneOf(name, fallback string, allowed ...string) (string, error) {
 	value := q.strOr(name, fallback)
-	for _, a := range allowed {
-		if value == a {
-			return value, nil
-		}
+	if slices.Contains(allowed, value) {
+		return value, nil
 	}
 	return "", q.invalid("Value '%s' at '%s' failed to satisfy constraint: Member must satisfy enum value set: %v", value, q.key(name), allowed)
 }
@@ -83,7 +84,7 @@ func (q query) list(name string) []query {
 }
 
 func (q query) strs(name string) []string {
-	return mapped(q.list(name), func(item query) string { return item.str("") })
+	return lists.Map(q.list(name), func(item query) string { return item.str("") })
 }
 
 func (q query) isEC2() bool { return q.form.member == "." }
@@ -111,7 +112,7 @@ func (q query) require(names ...string) error {
 
 // exclusive refuses a request that has more than one of the parameters.
 func (q query) exclusive(names ...string) error {
-	given := filtered(names, func(name string) bool { return q.str(name) != "" || len(q.list(name)) > 0 })
+	given := lists.Filter(names, func(name string) bool { return q.str(name) != "" || len(q.list(name)) > 0 })
 	if len(given) > 1 {
 		return validation("%s cannot be specified at the same time", strings.Join(given, " and "))
 	}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // region is one account's part of one region. The cloud's lock guards it.
@@ -97,12 +98,12 @@ func (r *region) finishDraining(now time.Time) {
 }
 
 func (r *region) reapInterfaces(now time.Time) {
-	for _, eni := range filtered(r.Interfaces, func(eni *Interface) bool { return due(eni.Gone, now) }) {
+	for _, eni := range lists.Filter(r.Interfaces, func(eni *Interface) bool { return due(eni.Gone, now) }) {
 		if eip := byID(r.ElasticIPs, eni.Allocation); eip != nil {
 			eip.Interface, eip.BusyUntil = "", eni.Gone.Add(r.sim.world.Scaled(r.sim.delays.AddressRelease))
 		}
 		r.release(eni.leased...)
-		r.Interfaces = without(r.Interfaces, eni)
+		r.Interfaces = lists.Without(r.Interfaces, eni)
 	}
 }
 

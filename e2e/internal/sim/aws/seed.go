@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // Region lets a test seed, inspect and disturb one account's region. What it
@@ -37,7 +38,7 @@ func seed[T any](r Region, f func(*call) T) T {
 }
 
 func existing[T resource](list []T, id string) T {
-	if !slices.Contains(mapped(list, idOf), id) {
+	if !slices.Contains(lists.Map(list, idOf), id) {
 		panic(fmt.Sprintf("aws simulator: %q does not exist in this region", id))
 	}
 	return byID(list, id)
@@ -127,7 +128,7 @@ func (c *call) addSubnet(s Subnet, public bool) string {
 	s.VPC = c.vpcOrDefault(s.VPC)
 	s.Resource = c.create("subnet-%017x", s.Tags)
 	c.Subnets = append(c.Subnets, &s)
-	if table := first(c.RouteTables, func(t *RouteTable) bool { return t.VPC == s.VPC && t.Gateway != "" }); public && table != nil {
+	if table := lists.Find(c.RouteTables, func(t *RouteTable) bool { return t.VPC == s.VPC && t.Gateway != "" }); public && table != nil {
 		table.Subnets = append(table.Subnets, s.ID)
 	}
 	return s.ID

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // AddServer implements [sim.Cloud]: the server becomes a running instance in
@@ -58,7 +59,7 @@ func (c *call) defaultSubnet(zone string, public bool) string {
 }
 
 func (r *region) instanceNamed(name string) *Instance {
-	return first(r.Instances, func(i *Instance) bool { return r.nodes[i.ID] == name })
+	return lists.Find(r.Instances, func(i *Instance) bool { return r.nodes[i.ID] == name })
 }
 
 func (c *call) addInstance(server sim.Server, id string, subnet *Subnet) string {
@@ -72,7 +73,7 @@ func (c *call) addInstance(server sim.Server, id string, subnet *Subnet) string 
 	eni := c.primaryInterface(instance)
 	eni.PrivateIP, eni.PublicIP = cmp.Or(server.PrivateIPv4, eni.PrivateIP), server.PublicIPv4
 	if server.PublicIPv6.IsValid() {
-		eni.Addresses = append([]netip.Addr{server.PublicIPv6}, without(eni.Addresses, server.PublicIPv6)...)
+		eni.Addresses = append([]netip.Addr{server.PublicIPv6}, lists.Without(eni.Addresses, server.PublicIPv6)...)
 	}
 	c.cover(eni.VPC, eni.PrivateIP)
 	return instance.ID
@@ -84,7 +85,7 @@ func (c *call) launch(name, id string, subnet *Subnet) *Instance {
 	if instanceID.MatchString(id) {
 		instance.ID = id
 	}
-	c.Instances = append(without(c.Instances, byID(c.Instances, instance.ID)), instance)
+	c.Instances = append(lists.Without(c.Instances, byID(c.Instances, instance.ID)), instance)
 	c.nodes[instance.ID] = name
 	var groups []string
 	if c.defaults != nil && c.defaults.VPC == subnet.VPC {
@@ -114,7 +115,7 @@ func (r *region) terminate(name string) {
 	}
 	instance.State, r.changed = "terminated", true
 	delete(r.nodes, instance.ID)
-	r.Interfaces = filtered(r.Interfaces, func(eni *Interface) bool { return eni.Instance != instance.ID })
+	r.Interfaces = lists.Filter(r.Interfaces, func(eni *Interface) bool { return eni.Instance != instance.ID })
 }
 
 // AddPodAddress puts a Pod's address on a server's primary ENI, as VPC-native
@@ -155,7 +156,7 @@ func (s *Cloud) RemovePodAddress(addr netip.Addr) {
 func (r *region) removePodAddress(addr netip.Addr) {
 	for _, eni := range r.Interfaces {
 		if eni.Instance != "" && slices.Contains(eni.Addresses, addr) {
-			eni.Addresses, r.changed = without(eni.Addresses, addr), true
+			eni.Addresses, r.changed = lists.Without(eni.Addresses, addr), true
 		}
 	}
 }

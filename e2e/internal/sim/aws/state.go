@@ -4,6 +4,8 @@ import (
 	"crypto/tls"
 	"net/netip"
 	"time"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // State is all that one account has in one region, each list oldest first.
@@ -257,13 +259,7 @@ type Forward struct {
 
 // byID gives the resource with an id, or nil.
 func byID[T resource](list []T, id string) T {
-	for _, item := range list {
-		if item.resource().ID == id {
-			return item
-		}
-	}
-	var none T
-	return none
+	return lists.Find(list, func(item T) bool { return idOf(item) == id })
 }
 
 func idOf[T resource](item T) string { return item.resource().ID }

@@ -1,11 +1,14 @@
 package aws
 
 import (
+	"cmp"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // elbTagText is the alphabet of ELB tags. EC2 takes any character.
@@ -76,7 +79,7 @@ func (c *call) ec2Tags(resourceType string) (Tags, error) {
 }
 
 func (c *call) tag(list []resource, tags Tags) error {
-	merged, err := tryMapped(list, func(r resource) (Tags, error) {
+	merged, err := lists.TryMap(list, func(r resource) (Tags, error) {
 		next := Tags{}
 		maps.Copy(next, r.resource().Tags)
 		maps.Copy(next, tags)
@@ -106,7 +109,7 @@ func (c *call) elbResources() ([]resource, error) {
 func addTags(c *call) (fields, error) {
 	list, err := c.elbResources()
 	tags, badTags := c.elbTags()
-	if err := firstError(c.require("Tags"), badTags, err); err != nil {
+	if err := cmp.Or(c.require("Tags"), badTags, err); err != nil {
 		return nil, err
 	}
 	return nil, c.tag(list, tags)
@@ -114,7 +117,7 @@ func addTags(c *call) (fields, error) {
 
 func removeTags(c *call) (fields, error) {
 	list, err := c.elbResources()
-	if err := firstError(c.require("TagKeys.member.1"), err); err != nil {
+	if err := cmp.Or(c.require("TagKeys.member.1"), err); err != nil {
 		return nil, err
 	}
 	for _, r := range list {
@@ -167,9 +170,9 @@ func (c *call) ec2Resource(id string) (resource, error) {
 }
 
 func createTags(c *call) (fields, error) {
-	list, err := tryMapped(c.strs("ResourceId"), c.ec2Resource)
+	list, err := lists.TryMap(c.strs("ResourceId"), c.ec2Resource)
 	tags, badTags := c.parseTags(c.list("Tag"))
-	if err := firstError(c.require("ResourceId.1", "Tag.1"), err, badTags); err != nil {
+	if err := cmp.Or(c.require("ResourceId.1", "Tag.1"), err, badTags); err != nil {
 		return nil, err
 	}
 	return succeeded(), c.tag(list, tags)
@@ -178,8 +181,8 @@ func createTags(c *call) (fields, error) {
 // deleteTags deletes a tag given with a value only if it has that value, and
 // every tag if none is given.
 func deleteTags(c *call) (fields, error) {
-	list, err := tryMapped(c.strs("ResourceId"), c.ec2Resource)
-	if err := firstError(c.require("ResourceId.1"), err); err != nil {
+	list, err := lists.TryMap(c.strs("ResourceId"), c.ec2Resource)
+	if err := cmp.Or(c.require("ResourceId.1"), err); err != nil {
 		return nil, err
 	}
 	for _, r := range list {

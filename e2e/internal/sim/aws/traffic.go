@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // front is one address of a balancer. Each has a plane of its own, since zones
@@ -22,7 +23,7 @@ type front struct {
 func (r *region) frontsOf(lb *LoadBalancer) []front {
 	var fronts []front
 	for _, z := range lb.Zones {
-		for _, addr := range filtered([]netip.Addr{z.IPv4, z.IPv6}, netip.Addr.IsValid) {
+		for _, addr := range lists.Filter([]netip.Addr{z.IPv4, z.IPv6}, netip.Addr.IsValid) {
 			fronts = append(fronts, front{r, lb, z, addr})
 		}
 	}
@@ -32,7 +33,7 @@ func (r *region) frontsOf(lb *LoadBalancer) []front {
 func (r *region) updatePlanes() {
 	old := r.planes
 	r.planes = map[netip.Addr]*sim.Plane{}
-	for _, lb := range filtered(r.LoadBalancers, (*LoadBalancer).routes) {
+	for _, lb := range lists.Filter(r.LoadBalancers, (*LoadBalancer).routes) {
 		for _, f := range r.frontsOf(lb) {
 			plane := cmp.Or(old[f.addr], r.planes[f.addr])
 			delete(old, f.addr)
@@ -139,10 +140,10 @@ func (f front) door(g *TargetGroup, e *endpoint, protocol sim.Protocol) (admits 
 func (f front) choose(g *TargetGroup) []*endpoint {
 	const threshold = "target_group_health.unhealthy_state_routing.minimum_healthy_targets."
 	across := crossZone(f.lb, g)
-	candidates := filtered(f.monitors[g].endpoints, func(e *endpoint) bool {
+	candidates := lists.Filter(f.monitors[g].endpoints, func(e *endpoint) bool {
 		return e.checked && (across || e.Zone == f.zone.Name || e.Zone == allZones)
 	})
-	healthy := filtered(candidates, func(e *endpoint) bool { return e.Health == healthHealthy })
+	healthy := lists.Filter(candidates, func(e *endpoint) bool { return e.Health == healthHealthy })
 	if len(healthy) < g.Attributes.number(threshold+"count") || 100*len(healthy) < g.Attributes.number(threshold+"percentage")*len(candidates) {
 		return candidates
 	}

@@ -5,6 +5,8 @@ import (
 	"encoding/xml"
 	"strconv"
 	"time"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // element is a piece of a reply. The zero element is left out.
@@ -46,16 +48,16 @@ func when(present bool, e element) element {
 
 // members is a list as ELB and STS write it.
 func members[T any](name string, list []T, render func(T) fields) element {
-	return nested(name, mapped(list, func(v T) element { return nested("member", render(v)...) })...)
+	return nested(name, lists.Map(list, func(v T) element { return nested("member", render(v)...) })...)
 }
 
 func memberTexts(name string, list []string) element {
-	return nested(name, mapped(list, func(v string) element { return always("member", v) })...)
+	return nested(name, lists.Map(list, func(v string) element { return always("member", v) })...)
 }
 
 // items is a list as EC2 writes it.
 func items[T any](name string, list []T, render func(T) fields) element {
-	return nested(name, mapped(list, func(v T) element { return nested("item", render(v)...) })...)
+	return nested(name, lists.Map(list, func(v T) element { return nested("item", render(v)...) })...)
 }
 
 func (e element) write(b *bytes.Buffer, namespace string) {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const includedTraffic = 20 << 40
@@ -33,21 +35,13 @@ var locations = []location{
 
 // locationOf takes a name or an id, and returns the zero value for an unknown one.
 func locationOf(ref string) location {
-	for _, l := range locations {
-		if l.Name == ref || strconv.FormatInt(l.ID, 10) == ref {
-			return l
-		}
-	}
-	return location{}
+	return lists.Find(locations, func(l location) bool { return l.Name == ref || strconv.FormatInt(l.ID, 10) == ref })
 }
 
 type locationRow struct{ Meta }
 
-func locationRows() (rows table[*locationRow]) {
-	for _, l := range locations {
-		rows.put(&locationRow{Meta{ID: l.ID, Name: l.Name}})
-	}
-	return rows
+func locationRows() table[*locationRow] {
+	return lists.Map(locations, func(l location) *locationRow { return &locationRow{Meta{ID: l.ID, Name: l.Name}} })
 }
 
 func (*Project) locationRowJSON(row *locationRow) location { return locationOf(row.Name) }

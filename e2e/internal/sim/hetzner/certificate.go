@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // Certificate is a TLS certificate for https services.
@@ -51,11 +52,9 @@ func (p *Project) AddCertificate(name string, domains ...string) (int64, error) 
 // Certificates returns copies of the project's certificates.
 func (p *Project) Certificates() []Certificate {
 	defer p.cloud.lock()()
-	var list []Certificate
-	for _, c := range p.certificates {
-		list = append(list, Certificate{c.clone(), c.Type, slices.Clone(c.Domains), c.Issuance})
-	}
-	return list
+	return lists.Map(p.certificates, func(c *certificate) Certificate {
+		return Certificate{c.clone(), c.Type, slices.Clone(c.Domains), c.Issuance}
+	})
 }
 
 func (p *Project) insertCertificate(c *certificate) error {

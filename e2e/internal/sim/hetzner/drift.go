@@ -3,16 +3,15 @@ package hetzner
 import (
 	"cmp"
 	"fmt"
+	"slices"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // LoadBalancers returns copies of the project's balancers, oldest first.
 func (p *Project) LoadBalancers() []LoadBalancer {
 	defer p.cloud.lock()()
-	var list []LoadBalancer
-	for _, b := range p.balancers {
-		list = append(list, b.clone())
-	}
-	return list
+	return lists.Map(p.balancers, (*balancer).clone)
 }
 
 // LoadBalancer returns a copy of one balancer.
@@ -83,5 +82,5 @@ func (p *Project) DeleteLoadBalancer(id int64) bool {
 // Idle reports whether no action is running on any of the project's balancers.
 func (p *Project) Idle() bool {
 	defer p.cloud.lock()()
-	return len(p.balancerIDs(func(b *balancer) bool { return b.running > 0 })) == 0
+	return !slices.ContainsFunc(p.balancers, func(b *balancer) bool { return b.running > 0 })
 }

@@ -27,12 +27,14 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strconv"
 	"sync"
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // Provider is the cloud's name.
@@ -171,9 +173,7 @@ func (c *Cloud) Balancers() []sim.Balancer {
 	defer c.lock()()
 	var list []sim.Balancer
 	for _, p := range c.projects {
-		for _, b := range p.balancers {
-			list = append(list, p.summary(b))
-		}
+		list = append(list, lists.Map(p.balancers, p.summary)...)
 	}
 	return list
 }
@@ -181,10 +181,7 @@ func (c *Cloud) Balancers() []sim.Balancer {
 func (p *Project) summary(b *balancer) sim.Balancer {
 	s := sim.Balancer{
 		Provider: Provider, Region: b.Location, ID: strconv.FormatInt(b.ID, 10),
-		Name: b.Name, Tags: maps.Clone(b.Labels),
-	}
-	for _, addr := range b.addresses() {
-		s.Addresses = append(s.Addresses, addr.String())
+		Name: b.Name, Tags: maps.Clone(b.Labels), Addresses: lists.Map(b.addresses(), netip.Addr.String),
 	}
 	for _, svc := range b.Services {
 		s.Ports = append(s.Ports, sim.Port{Protocol: svc.Protocol, Port: svc.ListenPort, TargetPort: svc.DestinationPort})

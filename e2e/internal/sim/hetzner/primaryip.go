@@ -6,6 +6,7 @@ import (
 	"net/url"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // PrimaryIP is an address that can outlive its holder. The API only reads
@@ -65,11 +66,7 @@ func (p *Project) newPrimaryIP(name, location string, family sim.Family) (*Prima
 // PrimaryIPs returns copies of the project's Primary IPs.
 func (p *Project) PrimaryIPs() []PrimaryIP {
 	defer p.cloud.lock()()
-	var list []PrimaryIP
-	for _, ip := range p.primaryIPs {
-		list = append(list, ip.snapshot())
-	}
-	return list
+	return lists.Map(p.primaryIPs, (*PrimaryIP).snapshot)
 }
 
 // ChangePrimaryIP edits one, to block or assign it, say, and reports whether it exists.

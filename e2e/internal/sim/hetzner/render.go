@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 type balancerJSON struct {
@@ -58,14 +60,12 @@ func (p *Project) balancerJSON(b *balancer) balancerJSON {
 		Meta: b.Meta, Type: p.cloud.typeJSON(b.Type), Location: locationOf(b.Location),
 		Algorithm: algorithmJSON{b.Algorithm}, Protection: protectionJSON{b.Protected},
 		PublicNet:  publicNetJSON{!b.Internal, p.publicIPJSON(b.IPv4), p.publicIPJSON(b.IPv6)},
-		PrivateNet: []privateNetJSON{}, Services: append([]Service{}, b.Services...), Targets: []targetJSON{},
+		PrivateNet: []privateNetJSON{}, Services: append([]Service{}, b.Services...),
+		Targets:     lists.Map(b.Targets, func(t Target) targetJSON { return p.targetJSON(b, t) }),
 		trafficJSON: trafficJSON{Included: includedTraffic},
 	}
 	if b.Network != 0 {
 		out.PrivateNet = append(out.PrivateNet, privateNetJSON{b.Network, b.PrivateIP})
-	}
-	for _, t := range b.Targets {
-		out.Targets = append(out.Targets, p.targetJSON(b, t))
 	}
 	return out
 }
@@ -98,17 +98,12 @@ func (p *Project) targetJSON(b *balancer, t Target) targetJSON {
 	case t.isServer():
 		return serverTarget(members[0])
 	}
-	out := targetJSON{Type: "label_selector", Selector: &selectorJSON{t.Selector}, UsePrivateIP: &t.UsePrivateIP, Targets: []targetJSON{}}
-	for _, m := range members {
-		out.Targets = append(out.Targets, serverTarget(m))
+	return targetJSON{
+		Type: "label_selector", Selector: &selectorJSON{t.Selector}, UsePrivateIP: &t.UsePrivateIP,
+		Targets: lists.Map(members, serverTarget),
 	}
-	return out
 }
 
 func (b *balancer) healthJSON(m member) []healthJSON {
-	list := []healthJSON{}
-	for _, s := range b.Services {
-		list = append(list, healthJSON{s.ListenPort, b.health(s, m).String()})
-	}
-	return list
+	return lists.Map(b.Services, func(s Service) healthJSON { return healthJSON{s.ListenPort, b.health(s, m).String()} })
 }

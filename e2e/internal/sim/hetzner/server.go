@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 type server struct {
@@ -174,11 +175,5 @@ func (p *Project) serverJSON(s *server) serverJSON {
 }
 
 func (p *Project) balancerIDs(matches func(*balancer) bool) []int64 {
-	ids := []int64{}
-	for _, b := range p.balancers {
-		if matches(b) {
-			ids = append(ids, b.ID)
-		}
-	}
-	return ids
+	return lists.Map(lists.Filter(p.balancers, matches), func(b *balancer) int64 { return b.ID })
 }

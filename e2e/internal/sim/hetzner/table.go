@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // Meta is what every resource has. When seeding, leave ID and Created out.
@@ -52,11 +54,8 @@ func (t table[T]) get(id int64) (found T) {
 }
 
 // named returns nil if there is no such resource.
-func (t table[T]) named(name string) (found T) {
-	if i := slices.IndexFunc(t, func(r T) bool { return r.meta().Name == name }); i >= 0 {
-		found = t[i]
-	}
-	return found
+func (t table[T]) named(name string) T {
+	return lists.Find(t, func(r T) bool { return r.meta().Name == name })
 }
 
 func (t *table[T]) put(r T) {

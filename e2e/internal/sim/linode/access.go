@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // Access is what a token may do. The zero value is full access to [DefaultAccount].
@@ -191,12 +193,12 @@ func (r *request) getGrants() (any, error) {
 		Linode       []grantView     `json:"linode"`
 	}{
 		map[string]bool{"add_nodebalancers": r.MayCreate, "add_firewalls": r.MayCreate},
-		r.viewGrants(each(r.state.NodeBalancers, func(nb *NodeBalancer) Meta { return nb.Meta })),
-		r.viewGrants(each(r.state.Firewalls, func(f *Firewall) Meta { return f.Meta })),
-		r.viewGrants(each(r.state.Instances, func(in *Instance) Meta { return in.Meta })),
+		r.viewGrants(lists.Map(r.state.NodeBalancers, func(nb *NodeBalancer) Meta { return nb.Meta })),
+		r.viewGrants(lists.Map(r.state.Firewalls, func(f *Firewall) Meta { return f.Meta })),
+		r.viewGrants(lists.Map(r.state.Instances, func(in *Instance) Meta { return in.Meta })),
 	}, nil
 }
 
 func (r *request) viewGrants(resources []Meta) []grantView {
-	return each(where(resources, r.sees), func(m Meta) grantView { return grantView{m.ID, m.Label, new("read_write")} })
+	return lists.Map(lists.Filter(resources, r.sees), func(m Meta) grantView { return grantView{m.ID, m.Label, new("read_write")} })
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 type addressView struct {
@@ -53,7 +54,7 @@ func (r *request) viewReserved(ip *ReservedIP) addressView {
 }
 
 func (s *State) holder(addr netip.Addr) *NodeBalancer {
-	return find(s.NodeBalancers, func(nb *NodeBalancer) bool { return nb.IPv4 == addr })
+	return lists.Find(s.NodeBalancers, func(nb *NodeBalancer) bool { return nb.IPv4 == addr })
 }
 
 var addressColumns = columns[addressView]{
@@ -64,7 +65,7 @@ var addressColumns = columns[addressView]{
 }
 
 func (r *request) reservedAddresses() []addressView {
-	return each(where(r.state.ReservedIPs, func(ip *ReservedIP) bool { return r.owns(ip.Account) }), r.viewReserved)
+	return lists.Map(lists.Filter(r.state.ReservedIPs, func(ip *ReservedIP) bool { return r.owns(ip.Account) }), r.viewReserved)
 }
 
 // allAddresses leaves out the ordinary addresses of balancers.
@@ -146,7 +147,7 @@ func (r *request) updateReserved(ip *ReservedIP) (any, error) {
 
 // release leaves a balancer its address, which then goes when the balancer does.
 func (r *request) release(ip *ReservedIP) (any, error) {
-	r.state.ReservedIPs = without(r.state.ReservedIPs, ip)
+	r.state.ReservedIPs = lists.Without(r.state.ReservedIPs, ip)
 	return empty{}, nil
 }
 

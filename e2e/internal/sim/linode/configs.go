@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const (
@@ -72,7 +74,7 @@ func (r *request) viewConfig(nb *NodeBalancer, c *Config) configView {
 
 func onConfig(h func(*request, *NodeBalancer, *Config) (any, error)) handler {
 	return onBalancer(func(r *request, nb *NodeBalancer) (any, error) {
-		c := find(nb.Configs, func(c *Config) bool { return c.ID == r.pathID("config") })
+		c := lists.Find(nb.Configs, func(c *Config) bool { return c.ID == r.pathID("config") })
 		if c == nil {
 			return nil, errNotFound
 		}
@@ -141,7 +143,7 @@ func (r *request) deleteConfig(nb *NodeBalancer, c *Config) (any, error) {
 	if nb.partsLocked() {
 		return nil, errLocked
 	}
-	nb.Configs = without(nb.Configs, c)
+	nb.Configs = lists.Without(nb.Configs, c)
 	return empty{}, nil
 }
 

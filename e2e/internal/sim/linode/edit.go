@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // Edit changes the cloud behind the API's back: nothing is checked or logged,
@@ -46,7 +47,7 @@ func (c *Cloud) AddFirewall(label string, rules Rules, balancers ...int) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	f := (&Firewall{Meta: Meta{Label: label}, Rules: rules}).clone()
-	f.Devices = each(balancers, func(id int) *Device { return &Device{EntityID: id} })
+	f.Devices = lists.Map(balancers, func(id int) *Device { return &Device{EntityID: id} })
 	c.edit(func(s *State) { s.Firewalls = append(s.Firewalls, f) })
 	return f.ID
 }
@@ -65,7 +66,7 @@ func (c *Cloud) AddVPC(region, label, subnetLabel, cidr string) (vpcID, subnetID
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	subnet := &Subnet{Meta: Meta{Label: subnetLabel}, Range: netip.MustParsePrefix(cidr)}
-	vpc := find(c.state.VPCs, func(v *VPC) bool { return v.Label == label && v.Region == region })
+	vpc := lists.Find(c.state.VPCs, func(v *VPC) bool { return v.Label == label && v.Region == region })
 	c.edit(func(s *State) {
 		if vpc == nil {
 			vpc = &VPC{Meta: Meta{Label: label}, Region: region}

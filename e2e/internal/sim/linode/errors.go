@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // apiError is a refusal as the API words it.
@@ -23,10 +25,7 @@ type reason struct {
 }
 
 func (e *apiError) Error() string {
-	parts := make([]string, len(e.Errors))
-	for i, r := range e.Errors {
-		parts[i] = strings.TrimSpace(r.Field + " " + r.Reason)
-	}
+	parts := lists.Map(e.Errors, func(r reason) string { return strings.TrimSpace(r.Field + " " + r.Reason) })
 	return fmt.Sprintf("%d: %s", e.status, strings.Join(parts, "; "))
 }
 

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"time"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const (
@@ -88,7 +90,7 @@ func (r *request) viewDevice(d *Device) deviceView {
 func (r *request) viewFirewall(f *Firewall) firewallView {
 	return firewallView{
 		metaView: f.view(), Status: f.Status, Rules: f.viewRules(), Tags: orEmpty(f.Tags),
-		Entities: each(f.Devices, func(d *Device) entityView { return r.viewDevice(d).Entity }),
+		Entities: lists.Map(f.Devices, func(d *Device) entityView { return r.viewDevice(d).Entity }),
 	}
 }
 
@@ -117,12 +119,12 @@ func onFirewall(h func(*request, *Firewall) (any, error)) handler {
 }
 
 func (r *request) listFirewalls() (any, error) {
-	visible := where(r.state.Firewalls, func(f *Firewall) bool { return r.sees(f.Meta) })
+	visible := lists.Filter(r.state.Firewalls, func(f *Firewall) bool { return r.sees(f.Meta) })
 	return listing(r, visible, firewallColumns, r.viewFirewall)
 }
 
 func (r *request) listBalancerFirewalls(nb *NodeBalancer) (any, error) {
-	attached := without([]*Firewall{r.state.FirewallOf(nb.ID)}, nil)
+	attached := lists.Without([]*Firewall{r.state.FirewallOf(nb.ID)}, nil)
 	return listing(r, attached, firewallColumns, r.viewFirewall)
 }
 
@@ -141,15 +143,15 @@ func (r *request) createFirewall() (any, error) {
 	r.applyFirewall(p, f, in.firewallUpdate)
 	in.Rules.check(problems{prefix: "rules.", found: p.found})
 	devices := slices.Concat(
-		each(in.Devices.Linodes, func(id int) deviceInput { return deviceInput{id, deviceInstance} }),
-		each(in.Devices.NodeBalancers, func(id int) deviceInput { return deviceInput{id, deviceBalancer} }))
+		lists.Map(in.Devices.Linodes, func(id int) deviceInput { return deviceInput{id, deviceInstance} }),
+		lists.Map(in.Devices.NodeBalancers, func(id int) deviceInput { return deviceInput{id, deviceBalancer} }))
 	for _, d := range devices {
 		r.checkDevice(p, "devices."+d.Type+"s", d)
 	}
 	if err := p.err(); err != nil {
 		return nil, err
 	}
-	owned := where(r.state.Firewalls, func(f *Firewall) bool { return f.Account == r.Account })
+	owned := lists.Filter(r.state.Firewalls, func(f *Firewall) bool { return f.Account == r.Account })
 	if overLimit(len(owned), r.limits.Firewalls) {
 		return nil, errQuota
 	}
@@ -209,7 +211,7 @@ func (r *request) replaceRules(f *Firewall) (any, error) {
 
 // deleteFirewall works on an attached firewall too, and leaves its devices open.
 func (r *request) deleteFirewall(f *Firewall) (any, error) {
-	r.state.Firewalls = without(r.state.Firewalls, f)
+	r.state.Firewalls = lists.Without(r.state.Firewalls, f)
 	return empty{}, nil
 }
 
@@ -219,7 +221,7 @@ func (r *request) listDevices(f *Firewall) (any, error) {
 
 func onDevice(h func(*request, *Firewall, *Device) (any, error)) handler {
 	return onFirewall(func(r *request, f *Firewall) (any, error) {
-		d := find(f.Devices, func(d *Device) bool { return d.ID == r.pathID("device") })
+		d := lists.Find(f.Devices, func(d *Device) bool { return d.ID == r.pathID("device") })
 		if d == nil {
 			return nil, errNotFound
 		}
@@ -259,6 +261,6 @@ func (r *request) attach(f *Firewall, kind string, id int) *Device {
 }
 
 func (r *request) deleteDevice(f *Firewall, d *Device) (any, error) {
-	f.Devices = without(f.Devices, d)
+	f.Devices = lists.Without(f.Devices, d)
 	return empty{}, nil
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // State returns a copy of everything, whatever faults are on.
@@ -27,7 +28,7 @@ func (c *Cloud) State() *State {
 func (c *Cloud) Balancers() []sim.Balancer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return each(c.state.NodeBalancers, c.summarise)
+	return lists.Map(c.state.NodeBalancers, c.summarise)
 }
 
 func (c *Cloud) summarise(nb *NodeBalancer) sim.Balancer {
@@ -55,6 +56,6 @@ func (c *Cloud) summarise(nb *NodeBalancer) sim.Balancer {
 		b.Ports = append(b.Ports, port)
 	}
 	b.Targets = slices.Sorted(maps.Keys(failing))
-	b.Healthy = where(b.Targets, func(name string) bool { return !failing[name] })
+	b.Healthy = lists.Filter(b.Targets, func(name string) bool { return !failing[name] })
 	return b
 }

@@ -3,6 +3,8 @@ package linode
 import (
 	"net/netip"
 	"slices"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 type instanceView struct {
@@ -45,7 +47,9 @@ type vpcAddressView struct {
 	SubnetMask   string        `json:"subnet_mask"`
 }
 
-func present(addrs ...netip.Addr) []netip.Addr { return orEmpty(where(addrs, netip.Addr.IsValid)) }
+func present(addrs ...netip.Addr) []netip.Addr {
+	return orEmpty(lists.Filter(addrs, netip.Addr.IsValid))
+}
 
 func viewInstance(in *Instance) instanceView {
 	v := instanceView{
@@ -59,7 +63,7 @@ func viewInstance(in *Instance) instanceView {
 }
 
 func (in *Instance) viewAddresses(addrs ...netip.Addr) []addressView {
-	return each(present(addrs...), func(addr netip.Addr) addressView {
+	return lists.Map(present(addrs...), func(addr netip.Addr) addressView {
 		v := viewAddress(addr, in.Region)
 		v.LinodeID, v.Holder = &in.ID, new(viewEntity(deviceInstance, in.Meta))
 		return v
@@ -70,12 +74,14 @@ var instanceColumns = columns[*Instance]{
 	"id":     func(in *Instance) []string { return number(in.ID) },
 	"label":  func(in *Instance) []string { return text(in.Label) },
 	"region": func(in *Instance) []string { return text(in.Region) },
-	"ipv4":   func(in *Instance) []string { return each(present(in.PublicIPv4, in.PrivateIPv4), netip.Addr.String) },
-	"tags":   func(in *Instance) []string { return in.Tags },
+	"ipv4": func(in *Instance) []string {
+		return lists.Map(present(in.PublicIPv4, in.PrivateIPv4), netip.Addr.String)
+	},
+	"tags": func(in *Instance) []string { return in.Tags },
 }
 
 func (r *request) visibleInstances() []*Instance {
-	return where(r.state.Instances, func(in *Instance) bool { return r.sees(in.Meta) })
+	return lists.Filter(r.state.Instances, func(in *Instance) bool { return r.sees(in.Meta) })
 }
 
 func (r *request) listInstances() (any, error) {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const (
@@ -44,7 +46,7 @@ func listing[T, V any](r *request, items []T, cols columns[T], view func(T) V) (
 	pages := max(1, (len(items)+size-1)/size)
 	first := min(len(items), min(index-1, pages)*size)
 	shown := items[first:min(len(items), first+size)]
-	return page[V]{Data: each(shown, view), Page: index, Pages: pages, Results: len(items)}, nil
+	return page[V]{Data: lists.Map(shown, view), Page: index, Pages: pages, Results: len(items)}, nil
 }
 
 func (r *request) queryInt(p problems, name string, fallback int) int {
@@ -78,7 +80,7 @@ func (cols columns[T]) apply(header string, items []T) ([]T, error) {
 	if err != nil {
 		return nil, err
 	}
-	items = where(items, match)
+	items = lists.Filter(items, match)
 	if orderBy == "" {
 		return items, nil
 	}
@@ -187,35 +189,6 @@ func allOf[T any](tests []func(T) bool) func(T) bool {
 	return func(item T) bool {
 		return !slices.ContainsFunc(tests, func(test func(T) bool) bool { return !test(item) })
 	}
-}
-
-func each[T, V any](items []T, f func(T) V) []V {
-	out := make([]V, len(items))
-	for i, item := range items {
-		out[i] = f(item)
-	}
-	return out
-}
-
-func where[T any](items []T, keep func(T) bool) []T {
-	var out []T
-	for _, item := range items {
-		if keep(item) {
-			out = append(out, item)
-		}
-	}
-	return out
-}
-
-func find[T any](items []*T, match func(*T) bool) *T {
-	if i := slices.IndexFunc(items, match); i >= 0 {
-		return items[i]
-	}
-	return nil
-}
-
-func without[T comparable](items []T, gone T) []T {
-	return where(items, func(item T) bool { return item != gone })
 }
 
 func same[T any](v T) T { return v }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const (
@@ -87,7 +89,7 @@ var balancerColumns = columns[*NodeBalancer]{
 }
 
 func (r *request) listBalancers() (any, error) {
-	visible := where(r.state.NodeBalancers, func(nb *NodeBalancer) bool { return r.sees(nb.Meta) })
+	visible := lists.Filter(r.state.NodeBalancers, func(nb *NodeBalancer) bool { return r.sees(nb.Meta) })
 	return listing(r, visible, balancerColumns, r.viewBalancer)
 }
 
@@ -121,7 +123,7 @@ func (r *request) createBalancer() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	owned := where(r.state.NodeBalancers, func(nb *NodeBalancer) bool { return nb.Account == r.Account })
+	owned := lists.Filter(r.state.NodeBalancers, func(nb *NodeBalancer) bool { return nb.Account == r.Account })
 	if r.effects.QuotaFull || overLimit(len(owned), r.limits.NodeBalancers) {
 		return nil, errQuota
 	}

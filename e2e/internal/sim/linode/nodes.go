@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const (
@@ -62,7 +64,7 @@ func onNode(h func(*request, *NodeBalancer, *Config, *Node) (any, error)) handle
 }
 
 func (c *Config) node(id int) *Node {
-	return find(c.Nodes, func(n *Node) bool { return n.ID == id })
+	return lists.Find(c.Nodes, func(n *Node) bool { return n.ID == id })
 }
 
 func (r *request) listNodes(nb *NodeBalancer, c *Config) (any, error) {
@@ -110,7 +112,7 @@ func (r *request) deleteNode(nb *NodeBalancer, c *Config, node *Node) (any, erro
 	if nb.partsLocked() {
 		return nil, errLocked
 	}
-	c.Nodes = without(c.Nodes, node)
+	c.Nodes = lists.Without(c.Nodes, node)
 	return empty{}, nil
 }
 
@@ -234,7 +236,7 @@ func (r *request) checkAddress(p problems, nb *NodeBalancer, node *Node) bool {
 // backend returns the instance that a node's address leads to, or nil.
 func (c *Cloud) backend(nb *NodeBalancer, node *Node) *Instance {
 	addr := node.Address.Addr()
-	return find(c.state.Instances, func(in *Instance) bool {
+	return lists.Find(c.state.Instances, func(in *Instance) bool {
 		if node.SubnetID != 0 {
 			return in.VPCIPv4 == addr && in.SubnetID == node.SubnetID
 		}

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"slices"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // smallestRange is the prefix length that a balancer needs in a subnet.
@@ -78,8 +80,8 @@ func (s *Subnet) ownAddresses() netip.Prefix { return netip.PrefixFrom(s.Range.A
 // takenIn lists what balancers and instances use of a subnet.
 func (s *State) takenIn(subnetID int) []netip.Prefix {
 	return slices.Concat(
-		each(s.balancersIn(subnetID), func(b subnetBalancer) netip.Prefix { return b.Range }),
-		each(s.instancesIn(subnetID), func(in *Instance) netip.Prefix { return netip.PrefixFrom(in.VPCIPv4, 32) }))
+		lists.Map(s.balancersIn(subnetID), func(b subnetBalancer) netip.Prefix { return b.Range }),
+		lists.Map(s.instancesIn(subnetID), func(in *Instance) netip.Prefix { return netip.PrefixFrom(in.VPCIPv4, 32) }))
 }
 
 // firstFree returns the lowest block of that length in an IPv4 pool that

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const (
@@ -110,7 +112,7 @@ func (rs Rules) admits(port int) func(netip.Addr) bool {
 		admit   bool
 	}
 	var verdicts []verdict
-	for _, rule := range where(rs.Inbound, func(rule Rule) bool { return rule.covers(port) }) {
+	for _, rule := range lists.Filter(rs.Inbound, func(rule Rule) bool { return rule.covers(port) }) {
 		for _, network := range slices.Concat(rule.Addresses.IPv4, rule.Addresses.IPv6) {
 			if prefix, err := netip.ParsePrefix(network); err == nil {
 				verdicts = append(verdicts, verdict{prefix, rule.Action == accept})

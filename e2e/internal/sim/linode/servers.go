@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // AddServer implements [sim.Cloud]. The instance takes its id from a
@@ -56,7 +57,7 @@ func (c *Cloud) placePrivately(in *Instance, addr netip.Addr) {
 		return
 	}
 	for _, vpc := range c.state.VPCs {
-		subnet := find(vpc.Subnets, func(s *Subnet) bool { return s.Range.Contains(addr) })
+		subnet := lists.Find(vpc.Subnets, func(s *Subnet) bool { return s.Range.Contains(addr) })
 		if subnet != nil && vpc.Region == in.Region && vpc.Account == in.Account {
 			in.SubnetID, in.VPCIPv4 = subnet.ID, addr
 			return
@@ -65,7 +66,7 @@ func (c *Cloud) placePrivately(in *Instance, addr netip.Addr) {
 	if !in.PrivateIPv4.IsValid() {
 		// The upper half, so as not to meet servers that bring their own.
 		pool := netip.MustParsePrefix("192.168.192.0/18")
-		taken := each(c.state.Instances, func(other *Instance) netip.Prefix { return netip.PrefixFrom(other.PrivateIPv4, 32) })
+		taken := lists.Map(c.state.Instances, func(other *Instance) netip.Prefix { return netip.PrefixFrom(other.PrivateIPv4, 32) })
 		free, _ := firstFree(pool, 32, append(taken, netip.PrefixFrom(pool.Addr(), 32)))
 		in.PrivateIPv4 = free.Addr()
 	}
@@ -76,7 +77,7 @@ func (c *Cloud) RemoveServer(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if in := c.instanceNamed(name); in != nil {
-		c.state.Instances = without(c.state.Instances, in)
+		c.state.Instances = lists.Without(c.state.Instances, in)
 		c.state.detach(deviceInstance, in.ID)
 		delete(c.servers, in.ID)
 		c.applyRegion(in.Region)
@@ -107,7 +108,7 @@ func (c *Cloud) JoinSubnet(server string, subnetID int) netip.Addr {
 }
 
 func (c *Cloud) instanceNamed(name string) *Instance {
-	return find(c.state.Instances, func(in *Instance) bool { return c.nameOf(in) == name })
+	return lists.Find(c.state.Instances, func(in *Instance) bool { return c.nameOf(in) == name })
 }
 
 // nameOf is the node's name, even if the instance has been given another label.

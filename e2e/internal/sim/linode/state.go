@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // State is everything the simulated cloud holds, across all accounts, oldest
@@ -167,37 +169,37 @@ type Instance struct {
 
 // NodeBalancer returns the balancer with that id, or nil.
 func (s *State) NodeBalancer(id int) *NodeBalancer {
-	return find(s.NodeBalancers, func(nb *NodeBalancer) bool { return nb.ID == id })
+	return lists.Find(s.NodeBalancers, func(nb *NodeBalancer) bool { return nb.ID == id })
 }
 
 // Firewall returns the firewall with that id, or nil.
 func (s *State) Firewall(id int) *Firewall {
-	return find(s.Firewalls, func(f *Firewall) bool { return f.ID == id })
+	return lists.Find(s.Firewalls, func(f *Firewall) bool { return f.ID == id })
 }
 
 // FirewallOf returns the firewall attached to a balancer, or nil.
 func (s *State) FirewallOf(balancerID int) *Firewall { return s.attachedTo(deviceBalancer, balancerID) }
 
 func (s *State) attachedTo(kind string, id int) *Firewall {
-	return find(s.Firewalls, func(f *Firewall) bool {
+	return lists.Find(s.Firewalls, func(f *Firewall) bool {
 		return slices.ContainsFunc(f.Devices, func(d *Device) bool { return d.Type == kind && d.EntityID == id })
 	})
 }
 
 // ReservedIP returns the reservation of an address, or nil.
 func (s *State) ReservedIP(addr netip.Addr) *ReservedIP {
-	return find(s.ReservedIPs, func(ip *ReservedIP) bool { return ip.Address == addr })
+	return lists.Find(s.ReservedIPs, func(ip *ReservedIP) bool { return ip.Address == addr })
 }
 
 // Instance returns the instance with that id, or nil.
 func (s *State) Instance(id int) *Instance {
-	return find(s.Instances, func(in *Instance) bool { return in.ID == id })
+	return lists.Find(s.Instances, func(in *Instance) bool { return in.ID == id })
 }
 
 // Subnet returns the subnet with that id and its VPC, or two nils.
 func (s *State) Subnet(id int) (*Subnet, *VPC) {
 	for _, vpc := range s.VPCs {
-		if subnet := find(vpc.Subnets, func(sn *Subnet) bool { return sn.ID == id }); subnet != nil {
+		if subnet := lists.Find(vpc.Subnets, func(sn *Subnet) bool { return sn.ID == id }); subnet != nil {
 			return subnet, vpc
 		}
 	}
@@ -206,7 +208,7 @@ func (s *State) Subnet(id int) (*Subnet, *VPC) {
 
 // DeleteNodeBalancer removes a balancer and detaches its firewall.
 func (s *State) DeleteNodeBalancer(id int) {
-	s.NodeBalancers = without(s.NodeBalancers, s.NodeBalancer(id))
+	s.NodeBalancers = lists.Without(s.NodeBalancers, s.NodeBalancer(id))
 	s.Detach(id)
 }
 
@@ -215,19 +217,19 @@ func (s *State) Detach(balancerID int) { s.detach(deviceBalancer, balancerID) }
 
 func (s *State) detach(kind string, id int) {
 	if f := s.attachedTo(kind, id); f != nil {
-		f.Devices = where(f.Devices, func(d *Device) bool { return d.Type != kind || d.EntityID != id })
+		f.Devices = lists.Filter(f.Devices, func(d *Device) bool { return d.Type != kind || d.EntityID != id })
 	}
 }
 
 // Config returns the first config on a port, or nil.
 func (nb *NodeBalancer) Config(port int) *Config {
-	return find(nb.Configs, func(c *Config) bool { return c.Port == port })
+	return lists.Find(nb.Configs, func(c *Config) bool { return c.Port == port })
 }
 
 func (s *State) clone() *State {
 	return &State{
-		NodeBalancers: each(s.NodeBalancers, (*NodeBalancer).clone),
-		Firewalls:     each(s.Firewalls, (*Firewall).clone),
+		NodeBalancers: lists.Map(s.NodeBalancers, (*NodeBalancer).clone),
+		Firewalls:     lists.Map(s.Firewalls, (*Firewall).clone),
 		ReservedIPs:   copies(s.ReservedIPs, func(ip *ReservedIP) { ip.Tags = slices.Clone(ip.Tags) }),
 		VPCs:          copies(s.VPCs, func(v *VPC) { v.Subnets = copies(v.Subnets, nil) }),
 		Instances:     copies(s.Instances, func(in *Instance) { in.Tags = slices.Clone(in.Tags) }),
@@ -256,7 +258,7 @@ func (f *Firewall) clone() *Firewall {
 
 // copies copies each item, then lets deepen copy what the item points to.
 func copies[T any](items []*T, deepen func(*T)) []*T {
-	return each(items, func(item *T) *T {
+	return lists.Map(items, func(item *T) *T {
 		out := *item
 		if deepen != nil {
 			deepen(&out)

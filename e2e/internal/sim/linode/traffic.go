@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // running is a balancer as the data plane has it.
@@ -70,7 +71,7 @@ func (c *Cloud) apply(id int) {
 		return
 	}
 	if run := c.start(nb); run.held == 0 {
-		listeners := each(nb.Configs, func(config *Config) sim.Listener { return c.listener(nb, config, run) })
+		listeners := lists.Map(nb.Configs, func(config *Config) sim.Listener { return c.listener(nb, config, run) })
 		c.socketErr = cmp.Or(c.socketErr, run.plane.Configure([]netip.Addr{nb.IPv4, nb.IPv6}, listeners))
 	}
 }
@@ -87,7 +88,7 @@ func (c *Cloud) listener(nb *NodeBalancer, config *Config, run *running) sim.Lis
 	l := sim.Listener{
 		Protocol: config.planeProtocol(), Port: config.Port, Algorithm: config.planeAlgorithm(),
 		Check: config.planeCheck(), Proxy: config.proxyVersion(), UseUnknown: true, CutRemoved: true,
-		Targets: each(config.Nodes, func(node *Node) sim.Target { return c.target(nb, node) }),
+		Targets: lists.Map(config.Nodes, func(node *Node) sim.Target { return c.target(nb, node) }),
 	}
 	if pair, err := tls.X509KeyPair([]byte(config.Cert), []byte(config.Key)); err == nil {
 		l.Certificates = []tls.Certificate{pair}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 type subnetInput struct {
@@ -41,20 +43,20 @@ type subnetBalancer struct {
 }
 
 func (r *request) viewVPC(v *VPC) vpcView {
-	return vpcView{v.view(), v.Description, v.Region, each(v.Subnets, r.viewSubnet)}
+	return vpcView{v.view(), v.Description, v.Region, lists.Map(v.Subnets, r.viewSubnet)}
 }
 
 func (r *request) viewSubnet(s *Subnet) subnetView {
 	return subnetView{
 		metaView: s.view(), IPv4: s.Range, NodeBalancers: orEmpty(r.state.balancersIn(s.ID)),
-		Linodes: each(r.state.instancesIn(s.ID), func(in *Instance) subnetInstance {
+		Linodes: lists.Map(r.state.instancesIn(s.ID), func(in *Instance) subnetInstance {
 			return subnetInstance{in.ID, []subnetInterface{{in.ID, true}}}
 		}),
 	}
 }
 
 func (s *State) instancesIn(subnetID int) []*Instance {
-	return where(s.Instances, func(in *Instance) bool { return in.SubnetID == subnetID })
+	return lists.Filter(s.Instances, func(in *Instance) bool { return in.SubnetID == subnetID })
 }
 
 func (s *State) balancersIn(subnetID int) (found []subnetBalancer) {
@@ -79,7 +81,7 @@ var subnetColumns = columns[*Subnet]{
 
 func onVPC(h func(*request, *VPC) (any, error)) handler {
 	return func(r *request) (any, error) {
-		v := find(r.state.VPCs, func(v *VPC) bool { return v.ID == r.pathID("vpc") })
+		v := lists.Find(r.state.VPCs, func(v *VPC) bool { return v.ID == r.pathID("vpc") })
 		if v == nil || !r.owns(v.Account) {
 			return nil, errNotFound
 		}
@@ -88,7 +90,7 @@ func onVPC(h func(*request, *VPC) (any, error)) handler {
 }
 
 func (r *request) listVPCs() (any, error) {
-	return listing(r, where(r.state.VPCs, func(v *VPC) bool { return r.owns(v.Account) }), vpcColumns, r.viewVPC)
+	return listing(r, lists.Filter(r.state.VPCs, func(v *VPC) bool { return r.owns(v.Account) }), vpcColumns, r.viewVPC)
 }
 
 func (r *request) getVPC(v *VPC) (any, error) { return r.viewVPC(v), nil }
@@ -166,6 +168,6 @@ func (r *request) deleteVPC(v *VPC) (any, error) {
 	if slices.ContainsFunc(v.Subnets, func(s *Subnet) bool { return len(r.state.takenIn(s.ID)) > 0 }) {
 		return nil, invalid("", "A VPC with resources in its subnets cannot be deleted")
 	}
-	r.state.VPCs = without(r.state.VPCs, v)
+	r.state.VPCs = lists.Without(r.state.VPCs, v)
 	return empty{}, nil
 }
