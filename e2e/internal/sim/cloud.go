@@ -1,8 +1,10 @@
 package sim
 
 import (
+	"maps"
 	"net/http"
 	"net/netip"
+	"slices"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
@@ -58,6 +60,12 @@ type Balancer struct {
 	Ports   []Port   `json:"ports"`
 	// Tags has empty values in a cloud whose tags are plain strings.
 	Tags map[string]string `json:"tags"`
+}
+
+// SetTargets fills in Targets and Healthy from each target's health, by name.
+func (b *Balancer) SetTargets(healthy map[string]bool) {
+	b.Targets = slices.Sorted(maps.Keys(healthy))
+	b.Healthy = lists.Filter(b.Targets, func(name string) bool { return healthy[name] })
 }
 
 // Port is a port that a balancer listens on.

@@ -26,10 +26,10 @@ import (
 func (w *World) Handler(clouds ...Cloud) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /balancers", func(rw http.ResponseWriter, _ *http.Request) {
-		writeJSON(rw, http.StatusOK, Balancers(clouds...))
+		WriteJSON(rw, http.StatusOK, Balancers(clouds...))
 	})
 	mux.HandleFunc("GET /requests", func(rw http.ResponseWriter, _ *http.Request) {
-		writeJSON(rw, http.StatusOK, w.Requests())
+		WriteJSON(rw, http.StatusOK, w.Requests())
 	})
 	mux.HandleFunc("DELETE /requests", func(rw http.ResponseWriter, _ *http.Request) {
 		w.ResetRequests()
@@ -81,7 +81,7 @@ func (w *World) getFaults(rw http.ResponseWriter, _ *http.Request) {
 		}
 		list = append(list, wire)
 	}
-	writeJSON(rw, http.StatusOK, list)
+	WriteJSON(rw, http.StatusOK, list)
 }
 
 func (w *World) postFault(rw http.ResponseWriter, r *http.Request, clouds []Cloud) {
@@ -94,7 +94,7 @@ func (w *World) postFault(rw http.ResponseWriter, r *http.Request, clouds []Clou
 		http.Error(rw, "invalid fault: "+err.Error(), http.StatusBadRequest)
 		return
 	}
-	writeJSON(rw, http.StatusCreated, map[string]int{"id": id})
+	WriteJSON(rw, http.StatusCreated, map[string]int{"id": id})
 }
 
 func readFault(r *http.Request, clouds []Cloud) (Fault, error) {
@@ -124,10 +124,4 @@ func (w *World) deleteFault(rw http.ResponseWriter, r *http.Request) {
 		return
 	}
 	rw.WriteHeader(http.StatusNoContent)
-}
-
-func writeJSON[T any](rw http.ResponseWriter, status int, value T) {
-	rw.Header().Set("Content-Type", "application/json")
-	rw.WriteHeader(status)
-	_ = json.NewEncoder(rw).Encode(value) // the client may have gone
 }

@@ -1,5 +1,5 @@
-// Package sim is what the cloud simulators share: the machines and the network
-// they stand on, a data plane, a request log and faults.
+// Package sim is what the cloud simulators share: servers and their network, a
+// data plane, a request log, faults, paging and rate limits.
 //
 // # Using simulators
 //
@@ -14,11 +14,15 @@
 //
 // # Writing a simulator
 //
-// A simulator implements [Cloud] and keeps its own state.
+// A simulator implements [Cloud]. It has its cloud's resources, wire format,
+// limits and errors, and takes the rest from this package.
 //
+//   - A [Base] gives it a lock, ids and delayed work.
 //   - Its ServeHTTP describes each request as a [Call] and passes it to
 //     [World.Serve], which logs it and applies faults and hooks. The few faults
-//     that only the simulator can act out arrive as [Effects].
+//     that only the simulator can implement arrive as [Effects].
+//   - It cuts listings with [PageByNumber] or [PageByToken], and limits requests
+//     with [World.NewTokenBucket] or a [FixedWindow].
 //   - It takes addresses from [World.Network], makes a [Plane] for each
 //     balancer, calls [Plane.Configure] after every change, and reads target
 //     health from [Plane.Health].

@@ -1,10 +1,8 @@
 package sim
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -127,14 +125,13 @@ type exchange struct {
 }
 
 func (x *exchange) run(r *http.Request) reply {
+	x.request = r.Clone(context.WithoutCancel(r.Context()))
 	var err error
-	if x.body, err = io.ReadAll(http.MaxBytesReader(nil, r.Body, maxBodyBytes)); err != nil {
+	if x.body, err = PeekBody(nil, x.request, maxBodyBytes); err != nil {
 		tooLarge := httptest.NewRecorder()
 		http.Error(tooLarge, "cannot read a body of at most 16 MiB: "+err.Error(), http.StatusRequestEntityTooLarge)
 		return tooLarge
 	}
-	x.request = r.Clone(context.WithoutCancel(r.Context()))
-	x.request.Body = io.NopCloser(bytes.NewReader(x.body))
 
 	delay, fault := x.sortFaults()
 	// A request that is on the wire arrives even if its client has gone.

@@ -1,11 +1,8 @@
 package aws
 
 import (
-	"encoding/base64"
 	"fmt"
 	"maps"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -27,8 +24,8 @@ type call struct {
 
 // create makes the common part of a resource. The format takes its serial.
 func (c *call) create(format string, tags Tags) Resource {
-	c.sim.serial++
-	r := Resource{ID: fmt.Sprintf(format, c.sim.serial), Tags: Tags{}, Serial: c.sim.serial, Created: c.now, Seeded: c.seeding}
+	serial := c.sim.base.NextID()
+	r := Resource{ID: fmt.Sprintf(format, serial), Tags: Tags{}, Serial: serial, Created: c.now, Seeded: c.seeding}
 	maps.Copy(r.Tags, tags)
 	if !c.seeding {
 		r.Visible = c.after(c.sim.delays.Consistency)
@@ -82,32 +79,13 @@ func listed[T resource](c *call, list []T) []T {
 	return lists.Filter(list, func(item T) bool { return c.sees(item) })
 }
 
-// page cuts out the page that starts at a marker. A marker names a resource's
-// serial, not a position, so deletions between pages hide nothing.
-func page[T resource](list []T, marker string, size int) (out []T, next string, ok bool) {
-	list = slices.SortedFunc(slices.Values(list), func(a, b T) int { return a.resource().Serial - b.resource().Serial })
-	if marker != "" {
-		raw, _ := base64.StdEncoding.DecodeString(marker)
-		digits, found := strings.CutPrefix(string(raw), "from:")
-		from, err := strconv.Atoi(digits)
-		if !found || err != nil {
-			return nil, "", false
-		}
-		list = lists.Filter(list, func(item T) bool { return item.resource().Serial >= from })
-	}
-	if len(list) <= size {
-		return list, "", true
-	}
-	return list[:size], base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "from:%d", list[size].resource().Serial)), true
-}
-
 // elbPage renders one page of an ELB listing.
 func elbPage[T resource](c *call, name string, list []T, render func(T) fields) (fields, error) {
 	size, err := c.intIn("PageSize", 400, 1, 400)
 	if err != nil {
 		return nil, err
 	}
-	list, next, ok := page(list, c.str("Marker"), min(size, c.sim.limits.PageSize))
+	list, next, ok := sim.PageByToken(list, c.str("Marker"), min(size, c.sim.limits.PageSize), serialOf)
 	if !ok {
 		return nil, validation("The marker '%s' is not valid", c.str("Marker"))
 	}

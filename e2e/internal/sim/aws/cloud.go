@@ -25,10 +25,8 @@ package aws
 
 import (
 	"cmp"
-	"context"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
@@ -64,13 +62,10 @@ type Options struct {
 type Cloud struct {
 	world   *sim.World
 	cluster string
-	stop    context.CancelFunc
 
-	mu       sync.Mutex
-	closed   bool
+	base     *sim.Base // its lock guards everything below, and every region
 	delays   Delays
 	limits   Limits
-	serial   int
 	keys     map[string]*identity
 	roles    map[string]Role
 	regions  []*region
@@ -81,14 +76,13 @@ var _ sim.Cloud = (*Cloud)(nil)
 
 // New returns a cloud with one account and nothing in it.
 func New(world *sim.World, opts Options) *Cloud {
-	ctx, stop := context.WithCancel(context.Background())
 	s := &Cloud{
-		world: world, cluster: opts.ClusterName, stop: stop,
+		world: world, cluster: opts.ClusterName, base: sim.NewBase(0),
 		delays: *cmp.Or(opts.Delays, new(DefaultDelays())), limits: *cmp.Or(opts.Limits, new(DefaultLimits())),
 		keys: map[string]*identity{}, roles: map[string]Role{}, lastHost: map[netip.Prefix]netip.Addr{},
 	}
 	s.AddKey(Key{ID: cmp.Or(opts.AccessKeyID, AccessKeyID), Secret: cmp.Or(opts.SecretAccessKey, SecretAccessKey)})
-	go s.run(ctx)
+	go s.run()
 	return s
 }
 
@@ -97,15 +91,13 @@ func (*Cloud) Provider() string { return provider }
 
 // SetDelays changes the delays of what begins from now on.
 func (s *Cloud) SetDelays(d Delays) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.base.Lock()()
 	s.delays = d
 }
 
 // SetLimits changes the limits, and fills every token bucket.
 func (s *Cloud) SetLimits(l Limits) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.base.Lock()()
 	s.limits = l
 	for _, r := range s.regions {
 		clear(r.buckets)
@@ -114,11 +106,8 @@ func (s *Cloud) SetLimits(l Limits) {
 
 // Close implements [sim.Cloud].
 func (s *Cloud) Close() error {
-	s.stop()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.closed {
-		s.closed = true
+	defer s.base.Lock()()
+	if s.base.Close() {
 		for _, r := range s.regions {
 			r.close()
 		}
@@ -126,23 +115,18 @@ func (s *Cloud) Close() error {
 	return nil
 }
 
-func (s *Cloud) run(ctx context.Context) {
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
+func (s *Cloud) run() {
+	for range time.Tick(tick) {
+		if s.base.Closed() {
 			return
-		case <-ticker.C:
-			s.eachRegion(func(*region) {})
 		}
+		s.eachRegion(func(*region) {})
 	}
 }
 
 // eachRegion visits every account's regions, each brought up to date.
 func (s *Cloud) eachRegion(visit func(*region)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.base.Lock()()
 	for _, r := range s.regions {
 		r.advance(time.Now())
 		visit(r)

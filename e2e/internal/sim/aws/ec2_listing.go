@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
@@ -42,7 +43,7 @@ func (l listing[T]) describe(c *call, all []T) (fields, error) {
 	if size = min(size, c.sim.limits.PageSize); l.unpaged || len(ids) > 0 {
 		size = len(list)
 	}
-	list, next, ok := page(list, c.str("NextToken"), size)
+	list, next, ok := sim.PageByToken(list, c.str("NextToken"), size, serialOf)
 	if !ok {
 		return nil, refuse("InvalidPaginationToken", "The pagination token is not valid")
 	}

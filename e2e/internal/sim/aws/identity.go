@@ -40,8 +40,7 @@ type identity struct {
 
 // AddKey adds an access key, or replaces the one with its ID.
 func (s *Cloud) AddKey(k Key) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.base.Lock()()
 	account := cmp.Or(k.Account, AccountID)
 	s.keys[k.ID] = &identity{
 		account: account, arn: "arn:aws:iam::" + account + ":user/simulated", userID: "AIDASIMULATED",
@@ -51,8 +50,7 @@ func (s *Cloud) AddKey(k Key) {
 
 // AddRole adds a role and returns its ARN.
 func (s *Cloud) AddRole(r Role) string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.base.Lock()()
 	r.Account = cmp.Or(r.Account, AccountID)
 	if r.Trusts == nil {
 		r.Trusts = []string{AccountID}

@@ -25,8 +25,7 @@ func clone[T any](value T) (copied T) {
 }
 
 func inspect[T any](r Region, f func(*region) T) T {
-	r.cloud.mu.Lock()
-	defer r.cloud.mu.Unlock()
+	defer r.cloud.base.Lock()()
 	live := r.cloud.region(r.account, r.name)
 	live.advance(time.Now())
 	return f(live)
@@ -109,8 +108,7 @@ func (r *region) summarize(lb *LoadBalancer) sim.Balancer {
 		}
 		b.Ports = append(b.Ports, port)
 	}
-	b.Targets = slices.Sorted(maps.Keys(healthy))
-	b.Healthy = lists.Filter(b.Targets, func(name string) bool { return healthy[name] })
+	b.SetTargets(healthy)
 	return b
 }
 

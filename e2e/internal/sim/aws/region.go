@@ -43,14 +43,14 @@ func (r *region) takeToken(b Bucket) bool {
 		return true
 	}
 	if r.buckets[b] == nil {
-		r.buckets[b] = rate.NewLimiter(rate.Limit(limit.PerSecond/r.sim.world.Scaled(time.Second).Seconds()), limit.Burst)
+		r.buckets[b] = r.sim.world.NewTokenBucket(limit.Burst, limit.PerSecond)
 	}
 	return r.buckets[b].Allow()
 }
 
 // advance does what has become due, and makes checks and traffic follow.
 func (r *region) advance(now time.Time) {
-	if r.sim.closed {
+	if r.sim.base.Closed() {
 		return
 	}
 	r.finishProvisioning(now)

@@ -27,8 +27,7 @@ func (s *Cloud) Region(name string) Region { return s.AccountRegion(AccountID, n
 func (s *Cloud) AccountRegion(account, name string) Region { return Region{s, account, name} }
 
 func seed[T any](r Region, f func(*call) T) T {
-	r.cloud.mu.Lock()
-	defer r.cloud.mu.Unlock()
+	defer r.cloud.base.Lock()()
 	c := &call{region: r.cloud.region(r.account, r.name), caller: &identity{account: r.account}, now: time.Now(), seeding: true}
 	c.advance(c.now)
 	result := f(c)

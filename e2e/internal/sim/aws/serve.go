@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"net/url"
@@ -26,8 +25,7 @@ type request struct {
 
 // ServeHTTP serves the three APIs.
 func (s *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	body, unreadable := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
-	r.Body = io.NopCloser(bytes.NewReader(body))
+	body, unreadable := sim.PeekBody(w, r, maxBodyBytes)
 	values, malformed := url.ParseQuery(string(body))
 	maps.Copy(values, r.URL.Query())
 	sig := parseSignature(r, body)
@@ -78,8 +76,7 @@ func refusalError(svc service, r sim.Refusal) error {
 }
 
 func (s *Cloud) handle(req request, effects sim.Effects) (fields, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.base.Lock()()
 	now := time.Now()
 	caller, err := s.authenticate(req.signature, now)
 	if err != nil {
@@ -97,7 +94,7 @@ func (s *Cloud) handle(req request, effects sim.Effects) (fields, error) {
 		return nil, err
 	}
 	switch {
-	case s.closed:
+	case s.base.Closed():
 		return nil, unavailable.of(req.service)
 	case effects.LostScope && writes(req.action):
 		return nil, denied(req.service, caller.arn, string(req.service)+":"+req.action)

@@ -262,4 +262,6 @@ func byID[T resource](list []T, id string) T {
 	return lists.Find(list, func(item T) bool { return idOf(item) == id })
 }
 
+func serialOf[T resource](item T) int { return item.resource().Serial }
+
 func idOf[T resource](item T) string { return item.resource().ID }

@@ -45,29 +45,21 @@ type work struct {
 func (p *Project) start(w work, effects sim.Effects) *action {
 	c := p.cloud
 	a := &action{Command: w.command, Status: "running", Resources: []resourceRef{w.on}}
-	a.ID = c.nextID()
+	a.ID = int64(c.base.NextID())
 	a.Number, a.Started = a.ID, time.Now().UTC()
 	if len(p.actions) >= maxActions {
 		p.actions = slices.Delete(p.actions, 0, maxActions/2)
 	}
 	p.actions.put(a)
 	time.AfterFunc(c.world.Scaled(w.takes), func() {
-		if effects.ActionHangs != nil {
-			select {
-			case <-effects.ActionHangs:
-			case <-c.closed:
+		c.base.RunAfter(effects.ActionHangs, 0, func() {
+			var err error = fail("action_failed", "Action failed")
+			if !effects.ActionFails {
+				err = w.apply()
 			}
-		}
-		defer c.lock()()
-		if c.isClosed() {
-			return
-		}
-		var err error = fail("action_failed", "Action failed")
-		if !effects.ActionFails {
-			err = w.apply()
-		}
-		a.finish(err)
-		w.ended(err)
+			a.finish(err)
+			w.ended(err)
+		})
 	})
 	return a
 }

@@ -1,10 +1,8 @@
 package hetzner
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
@@ -73,12 +71,11 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) { c.mux.ServeH
 
 func (c *Cloud) serve(operation string, h handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+		body, err := sim.PeekBody(w, r, maxBodyBytes)
 		if err != nil {
 			errorAnswer(fail("json_error", "cannot read a body of at most 1 MiB: %v", err)).write(w)
 			return
 		}
-		r.Body = io.NopCloser(bytes.NewReader(body))
 		token, bearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 		if !bearer {
 			token = ""
@@ -89,7 +86,7 @@ func (c *Cloud) serve(operation string, h handler) http.HandlerFunc {
 			Write:   r.Method != http.MethodGet,
 			Listing: strings.HasPrefix(operation, "list_") && operation != "list_actions",
 			Handle: func(w http.ResponseWriter, r *http.Request, effects sim.Effects) {
-				defer c.lock()()
+				defer c.base.Lock()()
 				c.handle(w.Header(), token, &request{r, body, effects}, h).write(w)
 			},
 			Refuse: c.refuse,
@@ -103,8 +100,8 @@ func (c *Cloud) handle(header http.Header, token string, r *request, h handler) 
 		return errorAnswer(errUnauthorized)
 	}
 	p, now := granted.project, time.Now()
-	allowed := p.budget.take(now)
-	p.budget.describe(header, now)
+	allowed := p.budget.AllowN(now, 1)
+	setRateLimitHeaders(header, p.budget, now)
 	switch {
 	case !allowed:
 		return errorAnswer(errRateLimit)
@@ -122,9 +119,7 @@ func (c *Cloud) handle(header http.Header, token string, r *request, h handler) 
 
 func (c *Cloud) refuse(w http.ResponseWriter, r sim.Refusal) {
 	if r.Kind == sim.Throttle {
-		empty, now := newBudget(c.opts.RateLimit, c.world.Scaled(c.opts.RefillEvery)), time.Now()
-		empty.setRemaining(now, 0)
-		empty.describe(w.Header(), now)
+		setRateLimitHeaders(w.Header(), c.newBudget(0), time.Now())
 	}
 	refusalAnswer(r).write(w)
 }
@@ -137,7 +132,7 @@ func (c *Cloud) regionOf(token, operation string, r *request) string {
 		at, _ := in.location()
 		return at.Name
 	}
-	defer c.lock()()
+	defer c.base.Lock()()
 	if p := c.tokens[token].project; p != nil && strings.Contains(r.Pattern, "/load_balancers/") {
 		if b := p.balancers.get(r.id()); b != nil {
 			return b.Location
@@ -152,9 +147,7 @@ func (a answer) write(w http.ResponseWriter) {
 		w.WriteHeader(a.status)
 		return
 	}
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(a.status)
-	_ = json.NewEncoder(w).Encode(a.body) // the client may have gone
+	sim.WriteJSON(w, a.status, a.body)
 }
 
 // id is the id in the path, or 0, which nothing has.

@@ -43,7 +43,7 @@ func (p *Project) AddCertificate(name string, domains ...string) (int64, error) 
 	if err != nil {
 		return 0, err
 	}
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	c := &certificate{Certificate{Meta: Meta{Name: name}, Type: uploaded, Domains: slices.Clone(domains)}, signed.TLS}
 	err = p.insertCertificate(c)
 	return c.ID, err
@@ -51,7 +51,7 @@ func (p *Project) AddCertificate(name string, domains ...string) (int64, error) 
 
 // Certificates returns copies of the project's certificates.
 func (p *Project) Certificates() []Certificate {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	return lists.Map(p.certificates, func(c *certificate) Certificate {
 		return Certificate{c.clone(), c.Type, slices.Clone(c.Domains), c.Issuance}
 	})

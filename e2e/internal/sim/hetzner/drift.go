@@ -10,13 +10,13 @@ import (
 
 // LoadBalancers returns copies of the project's balancers, oldest first.
 func (p *Project) LoadBalancers() []LoadBalancer {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	return lists.Map(p.balancers, (*balancer).clone)
 }
 
 // LoadBalancer returns a copy of one balancer.
 func (p *Project) LoadBalancer(id int64) (LoadBalancer, bool) {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	if b := p.balancers.get(id); b != nil {
 		return b.clone(), true
 	}
@@ -27,7 +27,7 @@ func (p *Project) LoadBalancer(id int64) (LoadBalancer, bool) {
 // and returns it with its id and addresses. It needs a name and a location.
 // Services and targets are taken as they are; see [TCPService].
 func (p *Project) AddLoadBalancer(seed LoadBalancer) (LoadBalancer, error) {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	wanted := seed.clone()
 	wanted.ID, wanted.Network = 0, 0
 	wanted.Algorithm = cmp.Or(seed.Algorithm, roundRobin)
@@ -51,7 +51,7 @@ func (p *Project) AddLoadBalancer(seed LoadBalancer) (LoadBalancer, error) {
 // validation. Its id, location and public addresses cannot change. The edit
 // must not call the cloud.
 func (p *Project) ChangeLoadBalancer(id int64, edit func(*LoadBalancer)) error {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	b := p.balancers.get(id)
 	if b == nil {
 		return fmt.Errorf("there is no load balancer %d", id)
@@ -71,7 +71,7 @@ func (p *Project) ChangeLoadBalancer(id int64, edit func(*LoadBalancer)) error {
 // DeleteLoadBalancer deletes a balancer at once, even a protected one, and
 // reports whether it existed.
 func (p *Project) DeleteLoadBalancer(id int64) bool {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	b := p.balancers.get(id)
 	if b != nil {
 		p.destroy(b)
@@ -81,6 +81,6 @@ func (p *Project) DeleteLoadBalancer(id int64) bool {
 
 // Idle reports whether no action is running on any of the project's balancers.
 func (p *Project) Idle() bool {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	return !slices.ContainsFunc(p.balancers, func(b *balancer) bool { return b.running > 0 })
 }

@@ -30,8 +30,9 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
@@ -86,13 +87,11 @@ type Options struct {
 type Cloud struct {
 	*Project
 
-	world  *sim.World
-	opts   Options
-	mux    *http.ServeMux
-	closed chan struct{}
+	world *sim.World
+	opts  Options
+	mux   *http.ServeMux
 
-	mu        sync.Mutex // guards everything below, and every project
-	lastID    int64
+	base      *sim.Base // its lock guards everything below, and every project
 	projects  []*Project
 	tokens    map[string]grant
 	dedicated map[string]sim.Server // by name; all projects share them
@@ -106,7 +105,7 @@ type grant struct {
 // Project is a set of resources with its own tokens and request budget.
 type Project struct {
 	cloud  *Cloud
-	budget budget
+	budget *rate.Limiter
 
 	balancers    table[*balancer]
 	servers      table[*server]
@@ -129,8 +128,8 @@ func New(world *sim.World, opts Options) *Cloud {
 		opts.Types = DefaultTypes()
 	}
 	c := &Cloud{
-		world: world, opts: opts, closed: make(chan struct{}),
-		lastID: 5_000_000, // clear of the ids in test nodes' providerIDs
+		world: world, opts: opts,
+		base:   sim.NewBase(5_000_000), // clear of the ids in test nodes' providerIDs
 		tokens: map[string]grant{}, dedicated: map[string]sim.Server{},
 	}
 	c.Project = c.AddProject(opts.Token)
@@ -143,8 +142,8 @@ func (c *Cloud) Provider() string { return Provider }
 
 // AddProject adds an empty project.
 func (c *Cloud) AddProject(token string) *Project {
-	defer c.lock()()
-	p := &Project{cloud: c, budget: newBudget(c.opts.RateLimit, c.world.Scaled(c.opts.RefillEvery))}
+	defer c.base.Lock()()
+	p := &Project{cloud: c, budget: c.newBudget(c.opts.RateLimit)}
 	c.projects = append(c.projects, p)
 	c.tokens[token] = grant{project: p}
 	return p
@@ -152,25 +151,25 @@ func (c *Cloud) AddProject(token string) *Project {
 
 // AddToken gives the project another token.
 func (p *Project) AddToken(token string, readOnly bool) {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	p.cloud.tokens[token] = grant{p, readOnly}
 }
 
 // RevokeToken makes a token of any project unknown.
 func (c *Cloud) RevokeToken(token string) {
-	defer c.lock()()
+	defer c.base.Lock()()
 	delete(c.tokens, token)
 }
 
 // SetQuota changes [Options.Quota].
 func (c *Cloud) SetQuota(balancers int) {
-	defer c.lock()()
+	defer c.base.Lock()()
 	c.opts.Quota = balancers
 }
 
 // Balancers implements [sim.Cloud].
 func (c *Cloud) Balancers() []sim.Balancer {
-	defer c.lock()()
+	defer c.base.Lock()()
 	var list []sim.Balancer
 	for _, p := range c.projects {
 		list = append(list, lists.Map(p.balancers, p.summary)...)
@@ -186,49 +185,23 @@ func (p *Project) summary(b *balancer) sim.Balancer {
 	for _, svc := range b.Services {
 		s.Ports = append(s.Ports, sim.Port{Protocol: svc.Protocol, Port: svc.ListenPort, TargetPort: svc.DestinationPort})
 	}
+	healthy := map[string]bool{}
 	for _, m := range p.members(&b.LoadBalancer) {
-		s.Targets = append(s.Targets, m.name)
 		failing := func(svc Service) bool { return b.health(svc, m) != sim.Healthy }
-		if len(b.Services) > 0 && !slices.ContainsFunc(b.Services, failing) {
-			s.Healthy = append(s.Healthy, m.name)
-		}
+		healthy[m.name] = healthy[m.name] || len(b.Services) > 0 && !slices.ContainsFunc(b.Services, failing)
 	}
-	slices.Sort(s.Targets)
-	slices.Sort(s.Healthy)
-	s.Targets, s.Healthy = slices.Compact(s.Targets), slices.Compact(s.Healthy)
+	s.SetTargets(healthy)
 	return s
 }
 
 // Close implements [sim.Cloud].
 func (c *Cloud) Close() error {
-	defer c.lock()()
-	if c.isClosed() {
-		return nil
-	}
-	close(c.closed)
+	defer c.base.Lock()()
+	c.base.Close()
 	for _, p := range c.projects {
 		for _, b := range p.balancers {
 			b.plane.Close()
 		}
 	}
 	return nil
-}
-
-func (c *Cloud) isClosed() bool {
-	select {
-	case <-c.closed:
-		return true
-	default:
-		return false
-	}
-}
-
-func (c *Cloud) lock() (unlock func()) {
-	c.mu.Lock()
-	return c.mu.Unlock
-}
-
-func (c *Cloud) nextID() int64 {
-	c.lastID++
-	return c.lastID
 }

@@ -9,6 +9,9 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const (
@@ -111,18 +114,12 @@ func paged[T, J any](key string, rows []T, query url.Values, render func(T) J) (
 		return answer{}, err
 	}
 	size = min(size, maxPageSize)
-	meta := pagination{
-		Page: page, PerPage: size, PreviousPage: orNull(page - 1),
-		LastPage: max((len(rows)+size-1)/size, 1), TotalEntries: len(rows),
-	}
-	if page < meta.LastPage {
+	shown, pages := sim.PageByNumber(rows, page, size)
+	meta := pagination{Page: page, PerPage: size, PreviousPage: orNull(page - 1), LastPage: pages, TotalEntries: len(rows)}
+	if page < pages {
 		meta.NextPage = new(page + 1)
 	}
-	list := []J{}
-	for _, row := range rows[min((page-1)*size, len(rows)):min(page*size, len(rows))] {
-		list = append(list, render(row))
-	}
-	return answer{http.StatusOK, envelope{key: list, "meta": envelope{"pagination": meta}}}, nil
+	return answer{http.StatusOK, envelope{key: lists.Map(shown, render), "meta": envelope{"pagination": meta}}}, nil
 }
 
 func positive(query url.Values, name string, fallback int) (int, error) {

@@ -24,7 +24,7 @@ type Subnet struct {
 // AddNetwork seeds a network and returns its id. Given no subnet, it gets one
 // in eu-central over its whole range, such as "10.0.0.0/16".
 func (p *Project) AddNetwork(name, ipRange string, subnets ...Subnet) int64 {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	n := &Network{Meta: Meta{Name: name}, IPRange: netip.MustParsePrefix(ipRange), Subnets: slices.Clone(subnets)}
 	if len(subnets) == 0 {
 		n.Subnets = []Subnet{{IPRange: n.IPRange, Zone: euCentral}}

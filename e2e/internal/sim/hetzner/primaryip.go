@@ -38,7 +38,7 @@ func (ip *PrimaryIP) snapshot() PrimaryIP {
 
 // AddPrimaryIP seeds a free Primary IP.
 func (p *Project) AddPrimaryIP(name, location string, family sim.Family) (PrimaryIP, error) {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	if locationOf(location).ID == 0 {
 		return PrimaryIP{}, invalid("location", "unknown location %q", location)
 	}
@@ -65,13 +65,13 @@ func (p *Project) newPrimaryIP(name, location string, family sim.Family) (*Prima
 
 // PrimaryIPs returns copies of the project's Primary IPs.
 func (p *Project) PrimaryIPs() []PrimaryIP {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	return lists.Map(p.primaryIPs, (*PrimaryIP).snapshot)
 }
 
 // ChangePrimaryIP edits one, to block or assign it, say, and reports whether it exists.
 func (p *Project) ChangePrimaryIP(id int64, edit func(*PrimaryIP)) bool {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	ip := p.primaryIPs.get(id)
 	if ip != nil {
 		edit(ip)
@@ -81,7 +81,7 @@ func (p *Project) ChangePrimaryIP(id int64, edit func(*PrimaryIP)) bool {
 
 // DeletePrimaryIP deletes one that no balancer holds, and reports whether it did.
 func (p *Project) DeletePrimaryIP(id int64) bool {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	ip := p.primaryIPs.get(id)
 	if ip == nil || p.balancers.get(ip.Assignee) != nil {
 		return false

@@ -25,7 +25,7 @@ type server struct {
 // With any other providerID it is a cloud server with a new id.
 func (p *Project) AddServer(machine sim.Server) error {
 	c := p.cloud
-	defer c.lock()()
+	defer c.base.Lock()()
 	s := &server{Meta: Meta{Name: machine.Name, Labels: machine.Labels}, machine: machine, location: locationOf(strings.ToLower(machine.Region))}
 	if s.location.ID == 0 {
 		return fmt.Errorf("server %s: Hetzner has no location %q: use fsn1, nbg1, hel1, ash, hil or sin", machine.Name, machine.Region)
@@ -59,7 +59,7 @@ func (p *Project) AddServer(machine sim.Server) error {
 // RemoveServer implements [sim.Cloud]. A cloud server leaves the balancers that
 // targeted it; a dedicated server's address stays a target.
 func (c *Cloud) RemoveServer(name string) {
-	defer c.lock()()
+	defer c.base.Lock()()
 	c.removeServer(name)
 }
 
@@ -99,7 +99,7 @@ func (b *LoadBalancer) mayTarget(server int64) bool {
 
 // ServerID returns the id of the cloud server with that name, or 0.
 func (p *Project) ServerID(name string) int64 {
-	defer p.cloud.lock()()
+	defer p.cloud.base.Lock()()
 	if s := p.servers.named(name); s != nil {
 		return s.ID
 	}

@@ -33,7 +33,7 @@ func (m *Meta) clone() Meta {
 // stamp gives a new resource its id and time.
 func (c *Cloud) stamp(m *Meta) {
 	*m = m.clone()
-	m.ID, m.Created = c.nextID(), time.Now().UTC()
+	m.ID, m.Created = int64(c.base.NextID()), time.Now().UTC()
 }
 
 type resource interface{ meta() *Meta }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
@@ -30,21 +31,15 @@ type Access struct {
 type user struct {
 	Access
 	uid     int
-	windows map[string]*window
-}
-
-type window struct {
-	ends time.Time
-	used int
+	windows map[string]*sim.FixedWindow
 }
 
 // AddToken makes a token valid, or changes its access. Each token belongs to a
 // user of its own.
 func (c *Cloud) AddToken(token string, access Access) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	if c.users[token] == nil {
-		c.users[token] = &user{uid: c.newID(), windows: map[string]*window{}}
+		c.users[token] = &user{uid: c.base.NextID(), windows: map[string]*sim.FixedWindow{}}
 	}
 	access.Account, access.Scopes = cmp.Or(access.Account, DefaultAccount), cmp.Or(access.Scopes, scopeAny)
 	access.Grants = slices.Clone(access.Grants)
@@ -53,8 +48,7 @@ func (c *Cloud) AddToken(token string, access Access) {
 
 // RevokeToken makes a token invalid.
 func (c *Cloud) RevokeToken(token string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	delete(c.users, token)
 }
 
@@ -113,14 +107,12 @@ func (r *request) spend(h http.Header, rt route) bool {
 	if limit < 0 {
 		return true
 	}
-	now, w := time.Now(), r.windows[name]
-	if w == nil || !now.Before(w.ends) {
-		w = &window{ends: now.Add(r.world.Scaled(r.limits.Window))}
-		r.windows[name] = w
+	if r.windows[name] == nil {
+		r.windows[name] = new(sim.FixedWindow)
 	}
-	w.used++
-	describeWindow(h, limit, max(0, limit-w.used), w.ends.Sub(now))
-	return w.used <= limit
+	count, left := r.windows[name].Count(time.Now(), r.world.Scaled(r.limits.Window))
+	describeWindow(h, limit, max(0, limit-count), left)
+	return count <= limit
 }
 
 func (r *request) mayUse(m Meta) error {
@@ -131,6 +123,22 @@ func (r *request) mayUse(m Meta) error {
 		return errForbidden
 	}
 	return nil
+}
+
+// onGranted adapts a handler of a resource that needs a grant. The path names
+// the resource in param.
+func onGranted[T resource](param string, get func(*State, int) T, h func(*request, T) (any, error)) handler {
+	return func(r *request) (any, error) {
+		var none T
+		found := get(r.state, r.pathID(param))
+		if found == none {
+			return nil, errNotFound
+		}
+		if err := r.mayUse(found.meta()); err != nil {
+			return nil, err
+		}
+		return h(r, found)
+	}
 }
 
 // sees reports whether a listing shows the resource.
@@ -193,9 +201,9 @@ func (r *request) getGrants() (any, error) {
 		Linode       []grantView     `json:"linode"`
 	}{
 		map[string]bool{"add_nodebalancers": r.MayCreate, "add_firewalls": r.MayCreate},
-		r.viewGrants(lists.Map(r.state.NodeBalancers, func(nb *NodeBalancer) Meta { return nb.Meta })),
-		r.viewGrants(lists.Map(r.state.Firewalls, func(f *Firewall) Meta { return f.Meta })),
-		r.viewGrants(lists.Map(r.state.Instances, func(in *Instance) Meta { return in.Meta })),
+		r.viewGrants(lists.Map(r.state.NodeBalancers, (*NodeBalancer).meta)),
+		r.viewGrants(lists.Map(r.state.Firewalls, (*Firewall).meta)),
+		r.viewGrants(lists.Map(r.state.Instances, (*Instance).meta)),
 	}, nil
 }
 

@@ -130,19 +130,11 @@ func (r *request) reserve() (any, error) {
 }
 
 func (r *request) updateReserved(ip *ReservedIP) (any, error) {
-	in, err := decode[struct {
+	type input struct {
 		Tags []string `json:"tags"`
-	}](r)
-	if err != nil {
-		return nil, err
 	}
-	p := newProblems()
-	tags := p.tags(in.Tags)
-	if err := p.err(); err != nil {
-		return nil, err
-	}
-	ip.Tags = tags
-	return r.viewReserved(ip), nil
+	err := update(r, ip, func(p problems, ip *ReservedIP, in input) { ip.Tags = p.tags(in.Tags) })
+	return r.viewReserved(ip), err
 }
 
 // release leaves a balancer its address, which then goes when the balancer does.

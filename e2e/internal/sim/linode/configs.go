@@ -97,7 +97,7 @@ func (r *request) createConfig(nb *NodeBalancer) (any, error) {
 		return nil, err
 	}
 	p := newProblems()
-	c := r.draftConfig(p, nb, r.newID(), in)
+	c := r.draftConfig(p, nb, r.base.NextID(), in)
 	if err := p.err(); err != nil {
 		return nil, err
 	}
@@ -107,17 +107,8 @@ func (r *request) createConfig(nb *NodeBalancer) (any, error) {
 
 // updateConfig keeps the settings that are left out, and the nodes.
 func (r *request) updateConfig(nb *NodeBalancer, c *Config) (any, error) {
-	in, err := decode[configInput](r)
-	if err != nil {
-		return nil, err
-	}
-	draft, p := *c, newProblems()
-	r.applyConfig(p, nb, &draft, in)
-	if err := p.err(); err != nil {
-		return nil, err
-	}
-	*c = draft
-	return r.viewConfig(nb, c), nil
+	err := update(r, c, func(p problems, c *Config, in configInput) { r.applyConfig(p, nb, c, in) })
+	return r.viewConfig(nb, c), err
 }
 
 // rebuildConfig replaces the node set. Whether the API keeps settings that are

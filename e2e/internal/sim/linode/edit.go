@@ -13,8 +13,7 @@ import (
 // account and defaults that it lacks. change must not call the cloud, nor keep
 // anything of the state.
 func (c *Cloud) Edit(change func(*State)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	c.edit(change)
 }
 
@@ -35,8 +34,7 @@ func (c *Cloud) edit(change func(*State)) {
 
 // AddNodeBalancer seeds a balancer as [Cloud.Edit] does, and returns a copy of it.
 func (c *Cloud) AddNodeBalancer(nb NodeBalancer) *NodeBalancer {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	added := nb.clone()
 	c.edit(func(s *State) { s.NodeBalancers = append(s.NodeBalancers, added) })
 	return added.clone()
@@ -44,8 +42,7 @@ func (c *Cloud) AddNodeBalancer(nb NodeBalancer) *NodeBalancer {
 
 // AddFirewall seeds a firewall, attached to those balancers, and returns its id.
 func (c *Cloud) AddFirewall(label string, rules Rules, balancers ...int) int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	f := (&Firewall{Meta: Meta{Label: label}, Rules: rules}).clone()
 	f.Devices = lists.Map(balancers, func(id int) *Device { return &Device{EntityID: id} })
 	c.edit(func(s *State) { s.Firewalls = append(s.Firewalls, f) })
@@ -54,8 +51,7 @@ func (c *Cloud) AddFirewall(label string, rules Rules, balancers ...int) int {
 
 // ReserveIP seeds a reserved address.
 func (c *Cloud) ReserveIP(region string) netip.Addr {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	ip := &ReservedIP{Region: region}
 	c.edit(func(s *State) { s.ReservedIPs = append(s.ReservedIPs, ip) })
 	return ip.Address
@@ -63,8 +59,7 @@ func (c *Cloud) ReserveIP(region string) netip.Addr {
 
 // AddVPC seeds a subnet such as "10.0.0.0/16", and the VPC if none has that label.
 func (c *Cloud) AddVPC(region, label, subnetLabel, cidr string) (vpcID, subnetID int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	subnet := &Subnet{Meta: Meta{Label: subnetLabel}, Range: netip.MustParsePrefix(cidr)}
 	vpc := lists.Find(c.state.VPCs, func(v *VPC) bool { return v.Label == label && v.Region == region })
 	c.edit(func(s *State) {
@@ -162,7 +157,7 @@ func (c *Cloud) completeMeta(m *Meta) {
 
 func (c *Cloud) completeID(id *int) {
 	if *id == 0 {
-		*id = c.newID()
+		*id = c.base.NextID()
 	}
 }
 

@@ -121,6 +121,22 @@ func decode[T any](r *request) (T, error) {
 	return in, invalid("", "Invalid JSON")
 }
 
+// update decodes the body and applies it to a copy of resource. The copy
+// replaces resource only if apply finds no problem.
+func update[T, In any](r *request, resource *T, apply func(problems, *T, In)) error {
+	in, err := decode[In](r)
+	if err != nil {
+		return err
+	}
+	draft, p := *resource, newProblems()
+	apply(p, &draft, in)
+	if err := p.err(); err != nil {
+		return err
+	}
+	*resource = draft
+	return nil
+}
+
 // set copies an optional field of a body over its current value.
 func set[T any](current, given *T) {
 	if given != nil {

@@ -103,19 +103,12 @@ var firewallColumns = columns[*Firewall]{
 }
 
 func onFirewall(h func(*request, *Firewall) (any, error)) handler {
-	return func(r *request) (any, error) {
-		f := r.state.Firewall(r.pathID("firewall"))
-		if f == nil {
-			return nil, errNotFound
-		}
-		if err := r.mayUse(f.Meta); err != nil {
-			return nil, err
-		}
+	return onGranted("firewall", (*State).Firewall, func(r *request, f *Firewall) (any, error) {
 		for _, d := range f.Devices {
 			r.touch(d.EntityID)
 		}
 		return h(r, f)
-	}
+	})
 }
 
 func (r *request) listFirewalls() (any, error) {
@@ -179,34 +172,21 @@ func (r *request) applyFirewall(p problems, f *Firewall, in firewallUpdate) {
 }
 
 func (r *request) updateFirewall(f *Firewall) (any, error) {
-	in, err := decode[firewallUpdate](r)
-	if err != nil {
+	if err := update(r, f, r.applyFirewall); err != nil {
 		return nil, err
 	}
-	draft, p := *f, newProblems()
-	r.applyFirewall(p, &draft, in)
-	if err := p.err(); err != nil {
-		return nil, err
-	}
-	draft.Updated = time.Now()
-	*f = draft
+	f.Updated = time.Now()
 	return r.viewFirewall(f), nil
 }
 
 func (r *request) replaceRules(f *Firewall) (any, error) {
-	rules, err := decode[Rules](r)
-	if err != nil {
-		return nil, err
-	}
-	p := newProblems()
-	rules.check(p)
-	if err := p.err(); err != nil {
-		return nil, err
-	}
-	if rules.fingerprint() != f.Rules.fingerprint() {
-		f.Rules, f.Version, f.Updated = rules, f.Version+1, time.Now()
-	}
-	return f.viewRules(), nil
+	err := update(r, f, func(p problems, f *Firewall, rules Rules) {
+		rules.check(p)
+		if rules.fingerprint() != f.Rules.fingerprint() {
+			f.Rules, f.Version, f.Updated = rules, f.Version+1, time.Now()
+		}
+	})
+	return f.viewRules(), err
 }
 
 // deleteFirewall works on an attached firewall too, and leaves its devices open.
@@ -254,7 +234,7 @@ func (r *request) checkDevice(p problems, field string, in deviceInput) {
 }
 
 func (r *request) attach(f *Firewall, kind string, id int) *Device {
-	d := &Device{ID: r.newID(), Type: kind, EntityID: id, Created: time.Now()}
+	d := &Device{ID: r.base.NextID(), Type: kind, EntityID: id, Created: time.Now()}
 	f.Devices = append(f.Devices, d)
 	r.touch(id)
 	return d

@@ -1,8 +1,6 @@
 package linode
 
 import (
-	"maps"
-	"slices"
 	"strconv"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
@@ -11,8 +9,7 @@ import (
 
 // State returns a copy of everything, whatever faults are on.
 func (c *Cloud) State() *State {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	s := c.state.clone()
 	for _, nb := range s.NodeBalancers {
 		for _, config := range nb.Configs {
@@ -26,8 +23,7 @@ func (c *Cloud) State() *State {
 
 // Balancers implements [sim.Cloud]. Backends in mode reject are left out.
 func (c *Cloud) Balancers() []sim.Balancer {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	return lists.Map(c.state.NodeBalancers, c.summarise)
 }
 
@@ -39,7 +35,7 @@ func (c *Cloud) summarise(nb *NodeBalancer) sim.Balancer {
 	for _, tag := range nb.Tags {
 		b.Tags[tag] = ""
 	}
-	failing := map[string]bool{}
+	healthy := map[string]bool{}
 	for _, config := range nb.Configs {
 		port := sim.Port{Protocol: config.Protocol, Port: config.Port}
 		for _, node := range config.Nodes {
@@ -50,12 +46,12 @@ func (c *Cloud) summarise(nb *NodeBalancer) sim.Balancer {
 			if in := c.backend(nb, node); in != nil {
 				name = c.nameOf(in)
 			}
-			failing[name] = failing[name] || c.status(nb, config, node) != statusUp
+			soFar, seen := healthy[name]
+			healthy[name] = (soFar || !seen) && c.status(nb, config, node) == statusUp
 			port.TargetPort = int(node.Address.Port())
 		}
 		b.Ports = append(b.Ports, port)
 	}
-	b.Targets = slices.Sorted(maps.Keys(failing))
-	b.Healthy = lists.Filter(b.Targets, func(name string) bool { return !failing[name] })
+	b.SetTargets(healthy)
 	return b
 }

@@ -89,16 +89,7 @@ func (r *request) listInstances() (any, error) {
 }
 
 func onInstance(h func(*request, *Instance) (any, error)) handler {
-	return func(r *request) (any, error) {
-		in := r.state.Instance(r.pathID("instance"))
-		if in == nil {
-			return nil, errNotFound
-		}
-		if err := r.mayUse(in.Meta); err != nil {
-			return nil, err
-		}
-		return h(r, in)
-	}
+	return onGranted("instance", (*State).Instance, h)
 }
 
 func (r *request) getInstance(in *Instance) (any, error) { return viewInstance(in), nil }

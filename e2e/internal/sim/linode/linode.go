@@ -31,10 +31,8 @@ package linode
 
 import (
 	"cmp"
-	"context"
 	"net/http"
 	"net/netip"
-	"sync"
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
@@ -94,12 +92,9 @@ type Cloud struct {
 	world   *sim.World
 	options Options
 	mux     *http.ServeMux
-	ctx     context.Context // ends at Close
-	cancel  context.CancelFunc
 
-	mu        sync.Mutex
+	base      *sim.Base // its lock guards everything below
 	state     *State
-	lastID    int
 	limits    Limits
 	users     map[string]*user   // by token
 	servers   map[int]sim.Server // by instance id
@@ -113,10 +108,9 @@ var _ sim.Cloud = (*Cloud)(nil)
 // New returns a cloud with one empty account.
 func New(world *sim.World, options Options) *Cloud {
 	c := &Cloud{
-		world: world, options: options, state: &State{}, lastID: firstID, limits: options.Limits.withDefaults(),
+		world: world, options: options, state: &State{}, base: sim.NewBase(firstID), limits: options.Limits.withDefaults(),
 		users: map[string]*user{}, servers: map[int]sim.Server{}, running: map[int]*running{}, allocated: map[netip.Addr]bool{},
 	}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.mux = c.newMux()
 	c.AddToken(Token, Access{})
 	return c
@@ -127,17 +121,15 @@ func (c *Cloud) Provider() string { return provider }
 
 // SetLimits replaces the limits.
 func (c *Cloud) SetLimits(limits Limits) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	c.limits = limits.withDefaults()
 }
 
 // Close implements [sim.Cloud]. It reports the first port that could not be
 // opened, since the real API has no way to say that.
 func (c *Cloud) Close() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.cancel()
+	defer c.base.Lock()()
+	c.base.Close()
 	for _, run := range c.running {
 		run.plane.Close()
 	}
@@ -148,14 +140,7 @@ func (c *Cloud) Close() error {
 	return c.socketErr
 }
 
-// newID is unique across all kinds of resource, so a client that mixes up two
-// kinds of id gets an error.
-func (c *Cloud) newID() int {
-	c.lastID++
-	return c.lastID
-}
-
 func (c *Cloud) newMeta(account, label string) Meta {
 	now := time.Now()
-	return Meta{ID: c.newID(), Account: account, Label: label, Created: now, Updated: now}
+	return Meta{ID: c.base.NextID(), Account: account, Label: label, Created: now, Updated: now}
 }

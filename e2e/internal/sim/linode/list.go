@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
@@ -43,9 +44,7 @@ func listing[T, V any](r *request, items []T, cols columns[T], view func(T) V) (
 	if err != nil {
 		return nil, err
 	}
-	pages := max(1, (len(items)+size-1)/size)
-	first := min(len(items), min(index-1, pages)*size)
-	shown := items[first:min(len(items), first+size)]
+	shown, pages := sim.PageByNumber(items, index, size)
 	return page[V]{Data: lists.Map(shown, view), Page: index, Pages: pages, Results: len(items)}, nil
 }
 

@@ -96,17 +96,10 @@ func (r *request) listBalancers() (any, error) {
 // onBalancer finds the balancer in the path, and carries a write to it over to
 // the data plane.
 func onBalancer(h func(*request, *NodeBalancer) (any, error)) handler {
-	return func(r *request) (any, error) {
-		nb := r.state.NodeBalancer(r.pathID("balancer"))
-		if nb == nil {
-			return nil, errNotFound
-		}
-		if err := r.mayUse(nb.Meta); err != nil {
-			return nil, err
-		}
+	return onGranted("balancer", (*State).NodeBalancer, func(r *request, nb *NodeBalancer) (any, error) {
 		r.touch(nb.ID)
 		return h(r, nb)
-	}
+	})
 }
 
 func (r *request) getBalancer(nb *NodeBalancer) (any, error) { return r.viewBalancer(nb), nil }
@@ -160,7 +153,7 @@ func (r *request) draftBalancer(in balancerCreate) (*NodeBalancer, *Firewall, er
 	r.chooseConnectivity(p, nb, in)
 	for i, given := range in.Configs {
 		p := p.item("configs", i)
-		config := r.draftConfig(p, nb, r.newID(), given)
+		config := r.draftConfig(p, nb, r.base.NextID(), given)
 		config.Nodes = r.draftNodes(p, nb, config, given.Nodes)
 		nb.Configs = append(nb.Configs, config)
 	}
@@ -212,17 +205,10 @@ func (m Meta) clashes(other Meta) bool {
 }
 
 func (r *request) updateBalancer(nb *NodeBalancer) (any, error) {
-	in, err := decode[balancerUpdate](r)
-	if err != nil {
+	if err := update(r, nb, r.applyBalancer); err != nil {
 		return nil, err
 	}
-	draft, p := *nb, newProblems()
-	r.applyBalancer(p, &draft, in)
-	if err := p.err(); err != nil {
-		return nil, err
-	}
-	draft.Updated = time.Now()
-	*nb = draft
+	nb.Updated = time.Now()
 	return r.viewBalancer(nb), nil
 }
 

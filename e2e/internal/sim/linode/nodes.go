@@ -117,7 +117,7 @@ func (r *request) deleteNode(nb *NodeBalancer, c *Config, node *Node) (any, erro
 }
 
 func (r *request) newNode(c *Config) *Node {
-	return &Node{ID: r.newID(), Weight: defaultWeight, Mode: c.defaultMode()}
+	return &Node{ID: r.base.NextID(), Weight: defaultWeight, Mode: c.defaultMode()}
 }
 
 func (c *Config) defaultMode() string {

@@ -51,7 +51,7 @@ func (r *request) joinSubnet(p problems, nb *NodeBalancer, in vpcInput) {
 		!p.require(!twice && (len(nb.VPCs) == 0 || nb.VPCs[0].VPCID == vpc.ID), "subnet_id", "Subnets must be distinct and in one VPC") {
 		return
 	}
-	nb.VPCs = append(nb.VPCs, VPCConfig{ID: r.newID(), VPCID: vpc.ID, SubnetID: subnet.ID, Range: r.chooseRange(p, subnet, in)})
+	nb.VPCs = append(nb.VPCs, VPCConfig{ID: r.base.NextID(), VPCID: vpc.ID, SubnetID: subnet.ID, Range: r.chooseRange(p, subnet, in)})
 }
 
 func (r *request) chooseRange(p problems, subnet *Subnet, in vpcInput) netip.Prefix {

@@ -1,7 +1,6 @@
 package linode
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -32,20 +31,18 @@ type request struct {
 func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) { c.mux.ServeHTTP(w, r) }
 
 func (c *Cloud) serve(w http.ResponseWriter, r *http.Request, rt route) {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	body, err := sim.PeekBody(w, r, maxBody)
 	if err != nil {
 		respond(w, nil, refuse(http.StatusRequestEntityTooLarge, "Request too large"))
 		return
 	}
-	r.Body = io.NopCloser(bytes.NewReader(body))
 	token, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	req := &request{Cloud: c, Request: r, body: body, beta: strings.HasPrefix(r.URL.Path, "/v4beta/")}
 	c.world.Serve(w, r, sim.Call{
 		Provider: provider, Operation: rt.operation, Region: req.subjectRegion(), Credential: token,
 		Write: rt.write(), Listing: rt.listing(), Refuse: refuseForFault,
 		Handle: func(w http.ResponseWriter, r *http.Request, effects sim.Effects) {
-			c.mu.Lock()
-			defer c.mu.Unlock()
+			defer c.base.Lock()()
 			req.Request, req.effects = r, effects
 			req.run(w, rt, token)
 		},
@@ -72,8 +69,7 @@ func (r *request) run(w http.ResponseWriter, rt route, token string) {
 
 // subjectRegion is the region that a request is about, if it has one.
 func (r *request) subjectRegion() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	defer r.base.Lock()()
 	if nb := r.state.NodeBalancer(r.pathID("balancer")); nb != nil {
 		return nb.Region
 	}

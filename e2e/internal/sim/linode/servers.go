@@ -22,8 +22,7 @@ func (c *Cloud) AddServer(s sim.Server) error {
 	if checkRegion(strings.ToLower(s.Region)) != nil {
 		return fmt.Errorf("server %s: Linode has no region %q", s.Name, s.Region)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	old := c.instanceNamed(s.Name)
 	in := Instance{Meta: c.newMeta(DefaultAccount, s.Name)}
 	if old != nil {
@@ -74,8 +73,7 @@ func (c *Cloud) placePrivately(in *Instance, addr netip.Addr) {
 
 // RemoveServer implements [sim.Cloud]. Nodes that pointed at it stay, and go down.
 func (c *Cloud) RemoveServer(name string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	if in := c.instanceNamed(name); in != nil {
 		c.state.Instances = lists.Without(c.state.Instances, in)
 		c.state.detach(deviceInstance, in.ID)
@@ -87,8 +85,7 @@ func (c *Cloud) RemoveServer(name string) {
 // JoinSubnet gives a server an address in a subnet and returns it: its own
 // PrivateIPv4 if that fits, else the lowest free one. It panics if it cannot.
 func (c *Cloud) JoinSubnet(server string, subnetID int) netip.Addr {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.base.Lock()()
 	in := c.instanceNamed(server)
 	subnet, vpc := c.state.Subnet(subnetID)
 	if in == nil || subnet == nil || vpc.Region != in.Region {

@@ -26,6 +26,14 @@ type Meta struct {
 	Created, Updated time.Time
 }
 
+func (m *Meta) meta() Meta { return *m }
+
+// resource is a pointer to a type that embeds Meta.
+type resource interface {
+	comparable
+	meta() Meta
+}
+
 // NodeBalancer is one balancer.
 type NodeBalancer struct {
 	Meta

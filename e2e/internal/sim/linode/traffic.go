@@ -26,7 +26,7 @@ type running struct {
 func (c *Cloud) schedule(id int, hold <-chan struct{}) {
 	nb := c.state.NodeBalancer(id)
 	delay := c.world.Scaled(c.options.ApplyDelay)
-	if nb == nil || hold == nil && delay <= 0 || c.ctx.Err() != nil {
+	if nb == nil || hold == nil && delay <= 0 || c.base.Closed() {
 		c.apply(id)
 		return
 	}
@@ -35,22 +35,10 @@ func (c *Cloud) schedule(id int, hold <-chan struct{}) {
 		holds = 1
 	}
 	run.held += holds
-	go func() {
-		if hold != nil {
-			select {
-			case <-hold:
-			case <-c.ctx.Done():
-			}
-		}
-		select {
-		case <-time.After(delay):
-		case <-c.ctx.Done():
-		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
+	go c.base.RunAfter(hold, delay, func() {
 		run.held -= holds
 		c.apply(id)
-	}()
+	})
 }
 
 func (c *Cloud) start(nb *NodeBalancer) *running {
@@ -63,7 +51,7 @@ func (c *Cloud) start(nb *NodeBalancer) *running {
 // apply makes the data plane match a balancer, which may be gone.
 func (c *Cloud) apply(id int) {
 	nb := c.state.NodeBalancer(id)
-	if nb == nil || c.ctx.Err() != nil {
+	if nb == nil || c.base.Closed() {
 		if run := c.running[id]; run != nil {
 			run.plane.Close()
 			delete(c.running, id)
