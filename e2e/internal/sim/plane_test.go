@@ -67,23 +67,15 @@ func unchanged(*sim.Listener) {}
 
 func (r *rig) waitHealth(a, b sim.Health) {
 	r.t.Helper()
-	simtest.Eventually(r.t, func() error {
-		if gotA, gotB := r.plane.Health(sim.TCP, 80, "a"), r.plane.Health(sim.TCP, 80, "b"); gotA != a || gotB != b {
-			return fmt.Errorf("a is %v and b is %v, want %v and %v", gotA, gotB, a, b)
-		}
-		return nil
-	})
+	simtest.Becomes(r.t, func() []sim.Health {
+		return []sim.Health{r.plane.Health(sim.TCP, 80, "a"), r.plane.Health(sim.TCP, 80, "b")}
+	}, []sim.Health{a, b})
 }
 
 // wantSpread checks who answers 12 requests; failures count under "".
 func (r *rig) wantSpread(want map[string]int) {
 	r.t.Helper()
-	got := map[string]int{}
-	for range 12 {
-		reply, _ := r.Get(r.url)
-		got[reply.Server]++
-	}
-	if !maps.Equal(got, want) {
+	if got := r.Spread(r.url, 12); !maps.Equal(got, want) {
 		r.t.Errorf("answers came from %v, want %v", got, want)
 	}
 }

@@ -1,7 +1,6 @@
 package sim_test
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -73,12 +72,7 @@ func (c *counter) want(method, want string) {
 
 func (c *counter) waitTotal(want int32) {
 	c.t.Helper()
-	simtest.Eventually(c.t, func() error {
-		if got := c.total.Load(); got != want {
-			return fmt.Errorf("the total is %d, want %d", got, want)
-		}
-		return nil
-	})
+	simtest.Becomes(c.t, c.total.Load, want)
 }
 
 func TestFaults(t *testing.T) {
@@ -130,12 +124,7 @@ func TestHangEndsWithoutCommit(t *testing.T) {
 	c.Inject(sim.Fault{Kind: sim.Hang})
 	result := make(chan string)
 	go func() { result <- call(t, "POST", c.url, "") }()
-	simtest.Eventually(t, func() error {
-		if c.Faults()[0].Hits == 0 {
-			return errors.New("no request is hanging")
-		}
-		return nil
-	})
+	simtest.Becomes(t, func() int { return c.Faults()[0].Hits }, 1)
 	c.ClearFaults()
 	if got := <-result; got != "cut" {
 		t.Errorf("the hanging write ended with %q", got)

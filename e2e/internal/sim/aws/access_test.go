@@ -11,6 +11,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
+	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
 )
 
 // reads gives the error codes of an ELB and an EC2 listing.
@@ -122,5 +123,5 @@ func TestFaultsThatMislead(t *testing.T) {
 	equal(f, f.deleteBalancer(lb) != "", true)
 	equal(f, f.listed(), 2)
 	lift()
-	becomes(f, f.listed, 1)
+	simtest.Becomes(f, f.listed, 1)
 }

@@ -2,7 +2,6 @@ package aws_test
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"net/netip"
 	"testing"
@@ -95,16 +94,6 @@ func equal[T any](f *fixture, got, want T) {
 	if diff := cmp.Diff(want, got); diff != "" {
 		f.Fatalf("-want +got:\n%s", diff)
 	}
-}
-
-func becomes[T any](f *fixture, get func() T, want T) {
-	f.Helper()
-	simtest.Eventually(f, func() error {
-		if got := get(); !cmp.Equal(got, want) {
-			return fmt.Errorf("got %v, want %v", got, want)
-		}
-		return nil
-	})
 }
 
 // node adds a server with a backend on nodePort, and returns its instance id.
@@ -203,7 +192,7 @@ func (f *fixture) setBalancerAttribute(lb *string, key, value string) {
 
 func (f *fixture) waitHealth(group *string, want ...string) {
 	f.Helper()
-	becomes(f, func() (states []string) {
+	simtest.Becomes(f, func() (states []string) {
 		for _, d := range must(f.elb.DescribeTargetHealth(f.Context(), &elb.DescribeTargetHealthInput{TargetGroupArn: group})).TargetHealthDescriptions {
 			states = append(states, string(d.TargetHealth.State))
 		}
@@ -228,10 +217,5 @@ func (f *fixture) front(name string, n int, port uint16) netip.AddrPort {
 
 // spread counts who answers n requests; failures count under "".
 func (f *fixture) spread(to netip.AddrPort, n int) map[string]int {
-	counts := map[string]int{}
-	for range n {
-		reply, _ := f.env.Get("http://" + to.String())
-		counts[reply.Server]++
-	}
-	return counts
+	return f.env.Spread("http://"+to.String(), n)
 }

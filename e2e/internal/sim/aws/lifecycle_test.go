@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
+	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
 )
 
 // forever outlasts any test, even when scaled.
@@ -44,15 +45,15 @@ func TestDefaultDelaysAllEnd(t *testing.T) {
 	own, group := f.securityGroup("web"), f.group("web", "TCP")
 	f.cloud.SetDelays(aws.DefaultDelays())
 	lb := f.balancer("web", own)
-	becomes(f, func() string { return code(f.elb.CreateListener(f.Context(), listenerInput(lb, group, "TCP", 80))) }, "")
+	simtest.Becomes(f, func() string { return code(f.elb.CreateListener(f.Context(), listenerInput(lb, group, "TCP", 80))) }, "")
 	must(f.register(group, a))
 	f.waitHealth(group, "healthy")
 	equal(f, f.state(lb), "active")
 	equal(f, len(f.interfaces("web")), 2)
 
 	equal(f, f.deleteBalancer(lb), "")
-	becomes(f, func() string { return f.deleteGroup(group) }, "")
-	becomes(f, func() string { return f.deleteSecurityGroup(own) }, "")
+	simtest.Becomes(f, func() string { return f.deleteGroup(group) }, "")
+	simtest.Becomes(f, func() string { return f.deleteSecurityGroup(own) }, "")
 	equal(f, f.cloud.Leftovers(), nil)
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
+	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
 )
 
 type counts = map[string]int
@@ -155,7 +156,7 @@ func TestTCPAndUDPOnOnePort(t *testing.T) {
 	must(f.allow(f.net.NodeGroup, "udp", nodePort, "0.0.0.0/0"))
 	conn := must(f.env.Net.DialBalancer(f.Context(), "udp", front.String()))
 	defer func() { _ = conn.Close() }()
-	becomes(f, func() string {
+	simtest.Becomes(f, func() string {
 		buf := make([]byte, 64)
 		_, _ = conn.Write([]byte("ping"))
 		_ = conn.SetReadDeadline(time.Now().Add(time.Second))

@@ -18,16 +18,12 @@ import (
 
 func (f *fixture) waitHealth(lb *hcloud.LoadBalancer, want ...string) {
 	f.t.Helper()
-	simtest.Eventually(f.t, func() error {
-		var got []string
+	simtest.Becomes(f.t, func() (got []string) {
 		for _, target := range f.get(lb).Targets {
 			got = append(got, string(target.HealthStatus[0].Status))
 		}
-		if !slices.Equal(got, want) {
-			return fmt.Errorf("health is %v, want %v", got, want)
-		}
-		return nil
-	})
+		return got
+	}, want)
 }
 
 func TestBalancerFromCreateToDelete(t *testing.T) {

@@ -3,7 +3,6 @@ package linode_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"testing"
 	"time"
 
@@ -97,12 +96,7 @@ func TestFaultsThatCommit(t *testing.T) {
 	refused(t, errOf(f.api.CreateNodeBalancer(ctx, web())), 504, "")
 	equal(t, "balancers before the late one", len(f.cloud.Balancers()), 1)
 	lift()
-	simtest.Eventually(t, func() error {
-		if n := len(f.cloud.Balancers()); n != 2 {
-			return fmt.Errorf("%d balancers, want 2", n)
-		}
-		return nil
-	})
+	simtest.Becomes(t, func() int { return len(f.cloud.Balancers()) }, 2)
 
 	f.Backend(f.a, nodePort)
 	lift = f.Inject(sim.Fault{Kind: sim.ActionHangs})

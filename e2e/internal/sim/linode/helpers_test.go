@@ -2,7 +2,6 @@ package linode_test
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/linode"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
 )
 
@@ -103,16 +103,10 @@ func front(nb *linodego.NodeBalancer) string { return "http://" + *nb.IPv4 + ":8
 // waitStatus waits for the first config's nodes to be, say, "UP DOWN".
 func (f *fixture) waitStatus(nb *linodego.NodeBalancer, want string) {
 	f.t.Helper()
-	simtest.Eventually(f.t, func() error {
-		var statuses []string
-		for _, node := range f.cloud.State().NodeBalancer(nb.ID).Configs[0].Nodes {
-			statuses = append(statuses, node.Status)
-		}
-		if got := strings.Join(statuses, " "); got != want {
-			return fmt.Errorf("nodes are %s, want %s", got, want)
-		}
-		return nil
-	})
+	simtest.Becomes(f.t, func() string {
+		nodes := f.cloud.State().NodeBalancer(nb.ID).Configs[0].Nodes
+		return strings.Join(lists.Map(nodes, func(node *linode.Node) string { return node.Status }), " ")
+	}, want)
 }
 
 func equal[T any](t *testing.T, what string, got, want T) {

@@ -25,6 +25,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 )
 
@@ -155,6 +157,27 @@ func (e *Env) WaitReply(url, server string) Reply {
 		return err
 	})
 	return reply
+}
+
+// Spread sends n requests and counts the answers by server. Failures count under "".
+func (e *Env) Spread(url string, n int) map[string]int {
+	counts := map[string]int{}
+	for range n {
+		reply, _ := e.Get(url)
+		counts[reply.Server]++
+	}
+	return counts
+}
+
+// Becomes polls get, as [Eventually] does, until it returns want.
+func Becomes[T any](t testing.TB, get func() T, want T) {
+	t.Helper()
+	Eventually(t, func() error {
+		if got := get(); !cmp.Equal(got, want) {
+			return fmt.Errorf("got %v, want %v", got, want)
+		}
+		return nil
+	})
 }
 
 // Eventually polls until the condition returns nil. After a minute it fails
