@@ -156,7 +156,7 @@ func (p *Publisher) Failed() map[string]error {
 // records. Outlast returns at once if there is nothing to answer from.
 func (p *Publisher) Outlast(ctx context.Context) error {
 	if r := p.replica; r != nil && r.server != nil && r.isSynced() {
-		return r.outlast(ctx)
+		return r.serveUntilReconnected(ctx)
 	}
 	return nil
 }

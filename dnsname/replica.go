@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	heartbeat      = 10 * time.Second
-	contactTimeout = 5 * time.Second
+	heartbeat   = 10 * time.Second
+	pingTimeout = 5 * time.Second
 )
 
 // replica is what every process runs, leader or not: it follows the
@@ -63,20 +63,20 @@ func (r *replica) Start(ctx context.Context) error {
 
 	// A watch is as silent when it is cut off as when nothing changes, so only a
 	// request of our own shows that the records are still current.
-	inTouch := true
+	connected := true
 	for r.pause(ctx) {
-		err := r.contact(ctx)
+		err := r.pingAPIServer(ctx)
 		if err == nil {
 			r.confirm()
-		} else if inTouch && ctx.Err() == nil {
+		} else if connected && ctx.Err() == nil {
 			r.log.Error(err, "Lost the API server; going on with the last known records", "expiry", r.settings.Expiry.String())
 		}
-		inTouch = err == nil
+		connected = err == nil
 	}
 	return nil
 }
 
-func (r *replica) outlast(ctx context.Context) error {
+func (r *replica) serveUntilReconnected(ctx context.Context) error {
 	select {
 	case <-r.stopped:
 	case <-ctx.Done():
@@ -93,12 +93,12 @@ func (r *replica) outlast(ctx context.Context) error {
 	defer cancel()
 	wg.Go(func() { srv.Serve(ctx) })
 	wg.Go(func() { r.catalog.Probe(ctx) })
-	if r.contact(ctx) == nil {
+	if r.pingAPIServer(ctx) == nil {
 		return nil
 	}
 	r.log.Info("Serving DNS from the last known records until the API server is back")
 	for r.pause(ctx) && r.zone.Valid(time.Now()) {
-		if r.contact(ctx) == nil {
+		if r.pingAPIServer(ctx) == nil {
 			break
 		}
 	}
@@ -115,8 +115,8 @@ func (r *replica) pause(ctx context.Context) bool {
 	}
 }
 
-func (r *replica) contact(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, contactTimeout)
+func (r *replica) pingAPIServer(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
 	return r.api.List(ctx, &v1alpha1.RegionalBalancerList{}, client.Limit(1))
 }

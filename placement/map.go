@@ -29,24 +29,24 @@ type Account struct {
 // Map sorts a cluster's nodes into regions. It never changes once made.
 type Map struct {
 	clouds  []string
-	nodes   map[string]located
-	regions map[regions.Region]*area
+	nodes   map[string]nodeLocation
+	regions map[regions.Region]*regionNodes
 	// order lists the keys of regions.
 	order []regions.Region
-	// loose holds the nodes that no account covers, sorted by name.
-	loose []*regions.Node
+	// uncovered holds the nodes that no account covers, sorted by name.
+	uncovered []*regions.Node
 }
 
-// located is a node's place. A node that cannot be placed has only a problem.
-type located struct {
+// nodeLocation is a node's place. A node that cannot be placed has only a problem.
+type nodeLocation struct {
 	node     *regions.Node
 	region   regions.Region
 	accounts []string
 	problem  string
 }
 
-// area is one region's nodes.
-type area struct {
+// regionNodes is one region's nodes.
+type regionNodes struct {
 	all group
 	// covered is keyed by account.
 	covered map[string]group
@@ -56,8 +56,8 @@ type area struct {
 type group struct {
 	nodes  []*regions.Node
 	byName map[string]*regions.Node
-	// open are those that are not excluded by label.
-	open []*regions.Node
+	// included are those that are not excluded by label.
+	included []*regions.Node
 }
 
 func (g group) with(n *regions.Node) group {
@@ -66,7 +66,7 @@ func (g group) with(n *regions.Node) group {
 	}
 	g.nodes, g.byName[n.Name] = append(g.nodes, n), n
 	if !n.Excluded {
-		g.open = append(g.open, n)
+		g.included = append(g.included, n)
 	}
 	return g
 }
@@ -74,20 +74,20 @@ func (g group) with(n *regions.Node) group {
 // NewMap places nodes. Clouds names the providers that have a driver and are
 // not on premises.
 func NewMap(nodes []*regions.Node, accounts []Account, clouds []string) *Map {
-	m := &Map{clouds: clouds, nodes: make(map[string]located, len(nodes)), regions: map[regions.Region]*area{}}
+	m := &Map{clouds: clouds, nodes: make(map[string]nodeLocation, len(nodes)), regions: map[regions.Region]*regionNodes{}}
 	accounts = slices.SortedFunc(slices.Values(accounts), func(a, b Account) int { return cmp.Compare(a.Name, b.Name) })
 	for _, n := range slices.SortedFunc(slices.Values(nodes), byName) {
 		at := m.locate(n, accounts)
 		m.nodes[n.Name] = at
 		if len(at.accounts) == 0 {
-			m.loose = append(m.loose, n)
+			m.uncovered = append(m.uncovered, n)
 		}
 		if at.problem != "" {
 			continue
 		}
 		a := m.regions[at.region]
 		if a == nil {
-			a = &area{covered: map[string]group{}}
+			a = &regionNodes{covered: map[string]group{}}
 			m.regions[at.region] = a
 		}
 		a.all = a.all.with(n)
@@ -109,11 +109,11 @@ func (m *Map) Node(name string) (*regions.Node, regions.Region) {
 	return at.node, at.region
 }
 
-func (m *Map) locate(n *regions.Node, accounts []Account) located {
+func (m *Map) locate(n *regions.Node, accounts []Account) nodeLocation {
 	if n.Region.Name == "" {
-		return located{node: n, problem: "no region; set the label topology.kubernetes.io/region or spanlb.dev/region"}
+		return nodeLocation{node: n, problem: "no region; set the label topology.kubernetes.io/region or spanlb.dev/region"}
 	}
-	at := located{node: n, region: n.Region}
+	at := nodeLocation{node: n, region: n.Region}
 	providerHasAccount := false
 	for _, a := range accounts {
 		providerHasAccount = providerHasAccount || a.Provider == n.Region.Provider
@@ -126,9 +126,9 @@ func (m *Map) locate(n *regions.Node, accounts []Account) located {
 	switch {
 	case len(at.accounts) > 0:
 	case n.Region.Provider == "":
-		return located{node: n, problem: "no provider; set the label spanlb.dev/provider"}
+		return nodeLocation{node: n, problem: "no provider; set the label spanlb.dev/provider"}
 	case providerHasAccount:
-		return located{node: n, problem: "no CloudAccount of " + n.Region.Provider + " covers it; check the accounts' nodeSelector and regions"}
+		return nodeLocation{node: n, problem: "no CloudAccount of " + n.Region.Provider + " covers it; check the accounts' nodeSelector and regions"}
 	}
 	return at
 }

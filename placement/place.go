@@ -59,8 +59,8 @@ func (m *Map) Place(s Service) Result {
 			continue
 		}
 		b := m.balancer(s, region)
-		r.NoNodes = r.NoNodes && !b.Wanted && !slices.ContainsFunc(m.regions[region].all.open, (*regions.Node).Eligible)
-		for _, n := range s.concerned(m.regions[region].all) {
+		r.NoNodes = r.NoNodes && !b.Wanted && !slices.ContainsFunc(m.regions[region].all.included, (*regions.Node).Eligible)
+		for _, n := range s.policyNodes(m.regions[region].all) {
 			switch accounts := m.nodes[n.Name].accounts; {
 			case !b.Wanted && n.Excluded:
 				r.Excluded = append(r.Excluded, n.Name)
@@ -72,8 +72,8 @@ func (m *Map) Place(s Service) Result {
 			r.Balancers = append(r.Balancers, b)
 		}
 	}
-	for _, n := range m.loose {
-		if problem := m.nodes[n.Name].problem; problem != "" && s.concerns(n) && s.usable(n) {
+	for _, n := range m.uncovered {
+		if problem := m.nodes[n.Name].problem; problem != "" && s.matchesPolicy(n) && s.usable(n) {
 			r.Skipped = append(r.Skipped, Skip{n.Name, problem})
 		}
 	}

@@ -53,8 +53,8 @@ func (m *Map) Targets(w Workload, region regions.Region, account string, selecto
 		g = a.covered[account]
 	}
 	t := w.choose(g, selector)
-	for _, n := range m.loose {
-		if m.mayBeIn(n, region) && w.usable(n) && w.concerns(n) {
+	for _, n := range m.uncovered {
+		if m.mayBeIn(n, region) && w.usable(n) && w.matchesPolicy(n) {
 			t.Unplaced = append(t.Unplaced, n)
 		}
 	}
@@ -74,17 +74,17 @@ func (w Workload) usable(n *regions.Node) bool {
 	return n.Eligible() || w.Local && n.Disrupted && !n.Excluded && w.Pods[n.Name] >= Terminating
 }
 
-func (w Workload) concerns(n *regions.Node) bool { return !w.Local || w.Pods[n.Name] != NoPods }
+func (w Workload) matchesPolicy(n *regions.Node) bool { return !w.Local || w.Pods[n.Name] != NoPods }
 
-// concerned returns the nodes that could be targets by the policy, in order.
+// policyNodes returns the nodes that could be targets by the policy, in order.
 // It goes by the Pods where they are fewer, so that a small Service costs no
 // more in a large region.
-func (w Workload) concerned(g group) []*regions.Node {
+func (w Workload) policyNodes(g group) []*regions.Node {
 	if !w.Local {
 		return g.nodes
 	}
 	if len(g.nodes) <= len(w.Pods) {
-		return filter(g.nodes, w.concerns)
+		return filter(g.nodes, w.matchesPolicy)
 	}
 	var nodes []*regions.Node
 	for name, pods := range w.Pods {
@@ -98,8 +98,8 @@ func (w Workload) concerned(g group) []*regions.Node {
 
 func (w Workload) choose(g group, selector labels.Selector) Targets {
 	selected := func(n *regions.Node) bool { return selector == nil || selector.Matches(labels.Set(n.Labels)) }
-	usable := filter(w.concerned(g), func(n *regions.Node) bool { return w.usable(n) && selected(n) })
-	t := Targets{Wanted: len(usable) > 0, Nodes: usable, Standby: slices.Clip(g.open)}
+	usable := filter(w.policyNodes(g), func(n *regions.Node) bool { return w.usable(n) && selected(n) })
+	t := Targets{Wanted: len(usable) > 0, Nodes: usable, Standby: slices.Clip(g.included)}
 	for _, n := range usable {
 		t.Best = max(t.Best, w.Pods[n.Name])
 	}

@@ -47,70 +47,70 @@ func onePerFamily(addresses []netip.Addr, families []corev1.IPFamily) (picked []
 
 // choose decides what a child asks for. One that has addresses names them from
 // then on, so that they outlast its status: a backup does not keep that.
-func (p *pass) choose(ctx context.Context, child *corev1.Service) (request, error) {
-	candidates, err := p.sites.candidates(p.spec)
+func (op *operation) choose(ctx context.Context, child *corev1.Service) (request, error) {
+	candidates, err := op.sites.candidates(op.spec)
 	if err != nil {
 		return request{}, err
 	}
 	asked, has := requestOf(child), allocated(child)
 	inPool := slices.Contains(candidates, asked.pool)
-	if kept := onePerFamily(has, p.spec.Families); inPool && kept != nil {
+	if kept := onePerFamily(has, op.spec.Families); inPool && kept != nil {
 		return request{asked.pool, kept}, nil
 	}
-	pools, err := p.readPools(ctx, p.site, candidates, p.spec.Since)
+	pools, err := op.readPools(ctx, op.site, candidates, op.spec.Since)
 	if err != nil {
 		return request{}, err
 	}
 	if len(pools) == 0 {
 		return request{}, providers.NeedsUser(providers.ReasonInvalidAccount,
-			"namespace %s has no IPAddressPool %q; create it, or correct CloudAccount %s", p.site.namespace, candidates, p.sites.account)
+			"namespace %s has no IPAddressPool %q; create it, or correct CloudAccount %s", op.site.namespace, candidates, op.sites.account)
 	}
 	pools = slices.DeleteFunc(pools, func(o pool) bool {
-		return slices.ContainsFunc(p.spec.Families, func(f corev1.IPFamily) bool { return !o.has(f) })
+		return slices.ContainsFunc(op.spec.Families, func(f corev1.IPFamily) bool { return !o.has(f) })
 	})
 	if len(pools) == 0 {
 		return request{}, providers.NeedsUser(providers.ReasonUnsupportedSetting,
-			"the Service has the families %v, and none of the pools %q has them all; add a range to a pool, or change the Service's families", p.spec.Families, candidates)
+			"the Service has the families %v, and none of the pools %q has them all; add a range to a pool, or change the Service's families", op.spec.Families, candidates)
 	}
-	if len(p.spec.Reserved) > 0 {
-		return p.reserved(ctx, pools)
+	if len(op.spec.Reserved) > 0 {
+		return op.reserved(ctx, pools)
 	}
-	if len(has) == 0 && p.spec.ID != "" {
+	if len(has) == 0 && op.spec.ID != "" {
 		has = asked.addresses
 	}
-	return ordinary(pools, has, p.spec.Families), nil
+	return unreserved(pools, has, op.spec.Families), nil
 }
 
-// ordinary keeps what it can of a child's former addresses.
-func ordinary(pools []pool, former []netip.Addr, families []corev1.IPFamily) request {
+// unreserved keeps what it can of a child's former addresses.
+func unreserved(pools []pool, former []netip.Addr, families []corev1.IPFamily) request {
 	if i := slices.IndexFunc(pools, func(o pool) bool { return len(former) > 0 && o.holds(former[0]) }); i >= 0 {
 		return request{pools[i].Metadata.Name, onePerFamily(former, families)}
 	}
-	i := slices.IndexFunc(pools, func(o pool) bool { return !slices.ContainsFunc(families, o.spent) })
+	i := slices.IndexFunc(pools, func(o pool) bool { return !slices.ContainsFunc(families, o.exhausted) })
 	return request{pool: pools[max(i, 0)].Metadata.Name}
 }
 
-func (p *pass) reserved(ctx context.Context, pools []pool) (request, error) {
+func (op *operation) reserved(ctx context.Context, pools []pool) (request, error) {
 	var listed []netip.Addr
-	for _, r := range p.spec.Reserved {
+	for _, r := range op.spec.Reserved {
 		listed = append(listed, r.Prefix.Addr())
 	}
 	refuse := func(format string, args ...any) (request, error) {
 		return request{}, providers.NeedsUser(providers.ReasonAddressUnavailable, format, args...)
 	}
-	addresses := onePerFamily(listed, p.spec.Families)
+	addresses := onePerFamily(listed, op.spec.Families)
 	if len(addresses) != len(listed) {
-		return refuse("MetalLB takes exactly one address for each of the Service's families %v, and %v are listed for this site", p.spec.Families, listed)
+		return refuse("MetalLB takes exactly one address for each of the Service's families %v, and %v are listed for this site", op.spec.Families, listed)
 	}
 	i := slices.IndexFunc(pools, func(o pool) bool { return o.holds(addresses[0]) && o.holds(addresses[len(addresses)-1]) })
 	if i < 0 {
-		return refuse("no one pool that this Service may use holds %v; check spanlb.dev/internal and %s", addresses, optPools.now.Key)
+		return refuse("no one pool that this Service may use holds %v; check spanlb.dev/internal and %s", addresses, optPools.current.Key)
 	}
-	if err := p.children.Sync(ctx, p.spec.Since); err != nil {
+	if err := op.children.Sync(ctx, op.spec.Since); err != nil {
 		return request{}, err
 	}
-	for _, other := range p.children.All() {
-		if idOf(other) != p.id && slices.ContainsFunc(allocated(other), func(ip netip.Addr) bool { return slices.Contains(addresses, ip) }) {
+	for _, other := range op.children.All() {
+		if idOf(other) != op.id && slices.ContainsFunc(allocated(other), func(ip netip.Addr) bool { return slices.Contains(addresses, ip) }) {
 			return refuse("Service %s has %v; list another address, or delete that Service", idOf(other), allocated(other))
 		}
 	}
@@ -118,14 +118,14 @@ func (p *pass) reserved(ctx context.Context, pools []pool) (request, error) {
 }
 
 // unallocated says why a child lacks an address. MetalLB tells that in events alone.
-func (p *pass) unallocated(ctx context.Context, child *corev1.Service) error {
-	waited := p.waited(p.id, reasonNotAllocated)
+func (op *operation) unallocated(ctx context.Context, child *corev1.Service) error {
+	waited := op.waited(op.id, reasonNotAllocated)
 	var last corev1.Event
-	if waited > prompt {
+	if waited > normalDelay {
 		filter := fields.Set{"involvedObject.uid": string(child.UID), "reason": "AllocationFailed"}
-		events, err := list[corev1.Event](ctx, p.api, "/api/v1/namespaces/"+child.Namespace+"/events", metav1.ListOptions{FieldSelector: filter.String()})
+		events, err := list[corev1.Event](ctx, op.api, "/api/v1/namespaces/"+child.Namespace+"/events", metav1.ListOptions{FieldSelector: filter.String()})
 		if err != nil {
-			return explain(err, "reading the events of "+child.Name)
+			return driverError(err, "reading the events of "+child.Name)
 		}
 		if len(events) > 0 {
 			last = slices.MaxFunc(events, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
@@ -135,12 +135,12 @@ func (p *pass) unallocated(ctx context.Context, child *corev1.Service) error {
 	switch {
 	case last.InvolvedObject.ResourceVersion == child.ResourceVersion:
 		return providers.NeedsUser(providers.ReasonAddressUnavailable, "MetalLB has no address for the child Service %s: %.400s", child.Name, last.Message)
-	case waited < patience:
-		return providers.Working(lookAgain(waited), "waiting for MetalLB to allocate an address")
+	case waited < reportAfter:
+		return providers.Working(pollInterval(waited), "waiting for MetalLB to allocate an address")
 	}
 	return providers.NeedsUser(reasonNotAllocated,
 		"MetalLB has not given the child Service %s an address of each family from the pool %s (its last complaint: %.400s); check that the pool has some left, that MetalLB's controller runs, and that its --lb-class is %q, as the option %s of CloudAccount %s says",
-		child.Name, child.Annotations[poolAnnotation], cmp.Or(last.Message, "none"), p.site.class, optClass.Key, p.sites.account)
+		child.Name, child.Annotations[poolAnnotation], cmp.Or(last.Message, "none"), op.site.class, optClass.Key, op.sites.account)
 }
 
 // publish returns what stands for a child's addresses in status and DNS. The
@@ -149,7 +149,7 @@ func (p *pass) unallocated(ctx context.Context, child *corev1.Service) error {
 func (s site) publish(addresses []netip.Addr, internal bool) (all []providers.Address, _ error) {
 	for _, ip := range addresses {
 		if !internal {
-			if ip = s.nat.outward(ip); !exposure.Public(ip) {
+			if ip = s.nat.toOutside(ip); !exposure.Public(ip) {
 				return nil, providers.NeedsUser(reasonPrivate,
 					"the Service is public and its address %s is private, so it is not published; map it in the site's option %s, or move its pool to %s",
 					ip, optNAT.Key, optInternalPools.Key)

@@ -66,29 +66,29 @@ func validated(name string, faults func(string) []string) providers.Kind[string]
 	}}
 }
 
-// both is an annotation under MetalLB's present prefix and its older one.
-type both[T any] struct {
-	now, old providers.Option[T]
+// dualAnnotation is an annotation under MetalLB's present prefix and its older one.
+type dualAnnotation[T any] struct {
+	current, old providers.Option[T]
 }
 
-func declareBoth[T any](kind providers.Kind[T], d providers.Declaration) both[T] {
+func declareBoth[T any](kind providers.Kind[T], d providers.Declaration) dualAnnotation[T] {
 	old := d
 	d.Key, old.Key = prefix+d.Key, oldPrefix+d.Key
 	old.Help = "The older form of " + d.Key + "."
-	return both[T]{providers.Declare(&annotations, kind, d), providers.Declare(&annotations, kind, old)}
+	return dualAnnotation[T]{providers.Declare(&annotations, kind, d), providers.Declare(&annotations, kind, old)}
 }
 
-func (b both[T]) get(options providers.Options) T {
-	if v, ok := b.now.Lookup(options); ok {
+func (b dualAnnotation[T]) get(options providers.Options) T {
+	if v, ok := b.current.Lookup(options); ok {
 		return v
 	}
 	return b.old.Get(options)
 }
 
-func (b both[T]) agree(options providers.Options) error {
-	now, hasNow := options[b.now.Key]
-	if old, hasOld := options[b.old.Key]; hasNow && hasOld && now != old {
-		return providers.NeedsUser(providers.ReasonInvalidAnnotation, "%s and %s differ; remove the second", b.now.Key, b.old.Key)
+func (b dualAnnotation[T]) agree(options providers.Options) error {
+	current, hasCurrent := options[b.current.Key]
+	if old, hasOld := options[b.old.Key]; hasCurrent && hasOld && current != old {
+		return providers.NeedsUser(providers.ReasonInvalidAnnotation, "%s and %s differ; remove the second", b.current.Key, b.old.Key)
 	}
 	return nil
 }

@@ -32,7 +32,7 @@ func (a api) announcements(ctx context.Context, namespace string, only labels.Se
 			continue
 		}
 		if err != nil {
-			return nil, explain(err, "listing the "+resource+" of "+namespace)
+			return nil, driverError(err, "listing the "+resource+" of "+namespace)
 		}
 		served = true
 		for _, s := range statuses {
@@ -47,21 +47,21 @@ func (a api) announcements(ctx context.Context, namespace string, only labels.Se
 
 // announcers returns the nodes that announce a child, sorted. All children of
 // a resync share one listing; a child by itself asks only for its own.
-func (p *pass) announcers(ctx context.Context, child *corev1.Service) (nodes []string, err error) {
+func (op *operation) announcers(ctx context.Context, child *corev1.Service) (nodes []string, err error) {
 	var found []announcement
-	switch cache := p.announcements[p.site.namespace]; {
+	switch cache := op.announcements[op.site.namespace]; {
 	case len(allocated(child)) == 0:
-	case p.resync:
-		err = cache.Sync(ctx, p.spec.Since)
-		for _, e := range cache.Find(p.id) {
+	case op.resync:
+		err = cache.Sync(ctx, op.spec.Since)
+		for _, e := range cache.Find(op.id) {
 			found = append(found, e.Value)
 		}
 	default:
-		found, err = p.api.announcements(ctx, p.site.namespace, labels.Set{prefix + "service-namespace": child.Namespace, prefix + "service-name": child.Name})
+		found, err = op.api.announcements(ctx, op.site.namespace, labels.Set{prefix + "service-namespace": child.Namespace, prefix + "service-name": child.Name})
 	}
 	for _, a := range found {
 		// A speaker creates the object first, and fills its status in later.
-		if a.child == p.id {
+		if a.child == op.id {
 			nodes = append(nodes, a.node)
 		}
 	}
@@ -85,7 +85,7 @@ func partition(announcers []string, spec providers.Spec, recorded []string) (own
 func announcedElsewhere(child *corev1.Service, nodes []string) providers.Problem {
 	return providers.Problemf(reasonElsewhere,
 		"MetalLB announces %v from node %s, outside the site's eligible nodes; give each advertisement of the pool %s nodeSelectors for this site alone",
-		allocated(child), some(nodes), child.Annotations[poolAnnotation])
+		allocated(child), abbreviate(nodes), child.Annotations[poolAnnotation])
 }
 
 func notAnnounced(child *corev1.Service, targets []*regions.Node) providers.Problem {
@@ -98,14 +98,14 @@ func notAnnounced(child *corev1.Service, targets []*regions.Node) providers.Prob
 	if len(labelled) == len(targets) {
 		return providers.Problemf(reasonNotAnnounced,
 			"no node announces %v: MetalLB heeds the label %s on node %s even with the value false; remove the label, or run the speakers with --ignore-exclude-lb",
-			allocated(child), corev1.LabelNodeExcludeBalancers, some(labelled))
+			allocated(child), corev1.LabelNodeExcludeBalancers, abbreviate(labelled))
 	}
 	return providers.Problemf(reasonNotAnnounced,
 		"no node of the site announces %v; MetalLB needs a ready Pod, a running speaker, and an L2Advertisement or BGPAdvertisement of the pool %s that selects the site's nodes",
 		allocated(child), child.Annotations[poolAnnotation])
 }
 
-func some(names []string) string {
+func abbreviate(names []string) string {
 	const most = 8
 	if len(names) > most {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)

@@ -53,7 +53,7 @@ func (a api) service(ctx context.Context, namespace, name string) (*corev1.Servi
 	case apierrors.IsNotFound(err):
 		return nil, nil
 	case err != nil:
-		return nil, explain(err, "reading Service "+namespace+"/"+name)
+		return nil, driverError(err, "reading Service "+namespace+"/"+name)
 	}
 	return &svc, nil
 }
@@ -66,7 +66,7 @@ func (a api) save(ctx context.Context, svc *corev1.Service) (*corev1.Service, er
 	}
 	var saved corev1.Service
 	if err := request.Body(svc).Do(ctx).Into(&saved); err != nil {
-		return nil, explain(err, doing+" the child Service "+svc.Name)
+		return nil, driverError(err, doing+" the child Service "+svc.Name)
 	}
 	return &saved, nil
 }
@@ -76,7 +76,7 @@ func (a api) delete(ctx context.Context, svc *corev1.Service) error {
 	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &svc.UID, ResourceVersion: &svc.ResourceVersion}}
 	err := a.services(http.MethodDelete, svc.Namespace).Name(svc.Name).Body(options).Do(ctx).Error()
 	if err != nil && !apierrors.IsNotFound(err) {
-		return explain(err, "deleting the child Service "+svc.Name)
+		return driverError(err, "deleting the child Service "+svc.Name)
 	}
 	return nil
 }
@@ -113,8 +113,8 @@ func list[T any](ctx context.Context, a api, collection string, filter metav1.Li
 	}
 }
 
-// explain turns the API server's error into the contract's.
-func explain(err error, doing string) error {
+// driverError turns the API server's error into the contract's.
+func driverError(err error, doing string) error {
 	switch text := err.Error(); {
 	case apierrors.IsTooManyRequests(err):
 		seconds, _ := apierrors.SuggestsClientDelay(err)

@@ -34,8 +34,8 @@ const (
 	addressesAnnotation = prefix + "loadBalancerIPs"
 )
 
-// nobody holds a range of each family that no client can come from.
-var nobody = map[corev1.IPFamily]string{corev1.IPv4Protocol: "255.255.255.255/32", corev1.IPv6Protocol: "100::/128"}
+// noClientRange holds a range of each family that no client can come from.
+var noClientRange = map[corev1.IPFamily]string{corev1.IPv4Protocol: "255.255.255.255/32", corev1.IPv6Protocol: "100::/128"}
 
 func idOf(child *corev1.Service) string { return child.Namespace + "/" + child.Name }
 
@@ -89,15 +89,15 @@ func tag(child *corev1.Service, spec providers.Spec, account string) {
 	}
 }
 
-// shut leaves a child its address and no endpoints, so that MetalLB stops announcing it.
-func shut(child *corev1.Service) {
+// closeChild leaves a child its address and no endpoints, so that MetalLB stops announcing it.
+func closeChild(child *corev1.Service) {
 	child.Spec.Selector = map[string]string{closedSelector: child.Name}
 	delete(child.Annotations, nodesAnnotation)
 }
 
-// shape makes a child's spec follow the wish. It spells out the API server's
+// applySpec makes a child's spec follow the wish. It spells out the API server's
 // defaults, so that a child that fits compares equal.
-func shape(to *corev1.ServiceSpec, spec providers.Spec, class string) {
+func applySpec(to *corev1.ServiceSpec, spec providers.Spec, class string) {
 	to.Type, to.AllocateLoadBalancerNodePorts, to.LoadBalancerIP = corev1.ServiceTypeLoadBalancer, new(false), ""
 	if to.LoadBalancerClass = nil; class != "" {
 		to.LoadBalancerClass = &class
@@ -107,7 +107,7 @@ func shape(to *corev1.ServiceSpec, spec providers.Spec, class string) {
 	if to.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal {
 		to.HealthCheckNodePort = 0
 	}
-	shapeFamilies(to, spec.Families)
+	applyFamilies(to, spec.Families)
 
 	to.PublishNotReadyAddresses = spec.PublishNotReady
 	to.SessionAffinity, to.SessionAffinityConfig = corev1.ServiceAffinityNone, nil
@@ -133,13 +133,13 @@ func sourceRanges(spec providers.Spec) (ranges []string) {
 	}
 	for _, family := range spec.Families {
 		if len(spec.SourceRanges) > 0 && !slices.ContainsFunc(spec.SourceRanges, func(r netip.Prefix) bool { return familyOf(r.Addr()) == family }) {
-			ranges = append(ranges, nobody[family])
+			ranges = append(ranges, noClientRange[family])
 		}
 	}
 	return ranges
 }
 
-func shapeFamilies(to *corev1.ServiceSpec, families []corev1.IPFamily) {
+func applyFamilies(to *corev1.ServiceSpec, families []corev1.IPFamily) {
 	if len(families) == 1 {
 		to.IPFamilyPolicy, to.IPFamilies = new(corev1.IPFamilyPolicySingleStack), families
 		to.ClusterIPs = to.ClusterIPs[:min(len(to.ClusterIPs), 1)]
@@ -152,8 +152,8 @@ func shapeFamilies(to *corev1.ServiceSpec, families []corev1.IPFamily) {
 	}
 }
 
-// demote turns a child into a ClusterIP Service, the only way to a new class.
-func demote(to *corev1.ServiceSpec) {
+// toClusterIP turns a child into a ClusterIP Service, the only way to a new class.
+func toClusterIP(to *corev1.ServiceSpec) {
 	to.Type, to.LoadBalancerClass, to.AllocateLoadBalancerNodePorts = corev1.ServiceTypeClusterIP, nil, nil
 	to.ExternalTrafficPolicy, to.HealthCheckNodePort, to.LoadBalancerSourceRanges = "", 0, nil
 }

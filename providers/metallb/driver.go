@@ -54,7 +54,7 @@ func newDriver(account providers.Account, a api) *driver {
 func (d *driver) listChildren(ctx context.Context) ([]*corev1.Service, error) {
 	all, err := list[*corev1.Service](ctx, d.api, "/api/v1/services", metav1.ListOptions{LabelSelector: accountLabel + "=" + labelValue(d.sites.account)})
 	if err != nil {
-		return nil, explain(err, "listing the child Services")
+		return nil, driverError(err, "listing the child Services")
 	}
 	// Anyone who can write a Service can copy labels, but not into another's namespace.
 	return slices.DeleteFunc(all, func(svc *corev1.Service) bool {
@@ -97,10 +97,10 @@ func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*
 		if err != nil {
 			return nil, err
 		}
-		for _, ip := range []netip.Addr{s.nat.inward(listed), listed} {
+		for _, ip := range []netip.Addr{s.nat.toInside(listed), listed} {
 			if slices.ContainsFunc(pools, func(p pool) bool { return p.holds(ip) }) {
 				r := exposure.Reservation(ip, region)
-				if outside := s.nat.outward(ip); outside != ip {
+				if outside := s.nat.toOutside(ip); outside != ip {
 					r.Name = outside.String()
 				}
 				return r, nil
@@ -165,7 +165,7 @@ func (d *driver) find(ctx context.Context, spec providers.Spec) (*corev1.Service
 		return nil, err
 	case child == nil:
 		d.children.Remove(namespace + "/" + name)
-		d.arrived(namespace + "/" + name)
+		d.clearWait(namespace + "/" + name)
 		return nil, nil
 	}
 	if _, tagged := providers.OwnerOf(child.Labels); !tagged {

@@ -57,28 +57,28 @@ func parseMapping(s string) (m mapping, err error) {
 	return m, nil
 }
 
-// outward returns the address on which the outside world reaches ip.
-func (n nat) outward(ip netip.Addr) netip.Addr {
+// toOutside returns the address on which the outside world reaches ip.
+func (n nat) toOutside(ip netip.Addr) netip.Addr {
 	for _, m := range n {
 		if m.inside.Contains(ip) {
-			return transplant(ip, m.outside)
+			return withNetwork(ip, m.outside)
 		}
 	}
 	return ip
 }
 
-// inward is the inverse of outward.
-func (n nat) inward(ip netip.Addr) netip.Addr {
+// toInside is the inverse of outward.
+func (n nat) toInside(ip netip.Addr) netip.Addr {
 	for _, m := range n {
 		if m.outside.Contains(ip) {
-			return transplant(ip, m.inside)
+			return withNetwork(ip, m.inside)
 		}
 	}
 	return ip
 }
 
-// transplant puts the host bits of ip into another network.
-func transplant(ip netip.Addr, network netip.Prefix) netip.Addr {
+// withNetwork puts the host bits of ip into another network.
+func withNetwork(ip netip.Addr, network netip.Prefix) netip.Addr {
 	from := netip.PrefixFrom(ip, network.Bits()).Masked().Addr().AsSlice()
 	bytes := network.Addr().AsSlice()
 	for i, b := range ip.AsSlice() {

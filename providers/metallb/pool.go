@@ -27,7 +27,7 @@ func (a api) pools(ctx context.Context, namespace string) ([]pool, error) {
 	case apierrors.IsNotFound(err):
 		return nil, providers.NeedsUser(reasonNotInstalled, "the cluster has no IPAddressPool type; install MetalLB")
 	case err != nil:
-		return nil, explain(err, "listing the IPAddressPools of "+namespace)
+		return nil, driverError(err, "listing the IPAddressPools of "+namespace)
 	}
 	return all, nil
 }
@@ -55,7 +55,7 @@ func (p pool) has(family corev1.IPFamily) bool {
 	})
 }
 
-func (p pool) spent(family corev1.IPFamily) bool {
+func (p pool) exhausted(family corev1.IPFamily) bool {
 	free := p.Status.AvailableIPv4
 	if family == corev1.IPv6Protocol {
 		free = p.Status.AvailableIPv6

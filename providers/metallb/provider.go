@@ -47,17 +47,17 @@ func (provider) Read(options providers.Options, _ []v1alpha1.Port) (providers.Re
 	return reading, cmp.Or(optAddresses.agree(options), optPools.agree(options))
 }
 
-func (provider) Assess(account providers.Account, spec providers.Spec) (verdict providers.Assessment) {
+func (provider) Assess(account providers.Account, spec providers.Spec) (assessment providers.Assessment) {
 	refuse := func(format string, args ...any) {
-		verdict.Refusals = append(verdict.Refusals, providers.Problemf(providers.ReasonUnsupportedSetting,
+		assessment.Refusals = append(assessment.Refusals, providers.Problemf(providers.ReasonUnsupportedSetting,
 			format+", or leave the site out with spanlb.dev/exclude-regions", args...))
 	}
 	all := sitesOf(account)
 	if s, ok := all.byName[spec.Owner.Region]; ok && s.class == spec.Class {
-		verdict.Refusals = append(verdict.Refusals, rivalry(account.Name, s.class))
+		assessment.Refusals = append(assessment.Refusals, classConflict(account.Name, s.class))
 	}
 	if _, err := all.candidates(spec); err != nil {
-		verdict.Refusals = append(verdict.Refusals, providers.AsError(err).Problem)
+		assessment.Refusals = append(assessment.Refusals, providers.AsError(err).Problem)
 	}
 	if len(spec.Selector) == 0 {
 		refuse("a site's child Service finds the Pods by the Service's selector, and it has none; give it one")
@@ -72,15 +72,15 @@ func (provider) Assess(account providers.Account, spec providers.Spec) (verdict 
 		refuse("kube-proxy has no deny list; list the allowed clients in spec.loadBalancerSourceRanges")
 	}
 	if spec.HealthCheck.Path != "" {
-		verdict.Warnings = append(verdict.Warnings, providers.Problemf(providers.ReasonUnsupportedSetting,
+		assessment.Warnings = append(assessment.Warnings, providers.Problemf(providers.ReasonUnsupportedSetting,
 			"the health check path has no effect at this site: MetalLB goes by the Pods' readiness"))
 	}
-	return verdict
+	return assessment
 }
 
-// rivalry refuses a parent that MetalLB takes for its own. MetalLB would wipe
+// classConflict refuses a parent that MetalLB takes for its own. MetalLB would wipe
 // its status each time that spanlb writes it.
-func rivalry(account, class string) providers.Problem {
+func classConflict(account, class string) providers.Problem {
 	if class != "" {
 		return providers.Problemf(reasonClaimsParent, "both spanlb and MetalLB serve the class %s; take it out of spanlb's --load-balancer-class, or give MetalLB another", class)
 	}

@@ -105,7 +105,7 @@ func TestNATIsOneToOne(t *testing.T) {
 		ip := netip.AddrFrom4([4]byte{10, rapid.Byte().Draw(t, "b"), rapid.Byte().Draw(t, "c"), rapid.Byte().Draw(t, "d")})
 		bits := rapid.IntRange(8, 32).Draw(t, "bits")
 		m := mapping{netip.PrefixFrom(ip, bits).Masked(), netip.PrefixFrom(netip.MustParseAddr("203.0.113.77"), bits).Masked()}
-		if out := (nat{m}).outward(ip); !m.outside.Contains(out) || (nat{m}).inward(out) != ip {
+		if out := (nat{m}).toOutside(ip); !m.outside.Contains(out) || (nat{m}).toInside(out) != ip {
 			t.Errorf("%v takes %s to %s", m, ip, out)
 		}
 	})

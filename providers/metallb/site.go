@@ -55,10 +55,10 @@ func (all sites) candidates(spec providers.Spec) ([]string, error) {
 			named = append(named, pool)
 		case slices.Contains(s.pools(), pool):
 			return nil, providers.NeedsUser(providers.ReasonInvalidAnnotation,
-				"%s: %s is not among the site's %s; name another pool, or change spanlb.dev/internal", optPools.now.Key, pool, option)
-		case !all.list(pool):
+				"%s: %s is not among the site's %s; name another pool, or change spanlb.dev/internal", optPools.current.Key, pool, option)
+		case !all.hasPool(pool):
 			return nil, providers.NeedsUser(providers.ReasonInvalidAnnotation,
-				"%s: no site of CloudAccount %s lists the pool %s; this site's %s are %q", optPools.now.Key, all.account, pool, option, fitting)
+				"%s: no site of CloudAccount %s lists the pool %s; this site's %s are %q", optPools.current.Key, all.account, pool, option, fitting)
 		}
 	}
 	switch {
@@ -71,7 +71,7 @@ func (all sites) candidates(spec providers.Spec) ([]string, error) {
 	return fitting, nil
 }
 
-func (all sites) list(pool string) bool {
+func (all sites) hasPool(pool string) bool {
 	for _, s := range all.byName {
 		if slices.Contains(s.pools(), pool) {
 			return true

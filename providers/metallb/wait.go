@@ -3,11 +3,11 @@ package metallb
 import "time"
 
 const (
-	// prompt is how long MetalLB takes for a step when all is well.
-	prompt = 2 * time.Second
-	// patience is how long a step may take before the user hears of it. A
+	// normalDelay is how long MetalLB takes for a step when all is well.
+	normalDelay = 2 * time.Second
+	// reportAfter is how long a step may take before the user hears of it. A
 	// restart of MetalLB's Pods fits in it.
-	patience = 30 * time.Second
+	reportAfter = 30 * time.Second
 )
 
 // wait is a step that MetalLB has yet to take.
@@ -26,12 +26,12 @@ func (d *driver) waited(id, step string) time.Duration {
 	return time.Since(d.waits[id].since)
 }
 
-func (d *driver) arrived(id string) {
+func (d *driver) clearWait(id string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.waits, id)
 }
 
-func lookAgain(waited time.Duration) time.Duration {
+func pollInterval(waited time.Duration) time.Duration {
 	return min(max(waited/2, 250*time.Millisecond), 2*time.Second)
 }

@@ -21,24 +21,24 @@ const (
 	reasonUnreachable = "BalancerUnreachable"
 
 	defaultTimeout = 3 * time.Second
-	// longestTimeout keeps a Service's annotation from holding the account's workers.
-	longestTimeout = 5 * time.Second
-	checksAtOnce   = 64
+	// maxTimeout keeps a Service's annotation from holding the account's workers.
+	maxTimeout        = 5 * time.Second
+	maxParallelChecks = 64
 	// resetWithin covers a round trip to a site, and a proxy's try at its backends.
 	resetWithin = 400 * time.Millisecond
 )
 
-// direct uses no proxy, follows no redirect and keeps no connection.
-var direct = &http.Transport{DisableKeepAlives: true}
+// directTransport uses no proxy, follows no redirect and keeps no connection.
+var directTransport = &http.Transport{DisableKeepAlives: true}
 
 // check returns a problem for each address that fails on one of the Service's
 // TCP ports. Other protocols give no answer to go by.
 func check(ctx context.Context, addresses []netip.Addr, spec providers.Spec) []providers.Problem {
-	timeout := min(cmp.Or(spec.HealthCheck.Timeout.Duration, defaultTimeout), longestTimeout)
+	timeout := min(cmp.Or(spec.HealthCheck.Timeout.Duration, defaultTimeout), maxTimeout)
 	ports := slices.DeleteFunc(slices.Clone(spec.Ports), func(p v1alpha1.Port) bool { return !isTCP(p) })
 	passed := make([][]bool, len(addresses))
 	var group errgroup.Group
-	group.SetLimit(checksAtOnce)
+	group.SetLimit(maxParallelChecks)
 	for i, ip := range addresses {
 		passed[i] = make([]bool, len(ports))
 		for j, port := range ports {
@@ -82,7 +82,7 @@ func answers(ctx context.Context, to netip.AddrPort, path string, timeout time.D
 	if err != nil || request.URL.Host != to.String() {
 		return false
 	}
-	response, err := direct.RoundTrip(request)
+	response, err := directTransport.RoundTrip(request)
 	if err != nil {
 		return false
 	}

@@ -23,12 +23,12 @@ func (provider) Read(providers.Options, []v1alpha1.Port) (providers.Reading, err
 	return providers.Reading{}, nil
 }
 
-func (provider) Assess(account providers.Account, spec providers.Spec) (verdict providers.Assessment) {
+func (provider) Assess(account providers.Account, spec providers.Spec) (assessment providers.Assessment) {
 	refuse := func(reason, format string, args ...any) {
-		verdict.Refusals = append(verdict.Refusals, providers.Problemf(reason, format+", or leave the site out with spanlb.dev/exclude-regions", args...))
+		assessment.Refusals = append(assessment.Refusals, providers.Problemf(reason, format+", or leave the site out with spanlb.dev/exclude-regions", args...))
 	}
 	if _, err := addressesFor(account, spec); err != nil {
-		verdict.Refusals = append(verdict.Refusals, providers.AsError(err).Problem)
+		assessment.Refusals = append(assessment.Refusals, providers.AsError(err).Problem)
 	}
 	if len(spec.SourceRanges)+len(spec.DeniedRanges) > 0 {
 		refuse(providers.ReasonUnsupportedSetting, "spanlb cannot limit who reaches a balancer that it does not run; remove the ranges")
@@ -44,7 +44,7 @@ func (provider) Assess(account providers.Account, spec providers.Spec) (verdict 
 		refuse(providers.ReasonUnsupportedSetting, "port %d expects the PROXY header %s, and the site's balancer sends %s; set the option %s of CloudAccount %s to what it really sends",
 			spec.Ports[i].Port, headerOf(spec.Ports[i]), sends, optProxyProtocol.keyFor(spec.Owner), account.Name)
 	}
-	return verdict
+	return assessment
 }
 
 func (provider) Validate(account providers.Account) error {

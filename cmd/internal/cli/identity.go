@@ -15,15 +15,15 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// sample is how many RegionalBalancers are enough to show the last flags.
-const sample = 500
+// sampleSize is how many RegionalBalancers are enough to show the last flags.
+const sampleSize = 500
 
 // checkUnchanged refuses flags under which spanlb would lose its balancers or
 // drop its names. A replica that refuses to start also stops a rolling update,
 // so the old ones go on.
 func (f *nameFlags) checkUnchanged(ctx context.Context, mgr manager.Manager, namespace, renameFrom string) error {
 	var some v1alpha1.RegionalBalancerList
-	if err := mgr.GetAPIReader().List(ctx, &some, client.Limit(sample)); err != nil {
+	if err := mgr.GetAPIReader().List(ctx, &some, client.Limit(sampleSize)); err != nil {
 		return fmt.Errorf("listing RegionalBalancers (are spanlb's CRDs installed?): %w", err)
 	}
 	recorded, err := recordedID(ctx, mgr.GetAPIReader(), namespace)

@@ -35,10 +35,10 @@ func TestReferencePagesAreCurrent(t *testing.T) {
 	if _, err := execute(t, "", "reference", dir); err != nil {
 		t.Fatal(err)
 	}
-	for name, sample := range map[string]string{"annotations.md": "| `spanlb.dev/preserve` | true or false | `false` |", "flags.md": "| `--linger duration` | `2m0s` |"} {
+	for name, sampleSize := range map[string]string{"annotations.md": "| `spanlb.dev/preserve` | true or false | `false` |", "flags.md": "| `--linger duration` | `2m0s` |"} {
 		want, _ := os.ReadFile(filepath.Join(dir, name))
 		got, _ := os.ReadFile(filepath.Join("../../../docs", name))
-		if string(got) != string(want) || !strings.Contains(string(got), sample) {
+		if string(got) != string(want) || !strings.Contains(string(got), sampleSize) {
 			t.Errorf("docs/%s is stale; run make generate", name)
 		}
 	}

@@ -17,18 +17,18 @@ func recognize(c corev1.Container) (orchestrator.Rival, bool) {
 	image := func(part string) bool { return strings.Contains(c.Image, part) }
 	switch {
 	case image("linode-cloud-controller-manager"):
-		return cloudManager(c, "Linode's controller", func(n *corev1.Node) bool { return !strings.HasPrefix(n.Spec.ProviderID, "linode://") }), true
+		return cloudControllerManager(c, "Linode's controller", func(n *corev1.Node) bool { return !strings.HasPrefix(n.Spec.ProviderID, "linode://") }), true
 	case image("hcloud-cloud-controller-manager"), image("hetzner-cloud-controller-manager"):
 		// It fails on a foreign providerID, and looks a node with none up by name.
-		r := cloudManager(c, "Hetzner's controller", func(n *corev1.Node) bool { return n.Spec.ProviderID == "" })
+		r := cloudControllerManager(c, "Hetzner's controller", func(n *corev1.Node) bool { return n.Spec.ProviderID == "" })
 		if r.StopClaims = "set HCLOUD_LOAD_BALANCERS_ENABLED=false on it"; switchedOff(c, "HCLOUD_LOAD_BALANCERS_ENABLED") {
 			r.Classes = nil
 		}
 		return r, true
 	case image("provider-aws/cloud-controller-manager"):
-		return cloudManager(c, "AWS's cloud controller", nil), true
+		return cloudControllerManager(c, "AWS's cloud controller", nil), true
 	case image("cloud-controller-manager"):
-		return cloudManager(c, c.Name, nil), true
+		return cloudControllerManager(c, c.Name, nil), true
 	case image("aws-load-balancer-controller"):
 		class := cmp.Or(argument(c, "load-balancer-class"), "service.k8s.aws/nlb")
 		return orchestrator.Rival{Name: "AWS Load Balancer Controller", Classes: []string{class}, StopClaims: "give it another --load-balancer-class"}, true
@@ -40,8 +40,8 @@ func recognize(c corev1.Container) (orchestrator.Rival, bool) {
 	return orchestrator.Rival{}, false
 }
 
-// cloudManager describes a program built on Kubernetes' cloud-provider library.
-func cloudManager(c corev1.Container, name string, deletes func(*corev1.Node) bool) orchestrator.Rival {
+// cloudControllerManager describes a program built on Kubernetes' cloud-provider library.
+func cloudControllerManager(c corev1.Container, name string, deletes func(*corev1.Node) bool) orchestrator.Rival {
 	r := orchestrator.Rival{Name: name, StopClaims: "run it with --controllers=*,-service", StopDeletes: "run it with --controllers=*,-cloud-node-lifecycle"}
 	if runs(c, "service", "service-lb-controller") {
 		r.Classes = []string{""}

@@ -94,7 +94,7 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 		return err
 	}
 	if err = runManager(ctx, mgr); err != nil && ctx.Err() == nil {
-		err = errors.Join(err, f.outlast(ctx, names))
+		err = errors.Join(err, f.keepServingDNS(ctx, names))
 	}
 	return err
 }
@@ -113,10 +113,10 @@ func (f *runFlags) newManager(controller *orchestrator.Controller) (manager.Mana
 	return f.process.newManager(config, options)
 }
 
-// outlast keeps the DNS server up after the lease was lost to an API server
+// keepServingDNS keeps the DNS server up after the lease was lost to an API server
 // that is down. A restarted process would have nothing to answer from, so the
 // health endpoints must stay up too.
-func (f *runFlags) outlast(ctx context.Context, names *dnsname.Publisher) error {
+func (f *runFlags) keepServingDNS(ctx context.Context, names *dnsname.Publisher) error {
 	if address := f.process.healthListen; address != "" && address != "0" {
 		server := &http.Server{Addr: address, ReadHeaderTimeout: 10 * time.Second, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			fmt.Fprintln(w, "ok")

@@ -31,8 +31,8 @@ import (
 const (
 	// resync is how often objects are listed, to undo edits by others.
 	resync = 30 * time.Second
-	// merge gathers the regions of one Service that change together into one write.
-	merge          = 100 * time.Millisecond
+	// debounce gathers the regions of one Service that change together into one write.
+	debounce       = 100 * time.Millisecond
 	requestTimeout = 20 * time.Second
 )
 
@@ -61,8 +61,8 @@ type Writer struct {
 	dirty map[string]string
 	// existing is nil until a listing has succeeded.
 	existing map[string]*externaldns.DNSEndpoint
-	// trouble concerns all names, and failed single ones, by hostname.
-	trouble error
+	// listErr concerns all names, and failed single ones, by hostname.
+	listErr error
 	failed  map[string]error
 }
 
@@ -100,7 +100,7 @@ func (w *Writer) Changed(set records.Set) {
 func (w *Writer) Trouble() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.trouble
+	return w.listErr
 }
 
 // Failed says, by hostname, why a name's last write failed.
@@ -115,7 +115,7 @@ func (w *Writer) Holds(hostname string, addrs []netip.Addr) (bool, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.existing == nil {
-		return false, errors.Join(errors.New("the DNSEndpoints have not been read"), w.trouble)
+		return false, errors.Join(errors.New("the DNSEndpoints have not been read"), w.listErr)
 	}
 	obj := w.existing[objectName(hostname)]
 	return obj != nil && records.Overlap(addresses(obj), addrs), nil
@@ -137,7 +137,7 @@ func (w *Writer) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-w.wake:
-			time.Sleep(merge)
+			time.Sleep(debounce)
 			if done = w.flush(ctx); done || retrying {
 				continue // A pending retry covers what failed.
 			}
@@ -161,10 +161,10 @@ func (w *Writer) report(ctx context.Context, err error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err != nil && (w.trouble == nil || w.trouble.Error() != err.Error()) {
+	if err != nil && (w.listErr == nil || w.listErr.Error() != err.Error()) {
 		log.FromContext(ctx).Error(err, "Names are not reaching external-dns")
 	}
-	w.trouble = err
+	w.listErr = err
 }
 
 // list reads the objects afresh, and marks every one that exists or should.
@@ -213,13 +213,13 @@ func (w *Writer) flush(ctx context.Context) bool {
 	for _, name := range slices.Sorted(maps.Keys(dirty)) {
 		err := w.write(ctx, name, dirty[name])
 		if done = done && err == nil; !errors.Is(err, errStale) && ctx.Err() == nil {
-			w.note(ctx, name, dirty[name], err)
+			w.recordWrite(ctx, name, dirty[name], err)
 		}
 	}
 	return done
 }
 
-func (w *Writer) note(ctx context.Context, name, hostname string, err error) {
+func (w *Writer) recordWrite(ctx context.Context, name, hostname string, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err == nil {

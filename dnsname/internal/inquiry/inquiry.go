@@ -66,7 +66,7 @@ func (in Inquiry) discover(ctx context.Context) ([]string, error) {
 	for name := in.Discover; strings.Contains(name, "."); _, name, _ = strings.Cut(name, ".") {
 		found, err := in.Resolver.LookupNS(ctx, name+".")
 		if dnsErr, ok := errors.AsType[*net.DNSError](err); err != nil && (!ok || !dnsErr.IsNotFound) {
-			return nil, fmt.Errorf("look up the name servers of %s: %w", name, stable(err))
+			return nil, fmt.Errorf("look up the name servers of %s: %w", name, stableError(err))
 		}
 		var servers []string
 		for _, ns := range found {
@@ -83,7 +83,7 @@ func (in Inquiry) discover(ctx context.Context) ([]string, error) {
 func (in Inquiry) askHost(ctx context.Context, hostPort, hostname string, addrs []netip.Addr) (bool, error) {
 	servers, err := in.resolve(ctx, hostPort)
 	if err != nil {
-		return false, stable(err)
+		return false, stableError(err)
 	}
 	return anyOf(servers, func(at netip.AddrPort) (bool, error) {
 		for qtype, is := range map[uint16]func(netip.Addr) bool{dns.TypeA: netip.Addr.Is4, dns.TypeAAAA: netip.Addr.Is6} {
@@ -92,7 +92,7 @@ func (in Inquiry) askHost(ctx context.Context, hostPort, hostname string, addrs 
 			}
 			answer, err := ask(ctx, at, hostname, qtype)
 			if err != nil || records.Overlap(answer, addrs) {
-				return err == nil, stable(err)
+				return err == nil, stableError(err)
 			}
 		}
 		return false, nil
@@ -159,9 +159,9 @@ func ask(ctx context.Context, at netip.AddrPort, hostname string, qtype uint16) 
 	return addrs, nil
 }
 
-// stable drops the local port from a network error: the text ends up in a
+// stableError drops the local port from a network error: the text ends up in a
 // condition, where each change is a write.
-func stable(err error) error {
+func stableError(err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return op.Err
 	}

@@ -48,8 +48,8 @@ type watch struct {
 	timer   *time.Timer
 	dropped bool
 	health  records.Health
-	// against counts the results in a row that contradict health.
-	against int
+	// streak counts the results in a row that contradict health.
+	streak int
 }
 
 // New returns a Prober that calls changed when the health of one of a name's
@@ -140,7 +140,7 @@ func (p *Prober) probe(ctx context.Context, w *watch) {
 	before := w.health
 	w.observe(err)
 	after, wait := w.health, p.period()
-	if w.against > 0 && after != records.Down {
+	if w.streak > 0 && after != records.Down {
 		wait = p.interval / 2 // Confirm a failure soon.
 	}
 	w.timer.Reset(wait - time.Since(began))
@@ -170,7 +170,7 @@ func (w *watch) observe(err error) {
 	} else if w.health == records.Down {
 		needed = rise
 	}
-	if w.against++; seen == w.health || w.against >= needed {
+	if w.streak++; seen == w.health || w.streak >= needed {
 		w.set(seen)
 	}
 }
@@ -182,5 +182,5 @@ func (w *watch) set(h records.Health) {
 	if h == records.Down {
 		metrics.AddressesDown.Inc()
 	}
-	w.health, w.against = h, 0
+	w.health, w.streak = h, 0
 }

@@ -19,16 +19,16 @@ type limiter struct {
 	seed  maphash.Seed
 	epoch time.Time
 	cost  time.Duration
-	// paidUntil holds, for each slot, the time by which its answers so far are
+	// nextFree holds, for each slot, the time by which its answers so far are
 	// within the rate.
-	paidUntil [limiterSlots]atomic.Int64
-	refused   [limiterSlots]atomic.Uint32
+	nextFree [limiterSlots]atomic.Int64
+	refused  [limiterSlots]atomic.Uint32
 }
 
-type verdict uint8
+type action uint8
 
 const (
-	send verdict = iota
+	send action = iota
 	// slip sends an empty truncated reply, so that a real client behind a forged
 	// address still gets through over TCP.
 	slip
@@ -43,9 +43,9 @@ func newLimiter(perSecond int) *limiter {
 	return &limiter{seed: maphash.MakeSeed(), epoch: time.Now(), cost: time.Second / time.Duration(perSecond)}
 }
 
-// judge counts answers by client network and name. Errors and NXDOMAIN count by
+// check counts answers by client network and name. Errors and NXDOMAIN count by
 // rcode alone, or random names would each have a budget.
-func (l *limiter) judge(client netip.Addr, name []byte, rcode int, now time.Time) verdict {
+func (l *limiter) check(client netip.Addr, name []byte, rcode int, now time.Time) action {
 	if l == nil {
 		return send
 	}
@@ -60,7 +60,7 @@ func (l *limiter) judge(client netip.Addr, name []byte, rcode int, now time.Time
 	slot := maphash.Comparable(l.seed, flow) % limiterSlots
 	t := int64(now.Sub(l.epoch))
 	for {
-		old := l.paidUntil[slot].Load()
+		old := l.nextFree[slot].Load()
 		next := max(old, t) + int64(l.cost)
 		if next-t > int64(burst) {
 			if l.refused[slot].Add(1)%2 == 1 {
@@ -68,7 +68,7 @@ func (l *limiter) judge(client netip.Addr, name []byte, rcode int, now time.Time
 			}
 			return drop
 		}
-		if l.paidUntil[slot].CompareAndSwap(old, next) {
+		if l.nextFree[slot].CompareAndSwap(old, next) {
 			return send
 		}
 	}

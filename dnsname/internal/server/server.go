@@ -101,7 +101,7 @@ func (s *Server) respondUDP(buf, packet []byte, client netip.Addr, now time.Time
 	if q.signed {
 		name = nil
 	}
-	switch s.limiter.judge(client, name, r.rcode, now) {
+	switch s.limiter.check(client, name, r.rcode, now) {
 	case drop:
 		dropped.Inc()
 		return nil

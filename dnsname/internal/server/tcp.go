@@ -33,18 +33,18 @@ func (s *Server) serveTCP(ctx context.Context) {
 			continue
 		}
 		client := addrPort(conn.RemoteAddr()).Addr().WithZone("")
-		place := s.conns.admit(conn, client)
+		element := s.conns.admit(conn, client)
 		wg.Go(func() {
-			defer s.conns.release(place)
+			defer s.conns.release(element)
 			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-			s.converse(conn, client, place)
+			s.serveConn(conn, client, element)
 		})
 	}
 }
 
-func (s *Server) converse(conn net.Conn, client netip.Addr, place *list.Element) {
+func (s *Server) serveConn(conn net.Conn, client netip.Addr, element *list.Element) {
 	write := func(packet []byte) error {
-		s.conns.touch(place)
+		s.conns.touch(element)
 		_ = conn.SetWriteDeadline(time.Now().Add(s.conns.idle))
 		_, err := (&net.Buffers{appendLength(nil, len(packet)), packet}).WriteTo(conn)
 		return err
@@ -92,11 +92,11 @@ func (c *connections) admit(conn net.Conn, client netip.Addr) *list.Element {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.byNetwork[from] >= c.perNetwork {
-		place := c.open.Front()
-		for at(place).network != from {
-			place = place.Next()
+		element := c.open.Front()
+		for connectionOf(element).network != from {
+			element = element.Next()
 		}
-		c.close(place)
+		c.close(element)
 	} else if c.open.Len() >= c.limit {
 		c.close(c.open.Front())
 	}
@@ -105,33 +105,33 @@ func (c *connections) admit(conn net.Conn, client netip.Addr) *list.Element {
 	return c.open.PushBack(&connection{Conn: conn, network: from})
 }
 
-func (c *connections) touch(place *list.Element) {
+func (c *connections) touch(element *list.Element) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.open.MoveToBack(place)
+	c.open.MoveToBack(element)
 }
 
-func (c *connections) release(place *list.Element) {
+func (c *connections) release(element *list.Element) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.close(place)
+	c.close(element)
 }
 
-func (c *connections) close(place *list.Element) {
-	conn := at(place)
+func (c *connections) close(element *list.Element) {
+	conn := connectionOf(element)
 	if conn.closed {
 		return
 	}
 	conn.closed = true
 	_ = conn.Close()
-	c.open.Remove(place)
+	c.open.Remove(element)
 	if c.byNetwork[conn.network]--; c.byNetwork[conn.network] == 0 {
 		delete(c.byNetwork, conn.network)
 	}
 	metrics.Connections.Dec()
 }
 
-func at(place *list.Element) *connection {
-	conn, _ := place.Value.(*connection)
+func connectionOf(element *list.Element) *connection {
+	conn, _ := element.Value.(*connection)
 	return conn
 }

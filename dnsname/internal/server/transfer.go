@@ -36,7 +36,7 @@ func (s *Server) transfer(out *signer, request *dns.Msg) error {
 func (s *Server) mayTransfer(x *signer) int {
 	allowed := slices.ContainsFunc(s.options.TransferTo, func(p netip.Prefix) bool { return p.Contains(x.client) })
 	switch {
-	case x.fault != 0:
+	case x.tsigError != 0:
 		return dns.RcodeNotAuth
 	case !allowed || x.qclass != dns.ClassINET:
 		return dns.RcodeRefused

@@ -73,10 +73,10 @@ func TestTransferIsRefused(t *testing.T) {
 	}
 	on, good := &Server{zone: testZone(), options: transferOptions(t)}, signed(sign(axfr()), secret)
 	for name, tc := range map[string]struct {
-		server       *Server
-		packet       []byte
-		client       string
-		rcode, fault int
+		server           *Server
+		packet           []byte
+		client           string
+		rcode, tsigError int
 	}{
 		"by default":        {&Server{zone: on.zone}, good, "127.0.0.1", dns.RcodeNotAuth, dns.RcodeBadKey},
 		"before the sync":   {&Server{zone: unsyncedZone(), options: on.options}, good, "127.0.0.1", dns.RcodeServerFailure, 0},
@@ -92,7 +92,7 @@ func TestTransferIsRefused(t *testing.T) {
 		if err := tc.server.respondTCP(tc.packet, netip.MustParseAddr(tc.client), time.Now(), r.Unpack); err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
-		if r.Rcode != tc.rcode || len(r.Answer) > 0 || tc.fault != 0 && int(r.IsTsig().Error) != tc.fault {
+		if r.Rcode != tc.rcode || len(r.Answer) > 0 || tc.tsigError != 0 && int(r.IsTsig().Error) != tc.tsigError {
 			t.Errorf("%s: got\n%s", name, &r)
 		}
 	}

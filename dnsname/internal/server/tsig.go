@@ -101,8 +101,8 @@ func (s *Server) respondSigned(x exchange) error {
 		return x.write(r.finish(x.query, x.limit()))
 	}
 	sig := request.IsTsig()
-	out := &signer{exchange: x, request: sig, mac: sig.MAC, fault: s.options.Key.verify(x.raw, sig)}
-	if out.fault == 0 || out.fault == dns.RcodeBadTime {
+	out := &signer{exchange: x, request: sig, mac: sig.MAC, tsigError: s.options.Key.verify(x.raw, sig)}
+	if out.tsigError == 0 || out.tsigError == dns.RcodeBadTime {
 		out.secret = s.options.Key.secret
 	}
 
@@ -110,7 +110,7 @@ func (s *Server) respondSigned(x exchange) error {
 	switch {
 	case x.isTransfer():
 		return s.transfer(out, &request)
-	case out.fault != 0:
+	case out.tsigError != 0:
 		r.rcode = dns.RcodeNotAuth
 	default:
 		s.zone.answer(&r, x.query, x.limit(), x.now)
@@ -123,7 +123,7 @@ type signer struct {
 	exchange
 	request     *dns.TSIG
 	secret, mac string
-	fault       uint16
+	tsigError   uint16
 	sent        int
 }
 
@@ -136,7 +136,7 @@ func (w *signer) send(r reply) error {
 	m.Compress = true
 	m.SetTsig(w.request.Hdr.Name, w.request.Algorithm, fudge, time.Now().Unix())
 	sig := m.IsTsig()
-	if sig.Error = w.fault; w.fault == dns.RcodeBadTime {
+	if sig.Error = w.tsigError; w.tsigError == dns.RcodeBadTime {
 		// RFC 8945 5.2.3: the client's own time lets it verify this, and ours shows the skew.
 		sig.TimeSigned, sig.OtherLen, sig.OtherData = w.request.TimeSigned, otherData, fmt.Sprintf("%012x", w.now.Unix())
 	}

@@ -21,9 +21,9 @@ const (
 	refresh     = 60
 	retry       = 10
 	minExpire   = 600
-	// inTouch is how long after the API server's last answer the serial still
+	// contactGrace is how long after the API server's last answer the serial still
 	// follows the clock.
-	inTouch = 30
+	contactGrace = 30
 )
 
 // NameServer is one NS record. Only those inside the zone need addresses.
@@ -91,7 +91,7 @@ func (z *Zone) Put(set records.Set) {
 
 // Confirm says that the zone was complete and current at the given time.
 func (z *Zone) Confirm(at time.Time) {
-	if before := z.contact.Swap(at.UnixNano()); at.UnixNano()-before > int64(inTouch*time.Second) {
+	if before := z.contact.Swap(at.UnixNano()); at.UnixNano()-before > int64(contactGrace*time.Second) {
 		z.wake()
 	}
 }
@@ -114,7 +114,7 @@ func (z *Zone) wake() {
 // restarts with no shared state. A replica that has lost the API server moves
 // on only when its records change, so that secondaries prefer the others.
 func (z *Zone) serial(now time.Time) uint32 {
-	serial := min(now.Unix(), max(z.contact.Load()/int64(time.Second)+inTouch, z.changed.Load()+1))
+	serial := min(now.Unix(), max(z.contact.Load()/int64(time.Second)+contactGrace, z.changed.Load()+1))
 	for {
 		last := z.lastSerial.Load()
 		if serial <= last || z.lastSerial.CompareAndSwap(last, serial) {

@@ -23,8 +23,8 @@ import (
 
 const (
 	callTimeout = 30 * time.Second
-	// readPatience is how long a read waits for a spent request budget.
-	readPatience = time.Minute
+	// readTimeout is how long a read waits for a spent request budget.
+	readTimeout = time.Minute
 	// maxRetries is for faults that may pass.
 	maxRetries = 2
 	minPause   = 200 * time.Millisecond
@@ -90,7 +90,7 @@ func (a Access) survey(ctx context.Context, world decide.World, s *Survey) error
 			q.Regions = append(q.Regions, region.Name)
 		}
 	}
-	if err := Call(ctx, readPatience, func(ctx context.Context) (err error) {
+	if err := Call(ctx, readTimeout, func(ctx context.Context) (err error) {
 		s.Standing, err = s.Driver.Check(ctx, q)
 		return err
 	}); err != nil {
@@ -120,7 +120,7 @@ func (s *Survey) List(ctx context.Context, region string, since time.Time) (foun
 	if region != "" {
 		q.Regions = []string{region}
 	}
-	err = Call(ctx, readPatience, func(ctx context.Context) (err error) {
+	err = Call(ctx, readTimeout, func(ctx context.Context) (err error) {
 		found, err = s.Driver.List(ctx, q)
 		return err
 	})
@@ -129,12 +129,12 @@ func (s *Survey) List(ctx context.Context, region string, since time.Time) (foun
 
 // Call repeats a driver call for as long as it asks to be, within patience.
 // An error that is not a driver's ends it.
-func Call(ctx context.Context, patience time.Duration, call func(context.Context) error) error {
-	giveUp := time.Now().Add(patience)
+func Call(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
+	deadline := time.Now().Add(timeout)
 	for retries := 0; ; {
-		once, cancel := context.WithTimeout(ctx, callTimeout)
-		err := call(once)
-		timedOut := errors.Is(once.Err(), context.DeadlineExceeded)
+		attempt, cancel := context.WithTimeout(ctx, callTimeout)
+		err := call(attempt)
+		timedOut := errors.Is(attempt.Err(), context.DeadlineExceeded)
 		cancel()
 		e, ok := errors.AsType[*providers.Error](err)
 		switch {
@@ -146,7 +146,7 @@ func Call(ctx context.Context, patience time.Duration, call func(context.Context
 			retries++
 		}
 		wait := max(e.After, minPause<<retries)
-		if retries > maxRetries || time.Now().Add(wait).After(giveUp) || !pause.For(ctx, wait) {
+		if retries > maxRetries || time.Now().Add(wait).After(deadline) || !pause.For(ctx, wait) {
 			return err
 		}
 	}

@@ -51,7 +51,7 @@ type Options struct {
 	Recognize func(corev1.Container) (Rival, bool)
 }
 
-type exam struct {
+type checker struct {
 	Options
 	*snapshot.Snapshot
 	Report
@@ -60,40 +60,40 @@ type exam struct {
 
 // Examine runs every check. It fails only if the cluster cannot be read.
 func Examine(ctx context.Context, o Options) (*Report, error) {
-	e := &exam{Options: o, Snapshot: snapshot.New()}
-	if err := cmp.Or(e.LoadNodes(ctx, o.Client), e.LoadServices(ctx, o.Client, "")); err != nil {
+	c := &checker{Options: o, Snapshot: snapshot.New()}
+	if err := cmp.Or(c.LoadNodes(ctx, o.Client), c.LoadServices(ctx, o.Client, "")); err != nil {
 		return nil, err
 	}
-	err := cmp.Or(e.LoadAccounts(ctx, o.Client), e.LoadBalancers(ctx, o.Client, ""))
+	err := cmp.Or(c.LoadAccounts(ctx, o.Client), c.LoadBalancers(ctx, o.Client, ""))
 	if errors.Is(err, snapshot.ErrNoCRDs) {
-		e.add("install", "CRDs", Fail, err.Error(), "install spanlb with its chart or its manifests")
+		c.add("install", "CRDs", Fail, err.Error(), "install spanlb with its chart or its manifests")
 	} else if err != nil {
 		return nil, err
 	}
-	e.world = e.World(o.Catalog)
-	e.controller(ctx)
-	e.accounts(ctx)
-	e.nodes()
-	e.zone(ctx)
-	e.rivals(ctx)
-	return &e.Report, ctx.Err()
+	c.world = c.World(o.Catalog)
+	c.controller(ctx)
+	c.accounts(ctx)
+	c.nodes()
+	c.zone(ctx)
+	c.rivals(ctx)
+	return &c.Report, ctx.Err()
 }
 
-func (e *exam) add(check, subject, result, message, next string) {
-	e.Checks = append(e.Checks, Check{check, subject, result, message, next})
+func (c *checker) add(check, subject, result, message, next string) {
+	c.Checks = append(c.Checks, Check{check, subject, result, message, next})
 }
 
-func (e *exam) controller(ctx context.Context) {
-	look := "kubectl get pods -n " + e.Namespace + "; give --controller-namespace if it runs elsewhere"
-	switch leader, err := snapshot.Leader(ctx, e.Client, e.Namespace); {
+func (c *checker) controller(ctx context.Context) {
+	look := "kubectl get pods -n " + c.Namespace + "; give --controller-namespace if it runs elsewhere"
+	switch leader, err := snapshot.Leader(ctx, c.Client, c.Namespace); {
 	case err != nil:
-		e.add("install", "controller", Warn, err.Error(), "run the doctor as an administrator")
+		c.add("install", "controller", Warn, err.Error(), "run the doctor as an administrator")
 	case leader == snapshot.Held:
-		e.add("install", "controller", OK, "a controller holds the lease", "")
-	case leader == snapshot.NoLease && e.Configured:
-		e.add("install", "controller", Warn, "there is no lease: the controller has never run, or runs without leader election", look)
+		c.add("install", "controller", OK, "a controller holds the lease", "")
+	case leader == snapshot.NoLease && c.Configured:
+		c.add("install", "controller", Warn, "there is no lease: the controller has never run, or runs without leader election", look)
 	default:
-		e.add("install", "controller", Fail, "no controller holds the lease", look)
+		c.add("install", "controller", Fail, "no controller holds the lease", look)
 	}
 }
 

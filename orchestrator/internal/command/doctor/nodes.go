@@ -13,13 +13,13 @@ import (
 )
 
 // nodes places a Service that wants every region.
-func (e *exam) nodes() {
-	placed := e.world.Map.Place(placement.Service{})
+func (c *checker) nodes() {
+	placed := c.world.Map.Place(placement.Service{})
 	for _, b := range placed.Balancers {
 		if count := render.Count(len(b.Nodes), "eligible node"); b.Account == "" {
-			e.add("nodes", b.Region.String(), Warn, count+", and no CloudAccount", "create a CloudAccount that covers them, or label them "+corev1.LabelNodeExcludeBalancers)
+			c.add("nodes", b.Region.String(), Warn, count+", and no CloudAccount", "create a CloudAccount that covers them, or label them "+corev1.LabelNodeExcludeBalancers)
 		} else {
-			e.add("nodes", b.Region.String(), OK, count+", in CloudAccount "+b.Account, "")
+			c.add("nodes", b.Region.String(), OK, count+", in CloudAccount "+b.Account, "")
 		}
 	}
 	skipped := map[string][]string{}
@@ -28,12 +28,12 @@ func (e *exam) nodes() {
 	}
 	for _, reason := range slices.Sorted(maps.Keys(skipped)) {
 		cause, next, _ := strings.Cut(reason, "; ")
-		e.add("nodes", "skipped", Warn, decide.Some(skipped[reason])+": "+cause, next)
+		c.add("nodes", "skipped", Warn, decide.Some(skipped[reason])+": "+cause, next)
 	}
 	if len(placed.Excluded) > 0 {
-		e.add("nodes", "excluded", Warn, decide.Some(placed.Excluded)+": labelled "+corev1.LabelNodeExcludeBalancers+", which leaves a region with no node", "remove the label to use them")
+		c.add("nodes", "excluded", Warn, decide.Some(placed.Excluded)+": labelled "+corev1.LabelNodeExcludeBalancers+", which leaves a region with no node", "remove the label to use them")
 	}
 	if !slices.ContainsFunc(placed.Balancers, func(b placement.Balancer) bool { return b.Account != "" }) {
-		e.add("nodes", "all", Fail, "no node can be a target", "give the nodes a region label, and their provider a CloudAccount")
+		c.add("nodes", "all", Fail, "no node can be a target", "give the nodes a region label, and their provider a CloudAccount")
 	}
 }

@@ -29,56 +29,56 @@ type Rival struct {
 	StopDeletes string
 }
 
-func (e *exam) rivals(ctx context.Context) {
-	shown := len(e.Checks)
+func (c *checker) rivals(ctx context.Context) {
+	shown := len(c.Checks)
 	found := map[string]Rival{}
-	err := snapshot.EachPod(ctx, e.Client, "", func(pod *corev1.Pod) {
+	err := snapshot.EachPod(ctx, c.Client, "", func(pod *corev1.Pod) {
 		for _, container := range pod.Spec.Containers {
-			if rival, ok := e.Recognize(container); ok && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+			if rival, ok := c.Recognize(container); ok && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
 				found[rival.Name] = rival
 			}
 		}
 	})
 	if err != nil {
-		e.add("controllers", "Pods", Warn, err.Error(), "run the doctor as an administrator")
+		c.add("controllers", "Pods", Warn, err.Error(), "run the doctor as an administrator")
 	}
 	for _, name := range slices.Sorted(maps.Keys(found)) {
-		e.rival(found[name])
+		c.rival(found[name])
 	}
 	// A managed control plane's controllers have no Pods to be seen.
 	var shared []string
-	for _, key := range slices.SortedFunc(maps.Keys(e.Services), snapshot.Compare) {
-		if svc := e.Services[key]; e.Catalog.Claims(svc) && slices.Contains(svc.Finalizers, upstreamFinalizer) {
+	for _, key := range slices.SortedFunc(maps.Keys(c.Services), snapshot.Compare) {
+		if svc := c.Services[key]; c.Catalog.Claims(svc) && slices.Contains(svc.Finalizers, upstreamFinalizer) {
 			shared = append(shared, key.String())
 		}
 	}
 	if len(shared) > 0 {
-		e.add("controllers", "Services", Warn, decide.Some(shared)+": a cloud's own controller serves them too, or did", "turn its load balancers off; once it is gone, remove the finalizer "+upstreamFinalizer)
+		c.add("controllers", "Services", Warn, decide.Some(shared)+": a cloud's own controller serves them too, or did", "turn its load balancers off; once it is gone, remove the finalizer "+upstreamFinalizer)
 	}
-	if len(e.Checks) == shown {
-		e.add("controllers", "others", OK, "no other known controller claims Services or deletes nodes", "")
+	if len(c.Checks) == shown {
+		c.add("controllers", "others", OK, "no other known controller claims Services or deletes nodes", "")
 	}
 }
 
-func (e *exam) rival(r Rival) {
-	shown := len(e.Checks)
+func (c *checker) rival(r Rival) {
+	shown := len(c.Checks)
 	for _, class := range r.Classes {
-		if class == "" && e.Catalog.DefaultImplementation {
-			e.add("controllers", r.Name, Fail, "it claims Services with no class, and so does spanlb", r.StopClaims+", or run spanlb without --default-implementation")
-		} else if class == settings.Class || slices.Contains(e.Catalog.Classes, class) {
-			e.add("controllers", r.Name, Fail, "it claims the class "+class+", and so does spanlb", r.StopClaims+", or take the class from spanlb's --load-balancer-class")
+		if class == "" && c.Catalog.DefaultImplementation {
+			c.add("controllers", r.Name, Fail, "it claims Services with no class, and so does spanlb", r.StopClaims+", or run spanlb without --default-implementation")
+		} else if class == settings.Class || slices.Contains(c.Catalog.Classes, class) {
+			c.add("controllers", r.Name, Fail, "it claims the class "+class+", and so does spanlb", r.StopClaims+", or take the class from spanlb's --load-balancer-class")
 		}
 	}
 	var exposed []string
-	for _, name := range slices.Sorted(maps.Keys(e.Nodes)) {
-		if r.Deletes != nil && r.Deletes(e.Nodes[name]) {
+	for _, name := range slices.Sorted(maps.Keys(c.Nodes)) {
+		if r.Deletes != nil && r.Deletes(c.Nodes[name]) {
 			exposed = append(exposed, name)
 		}
 	}
 	if len(exposed) > 0 {
-		e.add("controllers", r.Name, Fail, "it deletes NotReady nodes that it does not know, as it would "+decide.Some(exposed), r.StopDeletes)
+		c.add("controllers", r.Name, Fail, "it deletes NotReady nodes that it does not know, as it would "+decide.Some(exposed), r.StopDeletes)
 	}
-	if len(e.Checks) == shown {
-		e.add("controllers", r.Name, OK, "it runs beside spanlb with no conflict", "")
+	if len(c.Checks) == shown {
+		c.add("controllers", r.Name, OK, "it runs beside spanlb with no conflict", "")
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 const (
 	stepsPerByte = 4
-	spareSteps   = 1_000_000
+	baseSteps    = 1_000_000
 )
 
 // entry is one key of a mapping.
@@ -35,7 +35,7 @@ func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag(
 
 func (f *file) step(n *yaml.Node, depth int) error {
 	if f.steps--; f.steps < 0 || depth > maxDepth {
-		return f.fault(n.Line, "aliases or nesting make the document too large")
+		return f.errorAt(n.Line, "aliases or nesting make the document too large")
 	}
 	return nil
 }
@@ -55,7 +55,7 @@ func (f *file) entries(n *yaml.Node, path string, depth int) ([]entry, error) {
 		case key.Kind != yaml.ScalarNode:
 			return nil, f.mismatch(key, path, "a key")
 		case strings.HasPrefix(key.Value, "\u00a0"):
-			return nil, f.fault(key.Line, "indented with no-break spaces, as copied from a web page; use plain spaces")
+			return nil, f.errorAt(key.Line, "indented with no-break spaces, as copied from a web page; use plain spaces")
 		case key.ShortTag() != "!!merge":
 			own = append(own, entry{key.Value, key.Line, value})
 			continue
@@ -111,7 +111,7 @@ func (f *file) mismatch(n *yaml.Node, path, want string) error {
 	if path != "" {
 		path += ": "
 	}
-	return f.fault(n.Line, "%sfound %s; want %s", path, got, want)
+	return f.errorAt(n.Line, "%sfound %s; want %s", path, got, want)
 }
 
 // decoder fills API types by their JSON tags. Going through JSON text would
@@ -225,7 +225,7 @@ func (d *decoder) custom(n *yaml.Node, into json.Unmarshaler, path string) error
 		text = strconv.AppendInt(nil, number, 10)
 	}
 	if err := into.UnmarshalJSON(text); err != nil {
-		return d.fault(n.Line, "%s: bad value %.60q: %.200s", path, n.Value, err.Error())
+		return d.errorAt(n.Line, "%s: bad value %.60q: %.200s", path, n.Value, err.Error())
 	}
 	return nil
 }

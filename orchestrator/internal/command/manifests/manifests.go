@@ -106,7 +106,7 @@ func (r *reader) stream(name string, in io.Reader, inFolder bool) error {
 	if len(data) > maxFileBytes {
 		return fmt.Errorf("%s: larger than %d MiB; split it, or plan against the cluster with --live", name, maxFileBytes>>20)
 	}
-	f := &file{reader: r, name: name, inFolder: inFolder, steps: stepsPerByte*len(data) + spareSteps}
+	f := &file{reader: r, name: name, inFolder: inFolder, steps: stepsPerByte*len(data) + baseSteps}
 	text, err := f.text(data)
 	if err == nil && strings.TrimSpace(text) == "" {
 		// As a failed export leaves it.
@@ -138,10 +138,10 @@ type file struct {
 	steps int
 }
 
-func (f *file) fault(line int, format string, args ...any) error {
+func (f *file) errorAt(line int, format string, args ...any) error {
 	return &Error{File: f.name, Line: cmp.Or(line, 1), Cause: fmt.Sprintf(format, args...)}
 }
 
 func (f *file) note(line int, format string, args ...any) {
-	f.notes = append(f.notes, f.fault(line, format, args...).Error())
+	f.notes = append(f.notes, f.errorAt(line, format, args...).Error())
 }

@@ -47,7 +47,7 @@ func (f *file) document(n *yaml.Node, list header, depth int) error {
 		}
 		return nil
 	case n.Kind != yaml.MappingNode:
-		return f.foreign(f.mismatch(n, "", "a Kubernetes object, with apiVersion and kind"))
+		return f.skipInFolder(f.mismatch(n, "", "a Kubernetes object, with apiVersion and kind"))
 	}
 	h, err := f.header(n)
 	if err != nil || len(n.Content) == 0 {
@@ -61,17 +61,17 @@ func (f *file) document(n *yaml.Node, list header, depth int) error {
 	case isList && h.items != nil:
 		return f.document(h.items, header{apiVersion: h.apiVersion, kind: item}, depth+1)
 	case h.kind == "" && h.items != nil:
-		return f.fault(n.Line, "the list has no kind; is the file cut short?")
+		return f.errorAt(n.Line, "the list has no kind; is the file cut short?")
 	case h.kind == "" && h.apiVersion == "v1":
-		return f.fault(n.Line, "the object has no kind")
+		return f.errorAt(n.Line, "the object has no kind")
 	case h.kind == "":
-		return f.foreign(f.fault(n.Line, "the object has no kind"))
+		return f.skipInFolder(f.errorAt(n.Line, "the object has no kind"))
 	}
 	return f.object(n, h)
 }
 
-// foreign lets a folder hold files that are not manifests.
-func (f *file) foreign(err error) error {
+// skipInFolder lets a folder hold files that are not manifests.
+func (f *file) skipInFolder(err error) error {
 	if !f.inFolder {
 		return err
 	}
@@ -84,7 +84,7 @@ func (f *file) header(n *yaml.Node) (h header, err error) {
 	seen := map[string]int{}
 	for _, e := range entries {
 		if first := seen[e.key]; first != 0 && (e.key == "apiVersion" || e.key == "kind") {
-			return h, f.fault(e.line, "%s is also on line %d; put a line with --- between objects", e.key, first)
+			return h, f.errorAt(e.line, "%s is also on line %d; put a line with --- between objects", e.key, first)
 		}
 		switch seen[e.key] = e.line; e.key {
 		case "apiVersion":
@@ -111,7 +111,7 @@ func (f *file) object(n *yaml.Node, h header) error {
 			continue
 		}
 		if k.name != h.kind {
-			return f.fault(n.Line, "there is no kind %.100q; want %s", h.kind, k.name)
+			return f.errorAt(n.Line, "there is no kind %.100q; want %s", h.kind, k.name)
 		}
 		return f.read(n, k)
 	}
@@ -131,7 +131,7 @@ func (f *file) read(n *yaml.Node, k kind) error {
 		value.SetName(fmt.Sprint(value.GetGenerateName(), len(f.objects)))
 	}
 	if value.GetName() == "" {
-		return f.fault(n.Line, "the %s has no metadata.name", k.name)
+		return f.errorAt(n.Line, "the %s has no metadata.name", k.name)
 	}
 	if value.SetNamespace(cmp.Or(value.GetNamespace(), f.namespace)); k.clusterWide {
 		value.SetNamespace("")
@@ -141,7 +141,7 @@ func (f *file) read(n *yaml.Node, k kind) error {
 	}
 	add, bad := complete()
 	if bad != nil {
-		return f.fault(cmp.Or(d.lineOf(bad.path), n.Line), "%s %.100s: %s: %s", k.name, value.GetName(), bad.path, bad.cause)
+		return f.errorAt(cmp.Or(d.lineOf(bad.path), n.Line), "%s %.100s: %s: %s", k.name, value.GetName(), bad.path, bad.cause)
 	}
 	id := identity{k.name, value.GetNamespace(), value.GetName()}
 	if earlier, twice := f.objects[id]; twice && !reflect.DeepEqual(earlier.value, value) {

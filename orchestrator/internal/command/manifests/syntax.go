@@ -21,8 +21,8 @@ const maxDepth = 200
 
 var (
 	// Files joined with cat have a byte order mark at the start of each part.
-	tidy          = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
-	yamlFault     = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
+	normalize     = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
+	yamlError     = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
 	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
 	looksLikeJSON = regexp.MustCompile(`^\s*(\[\s*)?(\{\s*["}]|\])`)
 )
@@ -32,12 +32,12 @@ var (
 func (f *file) text(data []byte) (string, error) {
 	data, _, err := transform.Bytes(transform.Chain(utf.BOMOverride(transform.Nop), utf.UTF8.NewDecoder()), data)
 	if err != nil {
-		return "", f.fault(1, "not text: %v; save the file as UTF-8", err)
+		return "", f.errorAt(1, "not text: %v; save the file as UTF-8", err)
 	}
-	text := strings.TrimRight(tidy.Replace(string(data)), "\x1a")
+	text := strings.TrimRight(normalize.Replace(string(data)), "\x1a")
 	if i := strings.IndexFunc(text, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' && r != '\u0085' }); i >= 0 {
 		r, _ := utf8.DecodeRuneInString(text[i:])
-		return "", f.fault(lineOfOffset(text, i), "control character %U; want YAML or JSON text, so save the file as UTF-8", r)
+		return "", f.errorAt(lineOfOffset(text, i), "control character %U; want YAML or JSON text, so save the file as UTF-8", r)
 	}
 	return text, nil
 }
@@ -60,7 +60,7 @@ func lineAt(text string, number int) string {
 func (f *file) documents(text string) error {
 	var roots []*yaml.Node
 	var err error
-	if bare := withoutAsides(text); looksLikeJSON.MatchString(bare) {
+	if bare := withoutComments(text); looksLikeJSON.MatchString(bare) {
 		if roots, err = f.parseJSON(bare); err != nil {
 			// It may be YAML in flow style.
 			if asYAML, yamlErr := f.parseYAML(text); yamlErr == nil {
@@ -76,8 +76,8 @@ func (f *file) documents(text string) error {
 	return err
 }
 
-// withoutAsides empties the comment and "---" lines, which JSON has no place for.
-func withoutAsides(text string) string {
+// withoutComments empties the comment and "---" lines, which JSON has no place for.
+func withoutComments(text string) string {
 	var bare strings.Builder
 	for line := range strings.Lines(text) {
 		if content := strings.TrimSpace(line); content == "---" || strings.HasPrefix(content, "#") || strings.HasPrefix(content, "//") {
@@ -96,27 +96,27 @@ func (f *file) parseYAML(text string) ([]*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return roots, nil
 		case err != nil:
-			return nil, f.syntaxFault(text, err)
+			return nil, f.syntaxError(text, err)
 		}
 		roots = append(roots, document.Content...)
 	}
 }
 
-// syntaxFault finds the line. The parser names the one on which the enclosing
+// syntaxError finds the line. The parser names the one on which the enclosing
 // block began, so the fault is on the first line from there with which the
 // text fails in the same way.
-func (f *file) syntaxFault(text string, err error) error {
-	parts := yamlFault.FindStringSubmatch(err.Error())
+func (f *file) syntaxError(text string, err error) error {
+	parts := yamlError.FindStringSubmatch(err.Error())
 	if parts == nil {
-		return f.fault(1, "%v", err)
+		return f.errorAt(1, "%v", err)
 	}
 	line, _ := strconv.Atoi(parts[1])
 	cause := parts[2]
 	if anchor := unknownAnchor.FindStringSubmatch(cause); anchor != nil {
-		return f.fault(lineOfOffset(text, strings.Index(text, "*"+anchor[1])), "%.200s; quote a value that begins with *", cause)
+		return f.errorAt(lineOfOffset(text, strings.Index(text, "*"+anchor[1])), "%.200s; quote a value that begins with *", cause)
 	}
 	line = max(line, firstFailingLine(text, err))
-	return f.fault(min(line, lineOfOffset(text, len(text)-1)), "not valid YAML: %.200s%s", cause, hint(text, line))
+	return f.errorAt(min(line, lineOfOffset(text, len(text)-1)), "not valid YAML: %.200s%s", cause, hint(text, line))
 }
 
 // hint names the usual causes, of which the parser's words say little.
@@ -176,7 +176,7 @@ func (f *file) parseJSON(text string) ([]*yaml.Node, error) {
 		}
 		if err != nil {
 			rest := text[p.InputOffset():]
-			return nil, f.fault(lineOfOffset(text, min(len(text)-len(strings.TrimLeft(rest, " \t\n")), len(text)-1)), "not valid JSON: %v", err)
+			return nil, f.errorAt(lineOfOffset(text, min(len(text)-len(strings.TrimLeft(rest, " \t\n")), len(text)-1)), "not valid JSON: %v", err)
 		}
 		roots = append(roots, root)
 	}

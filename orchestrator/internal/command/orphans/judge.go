@@ -29,8 +29,8 @@ const (
 	inUse State = "in use"
 )
 
-// verdict is the judgement on one balancer.
-type verdict struct {
+// classification is the judgement on one balancer.
+type classification struct {
 	state  State
 	reason string
 	// namespace and service are whole if the cluster knows them.
@@ -39,8 +39,8 @@ type verdict struct {
 	objects []*v1alpha1.RegionalBalancer
 }
 
-// judge knows the whole cluster as it was at one moment.
-type judge struct {
+// classifier knows the whole cluster as it was at one moment.
+type classifier struct {
 	*snapshot.Snapshot
 	world    decide.World
 	takeOver string
@@ -53,7 +53,7 @@ type judge struct {
 // readCluster fails unless every listing succeeds: what could not be read is
 // not therefore absent. It goes in the order in which the objects are made, the
 // last first, so that a RegionalBalancer that is seen has its Service seen too.
-func readCluster(ctx context.Context, r client.Reader, catalog *settings.Catalog, takeOver string) (*judge, error) {
+func readCluster(ctx context.Context, r client.Reader, catalog *settings.Catalog, takeOver string) (*classifier, error) {
 	s := snapshot.New()
 	if err := cmp.Or(
 		s.LoadInstall(ctx, r), s.LoadAccounts(ctx, r), s.LoadNodes(ctx, r),
@@ -61,52 +61,52 @@ func readCluster(ctx context.Context, r client.Reader, catalog *settings.Catalog
 	); err != nil {
 		return nil, err
 	}
-	return newJudge(s, catalog, takeOver), nil
+	return newClassifier(s, catalog, takeOver), nil
 }
 
-func newJudge(s *snapshot.Snapshot, catalog *settings.Catalog, takeOver string) *judge {
-	j := &judge{Snapshot: s, world: s.World(catalog), takeOver: takeOver, services: map[providers.Owner]snapshot.Key{}, publishers: map[string]snapshot.Key{}}
+func newClassifier(s *snapshot.Snapshot, catalog *settings.Catalog, takeOver string) *classifier {
+	c := &classifier{Snapshot: s, world: s.World(catalog), takeOver: takeOver, services: map[providers.Owner]snapshot.Key{}, publishers: map[string]snapshot.Key{}}
 	for key, svc := range s.Services {
-		j.services[tagged(key.Namespace, key.Name)] = key
+		c.services[ownerKey(key.Namespace, key.Name)] = key
 		for _, ingress := range svc.Status.LoadBalancer.Ingress {
-			j.publishers[ingress.IP], j.publishers[ingress.Hostname] = key, key
+			c.publishers[ingress.IP], c.publishers[ingress.Hostname] = key, key
 		}
 	}
-	delete(j.publishers, "")
-	return j
+	delete(c.publishers, "")
+	return c
 }
 
-func tagged(namespace, service string) providers.Owner {
+func ownerKey(namespace, service string) providers.Owner {
 	return providers.Owner{Namespace: namespace, Service: service}.Key()
 }
 
-func (j *judge) verdict(provider string, b providers.Balancer) verdict {
-	v := verdict{namespace: b.Owner.Namespace, service: b.Owner.Service, objects: j.objectsOf(provider, b)}
-	key, lives := j.services[tagged(b.Owner.Namespace, b.Owner.Service)]
-	if lives {
-		v.namespace, v.service = key.Namespace, key.Name
-	} else if len(v.objects) > 0 {
-		v.namespace, v.service = v.objects[0].Namespace, v.objects[0].Spec.Service
+func (c *classifier) classify(provider string, b providers.Balancer) classification {
+	result := classification{namespace: b.Owner.Namespace, service: b.Owner.Service, objects: c.objectsOf(provider, b)}
+	key, exists := c.services[ownerKey(b.Owner.Namespace, b.Owner.Service)]
+	if exists {
+		result.namespace, result.service = key.Namespace, key.Name
+	} else if len(result.objects) > 0 {
+		result.namespace, result.service = result.objects[0].Namespace, result.objects[0].Spec.Service
 	}
-	v.state, v.reason = j.state(provider, b, j.Services[key], v.objects)
-	return v
+	result.state, result.reason = c.state(provider, b, c.Services[key], result.objects)
+	return result
 }
 
-func (j *judge) state(provider string, b providers.Balancer, svc *corev1.Service, objects []*v1alpha1.RegionalBalancer) (State, string) {
+func (c *classifier) state(provider string, b providers.Balancer, svc *corev1.Service, objects []*v1alpha1.RegionalBalancer) (State, string) {
 	anyObject := func(is func(*v1alpha1.RegionalBalancer) bool) bool { return slices.ContainsFunc(objects, is) }
-	publisher, published := j.publisher(b)
+	publisher, published := c.publisher(b)
 	switch {
-	case b.Owner.Key().Cluster != (providers.Owner{Cluster: j.world.Catalog.Cluster}).Key().Cluster:
+	case b.Owner.Key().Cluster != (providers.Owner{Cluster: c.world.Catalog.Cluster}).Key().Cluster:
 		return inUse, "it is another cluster's"
-	case b.Owner.Install == "" || b.Owner.Install != j.Install && b.Owner.Install != j.takeOver:
+	case b.Owner.Install == "" || b.Owner.Install != c.Install && b.Owner.Install != c.takeOver:
 		return Kept, "it belongs to another install, " + b.Owner.Install
-	case anyObject(j.driven):
+	case anyObject(c.managed):
 		return inUse, "its Service has it"
 	case published:
 		return Kept, "the Service " + publisher.String() + " publishes its address"
 	case svc != nil && svc.DeletionTimestamp != nil:
 		return Kept, "its Service is still being deleted"
-	case svc != nil && j.wants(svc, provider, b.Owner):
+	case svc != nil && c.wants(svc, provider, b.Owner):
 		return Kept, "its Service wants this region"
 	case b.Preserved || anyObject(func(rb *v1alpha1.RegionalBalancer) bool { return rb.Spec.Preserve }):
 		return Preserved, "its Service asked for it to be preserved"
@@ -117,11 +117,11 @@ func (j *judge) state(provider string, b providers.Balancer, svc *corev1.Service
 }
 
 // objectsOf does not go by account, since two may reach the same project.
-func (j *judge) objectsOf(provider string, b providers.Balancer) (found []*v1alpha1.RegionalBalancer) {
-	for _, all := range j.Balancers {
+func (c *classifier) objectsOf(provider string, b providers.Balancer) (found []*v1alpha1.RegionalBalancer) {
+	for _, all := range c.Balancers {
 		for _, rb := range all {
-			sameID := rb.Status.ID == b.ID && b.ID != "" && j.world.Catalog.Owner(rb).Key().Region == b.Owner.Key().Region
-			if rb.Spec.Provider == provider && (sameID || j.world.Catalog.Owner(rb).Key() == b.Owner.Key()) {
+			sameID := rb.Status.ID == b.ID && b.ID != "" && c.world.Catalog.Owner(rb).Key().Region == b.Owner.Key().Region
+			if rb.Spec.Provider == provider && (sameID || c.world.Catalog.Owner(rb).Key() == b.Owner.Key()) {
 				found = append(found, rb)
 			}
 		}
@@ -129,29 +129,29 @@ func (j *judge) objectsOf(provider string, b providers.Balancer) (found []*v1alp
 	return found
 }
 
-// driven reports whether the controller serves or removes an object's balancer.
-func (j *judge) driven(rb *v1alpha1.RegionalBalancer) bool {
-	return j.Services[snapshot.Key{Namespace: rb.Namespace, Name: rb.Spec.Service}] != nil || rb.Status.Phase == v1alpha1.Deleting
+// managed reports whether the controller serves or removes an object's balancer.
+func (c *classifier) managed(rb *v1alpha1.RegionalBalancer) bool {
+	return c.Services[snapshot.Key{Namespace: rb.Namespace, Name: rb.Spec.Service}] != nil || rb.Status.Phase == v1alpha1.Deleting
 }
 
 // publisher finds a balancer that was handed to another controller with its tags on.
-func (j *judge) publisher(b providers.Balancer) (snapshot.Key, bool) {
+func (c *classifier) publisher(b providers.Balancer) (snapshot.Key, bool) {
 	for _, a := range b.Addresses {
-		if key, ok := j.publishers[a.IP.String()]; ok {
+		if key, ok := c.publishers[a.IP.String()]; ok {
 			return key, true
 		}
 	}
-	key, ok := j.publishers[b.Hostname]
+	key, ok := c.publishers[b.Hostname]
 	return key, ok
 }
 
 // wants does not ask whether the Service is claimed: a forgotten flag must not
 // make orphans.
-func (j *judge) wants(svc *corev1.Service, provider string, owner providers.Owner) bool {
+func (c *classifier) wants(svc *corev1.Service, provider string, owner providers.Owner) bool {
 	if svc.Spec.Type != corev1.ServiceTypeLoadBalancer {
 		return false
 	}
-	return slices.ContainsFunc(j.Decide(j.world, client.ObjectKeyFromObject(svc)).Wanted, func(r regions.Region) bool {
+	return slices.ContainsFunc(c.Decide(c.world, client.ObjectKeyFromObject(svc)).Wanted, func(r regions.Region) bool {
 		return r.Provider == provider && providers.Owner{Region: r.Name}.Key().Region == owner.Key().Region
 	})
 }

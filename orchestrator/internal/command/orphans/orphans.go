@@ -21,8 +21,8 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// deletePatience covers a cloud that frees a balancer's parts minutes later.
-const deletePatience = 10 * time.Minute
+// deleteTimeout covers a cloud that frees a balancer's parts minutes later.
+const deleteTimeout = 10 * time.Minute
 
 // Collector finds and deletes orphans.
 type Collector struct {
@@ -41,7 +41,7 @@ func (c Collector) Find(ctx context.Context) (*Report, error) {
 	}
 	surveys := c.SurveyAll(ctx, before.world)
 	// A balancer is made after its objects, so the cluster is read after the clouds.
-	j, err := readCluster(ctx, c.Client, c.Catalog, c.TakeOver)
+	cluster, err := readCluster(ctx, c.Client, c.Catalog, c.TakeOver)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func (c Collector) Find(ctx context.Context) (*Report, error) {
 				continue
 			}
 			for _, b := range l.Balancers {
-				c.consider(r, j, s, l.Region, b)
+				c.addFinding(r, cluster, s, l.Region, b)
 			}
 		}
 	}
@@ -66,11 +66,11 @@ func (c Collector) Find(ctx context.Context) (*Report, error) {
 	return r, nil
 }
 
-func (c Collector) consider(r *Report, j *judge, s *clouds.Survey, scope string, b providers.Balancer) {
+func (c Collector) addFinding(r *Report, cluster *classifier, s *clouds.Survey, scope string, b providers.Balancer) {
 	provider := s.Account.Spec.Provider
-	v := j.verdict(provider, b)
-	only, owner := tagged(c.Namespace, c.Service), b.Owner.Key()
-	if v.state == inUse || c.Namespace != "" && only.Namespace != owner.Namespace || c.Service != "" && only.Service != owner.Service {
+	result := cluster.classify(provider, b)
+	only, owner := ownerKey(c.Namespace, c.Service), b.Owner.Key()
+	if result.state == inUse || c.Namespace != "" && only.Namespace != owner.Namespace || c.Service != "" && only.Service != owner.Service {
 		return
 	}
 	// Two accounts may reach the same project.
@@ -78,36 +78,36 @@ func (c Collector) consider(r *Report, j *judge, s *clouds.Survey, scope string,
 		return
 	}
 	found := &Finding{
-		Namespace: v.namespace, Service: v.service, Provider: provider, Region: b.Owner.Region, Account: s.Account.Name,
-		ID: b.ID, State: v.state, Reason: v.reason, MonthlyPrice: render.Price(b.MonthlyPrice),
+		Namespace: result.namespace, Service: result.service, Provider: provider, Region: b.Owner.Region, Account: s.Account.Name,
+		ID: b.ID, State: result.state, Reason: result.reason, MonthlyPrice: render.Price(b.MonthlyPrice),
 		survey: s, scope: scope, owner: b.Owner,
 	}
 	for _, a := range b.Addresses {
 		found.Addresses = append(found.Addresses, a.IP.String())
 	}
-	if r.Balancers = append(r.Balancers, found); c.deletes(v.state) {
-		r.doomed = append(r.doomed, found)
+	if r.Balancers = append(r.Balancers, found); c.deletes(result.state) {
+		r.toDelete = append(r.toDelete, found)
 		r.MonthlyPrice = r.MonthlyPrice.Plus(found.MonthlyPrice)
 	}
 }
 
 func (c Collector) deletes(s State) bool { return s == Orphan || s == Preserved && c.IncludePreserved }
 
-// errSpared ends a delete whose balancer is no longer an orphan.
-var errSpared = errors.New("spared")
+// errNotOrphan ends a delete whose balancer is no longer an orphan.
+var errNotOrphan = errors.New("spared")
 
 // Delete deletes what Find found to delete, and tells done of each outcome. One
 // failure does not stop the others.
 func (c Collector) Delete(ctx context.Context, r *Report, done func(*Finding)) error {
 	failures := 0
 	for _, b := range r.Balancers {
-		if !slices.Contains(r.doomed, b) {
+		if !slices.Contains(r.toDelete, b) {
 			continue
 		}
 		switch err := c.delete(ctx, b); {
 		case err == nil:
 			b.Outcome = Deleted
-		case errors.Is(err, errSpared):
+		case errors.Is(err, errNotOrphan):
 			b.Outcome = Spared
 		default:
 			b.Outcome, b.Reason = Failed, clouds.Explain(err)
@@ -134,24 +134,24 @@ func (c Collector) delete(ctx context.Context, b *Finding) error {
 	i := slices.IndexFunc(listed, func(o providers.Balancer) bool { return o.ID == b.ID && o.Owner.Key() == b.owner.Key() })
 	if i < 0 {
 		b.Reason = "the cloud no longer lists it as this Service's"
-		return errSpared
+		return errNotOrphan
 	}
-	var v verdict
-	err = clouds.Call(ctx, deletePatience, func(once context.Context) error {
-		j, err := readCluster(once, c.Client, c.Catalog, c.TakeOver)
+	var result classification
+	err = clouds.Call(ctx, deleteTimeout, func(once context.Context) error {
+		cluster, err := readCluster(once, c.Client, c.Catalog, c.TakeOver)
 		if err != nil {
 			return err
 		}
-		if v = j.verdict(b.Provider, listed[i]); !c.deletes(v.state) {
-			b.Reason = v.reason
-			return errSpared
+		if result = cluster.classify(b.Provider, listed[i]); !c.deletes(result.state) {
+			b.Reason = result.reason
+			return errNotOrphan
 		}
-		if a := j.world.Accounts[b.Account]; a != nil && a.Restoring {
+		if a := cluster.world.Accounts[b.Account]; a != nil && a.Restoring {
 			b.Reason = "its Service may be yet to be restored, as CloudAccount " + a.Name + " has the annotation " + accounts.RestoringAnnotation
-			return errSpared
+			return errNotOrphan
 		}
 		owner := listed[i].Owner
-		owner.Install, owner.Inherits = j.Install, c.TakeOver
+		owner.Install, owner.Inherits = cluster.Install, c.TakeOver
 		defer func() { since = time.Now() }()
 		err = b.survey.Driver.Delete(once, providers.Spec{Owner: owner, ID: b.ID, Since: since})
 		if e := providers.AsError(err); e != nil && e.Reason == providers.ReasonReplaced {
@@ -160,7 +160,7 @@ func (c Collector) delete(ctx context.Context, b *Finding) error {
 		}
 		return err
 	})
-	for _, rb := range v.objects {
+	for _, rb := range result.objects {
 		if err == nil {
 			err = c.release(ctx, rb)
 		}

@@ -20,7 +20,7 @@ type Report struct {
 	// MonthlyPrice is of those that a delete would take.
 	MonthlyPrice render.Sum `json:"monthlyPrice"`
 
-	doomed []*Finding
+	toDelete []*Finding
 }
 
 // Outcomes of a delete.
@@ -70,7 +70,7 @@ type Gap struct {
 }
 
 // Doomed counts the balancers that a delete would take.
-func (r *Report) Doomed() int { return len(r.doomed) }
+func (r *Report) Doomed() int { return len(r.toDelete) }
 
 // Incomplete fails if a place where the cluster has nodes was not searched.
 func (r *Report) Incomplete() error {
@@ -86,7 +86,7 @@ func (r *Report) Text(page *render.Page) {
 	spared := 0
 	for _, b := range r.Balancers {
 		rows = append(rows, []string{b.Namespace + "/" + b.Service, b.Provider + "/" + b.Region, cmp.Or(cmp.Or(b.Addresses...), "-"), b.MonthlyPrice.String(), string(b.State), b.Reason, b.ID})
-		if b.State == Preserved && !slices.Contains(r.doomed, b) {
+		if b.State == Preserved && !slices.Contains(r.toDelete, b) {
 			spared++
 		}
 	}
@@ -97,10 +97,10 @@ func (r *Report) Text(page *render.Page) {
 	for _, g := range r.Unsearched {
 		page.Linef("Not searched: CloudAccount %s: %s", strings.TrimSpace(g.Account+" "+g.Region), g.Message)
 	}
-	if len(r.doomed) == 0 {
+	if len(r.toDelete) == 0 {
 		page.Linef("No orphan found.")
 	} else {
-		page.Linef("--delete takes %s, costing %s a month. %s", render.Count(len(r.doomed), "balancer"), r.MonthlyPrice, render.Estimates)
+		page.Linef("--delete takes %s, costing %s a month. %s", render.Count(len(r.toDelete), "balancer"), r.MonthlyPrice, render.Estimates)
 	}
 	if spared > 0 {
 		page.Linef("Only --include-preserved takes the %s.", render.Count(spared, "preserved balancer"))

@@ -89,11 +89,11 @@ func stateOf(pod *corev1.Pod, svc *corev1.Service) placement.Pods {
 func (p *planner) schedule(w snapshot.Workload, present map[string]bool) []string {
 	type candidate struct {
 		name string
-		// turn is 0 for a node that has a Pod, else its place among its region's.
-		turn int
+		// rank is 0 for a node that has a Pod, else its place among its region's.
+		rank int
 	}
 	var fitting []candidate
-	turns := map[regions.Region]int{}
+	ranks := map[regions.Region]int{}
 	for _, running := range []bool{true, false} {
 		for _, n := range p.nodes {
 			if present[n.Name] != running || !fits(w, n, running) {
@@ -101,13 +101,13 @@ func (p *planner) schedule(w snapshot.Workload, present map[string]bool) []strin
 			}
 			_, region := p.world.Map.Node(n.Name)
 			c := candidate{name: n.Name}
-			if turns[region]++; !running {
-				c.turn = turns[region]
+			if ranks[region]++; !running {
+				c.rank = ranks[region]
 			}
 			fitting = append(fitting, c)
 		}
 	}
-	slices.SortStableFunc(fitting, func(a, b candidate) int { return cmp.Compare(a.turn, b.turn) })
+	slices.SortStableFunc(fitting, func(a, b candidate) int { return cmp.Compare(a.rank, b.rank) })
 	var names []string
 	for _, c := range fitting {
 		if w.EveryNode || len(names) < w.Replicas {
@@ -125,10 +125,10 @@ func fits(w snapshot.Workload, n *corev1.Node, running bool) bool {
 		return false
 	}
 	for _, taint := range n.Spec.Taints {
-		repels := taint.Effect == corev1.TaintEffectNoExecute || taint.Effect == corev1.TaintEffectNoSchedule && !running
+		blocks := taint.Effect == corev1.TaintEffectNoExecute || taint.Effect == corev1.TaintEffectNoSchedule && !running
 		// A DaemonSet's Pods are given tolerations for the node's own conditions.
 		builtIn := w.EveryNode && strings.HasPrefix(taint.Key, "node.kubernetes.io/")
-		if repels && !builtIn && !slices.ContainsFunc(w.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) }) {
+		if blocks && !builtIn && !slices.ContainsFunc(w.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) }) {
 			return false
 		}
 	}
