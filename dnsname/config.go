@@ -19,24 +19,23 @@ type Config struct {
 
 	// Listen is the server's host:port, for UDP and TCP. Empty means no server.
 	Listen string
-	// Apex is the name delegated to the server: by default the zone, else one of
-	// the two names between it and the namespaces.
+	// Apex is the name delegated to the server. It defaults to the zone, and may also be <control-plane-region>.<zone>
+	// or <cluster-id>.<control-plane-region>.<zone>.
 	Apex string
 	// NameServers are the apex's NS records, each "name" or "name=address".
 	NameServers []string
 	// Hostmaster is the mail address in the SOA record.
 	Hostmaster string
-	// Expiry is how long answers go on without the API server.
+	// Expiry is how long the server keeps answering after it last reached the API server.
 	Expiry time.Duration
-	// RateLimit caps equal UDP answers a second to one client network. Zero
-	// means no limit.
+	// RateLimit caps the identical UDP answers per second to one client network. Zero means no limit.
 	RateLimit int
 
 	// TransferKey is the TSIG key for transfers, as "algorithm:name:base64".
 	TransferKey string
 	// TransferTo lists the clients that may transfer the zone with that key.
 	TransferTo []netip.Prefix
-	// Notify lists secondaries, as host[:port], to tell of each change.
+	// Notify lists the secondaries, as host[:port], that get a NOTIFY for each change.
 	Notify []string
 
 	// ProbePublic allows probes of public addresses, and ProbeRanges of others.

@@ -88,7 +88,7 @@ func (p *Publisher) attachWriter(mgr manager.Manager) (err error) {
 		return err
 	}
 	r.catalog.Subscribe(p.writer.Changed)
-	// A plain runnable runs in the leader only.
+	// The manager runs a RunnableFunc in the leader only.
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		select {
 		case <-r.synced:
@@ -99,10 +99,9 @@ func (p *Publisher) attachWriter(mgr manager.Manager) (err error) {
 	}))
 }
 
-// Answers reports whether any of the zone's servers may still answer hostname
-// with any of addrs, as a standby or with any weight. It fails when none is seen
-// to but one cannot be asked, and may block for five seconds. With no way of
-// serving configured it says false.
+// Answers reports whether any of the zone's servers may still answer hostname with any of addrs, counting standby
+// addresses and any weight. It returns an error if no server has the addresses but one could not be queried, and may
+// block for five seconds. It returns false if no way of publishing is configured.
 func (p *Publisher) Answers(ctx context.Context, hostname string, addrs []netip.Addr) (bool, error) {
 	if hostname == "" || len(addrs) == 0 {
 		return false, nil
@@ -133,7 +132,7 @@ func (p *Publisher) Answers(ctx context.Context, hostname string, addrs []netip.
 	return false, errors.Join(writerErr, err)
 }
 
-// Trouble says, without I/O, why no name is being published.
+// Trouble returns the error, if any, that keeps all names from being published. It does no I/O.
 func (p *Publisher) Trouble() error {
 	if p.writer == nil {
 		return nil
@@ -141,8 +140,7 @@ func (p *Publisher) Trouble() error {
 	return p.writer.Trouble()
 }
 
-// Failed says, without I/O and by hostname, why single names are not being
-// published.
+// Failed returns, by hostname, the errors that keep individual names from being published. It does no I/O.
 func (p *Publisher) Failed() map[string]error {
 	if p.writer == nil {
 		return nil

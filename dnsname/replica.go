@@ -37,8 +37,8 @@ type replica struct {
 	synced, stopped chan struct{}
 }
 
-// GetCache has the manager start the replica with its caches rather than after
-// they have synced, so that queries get SERVFAIL and not silence meanwhile.
+// GetCache makes the manager start the replica together with the caches, not after they have synced. Until the sync,
+// queries then get SERVFAIL and not a timeout.
 func (r *replica) GetCache() cache.Cache { return r.cache }
 
 // Start runs until ctx ends.
@@ -61,8 +61,8 @@ func (r *replica) Start(ctx context.Context) error {
 	r.confirm()
 	close(r.synced)
 
-	// A watch is as silent when it is cut off as when nothing changes, so only a
-	// request of our own shows that the records are still current.
+	// A disconnected watch looks the same as an idle one. Only a successful request proves that the records are still
+	// current.
 	connected := true
 	for r.pause(ctx) {
 		err := r.pingAPIServer(ctx)
@@ -82,7 +82,7 @@ func (r *replica) serveUntilReconnected(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	}
-	// Listen first: asking a hanging API server takes seconds.
+	// Listen before pinging, since a request to an unresponsive API server takes seconds.
 	srv, err := server.Listen(r.server.Addr().String(), r.zone, r.settings.server)
 	if err != nil {
 		return err

@@ -29,8 +29,8 @@ type settings struct {
 	inquiry     inquiry.Inquiry
 }
 
-// Validate says, without I/O, what Attach would refuse in c. Its errors name the
-// command's flags.
+// Validate returns the error that Attach would return for an invalid c, without I/O. Its errors name the command's
+// flags.
 func (c Config) Validate() error {
 	_, err := c.parse()
 	return err
@@ -80,7 +80,7 @@ func (s *settings) parseApex() (err error) {
 		return fmt.Errorf("--dns-apex: %q must be %s, %s or the name between them", s.Apex, s.Zone.name, s.Zone.suffix)
 	}
 	if s.Hostmaster == "" {
-		// A zone with no room for this label borrows its parent's name.
+		// If hostmaster.<zone> would be too long for a DNS name, use a parent of the zone.
 		for s.Hostmaster = s.Zone.name; len("hostmaster."+s.Hostmaster) > maxNameLength; {
 			_, s.Hostmaster, _ = strings.Cut(s.Hostmaster, ".")
 		}
@@ -140,8 +140,8 @@ func (s *settings) addNameServer(entry string) error {
 	return nil
 }
 
-// apexNameServers falls back on one named ns, at the address listened on, which
-// is enough to try the server out.
+// apexNameServers returns the configured name servers. With none, it returns ns.<apex> at the listen address, which is
+// enough to try the server out.
 func (s *settings) apexNameServers() []server.NameServer {
 	if len(s.nameServers) > 0 {
 		return s.nameServers

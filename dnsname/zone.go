@@ -15,8 +15,7 @@ import (
 
 const maxNameLength = validation.DNS1123SubdomainMaxLength
 
-// Zone is where one cluster's names lie. The zero Zone means that Services get
-// no name.
+// Zone is the DNS suffix of one cluster's stable names. The zero Zone means that Services get no name.
 type Zone struct {
 	name, clusterID string
 	// suffix is <cluster-id>.<control-plane-region>.<zone>.
@@ -79,7 +78,7 @@ func domain(s string) (string, error) {
 	return strings.ToLower(name), nil
 }
 
-// checkLabel returns an error that reads on from the name of the thing checked.
+// checkLabel returns an error that is a sentence without its subject, such as "is empty". The caller adds the subject.
 func checkLabel(s string) error {
 	if s == "" {
 		return errors.New("is empty, and the DNS name needs it")

@@ -37,7 +37,7 @@ type Map struct {
 	uncovered []*regions.Node
 }
 
-// nodeLocation is a node's place. A node that cannot be placed has only a problem.
+// nodeLocation is a node's region and accounts. For a node that cannot be placed, only node and problem are set.
 type nodeLocation struct {
 	node     *regions.Node
 	region   regions.Region
@@ -45,7 +45,7 @@ type nodeLocation struct {
 	problem  string
 }
 
-// regionNodes is one region's nodes.
+// regionNodes holds one region's nodes.
 type regionNodes struct {
 	all group
 	// covered is keyed by account.
@@ -71,8 +71,7 @@ func (g group) with(n *regions.Node) group {
 	return g
 }
 
-// NewMap places nodes. Clouds names the providers that have a driver and are
-// not on premises.
+// NewMap groups nodes by region and account. clouds names the providers that have a driver and are not on premises.
 func NewMap(nodes []*regions.Node, accounts []Account, clouds []string) *Map {
 	m := &Map{clouds: clouds, nodes: make(map[string]nodeLocation, len(nodes)), regions: map[regions.Region]*regionNodes{}}
 	accounts = slices.SortedFunc(slices.Values(accounts), func(a, b Account) int { return cmp.Compare(a.Name, b.Name) })
@@ -117,7 +116,7 @@ func (m *Map) locate(n *regions.Node, accounts []Account) nodeLocation {
 	providerHasAccount := false
 	for _, a := range accounts {
 		providerHasAccount = providerHasAccount || a.Provider == n.Region.Provider
-		// The first account settles an on-premises node's provider.
+		// An on-premises node gets the provider of the first account that covers it.
 		if m.covers(a, n) && (len(at.accounts) == 0 || a.Provider == at.region.Provider) {
 			at.region.Provider = a.Provider
 			at.accounts = append(at.accounts, a.Name)

@@ -9,7 +9,7 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// Service is what decides where a Service's balancers go. A nil func allows all.
+// Service holds the inputs that decide where a Service's balancers go. A nil InRegion or MayUse allows everything.
 type Service struct {
 	Workload
 	// InRegion says whether the Service's annotations allow a region.
@@ -18,8 +18,8 @@ type Service struct {
 	MayUse func(account string) bool
 	// Selectors narrow the nodes, by provider.
 	Selectors map[string]labels.Selector
-	// Accounts are those of the Service's present balancers, which keep them
-	// while they can.
+	// Accounts maps each region to the account of the Service's existing balancer there. That account is preferred for
+	// as long as it is usable.
 	Accounts map[regions.Region]string
 }
 
@@ -28,14 +28,15 @@ type Balancer struct {
 	Region regions.Region
 	// Account is empty when the region has none that the Service may use.
 	Account string
-	// Forbidden names an account that the Service would have had, were it allowed.
+	// Forbidden names an account that covers the region, but that the Service may not use. It is set only if Account is
+	// empty.
 	Forbidden string
 	// Reason says why the region is wanted.
 	Reason string
 	Targets
 }
 
-// Skip is a node that would be a target but for its Reason.
+// Skip is a node that cannot be a target, and why.
 type Skip struct {
 	Node, Reason string
 }
@@ -44,8 +45,8 @@ type Skip struct {
 type Result struct {
 	Balancers []Balancer
 	Skipped   []Skip
-	// Excluded names the nodes whose exclusion label alone keeps their region
-	// from having a balancer.
+	// Excluded names the nodes that have the label node.kubernetes.io/exclude-from-external-load-balancers, in regions
+	// that get no balancer because of it.
 	Excluded []string
 	// NoNodes is set when none of the allowed regions has an eligible node.
 	NoNodes bool

@@ -186,7 +186,7 @@ func TestInputOrderIsIrrelevant(t *testing.T) {
 	})
 }
 
-// Placement goes by the Pods where they are fewer than the nodes.
+// Placement takes another code path when there are fewer Pods than nodes. Both must give the same result.
 func TestNodesWithoutPodsNeedNoEntry(t *testing.T) {
 	eachCluster(t, func(_ *rand.Rand, nodes []*regions.Node, pods map[string]placement.Pods) error {
 		m := placement.NewMap(nodes, accounts, clouds)

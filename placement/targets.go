@@ -8,8 +8,7 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// Pods says what a Service's endpoints on one node can do. Each state includes
-// those before it.
+// Pods is the state of a Service's endpoints on one node. The states are ordered from worst to best.
 type Pods int
 
 const (
@@ -33,13 +32,14 @@ type Workload struct {
 
 // Targets are one balancer's nodes, each list sorted by name.
 type Targets struct {
-	// Wanted is whether these nodes call for a balancer.
+	// Wanted is true if the region needs a balancer for these nodes.
 	Wanted bool
 	Nodes  []*regions.Node
 	// Standby has the region's other nodes that are not excluded by label. It may
 	// repeat Nodes, so that all Services can share one list.
 	Standby []*regions.Node
-	// Unplaced have no place, but may have lost this one.
+	// Unplaced are nodes that no account covers and that may belong to this region, such as a target that lost its
+	// region label.
 	Unplaced []*regions.Node
 	// Best is the best state of the Pods on the nodes that may be targets.
 	Best Pods
@@ -76,9 +76,8 @@ func (w Workload) usable(n *regions.Node) bool {
 
 func (w Workload) matchesPolicy(n *regions.Node) bool { return !w.Local || w.Pods[n.Name] != NoPods }
 
-// policyNodes returns the nodes that could be targets by the policy, in order.
-// It goes by the Pods where they are fewer, so that a small Service costs no
-// more in a large region.
+// policyNodes returns, sorted, the nodes that the traffic policy allows as targets. It iterates over the Pods if there
+// are fewer of them than nodes, so that a small Service stays cheap in a large region.
 func (w Workload) policyNodes(g group) []*regions.Node {
 	if !w.Local {
 		return g.nodes
@@ -115,7 +114,7 @@ func (w Workload) choose(g group, selector labels.Selector) Targets {
 	return t
 }
 
-// filter shares the list if all of it is kept, which is the usual case.
+// filter returns nodes without a copy if all of them are kept, which is the usual case.
 func filter(nodes []*regions.Node, keep func(*regions.Node) bool) []*regions.Node {
 	drop := func(n *regions.Node) bool { return !keep(n) }
 	if !slices.ContainsFunc(nodes, drop) {

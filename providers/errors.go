@@ -26,8 +26,7 @@ const (
 	ReasonReplaced            = "Replaced"
 )
 
-// Problem is something that the user should know. Its message names the cause
-// and the way out.
+// Problem is something that the user should know. Its message names the cause and how to fix it.
 type Problem struct {
 	Reason  string
 	Message string
@@ -42,20 +41,19 @@ func Problemf(reason, format string, args ...any) Problem {
 type ErrorKind int
 
 const (
-	// KindRetry is a fault that may pass. A write may have taken effect.
+	// KindRetry is a transient error. A write may have taken effect.
 	KindRetry ErrorKind = iota
-	// KindWorking is no fault: the cloud is at work, so call again.
+	// KindWorking is not a failure: an operation is in progress in the cloud, so call again.
 	KindWorking
-	// KindThrottled is a spent request budget.
+	// KindThrottled means that the account's request budget is exhausted.
 	KindThrottled
-	// KindNeedsUser lasts until someone acts. The caller still looks again now
-	// and then.
+	// KindNeedsUser lasts until the user changes something. The caller still retries, at long intervals.
 	KindNeedsUser
 )
 
-// Error is a driver's error. Its message goes into status and events, so it
-// holds no secret, and no request id or time that would make each failure a
-// new write. Those belong in Cause, which is only logged.
+// Error is a driver's error. Its message goes into status and events, so it must hold no secret. Nor may it hold a
+// request id or a time, which would cause a status write for every failure. Those belong in Cause, which is only
+// logged.
 type Error struct {
 	Kind ErrorKind
 	Problem
@@ -70,34 +68,34 @@ func (e *Error) Error() string { return e.Message }
 
 func (e *Error) Unwrap() error { return e.Cause }
 
-// Working says that the cloud is still at work.
+// Working returns a KindWorking error: an operation is in progress, so call again after the delay.
 func Working(after time.Duration, format string, args ...any) error {
 	return &Error{Kind: KindWorking, After: after, Problem: Problemf("Working", format, args...)}
 }
 
-// Throttled says that no request should be sent for a while.
+// Throttled returns a KindThrottled error: send no request until the delay has passed.
 func Throttled(after time.Duration) error {
 	return &Error{Kind: KindThrottled, After: after, Problem: Problem{"Throttled", "waiting for the account's request budget"}}
 }
 
-// NeedsUser says that nothing will change until someone acts.
+// NeedsUser returns a KindNeedsUser error: retries will fail until the user changes something.
 func NeedsUser(reason, format string, args ...any) error {
 	return &Error{Kind: KindNeedsUser, Problem: Problemf(reason, format, args...)}
 }
 
-// Retry says that a call failed in a way that may pass.
+// Retry returns a KindRetry error, for a failure that may be transient.
 func Retry(cause error, format string, args ...any) error {
 	return &Error{Kind: KindRetry, Cause: cause, Problem: Problemf(ReasonCloudError, format, args...)}
 }
 
-// Replaced ends a Delete: the balancer with the spec's id is gone, and the one
-// with this id has the owner's tags. It may be a later Service's.
+// Replaced is returned by Delete when the balancer with Spec.ID is gone, but another balancer, id, has the owner's
+// tags. That one may belong to a newer Service of the same name.
 func Replaced(id string) error {
 	return &Error{Kind: KindNeedsUser, Replacement: id, Problem: Problemf(ReasonReplaced, "the balancer is gone, and %s has its tags", id)}
 }
 
-// AsError returns err as an *Error, or nil for nil. An error of another type
-// is one to retry, and its text stays out of the message.
+// AsError returns err as an *Error, or nil for nil. An error of another type becomes KindRetry, with its text in Cause
+// and not in the message.
 func AsError(err error) *Error {
 	if err == nil {
 		return nil

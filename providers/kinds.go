@@ -102,7 +102,7 @@ func IP() Kind[netip.Addr] {
 	}}
 }
 
-// CIDR reads a network, dropping host bits. A bare address is a network of one.
+// CIDR reads a network, dropping host bits. An address with no prefix length is a /32 or /128.
 func CIDR() Kind[netip.Prefix] {
 	return Kind[netip.Prefix]{Name: "a CIDR", Format: netip.Prefix.String, Parse: func(s string) (netip.Prefix, error) {
 		if ip, err := IP().Parse(s); err == nil {

@@ -11,8 +11,8 @@ import (
 // its Declaration's Clean.
 type Options map[string]string
 
-// Declaration is the one description of an annotation or account option.
-// Parsing, the nearest-key hint and the reference pages all come from it.
+// Declaration describes an annotation or account option. Parsing, the hint for a mistyped key and the reference pages
+// are all derived from it.
 type Declaration struct {
 	// Key may end in a placeholder, as in "port-<port>", which stands for any
 	// text that is not empty.
@@ -21,7 +21,7 @@ type Declaration struct {
 	Type string
 	// Default is the value of an absent key, in a form that parses, or empty.
 	Default string
-	// CreateOnly is set when a change takes a new balancer.
+	// CreateOnly is set when a change requires a new balancer.
 	CreateOnly bool
 	// ServiceWide is set when the key can make a Demand. A bad value then
 	// stops every region, not only this provider's.
@@ -31,11 +31,11 @@ type Declaration struct {
 	Unsupported string
 	// Flag is the `spanlb run` flag that sets an account option's default.
 	Flag string
-	// Clean checks a value and returns its one spelling.
+	// Clean validates a value and returns its canonical form.
 	Clean func(value string) (string, error)
 }
 
-// Match reports whether key is the declared one, and what stands for its placeholder.
+// Match reports whether key is the declared one, and returns the text in place of its placeholder.
 func (d Declaration) Match(key string) (suffix string, ok bool) {
 	stem, _, open := strings.Cut(d.Key, "<")
 	if !open {
@@ -101,7 +101,7 @@ func (o Option[T]) Get(options Options) T {
 	return v
 }
 
-// All returns the values of a key with a placeholder, by what stands for it.
+// All returns the values of a key with a placeholder, keyed by the text in place of the placeholder.
 func (o Option[T]) All(options Options) map[string]T {
 	all := map[string]T{}
 	for key, text := range options {

@@ -26,8 +26,8 @@ const (
 // PreservedTag has the value "true" on a preserved balancer.
 const PreservedTag = TagPrefix + "preserved"
 
-// Owner says whose a cloud resource is. The Service's UID is no part of it, so
-// that a cluster restored from a backup finds its balancers.
+// Owner identifies the Service that a cloud resource belongs to. It leaves out the Service's UID, so that a cluster
+// restored from a backup finds its balancers.
 type Owner struct {
 	Cluster    string
 	Namespace  string
@@ -40,8 +40,8 @@ type Owner struct {
 	Inherits string
 }
 
-// Key is the owner as its tags spell it, less the install. Owners of the same
-// balancer have equal keys, whether their names are whole or shortened.
+// Key returns the owner with its names shortened as in tags, and without Install and Inherits. Owners of the same
+// balancer have equal keys, whether their names are full or shortened.
 func (o Owner) Key() Owner {
 	return Owner{
 		Cluster: shorten(o.Cluster), Namespace: shorten(o.Namespace), Service: shorten(o.Service),
@@ -74,8 +74,8 @@ func OwnerOf(tags map[string]string) (Owner, bool) {
 	return o, true
 }
 
-// Admit returns nil if a resource with these tags is the owner's to change. It
-// fails with ReasonNotOwned or ReasonOtherInstall.
+// Admit returns nil if the owner may change a resource with these tags. Otherwise it fails with ReasonNotOwned or
+// ReasonOtherInstall.
 func (o Owner) Admit(tags map[string]string) error {
 	found, ok := OwnerOf(tags)
 	switch {
@@ -89,9 +89,9 @@ func (o Owner) Admit(tags map[string]string) error {
 	return nil
 }
 
-// Name returns the name of one of the owner's resources: at most 32 lower-case
-// letters, digits and single hyphens, with a letter first. The balancer itself
-// is part ""; other parts are the driver's to name, and go into the hash only.
+// Name returns the name of one of the owner's resources: at most 32 lower-case letters, digits and single hyphens, with
+// a letter first. part is "" for the balancer itself. For its other resources the driver chooses a part, which affects
+// only the hash in the name.
 func (o Owner) Name(part string) string {
 	k := o.Key()
 	id := hash(strings.Join([]string{k.Cluster, k.Namespace, k.Service, k.Region, strconv.Itoa(int(k.Generation)), part}, "/"))

@@ -13,7 +13,7 @@ import (
 
 var web = providers.Owner{Cluster: "c1", Namespace: "default", Service: "web", Region: "nbg1", Generation: 1, Install: "79f9275a-eec6-4dd9-af0a-78604eacb773"}
 
-// Clouds hold these, so they must never change.
+// Existing cloud resources carry these names and tags, so they must never change.
 func TestNamesAndTagsAreFixed(t *testing.T) {
 	long := web
 	long.Service = strings.Repeat("s", 63)

@@ -13,55 +13,53 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// Provider is what is known of a cloud without credentials. Its methods do no
-// I/O and are safe for concurrent use.
+// Provider is the part of a cloud's support that needs no credentials. Its methods do no I/O and are safe for
+// concurrent use.
 type Provider interface {
 	Info() Info
-	// Read says what the provider's annotations mean beyond its own balancers.
-	// Each option has passed its Declaration; Read fails, with NeedsUser, when
-	// they do not fit each other or the ports, and then still returns all that
-	// it could read. It is called for every Service that has such annotations,
-	// whether or not the provider has a region.
+	// Read interprets the provider's annotations for the rest of spanlb. Each option is already valid by its
+	// Declaration. If options conflict with each other or with the ports, Read fails with NeedsUser, and still returns
+	// all that it could read. It is called for every Service that has such annotations, even if the Service has no
+	// region in this provider.
 	Read(options Options, ports []v1alpha1.Port) (Reading, error)
-	// Assess says whether the spec can be served, and at what price. The
-	// account has no credentials here, and the spec no ID, Reserved or
-	// Certificates.
+	// Assess reports whether the spec can be served, and at what price. The account has no Credentials, and the spec
+	// has no ID, Reserved or Certificates.
 	Assess(account Account, spec Spec) Assessment
-	// Validate checks that an account's options fit each other. Each has
-	// passed its Declaration, and the account has no credentials here.
+	// Validate checks that an account's options do not conflict. Each is already valid by its Declaration. The account
+	// has no Credentials.
 	Validate(account Account) error
-	// Open makes a driver, which starts no goroutine that outlives a call. It
-	// is called again when the credentials or the account's settings change.
+	// Open returns a driver for the account. The driver must leave no goroutine running after a call returns. Open is
+	// called again when the credentials or the account's settings change.
 	Open(account Account) (Driver, error)
 }
 
-// Driver acts on one account. Calls run concurrently, but never two for the
-// same balancer. No call sleeps or retries: it returns an *Error that says
-// when to call again. A driver's memory is only a cache, since the process
-// may die between any two requests.
+// Driver acts on one account. Calls run concurrently, but never two for the same balancer. A call must not sleep or
+// retry: it returns an *Error that says when to call again. Whatever a driver keeps in memory is only a cache, since
+// the process may die between any two requests.
 type Driver interface {
 	// Check proves that the credentials work.
 	Check(ctx context.Context, q Query) (Standing, error)
-	// List returns every balancer tagged for q.Cluster, from any install,
-	// half-built and preserved ones included. It fails rather than return a part.
+	// List returns every balancer tagged for q.Cluster, from any install, including partly created and preserved ones.
+	// It must fail rather than return an incomplete list.
 	List(ctx context.Context, q Query) ([]Balancer, error)
-	// Resolve looks up a reserved address by any of its names. It returns nil
-	// when the account is seen not to have it.
+	// Resolve looks up a reserved address by any of its names. It returns nil only if the cloud confirms that the
+	// account does not have it.
 	Resolve(ctx context.Context, q Query, name string) (*Reservation, error)
-	// Ensure brings one balancer to the spec, writing only what differs, and
-	// returns nil once the cloud matches. Whatever it saw and wrote comes back
-	// with any error. It finds the balancer by spec.ID, else by the owner's
-	// tags or name, and changes nothing that spec.Owner.Admit refuses. It
-	// makes spec.ID anew only when the cloud says of that very id that it is
-	// gone; missing from a listing is not enough.
+	// Ensure creates or updates one balancer to match the spec, writing only what differs, and returns nil once the
+	// cloud matches. Even with an error, the Outcome reports what it saw and wrote.
+	//
+	// It finds the balancer by spec.ID, else by the owner's tags or name, and changes nothing that spec.Owner.Admit
+	// refuses. It re-creates the balancer of spec.ID only if a request for that id says that it is gone. Absence from a
+	// listing is not enough.
 	Ensure(ctx context.Context, spec Spec) (Outcome, error)
-	// Delete removes a balancer and all that was made for it, and returns nil
-	// once they are seen to be gone. It never adopts, and never deletes what
-	// spec.Owner.Admit refuses: a foreign balancer of the same name counts as
-	// none, and one of another install fails with Admit's error. Given spec.ID
-	// it deletes no other balancer: if another has the owner's tags, it leaves
-	// that and the parts, and fails with Replaced. For an orphan the spec has
-	// only Owner, ID and Since.
+	// Delete removes a balancer and every resource that was created for it, and returns nil once the cloud confirms
+	// that they are gone. For an orphan, the spec has only Owner, ID and Since.
+	//
+	// It never adopts, and never deletes what spec.Owner.Admit refuses. It ignores a balancer of the same name that is
+	// not the owner's, and returns Admit's error for one of another install.
+	//
+	// If spec.ID is set, it deletes no other balancer. If another one has the owner's tags, it leaves that balancer and
+	// the owner's other resources alone, and fails with Replaced.
 	Delete(ctx context.Context, spec Spec) error
 }
 
@@ -69,11 +67,10 @@ type Driver interface {
 type Info struct {
 	// Name is the value of a CloudAccount's provider field.
 	Name string
-	// OnPremises providers take their nodes from the account, not from the
-	// nodes' own provider, and `plan` assumes no account for them.
+	// OnPremises is set if the CloudAccount selects the provider's nodes, and not the nodes' provider label or
+	// providerID. `plan` assumes no account for such a provider.
 	OnPremises bool
-	// Prefixes begin the annotation keys that are this provider's. A key under
-	// one of them that is not declared draws a warning.
+	// Prefixes are the prefixes of the provider's annotation keys. An undeclared key with one of them causes a warning.
 	Prefixes []string
 	// Annotations declares what the provider reads on a Service.
 	Annotations Table
@@ -82,11 +79,9 @@ type Info struct {
 	// NodeAnnotations are the keys that the driver reads on nodes. The rest are
 	// dropped to save memory.
 	NodeAnnotations []string
-	// FixedExposure is set when going between public and internal takes a new
-	// balancer.
+	// FixedExposure is set when a change between public and internal requires a new balancer.
 	FixedExposure bool
-	// FixedAddresses is set when a change of reserved addresses takes a new
-	// balancer.
+	// FixedAddresses is set when a change of reserved addresses requires a new balancer.
 	FixedAddresses bool
 	// EditShare is how much of an account's request budget one namespace may
 	// spend by editing its Services, unless its grant says otherwise.
@@ -97,8 +92,8 @@ type Info struct {
 type Share struct {
 	// PerMinute and PerHour are numbers of requests. Zero means no limit.
 	PerMinute, PerHour int
-	// PerPort is about how many requests it takes to change one port. An edit
-	// begins only if the share has room for its estimate.
+	// PerPort is the approximate number of requests needed to change one port. An edit is applied only when the share
+	// has room for its estimated requests.
 	PerPort int
 }
 
@@ -115,7 +110,7 @@ type Account struct {
 	Transport http.RoundTripper
 	// Kubernetes reaches the cluster, for drivers whose balancers live there.
 	Kubernetes *rest.Config
-	// ReportBudget, if not nil, is told how many requests the cloud will still take.
+	// ReportBudget, if not nil, is called with the number of requests left in the cloud's rate limit.
 	ReportBudget func(remaining int)
 }
 
@@ -123,11 +118,11 @@ type Account struct {
 type RegionSettings struct {
 	Network string
 	Subnets []string
-	// Options are the account's, with the region's laid over them.
+	// Options are the account's options, overridden by the region's.
 	Options Options
 }
 
-// Region returns the settings for a region, which needs no entry.
+// Region returns the settings for a region, or the account's defaults if Regions has no entry for it.
 func (a Account) Region(name string) RegionSettings {
 	if r, ok := a.Regions[name]; ok {
 		return r
@@ -139,16 +134,15 @@ func (a Account) Region(name string) RegionSettings {
 type Query struct {
 	// Cluster is the cluster id.
 	Cluster string
-	// Regions are where to look first if the cloud has one API per region:
-	// List gets exactly one, and the other calls those in use, if any. A cloud
-	// with one API ignores them.
+	// Regions matters only for a cloud with one API per region. For List it holds exactly the region to list. For the
+	// other calls it holds the regions in use, if any, which should be tried first.
 	Regions []string
 	// Since lets calls share a listing: one begun at or after this time is
 	// fresh enough. The zero time accepts any.
 	Since time.Time
 }
 
-// Standing is what Check learns of an account.
+// Standing is the information that Check returns about an account.
 type Standing struct {
 	// Identity is the cloud's id for the account, or empty if it shows none.
 	Identity string
@@ -160,9 +154,9 @@ type Standing struct {
 	Quota int
 }
 
-// Assessment is a provider's verdict on a spec.
+// Assessment is the result of Provider.Assess.
 type Assessment struct {
-	// Refusals each mean that the region gets no balancer.
+	// Refusals are the reasons why the spec cannot be served. With any, the region gets no balancer.
 	Refusals []Problem
 	Warnings []Problem
 	// MonthlyPrice is the zero value when the balancer costs nothing.

@@ -11,11 +11,11 @@ import (
 
 // Reading is what a provider's annotations ask of the rest of spanlb.
 type Reading struct {
-	// Demands hold for the whole Service: other regions match them or are
-	// refused. They come back merged in the Spec, which is what a driver goes by.
+	// Demands apply to the whole Service: other regions must satisfy them or get no balancer. The demands of all
+	// providers are merged into the Spec, and a driver reads them only from there.
 	Demands []Demand
 
-	// The rest holds within this provider.
+	// The remaining fields apply only to this provider's balancers.
 
 	// InRegion, if not nil, says which of the provider's regions are wanted.
 	InRegion func(name string) bool
@@ -40,8 +40,8 @@ type Reading struct {
 	Uses v1alpha1.AllowedResources
 }
 
-// Demand is one annotation's say on who gets in or what the Pods receive.
-// Unset fields say nothing.
+// Demand is what one annotation requires about which clients may connect, or about what the Pods receive. An unset
+// field requires nothing.
 type Demand struct {
 	// Key is the annotation, for messages.
 	Key      string
@@ -60,8 +60,8 @@ type Demand struct {
 // awsClass is the class of the AWS Load Balancer Controller.
 const awsClass = "service.k8s.aws/nlb"
 
-// HandedTo returns the class whose controller a classless Service's
-// annotations hand it to, or "" if they leave it to the default implementation.
+// HandedTo returns the class of the controller that a classless Service's annotations select, or "" if they leave the
+// Service to the default implementation.
 func HandedTo(annotations map[string]string) string {
 	switch strings.ToLower(strings.TrimSpace(annotations["service.beta.kubernetes.io/aws-load-balancer-type"])) {
 	case "external", "nlb-ip":

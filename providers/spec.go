@@ -15,17 +15,15 @@ type Spec struct {
 	Owner Owner
 	// ID is the balancer's id when it was last seen, if ever.
 	ID string
-	// Since is as in Query. Before a write, a driver also wants tags that are
-	// at most a few seconds old.
+	// Since is as in Query. Before a write, a driver must also check ownership tags that are at most a few seconds old.
 	Since time.Time
 	Mode  Mode
 
 	Policy   corev1.ServiceExternalTrafficPolicy
 	Ports    []v1alpha1.Port
 	Selector map[string]string
-	// HealthCheckNodePort is set under policy Local. It answers HTTP on
-	// /healthz and does not read PROXY headers. It stays set under Cluster while
-	// the balancer is on the bridge, where its 503 is no failure.
+	// HealthCheckNodePort is set under policy Local. It answers HTTP on /healthz and does not read PROXY headers. It
+	// also stays set while the balancer uses the bridge, when Policy is Cluster. A 503 from it is then no failure.
 	HealthCheckNodePort int32
 	HealthCheck         v1alpha1.HealthCheck
 	Internal            bool
@@ -33,8 +31,8 @@ type Spec struct {
 	Families     []corev1.IPFamily
 	SourceRanges []netip.Prefix
 	DeniedRanges []netip.Prefix
-	// KeepClosed is set when the balancer was closed because it let in more
-	// than this spec allows. It gets no target until that is no longer so.
+	// KeepClosed is set when the balancer was closed because it admitted clients that this spec does not allow. The
+	// driver must add no target until it has restricted access.
 	KeepClosed     bool
 	ClientAffinity bool
 	// AffinitySeconds, PublishNotReady and Class are the Service's, for drivers
@@ -46,12 +44,12 @@ type Spec struct {
 
 	// Targets are the wanted nodes, sorted by name.
 	Targets []*regions.Node
-	// Standby has the region's other usable nodes. One that is a target now
-	// stays until a node of Targets is healthy. The list is long and shared, and
-	// may repeat nodes of Targets, which do not count as standby.
+	// Standby has the region's other usable nodes. A standby node that is already a target stays one until a node of
+	// Targets is healthy. The list may be long, is shared between Services, and may repeat nodes of Targets, which do
+	// not count as standby.
 	Standby []*regions.Node
-	// Unplaced are nodes whose region is unknown. One that is a target now
-	// stays, and none is ever added or reported as skipped.
+	// Unplaced are nodes whose region is unknown. One that is already a target stays. The others are neither added nor
+	// reported as skipped.
 	Unplaced []*regions.Node
 	// Published forbids an empty target list: if the rules above leave none,
 	// Standby's nodes become the targets.
@@ -59,16 +57,15 @@ type Spec struct {
 	// Endpoints are the region's Pods, given when the Reading asks for them.
 	Endpoints []Endpoint
 
-	// Addresses are the reserved addresses as the Service lists them, of any
-	// region. They are for Assess; Ensure and Delete go by Reserved.
+	// Addresses are the reserved addresses as the Service lists them, for all regions. Only Assess reads them. Ensure
+	// and Delete use Reserved.
 	Addresses []v1alpha1.AddressRequest
-	// Reserved are this region's addresses, resolved and granted. The driver
-	// checks that they are free and fit together.
+	// Reserved are this region's addresses, already resolved and allowed by the account's grants. The driver checks
+	// that they are free and can be used together.
 	Reserved []Reservation
-	// Adopt names foreign balancers by id, name or address, and has been
-	// granted. While the owner has no balancer, one in this region is taken
-	// over, one in another region is passed over, and one that cannot be found
-	// is an error: nothing is created in its place.
+	// Adopt names existing balancers to take over, by id, name or address. The account's grants allow it. It applies
+	// only while the owner has no balancer: the driver adopts one in this region, and ignores one in another region. If
+	// one cannot be found, the driver returns an error and creates nothing.
 	Adopt []string
 	// Regions are the Service's wanted regions in this provider, given with
 	// Adopt. A balancer to adopt that lies in none of them is an error.
@@ -77,13 +74,13 @@ type Spec struct {
 	// read is missing: a listener that exists then keeps its certificate.
 	Certificates map[string]Certificate
 
-	// Release makes Delete give back those of Reserved that the balancer holds.
+	// Release makes Delete also release those addresses of Reserved that the balancer holds.
 	Release bool
-	// Retiring makes Delete refuse while the balancer has a Hold.
+	// Retiring makes Delete fail while the balancer has an Outcome.Hold.
 	Retiring bool
 }
 
-// Mode is what a balancer is for.
+// Mode is the state that Ensure puts a balancer in.
 type Mode int
 
 const (
@@ -122,10 +119,10 @@ type Reservation struct {
 	Network string
 }
 
-// Balancer is a cloud balancer as seen.
+// Balancer is the observed state of a cloud balancer.
 type Balancer struct {
-	// ID is empty when there is no balancer. In a listing, parts of a
-	// half-built one have an id of the driver's choice that Delete accepts.
+	// ID is empty when there is no balancer. In a listing, the leftover resources of a partly created balancer get an
+	// id of the driver's choice, which Delete must accept.
 	ID   string
 	Name string
 	// Owner is read from the tags, so its names may be shortened.
@@ -155,25 +152,26 @@ type Outcome struct {
 	// Standby and Unplaced count the targets kept from the spec's lists of
 	// those names.
 	Standby, Unplaced int
-	// Settling says that parts are on their way out, so that a later write
-	// which removes them is no drift.
+	// Settling is set while resources are waiting to be removed, so that the later write which removes them is not
+	// reported as drift.
 	Settling bool
-	// Closed comes with an error, and says that the driver has removed the
-	// targets because it could not restrict access as asked.
+	// Closed is set only together with an error. It means that the driver removed the targets because it could not
+	// restrict access as the spec asks.
 	Closed bool
-	// AccessApplied comes with NeedsUser, and says that the error is about
-	// something else: the balancer lets in nobody whom the spec keeps out.
+	// AccessApplied accompanies a NeedsUser error that is not about access. It means that the balancer admits no client
+	// that the spec excludes.
 	AccessApplied bool
 	// Holds are those of spec.Reserved that the balancer has, published or not.
 	Holds []Reservation
-	// Hold says why retiring the balancer would lose something of the user's.
+	// Hold, if not empty, says why the balancer must not be retired: deleting it would also delete something of the
+	// user's.
 	Hold string
-	// Warnings are all that hold now, such as skipped nodes. Their text must
-	// not change from call to call unless the facts do.
+	// Warnings are all current warnings, such as skipped nodes. Their text must not change between calls unless the
+	// facts do.
 	Warnings []Problem
 	// Changes names each write of this call, such as "added target node-a".
 	Changes []string
-	// Deferred counts those of Changes that only finish an earlier change, as
-	// when a drained target is deleted. They are no drift.
+	// Deferred counts those of Changes that only finish an earlier change, such as deleting a drained target. They are
+	// not reported as drift.
 	Deferred int
 }

@@ -58,7 +58,7 @@ func TestBadArguments(t *testing.T) {
 	}
 }
 
-// running is a spanlb-sandbox up.
+// running is a process of `spanlb-sandbox up`.
 type running struct {
 	*exec.Cmd
 	t     *testing.T

@@ -16,6 +16,6 @@ func TestDemoOnRealKubeProxy(t *testing.T) {
 func TestNamespacesEndWithAKilledSandbox(t *testing.T) {
 	r := up(t, "--netns", "--no-controller")
 	r.shell(`nsenter --user --net --preserve-credentials --target $SPANLB_SANDBOX_PID kubectl rollout status --timeout=3m deployment/web`)
-	// The isolated run, four of the control plane, and for each of four nodes a kube-proxy and a Pod.
+	// One process for the isolated run, four for the control plane, and a kube-proxy and a Pod for each of four nodes.
 	_ = r.endsWithAllItsProcesses(os.Kill, 13)
 }

@@ -45,8 +45,8 @@ func onePerFamily(addresses []netip.Addr, families []corev1.IPFamily) (picked []
 	return picked
 }
 
-// choose decides what a child asks for. One that has addresses names them from
-// then on, so that they outlast its status: a backup does not keep that.
+// choose returns the pool and addresses that a child should request. A child that has addresses requests them
+// explicitly, so that it keeps them after a restore from backup, which loses the status.
 func (op *operation) choose(ctx context.Context, child *corev1.Service) (request, error) {
 	candidates, err := op.sites.candidates(op.spec)
 	if err != nil {
@@ -81,7 +81,8 @@ func (op *operation) choose(ctx context.Context, child *corev1.Service) (request
 	return unreserved(pools, has, op.spec.Families), nil
 }
 
-// unreserved keeps what it can of a child's former addresses.
+// unreserved returns the request of a child with no reserved addresses. It keeps the former addresses if a pool still
+// holds them.
 func unreserved(pools []pool, former []netip.Addr, families []corev1.IPFamily) request {
 	if i := slices.IndexFunc(pools, func(o pool) bool { return len(former) > 0 && o.holds(former[0]) }); i >= 0 {
 		return request{pools[i].Metadata.Name, onePerFamily(former, families)}
@@ -117,7 +118,7 @@ func (op *operation) reserved(ctx context.Context, pools []pool) (request, error
 	return request{pools[i].Metadata.Name, addresses}, nil
 }
 
-// unallocated says why a child lacks an address. MetalLB tells that in events alone.
+// unallocated returns the error for a child that has no address. MetalLB reports the cause only in events.
 func (op *operation) unallocated(ctx context.Context, child *corev1.Service) error {
 	waited := op.waited(op.id, reasonNotAllocated)
 	var last corev1.Event
@@ -143,9 +144,8 @@ func (op *operation) unallocated(ctx context.Context, child *corev1.Service) err
 		child.Name, child.Annotations[poolAnnotation], cmp.Or(last.Message, "none"), op.site.class, optClass.Key, op.sites.account)
 }
 
-// publish returns what stands for a child's addresses in status and DNS. The
-// mode is Proxy although nothing proxies: under VIP kube-proxy would claim the
-// address for the parent as well as for the child.
+// publish returns the addresses for status and DNS, after NAT. The ipMode is Proxy although nothing proxies: with VIP,
+// kube-proxy would program the address for the parent Service as well as for the child.
 func (s site) publish(addresses []netip.Addr, internal bool) (all []providers.Address, _ error) {
 	for _, ip := range addresses {
 		if !internal {

@@ -45,8 +45,8 @@ func (a api) announcements(ctx context.Context, namespace string, only labels.Se
 	return all, nil
 }
 
-// announcers returns the nodes that announce a child, sorted. All children of
-// a resync share one listing; a child by itself asks only for its own.
+// announcers returns the nodes that announce a child, sorted. During a resync all children share one listing. Otherwise
+// it lists only this child's statuses.
 func (op *operation) announcers(ctx context.Context, child *corev1.Service) (nodes []string, err error) {
 	var found []announcement
 	switch cache := op.announcements[op.site.namespace]; {
@@ -69,7 +69,7 @@ func (op *operation) announcers(ctx context.Context, child *corev1.Service) (nod
 	return slices.Compact(nodes), err
 }
 
-// partition parts the announcing nodes into the site's own and the rest.
+// partition splits the announcing nodes into those of the site and the others.
 func partition(announcers []string, spec providers.Spec, recorded []string) (own, others []string) {
 	for _, name := range announcers {
 		is := func(n *regions.Node) bool { return n.Name == name }

@@ -31,7 +31,7 @@ func newAPI(config *rest.Config) (api, error) {
 	}
 	config = rest.CopyConfig(config)
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
-	// The account's workers bound the rate, and the API server says when it is too high.
+	// No client-side rate limit: the account's worker count bounds the rate, and the API server answers 429 if needed.
 	config.QPS, config.RateLimiter = -1, nil
 	client, err := corev1client.NewForConfig(config)
 	if err != nil {
@@ -113,7 +113,7 @@ func list[T any](ctx context.Context, a api, collection string, filter metav1.Li
 	}
 }
 
-// driverError turns the API server's error into the contract's.
+// driverError converts an error of the API server to a *providers.Error.
 func driverError(err error, doing string) error {
 	switch text := err.Error(); {
 	case apierrors.IsTooManyRequests(err):

@@ -19,12 +19,12 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// What a child carries besides the ownership tags. It has no owner reference:
-// the garbage collector would take a preserved one with its parent.
+// Labels and annotations of a child Service, besides the ownership tags. A child has no owner reference, because the
+// garbage collector would delete a preserved child together with its parent.
 const (
 	accountLabel = "spanlb.dev/account"
-	// nodesAnnotation lists the nodes that count as the site's for this child. It
-	// is how one that loses its labels is known to have been there.
+	// nodesAnnotation lists the site's nodes for this child, so that a node which loses its labels is still known to
+	// belong to the site.
 	nodesAnnotation = "spanlb.dev/nodes"
 	// closedSelector matches no Pod. With no selector at all, Kubernetes would
 	// leave the last endpoints in place.
@@ -39,7 +39,8 @@ var noClientRange = map[corev1.IPFamily]string{corev1.IPv4Protocol: "255.255.255
 
 func idOf(child *corev1.Service) string { return child.Namespace + "/" + child.Name }
 
-// labelValue shortens an object's name. No such name holds "_".
+// labelValue shortens an object's name to fit a label. Names never contain "_", so the short form cannot equal another
+// name.
 func labelValue(name string) string {
 	if len(name) <= validation.LabelValueMaxLength {
 		return name
@@ -89,14 +90,14 @@ func tag(child *corev1.Service, spec providers.Spec, account string) {
 	}
 }
 
-// closeChild leaves a child its address and no endpoints, so that MetalLB stops announcing it.
+// closeChild removes a child's endpoints, so that MetalLB stops announcing it. The child keeps its address.
 func closeChild(child *corev1.Service) {
 	child.Spec.Selector = map[string]string{closedSelector: child.Name}
 	delete(child.Annotations, nodesAnnotation)
 }
 
-// applySpec makes a child's spec follow the wish. It spells out the API server's
-// defaults, so that a child that fits compares equal.
+// applySpec sets a child's ServiceSpec from spec. It sets the API server's defaults explicitly, so that an up-to-date
+// child compares equal.
 func applySpec(to *corev1.ServiceSpec, spec providers.Spec, class string) {
 	to.Type, to.AllocateLoadBalancerNodePorts, to.LoadBalancerIP = corev1.ServiceTypeLoadBalancer, new(false), ""
 	if to.LoadBalancerClass = nil; class != "" {
@@ -125,8 +126,8 @@ func portsOf(spec providers.Spec) []corev1.ServicePort {
 	return ports
 }
 
-// sourceRanges closes a family that has no range. kube-proxy filters each
-// family by its own ranges, and would leave that one open to everyone.
+// sourceRanges returns the child's loadBalancerSourceRanges. If only one family has ranges, it blocks the other:
+// kube-proxy filters each family by its own ranges, and would leave that one open to everyone.
 func sourceRanges(spec providers.Spec) (ranges []string) {
 	for _, r := range spec.SourceRanges {
 		ranges = append(ranges, r.String())
@@ -152,7 +153,7 @@ func applyFamilies(to *corev1.ServiceSpec, families []corev1.IPFamily) {
 	}
 }
 
-// toClusterIP turns a child into a ClusterIP Service, the only way to a new class.
+// toClusterIP turns a child into a ClusterIP Service, which is the only way to change its loadBalancerClass.
 func toClusterIP(to *corev1.ServiceSpec) {
 	to.Type, to.LoadBalancerClass, to.AllocateLoadBalancerNodePorts = corev1.ServiceTypeClusterIP, nil, nil
 	to.ExternalTrafficPolicy, to.HealthCheckNodePort, to.LoadBalancerSourceRanges = "", 0, nil

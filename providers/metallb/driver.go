@@ -20,7 +20,7 @@ import (
 type driver struct {
 	api   api
 	sites sites
-	// children are the account's, of any cluster id.
+	// children caches the account's child Services, of any cluster id.
 	children *listing.Cache[*corev1.Service]
 	// These are keyed by MetalLB's namespace.
 	pools         map[string]*listing.Cache[pool]
@@ -56,14 +56,14 @@ func (d *driver) listChildren(ctx context.Context) ([]*corev1.Service, error) {
 	if err != nil {
 		return nil, driverError(err, "listing the child Services")
 	}
-	// Anyone who can write a Service can copy labels, but not into another's namespace.
+	// Anyone who can write a Service can copy the labels, so accept only those with the owner's namespace and name.
 	return slices.DeleteFunc(all, func(svc *corev1.Service) bool {
 		owner, ok := providers.OwnerOf(svc.Labels)
 		return !ok || owner.Name("") != svc.Name || owner.Namespace != (providers.Owner{Namespace: svc.Namespace}).Key().Namespace
 	}), nil
 }
 
-// Check does not ask for MetalLB: children must be deletable after it has gone.
+// Check does not require MetalLB, so that children can still be deleted after it has been uninstalled.
 func (d *driver) Check(ctx context.Context, q providers.Query) (providers.Standing, error) {
 	return providers.Standing{}, d.children.Sync(ctx, q.Since)
 }
@@ -78,14 +78,14 @@ func (d *driver) List(ctx context.Context, q providers.Query) ([]providers.Balan
 		if child.Labels[key] == value {
 			b := balancerOf(child)
 			s := d.sites.byName[b.Owner.Region]
-			b.Addresses, _ = s.publish(allocated(child), slices.Contains(s.internal, child.Annotations[poolAnnotation])) // Ensure reports it.
+			b.Addresses, _ = s.publish(allocated(child), slices.Contains(s.internal, child.Annotations[poolAnnotation])) // Ensure reports the error.
 			all = append(all, b)
 		}
 	}
 	return all, nil
 }
 
-// Resolve takes a pool's address, or the public one that NAT gives it.
+// Resolve accepts an address in a pool, or the public address that NAT maps it to.
 func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*providers.Reservation, error) {
 	listed, err := providers.IP().Parse(name)
 	if err != nil {
@@ -147,8 +147,8 @@ func terminating(child *corev1.Service) error {
 	return providers.Working(2*time.Second, "the child Service %s is being deleted, and waits for its finalizers %q", child.Name, child.Finalizers)
 }
 
-// locate returns where a spec's child is. An orphan's owner may spell its
-// namespace short, so the id comes first.
+// locate returns the namespace and name of a spec's child. It prefers spec.ID, because an orphan's Owner may hold a
+// shortened namespace.
 func locate(spec providers.Spec) (namespace, name string) {
 	if namespace, name, ok := strings.Cut(spec.ID, "/"); ok {
 		return namespace, name

@@ -15,7 +15,7 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// operation is one call of Ensure.
+// operation holds the state of one call of Ensure.
 type operation struct {
 	*driver
 	spec providers.Spec
@@ -45,8 +45,8 @@ func (d *driver) Ensure(ctx context.Context, spec providers.Spec) (providers.Out
 	return op.out, err
 }
 
-// read returns the child, or nil. One from a listing may be old, but a write
-// goes through only if it is still as it was.
+// read returns the child, or nil. A child from the cache may be stale, which is safe because updates check its
+// resourceVersion.
 func (op *operation) read(ctx context.Context) (*corev1.Service, error) {
 	if op.spec.Mode == providers.Serve && op.children.Synced(op.spec.Since) {
 		if e, ok := op.children.Get(op.id); ok && len(allocated(e.Value)) > 0 && op.spec.Owner.Admit(e.Value.Labels) == nil {
@@ -105,8 +105,8 @@ func (op *operation) serve(ctx context.Context, child *corev1.Service) error {
 	return op.report(ctx, child, announcers)
 }
 
-// converge writes what differs. A child that cannot have the address it should
-// still follows its ports and source ranges.
+// converge writes what differs. If the child cannot get the address that it should have, its ports and source ranges
+// are still updated.
 func (op *operation) converge(ctx context.Context, child *corev1.Service, announcers []string) (*corev1.Service, error) {
 	spec, want := op.spec, child.DeepCopy()
 	request, refusal := op.choose(ctx, child)
@@ -151,14 +151,14 @@ func (op *operation) recordNodes(child *corev1.Service, announcers []string) {
 	op.out.Standby, op.out.Unplaced = choice.Standby, choice.Unplaced
 }
 
-// report says how far MetalLB has come.
+// report fills in the Outcome from MetalLB's allocation and announcements.
 func (op *operation) report(ctx context.Context, child *corev1.Service, announcers []string) error {
 	nodes := recordedNodes(child)
 	own, others := partition(announcers, op.spec, nodes)
 	addresses := onePerFamily(allocated(child), op.spec.Families)
 	complete := addresses != nil && slices.Equal(addresses, requestOf(child).addresses)
-	// An id fixes the create-only settings. Until the first address has come, the
-	// user must be free to choose another pool.
+	// Reporting an id freezes the create-only settings. Report none until the first address is allocated, so that the
+	// user can still choose another pool.
 	if complete || op.spec.ID != "" {
 		op.out.Balancer, op.out.Targets, op.out.Healthy = balancerOf(child), len(nodes), min(len(own), len(nodes))
 	}

@@ -33,7 +33,8 @@ func (provider) Info() providers.Info {
 		Prefixes:       []string{prefix, oldPrefix},
 		Annotations:    annotations,
 		AccountOptions: accountOptions,
-		// MetalLB would switch addresses at once, under clients that hold the old one.
+		// Replace the child for these changes. MetalLB would switch the address at once, and break clients that still
+		// use the old one.
 		FixedExposure:  true,
 		FixedAddresses: true,
 	}
@@ -78,8 +79,8 @@ func (provider) Assess(account providers.Account, spec providers.Spec) (assessme
 	return assessment
 }
 
-// classConflict refuses a parent that MetalLB takes for its own. MetalLB would wipe
-// its status each time that spanlb writes it.
+// classConflict refuses a parent Service that MetalLB also claims. MetalLB would clear its status each time that spanlb
+// writes it.
 func classConflict(account, class string) providers.Problem {
 	if class != "" {
 		return providers.Problemf(reasonClaimsParent, "both spanlb and MetalLB serve the class %s; take it out of spanlb's --load-balancer-class, or give MetalLB another", class)

@@ -5,8 +5,8 @@ import "time"
 const (
 	// normalDelay is how long MetalLB takes for a step when all is well.
 	normalDelay = 2 * time.Second
-	// reportAfter is how long a step may take before the user hears of it. A
-	// restart of MetalLB's Pods fits in it.
+	// reportAfter is how long a step may take before it is reported to the user. It is longer than a restart of
+	// MetalLB's Pods.
 	reportAfter = 30 * time.Second
 )
 

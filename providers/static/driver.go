@@ -17,8 +17,8 @@ type driver struct {
 	account providers.Account
 
 	mu sync.Mutex
-	// served holds, by id, what this process has been asked to publish. No cloud
-	// lists it, yet the account's caps count it.
+	// served holds, by id, the balancers that this process has been asked to publish. There is no cloud to list them
+	// from, but the account's maxBalancers must count them.
 	served map[string]providers.Balancer
 }
 
@@ -81,8 +81,8 @@ func (d *driver) Ensure(ctx context.Context, spec providers.Spec) (out providers
 	if out.Targets == 0 && spec.Published {
 		out.Targets, out.Standby = len(spec.Standby), len(spec.Standby)
 	}
-	// Only the balancer as a whole can be seen. While one of its addresses serves,
-	// the DNS server's probes leave out the others.
+	// The health of single targets is unknown, so all count as healthy while any address passes. The DNS server's own
+	// probes drop the failing addresses.
 	if len(failures) < len(addresses) {
 		out.Healthy = out.Targets
 	}

@@ -24,15 +24,15 @@ const (
 	// maxTimeout keeps a Service's annotation from holding the account's workers.
 	maxTimeout        = 5 * time.Second
 	maxParallelChecks = 64
-	// resetWithin covers a round trip to a site, and a proxy's try at its backends.
+	// resetWithin allows for a round trip to the site, and for a proxy to try its backends.
 	resetWithin = 400 * time.Millisecond
 )
 
 // directTransport uses no proxy, follows no redirect and keeps no connection.
 var directTransport = &http.Transport{DisableKeepAlives: true}
 
-// check returns a problem for each address that fails on one of the Service's
-// TCP ports. Other protocols give no answer to go by.
+// check returns a problem for each address that fails on one of the Service's TCP ports. Other protocols cannot be
+// checked by connecting.
 func check(ctx context.Context, addresses []netip.Addr, spec providers.Spec) []providers.Problem {
 	timeout := min(cmp.Or(spec.HealthCheck.Timeout.Duration, defaultTimeout), maxTimeout)
 	ports := slices.DeleteFunc(slices.Clone(spec.Ports), func(p v1alpha1.Port) bool { return !isTCP(p) })
@@ -60,8 +60,8 @@ func check(ctx context.Context, addresses []netip.Addr, spec providers.Spec) []p
 	return failures
 }
 
-// staysOpen is false if the peer hangs up at once without a word, as a proxy
-// with no live backend does.
+// staysOpen is false if the peer closes the connection at once without sending data, as a proxy with no live backend
+// does.
 func staysOpen(conn net.Conn) bool {
 	defer conn.Close()
 	_ = conn.SetReadDeadline(time.Now().Add(resetWithin)) // If this fails, so does the read.
@@ -69,7 +69,7 @@ func staysOpen(conn net.Conn) bool {
 	return err == nil || errors.Is(err, os.ErrDeadlineExceeded)
 }
 
-// answers connects or, given a path, wants a status below 400 for it.
+// answers reports whether a TCP connection stays open or, given a path, whether a GET returns a status below 400.
 func answers(ctx context.Context, to netip.AddrPort, path string, timeout time.Duration) bool {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -78,7 +78,7 @@ func answers(ctx context.Context, to netip.AddrPort, path string, timeout time.D
 		return err == nil && staysOpen(conn)
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+to.String()+path, nil)
-	// The path is a tenant's text, and must not name another host.
+	// The path comes from a Service's annotation, and must not be able to change the host.
 	if err != nil || request.URL.Host != to.String() {
 		return false
 	}

@@ -42,7 +42,7 @@ var publicIP = providers.Kind[netip.Addr]{Name: "a public IP address", Format: n
 	return ip, err
 }}
 
-// option holds for a whole site, unless it is also set for one Service.
+// option is an account option for a whole site, which can be overridden for one Service.
 type option[T any] struct {
 	site, service providers.Option[T]
 }

@@ -22,7 +22,7 @@ func Main(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	root := newRootCommand()
-	// kubectl runs a program of this name for "kubectl spanlb".
+	// When installed as kubectl-spanlb, the program runs as the plugin "kubectl spanlb".
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl spanlb"}
 	}

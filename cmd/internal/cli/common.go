@@ -42,7 +42,7 @@ func (f *nameFlags) zone() (dnsname.Zone, error) {
 	return dnsname.NewZone(f.zoneName, f.clusterID, f.controlPlaneRegion)
 }
 
-// processFlags belong to the commands that keep running.
+// processFlags are shared by the long-running commands, `run` and `dns`.
 type processFlags struct {
 	kubeconfig, namespace       string
 	healthListen, metricsListen string
@@ -73,7 +73,7 @@ func (f *processFlags) connect() (*rest.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("no cluster to talk to: give --kubeconfig or run in a Pod: %w", err)
 	}
-	// The API server's own fairness does the limiting.
+	// Turn off client-side rate limiting, and rely on API Priority and Fairness.
 	config.QPS = -1
 	return config, nil
 }
@@ -95,8 +95,8 @@ func (f *processFlags) newManager(config *rest.Config, options manager.Options) 
 	return mgr, mgr.AddReadyzCheck("ping", healthz.Ping)
 }
 
-// runManager is mgr.Start, which by itself never returns if ctx ends before
-// the caches have synced, as when the API server cannot be reached.
+// runManager wraps mgr.Start, which never returns if ctx ends before the caches have synced. That happens when the API
+// server cannot be reached.
 func runManager(ctx context.Context, mgr manager.Manager) error {
 	ended, synced := make(chan error, 1), make(chan bool, 1)
 	go func() { ended <- mgr.Start(ctx) }()

@@ -12,7 +12,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
-// completionTimeout keeps a dead cluster from hanging the shell.
+// completionTimeout keeps shell completion from hanging on an unreachable cluster.
 const completionTimeout = 5 * time.Second
 
 func complete(cmd *cobra.Command, flag string, with cobra.CompletionFunc) {

@@ -46,7 +46,7 @@ cluster again just before each delete. It never deletes another install's.`,
 			if err != nil {
 				return err
 			}
-			// An orphan's namespace is often gone too.
+			// Default to all namespaces, because an orphan's namespace has often been deleted too.
 			commands.AllNamespaces = flags.allNamespaces || flags.namespace == "" && options.Service == ""
 			return commands.GC(cmd.Context(), options)
 		},

@@ -15,12 +15,12 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// sampleSize is how many RegionalBalancers are enough to show the last flags.
+// sampleSize is how many RegionalBalancers are read to find the flags that the last controller ran with.
 const sampleSize = 500
 
-// checkUnchanged refuses flags under which spanlb would lose its balancers or
-// drop its names. A replica that refuses to start also stops a rolling update,
-// so the old ones go on.
+// checkUnchanged fails if the cluster id or the DNS name flags differ from those of the existing balancers, since
+// spanlb would abandon the balancers or drop their names. A replica that fails to start also stalls a rolling update,
+// so the old replicas keep running.
 func (f *nameFlags) checkUnchanged(ctx context.Context, mgr manager.Manager, namespace, renameFrom string) error {
 	var some v1alpha1.RegionalBalancerList
 	if err := mgr.GetAPIReader().List(ctx, &some, client.Limit(sampleSize)); err != nil {
@@ -39,11 +39,12 @@ func (f *nameFlags) checkUnchanged(ctx context.Context, mgr manager.Manager, nam
 	return nil
 }
 
-// checkOnceSynced is for the DNS server, which must start without the API server.
+// checkOnceSynced runs checkNames after the cache has synced, because the DNS server must be able to start while the
+// API server is down.
 func (f *nameFlags) checkOnceSynced(mgr manager.Manager, renameFrom string) error {
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		var all v1alpha1.RegionalBalancerList
-		// If they cannot be read, the server says so and has no name to drop.
+		// If the list fails, the DNS server logs that itself, and it serves no names that could be dropped.
 		_ = mgr.GetClient().List(ctx, &all, client.UnsafeDisableDeepCopy)
 		return f.checkNames(all.Items, renameFrom)
 	}))
@@ -57,7 +58,7 @@ func recordedID(ctx context.Context, reader client.Reader, namespace string) (st
 		return "", fmt.Errorf("reading ConfigMap %s/%s: %w", namespace, recordName, err)
 	}
 	var args []string
-	_ = json.Unmarshal([]byte(record.Data[recordKey]), &args) // A record that is missing or spoilt names no id.
+	_ = json.Unmarshal([]byte(record.Data[recordKey]), &args) // A missing or malformed record gives no id.
 	for _, arg := range args {
 		if id, ok := strings.CutPrefix(arg, "--cluster-id="); ok {
 			return strings.ToLower(id), nil
@@ -78,7 +79,7 @@ func suffixOf(rb *v1alpha1.RegionalBalancer) string {
 func (f *nameFlags) checkID(balancers []v1alpha1.RegionalBalancer, recorded string) error {
 	for i := range balancers {
 		rb := &balancers[i]
-		// An object from before the label shows the id in its name, if it has one.
+		// Older objects lack ClusterLabel. Their hostname, if they have one, begins its suffix with the id.
 		named, _, _ := strings.Cut(suffixOf(rb), ".")
 		if was := cmp.Or(rb.Labels[v1alpha1.ClusterLabel], named, recorded); was != "" && !strings.EqualFold(was, f.clusterID) {
 			return fmt.Errorf("--cluster-id is %q, but the balancers of Service %s/%s were made under %q, and would be abandoned and go on being billed. "+

@@ -172,7 +172,7 @@ func TestBadArguments(t *testing.T) {
 		"gc --namespace= --delete -y":  "--namespace is empty",
 		"gc shop/ --delete -y":         "NAMESPACE/NAME",
 	} {
-		// No line may get as far as a cluster.
+		// Every case must fail before it reaches a cluster.
 		t.Setenv("KUBECONFIG", os.DevNull)
 		t.Setenv("KUBERNETES_SERVICE_HOST", "")
 		if _, err := execute(t, "", strings.Fields(line)...); err == nil || !strings.Contains(err.Error(), want) {

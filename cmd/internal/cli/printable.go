@@ -7,9 +7,8 @@ import (
 	"unicode/utf16"
 )
 
-// printable spells out the characters that could steer a terminal, in the form
-// that JSON takes within a string. Go's JSON and log encoders let some through,
-// such as DEL, the C1 controls and those that reverse the text's direction.
+// printable escapes control characters as JSON's \uXXXX, so that output cannot control a terminal. Go's JSON and log
+// encoders let some through, such as DEL, the C1 controls and the bidirectional overrides.
 type printable struct{ to io.Writer }
 
 func (p printable) Write(text []byte) (int, error) {

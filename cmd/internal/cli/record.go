@@ -17,7 +17,7 @@ const (
 	recordKey  = "args"
 )
 
-// recordedArgs returns the given flags that bear on what the other commands report.
+// recordedArgs returns those of the given flags that affect the output of plan, status, doctor and gc.
 func recordedArgs(given *pflag.FlagSet) []string {
 	shared := pflag.NewFlagSet("", pflag.ContinueOnError)
 	new(configFlags).bind(shared)
@@ -37,8 +37,8 @@ func recordedArgs(given *pflag.FlagSet) []string {
 	return args
 }
 
-// record writes the arguments once this replica leads. The loops do not need
-// them, so a failure stops nothing.
+// record writes the arguments to the ConfigMap when this replica becomes the leader. The control loops do not need
+// them, so a failure is only logged.
 func record(mgr manager.Manager, namespace string, args []string) error {
 	text, err := json.Marshal(args)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator"
 )
 
-// newReferenceCommand is for the project's build, and so is hidden.
+// newReferenceCommand generates pages of the manual. It is hidden because only the project's build runs it.
 func newReferenceCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "reference FOLDER",

@@ -46,7 +46,7 @@ func (f *reportFlags) bind(cmd *cobra.Command) {
 	fs := cmd.Flags()
 	fs.AddFlagSet(f.recorded)
 	if cmd.Name() != "plan" {
-		// The help would drown in flags that are seldom needed.
+		// These flags are seldom needed, so hide them to keep the help short.
 		f.recorded.VisitAll(func(flag *pflag.Flag) { flag.Hidden = flag.Name != "cluster-id" })
 	}
 	f.recorded.Lookup("take-over").Hidden = true
@@ -139,7 +139,7 @@ func (f *reportFlags) applyRecorded(text string) error {
 	if err := json.Unmarshal([]byte(text), &args); err != nil {
 		return err
 	}
-	// A newer controller may have flags that this build has not.
+	// A newer controller may record flags that this build does not know.
 	f.recorded.ParseErrorsAllowlist.UnknownFlags = true
 	f.recorded.SetOutput(io.Discard)
 	return f.recorded.ParseAll(args, func(flag *pflag.Flag, value string) error {

@@ -11,15 +11,16 @@ import (
 	"github.com/spanlb/spanlb/orchestrator"
 )
 
-// recognize tells other controllers by their images, and reads what they do
-// from their arguments. The tag and the registry do not matter.
+// recognize identifies another controller by its image, whatever the tag and registry, and reads its configuration from
+// its arguments.
 func recognize(c corev1.Container) (orchestrator.Rival, bool) {
 	image := func(part string) bool { return strings.Contains(c.Image, part) }
 	switch {
 	case image("linode-cloud-controller-manager"):
 		return cloudControllerManager(c, "Linode's controller", func(n *corev1.Node) bool { return !strings.HasPrefix(n.Spec.ProviderID, "linode://") }), true
 	case image("hcloud-cloud-controller-manager"), image("hetzner-cloud-controller-manager"):
-		// It fails on a foreign providerID, and looks a node with none up by name.
+		// Hetzner's controller returns an error for another cloud's providerID, but looks up a node with no providerID
+		// by name. Only such nodes are at risk of deletion.
 		r := cloudControllerManager(c, "Hetzner's controller", func(n *corev1.Node) bool { return n.Spec.ProviderID == "" })
 		if r.StopClaims = "set HCLOUD_LOAD_BALANCERS_ENABLED=false on it"; switchedOff(c, "HCLOUD_LOAD_BALANCERS_ENABLED") {
 			r.Classes = nil
@@ -52,7 +53,7 @@ func cloudControllerManager(c corev1.Container, name string, deletes func(*corev
 	return r
 }
 
-// runs reads --controllers for a loop that has an old name and a new one.
+// runs reports whether --controllers enables a controller, which may be listed under any of names.
 func runs(c corev1.Container, names ...string) bool {
 	listed := strings.Split(cmp.Or(argument(c, "controllers"), "*"), ",")
 	for _, entry := range listed {

@@ -64,7 +64,7 @@ func (f *runFlags) run(ctx context.Context, args []string) error {
 		return err
 	}
 	if os.Getenv("GOGC") == "" {
-		// The heap is mostly caches and the process mostly idle, so memory is the dearer.
+		// The heap is mostly caches and the process is mostly idle, so spend CPU to save memory.
 		debug.SetGCPercent(50)
 	}
 	f.options.Namespace = f.process.namespace
@@ -113,9 +113,8 @@ func (f *runFlags) newManager(controller *orchestrator.Controller) (manager.Mana
 	return f.process.newManager(config, options)
 }
 
-// keepServingDNS keeps the DNS server up after the lease was lost to an API server
-// that is down. A restarted process would have nothing to answer from, so the
-// health endpoints must stay up too.
+// keepServingDNS keeps the DNS server running after the lease was lost because the API server is down. It also serves
+// the health endpoints, so that the kubelet does not restart the process, which would lose the records.
 func (f *runFlags) keepServingDNS(ctx context.Context, names *dnsname.Publisher) error {
 	if address := f.process.healthListen; address != "" && address != "0" {
 		server := &http.Server{Addr: address, ReadHeaderTimeout: 10 * time.Second, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

@@ -16,7 +16,7 @@ const (
 	layerType    = "application/vnd.oci.image.layer.v1.tar+gzip"
 )
 
-// user is a number, since the kubelet cannot tell that a name is not root.
+// user is numeric, because the kubelet cannot verify runAsNonRoot for a user name.
 const user = "65532:65532"
 
 type descriptor struct {

@@ -11,7 +11,7 @@ import (
 	"slices"
 )
 
-// noticesFile holds what the licences of the linked code ask to be passed on.
+// noticesFile holds the licence texts that must be distributed with the linked code.
 const noticesFile = "THIRD-PARTY-NOTICES"
 
 var noticeName = regexp.MustCompile(`(?i)^(licen[cs]e|copying|copyright|notice|patents)([.-](txt|md|libyaml|mit|bsd|apache.*))?$`)

@@ -1,5 +1,5 @@
-// Package catalog turns RegionalBalancers and probe results into record sets,
-// one name at a time, and hands each change to those who publish it.
+// Package catalog turns RegionalBalancers and probe results into record sets, one name at a time, and passes each
+// change to the DNS server and the DNSEndpoint writer.
 package catalog
 
 import (
@@ -20,7 +20,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// A Sink is told of each set that changed; one without Shares is gone. It must
+// A Sink is called with each set that changed. A set without Shares means that the name was removed. A Sink must
 // neither block nor call the Catalog.
 type Sink func(records.Set)
 
@@ -43,7 +43,7 @@ type service struct {
 // member is what DNS needs of one published RegionalBalancer.
 type member struct {
 	balancer records.Member
-	// probe lacks only the address. Its Protocol is empty when none is wanted.
+	// probe is complete except for Addr. Its Protocol is empty if the balancer is not probed.
 	probe    probe.Target
 	port     uint16
 	internal bool
@@ -66,8 +66,8 @@ func (c *Catalog) Subscribe(s Sink) { c.sinks = append(c.sinks, s) }
 // Probe checks the published addresses until ctx ends.
 func (c *Catalog) Probe(ctx context.Context) { c.prober.Run(ctx) }
 
-// Put takes note of a RegionalBalancer as it is now. One that asks for any name
-// but its own Service's is left out, with an error.
+// Put adds or updates a RegionalBalancer. If its hostname is not its own Service's stable name, it is left out and Put
+// returns an error.
 func (c *Catalog) Put(rb *v1alpha1.RegionalBalancer) error {
 	key := types.NamespacedName{Namespace: rb.Namespace, Name: rb.Name}
 	hostname, m := rb.Spec.DNS.Hostname, read(rb)
@@ -102,7 +102,7 @@ func (c *Catalog) Remove(key types.NamespacedName) {
 	c.remove(key)
 }
 
-// Lookup returns the set of a stable name. It finds no region's name.
+// Lookup returns the set of a stable name. It does not find the per-region names.
 func (c *Catalog) Lookup(hostname string) (records.Set, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -129,7 +129,7 @@ func (c *Catalog) remove(key types.NamespacedName) {
 	c.refresh(hostname)
 }
 
-// refresh works out one Service's sets again and passes on those that differ.
+// refresh recomputes one Service's sets, and sends the changed ones to the sinks.
 func (c *Catalog) refresh(hostname string) {
 	s := c.services[hostname]
 	if s == nil {
@@ -158,12 +158,11 @@ func (c *Catalog) emit(set records.Set) {
 	}
 }
 
-// probed has the Service's addresses watched, and returns its balancers with
-// their health filled in.
+// probed registers the Service's addresses with the prober, and returns its balancers with their health filled in.
 func (c *Catalog) probed(hostname string, s *service) []records.Member {
 	members := slices.Collect(maps.Values(s.members))
-	// A Service that changes its exposure has both kinds for a moment, and a
-	// private address in a public answer would be cached for a whole TTL.
+	// While a Service changes its exposure, it has both internal and public balancers. Leave out the internal ones,
+	// since a private address in a public answer would be cached for a whole TTL.
 	if slices.ContainsFunc(members, func(m member) bool { return !m.internal }) {
 		members = slices.DeleteFunc(members, func(m member) bool { return m.internal })
 	}

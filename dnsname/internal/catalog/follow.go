@@ -14,9 +14,8 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// Follow has the Catalog fed from the cache, and returns once it holds every
-// RegionalBalancer. It keeps trying while the API server or the CRD is missing,
-// and returns false only when ctx ends.
+// Follow feeds the Catalog from the cache, and returns once it holds every RegionalBalancer. It retries while the API
+// server or the CRD is missing, and returns false only when ctx ends.
 func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) bool {
 	backoff := wait.Backoff{Duration: time.Second, Factor: 2, Cap: 8 * time.Second, Steps: math.MaxInt}
 	for {

@@ -51,7 +51,8 @@ func spec(set records.Set) externaldns.DNSEndpointSpec {
 				DNSName:    set.Name,
 				RecordType: recordType,
 				Targets:    targets[recordType],
-				// To external-dns 0 means the provider's default, which draining would not wait for.
+				// external-dns reads a TTL of 0 as the DNS provider's default, which is longer than draining would
+				// wait.
 				RecordTTL: endpoint.TTL(max(set.TTL, 1)),
 			})
 		}

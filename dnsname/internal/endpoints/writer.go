@@ -31,7 +31,7 @@ import (
 const (
 	// resync is how often objects are listed, to undo edits by others.
 	resync = 30 * time.Second
-	// debounce gathers the regions of one Service that change together into one write.
+	// debounce is the delay that merges simultaneous changes in a Service's regions into one write.
 	debounce       = 100 * time.Millisecond
 	requestTimeout = 20 * time.Second
 )
@@ -61,7 +61,7 @@ type Writer struct {
 	dirty map[string]string
 	// existing is nil until a listing has succeeded.
 	existing map[string]*externaldns.DNSEndpoint
-	// listErr concerns all names, and failed single ones, by hostname.
+	// listErr affects all names. failed holds the write errors of individual names, by hostname.
 	listErr error
 	failed  map[string]error
 }
@@ -72,7 +72,7 @@ func New(config *rest.Config, httpClient *http.Client, namespace, clusterID stri
 	if err := externaldns.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
-	// With a fixed mapping, a missing CRD is a plain 404 that ends when it is installed.
+	// With a static REST mapping, a missing CRD gives a plain 404, and requests succeed as soon as it is installed.
 	mapper := meta.NewDefaultRESTMapper(nil)
 	mapper.Add(externaldns.GroupVersion.WithKind(externaldns.DNSEndpointKind), meta.RESTScopeNamespace)
 	c, err := client.New(config, client.Options{HTTPClient: httpClient, Scheme: scheme, Mapper: mapper})
@@ -82,7 +82,7 @@ func New(config *rest.Config, httpClient *http.Client, namespace, clusterID stri
 	return &Writer{client: c, source: source, namespace: namespace, clusterID: clusterID, wake: make(chan struct{}, 1), failed: map[string]error{}}, nil
 }
 
-// Changed takes note that a name's records have changed.
+// Changed schedules a write of a name whose records have changed.
 func (w *Writer) Changed(set records.Set) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -167,7 +167,7 @@ func (w *Writer) report(ctx context.Context, err error) {
 	w.listErr = err
 }
 
-// list reads the objects afresh, and marks every one that exists or should.
+// list reads all objects again, and marks as dirty each one that exists or should exist.
 func (w *Writer) list(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -199,8 +199,7 @@ func (w *Writer) list(ctx context.Context) error {
 	return nil
 }
 
-// flush writes the marked objects, and reports whether all went well. One that
-// fails does not stop the others.
+// flush writes the dirty objects, and reports whether all writes succeeded. A failure does not stop the others.
 func (w *Writer) flush(ctx context.Context) bool {
 	w.mu.Lock()
 	dirty, listed := w.dirty, w.existing != nil
@@ -232,7 +231,7 @@ func (w *Writer) recordWrite(ctx context.Context, name, hostname string, err err
 	w.failed[hostname] = fmt.Errorf("write DNSEndpoint %s/%s: %w", w.namespace, name, err)
 }
 
-// errStale asks for a new listing, and is no trouble yet.
+// errStale causes a new listing, and is not reported as a failure.
 var errStale = errors.New("the object has changed since it was read")
 
 func (w *Writer) write(ctx context.Context, name, hostname string) error {
@@ -254,7 +253,7 @@ func (w *Writer) write(ctx context.Context, name, hostname string) error {
 		obj = w.newObject(set)
 		err = w.client.Create(ctx, obj)
 	case wanted:
-		// A patch, because external-dns moves the resource version with each status.
+		// Patch, since an update would conflict: each status write by external-dns changes the resourceVersion.
 		obj = old.DeepCopy()
 		obj.Spec = spec(set)
 		err = w.client.Patch(ctx, obj, client.MergeFrom(old))

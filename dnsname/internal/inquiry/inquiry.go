@@ -39,8 +39,8 @@ type Inquiry struct {
 	Resolver Resolver
 }
 
-// Answers reports whether any server answers hostname with any of addrs. It
-// fails if none does but one could not be asked.
+// Answers reports whether any server answers hostname with any of addrs. It returns an error if none does but a server
+// could not be queried.
 func (in Inquiry) Answers(ctx context.Context, hostname string, addrs []netip.Addr) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -159,8 +159,8 @@ func ask(ctx context.Context, at netip.AddrPort, hostname string, qtype uint16) 
 	return addrs, nil
 }
 
-// stableError drops the local port from a network error: the text ends up in a
-// condition, where each change is a write.
+// stableError removes the local port from a network error. The text goes into a condition, where every change causes a
+// status write.
 func stableError(err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return op.Err
@@ -171,7 +171,7 @@ func stableError(err error) error {
 	return err
 }
 
-// anyOf runs f on all items at once. One true outweighs any errors.
+// anyOf runs f on all items concurrently. If any call returns true, the errors are ignored.
 func anyOf[T any](items []T, f func(T) (bool, error)) (bool, error) {
 	found, errs := make([]bool, len(items)), make([]error, len(items))
 	var wg sync.WaitGroup

@@ -7,8 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-// All collects every metric here. It is apart from the manager's registry so that
-// the packet path, and with it its fuzz build, imports no Kubernetes client.
+// All collects every metric here. It is separate from the manager's registry so that package server, and with it the
+// fuzz tests' build, imports no Kubernetes client.
 var All = prometheus.NewRegistry()
 
 // The metrics; each one's help text says what it counts.

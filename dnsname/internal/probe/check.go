@@ -23,10 +23,10 @@ type Target struct {
 	Host, Path string
 }
 
-// resetWithin is how long a proxy is given to find that it has no backend.
+// resetWithin is how long to wait for a proxy with no backend to close the connection.
 const resetWithin = 250 * time.Millisecond
 
-// errCannotProbe marks a failure on this side, which says nothing of the target.
+// errCannotProbe marks a local failure, which says nothing about the target's health.
 var errCannotProbe = errors.New("cannot probe from here")
 
 // Routable reports whether this machine has a route to addr. It sends nothing.
@@ -52,9 +52,9 @@ func check(ctx context.Context, t Target) error {
 	return err
 }
 
-// connect also fails if the peer hangs up at once without a word, as a proxy
-// with no live backend does: some reset the connection, and HAProxy closes it.
-// Silence passes, since most servers let the client speak first.
+// connect opens a TCP connection. It also fails if the peer closes at once without sending data, as a proxy with no
+// live backend does: some send a reset, and HAProxy closes normally. An open but idle connection passes, since most
+// servers wait for the client to send first.
 func connect(ctx context.Context, t Target) error {
 	began := time.Now()
 	conn, err := (&net.Dialer{KeepAlive: -1}).DialContext(ctx, "tcp", t.Addr.String())
@@ -86,7 +86,7 @@ func get(ctx context.Context, t Target) error {
 	u.Scheme, u.Host = strings.ToLower(t.Protocol), t.Addr.String()
 	req := &http.Request{Method: http.MethodGet, URL: u, Host: t.Host, Header: http.Header{"User-Agent": {"spanlb-dns-probe"}}}
 	transport := &http.Transport{
-		// The transport dials on after a request has timed out, unless held to ctx.
+		// Use ctx here. With its own context, the transport would keep dialling after the request has timed out.
 		DialContext: func(_ context.Context, network, addr string) (net.Conn, error) {
 			conn, err := (&net.Dialer{KeepAlive: -1}).DialContext(ctx, network, addr)
 			if err == nil {

@@ -15,11 +15,11 @@ import (
 	"github.com/spanlb/spanlb/dnsname/internal/records"
 )
 
-// DefaultInterval finds a silent address within three intervals, 4.5 s.
+// DefaultInterval detects an unresponsive address within three intervals, 4.5 s.
 const DefaultInterval = 1500 * time.Millisecond
 
 const (
-	// fall failures in a row take an address out; rise successes bring it back.
+	// An address goes down after fall consecutive failures, and up again after rise consecutive successes.
 	fall = 2
 	rise = 3
 	// spacing stretches the interval when there are many addresses, which bounds
@@ -37,7 +37,7 @@ type Prober struct {
 	mu      sync.Mutex
 	watches map[string][]*watch
 	count   int
-	// start arms a watch. It is nil unless Run is running.
+	// start starts a watch's timer. It is nil unless Run is running.
 	start func(*watch)
 }
 
@@ -96,7 +96,7 @@ func (p *Prober) Watch(name string, targets []Target) map[Target]records.Health 
 	return health
 }
 
-// Run probes until ctx ends. It may be run again, and goes on from what it knew.
+// Run probes until ctx ends. It may be called again, and keeps the earlier results.
 func (p *Prober) Run(ctx context.Context) {
 	p.mu.Lock()
 	p.start = func(w *watch) {

@@ -11,8 +11,7 @@ type Ranges struct {
 	Others []netip.Prefix
 }
 
-// reserved is what IsGlobalUnicast and IsPrivate let through although no
-// public balancer can be there.
+// reserved lists ranges that are global unicast and not private, but in which no public balancer can be.
 var reserved = []netip.Prefix{
 	netip.MustParsePrefix("0.0.0.0/8"),
 	netip.MustParsePrefix("100.64.0.0/10"),    // carrier NAT, VPN meshes

@@ -31,16 +31,15 @@ type Address struct {
 type Member struct {
 	Provider, Region string
 	Addresses        []Address
-	// Serving is whether the cloud reports a healthy target, and Kubernetes
-	// shows something behind it.
+	// Serving is true if the cloud reports a healthy target and Kubernetes shows a backend for the balancer.
 	Serving  bool
 	TTL      uint32
 	Weight   *int32
 	Priority int32
 }
 
-// healthy lets an unprobed address follow its probed siblings: a server with no
-// IPv6 route must still drop the AAAA of a region that is dead on IPv4.
+// healthy judges a balancer by those of its addresses that are probed. A server with no IPv6 route must still drop the
+// AAAA record of a region that is down on IPv4.
 func (b Member) healthy() bool {
 	has := func(h Health) bool {
 		return slices.ContainsFunc(b.Addresses, func(a Address) bool { return a.Health == h })
@@ -106,7 +105,7 @@ func shares(active []Member) []Share {
 	}
 	var shares []Share
 	for _, region := range byRegion(active) {
-		// Two generations in a region split its weight.
+		// Two generations of a balancer in one region share the region's weight.
 		share := Share{Weight: 1, Addrs: addresses(region)}
 		for _, b := range region {
 			share.Weight = max(share.Weight, b.weight())
@@ -116,8 +115,8 @@ func shares(active []Member) []Share {
 	return shares
 }
 
-// withoutDeadAddresses drops single dead addresses of live balancers. A family
-// that is dead everywhere stays, since the fault is then most likely the prober's.
+// withoutDeadAddresses drops the addresses that are down from otherwise healthy balancers. If all addresses of a family
+// are down they are kept, since the prober's own network is then the likely cause.
 func withoutDeadAddresses(balancers []Member) []Member {
 	aliveByIs4 := map[bool]bool{}
 	for _, b := range balancers {

@@ -1,5 +1,4 @@
-// Package records works out, from plain values, which addresses stand under a
-// Service's names.
+// Package records computes the address records of a Service's names from plain values.
 package records
 
 import (
@@ -15,8 +14,8 @@ type Set struct {
 	// Shares are the possible answers. Each answer is one of those that have the
 	// family asked for, picked by weight.
 	Shares []Share
-	// Published is every address that the name may come to answer with as health
-	// changes: those in Shares, the standbys and the dead.
+	// Published is every address that the name may answer with as health changes: those in Shares, the standbys and
+	// those that are down.
 	Published []netip.Addr
 }
 

@@ -30,7 +30,8 @@ func (s *Server) notify(ctx context.Context) {
 		wg.Go(func() { s.notifyOne(ctx, secondary, due) })
 	}
 	for len(pending) > 0 && await(ctx, s.zone.changes) {
-		// A secondary may already hold this second's serial, without the change.
+		// Wait for the next second. The serial is the Unix time, so a secondary may already hold the current serial
+		// without this change.
 		if !pause(ctx, time.Until(time.Now().Truncate(time.Second).Add(time.Second))) || !s.zone.Valid(time.Now()) {
 			continue
 		}

@@ -49,11 +49,11 @@ func (q *query) name() []byte { return q.nameBuf[:q.nameLen] }
 
 func (q *query) isTransfer() bool { return q.qtype == dns.TypeAXFR || q.qtype == dns.TypeIXFR }
 
-// isQuery is false for what must get no reply: two servers would otherwise
-// answer each other's errors for ever.
+// isQuery is false for responses and short packets, which must get no reply. Two servers could otherwise answer each
+// other's errors for ever.
 func isQuery(b []byte) bool { return len(b) >= headerSize && uint16At(b, 2)&flagQR == 0 }
 
-// parse reads b, for which isQuery holds, and returns the rcode of what is wrong with it.
+// parse reads b, which must have passed isQuery. It returns the error rcode, or RcodeSuccess.
 func (q *query) parse(b []byte) int {
 	*q = query{raw: b, flags: uint16At(b, 2), udpSize: dns.MinMsgSize}
 	wellFormed := uint16At(b, 4) == 1 && q.parseQuestion() && q.parseRecords()
@@ -72,7 +72,7 @@ func (q *query) parseQuestion() bool {
 	b := q.raw[headerSize:]
 	n := 0
 	for n < len(b) && b[n] != 0 {
-		if b[n] > 63 { // A pointer has nothing before it to point at.
+		if b[n] > 63 { // The first name in a message cannot be a compression pointer.
 			return false
 		}
 		n += 1 + int(b[n])
@@ -80,7 +80,7 @@ func (q *query) parseQuestion() bool {
 	if n++; n > maxWireName || n+4 > len(b) {
 		return false
 	}
-	// Length bytes are below 'A', so they pass through unchanged.
+	// Convert to lower case. Length bytes are below 'A', so they are unchanged.
 	for i, c := range b[:n] {
 		if c-'A' < 26 {
 			c |= 0x20

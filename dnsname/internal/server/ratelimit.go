@@ -19,8 +19,7 @@ type limiter struct {
 	seed  maphash.Seed
 	epoch time.Time
 	cost  time.Duration
-	// nextFree holds, for each slot, the time by which its answers so far are
-	// within the rate.
+	// nextFree holds, for each slot, the time at which its token bucket is full again.
 	nextFree [limiterSlots]atomic.Int64
 	refused  [limiterSlots]atomic.Uint32
 }
@@ -43,8 +42,8 @@ func newLimiter(perSecond int) *limiter {
 	return &limiter{seed: maphash.MakeSeed(), epoch: time.Now(), cost: time.Second / time.Duration(perSecond)}
 }
 
-// check counts answers by client network and name. Errors and NXDOMAIN count by
-// rcode alone, or random names would each have a budget.
+// check counts answers by client network and name. Errors and NXDOMAIN count by network and rcode only, since each
+// random name would otherwise get its own budget.
 func (l *limiter) check(client netip.Addr, name []byte, rcode int, now time.Time) action {
 	if l == nil {
 		return send

@@ -19,7 +19,7 @@ import (
 
 // Options are a server's settings besides its zone.
 type Options struct {
-	// RateLimit caps equal UDP answers a second to one network; 0 means no limit.
+	// RateLimit caps the identical UDP answers per second to one network. 0 means no limit.
 	RateLimit int
 	// Key and TransferTo must both match for a transfer. Key may be nil.
 	Key        *Key
@@ -68,7 +68,7 @@ func (s *Server) Addr() netip.AddrPort { return addrPort(s.tcp.Addr()) }
 // Serve answers until ctx ends, and then closes the sockets.
 func (s *Server) Serve(ctx context.Context) {
 	var wg sync.WaitGroup
-	// Reads take turns on the socket, and so do writes: more workers would only wait.
+	// Reads on one socket are serialized, and so are writes, so more workers would only wait.
 	for range min(runtime.GOMAXPROCS(0), 3) {
 		wg.Go(s.serveUDP)
 	}
@@ -96,7 +96,7 @@ func (s *Server) respondUDP(buf, packet []byte, client netip.Addr, now time.Time
 	if r.rcode == dns.RcodeSuccess && !q.signed {
 		s.zone.answer(&r, &q, q.udpSize, now)
 	}
-	// A signed query is limited before any work is spent on its signature.
+	// Rate-limit a signed query before spending CPU on its signature.
 	name := q.name()
 	if q.signed {
 		name = nil

@@ -14,7 +14,7 @@ import (
 	"github.com/spanlb/spanlb/dnsname/internal/records"
 )
 
-// buckets gives chains of about one name at 10,000 Services in three regions.
+// buckets is sized for about one name per chain with 10,000 Services in three regions.
 const buckets = 1 << 16
 
 // table maps names, in lower-case wire form, to packed records. Readers take no
@@ -41,7 +41,7 @@ type entry struct {
 	a, aaaa family
 }
 
-// nonTerminal is the entry of every name that has only names below it.
+// nonTerminal is the entry of every empty non-terminal: a name with no records, but with names below it.
 var nonTerminal = &entry{}
 
 // family holds answer sections, ready to copy, for one record type.
@@ -88,8 +88,8 @@ func (t *table) put(set records.Set) {
 	}
 }
 
-// count adds delta to a name and its ancestors. An ancestor appears before its
-// descendants and goes after them, since NXDOMAIN denies a whole subtree.
+// count adds delta to the counts of a name and its ancestors. Ancestors are added before their descendants and removed
+// after them, since NXDOMAIN for a name denies its whole subtree.
 func (t *table) count(name string, delta int) {
 	if name[0] == 0 {
 		return

@@ -65,14 +65,14 @@ func (s *Server) serveConn(conn net.Conn, client netip.Addr, element *list.Eleme
 	}
 }
 
-// connections bounds the open TCP connections. At a bound the one that has been
-// quiet longest goes, so that idle clients cannot lock others out.
+// connections limits the open TCP connections. At a limit it closes the one that has been idle longest, so that idle
+// clients cannot lock others out.
 type connections struct {
 	limit, perNetwork int
 	idle              time.Duration
 
 	mu sync.Mutex
-	// open holds *connection, the quietest first.
+	// open holds *connection, the longest idle first.
 	open      list.List
 	byNetwork map[netip.Addr]int
 }

@@ -19,8 +19,7 @@ func (s *Server) transfer(out *signer, request *dns.Msg) error {
 		metrics.Transfers.WithLabelValues("refused").Inc()
 		return out.send(newReply(nil, out.query, rcode))
 	}
-	// The serial is read before the records: a change in between is then
-	// announced under a later one.
+	// Read the serial before the records, so that a change in between gets a later serial.
 	serial := s.zone.serial(out.now)
 	r := newReply(nil, out.query, dns.RcodeSuccess)
 	r.flags |= flagAA
@@ -59,7 +58,7 @@ func isCurrent(request *dns.Msg, serial uint32) bool {
 	return ok && soa.Serial-serial < 1<<31 // RFC 1982
 }
 
-// sendZone goes on from r, which holds the opening SOA.
+// sendZone appends the zone's records to r, which holds the opening SOA, and sends them.
 func (s *Server) sendZone(out *signer, r reply, serial uint32) error {
 	r.buf = s.zone.appendNS(r.buf)
 	r.answer += len(s.zone.nameServers)

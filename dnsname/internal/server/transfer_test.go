@@ -34,7 +34,7 @@ func TestTransfer(t *testing.T) {
 	z := testZone()
 	manyNames(z, 2000)
 	addr := serve(t, listen(t, z, transferOptions(t)))
-	// Two SOA, two NS, the glue, web's three and the many.
+	// Two SOA, two NS, the glue, the three records of web, and the generated names.
 	const whole = 2 + 2 + 1 + 3 + 2000*3
 	now := uint32(time.Now().Unix())
 	for name, tc := range map[string]struct {

@@ -53,7 +53,7 @@ func (k *Key) verify(packet []byte, sig *dns.TSIG) uint16 {
 	return 0
 }
 
-// exchange is one signed request and the way back to its sender.
+// exchange is one signed request, and the function that writes its reply.
 type exchange struct {
 	*query
 	client netip.Addr
@@ -137,7 +137,7 @@ func (w *signer) send(r reply) error {
 	m.SetTsig(w.request.Hdr.Name, w.request.Algorithm, fudge, time.Now().Unix())
 	sig := m.IsTsig()
 	if sig.Error = w.tsigError; w.tsigError == dns.RcodeBadTime {
-		// RFC 8945 5.2.3: the client's own time lets it verify this, and ours shows the skew.
+		// RFC 8945 5.2.3: echo the client's time so that it can verify the reply, and add ours to show the skew.
 		sig.TimeSigned, sig.OtherLen, sig.OtherData = w.request.TimeSigned, otherData, fmt.Sprintf("%012x", w.now.Unix())
 	}
 	packet, mac, err := dns.TsigGenerate(&m, w.secret, w.mac, w.sent > 0)

@@ -13,13 +13,13 @@ import (
 
 const (
 	batchSize = 32
-	// receiveBuffer rides out a garbage collection. The kernel may grant less.
+	// receiveBuffer is large enough to queue queries during a garbage collection. The kernel may grant less.
 	receiveBuffer = 4 << 20
 	controlSize   = 128
 )
 
-// udpSocket reads and writes many datagrams a system call. The ipv4 package's
-// batch calls work on sockets of either family.
+// udpSocket reads and writes many datagrams per system call. The ipv4 package's batch calls work on sockets of either
+// family.
 type udpSocket struct {
 	*ipv4.PacketConn
 	// wildcard sockets must be told each reply's source address: on a machine
@@ -67,7 +67,7 @@ func (s *Server) serveUDP() {
 			}
 		}
 		for rest := out[:replies]; len(rest) > 0; {
-			// A client that cannot be reached must not cost the others their replies.
+			// If a write to one client fails, skip it and send the remaining replies.
 			sent, _ := s.udp.WriteBatch(rest, 0)
 			rest = rest[max(sent, 1):]
 		}
@@ -78,7 +78,7 @@ func (s *Server) serveUDP() {
 // the same address.
 type sourceCache struct{ received, reply []byte }
 
-// of returns the control message that sends a reply from where its query went.
+// of returns the control message that sets a reply's source address to the query's destination.
 func (c *sourceCache) of(received []byte) []byte {
 	if bytes.Equal(received, c.received) {
 		return c.reply

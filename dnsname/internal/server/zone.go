@@ -53,9 +53,8 @@ type Zone struct {
 	changes chan struct{}
 }
 
-// NewZone returns a zone that answers SERVFAIL until Confirm is called. Names
-// are checked, in lower case and without a final dot; hostmaster is a mail
-// address; there is at least one name server.
+// NewZone returns a zone that answers SERVFAIL until Confirm is called. The caller must pass valid names, in lower case
+// and without a final dot, a mail address as hostmaster, and at least one name server.
 func NewZone(apex string, nameServers []NameServer, hostmaster string, expiry time.Duration) *Zone {
 	z := &Zone{apex: wireName(apex), expiry: expiry, names: newTable(), changes: make(chan struct{}, 1)}
 	z.names.count(string(z.apex), 1)

@@ -75,21 +75,21 @@ func (b *Budget) Take(p Priority) (Ticket, error) {
 	return b.taken, nil
 }
 
-// Observe takes in what the reply to a request says is left. Requests allowed
-// since then count as spent, and a reply that was overtaken only lowers the budget.
+// Observe updates the budget from the remaining count in the reply to request t. Requests allowed after t count as
+// spent. A reply that arrives after a newer one can only lower the budget.
 func (b *Budget) Observe(t Ticket, remaining int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.refill()
 	left := float64(min(remaining, b.limit.Burst)) - float64(b.taken-t)
-	// The cloud rounds down, so a fraction of a token is no disagreement.
+	// The cloud rounds down, so ignore a difference of less than one token.
 	if left+1 <= b.tokens || (t > b.observed && left > b.tokens) {
 		b.tokens = left
 	}
 	b.observed = max(b.observed, t)
 }
 
-// SetLimit follows a cloud that states its limit. What was spent stays spent.
+// SetLimit applies a limit that the cloud has reported. Tokens already spent stay spent.
 func (b *Budget) SetLimit(limit Limit) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -12,8 +12,8 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// Source describes one kind of resource. Values are shared between goroutines,
-// so nobody changes one that a cache has seen.
+// Source describes one kind of resource. Values are shared between goroutines, so they must not be modified once the
+// cache has them.
 type Source[V any] struct {
 	// List fetches all of them, or fails.
 	List func(ctx context.Context) ([]V, error)
@@ -22,9 +22,9 @@ type Source[V any] struct {
 	Keys func(V) []string
 	// Lag is how long the cloud's listings may trail a write.
 	Lag time.Duration
-	// Same reports whether a listed value shows all that the driver knows of it.
-	// Within Lag of a Put or an Edit, only such a value replaces the known one.
-	// Nil accepts any, so that only a value missing from a listing is doubted.
+	// Same reports whether a listed value reflects the driver's writes to known. Within Lag of a Put or an Edit, a
+	// listed value replaces the known one only if it does. If Same is nil, any listed value does, and the known one is
+	// kept only if the listing lacks it.
 	Same func(known, listed V) bool
 	// Now is the clock. Nil means time.Now.
 	Now func() time.Time
@@ -33,9 +33,8 @@ type Source[V any] struct {
 // Entry is a value and its age.
 type Entry[V any] struct {
 	Value V
-	// Seen is when the cloud last showed the value. It stays behind when a
-	// listing contradicts a recent write, and is zero after Doubt: the driver
-	// then reads the resource by its id and calls Put or Remove.
+	// Seen is when the cloud last returned the value. It is not advanced by a listing that contradicts a recent write,
+	// and is zero after Doubt. The driver should then read the resource by its id, and call Put or Remove.
 	Seen time.Time
 }
 
@@ -59,7 +58,7 @@ type Cache[V any] struct {
 type fetch struct {
 	began time.Time
 	done  chan struct{}
-	// err is nil too if the fetching caller gave up, which says nothing of the cloud.
+	// err is also nil if the fetching caller's context ended, since that is no error of the cloud's.
 	err error
 }
 
@@ -115,7 +114,7 @@ func (c *Cache[V]) listedSince(since time.Time) bool {
 }
 
 func (c *Cache[V]) run(ctx context.Context, f *fetch) error {
-	defer func() { // Deferred, so that a panic in List strands no waiter.
+	defer func() { // Deferred, so that waiters are released if List panics.
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.running = nil

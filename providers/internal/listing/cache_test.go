@@ -89,7 +89,7 @@ func TestCallersShareAFetch(t *testing.T) {
 			wg.Go(func() { c.sync() })
 		}
 		time.Sleep(latency / 2)
-		for range 20 { // These came after it began, and share the next.
+		for range 20 { // These start after the first fetch began, so they share the next one.
 			wg.Go(func() { c.sync() })
 		}
 		wg.Wait()

@@ -14,7 +14,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// samples suit the shared kinds, or nearly do.
+// samples are valid and almost valid values of the kinds in package providers.
 var samples = []string{
 	"", " ", "True", " false ", "0", "1", "-1", "80", "65536", "99999999999999999999", "5s", "1m30s", "1.5s",
 	"tcp", "HTTP", "a, b ,", ",,", "a\nb", "k=v, k2 = v2", "=", "10.0.0.1", "10.0.0.1/8", "::ffff:10.0.0.1",

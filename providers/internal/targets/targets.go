@@ -17,9 +17,8 @@ import (
 type Cloud[K cmp.Ordered] struct {
 	// Current holds the present targets, each true if it is healthy on every port.
 	Current map[K]bool
-	// Key names a node's target. Its error says why the node cannot be one, in
-	// words for the user that leave out the node's name. A look-up that merely
-	// failed is no such reason: the driver must stop before it chooses.
+	// Key returns a node's target. Its error tells the user why the node cannot be one, without the node's name. A
+	// failed look-up must not be reported this way: the driver must return that error before it calls Choose.
 	Key func(*regions.Node) (K, error)
 	// Limit is how many targets the balancer takes. 0 means any number.
 	Limit int
@@ -62,8 +61,8 @@ type Choice[K cmp.Ordered] struct {
 	Warnings          []providers.Problem
 }
 
-// Choose does no I/O. Once its choice is Current it chooses the same again,
-// until the spec or a target's health changes.
+// Choose computes a balancer's targets, without I/O. Once its choice has been applied, it returns the same choice until
+// the spec or a target's health changes.
 func Choose[K cmp.Ordered](spec providers.Spec, cloud Cloud[K]) Choice[K] {
 	var c Choice[K]
 	r := resolver[K]{key: cloud.Key, nodes: map[K]*regions.Node{}, skipped: map[string][]string{}}
@@ -78,7 +77,7 @@ func Choose[K cmp.Ordered](spec providers.Spec, cloud Cloud[K]) Choice[K] {
 func (c *Choice[K]) choose(spec providers.Spec, cloud Cloud[K], r *resolver[K]) {
 	wanted := r.resolve(spec.Targets, true)
 	var spare []Target[K]
-	// A region may have hundreds of spare nodes, and usually none plays a part.
+	// Resolve the standby nodes only if they can matter, since a region may have hundreds.
 	if len(wanted) == 0 || len(spec.Unplaced) > 0 || !r.covers(cloud.Current) {
 		spare = r.resolve(spec.Standby, false)
 	}
@@ -100,15 +99,14 @@ func (c *Choice[K]) choose(spec providers.Spec, cloud Cloud[K], r *resolver[K]) 
 		seed := spec.Owner.Name("")
 		unplaced = cloud.subset(seed, unplaced, cloud.Limit)
 		room := cloud.Limit - len(unplaced)
-		// While the old nodes carry the traffic, the new ones get half of the
-		// room in which to prove themselves.
+		// While the old nodes carry the traffic, give the new ones half of the slots, so that they can become healthy.
 		wanted = cloud.subset(seed, wanted, max(room-len(standby), (room+1)/2))
 		standby = cloud.subset(seed, cloud.healthyIfOver(standby, room-len(wanted)), room-len(wanted))
 	}
 	c.Want = slices.Concat(wanted, standby, unplaced)
 	c.Standby, c.Unplaced = len(standby), len(unplaced)
 	if len(c.Want) == 0 && spec.Published && len(spec.Targets)+len(spec.Standby) > 0 {
-		// No node could be matched, yet the present targets may well be those nodes.
+		// No node could be resolved, but the current targets may be those same nodes, so keep them.
 		for key := range cloud.Current {
 			c.Want = append(c.Want, Target[K]{Key: key})
 		}
@@ -151,7 +149,7 @@ func (cloud Cloud[K]) present(all []Target[K]) []Target[K] {
 	return slices.DeleteFunc(slices.Clone(all), func(t Target[K]) bool { return !cloud.has(t) })
 }
 
-// resolver gives each key to the first node that has it.
+// resolver maps nodes to keys. If two nodes have the same key, the first one gets it.
 type resolver[K cmp.Ordered] struct {
 	key     func(*regions.Node) (K, error)
 	nodes   map[K]*regions.Node

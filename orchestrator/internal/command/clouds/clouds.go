@@ -1,5 +1,5 @@
-// Package clouds opens a CloudAccount for one command, which unlike the
-// controller may wait for an answer.
+// Package clouds opens CloudAccounts for the command line. Unlike the controller, a command may block and retry until a
+// cloud answers.
 package clouds
 
 import (
@@ -23,9 +23,9 @@ import (
 
 const (
 	callTimeout = 30 * time.Second
-	// readTimeout is how long a read waits for a spent request budget.
+	// readTimeout is how long a read keeps retrying while the request budget is exhausted.
 	readTimeout = time.Minute
-	// maxRetries is for faults that may pass.
+	// maxRetries limits the retries of transient errors.
 	maxRetries = 2
 	minPause   = 200 * time.Millisecond
 	// parallelRegions bounds the listings of a cloud with one API per region.
@@ -42,7 +42,7 @@ type Access struct {
 	TakeOver string
 }
 
-// Survey is what one account holds of a cluster.
+// Survey is the cluster's balancers in one account.
 type Survey struct {
 	Account *accounts.Account
 	// Trouble is why the account could not be opened. The rest is then empty.
@@ -56,13 +56,13 @@ type Survey struct {
 // Listing is one region's balancers, or the account's if Region is empty.
 type Listing struct {
 	Region string
-	// Idle is set for a region that has no node. Accounts are often barred from those.
+	// Idle is set for a region that has no node. Accounts often have no permission for such regions.
 	Idle      bool
 	Balancers []providers.Balancer
 	Trouble   error
 }
 
-// SurveyAll lists every account at once, and sorts them by name.
+// SurveyAll lists all accounts concurrently. The result is sorted by account name.
 func (a Access) SurveyAll(ctx context.Context, world decide.World) []*Survey {
 	var all []*Survey
 	var running sync.WaitGroup
@@ -127,8 +127,8 @@ func (s *Survey) List(ctx context.Context, region string, since time.Time) (foun
 	return found, err
 }
 
-// Call repeats a driver call for as long as it asks to be, within patience.
-// An error that is not a driver's ends it.
+// Call retries a driver call after the delay that its error asks for, until timeout. It returns at once for
+// KindNeedsUser and for an error that is not a *providers.Error.
 func Call(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
 	deadline := time.Now().Add(timeout)
 	for retries := 0; ; {

@@ -32,9 +32,8 @@ func (c *checker) accounts(ctx context.Context) {
 	}
 }
 
-// credentials reports whether the account could be listed from here. The
-// controller may fare differently: it has its own network and, with no Secret,
-// its own identity.
+// credentials reports whether the account could be listed from this machine. The controller's result may differ: it has
+// its own network and, if the account names no Secret, its own cloud identity.
 func (c *checker) credentials(s *clouds.Survey) bool {
 	name, secret := s.Account.Name, s.Account.Spec.CredentialsSecret
 	failure := s.Trouble

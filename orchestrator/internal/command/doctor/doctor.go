@@ -47,7 +47,7 @@ type Options struct {
 	// Configured is false when the cluster id, and so the catalog, is a guess.
 	Configured bool
 	Resolver   *net.Resolver
-	// Recognize tells another controller by one of its Pod's containers.
+	// Recognize identifies another controller by one of its Pod's containers.
 	Recognize func(corev1.Container) (Rival, bool)
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/spanlb/spanlb/placement"
 )
 
-// nodes places a Service that wants every region.
+// nodes checks the nodes by running placement for a Service that allows every region.
 func (c *checker) nodes() {
 	placed := c.world.Map.Place(placement.Service{})
 	for _, b := range placed.Balancers {

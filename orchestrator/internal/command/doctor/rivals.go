@@ -20,12 +20,12 @@ type Rival struct {
 	Name string
 	// Classes are those that it claims; "" stands for Services with none.
 	Classes []string
-	// StopClaims says how to keep it from spanlb's Services.
+	// StopClaims tells the user how to stop it from claiming spanlb's Services.
 	StopClaims string
 	// Deletes, if not nil, says whether it would delete a node of another
 	// cloud once that is NotReady.
 	Deletes func(*corev1.Node) bool
-	// StopDeletes says how to keep it from that.
+	// StopDeletes tells the user how to stop it from deleting those nodes.
 	StopDeletes string
 }
 
@@ -45,7 +45,7 @@ func (c *checker) rivals(ctx context.Context) {
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		c.rival(found[name])
 	}
-	// A managed control plane's controllers have no Pods to be seen.
+	// The controllers of a managed control plane have no visible Pods, so also look for their finalizer.
 	var shared []string
 	for _, key := range slices.SortedFunc(maps.Keys(c.Services), snapshot.Compare) {
 		if svc := c.Services[key]; c.Catalog.Claims(svc) && slices.Contains(svc.Finalizers, upstreamFinalizer) {

@@ -19,7 +19,7 @@ const lookupTimeout = 10 * time.Second
 
 // zone asks a resolver, as a client would.
 func (c *checker) zone(ctx context.Context) {
-	sample, _ := c.Catalog.Zone.Hostname("a", "b") // A zone has room for these.
+	sample, _ := c.Catalog.Zone.Hostname("a", "b") // NewZone has checked that these fit.
 	if sample == "" {
 		c.add("dns", "zone", OK, "there is no --zone, so Services get no name", "")
 		return
@@ -103,7 +103,7 @@ func isNotFound(err error) bool {
 	return err == nil || ok && e.IsNotFound
 }
 
-// lookupError leaves out the server, which the resolver names wrongly when it is given one.
+// lookupError omits the server from the message, because net.Resolver names the wrong one when Dial is overridden.
 func lookupError(err error) string {
 	if e, ok := errors.AsType[*net.DNSError](err); ok {
 		return e.Err

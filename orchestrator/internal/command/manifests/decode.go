@@ -40,8 +40,7 @@ func (f *file) step(n *yaml.Node, depth int) error {
 	return nil
 }
 
-// entries lists a mapping's keys: those merged in with "<<" first, so that the
-// last of a name is the one that counts.
+// entries lists a mapping's keys. Those merged in with "<<" come first, so that the last entry of a key wins.
 func (f *file) entries(n *yaml.Node, path string, depth int) ([]entry, error) {
 	if n.Kind != yaml.MappingNode {
 		return nil, f.mismatch(n, path, "keys and values")
@@ -118,9 +117,9 @@ func (f *file) mismatch(n *yaml.Node, path, want string) error {
 // lose the line numbers, and the spelling of a value such as 1.10.
 type decoder struct {
 	*file
-	// strict notes unknown fields under spec, where a typing error changes the plan.
+	// strict adds a note for each unknown field outside status, since a typo there changes the plan.
 	strict bool
-	// lines maps paths to lines, for faults that are found later.
+	// lines maps field paths to line numbers, for errors that are found after decoding.
 	lines map[string]int
 }
 
@@ -187,7 +186,7 @@ func (d *decoder) sequence(n *yaml.Node, v reflect.Value, path string) (err erro
 	return err
 }
 
-// Kubernetes reads YAML 1.1.
+// booleans has the spellings of YAML 1.1, which Kubernetes uses.
 var booleans = map[string]bool{"true": true, "yes": true, "on": true, "y": true, "false": false, "no": false, "off": false, "n": false}
 
 func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path string) error {
@@ -215,7 +214,7 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path string) error {
 	return nil
 }
 
-// custom reads times, quantities and ports that may be names.
+// custom decodes types with their own UnmarshalJSON: times, quantities and IntOrString.
 func (d *decoder) custom(n *yaml.Node, into json.Unmarshaler, path string) error {
 	if n.Kind != yaml.ScalarNode {
 		return d.mismatch(n, path, "a single value")

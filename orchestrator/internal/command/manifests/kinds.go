@@ -94,8 +94,8 @@ func endpoints(e *legacyEndpoints) (adder, *invalid) {
 	}, nil
 }
 
-// scheduling is the part of a Pod's spec that decides its node. The rest is
-// not read, so it cannot stop a plan.
+// scheduling is the part of a Pod's spec that decides its node. The rest is not decoded, so an error there cannot fail
+// a plan.
 type scheduling struct {
 	NodeName     string              `json:"nodeName"`
 	NodeSelector map[string]string   `json:"nodeSelector"`
@@ -119,7 +119,7 @@ type slimPod struct {
 func pod(p *slimPod) (adder, *invalid) {
 	return func(s *snapshot.Snapshot) {
 		if p.Spec.NodeName == "" && p.Status.Phase == "" {
-			// It has never been applied.
+			// The Pod has not been applied yet, so treat it as a workload of one replica.
 			s.Workloads[p.Namespace] = append(s.Workloads[p.Namespace], snapshot.Workload{
 				Kind: "Pod", Name: p.Name, Replicas: 1, Selector: labels.Nothing(), Labels: p.Labels, Spec: p.Spec.spec(),
 			})

@@ -1,5 +1,4 @@
-// Package manifests reads Kubernetes objects from files as people have them,
-// and says on which line a broken one goes wrong.
+// Package manifests reads Kubernetes objects from YAML and JSON files, and reports errors with their file and line.
 package manifests
 
 import (
@@ -23,7 +22,7 @@ const (
 	maxNotes     = 20
 )
 
-// Error is a fault at one line of a file.
+// Error is an error at one line of a file.
 type Error struct {
 	File  string
 	Line  int
@@ -32,8 +31,8 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("%s:%d: %s", e.File, e.Line, e.Cause) }
 
-// Read reads files, folders and, for "-", stdin. An object that names no
-// namespace gets the given one. The notes are about what was read all the same.
+// Read reads files, folders and, for "-", stdin. An object that names no namespace gets the given one. The notes are
+// warnings about input that was accepted.
 func Read(paths []string, stdin io.Reader, namespace string) (_ *snapshot.Snapshot, notes []string, err error) {
 	r := reader{namespace: namespace, objects: map[identity]object{}}
 	for _, path := range paths {
@@ -109,7 +108,7 @@ func (r *reader) stream(name string, in io.Reader, inFolder bool) error {
 	f := &file{reader: r, name: name, inFolder: inFolder, steps: stepsPerByte*len(data) + baseSteps}
 	text, err := f.text(data)
 	if err == nil && strings.TrimSpace(text) == "" {
-		// As a failed export leaves it.
+		// A failed export often leaves an empty file.
 		f.note(1, "it is empty")
 	} else if err == nil {
 		err = f.documents(text)
@@ -127,11 +126,11 @@ func unreadable(path string, err error) error {
 	return fmt.Errorf("%s: %w", path, err)
 }
 
-// file is the reading of one file.
+// file holds the state for reading one file.
 type file struct {
 	*reader
 	name string
-	// inFolder files may be something else than manifests, such as a chart's values.
+	// inFolder is set for a file found in a folder. It may not be a manifest, such as a chart's values.yaml.
 	inFolder bool
 	// steps is how many more values may be visited: aliases can make a small
 	// file stand for a huge one.

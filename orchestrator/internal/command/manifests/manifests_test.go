@@ -226,7 +226,7 @@ func TestEndpointsYieldToSlices(t *testing.T) {
 	}
 }
 
-// FuzzRead wants every input either read or refused at one of its lines.
+// FuzzRead checks that every input is either read, or refused with a valid line number.
 func FuzzRead(f *testing.F) {
 	for _, text := range spellings {
 		f.Add(text)

@@ -70,7 +70,7 @@ func (f *file) document(n *yaml.Node, list header, depth int) error {
 	return f.object(n, h)
 }
 
-// skipInFolder lets a folder hold files that are not manifests.
+// skipInFolder turns err into a note for a file found in a folder, which may hold files that are not manifests.
 func (f *file) skipInFolder(err error) error {
 	if !f.inFolder {
 		return err
@@ -103,7 +103,7 @@ func (f *file) object(n *yaml.Node, h header) error {
 	if !grouped {
 		group = ""
 	}
-	// A slip in the kind must not pass for a kind that plays no part.
+	// Catch a mistyped kind, such as "service", which would otherwise be ignored as an unknown kind.
 	meant := strings.TrimFunc(norm.NFKC.String(h.kind), func(r rune) bool { return !unicode.IsLetter(r) })
 	for _, k := range kinds {
 		// Other groups have kinds of the same name, such as Knative's Service.
@@ -161,7 +161,7 @@ func (d *decoder) lineOf(path string) int {
 
 func (r *reader) snapshot() *snapshot.Snapshot {
 	s := snapshot.New()
-	// EndpointSlice sorts before Endpoints, which yield to it.
+	// EndpointSlice sorts before Endpoints, so an Endpoints object is used only if its Service has no slice.
 	for _, id := range slices.SortedFunc(maps.Keys(r.objects), func(a, b identity) int {
 		return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name))
 	}) {

@@ -13,8 +13,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/command/snapshot"
 )
 
-// service sets the API server's defaults, but for those that it allocates, and
-// refuses what it would.
+// service applies the API server's defaults and validation, except for the fields that the API server allocates.
 func service(svc *corev1.Service) (adder, *invalid) {
 	add := func(s *snapshot.Snapshot) { s.Services[keyOf(svc)] = svc }
 	spec := &svc.Spec

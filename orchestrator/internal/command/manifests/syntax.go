@@ -102,9 +102,8 @@ func (f *file) parseYAML(text string) ([]*yaml.Node, error) {
 	}
 }
 
-// syntaxError finds the line. The parser names the one on which the enclosing
-// block began, so the fault is on the first line from there with which the
-// text fails in the same way.
+// syntaxError adds the line number to a YAML error. The parser reports the line on which the enclosing block began, so
+// search from there for the shortest prefix of the text that fails with the same error.
 func (f *file) syntaxError(text string, err error) error {
 	parts := yamlError.FindStringSubmatch(err.Error())
 	if parts == nil {
@@ -119,7 +118,7 @@ func (f *file) syntaxError(text string, err error) error {
 	return f.errorAt(min(line, lineOfOffset(text, len(text)-1)), "not valid YAML: %.200s%s", cause, hint(text, line))
 }
 
-// hint names the usual causes, of which the parser's words say little.
+// hint suggests a fix for common mistakes that the parser's message does not explain.
 func hint(text string, line int) string {
 	content := lineAt(text, line)
 	switch {
@@ -133,7 +132,8 @@ func hint(text string, line int) string {
 	return ""
 }
 
-// firstFailingLine bisects, unless the text is too long to parse many times.
+// firstFailingLine bisects for the first line at which parsing fails with want. It returns 0 if there is none, or if
+// the text is too long to parse many times.
 func firstFailingLine(text string, want error) int {
 	const longest = 1 << 20
 	if len(text) > longest {
@@ -161,7 +161,7 @@ func firstFailingLine(text string, want error) int {
 type jsonParser struct {
 	*json.Decoder
 	text string
-	// line is that of offset.
+	// line is the line number at offset.
 	line, offset int
 }
 

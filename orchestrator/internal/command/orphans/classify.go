@@ -16,30 +16,30 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// State is how a cloud balancer stands to the cluster.
+// State says whether gc may delete a cloud balancer.
 type State string
 
 const (
-	// Orphan may be deleted, and Preserved only when asked for.
+	// An Orphan may be deleted. A Preserved balancer may be deleted only with --include-preserved.
 	Orphan    State = "orphan"
 	Preserved State = "preserved"
 	// Kept has no RegionalBalancer here, and is never deleted.
 	Kept State = "kept"
-	// inUse is the controller's business, and is not shown.
+	// inUse is managed by the controller, and is not shown.
 	inUse State = "in use"
 )
 
-// classification is the judgement on one balancer.
+// classification is the state of one balancer, with the reason for it.
 type classification struct {
 	state  State
 	reason string
-	// namespace and service are whole if the cluster knows them.
+	// namespace and service are the full names if the cluster knows them, else the shortened ones from the tags.
 	namespace, service string
 	// objects are its RegionalBalancers.
 	objects []*v1alpha1.RegionalBalancer
 }
 
-// classifier knows the whole cluster as it was at one moment.
+// classifier classifies balancers against one snapshot of the whole cluster.
 type classifier struct {
 	*snapshot.Snapshot
 	world    decide.World
@@ -50,9 +50,8 @@ type classifier struct {
 	publishers map[string]snapshot.Key
 }
 
-// readCluster fails unless every listing succeeds: what could not be read is
-// not therefore absent. It goes in the order in which the objects are made, the
-// last first, so that a RegionalBalancer that is seen has its Service seen too.
+// readCluster fails unless every listing succeeds, because an object that could not be read may still exist. It reads
+// the kinds in the reverse order of their creation, so that the Service of every listed RegionalBalancer is listed too.
 func readCluster(ctx context.Context, r client.Reader, catalog *settings.Catalog, takeOver string) (*classifier, error) {
 	s := snapshot.New()
 	if err := cmp.Or(
@@ -116,7 +115,8 @@ func (c *classifier) state(provider string, b providers.Balancer, svc *corev1.Se
 	return Orphan, "its Service is gone"
 }
 
-// objectsOf does not go by account, since two may reach the same project.
+// objectsOf returns a balancer's RegionalBalancers. It ignores the account, since two accounts may reach the same
+// project.
 func (c *classifier) objectsOf(provider string, b providers.Balancer) (found []*v1alpha1.RegionalBalancer) {
 	for _, all := range c.Balancers {
 		for _, rb := range all {
@@ -129,12 +129,13 @@ func (c *classifier) objectsOf(provider string, b providers.Balancer) (found []*
 	return found
 }
 
-// managed reports whether the controller serves or removes an object's balancer.
+// managed reports whether the controller is serving or deleting the balancer of rb.
 func (c *classifier) managed(rb *v1alpha1.RegionalBalancer) bool {
 	return c.Services[snapshot.Key{Namespace: rb.Namespace, Name: rb.Spec.Service}] != nil || rb.Status.Phase == v1alpha1.Deleting
 }
 
-// publisher finds a balancer that was handed to another controller with its tags on.
+// publisher returns the Service that has the balancer's address in its status. This finds a balancer that was handed to
+// another controller and still has spanlb's tags.
 func (c *classifier) publisher(b providers.Balancer) (snapshot.Key, bool) {
 	for _, a := range b.Addresses {
 		if key, ok := c.publishers[a.IP.String()]; ok {
@@ -145,8 +146,8 @@ func (c *classifier) publisher(b providers.Balancer) (snapshot.Key, bool) {
 	return key, ok
 }
 
-// wants does not ask whether the Service is claimed: a forgotten flag must not
-// make orphans.
+// wants reports whether the Service wants a balancer in the owner's region. It ignores whether spanlb claims the
+// Service, so that a forgotten flag cannot turn balancers into orphans.
 func (c *classifier) wants(svc *corev1.Service, provider string, owner providers.Owner) bool {
 	if svc.Spec.Type != corev1.ServiceTypeLoadBalancer {
 		return false

@@ -21,7 +21,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// deleteTimeout covers a cloud that frees a balancer's parts minutes later.
+// deleteTimeout is long because some clouds release a balancer's resources only minutes after it is deleted.
 const deleteTimeout = 10 * time.Minute
 
 // Collector finds and deletes orphans.
@@ -33,14 +33,15 @@ type Collector struct {
 	IncludePreserved   bool
 }
 
-// Find lists the balancers that the controller does not drive.
+// Find lists the balancers that the controller does not manage.
 func (c Collector) Find(ctx context.Context) (*Report, error) {
 	before, err := readCluster(ctx, c.Client, c.Catalog, c.TakeOver)
 	if err != nil {
 		return nil, err
 	}
 	surveys := c.SurveyAll(ctx, before.world)
-	// A balancer is made after its objects, so the cluster is read after the clouds.
+	// Read the cluster again after the clouds. A balancer is created after its objects, so a new one cannot then be
+	// mistaken for an orphan.
 	cluster, err := readCluster(ctx, c.Client, c.Catalog, c.TakeOver)
 	if err != nil {
 		return nil, err
@@ -96,8 +97,7 @@ func (c Collector) deletes(s State) bool { return s == Orphan || s == Preserved 
 // errNotOrphan ends a delete whose balancer is no longer an orphan.
 var errNotOrphan = errors.New("spared")
 
-// Delete deletes what Find found to delete, and tells done of each outcome. One
-// failure does not stop the others.
+// Delete deletes the balancers that Find selected, and calls done after each one. A failure does not stop the others.
 func (c Collector) Delete(ctx context.Context, r *Report, done func(*Finding)) error {
 	failures := 0
 	for _, b := range r.Balancers {
@@ -123,8 +123,8 @@ func (c Collector) Delete(ctx context.Context, r *Report, done func(*Finding)) e
 	return nil
 }
 
-// delete looks at the cloud and the cluster again, since the question may have
-// stood for long. It does so before every request of a delete that takes several.
+// delete checks the cloud and the cluster again first, since the user may have taken long to confirm. If the deletion
+// needs several calls, it checks the cluster before each.
 func (c Collector) delete(ctx context.Context, b *Finding) error {
 	since := time.Now()
 	listed, err := b.survey.List(ctx, b.scope, since)
@@ -155,7 +155,7 @@ func (c Collector) delete(ctx context.Context, b *Finding) error {
 		defer func() { since = time.Now() }()
 		err = b.survey.Driver.Delete(once, providers.Spec{Owner: owner, ID: b.ID, Since: since})
 		if e := providers.AsError(err); e != nil && e.Reason == providers.ReasonReplaced {
-			// This one is gone. The other has a row of its own, or came since.
+			// This balancer is gone. The other one with its tags has its own Finding, or was created after Find.
 			return nil
 		}
 		return err
@@ -168,9 +168,8 @@ func (c Collector) delete(ctx context.Context, b *Finding) error {
 	return err
 }
 
-// release deletes an object whose balancer is gone. The finalizer goes first:
-// the controller would take the delete for its Service's, and might give
-// reserved addresses back.
+// release deletes a RegionalBalancer whose cloud balancer is gone. It removes the finalizer first. Otherwise the
+// controller would treat this as the Service's deletion, and might release reserved addresses.
 func (c Collector) release(ctx context.Context, rb *v1alpha1.RegionalBalancer) error {
 	before := rb.DeepCopy()
 	var err error

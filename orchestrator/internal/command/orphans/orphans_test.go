@@ -19,7 +19,7 @@ func leave(b *testbed.Bed, service, install string) fakecloud.Balancer {
 	return b.Red.Put(fakecloud.Balancer{Name: owner.Name(""), Region: "north", Tags: owner.Tags()})
 }
 
-// collect finds, lets meanwhile act, deletes, and returns "state outcome" by Service.
+// collect runs Find, then meanwhile, then Delete, and returns "state outcome" by Service.
 func collect(b *testbed.Bed, meanwhile func()) (map[string]string, error) {
 	c := orphans.Collector{Access: clouds.Access{Client: b.Client}, Catalog: b.Catalog}
 	report, err := c.Find(b.Context())

@@ -12,12 +12,11 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// Report lists balancers that the controller does not drive. Scripts depend on
-// its JSON: fields may only be added.
+// Report lists balancers that the controller does not manage. Scripts depend on its JSON: fields may only be added.
 type Report struct {
 	Balancers  render.List[*Finding] `json:"balancers"`
 	Unsearched render.List[Gap]      `json:"unsearched"`
-	// MonthlyPrice is of those that a delete would take.
+	// MonthlyPrice is the total for the balancers that --delete would delete.
 	MonthlyPrice render.Sum `json:"monthlyPrice"`
 
 	toDelete []*Finding
@@ -26,7 +25,7 @@ type Report struct {
 // Outcomes of a delete.
 const (
 	Deleted = "deleted"
-	// Spared was found in use after all.
+	// Spared means that the balancer was no longer an orphan when it was checked again.
 	Spared = "spared"
 	Failed = "failed"
 )
@@ -69,7 +68,7 @@ type Gap struct {
 	idle bool
 }
 
-// Doomed counts the balancers that a delete would take.
+// Doomed returns the number of balancers that --delete would delete.
 func (r *Report) Doomed() int { return len(r.toDelete) }
 
 // Incomplete fails if a place where the cluster has nodes was not searched.

@@ -16,7 +16,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/command/snapshot"
 )
 
-// firstPlaceholder begins the default range of nodePorts.
+// firstPlaceholder is the start of the default nodePort range.
 const firstPlaceholder = 30000
 
 // Load reads what a plan needs of a cluster: one namespace, or all for "", and
@@ -26,7 +26,7 @@ func Load(ctx context.Context, r client.Reader, namespace string, files *snapsho
 	if err := live.LoadInstall(ctx, r); err != nil {
 		return nil, err
 	}
-	// A plan is at its most useful before spanlb is installed.
+	// Missing CRDs are no error, since a plan is often made before spanlb is installed.
 	optional := func(err error) error {
 		if errors.Is(err, snapshot.ErrNoCRDs) {
 			return nil
@@ -106,8 +106,8 @@ func changesClass(before, after *corev1.Service) bool {
 		!ptr.Equal(before.Spec.LoadBalancerClass, after.Spec.LoadBalancerClass)
 }
 
-// allocate stands in for the API server's allocators. The Service keeps what it
-// had before, if it was there; other ports get placeholders.
+// allocate simulates the API server's allocators. An existing Service keeps its nodePorts and families, and other ports
+// get placeholders.
 func allocate(svc, before *corev1.Service) {
 	spec, had := &svc.Spec, corev1.ServiceSpec{}
 	if before != nil {
@@ -149,7 +149,7 @@ func allocate(svc, before *corev1.Service) {
 	}
 }
 
-// allocateFamilies takes the cluster for IPv4 alone, unless the Service requires more.
+// allocateFamilies assumes an IPv4-only cluster, unless the Service requires dual-stack.
 func allocateFamilies(spec *corev1.ServiceSpec, had []corev1.IPFamily) {
 	if len(spec.IPFamilies) == 0 {
 		spec.IPFamilies = slices.Clone(had)

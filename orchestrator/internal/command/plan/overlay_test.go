@@ -15,7 +15,7 @@ func TestAllocate(t *testing.T) {
 	for name, c := range map[string]struct {
 		spec   corev1.ServiceSpec
 		before *corev1.Service
-		// want ends in the health port.
+		// The last element of want is the healthCheckNodePort.
 		want []int32
 	}{
 		"new":           {corev1.ServiceSpec{}, nil, []int32{30001, 30001, 30002, 30000, 0}},

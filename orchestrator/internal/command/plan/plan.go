@@ -1,5 +1,4 @@
-// Package plan says what the controller would do, by asking the code that
-// decides for it.
+// Package plan shows what the controller would do, using the controller's own decision code.
 package plan
 
 import (
@@ -176,7 +175,7 @@ func describe(b decide.Desired, action Action) Row {
 	if b.Existing != nil {
 		status = b.Existing.Status
 	}
-	// The cloud's own price beats the driver's table while nothing changes.
+	// Prefer the price that the cloud reported to the driver's estimate, unless the balancer is being updated.
 	if stored := render.Stored(status.MonthlyPrice); stored.Currency != "" && (action != Update || out.MonthlyPrice.Currency == "") {
 		out.MonthlyPrice = stored
 	}
@@ -212,8 +211,8 @@ func (s *Service) problem(severity string, problems ...decide.Problem) {
 	}
 }
 
-// checkCaps warns of new balancers in an account or a namespace that would
-// pass its cap. Which of them the controller refuses depends on their order.
+// checkCaps warns about new balancers that would exceed the maxBalancers of an account or a namespace. It warns about
+// all of them, since which ones the controller refuses depends on their order.
 func (p *planner) checkCaps(services []Service) {
 	type scope struct{ account, namespace string }
 	count := map[scope]int32{}

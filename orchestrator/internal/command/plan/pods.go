@@ -16,8 +16,8 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// pods says where a Service's Pods are, by the best evidence there is, and
-// names the workloads for which that is a guess.
+// pods returns the state of a Service's Pods by node, from EndpointSlices, else Pods, else workloads. It also names the
+// workloads whose nodes were guessed.
 func (p *planner) pods(key snapshot.Key) (_ map[string]placement.Pods, estimatedFrom []string) {
 	svc, before := p.all.Services[key], p.live.Services[key]
 	if given := p.files.Slices[key]; len(given) > 0 {
@@ -84,12 +84,12 @@ func stateOf(pod *corev1.Pod, svc *corev1.Service) placement.Pods {
 	return placement.NoPods
 }
 
-// schedule guesses a workload's nodes. Pods stay where they are if they may.
-// The rest spread over the regions, which is the dearest outcome.
+// schedule guesses a workload's nodes. Existing Pods stay on their nodes if they still fit. The rest are spread over
+// the regions, which gives the highest price.
 func (p *planner) schedule(w snapshot.Workload, present map[string]bool) []string {
 	type candidate struct {
 		name string
-		// rank is 0 for a node that has a Pod, else its place among its region's.
+		// rank is 0 for a node that has a Pod, else the node's position within its region.
 		rank int
 	}
 	var fitting []candidate

@@ -42,7 +42,8 @@ type Service struct {
 // Action is what becomes of a balancer.
 type Action string
 
-// Retire drains first. Delete and Preserve follow the Service's end.
+// Retire drains the balancer before deleting it. Delete and Preserve apply when the Service is deleted or changes its
+// type.
 const (
 	Create   Action = "create"
 	Keep     Action = "keep"
@@ -62,19 +63,19 @@ type Row struct {
 	Account  string              `json:"account"`
 	// Addresses are those that it has now.
 	Addresses render.List[string] `json:"addresses"`
-	// Unresolved are reserved addresses that only the cloud can place in a region.
+	// Unresolved are reserved addresses whose region is unknown without asking the cloud.
 	Unresolved   render.List[string] `json:"unresolvedAddresses"`
 	MonthlyPrice render.Price        `json:"monthlyPrice"`
 }
 
 // Severities of a Problem.
 const (
-	// Refusal keeps a region, or all, from following the Service.
+	// A Refusal means that one region, or every region, cannot do what the Service asks.
 	Refusal = "refusal"
 	Warning = "warning"
 )
 
-// Problem has an empty Provider and Region when it is the whole Service's.
+// Problem is a refusal or a warning. Provider and Region are empty if it concerns the whole Service.
 type Problem struct {
 	Reason   string `json:"reason"`
 	Provider string `json:"provider"`
@@ -83,7 +84,7 @@ type Problem struct {
 	Severity string `json:"severity"`
 }
 
-// Skipped is a node that would be a target but for its Reason.
+// Skipped is a node that cannot be a target, and why.
 type Skipped struct {
 	Node   string `json:"node"`
 	Reason string `json:"reason"`

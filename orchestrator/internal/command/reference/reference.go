@@ -33,7 +33,7 @@ func Markdown(catalog *settings.Catalog) string {
 	page.WriteString(introduction)
 	portable := slices.Clone(settings.Portable)
 	for i := range portable {
-		// They all are.
+		// Every portable annotation is Service-wide, so leave the mark out.
 		portable[i].ServiceWide = false
 	}
 	section(&page, "## Portable", portable)
@@ -101,7 +101,7 @@ func write(page *strings.Builder, heading string, columns []string, rows [][]str
 	}
 }
 
-// cell keeps a placeholder outside code from being taken for an HTML tag.
+// cell escapes text for a Markdown table, so that a <placeholder> outside backticks is not read as an HTML tag.
 func cell(text string) string {
 	parts := strings.Split(strings.TrimSpace(text), "`")
 	for i := 0; i < len(parts); i += 2 {

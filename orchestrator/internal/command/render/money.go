@@ -45,7 +45,7 @@ func (p Price) MarshalJSON() ([]byte, error) {
 	return json.Marshal(v1alpha1.Price{Amount: p.amount(), Currency: p.Currency})
 }
 
-// Sum keeps currencies apart, in order. None of its amounts is zero.
+// Sum holds one Price for each currency, sorted by currency. None of its amounts is zero.
 type Sum []Price
 
 // Plus returns a new sum.

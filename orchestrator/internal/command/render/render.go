@@ -11,7 +11,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/escape"
 )
 
-// Report can be read by a person, and marshals to what scripts read.
+// Report is a command's result. Text renders it for people, and its JSON form is for scripts.
 type Report interface {
 	Text(*Page)
 }
@@ -30,8 +30,8 @@ func Write(w io.Writer, r Report, asJSON bool) error {
 	return err
 }
 
-// Page collects text. Control characters never reach it, so nothing in a
-// manifest or a cloud's reply can steer the terminal or forge a line.
+// Page collects text and escapes its control characters, so that nothing in a manifest or a cloud's reply can control
+// the terminal or forge a line.
 type Page struct{ text strings.Builder }
 
 // Linef adds one line.

@@ -71,7 +71,7 @@ func (s *Snapshot) LoadInstall(ctx context.Context, r client.Reader) (err error)
 	return err
 }
 
-// AddSlice files an EndpointSlice under its Service.
+// AddSlice adds an EndpointSlice to those of its Service.
 func (s *Snapshot) AddSlice(slice *discoveryv1.EndpointSlice) {
 	key := Key{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}
 	s.Slices[key] = append(s.Slices[key], *slice)
@@ -113,9 +113,9 @@ type Leadership int
 const (
 	// NoLease means that no controller has run here with leader election.
 	NoLease Leadership = iota
-	// Lapsed means that one has, and none does now.
+	// Lapsed means that the lease exists, but no controller holds it.
 	Lapsed
-	// Held means that a controller is at work.
+	// Held means that a controller holds the lease.
 	Held
 )
 
