@@ -52,9 +52,10 @@ func Attach(mgr manager.Manager, c Config) (*Publisher, error) {
 		cache:    mgr.GetCache(),
 		api:      mgr.GetAPIReader(),
 		log:      mgr.GetLogger().WithName("dns"),
-		catalog:  catalog.New(s.Zone.suffix, probe.Ranges{Public: s.ProbePublic, Others: s.ProbeRanges}, s.ProbeInterval),
-		synced:   make(chan struct{}),
-		stopped:  make(chan struct{}),
+		catalog: catalog.New(s.Zone.suffix, probe.Ranges{Public: s.ProbePublic, Others: s.ProbeRanges},
+			s.ProbeInterval),
+		synced:  make(chan struct{}),
+		stopped: make(chan struct{}),
 	}
 	p.replica = r
 	if s.ExternalDNS {
@@ -83,7 +84,8 @@ func Attach(mgr manager.Manager, c Config) (*Publisher, error) {
 
 func (p *Publisher) attachWriter(mgr manager.Manager) (err error) {
 	r := p.replica
-	p.writer, err = endpoints.New(mgr.GetConfig(), mgr.GetHTTPClient(), p.settings.Namespace, p.settings.Zone.clusterID, r.catalog)
+	p.writer, err = endpoints.New(mgr.GetConfig(), mgr.GetHTTPClient(), p.settings.Namespace,
+		p.settings.Zone.clusterID, r.catalog)
 	if err != nil {
 		return err
 	}

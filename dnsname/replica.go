@@ -69,7 +69,8 @@ func (r *replica) Start(ctx context.Context) error {
 		if err == nil {
 			r.confirm()
 		} else if connected && ctx.Err() == nil {
-			r.log.Error(err, "Lost the API server; going on with the last known records", "expiry", r.settings.Expiry.String())
+			r.log.Error(err, "Lost the API server; going on with the last known records",
+				"expiry", r.settings.Expiry.String())
 		}
 		connected = err == nil
 	}

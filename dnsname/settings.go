@@ -44,7 +44,8 @@ func (c Config) parse() (*settings, error) {
 		}
 		return s, nil
 	}
-	for _, step := range []func() error{s.parseBasics, s.parseApex, s.parseNameServers, s.parseTransfers, s.parseInquiry} {
+	steps := []func() error{s.parseBasics, s.parseApex, s.parseNameServers, s.parseTransfers, s.parseInquiry}
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -106,7 +107,8 @@ func (s *settings) parseNameServers() error {
 	}
 	for _, ns := range s.nameServers {
 		if within(ns.Name, s.Apex) && len(ns.Addrs) == 0 {
-			return fmt.Errorf("--dns-nameservers: %s is inside the zone and needs an address: write %[1]s=192.0.2.1", ns.Name)
+			return fmt.Errorf("--dns-nameservers: %s is inside the zone and needs an address: write %[1]s=192.0.2.1",
+				ns.Name)
 		}
 	}
 	return nil
@@ -208,7 +210,8 @@ func hostPorts(servers []string) ([]string, error) {
 		_, addrErr := netip.ParseAddr(host)
 		_, nameErr := domain(host)
 		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || addrErr != nil && nameErr != nil {
-			return nil, fmt.Errorf("%q is not a host or host:port such as 192.0.2.1, [2001:db8::1]:53 or ns1.example.com", s)
+			return nil, fmt.Errorf(
+				"%q is not a host or host:port such as 192.0.2.1, [2001:db8::1]:53 or ns1.example.com", s)
 		}
 		out = append(out, net.JoinHostPort(host, port))
 	}

@@ -40,7 +40,8 @@ func NewZone(zone, clusterID, controlPlaneRegion string) (Zone, error) {
 	}
 	suffix := strings.ToLower(clusterID+"."+controlPlaneRegion) + "." + name
 	if len("a.b."+suffix) > maxNameLength {
-		return Zone{}, fmt.Errorf("%q leaves no room for a Service and a namespace within the %d bytes of a DNS name: shorten the zone, cluster id or control plane region", suffix, maxNameLength)
+		return Zone{}, fmt.Errorf("%q leaves no room for a Service and a namespace within the %d bytes of a DNS "+
+			"name: shorten the zone, cluster id or control plane region", suffix, maxNameLength)
 	}
 	return Zone{name: name, clusterID: strings.ToLower(clusterID), suffix: suffix}, nil
 }
@@ -59,7 +60,9 @@ func (z Zone) Hostname(namespace, service string) (string, error) {
 	}
 	name := strings.ToLower(service+"."+namespace) + "." + z.suffix
 	if len(name) > maxNameLength {
-		return "", fmt.Errorf("the name %s has %d bytes and DNS allows %d: shorten the Service's name, its namespace or the zone", name, len(name), maxNameLength)
+		return "", fmt.Errorf(
+			"the name %s has %d bytes and DNS allows %d: shorten the Service's name, its namespace or the zone",
+			name, len(name), maxNameLength)
 	}
 	return name, nil
 }
@@ -86,7 +89,8 @@ func checkLabel(s string) error {
 	// Unicode lower-casing would turn some letters, such as the Kelvin sign, into ASCII.
 	lower := strings.ToLower(s)
 	if len(lower) != len(s) || !records.IsLabel(lower) {
-		return fmt.Errorf("%q is not a DNS label: use at most 63 ASCII letters, digits and hyphens, with no hyphen first or last", s)
+		return fmt.Errorf(
+			"%q is not a DNS label: use at most 63 ASCII letters, digits and hyphens, with no hyphen first or last", s)
 	}
 	return nil
 }

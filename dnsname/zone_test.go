@@ -12,7 +12,8 @@ func TestHostname(t *testing.T) {
 	x := func(n int) string { return strings.Repeat("x", n) }
 	long := x(63) + "." + x(55)
 	for _, tc := range []struct{ zone, cluster, region, namespace, service, want, err string }{
-		{"LB.Example.com.", "79f9275a-EEC6", "europe-central-1a", "default", "web", "web.default.79f9275a-eec6.europe-central-1a.lb.example.com", ""},
+		{"LB.Example.com.", "79f9275a-EEC6", "europe-central-1a", "default", "web",
+			"web.default.79f9275a-eec6.europe-central-1a.lb.example.com", ""},
 		{"", "", "", "default", "web", "", ""},
 		{long, "c1", "eu", x(63), x(63), x(63) + "." + x(63) + ".c1.eu." + long, ""},
 		{long + "x", "c1", "eu", x(63), x(63), "", "has 254 bytes and DNS allows 253: shorten"},
@@ -78,7 +79,8 @@ func TestValidate(t *testing.T) {
 
 func TestServersToAsk(t *testing.T) {
 	c := Config{
-		Zone: testZone, Listen: ":53", ExternalDNS: true, Namespace: "spanlb", TransferKey: testKey, TransferTo: secondaries,
+		Zone: testZone, Listen: ":53", ExternalDNS: true, Namespace: "spanlb", TransferKey: testKey,
+		TransferTo:  secondaries,
 		NameServers: []string{"ns1.lb.example.com=192.0.2.1", "NS1.lb.example.com.=2001:db8::1", "ns.example.net"},
 		Notify:      []string{"192.0.2.1", "192.0.2.2:5353"},
 	}

@@ -73,7 +73,9 @@ func (g group) with(n *regions.Node) group {
 
 // NewMap groups nodes by region and account. clouds names the providers that have a driver and are not on premises.
 func NewMap(nodes []*regions.Node, accounts []Account, clouds []string) *Map {
-	m := &Map{clouds: clouds, nodes: make(map[string]nodeLocation, len(nodes)), regions: map[regions.Region]*regionNodes{}}
+	m := &Map{
+		clouds: clouds, nodes: make(map[string]nodeLocation, len(nodes)), regions: map[regions.Region]*regionNodes{},
+	}
 	accounts = slices.SortedFunc(slices.Values(accounts), func(a, b Account) int { return cmp.Compare(a.Name, b.Name) })
 	for _, n := range slices.SortedFunc(slices.Values(nodes), byName) {
 		at := m.locate(n, accounts)
@@ -110,7 +112,9 @@ func (m *Map) Node(name string) (*regions.Node, regions.Region) {
 
 func (m *Map) locate(n *regions.Node, accounts []Account) nodeLocation {
 	if n.Region.Name == "" {
-		return nodeLocation{node: n, problem: "no region; set the label topology.kubernetes.io/region or spanlb.dev/region"}
+		return nodeLocation{
+			node: n, problem: "no region; set the label topology.kubernetes.io/region or spanlb.dev/region",
+		}
 	}
 	at := nodeLocation{node: n, region: n.Region}
 	providerHasAccount := false
@@ -127,7 +131,11 @@ func (m *Map) locate(n *regions.Node, accounts []Account) nodeLocation {
 	case n.Region.Provider == "":
 		return nodeLocation{node: n, problem: "no provider; set the label spanlb.dev/provider"}
 	case providerHasAccount:
-		return nodeLocation{node: n, problem: "no CloudAccount of " + n.Region.Provider + " covers it; check the accounts' nodeSelector and regions"}
+		return nodeLocation{
+			node: n,
+			problem: "no CloudAccount of " + n.Region.Provider +
+				" covers it; check the accounts' nodeSelector and regions",
+		}
 	}
 	return at
 }

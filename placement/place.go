@@ -60,13 +60,15 @@ func (m *Map) Place(s Service) Result {
 			continue
 		}
 		b := m.balancer(s, region)
-		r.NoNodes = r.NoNodes && !b.Wanted && !slices.ContainsFunc(m.regions[region].all.included, (*regions.Node).Eligible)
+		r.NoNodes = r.NoNodes && !b.Wanted &&
+			!slices.ContainsFunc(m.regions[region].all.included, (*regions.Node).Eligible)
 		for _, n := range s.policyNodes(m.regions[region].all) {
 			switch accounts := m.nodes[n.Name].accounts; {
 			case !b.Wanted && n.Excluded:
 				r.Excluded = append(r.Excluded, n.Name)
 			case b.Account != "" && s.usable(n) && !slices.Contains(accounts, b.Account):
-				r.Skipped = append(r.Skipped, Skip{n.Name, "it is not in CloudAccount " + b.Account + ", which has the region's balancer"})
+				r.Skipped = append(r.Skipped,
+					Skip{n.Name, "it is not in CloudAccount " + b.Account + ", which has the region's balancer"})
 			}
 		}
 		if b.Wanted {

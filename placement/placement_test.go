@@ -26,7 +26,8 @@ func node(text string) *regions.Node {
 	words := strings.Fields(text)
 	n := &regions.Node{
 		Name: words[0], Labels: map[string]string{},
-		Excluded: slices.Contains(words, "excluded"), Disrupted: slices.Contains(words, "disrupted"), Deleting: slices.Contains(words, "deleting"),
+		Excluded: slices.Contains(words, "excluded"), Disrupted: slices.Contains(words, "disrupted"),
+		Deleting: slices.Contains(words, "deleting"),
 	}
 	n.Region.Provider, n.Region.Name, _ = strings.Cut(words[1], "/")
 	for _, word := range words[2:] {
@@ -49,8 +50,12 @@ func describe(r placement.Result) []string {
 	var lines []string
 	for _, b := range r.Balancers {
 		line := fmt.Sprintf("%s@%s [%s]", b.Region, b.Account, names(b.Nodes))
-		others := slices.DeleteFunc(slices.Clone(b.Standby), func(n *regions.Node) bool { return slices.Contains(b.Nodes, n) })
-		for _, extra := range [][2]string{{"standby", names(others)}, {"unplaced", names(b.Unplaced)}, {"forbidden", b.Forbidden}} {
+		others := slices.DeleteFunc(slices.Clone(b.Standby), func(n *regions.Node) bool {
+			return slices.Contains(b.Nodes, n)
+		})
+		for _, extra := range [][2]string{
+			{"standby", names(others)}, {"unplaced", names(b.Unplaced)}, {"forbidden", b.Forbidden},
+		} {
 			if extra[1] != "" {
 				line += " " + extra[0] + " " + extra[1]
 			}
@@ -72,7 +77,10 @@ func local(pods map[string]placement.Pods) placement.Service {
 
 func TestPlace(t *testing.T) {
 	team := func(name string) labels.Selector { return labels.SelectorFromSet(labels.Set{"team": name}) }
-	twoProjects := []placement.Account{{Name: "one", Provider: "hetzner", Selector: team("1")}, {Name: "two", Provider: "hetzner", Selector: team("2")}}
+	twoProjects := []placement.Account{
+		{Name: "one", Provider: "hetzner", Selector: team("1")},
+		{Name: "two", Provider: "hetzner", Selector: team("2")},
+	}
 	nbg1 := regions.Region{Provider: "hetzner", Name: "nbg1"}
 	for name, tc := range map[string]struct {
 		nodes    []string
@@ -85,8 +93,9 @@ func TestPlace(t *testing.T) {
 			want:  []string{"hetzner/fsn1@h [b]", "hetzner/nbg1@h [a,c]", "linode/us-east@l [d]"},
 		},
 		"ineligible nodes": {
-			nodes: []string{"a hetzner/nbg1", "b hetzner/nbg1 excluded", "c hetzner/nbg1 disrupted", "d hetzner/nbg1 deleting", "e hetzner/fsn1 disrupted", "f hetzner/hel1 excluded"},
-			want:  []string{"hetzner/nbg1@h [a] standby c,d", "excluded f"},
+			nodes: []string{"a hetzner/nbg1", "b hetzner/nbg1 excluded", "c hetzner/nbg1 disrupted",
+				"d hetzner/nbg1 deleting", "e hetzner/fsn1 disrupted", "f hetzner/hel1 excluded"},
+			want: []string{"hetzner/nbg1@h [a] standby c,d", "excluded f"},
 		},
 		"nodes that cannot be placed fail no other": {
 			nodes: []string{"a hetzner/nbg1", "b hetzner/", "c /nbg1", "d linode/", "e /fsn1"},
@@ -97,21 +106,27 @@ func TestPlace(t *testing.T) {
 			want:  []string{"gcp/europe-west4@ [a]"},
 		},
 		"Local takes ready Pods, else terminating ones, else none yet": {
-			nodes: []string{"a hetzner/nbg1", "b hetzner/nbg1", "c hetzner/fsn1", "d hetzner/fsn1", "e hetzner/hel1", "f linode/us-east"},
+			nodes: []string{"a hetzner/nbg1", "b hetzner/nbg1", "c hetzner/fsn1", "d hetzner/fsn1", "e hetzner/hel1",
+				"f linode/us-east"},
 			service: local(map[string]placement.Pods{
-				"a": placement.Ready, "b": placement.Terminating, "c": placement.Terminating, "d": placement.Starting, "e": placement.Starting, "gone": placement.Ready,
+				"a": placement.Ready, "b": placement.Terminating, "c": placement.Terminating, "d": placement.Starting,
+				"e": placement.Starting, "gone": placement.Ready,
 			}),
-			want: []string{"hetzner/fsn1@h [c] standby d", "hetzner/hel1@h [] standby e", "hetzner/nbg1@h [a] standby b"},
+			want: []string{"hetzner/fsn1@h [c] standby d", "hetzner/hel1@h [] standby e",
+				"hetzner/nbg1@h [a] standby b"},
 		},
 		"Local keeps a tainted node only while it serves": {
-			nodes:   []string{"a hetzner/nbg1 disrupted", "b hetzner/fsn1 disrupted", "c hetzner/hel1 excluded"},
-			service: local(map[string]placement.Pods{"a": placement.Ready, "b": placement.Starting, "c": placement.Ready}),
-			want:    []string{"hetzner/nbg1@h [a]", "excluded c"},
+			nodes: []string{"a hetzner/nbg1 disrupted", "b hetzner/fsn1 disrupted", "c hetzner/hel1 excluded"},
+			service: local(map[string]placement.Pods{
+				"a": placement.Ready, "b": placement.Starting, "c": placement.Ready,
+			}),
+			want: []string{"hetzner/nbg1@h [a]", "excluded c"},
 		},
 		"region list and node selector": {
 			nodes: []string{"a hetzner/nbg1 team=1", "b hetzner/nbg1", "c hetzner/fsn1 team=1", "d linode/us-east"},
 			service: placement.Service{
-				InRegion: func(r regions.Region) bool { return r.Name != "fsn1" }, Selectors: map[string]labels.Selector{"hetzner": team("1")},
+				InRegion:  func(r regions.Region) bool { return r.Name != "fsn1" },
+				Selectors: map[string]labels.Selector{"hetzner": team("1")},
 			},
 			want: []string{"hetzner/nbg1@h [a]", "linode/us-east@l [d]"},
 		},
@@ -125,9 +140,10 @@ func TestPlace(t *testing.T) {
 			want:    []string{"hetzner/nbg1@two [b]", "skipped a"},
 		},
 		"a forbidden account is passed over, or named": {
-			nodes: []string{"a hetzner/nbg1 team=1", "b hetzner/nbg1 team=2", "c hetzner/fsn1 team=1"}, accounts: twoProjects,
-			service: placement.Service{MayUse: func(account string) bool { return account == "two" }},
-			want:    []string{"hetzner/fsn1@ [c] forbidden one", "hetzner/nbg1@two [b]", "skipped a"},
+			nodes:    []string{"a hetzner/nbg1 team=1", "b hetzner/nbg1 team=2", "c hetzner/fsn1 team=1"},
+			accounts: twoProjects,
+			service:  placement.Service{MayUse: func(account string) bool { return account == "two" }},
+			want:     []string{"hetzner/fsn1@ [c] forbidden one", "hetzner/nbg1@two [b]", "skipped a"},
 		},
 		"on-premises accounts never take a cloud's nodes": {
 			nodes: []string{"a self-managed/ams", "b /ams", "c hetzner/ams team=1", "d /lab team=1"},
@@ -146,7 +162,8 @@ func TestPlace(t *testing.T) {
 			if tc.accounts == nil {
 				tc.accounts = accounts
 			}
-			if got := describe(placement.NewMap(nodes, tc.accounts, clouds).Place(tc.service)); !slices.Equal(got, tc.want) {
+			got := describe(placement.NewMap(nodes, tc.accounts, clouds).Place(tc.service))
+			if !slices.Equal(got, tc.want) {
 				t.Errorf("got  %q\nwant %q", got, tc.want)
 			}
 		})
@@ -156,7 +173,9 @@ func TestPlace(t *testing.T) {
 // eachCluster calls check with 2,000 seeded random clusters.
 func eachCluster(t *testing.T, check func(r *rand.Rand, nodes []*regions.Node, pods map[string]placement.Pods) error) {
 	t.Helper()
-	places := []string{"hetzner/nbg1", "hetzner/fsn1", "linode/us-east", "linode/nbg1", "gcp/europe-west4", "hetzner/", "/nbg1"}
+	places := []string{
+		"hetzner/nbg1", "hetzner/fsn1", "linode/us-east", "linode/nbg1", "gcp/europe-west4", "hetzner/", "/nbg1",
+	}
 	states := []string{"", "", "", "excluded", "disrupted", "deleting", "disrupted deleting"}
 	for seed := range uint64(2000) {
 		r := rand.New(rand.NewPCG(seed, 0))
@@ -225,7 +244,8 @@ func TestLocalRegionsAreAmongClustersButForDrainingNodes(t *testing.T) {
 			if slices.ContainsFunc(everywhere, func(c placement.Balancer) bool { return c.Region == b.Region }) {
 				continue
 			}
-			if exceptions++; len(b.Nodes) == 0 || slices.ContainsFunc(b.Nodes, func(n *regions.Node) bool { return !n.Disrupted }) {
+			if exceptions++; len(b.Nodes) == 0 ||
+				slices.ContainsFunc(b.Nodes, func(n *regions.Node) bool { return !n.Disrupted }) {
 				return fmt.Errorf("only Local wants %s, for nodes %s", b.Region, names(b.Nodes))
 			}
 		}

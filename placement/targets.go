@@ -103,7 +103,9 @@ func (w Workload) choose(g group, selector labels.Selector) Targets {
 		t.Best = max(t.Best, w.Pods[n.Name])
 	}
 	if w.Local {
-		t.Nodes = filter(usable, func(n *regions.Node) bool { return t.Best >= Terminating && w.Pods[n.Name] == t.Best })
+		t.Nodes = filter(usable, func(n *regions.Node) bool {
+			return t.Best >= Terminating && w.Pods[n.Name] == t.Best
+		})
 	}
 	if selector != nil {
 		t.Standby = filter(t.Standby, selected)

@@ -75,7 +75,9 @@ func Working(after time.Duration, format string, args ...any) error {
 
 // Throttled returns a KindThrottled error: send no request until the delay has passed.
 func Throttled(after time.Duration) error {
-	return &Error{Kind: KindThrottled, After: after, Problem: Problem{"Throttled", "waiting for the account's request budget"}}
+	return &Error{
+		Kind: KindThrottled, After: after, Problem: Problem{"Throttled", "waiting for the account's request budget"},
+	}
 }
 
 // NeedsUser returns a KindNeedsUser error: retries will fail until the user changes something.
@@ -91,7 +93,10 @@ func Retry(cause error, format string, args ...any) error {
 // Replaced is returned by Delete when the balancer with Spec.ID is gone, but another balancer, id, has the owner's
 // tags. That one may belong to a newer Service of the same name.
 func Replaced(id string) error {
-	return &Error{Kind: KindNeedsUser, Replacement: id, Problem: Problemf(ReasonReplaced, "the balancer is gone, and %s has its tags", id)}
+	return &Error{
+		Kind: KindNeedsUser, Replacement: id,
+		Problem: Problemf(ReasonReplaced, "the balancer is gone, and %s has its tags", id),
+	}
 }
 
 // AsError returns err as an *Error, or nil for nil. An error of another type becomes KindRetry, with its text in Cause
@@ -103,5 +108,8 @@ func AsError(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e
 	}
-	return &Error{Kind: KindRetry, Cause: err, Problem: Problem{ReasonCloudError, "the request failed; the controller's log has the cause"}}
+	return &Error{
+		Kind: KindRetry, Cause: err,
+		Problem: Problem{ReasonCloudError, "the request failed; the controller's log has the cause"},
+	}
 }

@@ -27,16 +27,19 @@ func Bool() Kind[bool] {
 
 // Int reads a whole number within bounds.
 func Int(least, most int) Kind[int] {
-	return Kind[int]{Name: fmt.Sprintf("a whole number from %d to %d", least, most), Format: strconv.Itoa, Parse: func(s string) (int, error) {
-		n, err := strconv.Atoi(s)
-		if err != nil {
-			return 0, errors.New("not a whole number")
-		}
-		if n < least || n > most {
-			return 0, errors.New("out of range")
-		}
-		return n, nil
-	}}
+	return Kind[int]{
+		Name: fmt.Sprintf("a whole number from %d to %d", least, most), Format: strconv.Itoa,
+		Parse: func(s string) (int, error) {
+			n, err := strconv.Atoi(s)
+			if err != nil {
+				return 0, errors.New("not a whole number")
+			}
+			if n < least || n > most {
+				return 0, errors.New("out of range")
+			}
+			return n, nil
+		},
+	}
 }
 
 // Seconds reads a duration of whole seconds within bounds: "90s", "1m30s" or "90".
@@ -68,38 +71,46 @@ func Enum[T ~string](values ...T) Kind[T] {
 	for i, v := range values {
 		names[i] = string(v)
 	}
-	return Kind[T]{Name: "one of " + strings.Join(names, ", "), Format: func(v T) string { return string(v) }, Parse: func(s string) (T, error) {
-		if i := slices.IndexFunc(names, func(n string) bool { return strings.EqualFold(n, s) }); i >= 0 {
-			return values[i], nil
-		}
-		return "", errors.New("not a known choice")
-	}}
+	return Kind[T]{
+		Name: "one of " + strings.Join(names, ", "), Format: func(v T) string { return string(v) },
+		Parse: func(s string) (T, error) {
+			if i := slices.IndexFunc(names, func(n string) bool { return strings.EqualFold(n, s) }); i >= 0 {
+				return values[i], nil
+			}
+			return "", errors.New("not a known choice")
+		},
+	}
 }
 
 // Text reads one line of 1 to most bytes.
 func Text(most int) Kind[string] {
-	return Kind[string]{Name: fmt.Sprintf("text of at most %d bytes", most), Format: func(s string) string { return s }, Parse: func(s string) (string, error) {
-		switch {
-		case s == "":
-			return "", errors.New("empty")
-		case len(s) > most:
-			return "", errors.New("too long")
-		case !utf8.ValidString(s) || strings.ContainsFunc(s, unicode.IsControl):
-			return "", errors.New("holds a control character")
-		}
-		return s, nil
-	}}
+	return Kind[string]{
+		Name: fmt.Sprintf("text of at most %d bytes", most), Format: func(s string) string { return s },
+		Parse: func(s string) (string, error) {
+			switch {
+			case s == "":
+				return "", errors.New("empty")
+			case len(s) > most:
+				return "", errors.New("too long")
+			case !utf8.ValidString(s) || strings.ContainsFunc(s, unicode.IsControl):
+				return "", errors.New("holds a control character")
+			}
+			return s, nil
+		},
+	}
 }
 
 // IP reads an IP address.
 func IP() Kind[netip.Addr] {
-	return Kind[netip.Addr]{Name: "an IP address", Format: netip.Addr.String, Parse: func(s string) (netip.Addr, error) {
-		ip, err := netip.ParseAddr(s)
-		if err != nil || ip.Zone() != "" {
-			return netip.Addr{}, errors.New("not an IP address")
-		}
-		return ip.Unmap(), nil
-	}}
+	return Kind[netip.Addr]{
+		Name: "an IP address", Format: netip.Addr.String, Parse: func(s string) (netip.Addr, error) {
+			ip, err := netip.ParseAddr(s)
+			if err != nil || ip.Zone() != "" {
+				return netip.Addr{}, errors.New("not an IP address")
+			}
+			return ip.Unmap(), nil
+		},
+	}
 }
 
 // CIDR reads a network, dropping host bits. An address with no prefix length is a /32 or /128.

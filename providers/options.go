@@ -161,11 +161,13 @@ func (d Declaration) read(key, value string) (string, Problem) {
 		return "", Problemf(ReasonUnsupportedSetting, "%s is not supported: %s", key, d.Unsupported)
 	}
 	if len(value) > maxValue {
-		return "", Problemf(ReasonInvalidAnnotation, "%s: the value has %d bytes; the limit is %d", key, len(value), maxValue)
+		return "", Problemf(ReasonInvalidAnnotation, "%s: the value has %d bytes; the limit is %d",
+			key, len(value), maxValue)
 	}
 	clean, err := d.Clean(value)
 	if err != nil {
-		return "", Problemf(ReasonInvalidAnnotation, "%s: bad value %.100q: %.200s; want %s", key, value, err.Error(), d.Type)
+		return "", Problemf(ReasonInvalidAnnotation, "%s: bad value %.100q: %.200s; want %s",
+			key, value, err.Error(), d.Type)
 	}
 	return clean, Problem{}
 }

@@ -20,7 +20,8 @@ var (
 	_     = providers.Declare(&table, providers.List(providers.CIDR()), providers.Declaration{Key: "ranges"})
 	_     = providers.Declare(&table, providers.Map(), providers.Declaration{Key: "map"})
 	ports = providers.Declare(&table, providers.Text(8), providers.Declaration{Key: "port-<port>"})
-	_     = providers.Declare(&table, providers.Bool(), providers.Declaration{Key: "port-old", Unsupported: "the API dropped it"})
+	_     = providers.Declare(&table, providers.Bool(),
+		providers.Declaration{Key: "port-old", Unsupported: "the API dropped it"})
 )
 
 func TestValuesAsPeopleTypeThem(t *testing.T) {
@@ -52,7 +53,8 @@ func TestBadValuesNameKeyValueAndWhatIsAllowed(t *testing.T) {
 		{"port-old", "true", "is not supported: the API dropped it"},
 	} {
 		options, _, faults := table.Parse(map[string]string{tc[0]: tc[1]})
-		if len(options) != 0 || len(faults) != 1 || !strings.Contains(faults[0].Message, tc[2]) || len(faults[0].Message) > 500 {
+		if len(options) != 0 || len(faults) != 1 || !strings.Contains(faults[0].Message, tc[2]) ||
+			len(faults[0].Message) > 500 {
 			t.Errorf("%s: got %v and %v; want a short fault with %q", tc[0], options, faults, tc[2])
 		}
 	}
@@ -73,7 +75,8 @@ func TestAccess(t *testing.T) {
 
 func TestStrayErrorsStayOutOfStatus(t *testing.T) {
 	stray := errors.New("GET https://api.example.com/?token=secret failed")
-	if e := providers.AsError(stray); e.Kind != providers.KindRetry || strings.Contains(e.Message, "secret") || !errors.Is(e, stray) {
+	if e := providers.AsError(stray); e.Kind != providers.KindRetry || strings.Contains(e.Message, "secret") ||
+		!errors.Is(e, stray) {
 		t.Errorf("got %+v", e)
 	}
 }

@@ -80,11 +80,14 @@ func (o Owner) Admit(tags map[string]string) error {
 	found, ok := OwnerOf(tags)
 	switch {
 	case !ok:
-		return NeedsUser(ReasonNotOwned, "a resource that spanlb does not own is in the way of %s: rename or delete it, or adopt it with spanlb.dev/adopt", o.Name(""))
+		return NeedsUser(ReasonNotOwned, "a resource that spanlb does not own is in the way of %s: "+
+			"rename or delete it, or adopt it with spanlb.dev/adopt", o.Name(""))
 	case found.Key() != o.Key():
-		return NeedsUser(ReasonNotOwned, "the balancer belongs to Service %s/%s of cluster %s", found.Namespace, found.Service, found.Cluster)
+		return NeedsUser(ReasonNotOwned, "the balancer belongs to Service %s/%s of cluster %s",
+			found.Namespace, found.Service, found.Cluster)
 	case found.Install != o.Install && found.Install != o.Inherits:
-		return NeedsUser(ReasonOtherInstall, "the balancer belongs to another install of cluster %s; if this cluster replaces that one, run spanlb with --take-over=%s", found.Cluster, found.Install)
+		return NeedsUser(ReasonOtherInstall, "the balancer belongs to another install of cluster %s; "+
+			"if this cluster replaces that one, run spanlb with --take-over=%s", found.Cluster, found.Install)
 	}
 	return nil
 }
@@ -94,7 +97,8 @@ func (o Owner) Admit(tags map[string]string) error {
 // only the hash in the name.
 func (o Owner) Name(part string) string {
 	k := o.Key()
-	id := hash(strings.Join([]string{k.Cluster, k.Namespace, k.Service, k.Region, strconv.Itoa(int(k.Generation)), part}, "/"))
+	fields := []string{k.Cluster, k.Namespace, k.Service, k.Region, strconv.Itoa(int(k.Generation)), part}
+	id := hash(strings.Join(fields, "/"))
 	words := strings.FieldsFunc(k.Service[:min(len(k.Service), 11)], func(r rune) bool { return r == '-' })
 	return strings.Join(append(append([]string{"slb"}, words...), id), "-")
 }

@@ -11,7 +11,10 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-var web = providers.Owner{Cluster: "c1", Namespace: "default", Service: "web", Region: "nbg1", Generation: 1, Install: "79f9275a-eec6-4dd9-af0a-78604eacb773"}
+var web = providers.Owner{
+	Cluster: "c1", Namespace: "default", Service: "web", Region: "nbg1", Generation: 1,
+	Install: "79f9275a-eec6-4dd9-af0a-78604eacb773",
+}
 
 // Existing cloud resources carry these names and tags, so they must never change.
 func TestNamesAndTagsAreFixed(t *testing.T) {
@@ -27,7 +30,10 @@ func TestNamesAndTagsAreFixed(t *testing.T) {
 			t.Errorf("got %s; want %s", got, want)
 		}
 	}
-	want := map[string]string{"spanlb-id": "c1", "spanlb-ns": "default", "spanlb-svc": "web", "spanlb-reg": "nbg1", "spanlb-gen": "1", "spanlb-uid": web.Install}
+	want := map[string]string{
+		"spanlb-id": "c1", "spanlb-ns": "default", "spanlb-svc": "web", "spanlb-reg": "nbg1", "spanlb-gen": "1",
+		"spanlb-uid": web.Install,
+	}
 	if got := web.Tags(); !maps.Equal(got, want) {
 		t.Errorf("got %v; want %v", got, want)
 	}
@@ -36,8 +42,12 @@ func TestNamesAndTagsAreFixed(t *testing.T) {
 func TestLongNamesFitAndStayApart(t *testing.T) {
 	valid := regexp.MustCompile(`^[a-z](-?[a-z0-9])+$`)
 	seen := map[string]bool{}
-	for _, service := range []string{"a", "a--b", "abcdefghij-k", strings.Repeat("s", 62) + "a", strings.Repeat("s", 62) + "b"} {
-		o := providers.Owner{Cluster: strings.Repeat("c", 63), Namespace: strings.Repeat("n", 63), Service: service, Region: strings.Repeat("r", 63), Generation: 12, Install: web.Install}
+	for _, service := range []string{"a", "a--b", "abcdefghij-k", strings.Repeat("s", 62) + "a",
+		strings.Repeat("s", 62) + "b"} {
+		o := providers.Owner{
+			Cluster: strings.Repeat("c", 63), Namespace: strings.Repeat("n", 63), Service: service,
+			Region: strings.Repeat("r", 63), Generation: 12, Install: web.Install,
+		}
 		name := o.Name("")
 		if len(name) > 32 || !valid.MatchString(name) || seen[name] {
 			t.Errorf("%s is too long, malformed or taken", name)

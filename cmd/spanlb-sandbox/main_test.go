@@ -37,7 +37,8 @@ func TestDemo(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	for _, want := range []string{"in hetzner/fsn1", "in linode/us-east", "in aws/eu-west-1", "web.default.c1.eu.lb.example.com", "deleted"} {
+	for _, want := range []string{"in hetzner/fsn1", "in linode/us-east", "in aws/eu-west-1",
+		"web.default.c1.eu.lb.example.com", "deleted"} {
 		if !strings.Contains(string(out), want) {
 			t.Errorf("the demo does not show %q:\n%s", want, out)
 		}
@@ -52,7 +53,8 @@ func TestBadArguments(t *testing.T) {
 		"demo --latency -1s":               "cannot be negative",
 		"up --dir /dev/null/x":             "not a directory",
 	} {
-		if out, err := command(t, strings.Fields(args)...).CombinedOutput(); err == nil || !strings.Contains(string(out), want) {
+		if out, err := command(t, strings.Fields(args)...).CombinedOutput(); err == nil ||
+			!strings.Contains(string(out), want) {
 			t.Errorf("%s: %v: %s", args, err, out)
 		}
 	}
@@ -68,7 +70,9 @@ type running struct {
 
 func up(t *testing.T, args ...string) *running {
 	dir := t.TempDir()
-	r := &running{Cmd: command(t, append([]string{"up", "--dir", dir}, args...)...), t: t, dir: dir, ended: make(chan error, 1)}
+	r := &running{
+		Cmd: command(t, append([]string{"up", "--dir", dir}, args...)...), t: t, dir: dir, ended: make(chan error, 1),
+	}
 	r.Stdout, r.Stderr = t.Output(), t.Output()
 	if err := r.Start(); err != nil {
 		t.Fatal(err)
@@ -144,10 +148,11 @@ func (r *running) endsWithAllItsProcesses(sig os.Signal, atLeast int) error {
 func eventually(t *testing.T, check func() error) {
 	t.Helper()
 	var last error
-	_ = wait.PollUntilContextTimeout(t.Context(), 100*time.Millisecond, 5*time.Minute, true, func(context.Context) (bool, error) {
-		last = check()
-		return last == nil, nil
-	})
+	_ = wait.PollUntilContextTimeout(t.Context(), 100*time.Millisecond, 5*time.Minute, true,
+		func(context.Context) (bool, error) {
+			last = check()
+			return last == nil, nil
+		})
 	if last != nil {
 		t.Fatal(last)
 	}
@@ -156,7 +161,8 @@ func eventually(t *testing.T, check func() error) {
 func TestUp(t *testing.T) {
 	r := up(t, "--empty", "--", "--cluster-id", "other")
 	r.shell(`: $SPANLB_DNS $SPANLB_SIM $HCLOUD_ENDPOINT $HCLOUD_TOKEN $LINODE_URL $LINODE_TOKEN $AWS_ENDPOINT_URL`)
-	if got := r.shell("kubectl get nodes,deployments,cloudaccounts -o name"); len(strings.Fields(got)) != 3 || strings.Count(got, "cloudaccount") != 3 {
+	if got := r.shell("kubectl get nodes,deployments,cloudaccounts -o name"); len(strings.Fields(got)) != 3 ||
+		strings.Count(got, "cloudaccount") != 3 {
 		t.Errorf("want three accounts and nothing else, got:\n%s", got)
 	}
 

@@ -63,14 +63,16 @@ func (op *operation) choose(ctx context.Context, child *corev1.Service) (request
 	}
 	if len(pools) == 0 {
 		return request{}, providers.NeedsUser(providers.ReasonInvalidAccount,
-			"namespace %s has no IPAddressPool %q; create it, or correct CloudAccount %s", op.site.namespace, candidates, op.sites.account)
+			"namespace %s has no IPAddressPool %q; create it, or correct CloudAccount %s",
+			op.site.namespace, candidates, op.sites.account)
 	}
 	pools = slices.DeleteFunc(pools, func(o pool) bool {
 		return slices.ContainsFunc(op.spec.Families, func(f corev1.IPFamily) bool { return !o.has(f) })
 	})
 	if len(pools) == 0 {
 		return request{}, providers.NeedsUser(providers.ReasonUnsupportedSetting,
-			"the Service has the families %v, and none of the pools %q has them all; add a range to a pool, or change the Service's families", op.spec.Families, candidates)
+			"the Service has the families %v, and none of the pools %q has them all; "+
+				"add a range to a pool, or change the Service's families", op.spec.Families, candidates)
 	}
 	if len(op.spec.Reserved) > 0 {
 		return op.reserved(ctx, pools)
@@ -101,18 +103,25 @@ func (op *operation) reserved(ctx context.Context, pools []pool) (request, error
 	}
 	addresses := onePerFamily(listed, op.spec.Families)
 	if len(addresses) != len(listed) {
-		return refuse("MetalLB takes exactly one address for each of the Service's families %v, and %v are listed for this site", op.spec.Families, listed)
+		return refuse(
+			"MetalLB takes exactly one address for each of the Service's families %v, and %v are listed for this site",
+			op.spec.Families, listed)
 	}
-	i := slices.IndexFunc(pools, func(o pool) bool { return o.holds(addresses[0]) && o.holds(addresses[len(addresses)-1]) })
+	i := slices.IndexFunc(pools, func(o pool) bool {
+		return o.holds(addresses[0]) && o.holds(addresses[len(addresses)-1])
+	})
 	if i < 0 {
-		return refuse("no one pool that this Service may use holds %v; check spanlb.dev/internal and %s", addresses, optPools.current.Key)
+		return refuse("no one pool that this Service may use holds %v; check spanlb.dev/internal and %s",
+			addresses, optPools.current.Key)
 	}
 	if err := op.children.Sync(ctx, op.spec.Since); err != nil {
 		return request{}, err
 	}
 	for _, other := range op.children.All() {
-		if idOf(other) != op.id && slices.ContainsFunc(allocated(other), func(ip netip.Addr) bool { return slices.Contains(addresses, ip) }) {
-			return refuse("Service %s has %v; list another address, or delete that Service", idOf(other), allocated(other))
+		if idOf(other) != op.id &&
+			slices.ContainsFunc(allocated(other), func(ip netip.Addr) bool { return slices.Contains(addresses, ip) }) {
+			return refuse("Service %s has %v; list another address, or delete that Service",
+				idOf(other), allocated(other))
 		}
 	}
 	return request{pools[i].Metadata.Name, addresses}, nil
@@ -124,24 +133,31 @@ func (op *operation) unallocated(ctx context.Context, child *corev1.Service) err
 	var last corev1.Event
 	if waited > normalDelay {
 		filter := fields.Set{"involvedObject.uid": string(child.UID), "reason": "AllocationFailed"}
-		events, err := list[corev1.Event](ctx, op.api, "/api/v1/namespaces/"+child.Namespace+"/events", metav1.ListOptions{FieldSelector: filter.String()})
+		events, err := list[corev1.Event](ctx, op.api, "/api/v1/namespaces/"+child.Namespace+"/events",
+			metav1.ListOptions{FieldSelector: filter.String()})
 		if err != nil {
 			return driverError(err, "reading the events of "+child.Name)
 		}
 		if len(events) > 0 {
-			last = slices.MaxFunc(events, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+			last = slices.MaxFunc(events, func(a, b corev1.Event) int {
+				return a.LastTimestamp.Compare(b.LastTimestamp.Time)
+			})
 		}
 	}
 	// An event about an earlier state of the child may no longer hold.
 	switch {
 	case last.InvolvedObject.ResourceVersion == child.ResourceVersion:
-		return providers.NeedsUser(providers.ReasonAddressUnavailable, "MetalLB has no address for the child Service %s: %.400s", child.Name, last.Message)
+		return providers.NeedsUser(providers.ReasonAddressUnavailable,
+			"MetalLB has no address for the child Service %s: %.400s", child.Name, last.Message)
 	case waited < reportAfter:
 		return providers.Working(pollInterval(waited), "waiting for MetalLB to allocate an address")
 	}
 	return providers.NeedsUser(reasonNotAllocated,
-		"MetalLB has not given the child Service %s an address of each family from the pool %s (its last complaint: %.400s); check that the pool has some left, that MetalLB's controller runs, and that its --lb-class is %q, as the option %s of CloudAccount %s says",
-		child.Name, child.Annotations[poolAnnotation], cmp.Or(last.Message, "none"), op.site.class, optClass.Key, op.sites.account)
+		"MetalLB has not given the child Service %s an address of each family from the pool %s (its last complaint: "+
+			"%.400s); check that the pool has some left, that MetalLB's controller runs, and that its --lb-class is "+
+			"%q, as the option %s of CloudAccount %s says",
+		child.Name, child.Annotations[poolAnnotation], cmp.Or(last.Message, "none"), op.site.class, optClass.Key,
+		op.sites.account)
 }
 
 // publish returns the addresses for status and DNS, after NAT. The ipMode is Proxy although nothing proxies: with VIP,
@@ -151,7 +167,8 @@ func (s site) publish(addresses []netip.Addr, internal bool) (all []providers.Ad
 		if !internal {
 			if ip = s.nat.toOutside(ip); !exposure.Public(ip) {
 				return nil, providers.NeedsUser(reasonPrivate,
-					"the Service is public and its address %s is private, so it is not published; map it in the site's option %s, or move its pool to %s",
+					"the Service is public and its address %s is private, so it is not published; "+
+						"map it in the site's option %s, or move its pool to %s",
 					ip, optNAT.Key, optInternalPools.Key)
 			}
 		}

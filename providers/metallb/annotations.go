@@ -39,31 +39,37 @@ var (
 	accountOptions providers.Table
 
 	optPublicPools = providers.Declare(&accountOptions, providers.List(objectName), providers.Declaration{
-		Key: "public-pools", Help: "The site's IPAddressPools for public Services. The first with a free address is used.",
+		Key:  "public-pools",
+		Help: "The site's IPAddressPools for public Services. The first with a free address is used.",
 	})
 	optInternalPools = providers.Declare(&accountOptions, providers.List(objectName), providers.Declaration{
-		Key: "internal-pools", Help: "The site's IPAddressPools for internal Services. The first with a free address is used.",
+		Key:  "internal-pools",
+		Help: "The site's IPAddressPools for internal Services. The first with a free address is used.",
 	})
 	optNAT = providers.Declare(&accountOptions, natKind, providers.Declaration{
 		Key: "nat", Help: "Maps addresses of the public pools to those on which the outside world reaches them.",
 	})
-	optClass = providers.Declare(&accountOptions, validated("a load balancer class", validation.IsQualifiedName), providers.Declaration{
-		Key: "class", Help: "MetalLB's --lb-class, if it has one.",
-	})
-	optNamespace = providers.Declare(&accountOptions, validated("a namespace", validation.IsDNS1123Label), providers.Declaration{
-		Key: "namespace", Default: "metallb-system", Help: "The namespace that MetalLB runs in.",
-	})
+	optClass = providers.Declare(&accountOptions, validated("a load balancer class", validation.IsQualifiedName),
+		providers.Declaration{
+			Key: "class", Help: "MetalLB's --lb-class, if it has one.",
+		})
+	optNamespace = providers.Declare(&accountOptions, validated("a namespace", validation.IsDNS1123Label),
+		providers.Declaration{
+			Key: "namespace", Default: "metallb-system", Help: "The namespace that MetalLB runs in.",
+		})
 )
 
 var objectName = validated("the name of an IPAddressPool", validation.IsDNS1123Subdomain)
 
 func validated(name string, faults func(string) []string) providers.Kind[string] {
-	return providers.Kind[string]{Name: name, Format: func(s string) string { return s }, Parse: func(s string) (string, error) {
-		if all := faults(s); len(all) > 0 {
-			return "", errors.New(strings.Join(all, "; "))
-		}
-		return s, nil
-	}}
+	return providers.Kind[string]{
+		Name: name, Format: func(s string) string { return s }, Parse: func(s string) (string, error) {
+			if all := faults(s); len(all) > 0 {
+				return "", errors.New(strings.Join(all, "; "))
+			}
+			return s, nil
+		},
+	}
 }
 
 // dualAnnotation is an annotation under MetalLB's present prefix and its older one.
@@ -88,7 +94,8 @@ func (b dualAnnotation[T]) get(options providers.Options) T {
 func (b dualAnnotation[T]) agree(options providers.Options) error {
 	current, hasCurrent := options[b.current.Key]
 	if old, hasOld := options[b.old.Key]; hasCurrent && hasOld && current != old {
-		return providers.NeedsUser(providers.ReasonInvalidAnnotation, "%s and %s differ; remove the second", b.current.Key, b.old.Key)
+		return providers.NeedsUser(providers.ReasonInvalidAnnotation, "%s and %s differ; remove the second",
+			b.current.Key, b.old.Key)
 	}
 	return nil
 }

@@ -26,7 +26,8 @@ type speakerStatus struct {
 func (a api) announcements(ctx context.Context, namespace string, only labels.Set) (all []announcement, _ error) {
 	served := false
 	for _, resource := range []string{"servicel2statuses", "servicebgpstatuses"} {
-		statuses, err := list[speakerStatus](ctx, a, metalLBPath(namespace, resource), metav1.ListOptions{LabelSelector: only.String()})
+		statuses, err := list[speakerStatus](ctx, a, metalLBPath(namespace, resource),
+			metav1.ListOptions{LabelSelector: only.String()})
 		if apierrors.IsNotFound(err) {
 			// Older releases have the first type only.
 			continue
@@ -40,7 +41,8 @@ func (a api) announcements(ctx context.Context, namespace string, only labels.Se
 		}
 	}
 	if !served {
-		return nil, providers.NeedsUser(reasonNotInstalled, "the cluster has no ServiceL2Status or ServiceBGPStatus type; install or upgrade MetalLB")
+		return nil, providers.NeedsUser(reasonNotInstalled,
+			"the cluster has no ServiceL2Status or ServiceBGPStatus type; install or upgrade MetalLB")
 	}
 	return all, nil
 }
@@ -57,7 +59,8 @@ func (op *operation) announcers(ctx context.Context, child *corev1.Service) (nod
 			found = append(found, e.Value)
 		}
 	default:
-		found, err = op.api.announcements(ctx, op.site.namespace, labels.Set{prefix + "service-namespace": child.Namespace, prefix + "service-name": child.Name})
+		found, err = op.api.announcements(ctx, op.site.namespace,
+			labels.Set{prefix + "service-namespace": child.Namespace, prefix + "service-name": child.Name})
 	}
 	for _, a := range found {
 		// A speaker creates the object first, and fills its status in later.
@@ -84,7 +87,8 @@ func partition(announcers []string, spec providers.Spec, recorded []string) (own
 
 func announcedElsewhere(child *corev1.Service, nodes []string) providers.Problem {
 	return providers.Problemf(reasonElsewhere,
-		"MetalLB announces %v from node %s, outside the site's eligible nodes; give each advertisement of the pool %s nodeSelectors for this site alone",
+		"MetalLB announces %v from node %s, outside the site's eligible nodes; "+
+			"give each advertisement of the pool %s nodeSelectors for this site alone",
 		allocated(child), abbreviate(nodes), child.Annotations[poolAnnotation])
 }
 
@@ -97,11 +101,13 @@ func notAnnounced(child *corev1.Service, targets []*regions.Node) providers.Prob
 	}
 	if len(labelled) == len(targets) {
 		return providers.Problemf(reasonNotAnnounced,
-			"no node announces %v: MetalLB heeds the label %s on node %s even with the value false; remove the label, or run the speakers with --ignore-exclude-lb",
+			"no node announces %v: MetalLB heeds the label %s on node %s even with the value false; "+
+				"remove the label, or run the speakers with --ignore-exclude-lb",
 			allocated(child), corev1.LabelNodeExcludeBalancers, abbreviate(labelled))
 	}
 	return providers.Problemf(reasonNotAnnounced,
-		"no node of the site announces %v; MetalLB needs a ready Pod, a running speaker, and an L2Advertisement or BGPAdvertisement of the pool %s that selects the site's nodes",
+		"no node of the site announces %v; MetalLB needs a ready Pod, a running speaker, and an L2Advertisement or "+
+			"BGPAdvertisement of the pool %s that selects the site's nodes",
 		allocated(child), child.Annotations[poolAnnotation])
 }
 

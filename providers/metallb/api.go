@@ -27,7 +27,8 @@ type api struct{ rest rest.Interface }
 
 func newAPI(config *rest.Config) (api, error) {
 	if config == nil {
-		return api{}, providers.NeedsUser(providers.ReasonInvalidAccount, "MetalLB is reached through a cluster, and there is none; give a kubeconfig")
+		return api{}, providers.NeedsUser(providers.ReasonInvalidAccount,
+			"MetalLB is reached through a cluster, and there is none; give a kubeconfig")
 	}
 	config = rest.CopyConfig(config)
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
@@ -73,7 +74,9 @@ func (a api) save(ctx context.Context, svc *corev1.Service) (*corev1.Service, er
 
 // delete removes a Service if it is still as it was read.
 func (a api) delete(ctx context.Context, svc *corev1.Service) error {
-	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &svc.UID, ResourceVersion: &svc.ResourceVersion}}
+	options := &metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: &svc.UID, ResourceVersion: &svc.ResourceVersion},
+	}
 	err := a.services(http.MethodDelete, svc.Namespace).Name(svc.Name).Body(options).Do(ctx).Error()
 	if err != nil && !apierrors.IsNotFound(err) {
 		return driverError(err, "deleting the child Service "+svc.Name)
@@ -90,7 +93,9 @@ func list[T any](ctx context.Context, a api, collection string, filter metav1.Li
 	var all []T
 	for next := ""; ; {
 		request := a.request(http.MethodGet).AbsPath(collection).Param("limit", strconv.Itoa(pageSize))
-		for key, value := range map[string]string{"labelSelector": filter.LabelSelector, "fieldSelector": filter.FieldSelector, "continue": next} {
+		for key, value := range map[string]string{
+			"labelSelector": filter.LabelSelector, "fieldSelector": filter.FieldSelector, "continue": next,
+		} {
 			if value != "" {
 				request.Param(key, value)
 			}
@@ -123,9 +128,11 @@ func driverError(err error, doing string) error {
 		return providers.Working(100*time.Millisecond, "the child Service changed while it was being written")
 	case apierrors.IsForbidden(err) && strings.Contains(text, "exceeded quota"):
 		return providers.NeedsUser(providers.ReasonQuotaExceeded,
-			"a ResourceQuota is in the way: %.500s; raise it, as each site takes one more Service of type LoadBalancer", text)
+			"a ResourceQuota is in the way: %.500s; raise it, as each site takes one more Service of type LoadBalancer",
+			text)
 	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err) && strings.Contains(text, " cannot "):
-		return providers.NeedsUser(providers.ReasonUnauthorized, "%s is not allowed: %.500s; grant it to spanlb's ServiceAccount", doing, text)
+		return providers.NeedsUser(providers.ReasonUnauthorized,
+			"%s is not allowed: %.500s; grant it to spanlb's ServiceAccount", doing, text)
 	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		return providers.NeedsUser(providers.ReasonCloudRejected, "%s was refused: %.500s", doing, text)
 	}

@@ -35,7 +35,9 @@ const (
 )
 
 // noClientRange holds a range of each family that no client can come from.
-var noClientRange = map[corev1.IPFamily]string{corev1.IPv4Protocol: "255.255.255.255/32", corev1.IPv6Protocol: "100::/128"}
+var noClientRange = map[corev1.IPFamily]string{
+	corev1.IPv4Protocol: "255.255.255.255/32", corev1.IPv6Protocol: "100::/128",
+}
 
 func idOf(child *corev1.Service) string { return child.Namespace + "/" + child.Name }
 
@@ -50,7 +52,9 @@ func labelValue(name string) string {
 
 func balancerOf(child *corev1.Service) providers.Balancer {
 	owner, _ := providers.OwnerOf(child.Labels)
-	return providers.Balancer{ID: idOf(child), Name: child.Name, Owner: owner, Preserved: child.Labels[providers.PreservedTag] == "true"}
+	return providers.Balancer{
+		ID: idOf(child), Name: child.Name, Owner: owner, Preserved: child.Labels[providers.PreservedTag] == "true",
+	}
 }
 
 // allocated returns the addresses that MetalLB has given a child, sorted.
@@ -114,14 +118,20 @@ func applySpec(to *corev1.ServiceSpec, spec providers.Spec, class string) {
 	to.SessionAffinity, to.SessionAffinityConfig = corev1.ServiceAffinityNone, nil
 	if spec.ClientAffinity {
 		seconds := cmp.Or(spec.AffinitySeconds, corev1.DefaultClientIPServiceAffinitySeconds)
-		to.SessionAffinity, to.SessionAffinityConfig = corev1.ServiceAffinityClientIP, &corev1.SessionAffinityConfig{ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: &seconds}}
+		to.SessionAffinity = corev1.ServiceAffinityClientIP
+		to.SessionAffinityConfig = &corev1.SessionAffinityConfig{
+			ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: &seconds},
+		}
 	}
 }
 
 func portsOf(spec providers.Spec) []corev1.ServicePort {
 	ports := make([]corev1.ServicePort, len(spec.Ports))
 	for i, p := range spec.Ports {
-		ports[i] = corev1.ServicePort{Name: p.Name, Protocol: p.Protocol, Port: p.Port, TargetPort: cmp.Or(p.TargetPort, intstr.FromInt32(p.Port))}
+		ports[i] = corev1.ServicePort{
+			Name: p.Name, Protocol: p.Protocol, Port: p.Port,
+			TargetPort: cmp.Or(p.TargetPort, intstr.FromInt32(p.Port)),
+		}
 	}
 	return ports
 }
@@ -133,7 +143,8 @@ func sourceRanges(spec providers.Spec) (ranges []string) {
 		ranges = append(ranges, r.String())
 	}
 	for _, family := range spec.Families {
-		if len(spec.SourceRanges) > 0 && !slices.ContainsFunc(spec.SourceRanges, func(r netip.Prefix) bool { return familyOf(r.Addr()) == family }) {
+		if len(spec.SourceRanges) > 0 &&
+			!slices.ContainsFunc(spec.SourceRanges, func(r netip.Prefix) bool { return familyOf(r.Addr()) == family }) {
 			ranges = append(ranges, noClientRange[family])
 		}
 	}

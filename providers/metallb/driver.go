@@ -52,14 +52,16 @@ func newDriver(account providers.Account, a api) *driver {
 }
 
 func (d *driver) listChildren(ctx context.Context) ([]*corev1.Service, error) {
-	all, err := list[*corev1.Service](ctx, d.api, "/api/v1/services", metav1.ListOptions{LabelSelector: accountLabel + "=" + labelValue(d.sites.account)})
+	all, err := list[*corev1.Service](ctx, d.api, "/api/v1/services",
+		metav1.ListOptions{LabelSelector: accountLabel + "=" + labelValue(d.sites.account)})
 	if err != nil {
 		return nil, driverError(err, "listing the child Services")
 	}
 	// Anyone who can write a Service can copy the labels, so accept only those with the owner's namespace and name.
 	return slices.DeleteFunc(all, func(svc *corev1.Service) bool {
 		owner, ok := providers.OwnerOf(svc.Labels)
-		return !ok || owner.Name("") != svc.Name || owner.Namespace != (providers.Owner{Namespace: svc.Namespace}).Key().Namespace
+		return !ok || owner.Name("") != svc.Name ||
+			owner.Namespace != (providers.Owner{Namespace: svc.Namespace}).Key().Namespace
 	}), nil
 }
 
@@ -78,7 +80,8 @@ func (d *driver) List(ctx context.Context, q providers.Query) ([]providers.Balan
 		if child.Labels[key] == value {
 			b := balancerOf(child)
 			s := d.sites.byName[b.Owner.Region]
-			b.Addresses, _ = s.publish(allocated(child), slices.Contains(s.internal, child.Annotations[poolAnnotation])) // Ensure reports the error.
+			// Ensure reports the error.
+			b.Addresses, _ = s.publish(allocated(child), slices.Contains(s.internal, child.Annotations[poolAnnotation]))
 			all = append(all, b)
 		}
 	}
@@ -144,7 +147,8 @@ func (d *driver) Delete(ctx context.Context, spec providers.Spec) error {
 }
 
 func terminating(child *corev1.Service) error {
-	return providers.Working(2*time.Second, "the child Service %s is being deleted, and waits for its finalizers %q", child.Name, child.Finalizers)
+	return providers.Working(2*time.Second, "the child Service %s is being deleted, and waits for its finalizers %q",
+		child.Name, child.Finalizers)
 }
 
 // locate returns the namespace and name of a spec's child. It prefers spec.ID, because an orphan's Owner may hold a
@@ -169,7 +173,8 @@ func (d *driver) find(ctx context.Context, spec providers.Spec) (*corev1.Service
 		return nil, nil
 	}
 	if _, tagged := providers.OwnerOf(child.Labels); !tagged {
-		return nil, providers.NeedsUser(providers.ReasonNotOwned, "the Service %s, which spanlb does not own, has the name of this site's child; delete it", idOf(child))
+		return nil, providers.NeedsUser(providers.ReasonNotOwned,
+			"the Service %s, which spanlb does not own, has the name of this site's child; delete it", idOf(child))
 	}
 	if err := spec.Owner.Admit(child.Labels); err != nil {
 		return nil, err

@@ -49,7 +49,8 @@ func (d *driver) Ensure(ctx context.Context, spec providers.Spec) (providers.Out
 // resourceVersion.
 func (op *operation) read(ctx context.Context) (*corev1.Service, error) {
 	if op.spec.Mode == providers.Serve && op.children.Synced(op.spec.Since) {
-		if e, ok := op.children.Get(op.id); ok && len(allocated(e.Value)) > 0 && op.spec.Owner.Admit(e.Value.Labels) == nil {
+		if e, ok := op.children.Get(op.id); ok && len(allocated(e.Value)) > 0 &&
+			op.spec.Owner.Admit(e.Value.Labels) == nil {
 			op.resync = true
 			return e.Value, nil
 		}
@@ -91,9 +92,12 @@ func (op *operation) serve(ctx context.Context, child *corev1.Service) error {
 	if child == nil {
 		if len(op.spec.Adopt) > 0 {
 			return providers.NeedsUser(providers.ReasonAdoptionFailed,
-				"a site adopts nothing: limit spanlb.dev/adopt to a cloud, and take over a MetalLB address by listing it in %s", addressesAnnotation)
+				"a site adopts nothing: limit spanlb.dev/adopt to a cloud, and take over a MetalLB address by "+
+					"listing it in %s", addressesAnnotation)
 		}
-		child = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: op.spec.Owner.Namespace, Name: op.spec.Owner.Name("")}}
+		child = &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Namespace: op.spec.Owner.Namespace, Name: op.spec.Owner.Name("")},
+		}
 	}
 	announcers, err := op.announcers(ctx, child)
 	if err != nil {
@@ -107,7 +111,9 @@ func (op *operation) serve(ctx context.Context, child *corev1.Service) error {
 
 // converge writes what differs. If the child cannot get the address that it should have, its ports and source ranges
 // are still updated.
-func (op *operation) converge(ctx context.Context, child *corev1.Service, announcers []string) (*corev1.Service, error) {
+func (op *operation) converge(
+	ctx context.Context, child *corev1.Service, announcers []string,
+) (*corev1.Service, error) {
 	spec, want := op.spec, child.DeepCopy()
 	request, refusal := op.choose(ctx, child)
 	switch {
@@ -120,7 +126,8 @@ func (op *operation) converge(ctx context.Context, child *corev1.Service, announ
 	}
 	tag(want, spec, op.sites.account)
 	op.recordNodes(want, announcers)
-	classChanged := child.Spec.Type == corev1.ServiceTypeLoadBalancer && ptr.Deref(child.Spec.LoadBalancerClass, "") != op.site.class
+	classChanged := child.Spec.Type == corev1.ServiceTypeLoadBalancer &&
+		ptr.Deref(child.Spec.LoadBalancerClass, "") != op.site.class
 	if applySpec(&want.Spec, spec, op.site.class); classChanged {
 		toClusterIP(&want.Spec)
 	}
@@ -142,7 +149,8 @@ func (op *operation) recordNodes(child *corev1.Service, announcers []string) {
 	for _, name := range recordedNodes(child) {
 		current[name] = slices.Contains(announcers, name)
 	}
-	choice := targets.Choose(op.spec, targets.Cloud[string]{Current: current, Key: func(n *regions.Node) (string, error) { return n.Name, nil }})
+	choice := targets.Choose(op.spec,
+		targets.Cloud[string]{Current: current, Key: func(n *regions.Node) (string, error) { return n.Name, nil }})
 	names := make([]string, len(choice.Want))
 	for i, t := range choice.Want {
 		names[i] = t.Key

@@ -64,7 +64,8 @@ func (provider) Assess(account providers.Account, spec providers.Spec) (assessme
 		refuse("a site's child Service finds the Pods by the Service's selector, and it has none; give it one")
 	}
 	if i := slices.IndexFunc(spec.Ports, func(p v1alpha1.Port) bool { return p.ProxyProtocol != "" }); i >= 0 {
-		refuse("MetalLB cannot send the PROXY header that port %d expects; keep clients' addresses with externalTrafficPolicy: Local instead", spec.Ports[i].Port)
+		refuse("MetalLB cannot send the PROXY header that port %d expects; "+
+			"keep clients' addresses with externalTrafficPolicy: Local instead", spec.Ports[i].Port)
 	}
 	if i := slices.IndexFunc(spec.Ports, func(p v1alpha1.Port) bool { return p.TerminateTLS }); i >= 0 {
 		refuse("MetalLB cannot end TLS on port %d; end it in the Pods", spec.Ports[i].Port)
@@ -83,10 +84,13 @@ func (provider) Assess(account providers.Account, spec providers.Spec) (assessme
 // writes it.
 func classConflict(account, class string) providers.Problem {
 	if class != "" {
-		return providers.Problemf(reasonClaimsParent, "both spanlb and MetalLB serve the class %s; take it out of spanlb's --load-balancer-class, or give MetalLB another", class)
+		return providers.Problemf(reasonClaimsParent, "both spanlb and MetalLB serve the class %s; "+
+			"take it out of spanlb's --load-balancer-class, or give MetalLB another", class)
 	}
 	return providers.Problemf(reasonClaimsParent,
-		"neither this Service nor MetalLB has a class, so both spanlb and MetalLB claim it; run MetalLB's controller and speakers with --lb-class=metallb.io/metallb and set that as the option %s of CloudAccount %s, or create the Service with loadBalancerClass: spanlb.dev/global",
+		"neither this Service nor MetalLB has a class, so both spanlb and MetalLB claim it; "+
+			"run MetalLB's controller and speakers with --lb-class=metallb.io/metallb and set that as the option %s "+
+			"of CloudAccount %s, or create the Service with loadBalancerClass: spanlb.dev/global",
 		optClass.Key, account)
 }
 
@@ -98,7 +102,8 @@ func (provider) Validate(account providers.Account) error {
 	case account.Endpoint != "":
 		return invalid("MetalLB is reached through the cluster's own API; remove the endpoint")
 	case len(account.Regions) == 0:
-		return invalid("there is no site; add each under regions, with the option %s or %s", optPublicPools.Key, optInternalPools.Key)
+		return invalid("there is no site; add each under regions, with the option %s or %s",
+			optPublicPools.Key, optInternalPools.Key)
 	}
 	all := sitesOf(account)
 	siteOfPool := map[[2]string]string{}
@@ -113,7 +118,8 @@ func (provider) Validate(account providers.Account) error {
 		for _, pool := range s.pools() {
 			key := [2]string{s.namespace, pool}
 			if other, twice := siteOfPool[key]; twice {
-				return invalid("the pool %s is listed for site %s and again for site %s; a pool belongs to one site, as public or as internal", pool, other, name)
+				return invalid("the pool %s is listed for site %s and again for site %s; a pool belongs to one site, "+
+					"as public or as internal", pool, other, name)
 			}
 			siteOfPool[key] = name
 		}

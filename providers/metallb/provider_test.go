@@ -15,7 +15,9 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-var seeds = []string{"ams,fra", "metallb.io/metallb", "10.0.0.0/28=203.0.113.16/28", "fd00::1 = 2001:db8::1", "203.0.113.7,2001:db8::7"}
+var seeds = []string{
+	"ams,fra", "metallb.io/metallb", "10.0.0.0/28=203.0.113.16/28", "fd00::1 = 2001:db8::1", "203.0.113.7,2001:db8::7",
+}
 
 func TestDeclarations(t *testing.T) {
 	tabletest.Check(t, annotations, seeds...)
@@ -33,20 +35,25 @@ func account() providers.Account {
 
 func TestAssess(t *testing.T) {
 	for want, edit := range map[string]func(*providers.Spec){
-		"":                              func(s *providers.Spec) { s.Options[poolAnnotation] = "fra" },
-		"--lb-class":                    func(s *providers.Spec) { s.Class = "" },
-		"serve the class metal":         func(s *providers.Spec) { s.Owner.Region, s.Class = "fra", "metal" },
-		"selector":                      func(s *providers.Spec) { s.Selector = nil },
-		"PROXY header that port 53":     func(s *providers.Spec) { s.Ports[0].ProxyProtocol = v1alpha1.ProxyProtocolV2 },
-		"TLS on port 53":                func(s *providers.Spec) { s.Ports[0].TerminateTLS = true },
-		"deny list":                     func(s *providers.Spec) { s.DeniedRanges = []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")} },
+		"":                      func(s *providers.Spec) { s.Options[poolAnnotation] = "fra" },
+		"--lb-class":            func(s *providers.Spec) { s.Class = "" },
+		"serve the class metal": func(s *providers.Spec) { s.Owner.Region, s.Class = "fra", "metal" },
+		"selector":              func(s *providers.Spec) { s.Selector = nil },
+		"PROXY header that port 53": func(s *providers.Spec) {
+			s.Ports[0].ProxyProtocol = v1alpha1.ProxyProtocolV2
+		},
+		"TLS on port 53": func(s *providers.Spec) { s.Ports[0].TerminateTLS = true },
+		"deny list": func(s *providers.Spec) {
+			s.DeniedRanges = []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}
+		},
 		"add regions.lon":               func(s *providers.Spec) { s.Owner.Region = "lon" },
 		"has no internal-pools":         func(s *providers.Spec) { s.Owner.Region, s.Internal = "fra", true },
 		"lists the pool typo":           func(s *providers.Spec) { s.Options[poolAnnotation] = "typo" },
 		"lan is not among the site's p": func(s *providers.Spec) { s.Options[poolAnnotation] = "lan" },
 	} {
 		spec := providers.Spec{
-			Owner: providers.Owner{Region: "ams"}, Class: "spanlb.dev/global", Selector: map[string]string{"app": "web"}, Options: providers.Options{},
+			Owner: providers.Owner{Region: "ams"}, Class: "spanlb.dev/global",
+			Selector: map[string]string{"app": "web"}, Options: providers.Options{},
 			Ports: []v1alpha1.Port{{Port: 53, Protocol: corev1.ProtocolTCP}, {Port: 53, Protocol: corev1.ProtocolSCTP}},
 		}
 		edit(&spec)
@@ -59,10 +66,12 @@ func TestAssess(t *testing.T) {
 
 func TestValidate(t *testing.T) {
 	for want, edit := range map[string]func(*providers.Account){
-		"endpoint":                   func(a *providers.Account) { a.Endpoint = "https://example.com" },
-		"no site":                    func(a *providers.Account) { a.Regions = nil },
-		"regions.lon.options needs":  func(a *providers.Account) { a.Regions["lon"] = providers.RegionSettings{} },
-		"no meaning":                 func(a *providers.Account) { a.Regions["lon"] = providers.RegionSettings{Network: "n"} },
+		"endpoint":                  func(a *providers.Account) { a.Endpoint = "https://example.com" },
+		"no site":                   func(a *providers.Account) { a.Regions = nil },
+		"regions.lon.options needs": func(a *providers.Account) { a.Regions["lon"] = providers.RegionSettings{} },
+		"no meaning": func(a *providers.Account) {
+			a.Regions["lon"] = providers.RegionSettings{Network: "n"}
+		},
 		"ams and again for site fra": func(a *providers.Account) { a.Regions["fra"].Options["internal-pools"] = "lan" },
 		"ams and again for site ams": func(a *providers.Account) { a.Regions["ams"].Options["internal-pools"] = "ams" },
 	} {
@@ -75,11 +84,16 @@ func TestValidate(t *testing.T) {
 }
 
 func TestRead(t *testing.T) {
-	reading, err := New().Read(providers.Options{"metallb.universe.tf/loadBalancerIPs": "203.0.113.7", poolAnnotation: "ams,fra"}, nil)
-	if err != nil || !slices.Equal(reading.Addresses, []v1alpha1.AddressRequest{{Value: "203.0.113.7", Required: true}}) || !slices.Equal(reading.Uses.Addresses, []string{"ams", "fra"}) {
+	reading, err := New().Read(providers.Options{
+		"metallb.universe.tf/loadBalancerIPs": "203.0.113.7", poolAnnotation: "ams,fra",
+	}, nil)
+	if err != nil ||
+		!slices.Equal(reading.Addresses, []v1alpha1.AddressRequest{{Value: "203.0.113.7", Required: true}}) ||
+		!slices.Equal(reading.Uses.Addresses, []string{"ams", "fra"}) {
 		t.Errorf("%+v, %v", reading, err)
 	}
-	if _, err := New().Read(providers.Options{"metallb.universe.tf/address-pool": "ams", poolAnnotation: "fra"}, nil); err == nil {
+	if _, err := New().Read(providers.Options{"metallb.universe.tf/address-pool": "ams", poolAnnotation: "fra"},
+		nil); err == nil {
 		t.Error("two forms that differ are accepted")
 	}
 }
@@ -102,9 +116,13 @@ func TestBadNAT(t *testing.T) {
 
 func TestNATIsOneToOne(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		ip := netip.AddrFrom4([4]byte{10, rapid.Byte().Draw(t, "b"), rapid.Byte().Draw(t, "c"), rapid.Byte().Draw(t, "d")})
+		ip := netip.AddrFrom4([4]byte{
+			10, rapid.Byte().Draw(t, "b"), rapid.Byte().Draw(t, "c"), rapid.Byte().Draw(t, "d"),
+		})
 		bits := rapid.IntRange(8, 32).Draw(t, "bits")
-		m := mapping{netip.PrefixFrom(ip, bits).Masked(), netip.PrefixFrom(netip.MustParseAddr("203.0.113.77"), bits).Masked()}
+		m := mapping{
+			netip.PrefixFrom(ip, bits).Masked(), netip.PrefixFrom(netip.MustParseAddr("203.0.113.77"), bits).Masked(),
+		}
 		if out := (nat{m}).toOutside(ip); !m.outside.Contains(out) || (nat{m}).toInside(out) != ip {
 			t.Errorf("%v takes %s to %s", m, ip, out)
 		}
@@ -114,7 +132,10 @@ func TestNATIsOneToOne(t *testing.T) {
 func TestPoolHolds(t *testing.T) {
 	var p pool
 	p.Spec.Addresses = []string{"10.0.0.5 - 10.0.0.9", "2001:db8::/126", "junk"}
-	for ip, want := range map[string]bool{"10.0.0.4": false, "10.0.0.5": true, "10.0.0.9": true, "10.0.0.10": false, "2001:db8::3": true, "2001:db8::4": false} {
+	for ip, want := range map[string]bool{
+		"10.0.0.4": false, "10.0.0.5": true, "10.0.0.9": true, "10.0.0.10": false, "2001:db8::3": true,
+		"2001:db8::4": false,
+	} {
 		if p.holds(netip.MustParseAddr(ip)) != want {
 			t.Errorf("holds(%s) is not %t", ip, want)
 		}

@@ -55,10 +55,12 @@ func (all sites) candidates(spec providers.Spec) ([]string, error) {
 			named = append(named, pool)
 		case slices.Contains(s.pools(), pool):
 			return nil, providers.NeedsUser(providers.ReasonInvalidAnnotation,
-				"%s: %s is not among the site's %s; name another pool, or change spanlb.dev/internal", optPools.current.Key, pool, option)
+				"%s: %s is not among the site's %s; name another pool, or change spanlb.dev/internal",
+				optPools.current.Key, pool, option)
 		case !all.hasPool(pool):
 			return nil, providers.NeedsUser(providers.ReasonInvalidAnnotation,
-				"%s: no site of CloudAccount %s lists the pool %s; this site's %s are %q", optPools.current.Key, all.account, pool, option, fitting)
+				"%s: no site of CloudAccount %s lists the pool %s; this site's %s are %q",
+				optPools.current.Key, all.account, pool, option, fitting)
 		}
 	}
 	switch {
@@ -66,7 +68,8 @@ func (all sites) candidates(spec providers.Spec) ([]string, error) {
 		return named, nil
 	case len(fitting) == 0:
 		return nil, providers.NeedsUser(providers.ReasonUnsupportedSetting,
-			"the site has no %s in CloudAccount %s; add one, change spanlb.dev/internal, or leave the site out with spanlb.dev/exclude-regions", option, all.account)
+			"the site has no %s in CloudAccount %s; add one, change spanlb.dev/internal, or leave the site out with "+
+				"spanlb.dev/exclude-regions", option, all.account)
 	}
 	return fitting, nil
 }
@@ -81,5 +84,6 @@ func (all sites) hasPool(pool string) bool {
 }
 
 func (all sites) missing(name string) error {
-	return providers.NeedsUser(providers.ReasonInvalidAccount, "CloudAccount %s has no pools for site %s; add regions.%[2]s", all.account, name)
+	return providers.NeedsUser(providers.ReasonInvalidAccount,
+		"CloudAccount %s has no pools for site %s; add regions.%[2]s", all.account, name)
 }

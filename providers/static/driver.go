@@ -30,7 +30,9 @@ func (d *driver) List(_ context.Context, q providers.Query) ([]providers.Balance
 	_, cluster := providers.ClusterTag(q.Cluster)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(d.served)), func(b providers.Balancer) bool { return b.Owner.Cluster != cluster }), nil
+	return slices.DeleteFunc(slices.Collect(maps.Values(d.served)), func(b providers.Balancer) bool {
+		return b.Owner.Cluster != cluster
+	}), nil
 }
 
 func (d *driver) Resolve(_ context.Context, _ providers.Query, name string) (*providers.Reservation, error) {
@@ -59,7 +61,8 @@ func (d *driver) Ensure(ctx context.Context, spec providers.Spec) (out providers
 		out.ID = spec.ID
 		return out, nil
 	case len(spec.Adopt) > 0 && spec.ID == "":
-		return out, providers.NeedsUser(providers.ReasonAdoptionFailed, "a static site adopts nothing; limit spanlb.dev/adopt to a cloud")
+		return out, providers.NeedsUser(providers.ReasonAdoptionFailed,
+			"a static site adopts nothing; limit spanlb.dev/adopt to a cloud")
 	}
 	addresses, err := addressesFor(d.account, spec)
 	if err != nil {
@@ -67,7 +70,9 @@ func (d *driver) Ensure(ctx context.Context, spec providers.Spec) (out providers
 	}
 	for _, r := range spec.Reserved {
 		if !slices.Contains(addresses, r.Prefix.Addr()) {
-			return out, providers.NeedsUser(providers.ReasonAddressUnavailable, "CloudAccount %s gives this Service %v at the site, and not %s; change either", d.account.Name, addresses, r.Prefix.Addr())
+			return out, providers.NeedsUser(providers.ReasonAddressUnavailable,
+				"CloudAccount %s gives this Service %v at the site, and not %s; change either",
+				d.account.Name, addresses, r.Prefix.Addr())
 		}
 	}
 	var failures []providers.Problem

@@ -53,7 +53,8 @@ func check(ctx context.Context, addresses []netip.Addr, spec providers.Spec) []p
 	for i, ip := range addresses {
 		if j := slices.Index(passed[i], false); j >= 0 {
 			failures = append(failures, providers.Problemf(reasonUnreachable,
-				"%s fails its health check; have the site's balancer pass it to nodePort %d or, if the controller has no route there, set the account's option %s to false",
+				"%s fails its health check; have the site's balancer pass it to nodePort %d or, if the controller "+
+					"has no route there, set the account's option %s to false",
 				netip.AddrPortFrom(ip, uint16(ports[j].Port)), ports[j].NodePort, optHealthCheck.site.Key))
 		}
 	}

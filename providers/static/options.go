@@ -30,17 +30,20 @@ var (
 		Key: "proxy-protocol", Default: noHeader, Help: "The PROXY header that the balancer sends on TCP ports.",
 	})
 	optHealthCheck = declare(providers.Bool(), providers.Declaration{
-		Key: "health-check", Default: "true", Help: "Whether the controller connects to the addresses to see that they serve.",
+		Key: "health-check", Default: "true",
+		Help: "Whether the controller connects to the addresses to see that they serve.",
 	})
 )
 
-var publicIP = providers.Kind[netip.Addr]{Name: "a public IP address", Format: netip.Addr.String, Parse: func(s string) (netip.Addr, error) {
-	ip, err := providers.IP().Parse(s)
-	if err == nil && !exposure.Public(ip) {
-		return ip, errors.New("not public, so it belongs in internal-addresses")
-	}
-	return ip, err
-}}
+var publicIP = providers.Kind[netip.Addr]{
+	Name: "a public IP address", Format: netip.Addr.String, Parse: func(s string) (netip.Addr, error) {
+		ip, err := providers.IP().Parse(s)
+		if err == nil && !exposure.Public(ip) {
+			return ip, errors.New("not public, so it belongs in internal-addresses")
+		}
+		return ip, err
+	},
+}
 
 // option is an account option for a whole site, which can be overridden for one Service.
 type option[T any] struct {
@@ -79,14 +82,16 @@ func addressesFor(account providers.Account, spec providers.Spec) ([]netip.Addr,
 	addresses := slices.Compact(slices.SortedFunc(slices.Values(o.get(account, spec.Owner)), netip.Addr.Compare))
 	refuse := func(what string) error {
 		return providers.NeedsUser(providers.ReasonAddressUnavailable,
-			"the site has no %s for this Service; set regions.%s.options[%q] in CloudAccount %s, or leave the site out with spanlb.dev/exclude-regions",
+			"the site has no %s for this Service; set regions.%s.options[%q] in CloudAccount %s, or leave the site "+
+				"out with spanlb.dev/exclude-regions",
 			what, spec.Owner.Region, o.keyFor(spec.Owner), account.Name)
 	}
 	if len(addresses) == 0 {
 		return nil, refuse("address")
 	}
 	for _, family := range spec.Families {
-		if !slices.ContainsFunc(addresses, func(ip netip.Addr) bool { return ip.Is6() == (family == corev1.IPv6Protocol) }) {
+		inFamily := func(ip netip.Addr) bool { return ip.Is6() == (family == corev1.IPv6Protocol) }
+		if !slices.ContainsFunc(addresses, inFamily) {
 			return nil, refuse(string(family) + " address")
 		}
 	}

@@ -51,7 +51,8 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newPlanCommand(), newStatusCommand(), newDoctorCommand(), newGCCommand(), newReferenceCommand(), newDNSCommand())
+	root.AddCommand(newRunCommand(), newPlanCommand(), newStatusCommand(), newDoctorCommand(), newGCCommand(),
+		newReferenceCommand(), newDNSCommand())
 	return root
 }
 

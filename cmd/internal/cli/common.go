@@ -30,9 +30,12 @@ type nameFlags struct {
 }
 
 func (f *nameFlags) bind(fs *pflag.FlagSet) {
-	fs.StringVar(&f.clusterID, "cluster-id", "", "the cluster's name in DNS and in the tags of its balancers; it must never change")
-	fs.StringVar(&f.controlPlaneRegion, "control-plane-region", "", "the label between the cluster id and the zone in each stable name")
-	fs.StringVar(&f.zoneName, "zone", "", "the DNS zone of the stable names, such as lb.example.com; empty means no names")
+	fs.StringVar(&f.clusterID, "cluster-id", "",
+		"the cluster's name in DNS and in the tags of its balancers; it must never change")
+	fs.StringVar(&f.controlPlaneRegion, "control-plane-region", "",
+		"the label between the cluster id and the zone in each stable name")
+	fs.StringVar(&f.zoneName, "zone", "",
+		"the DNS zone of the stable names, such as lb.example.com; empty means no names")
 }
 
 func (f *nameFlags) zone() (dnsname.Zone, error) {
@@ -50,9 +53,12 @@ type processFlags struct {
 }
 
 func (f *processFlags) bind(fs *pflag.FlagSet) {
-	fs.StringVar(&f.kubeconfig, "kubeconfig", "", "the kubeconfig file; by default $KUBECONFIG, ~/.kube/config or the Pod's ServiceAccount")
-	fs.StringVar(&f.namespace, "namespace", cmp.Or(os.Getenv("POD_NAMESPACE"), defaultNamespace), "spanlb's own namespace, for credentials, the lease and DNSEndpoints")
-	fs.StringVar(&f.healthListen, "health-listen", "0", `the address for /healthz and /readyz, such as ":8081"; "0" is off`)
+	fs.StringVar(&f.kubeconfig, "kubeconfig", "",
+		"the kubeconfig file; by default $KUBECONFIG, ~/.kube/config or the Pod's ServiceAccount")
+	fs.StringVar(&f.namespace, "namespace", cmp.Or(os.Getenv("POD_NAMESPACE"), defaultNamespace),
+		"spanlb's own namespace, for credentials, the lease and DNSEndpoints")
+	fs.StringVar(&f.healthListen, "health-listen", "0",
+		`the address for /healthz and /readyz, such as ":8081"; "0" is off`)
 	fs.StringVar(&f.metricsListen, "metrics-listen", "0", `the address for /metrics, such as ":8080"; "0" is off`)
 	fs.StringVar(&f.logLevel, "log-level", "info", "debug, info or error")
 	fs.StringVar(&f.logFormat, "log-format", "json", "json or text")

@@ -24,19 +24,22 @@ func (f *reportFlags) completeContexts(*cobra.Command, []string, string) ([]stri
 	return slices.Sorted(maps.Keys(config.Contexts)), cobra.ShellCompDirectiveNoFileComp
 }
 
-func (f *reportFlags) completeNamespaces(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-	return f.completeFromCluster(cmd, func(ctx context.Context, core corev1client.CoreV1Interface, _ string) (names []string) {
+func (f *reportFlags) completeNamespaces(
+	cmd *cobra.Command, _ []string, _ string,
+) ([]string, cobra.ShellCompDirective) {
+	lister := func(ctx context.Context, core corev1client.CoreV1Interface, _ string) (names []string) {
 		if list, err := core.Namespaces().List(ctx, metav1.ListOptions{}); err == nil {
 			for _, ns := range list.Items {
 				names = append(names, ns.Name)
 			}
 		}
 		return names
-	})
+	}
+	return f.completeFromCluster(cmd, lister)
 }
 
 func (f *reportFlags) completeServices(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-	return f.completeFromCluster(cmd, func(ctx context.Context, core corev1client.CoreV1Interface, namespace string) (names []string) {
+	lister := func(ctx context.Context, core corev1client.CoreV1Interface, namespace string) (names []string) {
 		if list, err := core.Services(namespace).List(ctx, metav1.ListOptions{}); err == nil {
 			for _, svc := range list.Items {
 				if svc.Spec.Type == corev1.ServiceTypeLoadBalancer {
@@ -45,10 +48,13 @@ func (f *reportFlags) completeServices(cmd *cobra.Command, _ []string, _ string)
 			}
 		}
 		return names
-	})
+	}
+	return f.completeFromCluster(cmd, lister)
 }
 
-func (f *reportFlags) completeFromCluster(cmd *cobra.Command, list func(ctx context.Context, core corev1client.CoreV1Interface, namespace string) []string) ([]string, cobra.ShellCompDirective) {
+func (f *reportFlags) completeFromCluster(
+	cmd *cobra.Command, list func(ctx context.Context, core corev1client.CoreV1Interface, namespace string) []string,
+) ([]string, cobra.ShellCompDirective) {
 	config, namespace, err := f.connect()
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp

@@ -20,12 +20,14 @@ type configFlags struct {
 func (f *configFlags) bind(fs *pflag.FlagSet) {
 	f.nameFlags.bind(fs)
 	c := &f.direct
-	fs.BoolVar(&c.DefaultImplementation, "default-implementation", false, "also claim LoadBalancer Services that have no class")
+	fs.BoolVar(&c.DefaultImplementation, "default-implementation", false,
+		"also claim LoadBalancer Services that have no class")
 	fs.StringSliceVar(&c.Classes, "load-balancer-class", nil, "classes to claim besides spanlb.dev/global")
 	fs.StringVar(&f.exposure, "default-exposure", "public", "public or internal, for Services that do not say")
 	fs.BoolVar(&c.Bridge, "bridge", false, "turn the bridge on for Local Services that do not say")
 	fs.DurationVar(&c.TTL, "dns-ttl", 30*time.Second, "the TTL of the stable names, for Services that do not say")
-	fs.IntVar(&c.MaxBalancersPerService, "max-balancers-per-service", 32, "the most regions that one Service gets a balancer in; 0 is no cap")
+	fs.IntVar(&c.MaxBalancersPerService, "max-balancers-per-service", 32,
+		"the most regions that one Service gets a balancer in; 0 is no cap")
 
 	c.Providers, c.AccountOptions = drivers(), map[string]providers.Options{}
 	for _, p := range c.Providers {
@@ -34,7 +36,8 @@ func (f *configFlags) bind(fs *pflag.FlagSet) {
 			if d.Flag == "" {
 				continue
 			}
-			flag := fs.VarPF(&optionFlag{d, info.Name, c.AccountOptions}, d.Flag, "", fmt.Sprintf("the default of the option %s in %s accounts", d.Key, info.Name))
+			flag := fs.VarPF(&optionFlag{d, info.Name, c.AccountOptions}, d.Flag, "",
+				fmt.Sprintf("the default of the option %s in %s accounts", d.Key, info.Name))
 			if d.Type == providers.Bool().Name {
 				flag.NoOptDefVal = "true"
 			}

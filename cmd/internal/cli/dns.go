@@ -27,24 +27,34 @@ type dnsFlags struct {
 // bind adds the controller's DNS flags.
 func (f *dnsFlags) bind(fs *pflag.FlagSet) {
 	f.bindServer(fs, "")
-	fs.BoolVar(&f.direct.ExternalDNS, "external-dns", false, "write DNSEndpoint objects for external-dns, in the controller's namespace")
-	fs.StringSliceVar(&f.direct.CheckServers, "dns-check-servers", nil, "servers (host[:port]) that must have dropped an address before its balancer drains; by default the zone's name servers and --dns-notify")
+	fs.BoolVar(&f.direct.ExternalDNS, "external-dns", false,
+		"write DNSEndpoint objects for external-dns, in the controller's namespace")
+	fs.StringSliceVar(&f.direct.CheckServers, "dns-check-servers", nil, "servers (host[:port]) that must have "+
+		"dropped an address before its balancer drains; by default the zone's name servers and --dns-notify")
 }
 
 func (f *dnsFlags) bindServer(fs *pflag.FlagSet, listen string) {
 	c := &f.direct
-	fs.StringVar(&c.Listen, "dns-listen", listen, "host:port of the authoritative DNS server, UDP and TCP; empty means no server")
-	fs.StringVar(&f.renameFrom, "rename-from", "", "to change --zone or --control-plane-region: how the stable names ended until now, such as c1.eu.lb.example.com")
-	fs.StringVar(&c.Apex, "dns-apex", "", "name delegated to the server, if it is <cluster-id>.<control-plane-region>.<zone> or its parent and not the zone")
-	fs.StringSliceVar(&c.NameServers, "dns-nameservers", nil, "the zone's NS records, each name or name=address; names inside the zone need an address")
+	fs.StringVar(&c.Listen, "dns-listen", listen,
+		"host:port of the authoritative DNS server, UDP and TCP; empty means no server")
+	fs.StringVar(&f.renameFrom, "rename-from", "", "to change --zone or --control-plane-region: "+
+		"how the stable names ended until now, such as c1.eu.lb.example.com")
+	fs.StringVar(&c.Apex, "dns-apex", "", "name delegated to the server, "+
+		"if it is <cluster-id>.<control-plane-region>.<zone> or its parent and not the zone")
+	fs.StringSliceVar(&c.NameServers, "dns-nameservers", nil,
+		"the zone's NS records, each name or name=address; names inside the zone need an address")
 	fs.StringVar(&c.Hostmaster, "dns-hostmaster", "", "mail address in the SOA record (default hostmaster@<zone>)")
 	fs.DurationVar(&c.Expiry, "dns-expiry", dnsname.DefaultExpiry, "how long answers go on without the API server")
 	fs.IntVar(&c.RateLimit, "dns-rate-limit", 200, "equal UDP answers a second to one client network; 0 means no limit")
-	fs.StringSliceVar(&f.transferTo, "dns-transfer-to", nil, "addresses or CIDRs that may transfer the zone; needs --dns-transfer-key-file")
-	fs.StringVar(&f.transferKeyFile, "dns-transfer-key-file", "", "file with the TSIG key for transfers, as hmac-sha256:name:base64")
+	fs.StringSliceVar(&f.transferTo, "dns-transfer-to", nil,
+		"addresses or CIDRs that may transfer the zone; needs --dns-transfer-key-file")
+	fs.StringVar(&f.transferKeyFile, "dns-transfer-key-file", "",
+		"file with the TSIG key for transfers, as hmac-sha256:name:base64")
 	fs.StringSliceVar(&c.Notify, "dns-notify", nil, "secondaries (host[:port]) to tell of each change")
-	fs.StringSliceVar(&f.probeRanges, "dns-probe-ranges", []string{"public"}, "addresses that may be probed: CIDRs, public, or none")
-	fs.DurationVar(&c.ProbeInterval, "dns-probe-interval", dnsname.DefaultProbeInterval, "time between probes of an address, and their timeout")
+	fs.StringSliceVar(&f.probeRanges, "dns-probe-ranges", []string{"public"},
+		"addresses that may be probed: CIDRs, public, or none")
+	fs.DurationVar(&c.ProbeInterval, "dns-probe-interval", dnsname.DefaultProbeInterval,
+		"time between probes of an address, and their timeout")
 }
 
 func (f *dnsFlags) config(zone dnsname.Zone, namespace string) (dnsname.Config, error) {
@@ -109,8 +119,9 @@ func newDNSCommand() *cobra.Command {
 		Long: `Serve the stable names from the cluster's RegionalBalancers, leaving out
 regions that fail their probes. It only reads RegionalBalancers, needs no cloud
 credentials, and can run as any number of replicas.`,
-		Example: "  spanlb dns --zone lb.example.com --cluster-id c1 --control-plane-region eu \\\n    --dns-nameservers ns1.example.com,ns2.example.com",
-		Args:    cobra.NoArgs,
+		Example: "  spanlb dns --zone lb.example.com --cluster-id c1 --control-plane-region eu \\\n" +
+			"    --dns-nameservers ns1.example.com,ns2.example.com",
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			zone, err := names.zone()
 			if err != nil {

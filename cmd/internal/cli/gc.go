@@ -56,6 +56,7 @@ cluster again just before each delete. It never deletes another install's.`,
 	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces")
 	cmd.Flags().BoolVar(&options.Delete, "delete", false, "delete the orphans, after a question")
 	cmd.Flags().BoolVarP(&options.Confirmed, "yes", "y", false, "do not ask")
-	cmd.Flags().BoolVar(&options.IncludePreserved, "include-preserved", false, "count preserved balancers among the orphans")
+	cmd.Flags().BoolVar(&options.IncludePreserved, "include-preserved", false,
+		"count preserved balancers among the orphans")
 	return cmd
 }

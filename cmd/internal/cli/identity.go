@@ -34,7 +34,8 @@ func (f *nameFlags) checkUnchanged(ctx context.Context, mgr manager.Manager, nam
 		return err
 	}
 	if recorded != "" && !strings.EqualFold(recorded, f.clusterID) {
-		mgr.GetLogger().Info("the cluster id has changed; `spanlb gc --cluster-id="+recorded+"` lists what was preserved or orphaned under the old one", "was", recorded)
+		mgr.GetLogger().Info("the cluster id has changed; `spanlb gc --cluster-id="+recorded+
+			"` lists what was preserved or orphaned under the old one", "was", recorded)
 	}
 	return nil
 }
@@ -81,9 +82,11 @@ func (f *nameFlags) checkID(balancers []v1alpha1.RegionalBalancer, recorded stri
 		rb := &balancers[i]
 		// Older objects lack ClusterLabel. Their hostname, if they have one, begins its suffix with the id.
 		named, _, _ := strings.Cut(suffixOf(rb), ".")
-		if was := cmp.Or(rb.Labels[v1alpha1.ClusterLabel], named, recorded); was != "" && !strings.EqualFold(was, f.clusterID) {
-			return fmt.Errorf("--cluster-id is %q, but the balancers of Service %s/%s were made under %q, and would be abandoned and go on being billed. "+
-				"Set --cluster-id=%s. To change the id, first delete every Service that spanlb serves, while it runs under the old one",
+		was := cmp.Or(rb.Labels[v1alpha1.ClusterLabel], named, recorded)
+		if was != "" && !strings.EqualFold(was, f.clusterID) {
+			return fmt.Errorf("--cluster-id is %q, but the balancers of Service %s/%s were made under %q, "+
+				"and would be abandoned and go on being billed. Set --cluster-id=%s. "+
+				"To change the id, first delete every Service that spanlb serves, while it runs under the old one",
 				f.clusterID, rb.Namespace, rb.Spec.Service, was, was)
 		}
 	}
@@ -108,6 +111,8 @@ func (f *nameFlags) checkNames(balancers []v1alpha1.RegionalBalancer, renameFrom
 	if dropped == nil {
 		return nil
 	}
-	return fmt.Errorf("with these values of --zone and --control-plane-region, %s and the other stable names would stop resolving. "+
-		"Set them back or, once nothing points at the old names, add --rename-from=%s", dropped.Spec.DNS.Hostname, suffixOf(dropped))
+	return fmt.Errorf("with these values of --zone and --control-plane-region, "+
+		"%s and the other stable names would stop resolving. "+
+		"Set them back or, once nothing points at the old names, add --rename-from=%s",
+		dropped.Spec.DNS.Hostname, suffixOf(dropped))
 }

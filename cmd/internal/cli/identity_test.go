@@ -34,11 +34,14 @@ func TestChangedFlags(t *testing.T) {
 		"the id in the label":        {all{balancer("c0", "")}, "c1", "", "--cluster-id=c0"},
 		"the id in an older name":    {all{balancer("", "c0.eu.lb.example.com")}, "", "", "--cluster-id=c0"},
 		"the id in the record alone": {all{balancer("", "")}, "c0", "", "--cluster-id=c0"},
-		"another zone":               {all{balancer("c1", "c1.eu.example.net")}, "", "c1.eu.example.org", "--rename-from=c1.eu.example.net"},
-		"a rename":                   {all{balancer("c1", "c1.eu.example.net")}, "", "c1.eu.example.net.", "<nil>"},
-		"a rename that has begun":    {all{balancer("c1", "c1.eu.example.net"), balancer("c1", "c1.eu.lb.example.com")}, "", "", "<nil>"},
+		"another zone": {all{balancer("c1", "c1.eu.example.net")}, "", "c1.eu.example.org",
+			"--rename-from=c1.eu.example.net"},
+		"a rename": {all{balancer("c1", "c1.eu.example.net")}, "", "c1.eu.example.net.", "<nil>"},
+		"a rename that has begun": {all{balancer("c1", "c1.eu.example.net"), balancer("c1", "c1.eu.lb.example.com")},
+			"", "", "<nil>"},
 	} {
-		if got := fmt.Sprint(cmp.Or(flags.checkID(c.balancers, c.recorded), flags.checkNames(c.balancers, c.renameFrom))); !strings.Contains(got, c.want) {
+		got := fmt.Sprint(cmp.Or(flags.checkID(c.balancers, c.recorded), flags.checkNames(c.balancers, c.renameFrom)))
+		if !strings.Contains(got, c.want) {
 			t.Errorf("%s: %s, want %s", name, got, c.want)
 		}
 	}

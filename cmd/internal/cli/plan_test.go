@@ -50,7 +50,9 @@ func TestPlanGolden(t *testing.T) {
 // summary plans for the nodes of testdata, and gives a line for each balancer and problem.
 func summary(t *testing.T, manifests string, args ...string) (lines []string) {
 	t.Helper()
-	out, err := execute(t, manifests, append([]string{"plan", "-f", "testdata/nodes.yaml", "-f", "-", "-o", "json", "--default-implementation"}, args...)...)
+	out, err := execute(t, manifests,
+		append([]string{"plan", "-f", "testdata/nodes.yaml", "-f", "-", "-o", "json", "--default-implementation"},
+			args...)...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -86,11 +88,13 @@ func object(kind, metadata, rest string) string {
 }
 
 func webService(annotations, spec string) string {
-	return object("Service", "name: web, annotations: {"+annotations+"}", "spec: {type: LoadBalancer, selector: {app: web}, ports: [{port: 80}], "+spec+"}")
+	return object("Service", "name: web, annotations: {"+annotations+"}",
+		"spec: {type: LoadBalancer, selector: {app: web}, ports: [{port: 80}], "+spec+"}")
 }
 
 func webWorkload(kind string, replicas int, spec string) string {
-	return object(kind, "name: web", fmt.Sprintf("spec: {replicas: %d, template: {metadata: {labels: {app: web}}, spec: {%s}}}", replicas, spec))
+	return object(kind, "name: web",
+		fmt.Sprintf("spec: {replicas: %d, template: {metadata: {labels: {app: web}}, spec: {%s}}}", replicas, spec))
 }
 
 func TestPlan(t *testing.T) {
@@ -99,45 +103,61 @@ func TestPlan(t *testing.T) {
 		return object("Pod", "name: "+name+", labels: {app: web}", "spec: {nodeName: "+node+"}, status: {"+status+"}")
 	}
 	affinity := func(terms string) string {
-		return "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [" + terms + "]}}}"
+		return "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [" +
+			terms + "]}}}"
 	}
 	const nbg, hetzner = "spanlb.dev/regions: nbg1, ", "spanlb.dev/regions: hetzner, "
 	for name, c := range map[string]struct {
 		manifests string
 		want      []string
 	}{
-		"Cluster":                 {webService("", ""), []string{"eu-west-1[ireland-a]", "fsn1[fsn-a]", "nbg1[nbg-a nbg-b]", "us-east[newark-a]"}},
-		"another class":           {webService("", "loadBalancerClass: example.com/other"), nil},
-		"internal, unquoted":      {webService("spanlb.dev/regions: aws, spanlb.dev/internal: true", ""), []string{"eu-west-1 internal[ireland-a]"}},
-		"a bad value":             {webService("spanlb.dev/internal: maybe", ""), []string{"refusal InvalidAnnotation"}},
-		"no nodePorts":            {webService(nbg, "allocateLoadBalancerNodePorts: false"), []string{"refusal NoNodePort nbg1"}},
-		"a node with no region":   {webService(nbg, "") + object("Node", "name: lost", "spec: {providerID: 'hcloud://9'}"), []string{"nbg1[nbg-a nbg-b]", "warning NodeSkipped"}},
-		"only the given accounts": {webService("spanlb.dev/regions: 'nbg1,linode'", "") + object("CloudAccount", "name: l", "spec: {provider: linode}"), []string{"us-east[newark-a]", "refusal NoAccount nbg1"}},
+		"Cluster": {webService("", ""),
+			[]string{"eu-west-1[ireland-a]", "fsn1[fsn-a]", "nbg1[nbg-a nbg-b]", "us-east[newark-a]"}},
+		"another class": {webService("", "loadBalancerClass: example.com/other"), nil},
+		"internal, unquoted": {webService("spanlb.dev/regions: aws, spanlb.dev/internal: true", ""),
+			[]string{"eu-west-1 internal[ireland-a]"}},
+		"a bad value": {webService("spanlb.dev/internal: maybe", ""),
+			[]string{"refusal InvalidAnnotation"}},
+		"no nodePorts": {webService(nbg, "allocateLoadBalancerNodePorts: false"),
+			[]string{"refusal NoNodePort nbg1"}},
+		"a node with no region": {webService(nbg, "") + object("Node", "name: lost",
+			"spec: {providerID: 'hcloud://9'}"), []string{"nbg1[nbg-a nbg-b]", "warning NodeSkipped"}},
+		"only the given accounts": {webService("spanlb.dev/regions: 'nbg1,linode'", "") + object("CloudAccount",
+			"name: l", "spec: {provider: linode}"), []string{"us-east[newark-a]", "refusal NoAccount nbg1"}},
 		"an account's cap": {
 			webService(hetzner, "") + object("CloudAccount", "name: h", "spec: {provider: hetzner, maxBalancers: 1}"),
-			[]string{"fsn1[fsn-a]", "nbg1[nbg-a nbg-b]", "warning TooManyBalancers fsn1", "warning TooManyBalancers nbg1"},
+			[]string{"fsn1[fsn-a]", "nbg1[nbg-a nbg-b]", "warning TooManyBalancers fsn1",
+				"warning TooManyBalancers nbg1"},
 		},
 
 		"Local with nothing": {local, []string{"warning NoEndpoints"}},
 		"Pods beat a workload": {
-			local + webWorkload("Deployment", 9, "") + pod("a", "nbg-b", "") + pod("b", "fsn-a", "phase: Pending") + pod("c", "newark-a", "phase: Failed"),
+			local + webWorkload("Deployment", 9, "") + pod("a", "nbg-b", "") + pod("b", "fsn-a", "phase: Pending") +
+				pod("c", "newark-a", "phase: Failed"),
 			[]string{"fsn1[]", "nbg1[nbg-b]"},
 		},
-		"empty endpoints beat Pods": {local + pod("a", "nbg-b", "") + object("EndpointSlice", "name: x, labels: {kubernetes.io/service-name: web}", ""), []string{"warning NoEndpoints"}},
-		"replicas spread":           {local + webWorkload("Deployment", 3, ""), []string{"eu-west-1[ireland-a]", "nbg1[nbg-a]", "us-east[newark-a]"}},
-		"no replicas":               {local + webWorkload("StatefulSet", 0, ""), []string{"warning NoEndpoints"}},
-		"nodeSelector":              {local + webWorkload("StatefulSet", 5, "nodeSelector: {topology.kubernetes.io/region: nbg1}"), []string{"nbg1[nbg-a nbg-b]"}},
-		"a taint repels":            {local + webWorkload("DaemonSet", 0, ""), []string{"eu-west-1[ireland-a]", "nbg1[nbg-a nbg-b]", "us-east[newark-a]"}},
+		"empty endpoints beat Pods": {local + pod("a", "nbg-b", "") + object("EndpointSlice",
+			"name: x, labels: {kubernetes.io/service-name: web}", ""), []string{"warning NoEndpoints"}},
+		"replicas spread": {local + webWorkload("Deployment", 3, ""),
+			[]string{"eu-west-1[ireland-a]", "nbg1[nbg-a]", "us-east[newark-a]"}},
+		"no replicas": {local + webWorkload("StatefulSet", 0, ""), []string{"warning NoEndpoints"}},
+		"nodeSelector": {local + webWorkload("StatefulSet", 5, "nodeSelector: {topology.kubernetes.io/region: nbg1}"),
+			[]string{"nbg1[nbg-a nbg-b]"}},
+		"a taint repels": {local + webWorkload("DaemonSet", 0, ""),
+			[]string{"eu-west-1[ireland-a]", "nbg1[nbg-a nbg-b]", "us-east[newark-a]"}},
 		"a toleration": {
-			local + webWorkload("Deployment", 1, "nodeSelector: {topology.kubernetes.io/region: fsn1}, tolerations: [{key: gpu, operator: Exists}]"),
+			local + webWorkload("Deployment", 1,
+				"nodeSelector: {topology.kubernetes.io/region: fsn1}, tolerations: [{key: gpu, operator: Exists}]"),
 			[]string{"fsn1[fsn-a]"},
 		},
 		"affinity terms": {
-			local + webWorkload("DaemonSet", 0, affinity(`{matchExpressions: [{key: tier, operator: Exists}, {key: topology.kubernetes.io/region, operator: NotIn, values: [nbg1]}]},
+			local + webWorkload("DaemonSet", 0, affinity(`{matchExpressions: [{key: tier, operator: Exists},
+				{key: topology.kubernetes.io/region, operator: NotIn, values: [nbg1]}]},
 				{matchFields: [{key: metadata.name, operator: In, values: [nbg-b]}]}, {}`)),
 			[]string{"nbg1[nbg-b]", "us-east[newark-a]"},
 		},
-		"another namespace's workload": {local + strings.Replace(webWorkload("DaemonSet", 0, ""), "name: web", "name: web, namespace: x", 1), []string{"warning NoEndpoints"}},
+		"another namespace's workload": {local + strings.Replace(webWorkload("DaemonSet", 0, ""), "name: web",
+			"name: web, namespace: x", 1), []string{"warning NoEndpoints"}},
 	} {
 		if got := summary(t, c.manifests); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
@@ -154,7 +174,8 @@ func TestPlanOfNothingHasNoNulls(t *testing.T) {
 
 func TestPlanKeepsEscapesFromTheTerminal(t *testing.T) {
 	out, err := execute(t, webService(`"spanlb.dev/\e[2J\nx": y`, ""), "plan", "-f", "-", "--default-implementation")
-	if err != nil || strings.Contains(out, "\x1b") || !strings.Contains(out, `spanlb.dev/\x1b[2J\nx is not a known annotation`) {
+	if err != nil || strings.Contains(out, "\x1b") ||
+		!strings.Contains(out, `spanlb.dev/\x1b[2J\nx is not a known annotation`) {
 		t.Errorf("got %q and %v", out, err)
 	}
 }

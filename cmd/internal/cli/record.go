@@ -46,8 +46,10 @@ func record(mgr manager.Manager, namespace string, args []string) error {
 	}
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		object := corev1ac.ConfigMap(recordName, namespace).WithData(map[string]string{recordKey: string(text)})
-		if err := mgr.GetClient().Apply(ctx, object, client.FieldOwner("spanlb"), client.ForceOwnership); err != nil && ctx.Err() == nil {
-			mgr.GetLogger().Error(err, "recording the configuration; status, doctor and gc will need the flags", "configMap", recordName)
+		err := mgr.GetClient().Apply(ctx, object, client.FieldOwner("spanlb"), client.ForceOwnership)
+		if err != nil && ctx.Err() == nil {
+			mgr.GetLogger().Error(err, "recording the configuration; status, doctor and gc will need the flags",
+				"configMap", recordName)
 		}
 		return nil
 	}))

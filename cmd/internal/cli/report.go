@@ -53,7 +53,8 @@ func (f *reportFlags) bind(cmd *cobra.Command) {
 
 	fs.StringVar(&f.kubeconfig, "kubeconfig", "", "the kubeconfig file; by default $KUBECONFIG or ~/.kube/config")
 	fs.StringVar(&f.context, "context", "", "the kubeconfig's context to use")
-	fs.StringVar(&f.controllerNamespace, "controller-namespace", defaultNamespace, "where the controller runs; its flags are read from there")
+	fs.StringVar(&f.controllerNamespace, "controller-namespace", defaultNamespace,
+		"where the controller runs; its flags are read from there")
 	fs.StringVarP(&f.output, "output", "o", "table", "table or json")
 	complete(cmd, "output", cobra.FixedCompletions([]string{"table", "json"}, cobra.ShellCompDirectiveNoFileComp))
 	complete(cmd, "context", f.completeContexts)
@@ -96,8 +97,9 @@ func (f *reportFlags) commands(cmd *cobra.Command, live bool) (c orchestrator.Co
 		return c, fmt.Errorf("--output %q: want table or json", f.output)
 	}
 	c = orchestrator.Commands{
-		ControllerNamespace: f.controllerNamespace, Namespace: cmp.Or(f.namespace, metav1.NamespaceDefault), AllNamespaces: f.allNamespaces,
-		In: interruptible{cmd.Context(), cmd.InOrStdin()}, Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr(), JSON: f.output == "json",
+		ControllerNamespace: f.controllerNamespace, Namespace: cmp.Or(f.namespace, metav1.NamespaceDefault),
+		AllNamespaces: f.allNamespaces, JSON: f.output == "json",
+		In: interruptible{cmd.Context(), cmd.InOrStdin()}, Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr(),
 	}
 	if live {
 		if c.Kubernetes, c.Namespace, err = f.connect(); err != nil {
@@ -121,7 +123,9 @@ func (f *reportFlags) readRecorded(ctx context.Context, config *rest.Config, not
 	stored, err := core.ConfigMaps(f.controllerNamespace).Get(ctx, recordName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		if !f.recorded.Changed("cluster-id") {
-			fmt.Fprintf(notes, "note: the controller's flags could not be read from namespace %s (%s); give --controller-namespace, or the flags themselves\n", f.controllerNamespace, apierrors.ReasonForError(err))
+			fmt.Fprintf(notes, "note: the controller's flags could not be read from namespace %s (%s); "+
+				"give --controller-namespace, or the flags themselves\n",
+				f.controllerNamespace, apierrors.ReasonForError(err))
 		}
 		return nil
 	}
@@ -129,7 +133,8 @@ func (f *reportFlags) readRecorded(ctx context.Context, config *rest.Config, not
 		return fmt.Errorf("reaching the cluster: %w", err)
 	}
 	if err := f.applyRecorded(stored.Data[recordKey]); err != nil {
-		return fmt.Errorf("ConfigMap %s/%s: %w; restart the controller to write it again", stored.Namespace, stored.Name, err)
+		return fmt.Errorf("ConfigMap %s/%s: %w; restart the controller to write it again",
+			stored.Namespace, stored.Name, err)
 	}
 	return nil
 }

@@ -17,12 +17,17 @@ func recognize(c corev1.Container) (orchestrator.Rival, bool) {
 	image := func(part string) bool { return strings.Contains(c.Image, part) }
 	switch {
 	case image("linode-cloud-controller-manager"):
-		return cloudControllerManager(c, "Linode's controller", func(n *corev1.Node) bool { return !strings.HasPrefix(n.Spec.ProviderID, "linode://") }), true
+		return cloudControllerManager(c, "Linode's controller", func(n *corev1.Node) bool {
+			return !strings.HasPrefix(n.Spec.ProviderID, "linode://")
+		}), true
 	case image("hcloud-cloud-controller-manager"), image("hetzner-cloud-controller-manager"):
 		// Hetzner's controller returns an error for another cloud's providerID, but looks up a node with no providerID
 		// by name. Only such nodes are at risk of deletion.
-		r := cloudControllerManager(c, "Hetzner's controller", func(n *corev1.Node) bool { return n.Spec.ProviderID == "" })
-		if r.StopClaims = "set HCLOUD_LOAD_BALANCERS_ENABLED=false on it"; switchedOff(c, "HCLOUD_LOAD_BALANCERS_ENABLED") {
+		r := cloudControllerManager(c, "Hetzner's controller", func(n *corev1.Node) bool {
+			return n.Spec.ProviderID == ""
+		})
+		r.StopClaims = "set HCLOUD_LOAD_BALANCERS_ENABLED=false on it"
+		if switchedOff(c, "HCLOUD_LOAD_BALANCERS_ENABLED") {
 			r.Classes = nil
 		}
 		return r, true
@@ -32,18 +37,29 @@ func recognize(c corev1.Container) (orchestrator.Rival, bool) {
 		return cloudControllerManager(c, c.Name, nil), true
 	case image("aws-load-balancer-controller"):
 		class := cmp.Or(argument(c, "load-balancer-class"), "service.k8s.aws/nlb")
-		return orchestrator.Rival{Name: "AWS Load Balancer Controller", Classes: []string{class}, StopClaims: "give it another --load-balancer-class"}, true
+		return orchestrator.Rival{
+			Name: "AWS Load Balancer Controller", Classes: []string{class},
+			StopClaims: "give it another --load-balancer-class",
+		}, true
 	case image("metallb/controller"), image("metallb-controller"):
-		return orchestrator.Rival{Name: "MetalLB", Classes: []string{argument(c, "lb-class")}, StopClaims: "give it a class of its own with --lb-class"}, true
+		return orchestrator.Rival{
+			Name: "MetalLB", Classes: []string{argument(c, "lb-class")},
+			StopClaims: "give it a class of its own with --lb-class",
+		}, true
 	case image("klipper-lb"):
-		return orchestrator.Rival{Name: "ServiceLB of k3s", Classes: []string{""}, StopClaims: "start k3s with --disable=servicelb"}, true
+		return orchestrator.Rival{
+			Name: "ServiceLB of k3s", Classes: []string{""}, StopClaims: "start k3s with --disable=servicelb",
+		}, true
 	}
 	return orchestrator.Rival{}, false
 }
 
 // cloudControllerManager describes a program built on Kubernetes' cloud-provider library.
 func cloudControllerManager(c corev1.Container, name string, deletes func(*corev1.Node) bool) orchestrator.Rival {
-	r := orchestrator.Rival{Name: name, StopClaims: "run it with --controllers=*,-service", StopDeletes: "run it with --controllers=*,-cloud-node-lifecycle"}
+	r := orchestrator.Rival{
+		Name: name, StopClaims: "run it with --controllers=*,-service",
+		StopDeletes: "run it with --controllers=*,-cloud-node-lifecycle",
+	}
 	if runs(c, "service", "service-lb-controller") {
 		r.Classes = []string{""}
 	}

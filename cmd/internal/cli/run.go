@@ -46,16 +46,24 @@ func (f *runFlags) bind(fs *pflag.FlagSet) {
 	f.process.bind(fs)
 	f.dns.bind(fs)
 	o := &f.options
-	fs.DurationVar(&o.Linger, "linger", 2*time.Minute, "how long a balancer that is no longer wanted is kept, in case it is again")
-	fs.DurationVar(&o.DrainMargin, "drain-margin", 15*time.Second, "how much longer than the TTL a balancer serves after it has left DNS")
-	fs.DurationVar(&o.DrainLimit, "drain-limit", 30*time.Minute, "how long draining waits for zone servers that cannot be asked")
+	fs.DurationVar(&o.Linger, "linger", 2*time.Minute,
+		"how long a balancer that is no longer wanted is kept, in case it is again")
+	fs.DurationVar(&o.DrainMargin, "drain-margin", 15*time.Second,
+		"how much longer than the TTL a balancer serves after it has left DNS")
+	fs.DurationVar(&o.DrainLimit, "drain-limit", 30*time.Minute,
+		"how long draining waits for zone servers that cannot be asked")
 	fs.DurationVar(&o.Resync, "resync", time.Minute, "the time between comparisons of the clouds with the cluster")
 	fs.DurationVar(&o.CloudTimeout, "cloud-timeout", 30*time.Second, "the deadline for one step on one balancer")
-	fs.IntVar(&o.Workers, "workers", 32, "how many balancers of one account are worked on at once; a region gets at most half")
-	fs.StringVar(&o.TakeOver, "take-over", "", "after a restore: the kube-system UID of the cluster whose balancers this one takes")
-	fs.BoolVar(&f.leaderElect, "leader-elect", true, "act only while holding the lease; turn it off only for a single process")
-	fs.StringVar(&f.pprofListen, "pprof-listen", "0", `the address for Go's profiles, such as "127.0.0.1:6060"; "0" is off`)
-	fs.DurationVar(&f.lease, "lease-duration", 15*time.Second, "how long after the leader's last sign of life another replica takes over")
+	fs.IntVar(&o.Workers, "workers", 32,
+		"how many balancers of one account are worked on at once; a region gets at most half")
+	fs.StringVar(&o.TakeOver, "take-over", "",
+		"after a restore: the kube-system UID of the cluster whose balancers this one takes")
+	fs.BoolVar(&f.leaderElect, "leader-elect", true,
+		"act only while holding the lease; turn it off only for a single process")
+	fs.StringVar(&f.pprofListen, "pprof-listen", "0",
+		`the address for Go's profiles, such as "127.0.0.1:6060"; "0" is off`)
+	fs.DurationVar(&f.lease, "lease-duration", 15*time.Second,
+		"how long after the leader's last sign of life another replica takes over")
 }
 
 func (f *runFlags) run(ctx context.Context, args []string) error {
@@ -117,9 +125,12 @@ func (f *runFlags) newManager(controller *orchestrator.Controller) (manager.Mana
 // the health endpoints, so that the kubelet does not restart the process, which would lose the records.
 func (f *runFlags) keepServingDNS(ctx context.Context, names *dnsname.Publisher) error {
 	if address := f.process.healthListen; address != "" && address != "0" {
-		server := &http.Server{Addr: address, ReadHeaderTimeout: 10 * time.Second, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			fmt.Fprintln(w, "ok")
-		})}
+		server := &http.Server{
+			Addr: address, ReadHeaderTimeout: 10 * time.Second,
+			Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				fmt.Fprintln(w, "ok")
+			}),
+		}
 		defer server.Close()
 		go func() {
 			// The manager's own server may still hold the port.

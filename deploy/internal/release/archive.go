@@ -22,7 +22,10 @@ func (r release) tar(entries ...entry) ([]byte, error) {
 	var out bytes.Buffer
 	archive := tar.NewWriter(&out)
 	for _, e := range entries {
-		header := tar.Header{Typeflag: tar.TypeReg, Name: e.name, Linkname: e.link, Size: int64(len(e.data)), Mode: 0o755, ModTime: r.time}
+		header := tar.Header{
+			Typeflag: tar.TypeReg, Name: e.name, Linkname: e.link, Size: int64(len(e.data)), Mode: 0o755,
+			ModTime: r.time,
+		}
 		switch {
 		case strings.HasSuffix(e.name, "/"):
 			header.Typeflag = tar.TypeDir

@@ -9,7 +9,8 @@ import (
 
 // systemBundles are those of Debian, Fedora, openSUSE, and macOS or Alpine.
 var systemBundles = []string{
-	"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+	"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
+	"/etc/ssl/cert.pem",
 }
 
 // certificates returns only a bundle's certificates, so that a key in the same

@@ -90,7 +90,9 @@ func (r release) image(name, bundlePath string) error {
 		images = append(images, image)
 	}
 	all := l.add(indexType, index(images...))
-	all.Annotations = map[string]string{"org.opencontainers.image.ref.name": r.version, "io.containerd.image.name": name + ":" + r.version}
+	all.Annotations = map[string]string{
+		"org.opencontainers.image.ref.name": r.version, "io.containerd.image.name": name + ":" + r.version,
+	}
 	archive, err := r.tar(append(l.entries, entry{name: "index.json", data: index(all)})...)
 	if err != nil {
 		return err
@@ -116,10 +118,12 @@ func (r release) addImage(l *layout, p platform, bundle []byte) (descriptor, err
 	c.Config.User, c.Config.WorkingDir = user, "/"
 	c.Config.Env, c.Config.Entrypoint = []string{"PATH=/usr/bin"}, []string{"/usr/bin/spanlb"}
 	c.Config.Labels = map[string]string{
-		"org.opencontainers.image.title": "spanlb", "org.opencontainers.image.version": r.version, "org.opencontainers.image.licenses": "Apache-2.0",
+		"org.opencontainers.image.title": "spanlb", "org.opencontainers.image.version": r.version,
+		"org.opencontainers.image.licenses": "Apache-2.0",
 	}
 	image := l.add(manifestType, encode(manifest{
-		SchemaVersion: 2, MediaType: manifestType, Config: l.add(configType, encode(c)), Layers: []descriptor{l.add(layerType, layer)},
+		SchemaVersion: 2, MediaType: manifestType, Config: l.add(configType, encode(c)),
+		Layers: []descriptor{l.add(layerType, layer)},
 	}))
 	image.Platform = &p
 	return image, nil

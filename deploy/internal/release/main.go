@@ -47,7 +47,8 @@ func run(args []string, log io.Writer) (err error) {
 	r := release{log: log}
 	flags := flag.NewFlagSet("release", flag.ContinueOnError)
 	flags.StringVar(&r.version, "version", "", "the version")
-	flags.StringVar(&r.binaries, "binaries", "dist/build", "the folder that holds OS/ARCH/spanlb and OS/ARCH/packages.json")
+	flags.StringVar(&r.binaries, "binaries", "dist/build",
+		"the folder that holds OS/ARCH/spanlb and OS/ARCH/packages.json")
 	flags.StringVar(&r.out, "out", "dist", "the folder to write to")
 	epoch := flags.Int64("epoch", 0, "the Unix time of every file")
 	license := flags.String("license", "LICENSE", "the licence file")

@@ -14,7 +14,8 @@ import (
 // noticesFile holds the licence texts that must be distributed with the linked code.
 const noticesFile = "THIRD-PARTY-NOTICES"
 
-var noticeName = regexp.MustCompile(`(?i)^(licen[cs]e|copying|copyright|notice|patents)([.-](txt|md|libyaml|mit|bsd|apache.*))?$`)
+var noticeName = regexp.MustCompile(
+	`(?i)^(licen[cs]e|copying|copyright|notice|patents)([.-](txt|md|libyaml|mit|bsd|apache.*))?$`)
 
 // linkedPackage is one object that `go list -deps -json` prints.
 type linkedPackage struct {
@@ -44,7 +45,8 @@ func (r release) notices(p platform) ([]byte, error) {
 			}
 		}
 	}
-	out := bytes.NewBufferString("spanlb includes the Go standard library (https://go.dev/LICENSE) and the modules below.\n")
+	out := bytes.NewBufferString(
+		"spanlb includes the Go standard library (https://go.dev/LICENSE) and the modules below.\n")
 	for _, title := range slices.Sorted(maps.Keys(texts)) {
 		fmt.Fprintf(out, "\n==== %s\n\n%s\n", title, bytes.TrimSpace(texts[title]))
 	}
@@ -79,7 +81,9 @@ func (pkg linkedPackage) addNotices(texts map[string][]byte) error {
 		}
 	}
 	if !found {
-		return fmt.Errorf("module %s has no licence file, so it cannot be shipped; drop it, or add its file's name to noticeName", name)
+		return fmt.Errorf(
+			"module %s has no licence file, so it cannot be shipped; drop it, or add its file's name to noticeName",
+			name)
 	}
 	return nil
 }

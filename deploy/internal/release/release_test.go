@@ -25,7 +25,8 @@ func inCheckout(t *testing.T) {
 		"dist/build/linux/amd64/spanlb": []byte("one"), "dist/build/linux/arm64/spanlb": []byte("other"),
 		"dist/build/linux/amd64/packages.json": []byte(linked), "dist/build/linux/arm64/packages.json": []byte(linked),
 		"lib/LICENSE.txt": []byte("the module's"), "lib/NOTICE": []byte("its notice"), "lib/license.go": []byte("code"),
-		"lib/forked/LICENSE": []byte("the fork's"), "lib/forked/used/a.go": nil, "lib/unused/LICENSE": []byte("not linked"),
+		"lib/forked/LICENSE": []byte("the fork's"), "lib/forked/used/a.go": nil,
+		"lib/unused/LICENSE": []byte("not linked"),
 	} {
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			t.Fatal(err)
@@ -40,7 +41,9 @@ func TestTheSameInputGivesTheSameBytes(t *testing.T) {
 	inCheckout(t)
 	for command, file := range map[string]string{"dist": "checksums.txt", "image": "spanlb-image.tar"} {
 		build := func(epoch string) []byte {
-			args := []string{command, "-version=v1", "-epoch=" + epoch, "-ca-bundle=both.pem", "linux/amd64", "linux/arm64"}
+			args := []string{
+				command, "-version=v1", "-epoch=" + epoch, "-ca-bundle=both.pem", "linux/amd64", "linux/arm64",
+			}
 			if err := run(args, io.Discard); err != nil {
 				t.Fatal(err)
 			}
@@ -79,7 +82,8 @@ func TestNoticesAreThoseOfTheLinkedCode(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if _, err := r.notices(linux); err == nil || !strings.Contains(err.Error(), "example.com/lib v1.0.0 has no licence") {
+	if _, err := r.notices(linux); err == nil ||
+		!strings.Contains(err.Error(), "example.com/lib v1.0.0 has no licence") {
 		t.Errorf("got %v for a module with no licence", err)
 	}
 }

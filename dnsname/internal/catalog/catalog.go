@@ -75,9 +75,11 @@ func (c *Catalog) Put(rb *v1alpha1.RegionalBalancer) error {
 		c.Remove(key)
 		return nil
 	}
-	if own := rb.Spec.Service + "." + rb.Namespace + "." + c.suffix; hostname != own || !records.IsLabel(rb.Spec.Service) {
+	own := rb.Spec.Service + "." + rb.Namespace + "." + c.suffix
+	if hostname != own || !records.IsLabel(rb.Spec.Service) {
 		c.Remove(key)
-		return fmt.Errorf("it asks for %q, but its Service's name here is %q: give every spanlb process the same zone, cluster id and control plane region", hostname, own)
+		return fmt.Errorf("it asks for %q, but its Service's name here is %q: "+
+			"give every spanlb process the same zone, cluster id and control plane region", hostname, own)
 	}
 
 	c.mu.Lock()

@@ -81,8 +81,10 @@ func TestOnlyChangesArePassedOn(t *testing.T) {
 func TestABalancerGetsOnlyItsOwnServicesName(t *testing.T) {
 	for name, edit := range map[string]func(*v1alpha1.RegionalBalancer){
 		"another namespace": func(rb *v1alpha1.RegionalBalancer) { rb.Namespace = "tenant" },
-		"another zone":      func(rb *v1alpha1.RegionalBalancer) { rb.Spec.DNS.Hostname = "web.default.c1.eu.example.org" },
-		"a region's name":   func(rb *v1alpha1.RegionalBalancer) { *rb = *published("a.hetzner.web", "a", "192.0.2.1") },
+		"another zone": func(rb *v1alpha1.RegionalBalancer) {
+			rb.Spec.DNS.Hostname = "web.default.c1.eu.example.org"
+		},
+		"a region's name": func(rb *v1alpha1.RegionalBalancer) { *rb = *published("a.hetzner.web", "a", "192.0.2.1") },
 	} {
 		c, rb := New(suffix, probe.Ranges{}, time.Second), published("web", "a", "192.0.2.1")
 		edit(rb)

@@ -34,7 +34,9 @@ func (c *Catalog) Follow(ctx context.Context, informers cache.Informers) bool {
 	}
 }
 
-func (c *Catalog) register(ctx context.Context, informers cache.Informers) (toolscache.ResourceEventHandlerRegistration, error) {
+func (c *Catalog) register(
+	ctx context.Context, informers cache.Informers,
+) (toolscache.ResourceEventHandlerRegistration, error) {
 	informer, err := informers.GetInformer(ctx, &v1alpha1.RegionalBalancer{}, cache.BlockUntilSynced(false))
 	if err != nil {
 		return nil, err
@@ -42,7 +44,8 @@ func (c *Catalog) register(ctx context.Context, informers cache.Informers) (tool
 	put := func(obj any) {
 		if rb, ok := obj.(*v1alpha1.RegionalBalancer); ok {
 			if err := c.Put(rb); err != nil {
-				log.FromContext(ctx).Error(err, "A RegionalBalancer is left out of DNS", "namespace", rb.Namespace, "name", rb.Name)
+				log.FromContext(ctx).Error(err, "A RegionalBalancer is left out of DNS",
+					"namespace", rb.Namespace, "name", rb.Name)
 			}
 		}
 	}

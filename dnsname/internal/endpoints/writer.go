@@ -39,7 +39,8 @@ const (
 // retryBackoff spaces the retries after a failure. Its Cap is the longest that a newly installed CRD goes unnoticed.
 var retryBackoff = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Cap: 10 * time.Second, Steps: math.MaxInt}
 
-var errNoCRD = errors.New("the DNSEndpoint CRD (dnsendpoints.externaldns.k8s.io) is not installed: install it from external-dns, or run without --external-dns")
+var errNoCRD = errors.New("the DNSEndpoint CRD (dnsendpoints.externaldns.k8s.io) is not installed: " +
+	"install it from external-dns, or run without --external-dns")
 
 // Source is the records to publish.
 type Source interface {
@@ -79,7 +80,10 @@ func New(config *rest.Config, httpClient *http.Client, namespace, clusterID stri
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{client: c, source: source, namespace: namespace, clusterID: clusterID, wake: make(chan struct{}, 1), failed: map[string]error{}}, nil
+	return &Writer{
+		client: c, source: source, namespace: namespace, clusterID: clusterID, wake: make(chan struct{}, 1),
+		failed: map[string]error{},
+	}, nil
 }
 
 // Changed schedules a write of a name whose records have changed.

@@ -86,7 +86,8 @@ func (in Inquiry) askHost(ctx context.Context, hostPort, hostname string, addrs 
 		return false, stableError(err)
 	}
 	return anyOf(servers, func(at netip.AddrPort) (bool, error) {
-		for qtype, is := range map[uint16]func(netip.Addr) bool{dns.TypeA: netip.Addr.Is4, dns.TypeAAAA: netip.Addr.Is6} {
+		families := map[uint16]func(netip.Addr) bool{dns.TypeA: netip.Addr.Is4, dns.TypeAAAA: netip.Addr.Is6}
+		for qtype, is := range families {
 			if !slices.ContainsFunc(addrs, is) {
 				continue
 			}
@@ -115,7 +116,8 @@ func (in Inquiry) resolve(ctx context.Context, hostPort string) ([]netip.AddrPor
 	}
 	var servers []netip.AddrPort
 	for _, a := range addrs {
-		if at, err := netip.ParseAddrPort(net.JoinHostPort(a.Unmap().String(), port)); err == nil && probe.Routable(at) {
+		at, err := netip.ParseAddrPort(net.JoinHostPort(a.Unmap().String(), port))
+		if err == nil && probe.Routable(at) {
 			servers = append(servers, at)
 		}
 	}

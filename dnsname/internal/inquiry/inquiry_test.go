@@ -77,7 +77,9 @@ func TestAnswers(t *testing.T) {
 	}
 	defer cache.Close()
 	go func() {
-		_ = dns.ActivateAndServe(nil, cache, dns.HandlerFunc(func(w dns.ResponseWriter, m *dns.Msg) { _ = w.WriteMsg(new(dns.Msg).SetReply(m)) }))
+		_ = dns.ActivateAndServe(nil, cache, dns.HandlerFunc(func(w dns.ResponseWriter, m *dns.Msg) {
+			_ = w.WriteMsg(new(dns.Msg).SetReply(m))
+		}))
 	}()
 
 	for name, tc := range map[string]struct {
@@ -104,7 +106,10 @@ func TestAnswers(t *testing.T) {
 
 func TestEveryAddressOfAServerIsAsked(t *testing.T) {
 	_, port, _ := net.SplitHostPort(serve(t, "127.0.53.1:0", zone(records.Static(web, 30, current))))
-	in := Inquiry{Servers: []string{"replicas:" + port}, Resolver: resolver{addrs: []netip.Addr{netip.MustParseAddr("127.0.53.1"), netip.MustParseAddr("127.0.53.2")}}}
+	in := Inquiry{
+		Servers:  []string{"replicas:" + port},
+		Resolver: resolver{addrs: []netip.Addr{netip.MustParseAddr("127.0.53.1"), netip.MustParseAddr("127.0.53.2")}},
+	}
 	serve(t, "127.0.53.2:"+port, zone(records.Static(web, 30, old)))
 	if got, err := in.Answers(t.Context(), web, old); !got {
 		t.Errorf("got %v, %v", got, err)
@@ -115,13 +120,15 @@ func TestDiscover(t *testing.T) {
 	discover := func(ns map[string]string) ([]string, error) {
 		return Inquiry{Discover: "c1.eu.lb.example.com", Resolver: resolver{ns: ns}}.discover(t.Context())
 	}
-	if got, err := discover(map[string]string{"lb.example.com.": "near.", "example.com.": "far."}); !slices.Equal(got, []string{"near.:53"}) {
+	got, err := discover(map[string]string{"lb.example.com.": "near.", "example.com.": "far."})
+	if !slices.Equal(got, []string{"near.:53"}) {
 		t.Errorf("got %v, %v; want the closest zone's", got, err)
 	}
 	if got, err := discover(map[string]string{"lb.example.com.": "timeout", "example.com.": "far."}); err == nil {
 		t.Errorf("got %v after a failed lookup", got)
 	}
-	if got, err := discover(map[string]string{"com.": "registry."}); err == nil || !strings.Contains(err.Error(), "--dns-check-servers") {
+	if got, err := discover(map[string]string{"com.": "registry."}); err == nil ||
+		!strings.Contains(err.Error(), "--dns-check-servers") {
 		t.Errorf("got %v, %v; want the way out", got, err)
 	}
 }

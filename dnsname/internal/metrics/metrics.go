@@ -22,7 +22,8 @@ var (
 	Connections    = gauge("tcp_connections", "Open TCP connections.")
 	Names          = gauge("names", "Stable names that have an address.")
 	AddressesDown  = gauge("addresses_down", "Published addresses that fail their probes.")
-	LastContact    = gauge("last_contact_timestamp_seconds", "When the API server last answered; 0 before the first sync.")
+	LastContact    = gauge("last_contact_timestamp_seconds",
+		"When the API server last answered; 0 before the first sync.")
 )
 
 // Result is the label value for the outcome of an attempt.

@@ -84,7 +84,9 @@ func get(ctx context.Context, t Target) error {
 		return fmt.Errorf("%w: %w", errCannotProbe, err)
 	}
 	u.Scheme, u.Host = strings.ToLower(t.Protocol), t.Addr.String()
-	req := &http.Request{Method: http.MethodGet, URL: u, Host: t.Host, Header: http.Header{"User-Agent": {"spanlb-dns-probe"}}}
+	req := &http.Request{
+		Method: http.MethodGet, URL: u, Host: t.Host, Header: http.Header{"User-Agent": {"spanlb-dns-probe"}},
+	}
 	transport := &http.Transport{
 		// Use ctx here. With its own context, the transport would keep dialling after the request has timed out.
 		DialContext: func(_ context.Context, network, addr string) (net.Conn, error) {

@@ -133,13 +133,17 @@ func TestCheck(t *testing.T) {
 	passes := func(s *httptest.Server, protocol, path string) bool {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		err := check(ctx, Target{Protocol: protocol, Addr: s.Listener.Addr().(*net.TCPAddr).AddrPort(), Host: "shop.example.com", Path: path})
+		err := check(ctx, Target{
+			Protocol: protocol, Addr: s.Listener.Addr().(*net.TCPAddr).AddrPort(), Host: "shop.example.com", Path: path,
+		})
 		if errors.Is(err, errCannotProbe) {
 			t.Errorf("%s %s: %v", protocol, path, err)
 		}
 		return err == nil
 	}
-	for path, want := range map[string]bool{"": true, "/ok?deep=1": true, "/moved": true, "@example.invalid/": true, "/broken": false} {
+	for path, want := range map[string]bool{
+		"": true, "/ok?deep=1": true, "/moved": true, "@example.invalid/": true, "/broken": false,
+	} {
 		if passes(plain, "HTTP", path) != want || passes(secure, "HTTPS", path) != want {
 			t.Errorf("path %q: want passing = %v", path, want)
 		}
@@ -173,7 +177,8 @@ func TestTCPProbeWantsTheConnectionKept(t *testing.T) {
 				conn.Close()
 			}
 		}()
-		if err := check(t.Context(), Target{Protocol: "TCP", Addr: listener.Addr().(*net.TCPAddr).AddrPort()}); (err == nil) != c.passes {
+		err = check(t.Context(), Target{Protocol: "TCP", Addr: listener.Addr().(*net.TCPAddr).AddrPort()})
+		if (err == nil) != c.passes {
 			t.Errorf("%s: %v", name, err)
 		}
 		listener.Close()

@@ -150,9 +150,11 @@ func (p *Prober) probe(ctx context.Context, w *watch) {
 		return
 	}
 	if after == records.Down {
-		log.FromContext(ctx).Info("Address fails its probes", "hostname", w.name, "address", w.target.Addr.String(), "cause", err.Error())
+		log.FromContext(ctx).Info("Address fails its probes",
+			"hostname", w.name, "address", w.target.Addr.String(), "cause", err.Error())
 	} else if before == records.Down {
-		log.FromContext(ctx).Info("Address no longer fails its probes", "hostname", w.name, "address", w.target.Addr.String())
+		log.FromContext(ctx).Info("Address no longer fails its probes",
+			"hostname", w.name, "address", w.target.Addr.String())
 	}
 	p.changed(w.name)
 }

@@ -37,9 +37,11 @@ func TestResolve(t *testing.T) {
 		"a balancer accepts connections but has no healthy target": {
 			[]Member{in("a", "+192.0.2.1").noTargets(), in("b", "+192.0.2.2")}, "[{1 [192.0.2.2]}]"},
 		"all dead, whatever their weight and priority": {
-			[]Member{in("a", "-192.0.2.1").weighing(0), in("b", "+192.0.2.2").noTargets().standby(1)}, "[{1 [192.0.2.1 192.0.2.2]}]"},
+			[]Member{in("a", "-192.0.2.1").weighing(0), in("b", "+192.0.2.2").noTargets().standby(1)},
+			"[{1 [192.0.2.1 192.0.2.2]}]"},
 		"an unprobed address follows its region": {
-			[]Member{in("a", "-192.0.2.1", "2001:db8::1"), in("b", "+192.0.2.2", "2001:db8::2")}, "[{1 [192.0.2.2 2001:db8::2]}]"},
+			[]Member{in("a", "-192.0.2.1", "2001:db8::1"), in("b", "+192.0.2.2", "2001:db8::2")},
+			"[{1 [192.0.2.2 2001:db8::2]}]"},
 		"a dead region does not supply a missing family": {
 			[]Member{in("a", "-192.0.2.1", "2001:db8::1"), in("b", "+192.0.2.2")}, "[{1 [192.0.2.2]}]"},
 		"one zone of a balancer is dead": {
@@ -49,7 +51,8 @@ func TestResolve(t *testing.T) {
 		"a standby waits": {
 			[]Member{in("a", "+192.0.2.1").standby(1), in("b", "+192.0.2.2").standby(2)}, "[{1 [192.0.2.1]}]"},
 		"a standby takes over": {
-			[]Member{in("a", "-192.0.2.1"), in("b", "+192.0.2.2").standby(1), in("c", "+192.0.2.3").standby(2)}, "[{1 [192.0.2.2]}]"},
+			[]Member{in("a", "-192.0.2.1"), in("b", "+192.0.2.2").standby(1), in("c", "+192.0.2.3").standby(2)},
+			"[{1 [192.0.2.2]}]"},
 		"weights, of which a missing one is 1": {
 			[]Member{in("a", "+192.0.2.1").weighing(3), in("b", "+192.0.2.2")}, "[{3 [192.0.2.1]} {1 [192.0.2.2]}]"},
 		"weight 0 gets nothing": {
@@ -57,7 +60,8 @@ func TestResolve(t *testing.T) {
 		"weight 0 is the last resort": {
 			[]Member{in("a", "+192.0.2.1").weighing(0), in("b", "-192.0.2.2").weighing(2)}, "[{1 [192.0.2.1]}]"},
 		"two generations share their region's weight": {
-			[]Member{in("a", "+192.0.2.1").weighing(2), in("a", "+192.0.2.2").weighing(2), in("b", "+192.0.2.3").weighing(1)}, "[{2 [192.0.2.1 192.0.2.2]} {1 [192.0.2.3]}]"},
+			[]Member{in("a", "+192.0.2.1").weighing(2), in("a", "+192.0.2.2").weighing(2),
+				in("b", "+192.0.2.3").weighing(1)}, "[{2 [192.0.2.1 192.0.2.2]} {1 [192.0.2.3]}]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if got := fmt.Sprint(Resolve(host, tc.balancers)[0].Shares); got != tc.want {
@@ -97,7 +101,8 @@ func TestResolveProperties(t *testing.T) {
 		var balancers []Member
 		for i := range 1 + r.IntN(5) {
 			health := func() string { return []string{"", "+", "-"}[r.IntN(3)] }
-			b := in(fmt.Sprint("r", r.IntN(4)), fmt.Sprint(health(), "192.0.2.", i), fmt.Sprint(health(), "2001:db8::", i))
+			b := in(fmt.Sprint("r", r.IntN(4)), fmt.Sprint(health(), "192.0.2.", i),
+				fmt.Sprint(health(), "2001:db8::", i))
 			b.Serving, b.Priority, b.TTL = r.IntN(4) > 0, r.Int32N(2), r.Uint32N(60)
 			if r.IntN(2) == 0 {
 				b = b.weighing(r.Int32N(3))

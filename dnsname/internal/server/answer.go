@@ -50,7 +50,8 @@ func (r *reply) finish(q *query, limit int) []byte {
 		if q.dnssecOK {
 			do = 0x80
 		}
-		r.buf = append(r.buf, 0, 0, byte(dns.TypeOPT), maxUDPSize>>8, maxUDPSize&0xff, byte(rcode>>4&0xff), 0, do, 0, 0, 0)
+		r.buf = append(r.buf, 0, 0, byte(dns.TypeOPT), maxUDPSize>>8, maxUDPSize&0xff, byte(rcode>>4&0xff),
+			0, do, 0, 0, 0)
 		r.additional++
 	}
 	header := binary.BigEndian.AppendUint16(r.buf[:2], r.flags|rcode&0xf)

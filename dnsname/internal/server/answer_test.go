@@ -63,13 +63,16 @@ func TestAnswers(t *testing.T) {
 					}
 				}
 				negative := r.Authoritative && len(r.Answer) == 0
-				if hasSOA := len(r.Ns) == 1 && strings.HasPrefix(r.Ns[0].String(), apex+".\t5\tIN\tSOA\t"+`ns1.lb.example.com. dns\.team.example.com.`); hasSOA != negative {
+				hasSOA := len(r.Ns) == 1 && strings.HasPrefix(r.Ns[0].String(),
+					apex+".\t5\tIN\tSOA\t"+`ns1.lb.example.com. dns\.team.example.com.`)
+				if hasSOA != negative {
 					t.Errorf("authority is %v", r.Ns)
 				}
 			})
 		}
 	}
-	if r := roundTrip(t, "udp", addr, question(apex, dns.TypeNS)); len(r.Extra) != 1 || dns.Field(r.Extra[0], 1) != "192.0.2.53" {
+	if r := roundTrip(t, "udp", addr, question(apex, dns.TypeNS)); len(r.Extra) != 1 ||
+		dns.Field(r.Extra[0], 1) != "192.0.2.53" {
 		t.Errorf("glue is %v", r.Extra)
 	}
 }
@@ -92,13 +95,17 @@ func TestUnusualQueries(t *testing.T) {
 		"half a question": {plain[:20], dns.RcodeFormatError},
 		"trailing bytes":  {append(bytes.Clone(plain), 0), dns.RcodeFormatError},
 		"a pointer loop":  {append(bytes.Clone(plain[:12]), 0xc0, 12, 0, 1, 0, 1), dns.RcodeFormatError},
-		"a name too long": {append(append(bytes.Clone(plain[:12]), wireName(strings.Repeat("a.", 127)+"a")...), 0, 1, 0, 1), dns.RcodeFormatError},
-		"no question":     {edited(func(m *dns.Msg) { m.Question = nil }), dns.RcodeFormatError},
-		"two questions":   {edited(func(m *dns.Msg) { m.Question = append(m.Question, m.Question[0]) }), dns.RcodeFormatError},
-		"two OPT records": {edited(func(m *dns.Msg) { m.SetEdns0(512, false).SetEdns0(512, false) }), dns.RcodeFormatError},
-		"an update":       {edited(func(m *dns.Msg) { m.SetUpdate(apex + ".") }), dns.RcodeNotImplemented},
-		"class CHAOS":     {edited(func(m *dns.Msg) { m.Question[0].Qclass = dns.ClassCHAOS }), dns.RcodeRefused},
-		"EDNS version 1":  {edited(func(m *dns.Msg) { m.SetEdns0(512, false).IsEdns0().SetVersion(1) }), dns.RcodeBadVers},
+		"a name too long": {append(append(bytes.Clone(plain[:12]), wireName(strings.Repeat("a.", 127)+"a")...), 0, 1, 0,
+			1), dns.RcodeFormatError},
+		"no question": {edited(func(m *dns.Msg) { m.Question = nil }), dns.RcodeFormatError},
+		"two questions": {edited(func(m *dns.Msg) { m.Question = append(m.Question, m.Question[0]) }),
+			dns.RcodeFormatError},
+		"two OPT records": {edited(func(m *dns.Msg) { m.SetEdns0(512, false).SetEdns0(512, false) }),
+			dns.RcodeFormatError},
+		"an update":   {edited(func(m *dns.Msg) { m.SetUpdate(apex + ".") }), dns.RcodeNotImplemented},
+		"class CHAOS": {edited(func(m *dns.Msg) { m.Question[0].Qclass = dns.ClassCHAOS }), dns.RcodeRefused},
+		"EDNS version 1": {edited(func(m *dns.Msg) { m.SetEdns0(512, false).IsEdns0().SetVersion(1) }),
+			dns.RcodeBadVers},
 		"an option of any": {edited(func(m *dns.Msg) {
 			m.SetEdns0(1, false).IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_LOCAL{Code: 65001, Data: []byte{1}}}
 		}), dns.RcodeSuccess},
@@ -121,7 +128,10 @@ func TestTruncation(t *testing.T) {
 		transport string
 		edns      uint16
 		truncated bool
-	}{{28, "udp", 0, false}, {29, "udp", 0, true}, {28, "udp", 512, true}, {72, "udp", 4096, false}, {73, "udp", 4096, true}, {250, "tcp", 512, false}} {
+	}{
+		{28, "udp", 0, false}, {29, "udp", 0, true}, {28, "udp", 512, true}, {72, "udp", 4096, false},
+		{73, "udp", 4096, true}, {250, "tcp", 512, false},
+	} {
 		var many []netip.Addr
 		for i := range tc.addresses {
 			many = append(many, netip.AddrFrom4([4]byte{192, 0, 2, byte(i)}))
@@ -173,8 +183,10 @@ func TestNonTerminalsGoWithTheirLastName(t *testing.T) {
 func TestWeights(t *testing.T) {
 	s := &Server{zone: testZone()}
 	s.zone.Put(records.Set{
-		Name:      web,
-		Shares:    []records.Share{{Weight: 3, Addrs: addrs("192.0.2.1")}, {Weight: 1, Addrs: addrs("192.0.2.2", "2001:db8::2")}},
+		Name: web,
+		Shares: []records.Share{
+			{Weight: 3, Addrs: addrs("192.0.2.1")}, {Weight: 1, Addrs: addrs("192.0.2.2", "2001:db8::2")},
+		},
 		Published: addrs("192.0.2.1", "192.0.2.2", "192.0.2.3"),
 	})
 	counts := map[string]int{}
@@ -184,7 +196,8 @@ func TestWeights(t *testing.T) {
 		}
 	}
 	// The bounds are more than seven standard deviations out.
-	if n := counts["NOERROR aa 192.0.2.1"]; n < 2800 || n > 3200 || counts["NOERROR aa 2001:db8::2"] != 4000 || len(counts) != 3 {
+	if n := counts["NOERROR aa 192.0.2.1"]; n < 2800 || n > 3200 || counts["NOERROR aa 2001:db8::2"] != 4000 ||
+		len(counts) != 3 {
 		t.Errorf("got %v, want 3 to 1, and IPv6 always from the region that has it", counts)
 	}
 }
@@ -235,7 +248,8 @@ func TestRateLimit(t *testing.T) {
 		{"the same network", outcomes("192.0.2.2", now, same), "0 50 50"},
 		{"a second later", outcomes("192.0.2.1", now.Add(time.Second), same), "10 45 45"},
 		{"another network", outcomes("2001:db8::1", now, same), "50 25 25"},
-		{"random names", outcomes("192.0.2.1", now, func(i int) string { return fmt.Sprint(i, ".", apex) }), "50 25 25"},
+		{"random names", outcomes("192.0.2.1", now, func(i int) string { return fmt.Sprint(i, ".", apex) }),
+			"50 25 25"},
 	} {
 		if tc.got != tc.want {
 			t.Errorf("%s: full, truncated and dropped are %s, want %s", tc.step, tc.got, tc.want)
@@ -287,7 +301,8 @@ func FuzzRespond(f *testing.F) {
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		check := func(response []byte) error {
 			var m dns.Msg
-			if err := m.Unpack(response); err != nil || !m.Response || m.Id != uint16At(packet, 0) || len(response) > maxUDPSize {
+			if err := m.Unpack(response); err != nil || !m.Response || m.Id != uint16At(packet, 0) ||
+				len(response) > maxUDPSize {
 				t.Fatalf("bad reply %x: %v", response, err)
 			}
 			if len(m.Answer) > 0 && (m.Question[0].Qtype == dns.TypeAXFR || m.Question[0].Qtype == dns.TypeIXFR) {

@@ -28,7 +28,8 @@ func addrs(ips ...string) (out []netip.Addr) {
 }
 
 func unsyncedZone() *Zone {
-	z := NewZone(apex, []NameServer{{Name: "ns1." + apex, Addrs: addrs("192.0.2.53")}, {Name: "ns.example.net"}}, "dns.team@example.com", time.Hour)
+	z := NewZone(apex, []NameServer{{Name: "ns1." + apex, Addrs: addrs("192.0.2.53")}, {Name: "ns.example.net"}},
+		"dns.team@example.com", time.Hour)
 	z.Put(records.Static(web, 30, addrs("192.0.2.1", "192.0.2.2", "2001:db8::1")))
 	return z
 }
@@ -41,7 +42,8 @@ func testZone() *Zone {
 
 func manyNames(z *Zone, n int) {
 	for i := range n {
-		z.Put(records.Static(fmt.Sprintf("s%d.default.c1.eu.%s", i, apex), 30, addrs("192.0.2.1", "192.0.2.2", "192.0.2.3")))
+		z.Put(records.Static(fmt.Sprintf("s%d.default.c1.eu.%s", i, apex), 30,
+			addrs("192.0.2.1", "192.0.2.2", "192.0.2.3")))
 	}
 }
 

@@ -55,7 +55,8 @@ func (s *Server) notifyOne(ctx context.Context, secondary string, due <-chan str
 		}
 		metrics.Notifies.WithLabelValues(metrics.Result(err)).Inc()
 		if err != nil {
-			logr.FromContextOrDiscard(ctx).Error(err, "A secondary did not accept NOTIFY; it will follow at its next refresh", "secondary", secondary)
+			logr.FromContextOrDiscard(ctx).Error(err,
+				"A secondary did not accept NOTIFY; it will follow at its next refresh", "secondary", secondary)
 		}
 	}
 }

@@ -147,7 +147,8 @@ var (
 )
 
 func responseCounters(transport string) (counters [dns.RcodeBadVers + 1]prometheus.Counter) {
-	for _, rcode := range []int{dns.RcodeSuccess, dns.RcodeFormatError, dns.RcodeServerFailure, dns.RcodeNameError, dns.RcodeNotImplemented, dns.RcodeRefused, dns.RcodeNotAuth} {
+	for _, rcode := range []int{dns.RcodeSuccess, dns.RcodeFormatError, dns.RcodeServerFailure, dns.RcodeNameError,
+		dns.RcodeNotImplemented, dns.RcodeRefused, dns.RcodeNotAuth} {
 		counters[rcode] = metrics.Responses.WithLabelValues(transport, dns.RcodeToString[rcode])
 	}
 	counters[dns.RcodeBadVers] = metrics.Responses.WithLabelValues(transport, "BADVERS")

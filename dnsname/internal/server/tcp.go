@@ -84,7 +84,9 @@ type connection struct {
 }
 
 func newConnections() *connections {
-	return &connections{limit: maxConnections, perNetwork: maxConnectionsPerNetwork, idle: idleTimeout, byNetwork: map[netip.Addr]int{}}
+	return &connections{
+		limit: maxConnections, perNetwork: maxConnectionsPerNetwork, idle: idleTimeout, byNetwork: map[netip.Addr]int{},
+	}
 }
 
 func (c *connections) admit(conn net.Conn, client netip.Addr) *list.Element {

@@ -78,15 +78,19 @@ func TestTransferIsRefused(t *testing.T) {
 		client           string
 		rcode, tsigError int
 	}{
-		"by default":        {&Server{zone: on.zone}, good, "127.0.0.1", dns.RcodeNotAuth, dns.RcodeBadKey},
-		"before the sync":   {&Server{zone: unsyncedZone(), options: on.options}, good, "127.0.0.1", dns.RcodeServerFailure, 0},
+		"by default": {&Server{zone: on.zone}, good, "127.0.0.1", dns.RcodeNotAuth, dns.RcodeBadKey},
+		"before the sync": {&Server{zone: unsyncedZone(), options: on.options}, good, "127.0.0.1",
+			dns.RcodeServerFailure, 0},
 		"unsigned":          {on, pack(t, axfr()), "127.0.0.1", dns.RcodeRefused, 0},
 		"to another client": {on, good, "127.0.0.2", dns.RcodeRefused, 0},
 		"a wrong secret":    {on, signed(sign(axfr()), "A"+secret[1:]), "127.0.0.1", dns.RcodeNotAuth, dns.RcodeBadSig},
-		"another key":       {on, signed(axfr().SetTsig("other.", dns.HmacSHA256, fudge, 0), secret), "127.0.0.1", dns.RcodeNotAuth, dns.RcodeBadKey},
-		"another algorithm": {on, signed(axfr().SetTsig(keyName, dns.HmacSHA1, fudge, 0), secret), "127.0.0.1", dns.RcodeNotAuth, dns.RcodeBadKey},
-		"an old signature":  {on, signed(axfr().SetTsig(keyName, dns.HmacSHA256, fudge, 1), secret), "127.0.0.1", dns.RcodeNotAuth, dns.RcodeBadTime},
-		"of another name":   {on, signed(sign(new(dns.Msg).SetAxfr(web+".")), secret), "127.0.0.1", dns.RcodeNotAuth, 0},
+		"another key": {on, signed(axfr().SetTsig("other.", dns.HmacSHA256, fudge, 0), secret), "127.0.0.1",
+			dns.RcodeNotAuth, dns.RcodeBadKey},
+		"another algorithm": {on, signed(axfr().SetTsig(keyName, dns.HmacSHA1, fudge, 0), secret), "127.0.0.1",
+			dns.RcodeNotAuth, dns.RcodeBadKey},
+		"an old signature": {on, signed(axfr().SetTsig(keyName, dns.HmacSHA256, fudge, 1), secret), "127.0.0.1",
+			dns.RcodeNotAuth, dns.RcodeBadTime},
+		"of another name": {on, signed(sign(new(dns.Msg).SetAxfr(web+".")), secret), "127.0.0.1", dns.RcodeNotAuth, 0},
 	} {
 		var r dns.Msg
 		if err := tc.server.respondTCP(tc.packet, netip.MustParseAddr(tc.client), time.Now(), r.Unpack); err != nil {
@@ -100,7 +104,8 @@ func TestTransferIsRefused(t *testing.T) {
 
 func TestSignedQueryGetsSignedAnswer(t *testing.T) {
 	addr := serve(t, listen(t, testZone(), transferOptions(t)))
-	for _, m := range []*dns.Msg{question(apex, dns.TypeSOA).SetEdns0(1232, false), new(dns.Msg).SetIxfr(apex+".", 1, "ns.", "h.")} {
+	for _, m := range []*dns.Msg{question(apex, dns.TypeSOA).SetEdns0(1232, false),
+		new(dns.Msg).SetIxfr(apex+".", 1, "ns.", "h.")} {
 		r, _, err := (&dns.Client{TsigSecret: secrets, Timeout: patience}).Exchange(sign(m), addr)
 		if err != nil || r.IsTsig() == nil || summary(r) != "NOERROR aa ns1.lb.example.com." {
 			t.Errorf("got %v, %v", r, err)
@@ -114,12 +119,15 @@ func TestNotifyComesWithALaterSerial(t *testing.T) {
 		t.Fatal(err)
 	}
 	notified := make(chan struct{}, 100)
-	secondary := &dns.Server{PacketConn: conn, TsigSecret: secrets, Handler: dns.HandlerFunc(func(w dns.ResponseWriter, m *dns.Msg) {
-		_ = w.WriteMsg(sign(new(dns.Msg).SetReply(m)))
-		if m.Opcode == dns.OpcodeNotify && m.Question[0].Name == apex+"." && m.IsTsig() != nil && w.TsigStatus() == nil {
-			notified <- struct{}{}
-		}
-	})}
+	secondary := &dns.Server{
+		PacketConn: conn, TsigSecret: secrets, Handler: dns.HandlerFunc(func(w dns.ResponseWriter, m *dns.Msg) {
+			_ = w.WriteMsg(sign(new(dns.Msg).SetReply(m)))
+			if m.Opcode == dns.OpcodeNotify && m.Question[0].Name == apex+"." && m.IsTsig() != nil &&
+				w.TsigStatus() == nil {
+				notified <- struct{}{}
+			}
+		}),
+	}
 	go func() { _ = secondary.ActivateAndServe() }()
 	defer conn.Close()
 
@@ -144,7 +152,8 @@ func TestNotifyComesWithALaterSerial(t *testing.T) {
 }
 
 func TestParseKeyQuotesNothing(t *testing.T) {
-	for _, s := range []string{secret, secret + ":a:b", "hmac-md5:k:" + secret, "hmac-sha256::" + secret, "hmac-sha256:k:" + secret + "!", "hmac-sha256:k:MDEy"} {
+	for _, s := range []string{secret, secret + ":a:b", "hmac-md5:k:" + secret, "hmac-sha256::" + secret,
+		"hmac-sha256:k:" + secret + "!", "hmac-sha256:k:MDEy"} {
 		if _, err := ParseKey(s); err == nil || strings.Contains(err.Error(), "MDEy") {
 			t.Errorf("%s: %v", s, err)
 		}

@@ -138,7 +138,8 @@ func (w *signer) send(r reply) error {
 	sig := m.IsTsig()
 	if sig.Error = w.tsigError; w.tsigError == dns.RcodeBadTime {
 		// RFC 8945 5.2.3: echo the client's time so that it can verify the reply, and add ours to show the skew.
-		sig.TimeSigned, sig.OtherLen, sig.OtherData = w.request.TimeSigned, otherData, fmt.Sprintf("%012x", w.now.Unix())
+		sig.TimeSigned = w.request.TimeSigned
+		sig.OtherLen, sig.OtherData = otherData, fmt.Sprintf("%012x", w.now.Unix())
 	}
 	packet, mac, err := dns.TsigGenerate(&m, w.secret, w.mac, w.sent > 0)
 	if err != nil {

@@ -60,7 +60,8 @@ func NewZone(apex string, nameServers []NameServer, hostmaster string, expiry ti
 	z.names.count(string(z.apex), 1)
 
 	user, host, _ := strings.Cut(hostmaster, "@")
-	z.soaHead = append(wireName(nameServers[0].Name), wireLabels(append([]string{user}, strings.Split(host, ".")...))...)
+	z.soaHead = append(wireName(nameServers[0].Name),
+		wireLabels(append([]string{user}, strings.Split(host, ".")...))...)
 	expire := uint32(min(max(expiry.Seconds(), minExpire), 1<<31-1))
 	for _, v := range []uint32{refresh, retry, expire, negativeTTL} {
 		z.soaTail = binary.BigEndian.AppendUint32(z.soaTail, v)
@@ -108,10 +109,10 @@ func (z *Zone) wake() {
 	}
 }
 
-// serial is the Unix time. Records depend on each replica's own probes, so no
-// counter in the API could cover them; the clock agrees across replicas and
-// restarts with no shared state. A replica that has lost the API server moves
-// on only when its records change, so that secondaries prefer the others.
+// serial returns the SOA serial, which is the Unix time. A counter in the API would not do, because the records also
+// depend on each replica's own probes. The clock agrees across replicas and restarts with no shared state. A replica
+// that has lost the API server advances its serial only when its records change, so that secondaries prefer the other
+// replicas.
 func (z *Zone) serial(now time.Time) uint32 {
 	serial := min(now.Unix(), max(z.contact.Load()/int64(time.Second)+contactGrace, z.changed.Load()+1))
 	for {

@@ -67,7 +67,9 @@ func New[V any](source Source[V]) *Cache[V] {
 	if source.Now == nil {
 		source.Now = time.Now
 	}
-	return &Cache[V]{source: source, entries: map[string]Entry[V]{}, index: map[string][]string{}, written: map[string]time.Time{}}
+	return &Cache[V]{
+		source: source, entries: map[string]Entry[V]{}, index: map[string][]string{}, written: map[string]time.Time{},
+	}
 }
 
 // Sync returns nil once the cache holds a listing begun at or after since. One
@@ -146,7 +148,8 @@ func (c *Cache[V]) merge(values []V, began time.Time) {
 			delete(c.written, id)
 		case !exists:
 			delete(next, id)
-		case began.After(at) && shown && !known.Seen.IsZero() && (c.source.Same == nil || c.source.Same(known.Value, listed.Value)):
+		case began.After(at) && shown && !known.Seen.IsZero() &&
+			(c.source.Same == nil || c.source.Same(known.Value, listed.Value)):
 			// The listing has caught up with the write.
 		default:
 			next[id] = known
@@ -266,7 +269,8 @@ func (c *Cache[V]) unlink(id string) {
 		return
 	}
 	for _, key := range c.keys(e.Value) {
-		if c.index[key] = slices.DeleteFunc(c.index[key], func(other string) bool { return other == id }); len(c.index[key]) == 0 {
+		c.index[key] = slices.DeleteFunc(c.index[key], func(other string) bool { return other == id })
+		if len(c.index[key]) == 0 {
 			delete(c.index, key)
 		}
 	}

@@ -114,7 +114,8 @@ func TestEachCallerKeepsItsDeadline(t *testing.T) {
 				ctx, cancel := context.WithTimeout(t.Context(), patience)
 				defer cancel()
 				began := time.Now()
-				if err := c.Sync(ctx, time.Time{}); (err == nil) != (patience > latency) || time.Since(began) > patience {
+				if err := c.Sync(ctx, time.Time{}); (err == nil) != (patience > latency) ||
+					time.Since(began) > patience {
 					t.Errorf("with %s of patience: %v after %s", patience, err, time.Since(began))
 				}
 			})
@@ -194,7 +195,10 @@ func TestStaleListings(t *testing.T) {
 
 func TestGroup(t *testing.T) {
 	g := listing.NewGroup(func(region string) listing.Source[string] {
-		return listing.Source[string]{ID: func(s string) string { return s }, List: func(context.Context) ([]string, error) { return []string{region}, nil }}
+		return listing.Source[string]{
+			ID:   func(s string) string { return s },
+			List: func(context.Context) ([]string, error) { return []string{region}, nil },
+		}
 	})
 	if err := g.Of("a").Sync(t.Context(), time.Time{}); err != nil {
 		t.Fatal(err)

@@ -47,7 +47,8 @@ func Value(t testing.TB, table providers.Table, key, value string) providers.Opt
 	t.Helper()
 	options, unknown, faults := table.Parse(map[string]string{key: value})
 	if len(options)+len(unknown)+len(faults) != 1 {
-		t.Fatalf("%s=%q gives options %q, unknown keys %q and faults %v; want one of them", key, value, options, unknown, faults)
+		t.Fatalf("%s=%q gives options %q, unknown keys %q and faults %v; want one of them",
+			key, value, options, unknown, faults)
 	}
 	for _, f := range faults {
 		if f.Reason == "" || !strings.Contains(f.Message, key) {
@@ -106,7 +107,9 @@ func exercise(t *testing.T, p providers.Provider, account providers.Account, opt
 		return
 	}
 	verdict := p.Assess(account, providers.Spec{
-		Owner:  providers.Owner{Cluster: "c", Namespace: "default", Service: "web", Region: "region", Generation: 1, Install: "uid"},
+		Owner: providers.Owner{
+			Cluster: "c", Namespace: "default", Service: "web", Region: "region", Generation: 1, Install: "uid",
+		},
 		Policy: corev1.ServiceExternalTrafficPolicyCluster, Ports: ports, Options: options,
 	})
 	for _, problem := range slices.Concat(verdict.Refusals, verdict.Warnings) {

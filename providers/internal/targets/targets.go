@@ -94,7 +94,8 @@ func (c *Choice[K]) choose(spec providers.Spec, cloud Cloud[K], r *resolver[K]) 
 	if cloud.Limit > 0 && c.Needed > cloud.Limit {
 		if n := len(wanted) + len(unplaced); n > cloud.Limit {
 			c.Warnings = append(c.Warnings, providers.Problemf(providers.ReasonTooManyTargets,
-				"the balancer takes %d targets and %d nodes qualify, so it uses a subset spread over their zones", cloud.Limit, n))
+				"the balancer takes %d targets and %d nodes qualify, so it uses a subset spread over their zones",
+				cloud.Limit, n))
 		}
 		seed := spec.Owner.Name("")
 		unplaced = cloud.subset(seed, unplaced, cloud.Limit)
@@ -187,7 +188,8 @@ const maxNamed = 10
 func (r *resolver[K]) warnings() (problems []providers.Problem) {
 	for i, why := range slices.Sorted(maps.Keys(r.skipped)) {
 		if i == maxNamed {
-			return append(problems, providers.Problemf(providers.ReasonNodeSkipped, "more nodes are skipped, for %d other reasons", len(r.skipped)-i))
+			return append(problems, providers.Problemf(providers.ReasonNodeSkipped,
+				"more nodes are skipped, for %d other reasons", len(r.skipped)-i))
 		}
 		names := slices.Sorted(slices.Values(r.skipped[why]))
 		list := strings.Join(names[:min(len(names), maxNamed)], ", ")

@@ -56,25 +56,51 @@ func TestChoose(t *testing.T) {
 	}{
 		{name: "new before old, unhealthy first", current: "a1+ a2", targets: "b1 b2", steps: "+b1 +b2 -a2 -a1"},
 		{name: "at the limit, one at a time", current: "a1+ a2+", targets: "b1 b2", limit: 2, steps: "-a1 +b1 -a2 +b2"},
-		{name: "standby stays while none is healthy", current: "a1+ b1", targets: "b1", standby: "a1 a2", keptStandby: 1},
+		{
+			name: "standby stays while none is healthy", current: "a1+ b1", targets: "b1", standby: "a1 a2",
+			keptStandby: 1,
+		},
 		{name: "standby goes once one is", current: "a1+ b1+ b2", targets: "b1 b2", standby: "a1", steps: "-a1"},
-		{name: "standby makes room, unhealthy first", current: "a1+ a2 a3+", targets: "b1", standby: "a1 a2 a3", limit: 3, steps: "-a2 +b1", keptStandby: 2},
-		{name: "unplaced stays, and is never added or named", current: "a1 b1+", targets: "b1", unplaced: "a1 a2 x1", keptUnplaced: 1},
-		{name: "published falls back", current: "a1", standby: "b1 b2", published: true, steps: "+b1 +b2 -a1", keptStandby: 2},
+		{
+			name: "standby makes room, unhealthy first", current: "a1+ a2 a3+", targets: "b1", standby: "a1 a2 a3",
+			limit: 3, steps: "-a2 +b1", keptStandby: 2,
+		},
+		{
+			name: "unplaced stays, and is never added or named", current: "a1 b1+", targets: "b1", unplaced: "a1 a2 x1",
+			keptUnplaced: 1,
+		},
+		{
+			name: "published falls back", current: "a1", standby: "b1 b2", published: true, steps: "+b1 +b2 -a1",
+			keptStandby: 2,
+		},
 		{name: "unpublished does not", current: "a1", standby: "b1", steps: "-a1"},
-		{name: "published keeps what it has if no node matches", current: "a1", targets: "x1", published: true, warning: "skipped x1: no such server"},
+		{
+			name: "published keeps what it has if no node matches", current: "a1", targets: "x1", published: true,
+			warning: "skipped x1: no such server",
+		},
 		{name: "published with no node at all", current: "a1", published: true, steps: "-a1"},
 		{name: "a node listed twice", targets: "a1 a1", standby: "a1", steps: "+a1"},
-		{name: "closed", current: "a1+ a2", targets: "a1 x1", unplaced: "a2", published: true, mode: providers.Close, steps: "-a2 -a1"},
-		{name: "zones get turns", current: "a1 a2 b1", targets: "a1 a2 a3 a4 b1 c1", limit: 4, steps: "+c1", warning: "takes 4 targets and 6 nodes"},
-		{name: "many skipped", targets: "x0 x1 x2 x3 x4 x5 x6 x7 x8 x9 xa xb", warning: "x9 and 2 more: no such server"},
+		{
+			name: "closed", current: "a1+ a2", targets: "a1 x1", unplaced: "a2", published: true, mode: providers.Close,
+			steps: "-a2 -a1",
+		},
+		{
+			name: "zones get turns", current: "a1 a2 b1", targets: "a1 a2 a3 a4 b1 c1", limit: 4, steps: "+c1",
+			warning: "takes 4 targets and 6 nodes",
+		},
+		{
+			name: "many skipped", targets: "x0 x1 x2 x3 x4 x5 x6 x7 x8 x9 xa xb",
+			warning: "x9 and 2 more: no such server",
+		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			got := targets.Choose(providers.Spec{
-				Mode: c.mode, Targets: nodes(c.targets), Standby: nodes(c.standby), Unplaced: nodes(c.unplaced), Published: c.published,
+				Mode: c.mode, Targets: nodes(c.targets), Standby: nodes(c.standby), Unplaced: nodes(c.unplaced),
+				Published: c.published,
 			}, cloud(c.current, c.limit))
 			if steps(got) != c.steps || got.Standby != c.keptStandby || got.Unplaced != c.keptUnplaced {
-				t.Errorf("steps %q, %d standby, %d unplaced; want %q, %d, %d", steps(got), got.Standby, got.Unplaced, c.steps, c.keptStandby, c.keptUnplaced)
+				t.Errorf("steps %q, %d standby, %d unplaced; want %q, %d, %d",
+					steps(got), got.Standby, got.Unplaced, c.steps, c.keptStandby, c.keptUnplaced)
 			}
 			if (c.warning == "") != (len(got.Warnings) == 0) || !strings.Contains(fmt.Sprint(got.Warnings), c.warning) {
 				t.Errorf("warnings %v, want %q", got.Warnings, c.warning)
@@ -90,7 +116,9 @@ func TestStepByStepSettlesWithinTheLimit(t *testing.T) {
 		spec, c := providers.Spec{Published: r.IntN(2) == 0}, cloud("", 1+r.IntN(8))
 		for i := range r.IntN(16) {
 			n := nodes(fmt.Sprintf("%c%d", "abc"[r.IntN(3)], i))[0]
-			list := []*[]*regions.Node{&spec.Targets, &spec.Targets, &spec.Standby, &spec.Unplaced, new([]*regions.Node)}[r.IntN(5)]
+			list := []*[]*regions.Node{
+				&spec.Targets, &spec.Targets, &spec.Standby, &spec.Unplaced, new([]*regions.Node),
+			}[r.IntN(5)]
 			*list = append(*list, n)
 			if r.IntN(2) == 0 && len(c.Current) < c.Limit {
 				c.Current[n.Name] = r.IntN(2) == 0
@@ -117,7 +145,8 @@ func TestStepByStepSettlesWithinTheLimit(t *testing.T) {
 				break
 			}
 			if apply(c, next[0]); n >= len(first.Steps) || len(c.Current) > c.Limit {
-				t.Fatalf("seed %d: step %d of %q leaves %d targets under a limit of %d", seed, n+1, steps(first), len(c.Current), c.Limit)
+				t.Fatalf("seed %d: step %d of %q leaves %d targets under a limit of %d",
+					seed, n+1, steps(first), len(c.Current), c.Limit)
 			}
 		}
 	}

@@ -20,14 +20,16 @@ const quotaWarnPercent = 80
 
 func (c *checker) accounts(ctx context.Context) {
 	if len(c.Accounts) == 0 {
-		c.add("credentials", "accounts", Fail, "there is no CloudAccount", "create one for each provider that has nodes")
+		c.add("credentials", "accounts", Fail, "there is no CloudAccount",
+			"create one for each provider that has nodes")
 	}
 	for _, s := range c.SurveyAll(ctx, c.world) {
 		if c.credentials(s) {
 			c.quota(s)
 		}
 		if status := c.Accounts[s.Account.Name].Status; status.OrphanCount > 0 {
-			c.add("orphans", s.Account.Name, Warn, render.Count(int(status.OrphanCount), "balancer")+" with no Service: "+decide.Some(status.Orphans), "spanlb gc")
+			c.add("orphans", s.Account.Name, Warn, render.Count(int(status.OrphanCount), "balancer")+
+				" with no Service: "+decide.Some(status.Orphans), "spanlb gc")
 		}
 	}
 }
@@ -48,15 +50,19 @@ func (c *checker) credentials(s *clouds.Survey) bool {
 	case fault == nil && (seen == nil || works):
 		c.add("credentials", name, OK, "the credentials work", "")
 	case fault == nil:
-		c.add("credentials", name, Fail, "they work from here, but the controller says: "+seen.Message, "if that stays, check the controller's network and identity")
+		c.add("credentials", name, Fail, "they work from here, but the controller says: "+seen.Message,
+			"if that stays, check the controller's network and identity")
 	case works && (fault.Kind != providers.KindNeedsUser || secret == ""):
-		c.add("credentials", name, Warn, "they work for the controller, but could not be tested from here: "+clouds.Explain(failure), "")
+		c.add("credentials", name, Warn,
+			"they work for the controller, but could not be tested from here: "+clouds.Explain(failure), "")
 	case fault.Kind != providers.KindNeedsUser:
-		c.add("credentials", name, Fail, clouds.Explain(failure), "check the provider's status, the account's endpoint and the network")
+		c.add("credentials", name, Fail, clouds.Explain(failure),
+			"check the provider's status, the account's endpoint and the network")
 	case secret == "" || fault.Reason == providers.ReasonInvalidAccount:
 		c.add("credentials", name, Fail, fault.Message, "kubectl edit cloudaccount "+name)
 	default:
-		c.add("credentials", name, Fail, fault.Message, fmt.Sprintf("put working credentials in the Secret %s/%s", c.Namespace, secret))
+		c.add("credentials", name, Fail, fault.Message,
+			fmt.Sprintf("put working credentials in the Secret %s/%s", c.Namespace, secret))
 	}
 	return failure == nil
 }
@@ -68,7 +74,8 @@ func (c *checker) quota(s *clouds.Survey) {
 	for _, l := range s.Listings {
 		total += len(l.Balancers)
 		if s.Standing.Quota > 0 && l.Trouble == nil && (!l.Idle || len(l.Balancers) > 0) {
-			c.usage(strings.TrimSpace(name+" "+l.Region), len(l.Balancers), s.Standing.Quota, "the provider allows", "ask the provider for a higher limit")
+			c.usage(strings.TrimSpace(name+" "+l.Region), len(l.Balancers), s.Standing.Quota, "the provider allows",
+				"ask the provider for a higher limit")
 		}
 	}
 	if limit := s.Account.Spec.MaxBalancers; limit != nil {
@@ -76,8 +83,10 @@ func (c *checker) quota(s *clouds.Survey) {
 	}
 	for _, all := range c.Balancers {
 		for _, rb := range all {
-			if ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady); rb.Spec.Account == name && ready != nil && ready.Reason == providers.ReasonQuotaExceeded {
-				c.add("quota", name, Fail, ready.Message, "ask the provider for a higher limit; `spanlb gc` lists balancers that no Service has")
+			ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady)
+			if rb.Spec.Account == name && ready != nil && ready.Reason == providers.ReasonQuotaExceeded {
+				c.add("quota", name, Fail, ready.Message,
+					"ask the provider for a higher limit; `spanlb gc` lists balancers that no Service has")
 				return
 			}
 		}

@@ -91,7 +91,8 @@ func (c *checker) controller(ctx context.Context) {
 	case leader == snapshot.Held:
 		c.add("install", "controller", OK, "a controller holds the lease", "")
 	case leader == snapshot.NoLease && c.Configured:
-		c.add("install", "controller", Warn, "there is no lease: the controller has never run, or runs without leader election", look)
+		c.add("install", "controller", Warn,
+			"there is no lease: the controller has never run, or runs without leader election", look)
 	default:
 		c.add("install", "controller", Fail, "no controller holds the lease", look)
 	}

@@ -17,7 +17,8 @@ func (c *checker) nodes() {
 	placed := c.world.Map.Place(placement.Service{})
 	for _, b := range placed.Balancers {
 		if count := render.Count(len(b.Nodes), "eligible node"); b.Account == "" {
-			c.add("nodes", b.Region.String(), Warn, count+", and no CloudAccount", "create a CloudAccount that covers them, or label them "+corev1.LabelNodeExcludeBalancers)
+			c.add("nodes", b.Region.String(), Warn, count+", and no CloudAccount",
+				"create a CloudAccount that covers them, or label them "+corev1.LabelNodeExcludeBalancers)
 		} else {
 			c.add("nodes", b.Region.String(), OK, count+", in CloudAccount "+b.Account, "")
 		}
@@ -31,9 +32,11 @@ func (c *checker) nodes() {
 		c.add("nodes", "skipped", Warn, decide.Some(skipped[reason])+": "+cause, next)
 	}
 	if len(placed.Excluded) > 0 {
-		c.add("nodes", "excluded", Warn, decide.Some(placed.Excluded)+": labelled "+corev1.LabelNodeExcludeBalancers+", which leaves a region with no node", "remove the label to use them")
+		c.add("nodes", "excluded", Warn, decide.Some(placed.Excluded)+": labelled "+corev1.LabelNodeExcludeBalancers+
+			", which leaves a region with no node", "remove the label to use them")
 	}
 	if !slices.ContainsFunc(placed.Balancers, func(b placement.Balancer) bool { return b.Account != "" }) {
-		c.add("nodes", "all", Fail, "no node can be a target", "give the nodes a region label, and their provider a CloudAccount")
+		c.add("nodes", "all", Fail, "no node can be a target",
+			"give the nodes a region label, and their provider a CloudAccount")
 	}
 }

@@ -34,7 +34,8 @@ func (c *checker) rivals(ctx context.Context) {
 	found := map[string]Rival{}
 	err := snapshot.EachPod(ctx, c.Client, "", func(pod *corev1.Pod) {
 		for _, container := range pod.Spec.Containers {
-			if rival, ok := c.Recognize(container); ok && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+			if rival, ok := c.Recognize(container); ok && pod.Status.Phase != corev1.PodSucceeded &&
+				pod.Status.Phase != corev1.PodFailed {
 				found[rival.Name] = rival
 			}
 		}
@@ -53,7 +54,8 @@ func (c *checker) rivals(ctx context.Context) {
 		}
 	}
 	if len(shared) > 0 {
-		c.add("controllers", "Services", Warn, decide.Some(shared)+": a cloud's own controller serves them too, or did", "turn its load balancers off; once it is gone, remove the finalizer "+upstreamFinalizer)
+		c.add("controllers", "Services", Warn, decide.Some(shared)+": a cloud's own controller serves them too, or did",
+			"turn its load balancers off; once it is gone, remove the finalizer "+upstreamFinalizer)
 	}
 	if len(c.Checks) == shown {
 		c.add("controllers", "others", OK, "no other known controller claims Services or deletes nodes", "")
@@ -64,9 +66,11 @@ func (c *checker) rival(r Rival) {
 	shown := len(c.Checks)
 	for _, class := range r.Classes {
 		if class == "" && c.Catalog.DefaultImplementation {
-			c.add("controllers", r.Name, Fail, "it claims Services with no class, and so does spanlb", r.StopClaims+", or run spanlb without --default-implementation")
+			c.add("controllers", r.Name, Fail, "it claims Services with no class, and so does spanlb",
+				r.StopClaims+", or run spanlb without --default-implementation")
 		} else if class == settings.Class || slices.Contains(c.Catalog.Classes, class) {
-			c.add("controllers", r.Name, Fail, "it claims the class "+class+", and so does spanlb", r.StopClaims+", or take the class from spanlb's --load-balancer-class")
+			c.add("controllers", r.Name, Fail, "it claims the class "+class+", and so does spanlb",
+				r.StopClaims+", or take the class from spanlb's --load-balancer-class")
 		}
 	}
 	var exposed []string
@@ -76,7 +80,8 @@ func (c *checker) rival(r Rival) {
 		}
 	}
 	if len(exposed) > 0 {
-		c.add("controllers", r.Name, Fail, "it deletes NotReady nodes that it does not know, as it would "+decide.Some(exposed), r.StopDeletes)
+		c.add("controllers", r.Name, Fail,
+			"it deletes NotReady nodes that it does not know, as it would "+decide.Some(exposed), r.StopDeletes)
 	}
 	if len(c.Checks) == shown {
 		c.add("controllers", r.Name, OK, "it runs beside spanlb with no conflict", "")

@@ -39,9 +39,11 @@ func (c *checker) zone(ctx context.Context) {
 	case resolves:
 		c.add("dns", "delegation", OK, zone+" has no NS records of its own, and its names resolve", "")
 	case isNotFound(failure):
-		c.add("dns", "delegation", Fail, zone+" has no NS records", "add NS records for it in the parent zone that point to spanlb's DNS server, or have external-dns serve it")
+		c.add("dns", "delegation", Fail, zone+" has no NS records",
+			"add NS records for it in the parent zone that point to spanlb's DNS server, or have external-dns serve it")
 	default:
-		c.add("dns", "delegation", Fail, "looking up the NS records of "+zone+" failed: "+lookupError(failure), "check that the delegated servers answer on port 53, UDP and TCP, or ask another resolver with --resolver")
+		c.add("dns", "delegation", Fail, "looking up the NS records of "+zone+" failed: "+lookupError(failure),
+			"check that the delegated servers answer on port 53, UDP and TCP, or ask another resolver with --resolver")
 	}
 }
 
@@ -89,9 +91,12 @@ func (c *checker) resolve(ctx context.Context, name string, own []string) bool {
 	stray := slices.IndexFunc(answer, func(a netip.Addr) bool { return !slices.Contains(own, a.Unmap().String()) })
 	switch {
 	case err != nil:
-		c.add("dns", "name", Fail, name+" is published, but does not resolve: "+lookupError(err), "check the delegation, and that the controller has --dns-listen or --external-dns")
+		c.add("dns", "name", Fail, name+" is published, but does not resolve: "+lookupError(err),
+			"check the delegation, and that the controller has --dns-listen or --external-dns")
 	case stray >= 0:
-		c.add("dns", "name", Fail, fmt.Sprintf("%s resolves to %s, which is none of its balancers", name, answer[stray].Unmap()), "look for a wildcard, an old record or a stale secondary")
+		c.add("dns", "name", Fail,
+			fmt.Sprintf("%s resolves to %s, which is none of its balancers", name, answer[stray].Unmap()),
+			"look for a wildcard, an old record or a stale secondary")
 	default:
 		c.add("dns", "name", OK, name+" resolves to its balancers", "")
 	}

@@ -54,7 +54,8 @@ func (f *file) entries(n *yaml.Node, path string, depth int) ([]entry, error) {
 		case key.Kind != yaml.ScalarNode:
 			return nil, f.mismatch(key, path, "a key")
 		case strings.HasPrefix(key.Value, "\u00a0"):
-			return nil, f.errorAt(key.Line, "indented with no-break spaces, as copied from a web page; use plain spaces")
+			return nil, f.errorAt(key.Line,
+				"indented with no-break spaces, as copied from a web page; use plain spaces")
 		case key.ShortTag() != "!!merge":
 			own = append(own, entry{key.Value, key.Line, value})
 			continue
@@ -87,7 +88,8 @@ func (f *file) distinct(n *yaml.Node, path string) ([]entry, error) {
 			index[e.key], kept = len(kept), append(kept, e)
 			continue
 		}
-		if first := kept[i]; first.line != 0 && (e.value.Kind != yaml.ScalarNode || e.value.Value != first.value.Value) {
+		if first := kept[i]; first.line != 0 &&
+			(e.value.Kind != yaml.ScalarNode || e.value.Value != first.value.Value) {
 			f.note(e.line, "%s is also on line %d; the later one counts", join(path, e.key), first.line)
 		}
 		kept[i] = e
@@ -187,7 +189,9 @@ func (d *decoder) sequence(n *yaml.Node, v reflect.Value, path string) (err erro
 }
 
 // booleans has the spellings of YAML 1.1, which Kubernetes uses.
-var booleans = map[string]bool{"true": true, "yes": true, "on": true, "y": true, "false": false, "no": false, "off": false, "n": false}
+var booleans = map[string]bool{
+	"true": true, "yes": true, "on": true, "y": true, "false": false, "no": false, "off": false, "n": false,
+}
 
 func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path string) error {
 	switch {

@@ -80,7 +80,8 @@ func endpoints(e *legacyEndpoints) (adder, *invalid) {
 	var slice discoveryv1.EndpointSlice
 	add := func(addresses []corev1.EndpointAddress, ready bool) {
 		for _, a := range addresses {
-			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{NodeName: a.NodeName, Conditions: discoveryv1.EndpointConditions{Ready: &ready}})
+			slice.Endpoints = append(slice.Endpoints,
+				discoveryv1.Endpoint{NodeName: a.NodeName, Conditions: discoveryv1.EndpointConditions{Ready: &ready}})
 		}
 	}
 	for _, subset := range e.Subsets {
@@ -104,7 +105,9 @@ type scheduling struct {
 }
 
 func (s scheduling) spec() corev1.PodSpec {
-	return corev1.PodSpec{NodeName: s.NodeName, NodeSelector: s.NodeSelector, Affinity: s.Affinity, Tolerations: s.Tolerations}
+	return corev1.PodSpec{
+		NodeName: s.NodeName, NodeSelector: s.NodeSelector, Affinity: s.Affinity, Tolerations: s.Tolerations,
+	}
 }
 
 type slimPod struct {
@@ -121,12 +124,14 @@ func pod(p *slimPod) (adder, *invalid) {
 		if p.Spec.NodeName == "" && p.Status.Phase == "" {
 			// The Pod has not been applied yet, so treat it as a workload of one replica.
 			s.Workloads[p.Namespace] = append(s.Workloads[p.Namespace], snapshot.Workload{
-				Kind: "Pod", Name: p.Name, Replicas: 1, Selector: labels.Nothing(), Labels: p.Labels, Spec: p.Spec.spec(),
+				Kind: "Pod", Name: p.Name, Replicas: 1, Selector: labels.Nothing(), Labels: p.Labels,
+				Spec: p.Spec.spec(),
 			})
 			return
 		}
 		s.Pods[p.Namespace] = append(s.Pods[p.Namespace], &corev1.Pod{
-			ObjectMeta: p.ObjectMeta, Spec: p.Spec.spec(), Status: corev1.PodStatus{Phase: p.Status.Phase, Conditions: p.Status.Conditions},
+			ObjectMeta: p.ObjectMeta, Spec: p.Spec.spec(),
+			Status: corev1.PodStatus{Phase: p.Status.Phase, Conditions: p.Status.Conditions},
 		})
 	}, nil
 }

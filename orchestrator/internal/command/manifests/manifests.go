@@ -74,7 +74,8 @@ func (r *reader) path(path string) error {
 			return unreadable(filepath.Join(path, name), err)
 		case hidden && entry.IsDir():
 			return fs.SkipDir
-		case hidden || entry.IsDir() || !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))):
+		case hidden || entry.IsDir() ||
+			!slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))):
 			return nil
 		}
 		return r.file(filepath.Join(path, name), true)
@@ -103,7 +104,8 @@ func (r *reader) stream(name string, in io.Reader, inFolder bool) error {
 		return unreadable(name, err)
 	}
 	if len(data) > maxFileBytes {
-		return fmt.Errorf("%s: larger than %d MiB; split it, or plan against the cluster with --live", name, maxFileBytes>>20)
+		return fmt.Errorf("%s: larger than %d MiB; split it, or plan against the cluster with --live",
+			name, maxFileBytes>>20)
 	}
 	f := &file{reader: r, name: name, inFolder: inFolder, steps: stepsPerByte*len(data) + baseSteps}
 	text, err := f.text(data)

@@ -50,12 +50,13 @@ func encoded(e encoding.Encoding, text string) string {
 }
 
 var spellings = map[string]string{
-	"plain":             webYAML,
-	"CRLF":              strings.ReplaceAll(webYAML, "\n", "\r\n"),
-	"CR":                strings.ReplaceAll(webYAML, "\n", "\r"),
-	"BOM":               "\ufeff" + webYAML,
-	"joined BOMs":       "\ufeff# first\n---\n\ufeff" + webYAML,
-	"PowerShell":        encoded(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), strings.ReplaceAll(webYAML, "\n", "\r\n")),
+	"plain":       webYAML,
+	"CRLF":        strings.ReplaceAll(webYAML, "\n", "\r\n"),
+	"CR":          strings.ReplaceAll(webYAML, "\n", "\r"),
+	"BOM":         "\ufeff" + webYAML,
+	"joined BOMs": "\ufeff# first\n---\n\ufeff" + webYAML,
+	"PowerShell": encoded(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
+		strings.ReplaceAll(webYAML, "\n", "\r\n")),
 	"UTF-16BE JSON":     encoded(unicode.UTF16(unicode.BigEndian, unicode.UseBOM), webJSON),
 	"Latin-1 comment":   "# f\xfcr alle\n" + webYAML,
 	"BOM and Latin-1":   "\ufeff# f\xfcr alle\n" + webYAML,
@@ -69,15 +70,18 @@ var spellings = map[string]string{
 	"repeated key":      edit("  name: web", "  name: old\n  name: web"),
 	"nulls":             edit("spec:", "  creationTimestamp: null\n  labels:\nstatus:\nspec:"),
 	"managed fields":    edit("spec:", "  managedFields: [{fieldsV1: {'f:spec': {}}}]\nspec:"),
-	"anchors":           "x: &lb {type: NodePort, ports: [{port: 80}]}\n" + webYAML[:strings.Index(webYAML, "spec:")] + "spec: {type: LoadBalancer, <<: *lb}\n",
-	"another group":     webYAML + "---\napiVersion: serving.knative.dev/v1\nkind: Service\nmetadata: {name: web}\nspec: {ports: 1}\n",
-	"JSON":              webJSON,
-	"JSON in a row":     other + "\n" + webJSON + other,
-	"JSON with dashes":  "// from a script\n" + webJSON + "\n---\n{\"kind\": \"Secret\"}",
-	"JSON array":        "[" + other + "," + webJSON + "]",
-	"List":              `{"apiVersion": "v1", "items": [` + other + "," + webJSON + `], "kind": "List"}`,
-	"List in a List":    `{"kind": "List", "items": [{"kind": "List", "items": [` + webJSON + `]}, {"kind": "List", "items": null}]}`,
-	"typed list":        `{"apiVersion": "v1", "kind": "ServiceList", "items": [{` + webFields + `}]}`,
+	"anchors": "x: &lb {type: NodePort, ports: [{port: 80}]}\n" + webYAML[:strings.Index(webYAML, "spec:")] +
+		"spec: {type: LoadBalancer, <<: *lb}\n",
+	"another group": webYAML +
+		"---\napiVersion: serving.knative.dev/v1\nkind: Service\nmetadata: {name: web}\nspec: {ports: 1}\n",
+	"JSON":             webJSON,
+	"JSON in a row":    other + "\n" + webJSON + other,
+	"JSON with dashes": "// from a script\n" + webJSON + "\n---\n{\"kind\": \"Secret\"}",
+	"JSON array":       "[" + other + "," + webJSON + "]",
+	"List":             `{"apiVersion": "v1", "items": [` + other + "," + webJSON + `], "kind": "List"}`,
+	"List in a List": `{"kind": "List", "items": [{"kind": "List", "items": [` + webJSON +
+		`]}, {"kind": "List", "items": null}]}`,
+	"typed list": `{"apiVersion": "v1", "kind": "ServiceList", "items": [{` + webFields + `}]}`,
 }
 
 func TestEverySpellingReadsAlike(t *testing.T) {
@@ -151,7 +155,8 @@ var broken = []struct {
 func TestBrokenFilesGetLineAndCause(t *testing.T) {
 	for _, c := range broken {
 		_, _, err := read(c.text)
-		if e, ok := errors.AsType[*Error](err); !ok || e.File != "stdin" || e.Line != c.line || !strings.Contains(e.Cause, c.cause) {
+		if e, ok := errors.AsType[*Error](err); !ok || e.File != "stdin" || e.Line != c.line ||
+			!strings.Contains(e.Cause, c.cause) {
 			t.Errorf("got %v, want line %d and %q, for\n%s", err, c.line, c.cause, c.text)
 		}
 	}
@@ -181,19 +186,23 @@ func TestFolder(t *testing.T) {
 		t.Error("an empty folder was read")
 	}
 	for name, text := range map[string]string{
-		"templates/web.YML": webYAML, "values.yaml": "replicas: 2", "README.md": "{{", ".git/x.yaml": "{{", "._web.yaml": "\x00\x05\x16",
+		"templates/web.YML": webYAML, "values.yaml": "replicas: 2", "README.md": "{{", ".git/x.yaml": "{{",
+		"._web.yaml": "\x00\x05\x16",
 	} {
 		path := filepath.Join(dir, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)); err != nil {
+		err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644))
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
 	s, notes, err := Read([]string{dir}, nil, "shop")
-	if err != nil || s.Services[snapshot.Key{Namespace: "shop", Name: "web"}] == nil || len(notes) != 1 || !strings.Contains(notes[0], "values.yaml:1") {
+	if err != nil || s.Services[snapshot.Key{Namespace: "shop", Name: "web"}] == nil || len(notes) != 1 ||
+		!strings.Contains(notes[0], "values.yaml:1") {
 		t.Errorf("got notes %q and error %v", notes, err)
 	}
 	for _, name := range []string{"values.yaml", "missing.yaml"} {
-		if _, _, err := Read([]string{filepath.Join(dir, name)}, nil, "shop"); err == nil || !strings.Contains(err.Error(), name) {
+		if _, _, err := Read([]string{filepath.Join(dir, name)}, nil, "shop"); err == nil ||
+			!strings.Contains(err.Error(), name) {
 			t.Errorf("%s, named by itself: got %v", name, err)
 		}
 	}
@@ -204,14 +213,17 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestEndlessInputIsRefused(t *testing.T) {
-	if _, _, err := Read([]string{"-"}, io.Reader(endless{}), "default"); err == nil || !strings.Contains(err.Error(), "larger than 64 MiB") {
+	if _, _, err := Read([]string{"-"}, io.Reader(endless{}), "default"); err == nil ||
+		!strings.Contains(err.Error(), "larger than 64 MiB") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestEndpointsYieldToSlices(t *testing.T) {
-	const legacy = "{kind: Endpoints, metadata: {name: web}, subsets: [{addresses: [{nodeName: a}], notReadyAddresses: [{nodeName: b}]}]}\n"
-	const slice = "{kind: EndpointSlice, metadata: {name: x, labels: {kubernetes.io/service-name: web}}, endpoints: [{nodeName: c}]}\n"
+	const legacy = "{kind: Endpoints, metadata: {name: web}, subsets: [{addresses: [{nodeName: " +
+		"a}], notReadyAddresses: [{nodeName: b}]}]}\n"
+	const slice = "{kind: EndpointSlice, metadata: {name: x, labels: {kubernetes.io/service-name: web}}, endpoints: " +
+		"[{nodeName: c}]}\n"
 	for text, want := range map[string]map[string]placement.Pods{
 		legacy:                   {"a": placement.Ready, "b": placement.Starting},
 		legacy + "---\n" + slice: {"c": placement.Ready},
@@ -235,7 +247,8 @@ func FuzzRead(f *testing.F) {
 		f.Add(c.text)
 	}
 	f.Add("{kind: Node, metadata: {name: a, creationTimestamp: 2026-01-01T00:00:00Z}, status: {capacity: {cpu: 0.5}}}")
-	f.Add("{kind: DaemonSet, metadata: {name: a}, spec: {selector: {matchLabels: {a: b}}, template: {spec: {tolerations: [{operator: Exists}]}}}}")
+	f.Add("{kind: DaemonSet, metadata: {name: a}, spec: {selector: {matchLabels: {a: b}}, template: {spec: " +
+		"{tolerations: [{operator: Exists}]}}}}")
 	f.Add("{kind: CloudAccount, metadata: {name: a}, spec: {provider: x, regions: {a: {options: {b: 1}}}}}")
 	f.Fuzz(func(t *testing.T, text string) {
 		if _, _, err := read(text); err != nil {

@@ -137,11 +137,13 @@ func (f *file) read(n *yaml.Node, k kind) error {
 		value.SetNamespace("")
 	}
 	if k.strict && len(validation.IsDNS1123Subdomain(value.GetName())) > 0 {
-		f.note(d.lineOf("metadata.name"), "the API server will refuse the name %.100q; use lower-case letters, digits and hyphens", value.GetName())
+		f.note(d.lineOf("metadata.name"),
+			"the API server will refuse the name %.100q; use lower-case letters, digits and hyphens", value.GetName())
 	}
 	add, bad := complete()
 	if bad != nil {
-		return f.errorAt(cmp.Or(d.lineOf(bad.path), n.Line), "%s %.100s: %s: %s", k.name, value.GetName(), bad.path, bad.cause)
+		return f.errorAt(cmp.Or(d.lineOf(bad.path), n.Line), "%s %.100s: %s: %s",
+			k.name, value.GetName(), bad.path, bad.cause)
 	}
 	id := identity{k.name, value.GetNamespace(), value.GetName()}
 	if earlier, twice := f.objects[id]; twice && !reflect.DeepEqual(earlier.value, value) {

@@ -18,19 +18,22 @@ func service(svc *corev1.Service) (adder, *invalid) {
 	add := func(s *snapshot.Snapshot) { s.Services[keyOf(svc)] = svc }
 	spec := &svc.Spec
 	spec.Type = cmp.Or(spec.Type, corev1.ServiceTypeClusterIP)
-	bad := oneOf("spec.type", spec.Type, corev1.ServiceTypeClusterIP, corev1.ServiceTypeNodePort, corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeExternalName)
+	bad := oneOf("spec.type", spec.Type, corev1.ServiceTypeClusterIP, corev1.ServiceTypeNodePort,
+		corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeExternalName)
 	if spec.Type != corev1.ServiceTypeLoadBalancer {
 		return add, bad
 	}
 	spec.ExternalTrafficPolicy = cmp.Or(spec.ExternalTrafficPolicy, corev1.ServiceExternalTrafficPolicyCluster)
 	spec.SessionAffinity = cmp.Or(spec.SessionAffinity, corev1.ServiceAffinityNone)
 	bad = cmp.Or(
-		oneOf("spec.externalTrafficPolicy", spec.ExternalTrafficPolicy, corev1.ServiceExternalTrafficPolicyCluster, corev1.ServiceExternalTrafficPolicyLocal),
+		oneOf("spec.externalTrafficPolicy", spec.ExternalTrafficPolicy, corev1.ServiceExternalTrafficPolicyCluster,
+			corev1.ServiceExternalTrafficPolicyLocal),
 		oneOf("spec.sessionAffinity", spec.SessionAffinity, corev1.ServiceAffinityNone, corev1.ServiceAffinityClientIP),
 		ports(spec.Ports),
 	)
 	for i, family := range spec.IPFamilies {
-		bad = cmp.Or(bad, oneOf(fmt.Sprintf("spec.ipFamilies[%d]", i), family, corev1.IPv4Protocol, corev1.IPv6Protocol))
+		bad = cmp.Or(bad,
+			oneOf(fmt.Sprintf("spec.ipFamilies[%d]", i), family, corev1.IPv4Protocol, corev1.IPv6Protocol))
 	}
 	return add, bad
 }
@@ -47,7 +50,8 @@ func ports(all []corev1.ServicePort) *invalid {
 			p.TargetPort = intstr.FromInt32(cmp.Or(p.TargetPort.IntVal, p.Port))
 		}
 		id := corev1.ServicePort{Protocol: p.Protocol, Port: p.Port}
-		switch bad := oneOf(path+".protocol", p.Protocol, corev1.ProtocolTCP, corev1.ProtocolUDP, corev1.ProtocolSCTP); {
+		bad := oneOf(path+".protocol", p.Protocol, corev1.ProtocolTCP, corev1.ProtocolUDP, corev1.ProtocolSCTP)
+		switch {
 		case bad != nil:
 			return bad
 		case p.Port < 1 || p.Port > math.MaxUint16:
@@ -66,5 +70,6 @@ func oneOf[T ~string](path string, value T, allowed ...T) *invalid {
 	if slices.Contains(allowed, value) {
 		return nil
 	}
-	return &invalid{path, fmt.Sprintf("bad value %.60q; want one of %s", value, strings.Trim(strings.ReplaceAll(fmt.Sprint(allowed), " ", ", "), "[]"))}
+	choices := strings.Trim(strings.ReplaceAll(fmt.Sprint(allowed), " ", ", "), "[]")
+	return &invalid{path, fmt.Sprintf("bad value %.60q; want one of %s", value, choices)}
 }

@@ -35,9 +35,11 @@ func (f *file) text(data []byte) (string, error) {
 		return "", f.errorAt(1, "not text: %v; save the file as UTF-8", err)
 	}
 	text := strings.TrimRight(normalize.Replace(string(data)), "\x1a")
-	if i := strings.IndexFunc(text, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' && r != '\u0085' }); i >= 0 {
+	forbidden := func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' && r != '\u0085' }
+	if i := strings.IndexFunc(text, forbidden); i >= 0 {
 		r, _ := utf8.DecodeRuneInString(text[i:])
-		return "", f.errorAt(lineOfOffset(text, i), "control character %U; want YAML or JSON text, so save the file as UTF-8", r)
+		return "", f.errorAt(lineOfOffset(text, i),
+			"control character %U; want YAML or JSON text, so save the file as UTF-8", r)
 	}
 	return text, nil
 }
@@ -80,7 +82,8 @@ func (f *file) documents(text string) error {
 func withoutComments(text string) string {
 	var bare strings.Builder
 	for line := range strings.Lines(text) {
-		if content := strings.TrimSpace(line); content == "---" || strings.HasPrefix(content, "#") || strings.HasPrefix(content, "//") {
+		content := strings.TrimSpace(line)
+		if content == "---" || strings.HasPrefix(content, "#") || strings.HasPrefix(content, "//") {
 			line = "\n"
 		}
 		bare.WriteString(line)
@@ -112,7 +115,8 @@ func (f *file) syntaxError(text string, err error) error {
 	line, _ := strconv.Atoi(parts[1])
 	cause := parts[2]
 	if anchor := unknownAnchor.FindStringSubmatch(cause); anchor != nil {
-		return f.errorAt(lineOfOffset(text, strings.Index(text, "*"+anchor[1])), "%.200s; quote a value that begins with *", cause)
+		return f.errorAt(lineOfOffset(text, strings.Index(text, "*"+anchor[1])),
+			"%.200s; quote a value that begins with *", cause)
 	}
 	line = max(line, firstFailingLine(text, err))
 	return f.errorAt(min(line, lineOfOffset(text, len(text)-1)), "not valid YAML: %.200s%s", cause, hint(text, line))
@@ -176,7 +180,8 @@ func (f *file) parseJSON(text string) ([]*yaml.Node, error) {
 		}
 		if err != nil {
 			rest := text[p.InputOffset():]
-			return nil, f.errorAt(lineOfOffset(text, min(len(text)-len(strings.TrimLeft(rest, " \t\n")), len(text)-1)), "not valid JSON: %v", err)
+			return nil, f.errorAt(lineOfOffset(text, min(len(text)-len(strings.TrimLeft(rest, " \t\n")), len(text)-1)),
+				"not valid JSON: %v", err)
 		}
 		roots = append(roots, root)
 	}

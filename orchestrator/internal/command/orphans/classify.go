@@ -52,7 +52,9 @@ type classifier struct {
 
 // readCluster fails unless every listing succeeds, because an object that could not be read may still exist. It reads
 // the kinds in the reverse order of their creation, so that the Service of every listed RegionalBalancer is listed too.
-func readCluster(ctx context.Context, r client.Reader, catalog *settings.Catalog, takeOver string) (*classifier, error) {
+func readCluster(
+	ctx context.Context, r client.Reader, catalog *settings.Catalog, takeOver string,
+) (*classifier, error) {
 	s := snapshot.New()
 	if err := cmp.Or(
 		s.LoadInstall(ctx, r), s.LoadAccounts(ctx, r), s.LoadNodes(ctx, r),
@@ -64,7 +66,10 @@ func readCluster(ctx context.Context, r client.Reader, catalog *settings.Catalog
 }
 
 func newClassifier(s *snapshot.Snapshot, catalog *settings.Catalog, takeOver string) *classifier {
-	c := &classifier{Snapshot: s, world: s.World(catalog), takeOver: takeOver, services: map[providers.Owner]snapshot.Key{}, publishers: map[string]snapshot.Key{}}
+	c := &classifier{
+		Snapshot: s, world: s.World(catalog), takeOver: takeOver, services: map[providers.Owner]snapshot.Key{},
+		publishers: map[string]snapshot.Key{},
+	}
 	for key, svc := range s.Services {
 		c.services[ownerKey(key.Namespace, key.Name)] = key
 		for _, ingress := range svc.Status.LoadBalancer.Ingress {
@@ -91,7 +96,9 @@ func (c *classifier) classify(provider string, b providers.Balancer) classificat
 	return result
 }
 
-func (c *classifier) state(provider string, b providers.Balancer, svc *corev1.Service, objects []*v1alpha1.RegionalBalancer) (State, string) {
+func (c *classifier) state(
+	provider string, b providers.Balancer, svc *corev1.Service, objects []*v1alpha1.RegionalBalancer,
+) (State, string) {
 	anyObject := func(is func(*v1alpha1.RegionalBalancer) bool) bool { return slices.ContainsFunc(objects, is) }
 	publisher, published := c.publisher(b)
 	switch {
@@ -120,7 +127,8 @@ func (c *classifier) state(provider string, b providers.Balancer, svc *corev1.Se
 func (c *classifier) objectsOf(provider string, b providers.Balancer) (found []*v1alpha1.RegionalBalancer) {
 	for _, all := range c.Balancers {
 		for _, rb := range all {
-			sameID := rb.Status.ID == b.ID && b.ID != "" && c.world.Catalog.Owner(rb).Key().Region == b.Owner.Key().Region
+			sameID := rb.Status.ID == b.ID && b.ID != "" &&
+				c.world.Catalog.Owner(rb).Key().Region == b.Owner.Key().Region
 			if rb.Spec.Provider == provider && (sameID || c.world.Catalog.Owner(rb).Key() == b.Owner.Key()) {
 				found = append(found, rb)
 			}
@@ -131,7 +139,8 @@ func (c *classifier) objectsOf(provider string, b providers.Balancer) (found []*
 
 // managed reports whether the controller is serving or deleting the balancer of rb.
 func (c *classifier) managed(rb *v1alpha1.RegionalBalancer) bool {
-	return c.Services[snapshot.Key{Namespace: rb.Namespace, Name: rb.Spec.Service}] != nil || rb.Status.Phase == v1alpha1.Deleting
+	return c.Services[snapshot.Key{Namespace: rb.Namespace, Name: rb.Spec.Service}] != nil ||
+		rb.Status.Phase == v1alpha1.Deleting
 }
 
 // publisher returns the Service that has the balancer's address in its status. This finds a balancer that was handed to

@@ -62,7 +62,8 @@ func (c Collector) Find(ctx context.Context) (*Report, error) {
 		}
 	}
 	slices.SortFunc(r.Balancers, func(a, b *Finding) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Region, b.Region), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Service, b.Service),
+			cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Region, b.Region), cmp.Compare(a.ID, b.ID))
 	})
 	return r, nil
 }
@@ -71,17 +72,20 @@ func (c Collector) addFinding(r *Report, cluster *classifier, s *clouds.Survey, 
 	provider := s.Account.Spec.Provider
 	result := cluster.classify(provider, b)
 	only, owner := ownerKey(c.Namespace, c.Service), b.Owner.Key()
-	if result.state == inUse || c.Namespace != "" && only.Namespace != owner.Namespace || c.Service != "" && only.Service != owner.Service {
+	if result.state == inUse || c.Namespace != "" && only.Namespace != owner.Namespace ||
+		c.Service != "" && only.Service != owner.Service {
 		return
 	}
 	// Two accounts may reach the same project.
-	if slices.ContainsFunc(r.Balancers, func(o *Finding) bool { return o.Provider == provider && o.ID == b.ID && o.owner == b.Owner }) {
+	if slices.ContainsFunc(r.Balancers, func(o *Finding) bool {
+		return o.Provider == provider && o.ID == b.ID && o.owner == b.Owner
+	}) {
 		return
 	}
 	found := &Finding{
-		Namespace: result.namespace, Service: result.service, Provider: provider, Region: b.Owner.Region, Account: s.Account.Name,
-		ID: b.ID, State: result.state, Reason: result.reason, MonthlyPrice: render.Price(b.MonthlyPrice),
-		survey: s, scope: scope, owner: b.Owner,
+		Namespace: result.namespace, Service: result.service, Provider: provider, Region: b.Owner.Region,
+		Account: s.Account.Name, ID: b.ID, State: result.state, Reason: result.reason,
+		MonthlyPrice: render.Price(b.MonthlyPrice), survey: s, scope: scope, owner: b.Owner,
 	}
 	for _, a := range b.Addresses {
 		found.Addresses = append(found.Addresses, a.IP.String())
@@ -131,7 +135,9 @@ func (c Collector) delete(ctx context.Context, b *Finding) error {
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(listed, func(o providers.Balancer) bool { return o.ID == b.ID && o.Owner.Key() == b.owner.Key() })
+	i := slices.IndexFunc(listed, func(o providers.Balancer) bool {
+		return o.ID == b.ID && o.Owner.Key() == b.owner.Key()
+	})
 	if i < 0 {
 		b.Reason = "the cloud no longer lists it as this Service's"
 		return errNotOrphan
@@ -147,7 +153,8 @@ func (c Collector) delete(ctx context.Context, b *Finding) error {
 			return errNotOrphan
 		}
 		if a := cluster.world.Accounts[b.Account]; a != nil && a.Restoring {
-			b.Reason = "its Service may be yet to be restored, as CloudAccount " + a.Name + " has the annotation " + accounts.RestoringAnnotation
+			b.Reason = "its Service may be yet to be restored, as CloudAccount " + a.Name + " has the annotation " +
+				accounts.RestoringAnnotation
 			return errNotOrphan
 		}
 		owner := listed[i].Owner
@@ -180,7 +187,9 @@ func (c Collector) release(ctx context.Context, rb *v1alpha1.RegionalBalancer) e
 		err = c.Client.Delete(ctx, rb, client.Preconditions{UID: &before.UID})
 	}
 	if client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("the balancer is gone, but its object is not; run `kubectl delete regionalbalancer -n %s %s`: %w", before.Namespace, before.Name, err)
+		return fmt.Errorf(
+			"the balancer is gone, but its object is not; run `kubectl delete regionalbalancer -n %s %s`: %w",
+			before.Namespace, before.Name, err)
 	}
 	return nil
 }

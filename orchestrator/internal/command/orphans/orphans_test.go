@@ -15,7 +15,9 @@ import (
 )
 
 func leave(b *testbed.Bed, service, install string) fakecloud.Balancer {
-	owner := providers.Owner{Cluster: "c1", Namespace: "shop", Service: service, Region: "north", Generation: 1, Install: install}
+	owner := providers.Owner{
+		Cluster: "c1", Namespace: "shop", Service: service, Region: "north", Generation: 1, Install: install,
+	}
 	return b.Red.Put(fakecloud.Balancer{Name: owner.Name(""), Region: "north", Tags: owner.Tags()})
 }
 
@@ -47,7 +49,8 @@ func TestOnlyOrphansAreDeleted(t *testing.T) {
 
 		outcomes, err := collect(b, func() {})
 		b.Must(err)
-		testbed.Want(b, "the outcomes", outcomes, map[string]string{"orphan": "orphan deleted", "preserved": "preserved ", "theirs": "kept "})
+		testbed.Want(b, "the outcomes", outcomes,
+			map[string]string{"orphan": "orphan deleted", "preserved": "preserved ", "theirs": "kept "})
 		testbed.Want(b, "the balancers left", len(b.Red.Balancers()), 4)
 		b.WantBalancers(live, "red-1 a")
 	})

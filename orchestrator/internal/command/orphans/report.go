@@ -74,7 +74,8 @@ func (r *Report) Doomed() int { return len(r.toDelete) }
 // Incomplete fails if a place where the cluster has nodes was not searched.
 func (r *Report) Incomplete() error {
 	if i := slices.IndexFunc(r.Unsearched, func(g Gap) bool { return !g.idle }); i >= 0 {
-		return fmt.Errorf("CloudAccount %s could not be searched, so there may be more orphans", r.Unsearched[i].Account)
+		return fmt.Errorf("CloudAccount %s could not be searched, so there may be more orphans",
+			r.Unsearched[i].Account)
 	}
 	return nil
 }
@@ -84,7 +85,10 @@ func (r *Report) Text(page *render.Page) {
 	rows := [][]string{{"SERVICE", "REGION", "ADDRESS", "MONTHLY", "STATE", "WHY", "ID"}}
 	spared := 0
 	for _, b := range r.Balancers {
-		rows = append(rows, []string{b.Namespace + "/" + b.Service, b.Provider + "/" + b.Region, cmp.Or(cmp.Or(b.Addresses...), "-"), b.MonthlyPrice.String(), string(b.State), b.Reason, b.ID})
+		rows = append(rows, []string{
+			b.Namespace + "/" + b.Service, b.Provider + "/" + b.Region, cmp.Or(cmp.Or(b.Addresses...), "-"),
+			b.MonthlyPrice.String(), string(b.State), b.Reason, b.ID,
+		})
 		if b.State == Preserved && !slices.Contains(r.toDelete, b) {
 			spared++
 		}
@@ -99,7 +103,8 @@ func (r *Report) Text(page *render.Page) {
 	if len(r.toDelete) == 0 {
 		page.Linef("No orphan found.")
 	} else {
-		page.Linef("--delete takes %s, costing %s a month. %s", render.Count(len(r.toDelete), "balancer"), r.MonthlyPrice, render.Estimates)
+		page.Linef("--delete takes %s, costing %s a month. %s",
+			render.Count(len(r.toDelete), "balancer"), r.MonthlyPrice, render.Estimates)
 	}
 	if spared > 0 {
 		page.Linef("Only --include-preserved takes the %s.", render.Count(spared, "preserved balancer"))

@@ -21,7 +21,9 @@ const firstPlaceholder = 30000
 
 // Load reads what a plan needs of a cluster: one namespace, or all for "", and
 // those that the files name.
-func Load(ctx context.Context, r client.Reader, namespace string, files *snapshot.Snapshot) (*snapshot.Snapshot, error) {
+func Load(
+	ctx context.Context, r client.Reader, namespace string, files *snapshot.Snapshot,
+) (*snapshot.Snapshot, error) {
 	live := snapshot.New()
 	if err := live.LoadInstall(ctx, r); err != nil {
 		return nil, err
@@ -46,7 +48,8 @@ func Load(ctx context.Context, r client.Reader, namespace string, files *snapsho
 		scope = distinct(append(scope, named...))
 	}
 	for _, ns := range scope {
-		err = cmp.Or(err, live.LoadServices(ctx, r, ns), live.LoadSlices(ctx, r, ns), optional(live.LoadBalancers(ctx, r, ns)))
+		err = cmp.Or(err, live.LoadServices(ctx, r, ns), live.LoadSlices(ctx, r, ns),
+			optional(live.LoadBalancers(ctx, r, ns)))
 	}
 	return live, err
 }
@@ -85,7 +88,8 @@ func overlay(files, live *snapshot.Snapshot) *snapshot.Snapshot {
 // inherit keeps the labels and annotations that did not come from the last apply.
 func inherit(meta *metav1.ObjectMeta, before metav1.ObjectMeta) {
 	var applied metav1.PartialObjectMetadata
-	_ = json.Unmarshal([]byte(before.Annotations[corev1.LastAppliedConfigAnnotation]), &applied) // With none, all are kept.
+	// Without the annotation, applied stays empty and all keys are kept.
+	_ = json.Unmarshal([]byte(before.Annotations[corev1.LastAppliedConfigAnnotation]), &applied)
 	merge := func(now, before, applied map[string]string) map[string]string {
 		merged := map[string]string{}
 		for key, value := range before {
@@ -102,7 +106,8 @@ func inherit(meta *metav1.ObjectMeta, before metav1.ObjectMeta) {
 }
 
 func changesClass(before, after *corev1.Service) bool {
-	return before != nil && before.Spec.Type == corev1.ServiceTypeLoadBalancer && after.Spec.Type == corev1.ServiceTypeLoadBalancer &&
+	return before != nil && before.Spec.Type == corev1.ServiceTypeLoadBalancer &&
+		after.Spec.Type == corev1.ServiceTypeLoadBalancer &&
 		!ptr.Equal(before.Spec.LoadBalancerClass, after.Spec.LoadBalancerClass)
 }
 
@@ -144,7 +149,10 @@ func allocate(svc, before *corev1.Service) {
 	}
 	if spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal {
 		spec.HealthCheckNodePort = 0
-	} else if spec.HealthCheckNodePort = cmp.Or(spec.HealthCheckNodePort, had.HealthCheckNodePort); spec.HealthCheckNodePort == 0 {
+		return
+	}
+	spec.HealthCheckNodePort = cmp.Or(spec.HealthCheckNodePort, had.HealthCheckNodePort)
+	if spec.HealthCheckNodePort == 0 {
 		spec.HealthCheckNodePort = placeholder()
 	}
 }

@@ -34,17 +34,22 @@ func Make(catalog *settings.Catalog, files, live *snapshot.Snapshot) *Report {
 	p := planner{files: files, live: live, all: overlay(files, live)}
 	if len(p.all.Accounts) == 0 {
 		for _, name := range catalog.Hosted() {
-			p.all.Accounts[name] = &v1alpha1.CloudAccount{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.CloudAccountSpec{Provider: name}}
+			p.all.Accounts[name] = &v1alpha1.CloudAccount{
+				ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.CloudAccountSpec{Provider: name},
+			}
 		}
 		if live.Install != "" {
 			r.Notes = append(r.Notes, "the cluster has no CloudAccount, so one is assumed for each cloud")
 		}
 	}
 	if len(p.all.Nodes) == 0 && live.Install == "" {
-		r.Notes = append(r.Notes, "the input has no Node: add the output of `kubectl get nodes -o yaml`, or plan against the cluster with --live")
+		r.Notes = append(r.Notes, "the input has no Node: add the output of `kubectl get nodes -o yaml`, "+
+			"or plan against the cluster with --live")
 	}
 	p.world = p.all.World(catalog)
-	p.nodes = slices.SortedFunc(maps.Values(p.all.Nodes), func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	p.nodes = slices.SortedFunc(maps.Values(p.all.Nodes), func(a, b *corev1.Node) int {
+		return cmp.Compare(a.Name, b.Name)
+	})
 
 	for _, key := range slices.SortedFunc(maps.Keys(p.all.Services), snapshot.Compare) {
 		svc := p.all.Services[key]
@@ -69,14 +74,16 @@ func (p *planner) service(key snapshot.Key, svc *corev1.Service) Service {
 	read := p.world.Catalog.Read(svc)
 	s := Service{Namespace: key.Namespace, Name: key.Name, Hostname: read.Hostname, Policy: string(read.Common.Policy)}
 	if before := p.live.Services[key]; changesClass(before, svc) {
-		s.problem(Refusal, decide.Problem{Problem: providers.Problemf("ClassImmutable", "the API server refuses a change of loadBalancerClass; keep the class, or delete the Service and create it again")})
+		s.problemf(Refusal, "ClassImmutable", "the API server refuses a change of loadBalancerClass; "+
+			"keep the class, or delete the Service and create it again")
 	}
 	switch {
 	case svc.DeletionTimestamp != nil || svc.Spec.Type != corev1.ServiceTypeLoadBalancer:
 		p.end(&s, read, p.live.Balancers[key])
 	case !p.world.Catalog.Claims(svc):
 		cause, next := snapshot.WhyUnclaimed(svc)
-		s.problem(Refusal, decide.Problem{Problem: providers.Problemf("ClaimLost", "spanlb does not claim the Service, as %s, so its balancers are left as they are; %s", cause, next)})
+		s.problemf(Refusal, "ClaimLost",
+			"spanlb does not claim the Service, as %s, so its balancers are left as they are; %s", cause, next)
 		for _, rb := range byName(p.live.Balancers[key]) {
 			s.add(describe(decide.Desired{Existing: rb, Spec: rb.Spec}, Keep))
 		}
@@ -100,9 +107,10 @@ func (p *planner) serve(s *Service, key snapshot.Key, read *settings.Service) {
 	switch {
 	case len(d.Wanted) > 0 || len(d.Problems) > 0:
 	case read.Local():
-		s.problem(Warning, decide.Problem{Problem: providers.Problemf("NoEndpoints", "no Pod of the Service is known on an eligible node in an allowed region; plan with its EndpointSlices, Pods or workload")})
+		s.problemf(Warning, "NoEndpoints", "no Pod of the Service is known on an eligible node in an allowed region; "+
+			"plan with its EndpointSlices, Pods or workload")
 	default:
-		s.problem(Warning, decide.Problem{Problem: providers.Problemf(decide.ReasonNoEligibleNodes, "no allowed region has an eligible node")})
+		s.problemf(Warning, decide.ReasonNoEligibleNodes, "no allowed region has an eligible node")
 	}
 	if !read.Local() {
 		s.LocalSaving = p.localSaving(key, pods, s)
@@ -126,7 +134,8 @@ func (p *planner) localSaving(key snapshot.Key, pods map[string]placement.Pods, 
 		local.add(describe(b, actionOf(b)))
 	}
 	saving := now.MonthlyPrice.Minus(local.MonthlyPrice...)
-	if len(local.Balancers) == 0 || len(d.Problems) > 0 || slices.ContainsFunc(saving, func(p render.Price) bool { return p.Cents < 0 }) {
+	if len(local.Balancers) == 0 || len(d.Problems) > 0 ||
+		slices.ContainsFunc(saving, func(p render.Price) bool { return p.Cents < 0 }) {
 		return nil
 	}
 	return saving
@@ -144,7 +153,9 @@ func (p *planner) end(s *Service, read *settings.Service, existing []*v1alpha1.R
 }
 
 func byName(all []*v1alpha1.RegionalBalancer) []*v1alpha1.RegionalBalancer {
-	return slices.SortedFunc(slices.Values(all), func(a, b *v1alpha1.RegionalBalancer) int { return cmp.Compare(a.Name, b.Name) })
+	return slices.SortedFunc(slices.Values(all), func(a, b *v1alpha1.RegionalBalancer) int {
+		return cmp.Compare(a.Name, b.Name)
+	})
 }
 
 func actionOf(b decide.Desired) Action {
@@ -155,7 +166,8 @@ func actionOf(b decide.Desired) Action {
 		return Keep
 	case !b.Current:
 		return Retire
-	case !equality.Semantic.DeepEqual(b.Spec.Settings, b.Existing.Spec.Settings) || b.Spec.Closed != b.Existing.Spec.Closed:
+	case !equality.Semantic.DeepEqual(b.Spec.Settings, b.Existing.Spec.Settings) ||
+		b.Spec.Closed != b.Existing.Spec.Closed:
 		return Update
 	}
 	return Keep
@@ -176,14 +188,17 @@ func describe(b decide.Desired, action Action) Row {
 		status = b.Existing.Status
 	}
 	// Prefer the price that the cloud reported to the driver's estimate, unless the balancer is being updated.
-	if stored := render.Stored(status.MonthlyPrice); stored.Currency != "" && (action != Update || out.MonthlyPrice.Currency == "") {
+	stored := render.Stored(status.MonthlyPrice)
+	if stored.Currency != "" && (action != Update || out.MonthlyPrice.Currency == "") {
 		out.MonthlyPrice = stored
 	}
 	for _, a := range status.Addresses {
 		out.Addresses = append(out.Addresses, a.IP)
 	}
 	for _, a := range b.Spec.Settings.Addresses {
-		if b.Current && !slices.ContainsFunc(status.Reserved, func(held v1alpha1.HeldAddress) bool { return settings.Names(a.Value, held) }) {
+		if b.Current && !slices.ContainsFunc(status.Reserved, func(held v1alpha1.HeldAddress) bool {
+			return settings.Names(a.Value, held)
+		}) {
 			out.Unresolved = append(out.Unresolved, a.Value)
 		}
 	}
@@ -205,10 +220,16 @@ func (s *Service) add(b Row) {
 
 func (s *Service) problem(severity string, problems ...decide.Problem) {
 	for _, p := range problems {
-		if one := (Problem{p.Reason, p.Region.Provider, p.Region.Name, p.Message, severity}); !slices.Contains(s.Problems, one) {
+		one := Problem{p.Reason, p.Region.Provider, p.Region.Name, p.Message, severity}
+		if !slices.Contains(s.Problems, one) {
 			s.Problems = append(s.Problems, one)
 		}
 	}
+}
+
+// problemf adds a problem that concerns the whole Service.
+func (s *Service) problemf(severity, reason, format string, args ...any) {
+	s.problem(severity, decide.Problem{Problem: providers.Problemf(reason, format, args...)})
 }
 
 // checkCaps warns about new balancers that would exceed the maxBalancers of an account or a namespace. It warns about
@@ -229,11 +250,15 @@ func (p *planner) checkCaps(services []Service) {
 				continue
 			}
 			account := p.world.Accounts[b.Account]
-			for namespace, limit := range map[string]*int32{"": account.Spec.MaxBalancers, s.Namespace: account.Grant(s.Namespace).MaxBalancers} {
+			limits := map[string]*int32{
+				"": account.Spec.MaxBalancers, s.Namespace: account.Grant(s.Namespace).MaxBalancers,
+			}
+			for namespace, limit := range limits {
 				if n := count[scope{b.Account, namespace}]; limit != nil && n > *limit {
 					s.problem(Warning, decide.Problem{
-						Region:  regions.Region{Provider: b.Provider, Name: b.Region},
-						Problem: providers.Problemf(decide.ReasonTooMany, "the plan has %d balancers where CloudAccount %s allows %d, so some will wait; raise maxBalancers", n, b.Account, *limit),
+						Region: regions.Region{Provider: b.Provider, Name: b.Region},
+						Problem: providers.Problemf(decide.ReasonTooMany, "the plan has %d balancers where "+
+							"CloudAccount %s allows %d, so some will wait; raise maxBalancers", n, b.Account, *limit),
 					})
 				}
 			}

@@ -31,7 +31,9 @@ func (p *planner) pods(key snapshot.Key) (_ map[string]placement.Pods, estimated
 	if given := slices.DeleteFunc(slices.Clone(p.files.Pods[key.Namespace]), unselected); len(given) > 0 {
 		return statesOf(given, svc), nil
 	}
-	workloads := slices.DeleteFunc(slices.Clone(p.files.Workloads[key.Namespace]), func(w snapshot.Workload) bool { return !selector.Matches(labels.Set(w.Labels)) })
+	workloads := slices.DeleteFunc(slices.Clone(p.files.Workloads[key.Namespace]), func(w snapshot.Workload) bool {
+		return !selector.Matches(labels.Set(w.Labels))
+	})
 	if len(workloads) == 0 && before != nil && maps.Equal(before.Spec.Selector, svc.Spec.Selector) {
 		return p.live.Slices[key].Pods(), nil
 	}
@@ -68,9 +70,10 @@ func statesOf(pods []*corev1.Pod, svc *corev1.Service) map[string]placement.Pods
 // stateOf follows the EndpointSlice controller. A Pod with no status is taken to be ready.
 func stateOf(pod *corev1.Pod, svc *corev1.Service) placement.Pods {
 	status := pod.Status
-	ready := len(status.Conditions) == 0 && status.Phase != corev1.PodPending || slices.ContainsFunc(status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+	ready := len(status.Conditions) == 0 && status.Phase != corev1.PodPending ||
+		slices.ContainsFunc(status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		})
 	switch {
 	case pod.Spec.NodeName == "", status.Phase == corev1.PodSucceeded, status.Phase == corev1.PodFailed:
 		return placement.NoPods
@@ -125,10 +128,13 @@ func fits(w snapshot.Workload, n *corev1.Node, running bool) bool {
 		return false
 	}
 	for _, taint := range n.Spec.Taints {
-		blocks := taint.Effect == corev1.TaintEffectNoExecute || taint.Effect == corev1.TaintEffectNoSchedule && !running
+		blocks := taint.Effect == corev1.TaintEffectNoExecute ||
+			taint.Effect == corev1.TaintEffectNoSchedule && !running
 		// A DaemonSet's Pods are given tolerations for the node's own conditions.
 		builtIn := w.EveryNode && strings.HasPrefix(taint.Key, "node.kubernetes.io/")
-		if blocks && !builtIn && !slices.ContainsFunc(w.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, true) }) {
+		if blocks && !builtIn && !slices.ContainsFunc(w.Spec.Tolerations, func(t corev1.Toleration) bool {
+			return t.ToleratesTaint(logr.Discard(), &taint, true)
+		}) {
 			return false
 		}
 	}

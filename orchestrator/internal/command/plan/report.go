@@ -98,7 +98,8 @@ type Ignored struct {
 }
 
 func compareProblems(a, b Problem) int {
-	return cmp.Or(cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Region, b.Region), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Message, b.Message), cmp.Compare(a.Severity, b.Severity))
+	return cmp.Or(cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Region, b.Region), cmp.Compare(a.Reason, b.Reason),
+		cmp.Compare(a.Message, b.Message), cmp.Compare(a.Severity, b.Severity))
 }
 
 // Text is part of render.Report. The notes go to standard error.
@@ -138,7 +139,9 @@ func (s Service) text(page *render.Page) {
 		if b.Internal {
 			exposure = "internal"
 		}
-		rows = append(rows, []string{string(b.Action), b.Provider + "/" + b.Region, exposure, b.MonthlyPrice.String(), decide.Some(b.Targets)})
+		rows = append(rows, []string{
+			string(b.Action), b.Provider + "/" + b.Region, exposure, b.MonthlyPrice.String(), decide.Some(b.Targets),
+		})
 		unresolved = append(unresolved, b.Unresolved...)
 	}
 	if len(rows) == 1 {
@@ -151,10 +154,12 @@ func (s Service) text(page *render.Page) {
 		page.Linef("  %s: %s (%s)", p.Severity, line, p.Reason)
 	}
 	if slices.Sort(unresolved); len(unresolved) > 0 {
-		page.Linef("  unresolved: reserved address %s; each applies in the region where the cloud has it", decide.Some(slices.Compact(unresolved)))
+		page.Linef("  unresolved: reserved address %s; each applies in the region where the cloud has it",
+			decide.Some(slices.Compact(unresolved)))
 	}
 	if len(s.EstimatedFrom) > 0 && s.Policy == "Local" {
-		page.Linef("  estimate: the nodes are guessed from %s; the scheduler may choose others", decide.Some(s.EstimatedFrom))
+		page.Linef("  estimate: the nodes are guessed from %s; the scheduler may choose others",
+			decide.Some(s.EstimatedFrom))
 	}
 	if len(s.LocalSaving) > 0 {
 		page.Linef("  saving: externalTrafficPolicy: Local would save about %s a month", s.LocalSaving)

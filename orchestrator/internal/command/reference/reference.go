@@ -20,7 +20,8 @@ Portable annotations hold in every cloud. Each cloud's own annotations work too:
 | Mark | Meaning |
 |---|---|
 | none | It applies within its cloud. |
-| Service-wide | It can change who gets in or what the Pods receive. Other regions match it or get no balancer, and a bad value stops every region. |
+| Service-wide | It can change who gets in or what the Pods receive. ` +
+	`Other regions match it or get no balancer, and a bad value stops every region. |
 | Create-only | An edit warns and changes nothing, unless ` + "`spanlb.dev/allow-replace`" + ` is set. |
 
 An unknown key under a known prefix draws a warning with the nearest known key.
@@ -91,8 +92,11 @@ func write(page *strings.Builder, heading string, columns []string, rows [][]str
 	if len(rows) == 0 {
 		return
 	}
-	slices.SortFunc(rows, func(a, b []string) int { return cmp.Compare(strings.Trim(a[0], "`"), strings.Trim(b[0], "`")) })
-	fmt.Fprintf(page, "\n%s\n\n| %s |\n|%s\n", heading, strings.Join(columns, " | "), strings.Repeat("---|", len(columns)))
+	slices.SortFunc(rows, func(a, b []string) int {
+		return cmp.Compare(strings.Trim(a[0], "`"), strings.Trim(b[0], "`"))
+	})
+	fmt.Fprintf(page, "\n%s\n\n| %s |\n|%s\n",
+		heading, strings.Join(columns, " | "), strings.Repeat("---|", len(columns)))
 	for _, row := range rows {
 		for _, text := range row {
 			fmt.Fprintf(page, "| %s ", cell(text))

@@ -40,19 +40,24 @@ func (s *Snapshot) LoadNodes(ctx context.Context, r client.Reader) error {
 
 // LoadAccounts adds the CloudAccounts.
 func (s *Snapshot) LoadAccounts(ctx context.Context, r client.Reader) error {
-	return each[v1alpha1.CloudAccountList](ctx, r, "CloudAccounts", "", func(a *v1alpha1.CloudAccount) { s.Accounts[a.Name] = a })
+	return each[v1alpha1.CloudAccountList](ctx, r, "CloudAccounts", "", func(a *v1alpha1.CloudAccount) {
+		s.Accounts[a.Name] = a
+	})
 }
 
 // LoadServices adds a namespace's Services.
 func (s *Snapshot) LoadServices(ctx context.Context, r client.Reader, namespace string) error {
-	return each[corev1.ServiceList](ctx, r, "Services", namespace, func(svc *corev1.Service) { s.Services[client.ObjectKeyFromObject(svc)] = svc })
+	return each[corev1.ServiceList](ctx, r, "Services", namespace, func(svc *corev1.Service) {
+		s.Services[client.ObjectKeyFromObject(svc)] = svc
+	})
 }
 
 // LoadBalancers adds a namespace's RegionalBalancers.
 func (s *Snapshot) LoadBalancers(ctx context.Context, r client.Reader, namespace string) error {
-	return each[v1alpha1.RegionalBalancerList](ctx, r, "RegionalBalancers", namespace, func(rb *v1alpha1.RegionalBalancer) {
-		s.Balancers[cluster.ServiceOf(rb)] = append(s.Balancers[cluster.ServiceOf(rb)], rb)
-	})
+	return each[v1alpha1.RegionalBalancerList](ctx, r, "RegionalBalancers", namespace,
+		func(rb *v1alpha1.RegionalBalancer) {
+			s.Balancers[cluster.ServiceOf(rb)] = append(s.Balancers[cluster.ServiceOf(rb)], rb)
+		})
 }
 
 // LoadSlices adds a namespace's EndpointSlices.
@@ -145,9 +150,13 @@ func WhyUnclaimed(svc *corev1.Service) (cause, next string) {
 	case svc.Labels[v1alpha1.ServiceLabel] != "":
 		return "it is a helper of the Service " + svc.Labels[v1alpha1.ServiceLabel], "look at that Service"
 	case class != "":
-		return "its class is " + class, "create it with loadBalancerClass: " + settings.Class + ", or run spanlb with --load-balancer-class=" + class
+		return "its class is " + class,
+			"create it with loadBalancerClass: " + settings.Class +
+				", or run spanlb with --load-balancer-class=" + class
 	case handedTo != "":
-		return "its annotations hand it to the controller of class " + handedTo, "run spanlb with --load-balancer-class=" + handedTo
+		return "its annotations hand it to the controller of class " + handedTo,
+			"run spanlb with --load-balancer-class=" + handedTo
 	}
-	return "it has no class", "create it with loadBalancerClass: " + settings.Class + ", or run spanlb with --default-implementation"
+	return "it has no class",
+		"create it with loadBalancerClass: " + settings.Class + ", or run spanlb with --default-implementation"
 }

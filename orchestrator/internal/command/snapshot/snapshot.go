@@ -56,9 +56,10 @@ type Workload struct {
 // New returns an empty snapshot.
 func New() *Snapshot {
 	return &Snapshot{
-		Nodes: map[string]*corev1.Node{}, Accounts: map[string]*v1alpha1.CloudAccount{}, Services: map[Key]*corev1.Service{},
-		Slices: map[Key]cluster.Slices{}, Balancers: map[Key][]*v1alpha1.RegionalBalancer{},
-		Pods: map[string][]*corev1.Pod{}, Workloads: map[string][]Workload{},
+		Nodes: map[string]*corev1.Node{}, Accounts: map[string]*v1alpha1.CloudAccount{},
+		Services: map[Key]*corev1.Service{}, Slices: map[Key]cluster.Slices{},
+		Balancers: map[Key][]*v1alpha1.RegionalBalancer{},
+		Pods:      map[string][]*corev1.Pod{}, Workloads: map[string][]Workload{},
 	}
 }
 
@@ -72,7 +73,10 @@ func (s *Snapshot) World(catalog *settings.Catalog) decide.World {
 	for _, n := range s.Nodes {
 		nodes = append(nodes, regions.NodeOf(n))
 	}
-	return decide.World{Catalog: catalog, Accounts: set, Install: s.Install, Map: placement.NewMap(nodes, set.Placement(), catalog.Hosted())}
+	return decide.World{
+		Catalog: catalog, Accounts: set, Install: s.Install,
+		Map: placement.NewMap(nodes, set.Placement(), catalog.Hosted()),
+	}
 }
 
 // Decide gives the controller's decision on one of the snapshot's Services.
