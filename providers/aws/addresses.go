@@ -98,50 +98,50 @@ func publish(lb elbtypes.LoadBalancer, fronts []front, serves func(zone string) 
 }
 
 // addressed reports whether every zone shows all of its addresses.
-func (p *pass) addressed() bool {
+func (op *operation) addressed() bool {
 	families := 1
-	if p.lb.IpAddressType == elbtypes.IpAddressTypeDualstack {
+	if op.lb.IpAddressType == elbtypes.IpAddressTypeDualstack {
 		families = 2
 	}
-	return !slices.ContainsFunc(p.lb.AvailabilityZones, func(z elbtypes.AvailabilityZone) bool {
-		return len(zoneAddresses(p.lb.LoadBalancer, p.lb.fronts, z)) < families
+	return !slices.ContainsFunc(op.lb.AvailabilityZones, func(z elbtypes.AvailabilityZone) bool {
+		return len(zoneAddresses(op.lb.LoadBalancer, op.lb.fronts, z)) < families
 	})
 }
 
 // addresses returns those that can serve now.
-func (p *pass) addresses() []providers.Address {
-	last := p.memory.last
-	before := last.ID == p.lb.arn && len(last.Addresses) > 0
+func (op *operation) addresses() []providers.Address {
+	last := op.memory.last
+	before := last.ID == op.lb.arn && len(last.Addresses) > 0
 	switch {
-	case p.shut, p.lb.state() == elbtypes.LoadBalancerStateEnumFailed:
+	case op.shut, op.lb.state() == elbtypes.LoadBalancerStateEnumFailed:
 		return nil
-	case !routing(p.lb.LoadBalancer) || len(p.lb.fronts) == 0:
+	case !routing(op.lb.LoadBalancer) || len(op.lb.fronts) == 0:
 		// A change of subnets, or a listing that trails, takes no address away.
 		if before {
 			return last.Addresses
 		}
 		return nil
-	case p.plan != nil && !before && !p.spec.Published && slices.ContainsFunc(p.plan.routes, func(r *route) bool { return p.listenerOn(r.Port.Port) == nil }):
+	case op.plan != nil && !before && !op.spec.Published && slices.ContainsFunc(op.plan.routes, func(r *route) bool { return op.listenerOn(r.Port.Port) == nil }):
 		// One name must not lead to addresses that serve different ports.
 		return nil
 	}
 	// With no healthy target anywhere, AWS tries all of a zone's targets.
 	for _, good := range []func(member) bool{member.healthy, member.registered} {
-		if addresses := publish(p.lb.LoadBalancer, p.lb.fronts, func(zone string) bool { return p.zoneServes(zone, good) }); len(addresses) > 0 {
+		if addresses := publish(op.lb.LoadBalancer, op.lb.fronts, func(zone string) bool { return op.zoneServes(zone, good) }); len(addresses) > 0 {
 			return addresses
 		}
 	}
-	return publish(p.lb.LoadBalancer, p.lb.fronts, func(string) bool { return true })
+	return publish(op.lb.LoadBalancer, op.lb.fronts, func(string) bool { return true })
 }
 
 // zoneServes reports whether a zone's address leads to a good target on every port.
-func (p *pass) zoneServes(zone string, good func(member) bool) bool {
-	return !slices.ContainsFunc(p.servingGroups(), func(g *targetGroup) bool {
-		if p.crossesZones(g) {
+func (op *operation) zoneServes(zone string, good func(member) bool) bool {
+	return !slices.ContainsFunc(op.servingGroups(), func(g *targetGroup) bool {
+		if op.crossesZones(g) {
 			return false
 		}
 		for t, m := range g.members {
-			if where := p.zoneOf(t, m); good(m) && (where == zone || where == allZones) {
+			if where := op.zoneOf(t, m); good(m) && (where == zone || where == allZones) {
 				return false
 			}
 		}
@@ -149,15 +149,15 @@ func (p *pass) zoneServes(zone string, good func(member) bool) bool {
 	})
 }
 
-func (p *pass) crossesZones(g *targetGroup) bool {
-	if own := p.details.attributes[g.arn][attrCrossZone]; own == "true" || own == "false" {
+func (op *operation) crossesZones(g *targetGroup) bool {
+	if own := op.details.attributes[g.arn][attrCrossZone]; own == "true" || own == "false" {
 		return own == "true"
 	}
-	return p.details.attributes[p.lb.arn][attrCrossZone] == "true"
+	return op.details.attributes[op.lb.arn][attrCrossZone] == "true"
 }
 
-func (p *pass) zoneOf(t target, m member) string {
-	if e, ok := p.instances.Get(t.id); ok {
+func (op *operation) zoneOf(t target, m member) string {
+	if e, ok := op.instances.Get(t.id); ok {
 		return e.Value.zone
 	}
 	return m.zone

@@ -34,16 +34,16 @@ func adoptionFailed(format string, args ...any) error {
 
 // adopt takes over the foreign balancer that the spec names. One write makes it
 // the owner's, and marks it so that a later pass can finish the work.
-func (p *pass) adopt(ctx context.Context) error {
-	if p.lb != nil || len(p.spec.Adopt) == 0 {
+func (op *operation) adopt(ctx context.Context) error {
+	if op.lb != nil || len(op.spec.Adopt) == 0 {
 		return nil
 	}
-	lb, err := p.adoptee(ctx)
+	lb, err := op.adoptee(ctx)
 	if lb == nil {
 		return err
 	}
 	arn := balancerARN(*lb)
-	current, err := p.tags.read(ctx, []string{arn}, nil)
+	current, err := op.tags.read(ctx, []string{arn}, nil)
 	if err != nil {
 		return err
 	}
@@ -51,28 +51,28 @@ func (p *pass) adopt(ctx context.Context) error {
 	if !exists {
 		return providers.Working(soon, "waiting for AWS to show balancer %s", shortID(arn))
 	}
-	if err := p.checkAdoptable(*lb, t); err != nil {
+	if err := op.checkAdoptable(*lb, t); err != nil {
 		return err
 	}
-	want := tags(p.spec.Owner.Tags())
+	want := tags(op.spec.Owner.Tags())
 	want[adoptingTag] = "true"
-	if err := p.retag(ctx, arn, &t, want, nil); err != nil {
+	if err := op.retag(ctx, arn, &t, want, nil); err != nil {
 		return err
 	}
-	p.changes = append(p.changes, "adopted balancer "+shortID(arn))
-	p.lb, p.vpc = &balancer{LoadBalancer: *lb, arn: arn, tags: t}, value(lb.VpcId)
+	op.changes = append(op.changes, "adopted balancer "+shortID(arn))
+	op.lb, op.vpc = &balancer{LoadBalancer: *lb, arn: arn, tags: t}, value(lb.VpcId)
 	return nil
 }
 
 // adoptee returns nil, and no error, if every name is another region's.
-func (p *pass) adoptee(ctx context.Context) (*elbtypes.LoadBalancer, error) {
+func (op *operation) adoptee(ctx context.Context) (*elbtypes.LoadBalancer, error) {
 	var here []elbtypes.LoadBalancer
 	var missing []string
-	for _, name := range p.spec.Adopt {
-		if region := regionOfARN(name); region != "" && region != p.name {
+	for _, name := range op.spec.Adopt {
+		if region := regionOfARN(name); region != "" && region != op.name {
 			continue
 		}
-		matches, err := p.balancersNamed(ctx, name, p.since)
+		matches, err := op.balancersNamed(ctx, name, op.since)
 		if err != nil {
 			return nil, err
 		}
@@ -81,22 +81,22 @@ func (p *pass) adoptee(ctx context.Context) (*elbtypes.LoadBalancer, error) {
 		}
 	}
 	if names := slices.Compact(slices.Sorted(slices.Values(each(here, balancerARN)))); len(names) > 1 {
-		return nil, adoptionFailed("the Service names %d balancers in %s to adopt (%s): keep one", len(names), p.name, named(each(names, shortID)))
+		return nil, adoptionFailed("the Service names %d balancers in %s to adopt (%s): keep one", len(names), op.name, named(each(names, shortID)))
 	}
 	if len(here) > 0 {
 		return &here[0], nil
 	}
 	for _, name := range missing {
-		ok, err := p.elsewhere(ctx, "balancer", name, func(ctx context.Context, r *region) (bool, error) {
-			matches, err := r.balancersNamed(ctx, name, p.details.since)
+		ok, err := op.elsewhere(ctx, "balancer", name, func(ctx context.Context, r *region) (bool, error) {
+			matches, err := r.balancersNamed(ctx, name, op.details.since)
 			return len(matches) > 0, err
 		})
 		if !ok {
 			return nil, cmp.Or(err, adoptionFailed("the account has no balancer %.200q to adopt, and none is created in its place: give its ARN, name, DNS name or address", name))
 		}
 	}
-	for _, name := range p.spec.Adopt {
-		if err := p.passOver(ctx, name); err != nil {
+	for _, name := range op.spec.Adopt {
+		if err := op.passOver(ctx, name); err != nil {
 			return nil, err
 		}
 	}
@@ -105,17 +105,17 @@ func (p *pass) adoptee(ctx context.Context) (*elbtypes.LoadBalancer, error) {
 
 // passOver fails if a balancer of another region is still foreign, and no region
 // of the Service will adopt it.
-func (p *pass) passOver(ctx context.Context, name string) error {
-	home := cmp.Or(regionOfARN(name), p.driver.homeOf("balancer", name).region)
-	refusal := adoption.PassOver(p.spec, name, home)
+func (op *operation) passOver(ctx context.Context, name string) error {
+	home := cmp.Or(regionOfARN(name), op.driver.homeOf("balancer", name).region)
+	refusal := adoption.PassOver(op.spec, name, home)
 	if refusal == nil {
 		return nil
 	}
-	r, err := p.driver.region(home)
+	r, err := op.driver.region(home)
 	if err != nil {
 		return refusal
 	}
-	matches, err := r.balancersNamed(ctx, name, p.details.since)
+	matches, err := r.balancersNamed(ctx, name, op.details.since)
 	if err != nil {
 		return err
 	}
@@ -149,13 +149,13 @@ func (r *region) balancersNamed(ctx context.Context, name string, since time.Tim
 	}), err
 }
 
-func (p *pass) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
-	name, owner := value(lb.LoadBalancerName), p.spec.Owner
+func (op *operation) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
+	name, owner := value(lb.LoadBalancerName), op.spec.Owner
 	if _, owned := providers.OwnerOf(t); owned {
 		return owner.Admit(t)
 	}
 	for _, key := range sortedKeys(t) {
-		cluster, set := clusterName.Lookup(p.settings.Options)
+		cluster, set := clusterName.Lookup(op.settings.Options)
 		otherService := strings.HasSuffix(key, "/stack") || key == legacyService
 		if isControllerTag(key) && ((otherService && t[key] != owner.Namespace+"/"+owner.Service) || (key == lbcCluster && set && t[key] != cluster)) {
 			return providers.NeedsUser(providers.ReasonNotOwned, "balancer %s is another's, by its tag %s=%s: remove that tag if it no longer holds", name, key, t[key])
@@ -166,17 +166,17 @@ func (p *pass) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
 		return adoptionFailed("balancer %s is of type %s; only a Network Load Balancer can be adopted", name, lb.Type)
 	case value(lb.State).Code == elbtypes.LoadBalancerStateEnumFailed:
 		return adoptionFailed("balancer %s has failed and carries no traffic: delete it, and remove spanlb.dev/adopt", name)
-	case lb.Scheme != p.plan.scheme():
+	case lb.Scheme != op.plan.scheme():
 		return adoptionFailed("balancer %s is %s, which AWS cannot change: set %s: %s", name, lb.Scheme, scheme.Key, lb.Scheme)
-	case len(lb.SecurityGroups) == 0 && p.plan.needsGroup() != "":
-		return adoptionFailed("balancer %s cannot be adopted: %s", name, p.plan.needsGroup())
+	case len(lb.SecurityGroups) == 0 && op.plan.needsGroup() != "":
+		return adoptionFailed("balancer %s cannot be adopted: %s", name, op.plan.needsGroup())
 	}
-	options := p.spec.Options
-	if len(p.spec.SourceRanges)+len(userGroups.Get(options))+len(prefixLists.Get(options)) > 0 {
+	options := op.spec.Options
+	if len(op.spec.SourceRanges)+len(userGroups.Get(options))+len(prefixLists.Get(options)) > 0 {
 		return nil
 	}
 	for _, id := range lb.SecurityGroups {
-		if e, _ := p.securityGroups.Get(id); e.Value.tags[lbcCluster] == "" {
+		if e, _ := op.securityGroups.Get(id); e.Value.tags[lbcCluster] == "" {
 			return adoptionFailed("adopting balancer %s would replace its security group %s with one open to all: keep the group with %s, or set loadBalancerSourceRanges", name, id, userGroups.Key)
 		}
 	}
@@ -187,44 +187,44 @@ func (p *pass) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
 // security group that the AWS controller made for this balancer alone. They go
 // on serving as they are, so there is no gap. That controller's tags come off,
 // or it would delete them all with its Service.
-func (p *pass) finishAdoption(ctx context.Context) error {
-	if p.lb.tags[adoptingTag] == "" {
+func (op *operation) finishAdoption(ctx context.Context) error {
+	if op.lb.tags[adoptingTag] == "" {
 		return nil
 	}
-	if err := p.adoptGroups(ctx); err != nil {
+	if err := op.adoptGroups(ctx); err != nil {
 		return err
 	}
-	for _, id := range p.lb.SecurityGroups {
-		e, _ := p.securityGroups.Get(id)
-		if _, owned := providers.OwnerOf(e.Value.tags); !owned && e.Value.tags[lbcResource] == lbcManagedGroup && e.Value.tags[lbcStack] == p.lb.tags[lbcStack] {
+	for _, id := range op.lb.SecurityGroups {
+		e, _ := op.securityGroups.Get(id)
+		if _, owned := providers.OwnerOf(e.Value.tags); !owned && e.Value.tags[lbcResource] == lbcManagedGroup && e.Value.tags[lbcStack] == op.lb.tags[lbcStack] {
 			g := e.Value.clone()
-			if err := p.retag(ctx, id, &g.tags, p.spec.Owner.Tags(), nil); err != nil {
+			if err := op.retag(ctx, id, &g.tags, op.spec.Owner.Tags(), nil); err != nil {
 				return err
 			}
-			p.guards = append(p.guards, g)
+			op.guards = append(op.guards, g)
 		}
 	}
 	release := func(id string, t *tags) error {
-		return p.retag(ctx, id, t, nil, where(sortedKeys(*t), func(key string) bool { return isControllerTag(key) || key == adoptingTag }))
+		return op.retag(ctx, id, t, nil, where(sortedKeys(*t), func(key string) bool { return isControllerTag(key) || key == adoptingTag }))
 	}
-	for _, g := range p.guards {
+	for _, g := range op.guards {
 		if err := release(g.id, &g.tags); err != nil {
 			return err
 		}
 	}
-	for _, g := range p.groups {
+	for _, g := range op.groups {
 		if err := release(g.arn, &g.tags); err != nil {
 			return err
 		}
 	}
-	return release(p.lb.arn, &p.lb.tags)
+	return release(op.lb.arn, &op.lb.tags)
 }
 
-func (p *pass) adoptGroups(ctx context.Context) error {
-	attached := where(p.targetGroups.All(), func(g elbtypes.TargetGroup) bool {
-		return slices.Contains(g.LoadBalancerArns, p.lb.arn) && p.group(groupARN(g)) == nil
+func (op *operation) adoptGroups(ctx context.Context) error {
+	attached := where(op.targetGroups.All(), func(g elbtypes.TargetGroup) bool {
+		return slices.Contains(g.LoadBalancerArns, op.lb.arn) && op.group(groupARN(g)) == nil
 	})
-	current, err := p.tags.read(ctx, each(attached, groupARN), nil)
+	current, err := op.tags.read(ctx, each(attached, groupARN), nil)
 	if err != nil {
 		return err
 	}
@@ -233,13 +233,13 @@ func (p *pass) adoptGroups(ctx context.Context) error {
 		if _, owned := providers.OwnerOf(g.tags); owned {
 			continue
 		}
-		if err := p.readGroup(ctx, g); err != nil {
+		if err := op.readGroup(ctx, g); err != nil {
 			return err
 		}
-		if err := p.retag(ctx, g.arn, &g.tags, p.spec.Owner.Tags(), nil); err != nil {
+		if err := op.retag(ctx, g.arn, &g.tags, op.spec.Owner.Tags(), nil); err != nil {
 			return err
 		}
-		p.groups = append(p.groups, g)
+		op.groups = append(op.groups, g)
 	}
 	return nil
 }

@@ -30,44 +30,44 @@ type attribute struct{ key, value *string }
 // has the same pair of calls three times over, each with types of its own.
 type attributeAPI func(ctx context.Context, arn string, set []attribute) ([]attribute, error)
 
-func (p *pass) balancerAttributes(ctx context.Context, arn string, set []attribute) ([]attribute, error) {
+func (op *operation) balancerAttributes(ctx context.Context, arn string, set []attribute) ([]attribute, error) {
 	if len(set) > 0 {
-		_, err := p.api.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{LoadBalancerArn: &arn, Attributes: each(set,
+		_, err := op.api.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{LoadBalancerArn: &arn, Attributes: each(set,
 			func(a attribute) elbtypes.LoadBalancerAttribute {
 				return elbtypes.LoadBalancerAttribute{Key: a.key, Value: a.value}
 			})})
 		return nil, err
 	}
-	out, err := p.api.DescribeLoadBalancerAttributes(ctx, &elb.DescribeLoadBalancerAttributesInput{LoadBalancerArn: &arn})
+	out, err := op.api.DescribeLoadBalancerAttributes(ctx, &elb.DescribeLoadBalancerAttributesInput{LoadBalancerArn: &arn})
 	return each(value(out).Attributes, func(a elbtypes.LoadBalancerAttribute) attribute { return attribute{a.Key, a.Value} }), err
 }
 
-func (p *pass) groupAttributes(ctx context.Context, arn string, set []attribute) ([]attribute, error) {
+func (op *operation) groupAttributes(ctx context.Context, arn string, set []attribute) ([]attribute, error) {
 	if len(set) > 0 {
-		_, err := p.api.ModifyTargetGroupAttributes(ctx, &elb.ModifyTargetGroupAttributesInput{TargetGroupArn: &arn, Attributes: each(set,
+		_, err := op.api.ModifyTargetGroupAttributes(ctx, &elb.ModifyTargetGroupAttributesInput{TargetGroupArn: &arn, Attributes: each(set,
 			func(a attribute) elbtypes.TargetGroupAttribute {
 				return elbtypes.TargetGroupAttribute{Key: a.key, Value: a.value}
 			})})
 		return nil, err
 	}
-	out, err := p.api.DescribeTargetGroupAttributes(ctx, &elb.DescribeTargetGroupAttributesInput{TargetGroupArn: &arn})
+	out, err := op.api.DescribeTargetGroupAttributes(ctx, &elb.DescribeTargetGroupAttributesInput{TargetGroupArn: &arn})
 	return each(value(out).Attributes, func(a elbtypes.TargetGroupAttribute) attribute { return attribute{a.Key, a.Value} }), err
 }
 
-func (p *pass) listenerAttributes(ctx context.Context, arn string, set []attribute) ([]attribute, error) {
+func (op *operation) listenerAttributes(ctx context.Context, arn string, set []attribute) ([]attribute, error) {
 	if len(set) > 0 {
-		_, err := p.api.ModifyListenerAttributes(ctx, &elb.ModifyListenerAttributesInput{ListenerArn: &arn, Attributes: each(set,
+		_, err := op.api.ModifyListenerAttributes(ctx, &elb.ModifyListenerAttributesInput{ListenerArn: &arn, Attributes: each(set,
 			func(a attribute) elbtypes.ListenerAttribute {
 				return elbtypes.ListenerAttribute{Key: a.key, Value: a.value}
 			})})
 		return nil, err
 	}
-	out, err := p.api.DescribeListenerAttributes(ctx, &elb.DescribeListenerAttributesInput{ListenerArn: &arn})
+	out, err := op.api.DescribeListenerAttributes(ctx, &elb.DescribeListenerAttributesInput{ListenerArn: &arn})
 	return each(value(out).Attributes, func(a elbtypes.ListenerAttribute) attribute { return attribute{a.Key, a.Value} }), err
 }
 
-func (p *pass) readAttributes(ctx context.Context, arn string, api attributeAPI) (map[string]string, error) {
-	return once(p.details.attributes, arn, func() (map[string]string, error) {
+func (op *operation) readAttributes(ctx context.Context, arn string, api attributeAPI) (map[string]string, error) {
+	return once(op.details.attributes, arn, func() (map[string]string, error) {
 		list, err := api(ctx, arn, nil)
 		have := make(map[string]string, len(list))
 		for _, a := range list {
@@ -78,18 +78,18 @@ func (p *pass) readAttributes(ctx context.Context, arn string, api attributeAPI)
 }
 
 // setAttributes writes those of want that differ, and leaves all others alone.
-func (p *pass) setAttributes(ctx context.Context, what, arn string, api attributeAPI, want map[string]string) error {
+func (op *operation) setAttributes(ctx context.Context, what, arn string, api attributeAPI, want map[string]string) error {
 	if len(want) == 0 {
 		return nil
 	}
-	have, err := p.readAttributes(ctx, arn, api)
+	have, err := op.readAttributes(ctx, arn, api)
 	if err != nil {
 		return err
 	}
 	differing := where(sortedKeys(want), func(key string) bool { return have[key] != want[key] })
 	for keys := range slices.Chunk(differing, attributeBatch) {
 		_, err := api(ctx, arn, each(keys, func(key string) attribute { return attribute{&key, new(want[key])} }))
-		if p.wrote(err, "set %s on %s", named(keys), what) != nil {
+		if op.wrote(err, "set %s on %s", named(keys), what) != nil {
 			return err
 		}
 		for _, key := range keys {

@@ -54,7 +54,9 @@ func (b *balancer) state() elbtypes.LoadBalancerStateEnum { return value(b.State
 
 func (b *balancer) guarded() bool { return len(b.SecurityGroups) > 0 }
 
-func (p *pass) protected() bool { return p.details.attributes[p.lb.arn][attrProtection] == "true" }
+func (op *operation) protected() bool {
+	return op.details.attributes[op.lb.arn][attrProtection] == "true"
+}
 
 func (b *blueprint) scheme() elbtypes.LoadBalancerSchemeEnum {
 	if b.spec.Internal {
@@ -72,55 +74,55 @@ func (b *blueprint) addressType() elbtypes.IpAddressType {
 
 // create makes the balancer if there is none. It checks all that it can before
 // the first write, so that a refusal leaves nothing behind.
-func (p *pass) create(ctx context.Context) error {
-	if p.lb != nil {
+func (op *operation) create(ctx context.Context) error {
+	if op.lb != nil {
 		return nil
 	}
-	if p.memory.lagging(awaitedBalancer) {
+	if op.memory.lagging(awaitedBalancer) {
 		return providers.Working(soon, "waiting for AWS to show the new balancer")
 	}
-	name, err := p.freeName(ctx)
+	name, err := op.freeName(ctx)
 	if err != nil {
 		return err
 	}
-	mappings, err := p.place(ctx)
+	mappings, err := op.place(ctx)
 	if err != nil {
 		return err
 	}
 	var groups []string
-	if !noBalancerGroup.Get(p.spec.Options) {
-		if err := p.ensureGuard(ctx); err != nil {
+	if !noBalancerGroup.Get(op.spec.Options) {
+		if err := op.ensureGuard(ctx); err != nil {
 			return err
 		}
-		groups = p.wantedGuards()
+		groups = op.wantedGuards()
 	}
-	out, err := p.api.CreateLoadBalancer(ctx, &elb.CreateLoadBalancerInput{
-		Name: &name, Type: elbtypes.LoadBalancerTypeEnumNetwork, Scheme: p.plan.scheme(), IpAddressType: p.plan.addressType(),
-		EnablePrefixForIpv6SourceNat: p.plan.sourceNAT, SubnetMappings: mappings, SecurityGroups: groups, Tags: p.wantedTags().forELB(),
+	out, err := op.api.CreateLoadBalancer(ctx, &elb.CreateLoadBalancerInput{
+		Name: &name, Type: elbtypes.LoadBalancerTypeEnumNetwork, Scheme: op.plan.scheme(), IpAddressType: op.plan.addressType(),
+		EnablePrefixForIpv6SourceNat: op.plan.sourceNAT, SubnetMappings: mappings, SecurityGroups: groups, Tags: op.wantedTags().forELB(),
 	})
-	p.memory.expect(awaitedBalancer, err)
-	p.memory.queued = isKind(err, providers.KindThrottled)
-	if p.wrote(err, "created balancer %s", name) != nil {
-		return p.explainCreate(name, err)
+	op.memory.expect(awaitedBalancer, err)
+	op.memory.queued = isKind(err, providers.KindThrottled)
+	if op.wrote(err, "created balancer %s", name) != nil {
+		return op.explainCreate(name, err)
 	}
 	if len(out.LoadBalancers) == 0 {
 		return providers.Retry(nil, "AWS did not return the new balancer")
 	}
 	lb := out.LoadBalancers[0]
-	t, err := p.confirm(ctx, "balancer", name, balancerARN(lb))
+	t, err := op.confirm(ctx, "balancer", name, balancerARN(lb))
 	if t != nil {
-		delete(p.memory.awaited, awaitedBalancer)
+		delete(op.memory.awaited, awaitedBalancer)
 	}
 	if err == nil {
-		p.lb = &balancer{LoadBalancer: lb, arn: balancerARN(lb), tags: t}
+		op.lb = &balancer{LoadBalancer: lb, arn: balancerARN(lb), tags: t}
 		// The listing may trail the read of its tags.
-		p.memory.expect(awaitedBalancer, nil)
+		op.memory.expect(awaitedBalancer, nil)
 	}
 	return err
 }
 
-func (p *pass) explainCreate(name string, err error) error {
-	_, newGuard := p.memory.awaited[awaitedGuard]
+func (op *operation) explainCreate(name string, err error) error {
+	_, newGuard := op.memory.awaited[awaitedGuard]
 	switch {
 	case isCode(err, "DuplicateLoadBalancerName"):
 		// The next pass finds it by name, and says whose it is.
@@ -135,124 +137,124 @@ func (p *pass) explainCreate(name string, err error) error {
 }
 
 // freeName returns the new balancer's name, unless another has it.
-func (p *pass) freeName(ctx context.Context) (string, error) {
-	name := cmp.Or(customName.Get(p.spec.Options), p.spec.Owner.Name(""))
-	holder, taken, err := p.holderOf(ctx, name)
-	if owner, ok := providers.OwnerOf(holder); ok && owner.Generation != p.spec.Owner.Generation {
-		if owner.Generation = p.spec.Owner.Generation; owner.Key() == p.spec.Owner.Key() {
+func (op *operation) freeName(ctx context.Context) (string, error) {
+	name := cmp.Or(customName.Get(op.spec.Options), op.spec.Owner.Name(""))
+	holder, taken, err := op.holderOf(ctx, name)
+	if owner, ok := providers.OwnerOf(holder); ok && owner.Generation != op.spec.Owner.Generation {
+		if owner.Generation = op.spec.Owner.Generation; owner.Key() == op.spec.Owner.Key() {
 			suffix := fmt.Sprintf("-%d", owner.Generation)
 			name = strings.TrimRight(name[:min(len(name), 32-len(suffix))], "-") + suffix
-			holder, taken, err = p.holderOf(ctx, name)
+			holder, taken, err = op.holderOf(ctx, name)
 		}
 	}
 	if err == nil && taken {
-		err = p.notOwned("balancer", name, holder)
+		err = op.notOwned("balancer", name, holder)
 	}
 	return name, err
 }
 
-func (p *pass) holderOf(ctx context.Context, name string) (t tags, taken bool, err error) {
-	lb, err := p.readBalancer(ctx, &elb.DescribeLoadBalancersInput{Names: []string{name}})
+func (op *operation) holderOf(ctx context.Context, name string) (t tags, taken bool, err error) {
+	lb, err := op.readBalancer(ctx, &elb.DescribeLoadBalancersInput{Names: []string{name}})
 	if lb == nil {
 		return nil, false, err
 	}
-	current, err := p.tags.read(ctx, []string{balancerARN(*lb)}, nil)
+	current, err := op.tags.read(ctx, []string{balancerARN(*lb)}, nil)
 	t, taken = current[balancerARN(*lb)]
 	return t, taken, err
 }
 
 // discardFailed deletes a balancer that AWS could not set up. It has never
 // routed and never will, and its name stands in the way of the next attempt.
-func (p *pass) discardFailed(ctx context.Context) error {
-	if p.lb.state() != elbtypes.LoadBalancerStateEnumFailed {
+func (op *operation) discardFailed(ctx context.Context) error {
+	if op.lb.state() != elbtypes.LoadBalancerStateEnumFailed {
 		return nil
 	}
-	if err := p.deleteBalancer(ctx); err != nil {
+	if err := op.deleteBalancer(ctx); err != nil {
 		return err
 	}
-	delete(p.memory.awaited, awaitedBalancer)
+	delete(op.memory.awaited, awaitedBalancer)
 	return &providers.Error{Kind: providers.KindRetry, Problem: providers.Problemf(reasonProvisioning,
-		"AWS could not set up the balancer (%.200s), so it is made again", value(p.lb.State.Reason))}
+		"AWS could not set up the balancer (%.200s), so it is made again", value(op.lb.State.Reason))}
 }
 
 // shutIfUnguarded closes a balancer that lets in more than the spec allows and
 // cannot be changed. Assess cannot know of it: it was adopted, or made otherwise.
-func (p *pass) shutIfUnguarded(ctx context.Context) error {
+func (op *operation) shutIfUnguarded(ctx context.Context) error {
 	var why string
-	if p.spec.Internal && p.lb.Scheme != p.plan.scheme() {
+	if op.spec.Internal && op.lb.Scheme != op.plan.scheme() {
 		why = "the balancer is public, and AWS cannot make it internal"
-	} else if !p.lb.guarded() {
-		why = p.plan.needsGroup()
+	} else if !op.lb.guarded() {
+		why = op.plan.needsGroup()
 	}
 	if why == "" {
 		return nil
 	}
-	if err := p.removeTargets(ctx); err != nil {
+	if err := op.removeTargets(ctx); err != nil {
 		return err
 	}
-	p.shut = true
-	if err := p.removeNodeRules(ctx); err != nil {
+	op.shut = true
+	if err := op.removeNodeRules(ctx); err != nil {
 		return err
 	}
 	return providers.NeedsUser(providers.ReasonUnsupportedSetting, "%s; it is closed until the Service allows it again or is created anew", why)
 }
 
-func (p *pass) syncAttributes(ctx context.Context) error {
-	return p.setAttributes(ctx, "the balancer", p.lb.arn, p.balancerAttributes, p.plan.attributes)
+func (op *operation) syncAttributes(ctx context.Context) error {
+	return op.setAttributes(ctx, "the balancer", op.lb.arn, op.balancerAttributes, op.plan.attributes)
 }
 
 // widenFamilies comes before the target groups, since IPv6 ones need a dual-stack balancer.
-func (p *pass) widenFamilies(ctx context.Context) error {
-	if !p.plan.dualStack {
+func (op *operation) widenFamilies(ctx context.Context) error {
+	if !op.plan.dualStack {
 		return nil
 	}
-	if err := p.setAddressType(ctx); err != nil {
+	if err := op.setAddressType(ctx); err != nil {
 		return err
 	}
-	if p.plan.sourceNAT != "on" {
+	if op.plan.sourceNAT != "on" {
 		return nil
 	}
-	return p.setSourceNAT(ctx)
+	return op.setSourceNAT(ctx)
 }
 
 // narrowFamilies comes after them, for the same reason.
-func (p *pass) narrowFamilies(ctx context.Context) error {
-	if p.plan.sourceNAT == "off" {
-		return p.setSourceNAT(ctx)
+func (op *operation) narrowFamilies(ctx context.Context) error {
+	if op.plan.sourceNAT == "off" {
+		return op.setSourceNAT(ctx)
 	}
-	if p.plan.dualStack {
+	if op.plan.dualStack {
 		return nil
 	}
-	return p.setAddressType(ctx)
+	return op.setAddressType(ctx)
 }
 
-func (p *pass) setAddressType(ctx context.Context) error {
-	want := p.plan.addressType()
-	if cmp.Or(p.lb.IpAddressType, elbtypes.IpAddressTypeIpv4) == want {
+func (op *operation) setAddressType(ctx context.Context) error {
+	want := op.plan.addressType()
+	if cmp.Or(op.lb.IpAddressType, elbtypes.IpAddressTypeIpv4) == want {
 		return nil
 	}
-	_, err := p.api.SetIpAddressType(ctx, &elb.SetIpAddressTypeInput{LoadBalancerArn: &p.lb.arn, IpAddressType: want})
-	if p.wrote(err, "made the balancer %s", want) == nil {
-		p.lb.IpAddressType = want
+	_, err := op.api.SetIpAddressType(ctx, &elb.SetIpAddressTypeInput{LoadBalancerArn: &op.lb.arn, IpAddressType: want})
+	if op.wrote(err, "made the balancer %s", want) == nil {
+		op.lb.IpAddressType = want
 	}
 	return err
 }
 
-func (p *pass) setSourceNAT(ctx context.Context) error {
-	if cmp.Or(p.lb.EnablePrefixForIpv6SourceNat, "off") == p.plan.sourceNAT {
+func (op *operation) setSourceNAT(ctx context.Context) error {
+	if cmp.Or(op.lb.EnablePrefixForIpv6SourceNat, "off") == op.plan.sourceNAT {
 		return nil
 	}
-	return p.setSubnets(ctx, p.lb.AvailabilityZones, nil, p.plan.sourceNAT, fmt.Sprintf("turned IPv6 source NAT %s", p.plan.sourceNAT))
+	return op.setSubnets(ctx, op.lb.AvailabilityZones, nil, op.plan.sourceNAT, fmt.Sprintf("turned IPv6 source NAT %s", op.plan.sourceNAT))
 }
 
-func (p *pass) awaitActive(context.Context) error {
-	switch state := p.lb.state(); {
-	case !routing(p.lb.LoadBalancer):
-		return p.awaitProvisioning()
-	case !p.addressed():
-		return p.hold(providers.Working(later, "waiting for AWS to show the balancer's addresses"))
+func (op *operation) awaitActive(context.Context) error {
+	switch state := op.lb.state(); {
+	case !routing(op.lb.LoadBalancer):
+		return op.awaitProvisioning()
+	case !op.addressed():
+		return op.hold(providers.Working(later, "waiting for AWS to show the balancer's addresses"))
 	case state == elbtypes.LoadBalancerStateEnumActiveImpaired:
-		p.warn(providers.ReasonCloudError, "AWS reports the balancer as impaired: it routes traffic, but cannot scale")
+		op.warn(providers.ReasonCloudError, "AWS reports the balancer as impaired: it routes traffic, but cannot scale")
 	}
 	return nil
 }

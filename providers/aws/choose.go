@@ -27,29 +27,29 @@ type backend struct {
 }
 
 // targetLimit is each group's share of the balancer's quota.
-func (p *pass) targetLimit() int {
-	return max(1, maxTargets.Get(p.settings.Options)/len(p.plan.routes))
+func (op *operation) targetLimit() int {
+	return max(1, maxTargets.Get(op.settings.Options)/len(op.plan.routes))
 }
 
-func (p *pass) chooseTargets(ctx context.Context) error {
-	if p.plan.pods {
-		if err := p.syncInterfaces(ctx); err != nil {
+func (op *operation) chooseTargets(ctx context.Context) error {
+	if op.plan.pods {
+		if err := op.syncInterfaces(ctx); err != nil {
 			return err
 		}
 	}
-	for _, l := range p.lanes {
+	for _, l := range op.lanes {
 		l.want, l.linger = map[target]backend{}, map[target]bool{}
-		if p.plan.pods {
-			p.choosePods(l)
+		if op.plan.pods {
+			op.choosePods(l)
 		} else {
-			p.chooseNodes(l)
+			op.chooseNodes(l)
 		}
 		l.chooseLingering()
 	}
 	return nil
 }
 
-func (p *pass) chooseNodes(l *lane) {
+func (op *operation) chooseNodes(l *lane) {
 	// A node counts as healthy only on the port that the route has now.
 	current := map[string]bool{}
 	for t, m := range l.group.members {
@@ -57,17 +57,17 @@ func (p *pass) chooseNodes(l *lane) {
 			current[t.id] = current[t.id] || (t.port == l.NodePort && m.healthy())
 		}
 	}
-	choice := targets.Choose(p.spec, targets.Cloud[string]{
-		Current: current, Limit: p.targetLimit(),
-		Key: func(n *regions.Node) (string, error) { return p.targetID(n, current) },
+	choice := targets.Choose(op.spec, targets.Cloud[string]{
+		Current: current, Limit: op.targetLimit(),
+		Key: func(n *regions.Node) (string, error) { return op.targetID(n, current) },
 	})
-	p.note(choice.Warnings...)
+	op.note(choice.Warnings...)
 	l.standby, l.unplaced = choice.Standby, choice.Unplaced
-	standby := make(map[*regions.Node]bool, len(p.spec.Standby))
-	for _, n := range p.spec.Standby {
+	standby := make(map[*regions.Node]bool, len(op.spec.Standby))
+	for _, n := range op.spec.Standby {
 		standby[n] = true
 	}
-	for _, n := range p.spec.Targets {
+	for _, n := range op.spec.Targets {
 		delete(standby, n)
 	}
 	leaving := func(t targets.Target[string]) bool { return standby[t.Node] }
@@ -78,67 +78,67 @@ func (p *pass) chooseNodes(l *lane) {
 			// It is on its way out, so it serves on the old port or not at all.
 			continue
 		}
-		e, _ := p.instances.Get(t.id)
+		e, _ := op.instances.Get(t.id)
 		l.want[t] = backend{name: chosen.String(), groups: e.Value.groups}
 	}
 }
 
 // syncInterfaces lists what is needed to place Pods, and again if the listing predates one.
-func (p *pass) syncInterfaces(ctx context.Context) error {
-	if err := p.subnets.Sync(ctx, p.details.since); err != nil || !p.plan.nodeRules {
+func (op *operation) syncInterfaces(ctx context.Context) error {
+	if err := op.subnets.Sync(ctx, op.details.since); err != nil || !op.plan.nodeRules {
 		return err
 	}
-	cache := p.interfaces.Of(p.vpc)
+	cache := op.interfaces.Of(op.vpc)
 	if err := cache.Sync(ctx, time.Now().Add(-machineAge)); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(p.spec.Endpoints, func(e providers.Endpoint) bool {
-		_, ok := p.podGroups(e.Address)
+	if slices.ContainsFunc(op.spec.Endpoints, func(e providers.Endpoint) bool {
+		_, ok := op.podGroups(e.Address)
 		return !ok
 	}) {
-		return cache.Sync(ctx, p.details.since)
+		return cache.Sync(ctx, op.details.since)
 	}
 	return nil
 }
 
-func (p *pass) choosePods(l *lane) {
-	subnets := where(p.subnets.All(), p.inVPC)
+func (op *operation) choosePods(l *lane) {
+	subnets := where(op.subnets.All(), op.inVPC)
 	skipped := map[string][]string{}
-	for _, e := range p.spec.Endpoints {
+	for _, e := range op.spec.Endpoints {
 		port, ok := e.Ports[l.Name]
 		if !ok || e.Address.Is6() != (l.family == elbtypes.TargetGroupIpAddressTypeEnumIpv6) {
 			continue
 		}
 		t := target{e.Address.String(), port}
 		b := backend{name: t.id, zone: first(subnets, func(s subnet) bool { return s.contains(e.Address) }).zone}
-		if why := p.unreachable(e.Address, b.zone); why != "" && !l.group.members[t].registered() {
+		if why := op.unreachable(e.Address, b.zone); why != "" && !l.group.members[t].registered() {
 			skipped[why] = append(skipped[why], t.id)
 			continue
 		}
 		if b.zone == "" {
 			b.zone = allZones
 		}
-		if b.groups, ok = p.podGroups(e.Address); !ok && e.Node != nil {
+		if b.groups, ok = op.podGroups(e.Address); !ok && e.Node != nil {
 			// Its address is routed to the node.
-			i, _ := p.instanceOf(e.Node)
+			i, _ := op.instanceOf(e.Node)
 			b.groups = i.groups
 		}
 		l.want[t] = b
 	}
 	for _, why := range sortedKeys(skipped) {
-		p.warn(providers.ReasonNodeSkipped, "skipped Pods %s: %s", named(skipped[why]), why)
+		op.warn(providers.ReasonNodeSkipped, "skipped Pods %s: %s", named(skipped[why]), why)
 	}
-	if limit := p.targetLimit(); len(l.want) > limit {
-		p.warn(providers.ReasonTooManyTargets, "the balancer takes %d targets on each port and %d Pods qualify, so it uses a subset spread over their zones", limit, len(l.want))
+	if limit := op.targetLimit(); len(l.want) > limit {
+		op.warn(providers.ReasonTooManyTargets, "the balancer takes %d targets on each port and %d Pods qualify, so it uses a subset spread over their zones", limit, len(l.want))
 		l.keepSubset(limit)
 	}
 }
 
-func (p *pass) unreachable(ip netip.Addr, zone string) string {
+func (op *operation) unreachable(ip netip.Addr, zone string) string {
 	switch {
 	case zone == "" && !isPrivate(ip):
 		return "a balancer reaches only its VPC and private ranges; use instance targets"
-	case zone != "" && !p.lb.inZone(zone):
+	case zone != "" && !op.lb.inZone(zone):
 		return noZone(zone)
 	}
 	return ""

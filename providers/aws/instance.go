@@ -96,9 +96,9 @@ func statedID(n *regions.Node) string {
 
 // instanceOf finds a node's instance: by the id that it states, else by its
 // name or addresses. The error is a reason for the user.
-func (p *pass) instanceOf(n *regions.Node) (instance, error) {
+func (op *operation) instanceOf(n *regions.Node) (instance, error) {
 	if id := statedID(n); id != "" {
-		e, ok := p.instances.Get(id)
+		e, ok := op.instances.Get(id)
 		if !ok {
 			return instance{}, errors.New("the account has no such EC2 instance in this region")
 		}
@@ -110,7 +110,7 @@ func (p *pass) instanceOf(n *regions.Node) (instance, error) {
 	}
 	for _, key := range append(keys, "tag:"+n.Name) {
 		// Private names and addresses repeat from one VPC to the next.
-		if matches := where(found(p.instances, key), func(i instance) bool { return p.vpc == "" || i.vpc == p.vpc }); len(matches) == 1 {
+		if matches := where(found(op.instances, key), func(i instance) bool { return op.vpc == "" || i.vpc == op.vpc }); len(matches) == 1 {
 			return matches[0], nil
 		}
 	}
@@ -118,9 +118,9 @@ func (p *pass) instanceOf(n *regions.Node) (instance, error) {
 }
 
 // nodesCluster returns the cluster name that the nodes' instances are tagged with, as those of EKS and kOps are.
-func (p *pass) nodesCluster() string {
-	for _, n := range slices.Concat(p.spec.Targets, p.spec.Standby) {
-		if i, _ := p.instanceOf(n); i.cluster != "" {
+func (op *operation) nodesCluster() string {
+	for _, n := range slices.Concat(op.spec.Targets, op.spec.Standby) {
+		if i, _ := op.instanceOf(n); i.cluster != "" {
 			return i.cluster
 		}
 	}
@@ -128,22 +128,22 @@ func (p *pass) nodesCluster() string {
 }
 
 // syncInstances lists the instances, and again if the listing predates a wanted node.
-func (p *pass) syncInstances(ctx context.Context) error {
-	if err := p.instances.Sync(ctx, time.Now().Add(-machineAge)); err != nil {
+func (op *operation) syncInstances(ctx context.Context) error {
+	if err := op.instances.Sync(ctx, time.Now().Add(-machineAge)); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(slices.Concat(p.spec.Targets, p.spec.Standby), func(n *regions.Node) bool {
-		i, err := p.instanceOf(n)
+	if !slices.ContainsFunc(slices.Concat(op.spec.Targets, op.spec.Standby), func(n *regions.Node) bool {
+		i, err := op.instanceOf(n)
 		return err != nil || !i.running
 	}) {
 		return nil
 	}
-	return p.instances.Sync(ctx, p.details.since)
+	return op.instances.Sync(ctx, op.details.since)
 }
 
 // targetID names a node's target in a group, or says why it cannot be one.
-func (p *pass) targetID(n *regions.Node, registered map[string]bool) (string, error) {
-	i, err := p.instanceOf(n)
+func (op *operation) targetID(n *regions.Node, registered map[string]bool) (string, error) {
+	i, err := op.instanceOf(n)
 	if _, ok := registered[statedID(n)]; ok {
 		// It stays even if a listing came back without it.
 		return statedID(n), nil
@@ -153,11 +153,11 @@ func (p *pass) targetID(n *regions.Node, registered map[string]bool) (string, er
 	case err != nil:
 		return "", err
 	case present:
-	case i.vpc != p.vpc:
-		return "", fmt.Errorf("the instance is not in the balancer's VPC, %s", p.vpc)
+	case i.vpc != op.vpc:
+		return "", fmt.Errorf("the instance is not in the balancer's VPC, %s", op.vpc)
 	case !i.running:
 		return "", errors.New("the instance is not running")
-	case !p.lb.inZone(i.zone):
+	case !op.lb.inZone(i.zone):
 		return "", errors.New(noZone(i.zone))
 	}
 	return i.id, nil
@@ -197,14 +197,14 @@ func interfaceOf(n ec2types.NetworkInterface) netInterface {
 }
 
 // podGroups returns the security groups of the interface that has a Pod's address.
-func (p *pass) podGroups(ip netip.Addr) ([]string, bool) {
+func (op *operation) podGroups(ip netip.Addr) ([]string, bool) {
 	// EC2 delegates prefixes of one size for each family.
 	delegated := netip.PrefixFrom(ip, 28)
 	if ip.Is6() {
 		delegated = netip.PrefixFrom(ip, 80)
 	}
 	for _, key := range []string{ip.String(), delegated.Masked().String()} {
-		if matches := found(p.interfaces.Of(p.vpc), key); len(matches) > 0 {
+		if matches := found(op.interfaces.Of(op.vpc), key); len(matches) > 0 {
 			return matches[0].groups, true
 		}
 	}

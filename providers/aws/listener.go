@@ -11,12 +11,12 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-func (p *pass) readListeners(ctx context.Context) error {
-	_, err := once(p.details.listeners, p.lb.arn, func() ([]elbtypes.Listener, error) {
+func (op *operation) readListeners(ctx context.Context) error {
+	_, err := once(op.details.listeners, op.lb.arn, func() ([]elbtypes.Listener, error) {
 		return pages(func(token *string) ([]elbtypes.Listener, *string, error) {
-			out, err := p.api.DescribeListeners(ctx, &elb.DescribeListenersInput{LoadBalancerArn: &p.lb.arn, Marker: token})
+			out, err := op.api.DescribeListeners(ctx, &elb.DescribeListenersInput{LoadBalancerArn: &op.lb.arn, Marker: token})
 			for _, l := range value(out).Listeners {
-				delete(p.memory.awaited, p.awaitedListener(value(l.Port)))
+				delete(op.memory.awaited, op.awaitedListener(value(l.Port)))
 			}
 			return value(out).Listeners, value(out).NextMarker, err
 		})
@@ -24,12 +24,12 @@ func (p *pass) readListeners(ctx context.Context) error {
 	return err
 }
 
-func (p *pass) awaitedListener(port int32) string { return p.lb.arn + " " + portText(port) }
+func (op *operation) awaitedListener(port int32) string { return op.lb.arn + " " + portText(port) }
 
-func (p *pass) listeners() []elbtypes.Listener { return p.details.listeners[p.lb.arn] }
+func (op *operation) listeners() []elbtypes.Listener { return op.details.listeners[op.lb.arn] }
 
-func (p *pass) listenerOn(port int32) *elbtypes.Listener {
-	all := p.listeners()
+func (op *operation) listenerOn(port int32) *elbtypes.Listener {
+	all := op.listeners()
 	if i := slices.IndexFunc(all, func(l elbtypes.Listener) bool { return value(l.Port) == port }); i >= 0 {
 		return &all[i]
 	}
@@ -37,8 +37,8 @@ func (p *pass) listenerOn(port int32) *elbtypes.Listener {
 }
 
 // replaceListener records that a port has these listeners now.
-func (p *pass) replaceListener(port int32, now ...elbtypes.Listener) {
-	p.details.listeners[p.lb.arn] = append(where(p.listeners(), func(l elbtypes.Listener) bool { return value(l.Port) != port }), now...)
+func (op *operation) replaceListener(port int32, now ...elbtypes.Listener) {
+	op.details.listeners[op.lb.arn] = append(where(op.listeners(), func(l elbtypes.Listener) bool { return value(l.Port) != port }), now...)
 }
 
 // forwardsOf returns a listener's target groups, the one with most traffic first.
@@ -56,13 +56,13 @@ func forwardsOf(l *elbtypes.Listener) []string {
 }
 
 // servingGroup returns the owner's group that gets a listener's traffic, if it is the owner's.
-func (p *pass) servingGroup(l *elbtypes.Listener) *targetGroup {
-	return p.group(cmp.Or(forwardsOf(l)...))
+func (op *operation) servingGroup(l *elbtypes.Listener) *targetGroup {
+	return op.group(cmp.Or(forwardsOf(l)...))
 }
 
-func (p *pass) servingGroups() (groups []*targetGroup) {
-	for _, l := range p.listeners() {
-		if g := p.servingGroup(&l); g != nil {
+func (op *operation) servingGroups() (groups []*targetGroup) {
+	for _, l := range op.listeners() {
+		if g := op.servingGroup(&l); g != nil {
 			groups = append(groups, g)
 		}
 	}
@@ -83,11 +83,11 @@ func tlsOf(l *elbtypes.Listener) tlsSettings {
 	return s
 }
 
-func (p *pass) wantedTLS(l *lane) tlsSettings {
+func (op *operation) wantedTLS(l *lane) tlsSettings {
 	if l.protocol != elbtypes.ProtocolEnumTls {
 		return tlsSettings{}
 	}
-	return tlsSettings{l.certificates[0], tlsPolicy.Get(p.spec.Options), alpnPolicy.Get(p.spec.Options)}
+	return tlsSettings{l.certificates[0], tlsPolicy.Get(op.spec.Options), alpnPolicy.Get(op.spec.Options)}
 }
 
 func (s tlsSettings) certificates() []elbtypes.Certificate {
@@ -105,52 +105,52 @@ func certificateList(arns []string) []elbtypes.Certificate {
 	return each(arns, func(arn string) elbtypes.Certificate { return elbtypes.Certificate{CertificateArn: &arn} })
 }
 
-func (p *pass) syncListener(ctx context.Context, l *lane) error {
-	port, tls := l.Port.Port, p.wantedTLS(l)
+func (op *operation) syncListener(ctx context.Context, l *lane) error {
+	port, tls := l.Port.Port, op.wantedTLS(l)
 	forward := []elbtypes.Action{{Type: elbtypes.ActionTypeEnumForward, TargetGroupArn: &l.group.arn}}
-	have := p.listenerOn(port)
+	have := op.listenerOn(port)
 	linked := slices.Equal(forwardsOf(have), []string{l.group.arn})
 	switch {
 	case !linked && !l.tuned:
 		// Without its attributes the group might not send the PROXY header that the Pods expect.
 		return nil
-	case have == nil && p.memory.lagging(p.awaitedListener(port)):
+	case have == nil && op.memory.lagging(op.awaitedListener(port)):
 		return providers.Working(soon, "waiting for AWS to show listener %s", l.route)
 	case have == nil:
-		out, err := p.api.CreateListener(ctx, &elb.CreateListenerInput{
-			LoadBalancerArn: &p.lb.arn, Port: &port, Protocol: l.protocol, DefaultActions: forward,
+		out, err := op.api.CreateListener(ctx, &elb.CreateListenerInput{
+			LoadBalancerArn: &op.lb.arn, Port: &port, Protocol: l.protocol, DefaultActions: forward,
 			Certificates: tls.certificates(), SslPolicy: optional(tls.policy), AlpnPolicy: nonEmpty(tls.alpn),
 		})
-		p.memory.expect(p.awaitedListener(port), err)
-		if p.wrote(err, "created listener %s", l.route) != nil {
+		op.memory.expect(op.awaitedListener(port), err)
+		if op.wrote(err, "created listener %s", l.route) != nil {
 			return err
 		}
-		p.replaceListener(port, out.Listeners...)
+		op.replaceListener(port, out.Listeners...)
 	case !linked || have.Protocol != l.protocol || tlsOf(have) != tls:
-		if err := p.warmUp(ctx, l, have); err != nil {
+		if err := op.warmUp(ctx, l, have); err != nil {
 			return err
 		}
-		out, err := p.api.ModifyListener(ctx, &elb.ModifyListenerInput{
+		out, err := op.api.ModifyListener(ctx, &elb.ModifyListenerInput{
 			ListenerArn: have.ListenerArn, Protocol: l.protocol, DefaultActions: forward,
 			Certificates: tls.certificates(), SslPolicy: optional(tls.policy), AlpnPolicy: nonEmpty(tls.alpn),
 		})
-		if p.wrote(err, "changed listener %s", l.route) != nil {
+		if op.wrote(err, "changed listener %s", l.route) != nil {
 			return err
 		}
-		p.replaceListener(port, out.Listeners...)
+		op.replaceListener(port, out.Listeners...)
 	}
-	arn := value(value(p.listenerOn(port)).ListenerArn)
-	if err := p.syncCertificates(ctx, l, arn); err != nil {
+	arn := value(value(op.listenerOn(port)).ListenerArn)
+	if err := op.syncCertificates(ctx, l, arn); err != nil {
 		return err
 	}
-	return p.setAttributes(ctx, "listener "+l.String(), arn, p.listenerAttributes, l.attributes)
+	return op.setAttributes(ctx, "listener "+l.String(), arn, op.listenerAttributes, l.attributes)
 }
 
 // warmUp delays the switch to a new target group until AWS has checked it. AWS
 // checks only groups that a listener names, so the new one joins at weight 0.
 // It returns nil when the switch is due.
-func (p *pass) warmUp(ctx context.Context, l *lane, have *elbtypes.Listener) error {
-	old := p.servingGroup(have)
+func (op *operation) warmUp(ctx context.Context, l *lane, have *elbtypes.Listener) error {
+	old := op.servingGroup(have)
 	if old == nil || old == l.group || have.Protocol != l.protocol || old.protocol != l.group.protocol || old.family != l.group.family {
 		return nil
 	}
@@ -162,18 +162,18 @@ func (p *pass) warmUp(ctx context.Context, l *lane, have *elbtypes.Listener) err
 	if slices.Contains(forwardsOf(have), l.group.arn) {
 		return waiting
 	}
-	out, err := p.api.ModifyListener(ctx, &elb.ModifyListenerInput{ListenerArn: have.ListenerArn, DefaultActions: []elbtypes.Action{{
+	out, err := op.api.ModifyListener(ctx, &elb.ModifyListenerInput{ListenerArn: have.ListenerArn, DefaultActions: []elbtypes.Action{{
 		Type: elbtypes.ActionTypeEnumForward,
 		ForwardConfig: &elbtypes.ForwardActionConfig{TargetGroups: []elbtypes.TargetGroupTuple{
 			{TargetGroupArn: &old.arn, Weight: new(int32(1))}, {TargetGroupArn: &l.group.arn, Weight: new(int32(0))},
 		}},
 	}}})
-	if isReason(p.wrote(err, "added the new target group to listener %s, without traffic", l.route), providers.ReasonCloudRejected) {
+	if isReason(op.wrote(err, "added the new target group to listener %s, without traffic", l.route), providers.ReasonCloudRejected) {
 		// Where AWS will not mix the two, a short gap is the only way across.
 		return nil
 	}
 	if err == nil {
-		p.replaceListener(l.Port.Port, out.Listeners...)
+		op.replaceListener(l.Port.Port, out.Listeners...)
 	}
 	return cmp.Or(err, waiting)
 }
@@ -188,13 +188,13 @@ func (all members) any(is func(member) bool) bool {
 }
 
 // syncCertificates keeps the certificates that a TLS listener picks by SNI.
-func (p *pass) syncCertificates(ctx context.Context, l *lane, arn string) error {
+func (op *operation) syncCertificates(ctx context.Context, l *lane, arn string) error {
 	if l.protocol != elbtypes.ProtocolEnumTls {
 		return nil
 	}
-	have, err := once(p.details.certificates, arn, func() ([]string, error) {
+	have, err := once(op.details.certificates, arn, func() ([]string, error) {
 		all, err := pages(func(token *string) ([]elbtypes.Certificate, *string, error) {
-			out, err := p.api.DescribeListenerCertificates(ctx, &elb.DescribeListenerCertificatesInput{ListenerArn: &arn, Marker: token})
+			out, err := op.api.DescribeListenerCertificates(ctx, &elb.DescribeListenerCertificatesInput{ListenerArn: &arn, Marker: token})
 			return value(out).Certificates, value(out).NextMarker, err
 		})
 		all = where(all, func(c elbtypes.Certificate) bool { return !value(c.IsDefault) })
@@ -207,18 +207,18 @@ func (p *pass) syncCertificates(ctx context.Context, l *lane, arn string) error 
 	add, remove := without(l.certificates[1:], have), without(have, l.certificates)
 	for len(add)+len(remove) > 0 {
 		if len(add) > 0 && (len(have) < maxCertificates-1 || len(remove) == 0) {
-			_, err = p.api.AddListenerCertificates(ctx, &elb.AddListenerCertificatesInput{ListenerArn: &arn, Certificates: certificateList(add[:1])})
-			err = p.wrote(err, "added certificate %s to listener %s", add[0], l.route)
+			_, err = op.api.AddListenerCertificates(ctx, &elb.AddListenerCertificatesInput{ListenerArn: &arn, Certificates: certificateList(add[:1])})
+			err = op.wrote(err, "added certificate %s to listener %s", add[0], l.route)
 			have, add = append(slices.Clone(have), add[0]), add[1:]
 		} else {
-			_, err = p.api.RemoveListenerCertificates(ctx, &elb.RemoveListenerCertificatesInput{ListenerArn: &arn, Certificates: certificateList(remove[:1])})
-			err = p.wrote(err, "removed certificate %s from listener %s", remove[0], l.route)
+			_, err = op.api.RemoveListenerCertificates(ctx, &elb.RemoveListenerCertificatesInput{ListenerArn: &arn, Certificates: certificateList(remove[:1])})
+			err = op.wrote(err, "removed certificate %s from listener %s", remove[0], l.route)
 			have, remove = without(have, remove[:1]), remove[1:]
 		}
 		if err != nil {
 			return err
 		}
-		p.details.certificates[arn] = have
+		op.details.certificates[arn] = have
 	}
 	return nil
 }
@@ -227,17 +227,17 @@ func without[T comparable](all, others []T) []T {
 	return where(all, func(v T) bool { return !slices.Contains(others, v) })
 }
 
-func (p *pass) pruneListeners(ctx context.Context) error {
-	for _, l := range p.listeners() {
+func (op *operation) pruneListeners(ctx context.Context) error {
+	for _, l := range op.listeners() {
 		port := value(l.Port)
-		if slices.ContainsFunc(p.plan.routes, func(r *route) bool { return r.Port.Port == port }) {
+		if slices.ContainsFunc(op.plan.routes, func(r *route) bool { return r.Port.Port == port }) {
 			continue
 		}
-		_, err := p.api.DeleteListener(ctx, &elb.DeleteListenerInput{ListenerArn: l.ListenerArn})
-		if err = p.wrote(except(err, "ListenerNotFound"), "deleted listener %s-%d", l.Protocol, port); err != nil {
+		_, err := op.api.DeleteListener(ctx, &elb.DeleteListenerInput{ListenerArn: l.ListenerArn})
+		if err = op.wrote(except(err, "ListenerNotFound"), "deleted listener %s-%d", l.Protocol, port); err != nil {
 			return err
 		}
-		p.replaceListener(port)
+		op.replaceListener(port)
 	}
 	return nil
 }

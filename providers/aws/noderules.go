@@ -20,31 +20,31 @@ type nodeRule struct {
 func (r nodeRule) String() string { return r.group + " " + r.rule.String() }
 
 // nodeGroup returns the pass's own copy of a group, or nil if there is none.
-func (p *pass) nodeGroup(id string) *securityGroup {
-	if g, ok := p.nodeGroups[id]; ok {
+func (op *operation) nodeGroup(id string) *securityGroup {
+	if g, ok := op.nodeGroups[id]; ok {
 		return g
 	}
-	e, ok := p.securityGroups.Get(id)
+	e, ok := op.securityGroups.Get(id)
 	if !ok {
 		return nil
 	}
 	for r := range e.Value.rules {
-		delete(p.memory.awaited, nodeRule{id, r}.String())
+		delete(op.memory.awaited, nodeRule{id, r}.String())
 	}
-	p.nodeGroups[id] = e.Value.clone()
-	return p.nodeGroups[id]
+	op.nodeGroups[id] = e.Value.clone()
+	return op.nodeGroups[id]
 }
 
 // ownRules returns the rules that spanlb wrote for the owner in other groups than its own.
-func (p *pass) ownRules() map[string][]rule {
-	description := ruleDescription(p.spec.Owner)
-	for _, g := range found(p.securityGroups, description) {
-		if !p.suspects(g.tags) {
-			p.nodeGroup(g.id)
+func (op *operation) ownRules() map[string][]rule {
+	description := ruleDescription(op.spec.Owner)
+	for _, g := range found(op.securityGroups, description) {
+		if !op.suspects(g.tags) {
+			op.nodeGroup(g.id)
 		}
 	}
 	own := map[string][]rule{}
-	for id, g := range p.nodeGroups {
+	for id, g := range op.nodeGroups {
 		for _, r := range sortedRules(g.rules) {
 			if g.rules[r] == description {
 				own[id] = append(own[id], r)
@@ -56,78 +56,78 @@ func (p *pass) ownRules() map[string][]rule {
 
 // syncNodeRules opens the targets' groups to the balancer, for the wanted
 // targets and for all that it still has, draining ones included.
-func (p *pass) syncNodeRules(ctx context.Context) error {
-	if !p.plan.nodeRules {
-		return p.removeNodeRules(ctx)
+func (op *operation) syncNodeRules(ctx context.Context) error {
+	if !op.plan.nodeRules {
+		return op.removeNodeRules(ctx)
 	}
-	if p.lb.guarded() && p.guard == nil {
-		p.unopened = true
+	if op.lb.guarded() && op.guard == nil {
+		op.unopened = true
 		return nil
 	}
-	rules, err := p.wantedNodeRules(ctx)
+	rules, err := op.wantedNodeRules(ctx)
 	if err != nil {
 		return err
 	}
-	groups, complete := p.targetGuards()
+	groups, complete := op.targetGuards()
 	want := map[string][]rule{}
 	for _, id := range groups {
 		want[id] = rules
-		p.warnOfLeaks(p.nodeGroup(id), rules)
+		op.warnOfLeaks(op.nodeGroup(id), rules)
 	}
 	if !complete {
 		// Some target's group is unknown, so it may be any that has our rules.
-		for id := range p.ownRules() {
+		for id := range op.ownRules() {
 			want[id] = rules
 		}
 	}
-	err = p.setNodeRules(ctx, want)
-	p.unopened = p.unopened || err != nil
+	err = op.setNodeRules(ctx, want)
+	op.unopened = op.unopened || err != nil
 	return err
 }
 
 // warnOfLeaks names other people's rules that undo the source ranges, such as
 // those that the AWS controller leaves. Without a group on the balancer, whoever
 // may reach a nodePort gets in.
-func (p *pass) warnOfLeaks(g *securityGroup, ours []rule) {
-	if p.lb.guarded() || len(p.spec.SourceRanges) == 0 {
+func (op *operation) warnOfLeaks(g *securityGroup, ours []rule) {
+	if op.lb.guarded() || len(op.spec.SourceRanges) == 0 {
 		return
 	}
-	clients := p.plan.clients()
+	clients := op.plan.clients()
 	for _, r := range sortedRules(g.rules) {
 		source, err := netip.ParsePrefix(r.source)
-		if err != nil || !source.Addr().Is4() || g.rules[r] == ruleDescription(p.spec.Owner) || slices.Contains(ours, r) {
+		if err != nil || !source.Addr().Is4() || g.rules[r] == ruleDescription(op.spec.Owner) || slices.Contains(ours, r) {
 			continue
 		}
 		covers := slices.ContainsFunc(ours, func(o rule) bool {
 			return slices.Contains(clients, o.source) && (r.protocol == "-1" || (r.protocol == o.protocol && r.from <= o.from && o.to <= r.to))
 		})
-		allowed := slices.ContainsFunc(p.spec.SourceRanges, func(s netip.Prefix) bool { return s.Bits() <= source.Bits() && s.Contains(source.Addr()) })
+		allowed := slices.ContainsFunc(op.spec.SourceRanges, func(s netip.Prefix) bool { return s.Bits() <= source.Bits() && s.Contains(source.Addr()) })
 		if covers && !allowed {
-			p.warn(reasonSecurityGroup, "the rule %s in %s is not spanlb's, and lets in clients outside the source ranges: narrow or remove it", r, g.id)
+			op.warn(reasonSecurityGroup, "the rule %s in %s is not spanlb's, and lets in clients outside the source ranges: narrow or remove it", r, g.id)
 		}
 	}
 }
 
-func (p *pass) removeNodeRules(ctx context.Context) error { return p.setNodeRules(ctx, nil) }
+func (op *operation) removeNodeRules(ctx context.Context) error { return op.setNodeRules(ctx, nil) }
 
-func (p *pass) setNodeRules(ctx context.Context, want map[string][]rule) error {
-	p.rely(want)
-	own := p.ownRules()
+func (op *operation) setNodeRules(ctx context.Context, want map[string][]rule) error {
+	op.rely(want)
+	own := op.ownRules()
 	var failure error
 	narrowed := true
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(append(sortedKeys(want), sortedKeys(own)...)))) {
-		g := p.nodeGroup(id)
-		remove, err := p.handOver(ctx, g, without(own[id], want[id]), want[id])
+		g := op.nodeGroup(id)
+		remove, err := op.handOver(ctx, g, without(own[id], want[id]), want[id])
 		if err != nil {
 			return err
 		}
 		add := where(want[id], g.lacks)
-		err = p.applyRules(ctx, g, add, remove)
-		p.opened = p.opened || (len(add) > 0 && err == nil)
+		err = op.applyRules(ctx, g, add, remove)
+		op.opened = op.opened || (len(add) > 0 && err == nil)
 		for _, r := range add {
 			// A rule that names the balancer's group cannot be left behind, since AWS would keep the group.
-			if !p.lb.guarded() {
-				p.memory.expect(nodeRule{id, r}.String(), err)
+			if !op.lb.guarded() {
+				op.memory.expect(nodeRule{id, r}.String(), err)
 			}
 		}
 		if err != nil && !isKind(err, providers.KindNeedsUser) {
@@ -135,17 +135,17 @@ func (p *pass) setNodeRules(ctx context.Context, want map[string][]rule) error {
 		}
 		failure, narrowed = cmp.Or(failure, err), narrowed && len(where(remove, g.lacks)) == len(remove)
 	}
-	p.narrowed = narrowed
+	op.narrowed = narrowed
 	return failure
 }
 
 // targetGuards returns the groups in front of the targets, and whether those are all.
-func (p *pass) targetGuards() (ids []string, complete bool) {
-	complete = len(p.lanes) == len(p.plan.routes)
+func (op *operation) targetGuards() (ids []string, complete bool) {
+	complete = len(op.lanes) == len(op.plan.routes)
 	var unclear []string
-	for _, l := range p.lanes {
+	for _, l := range op.lanes {
 		for _, b := range l.want {
-			id := p.selectGroup(b.groups)
+			id := op.selectGroup(b.groups)
 			switch {
 			case id != "" && !slices.Contains(ids, id):
 				ids = append(ids, id)
@@ -155,31 +155,31 @@ func (p *pass) targetGuards() (ids []string, complete bool) {
 			complete = complete && id != ""
 		}
 	}
-	for _, g := range p.groups {
-		l := first(p.lanes, func(l *lane) bool { return l.group == g })
+	for _, g := range op.groups {
+		l := first(op.lanes, func(l *lane) bool { return l.group == g })
 		for t := range g.members {
 			_, wanted := value(l).want[t]
 			complete = complete && wanted
 		}
 	}
 	if len(unclear) > 0 {
-		p.unopened = true
-		p.warn(reasonSecurityGroup, "no rule lets the balancer reach %s: of an interface's several security groups, exactly one must be tagged %s=owned or shared (see the account option %s)",
-			named(unclear), p.clusterTag(), clusterName.Key)
+		op.unopened = true
+		op.warn(reasonSecurityGroup, "no rule lets the balancer reach %s: of an interface's several security groups, exactly one must be tagged %s=owned or shared (see the account option %s)",
+			named(unclear), op.clusterTag(), clusterName.Key)
 	}
 	return ids, complete
 }
 
 // selectGroup picks the group of an interface that takes the rules, or none.
-func (p *pass) selectGroup(ids []string) string {
+func (op *operation) selectGroup(ids []string) string {
 	if len(ids) > 1 {
 		ids = where(ids, func(id string) bool {
-			e, _ := p.securityGroups.Get(id)
-			v := e.Value.tags[p.clusterTag()]
+			e, _ := op.securityGroups.Get(id)
+			v := e.Value.tags[op.clusterTag()]
 			return v == "owned" || v == "shared"
 		})
 	}
-	if len(ids) != 1 || p.nodeGroup(ids[0]) == nil {
+	if len(ids) != 1 || op.nodeGroup(ids[0]) == nil {
 		return ""
 	}
 	return ids[0]
@@ -194,12 +194,12 @@ type opening struct {
 	direct bool
 }
 
-func (p *pass) openings() map[opening]bool {
+func (op *operation) openings() map[opening]bool {
 	all := map[opening]bool{}
-	for _, g := range p.groups {
-		checks, attributes := []healthCheck{g.check}, p.details.attributes[g.arn]
+	for _, g := range op.groups {
+		checks, attributes := []healthCheck{g.check}, op.details.attributes[g.arn]
 		list := sortedTargets(g.members)
-		if l := first(p.lanes, func(l *lane) bool { return l.group == g }); l != nil {
+		if l := first(op.lanes, func(l *lane) bool { return l.group == g }); l != nil {
 			checks, attributes, list = append(checks, l.check), l.groupAttributes, append(list, sortedTargets(l.want)...)
 		}
 		ipv6 := g.family == elbtypes.TargetGroupIpAddressTypeEnumIpv6
@@ -207,7 +207,7 @@ func (p *pass) openings() map[opening]bool {
 		for _, t := range list {
 			for _, protocol := range transports(g.protocol) {
 				all[opening{protocol, t.port, ipv6, direct}] = true
-				if p.plan.dualStack {
+				if op.plan.dualStack {
 					// Clients of the other family arrive from the balancer's address.
 					all[opening{protocol, t.port, ipv6, false}] = true
 				}
@@ -220,16 +220,16 @@ func (p *pass) openings() map[opening]bool {
 	return all
 }
 
-func (p *pass) wantedNodeRules(ctx context.Context) ([]rule, error) {
-	if p.lb.guarded() {
-		return p.rulesFromGuard(), nil
+func (op *operation) wantedNodeRules(ctx context.Context) ([]rule, error) {
+	if op.lb.guarded() {
+		return op.rulesFromGuard(), nil
 	}
-	if err := p.subnets.Sync(ctx, p.details.since); err != nil {
+	if err := op.subnets.Sync(ctx, op.details.since); err != nil {
 		return nil, err
 	}
 	var near []string
-	for _, z := range p.lb.AvailabilityZones {
-		e, ok := p.subnets.Get(value(z.SubnetId))
+	for _, z := range op.lb.AvailabilityZones {
+		e, ok := op.subnets.Get(value(z.SubnetId))
 		if !ok {
 			return nil, providers.Working(later, "waiting for AWS to show the balancer's subnet %s", value(z.SubnetId))
 		}
@@ -237,10 +237,10 @@ func (p *pass) wantedNodeRules(ctx context.Context) ([]rule, error) {
 	}
 	// Each port has rules of its own, or one Service would admit another's clients.
 	rules := map[rule]bool{}
-	for o := range p.openings() {
+	for o := range op.openings() {
 		sources := near
 		if o.direct {
-			sources = p.plan.clients()
+			sources = op.plan.clients()
 		}
 		for _, source := range sources {
 			if r := (rule{o.protocol, o.port, o.port, source}); r.isIPv6() == o.ipv6 {
@@ -253,10 +253,10 @@ func (p *pass) wantedNodeRules(ctx context.Context) ([]rule, error) {
 
 // rulesFromGuard spans each protocol's ports with one rule, since a group holds
 // only 60. The ports between are open to this balancer alone, which never uses them.
-func (p *pass) rulesFromGuard() []rule {
+func (op *operation) rulesFromGuard() []rule {
 	spans := map[string]rule{}
-	for o := range p.openings() {
-		r := cmp.Or(spans[o.protocol], rule{o.protocol, o.port, o.port, p.guard.id})
+	for o := range op.openings() {
+		r := cmp.Or(spans[o.protocol], rule{o.protocol, o.port, o.port, op.guard.id})
 		r.from, r.to = min(r.from, o.port), max(r.to, o.port)
 		spans[o.protocol] = r
 	}

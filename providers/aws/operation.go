@@ -11,8 +11,8 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// pass is one call's work on one balancer.
-type pass struct {
+// operation is one call's work on one balancer.
+type operation struct {
 	*region
 	driver  *driver
 	spec    providers.Spec
@@ -61,13 +61,13 @@ type step func(context.Context) error
 // errDone ends a pass early, with nothing left to do.
 var errDone = errors.New("done")
 
-func (d *driver) begin(spec providers.Spec) (*pass, error) {
+func (d *driver) begin(spec providers.Spec) (*operation, error) {
 	r, err := d.region(spec.Owner.Region)
 	if err != nil {
 		return nil, err
 	}
 	m := r.memoryOf(spec.Owner)
-	p := &pass{region: r, driver: d, spec: spec, memory: m, details: m.details, nodeGroups: map[string]*securityGroup{}}
+	p := &operation{region: r, driver: d, spec: spec, memory: m, details: m.details, nodeGroups: map[string]*securityGroup{}}
 	if p.details == nil || time.Since(p.details.began) > resumeWithin {
 		p.details = newDetails(latest(spec.Since, time.Now().Add(-hintAge)))
 	}
@@ -77,66 +77,66 @@ func (d *driver) begin(spec providers.Spec) (*pass, error) {
 
 // serving opens the way from the back: rules and targets come before the
 // listener that leads to them, and nothing is taken away until the end.
-func (p *pass) serving() []step {
+func (op *operation) serving() []step {
 	return []step{
-		p.keepLull, p.drawPlan, p.find, p.adopt, p.create, p.discardFailed, p.syncInstances, p.observe, p.finishAdoption, p.shutIfUnguarded,
-		p.despite(p.syncTags), p.despite(p.syncGuard), p.despite(p.syncAttributes), p.despite(p.widenFamilies),
-		p.despite(p.syncZones), p.syncGroups, p.chooseTargets, p.despite(p.syncNodeRules),
-		p.eachLane(p.tuneGroup), p.eachLane(p.register), p.eachLane(p.syncListener), p.eachLane(p.deregister),
-		p.despite(p.pruneListeners), p.despite(p.pruneGroups), p.despite(p.narrowFamilies),
-		p.despite(p.syncNodeRules), p.despite(p.attachGuards), p.despite(p.pruneGuards), p.awaitActive,
+		op.keepLull, op.drawPlan, op.find, op.adopt, op.create, op.discardFailed, op.syncInstances, op.observe, op.finishAdoption, op.shutIfUnguarded,
+		op.despite(op.syncTags), op.despite(op.syncGuard), op.despite(op.syncAttributes), op.despite(op.widenFamilies),
+		op.despite(op.syncZones), op.syncGroups, op.chooseTargets, op.despite(op.syncNodeRules),
+		op.eachLane(op.tuneGroup), op.eachLane(op.register), op.eachLane(op.syncListener), op.eachLane(op.deregister),
+		op.despite(op.pruneListeners), op.despite(op.pruneGroups), op.despite(op.narrowFamilies),
+		op.despite(op.syncNodeRules), op.despite(op.attachGuards), op.despite(op.pruneGuards), op.awaitActive,
 	}
 }
 
-func (p *pass) closing() []step {
-	return []step{p.find, p.withoutBalancer, p.observe, p.removeTargets, p.removeNodeRules, p.syncTags}
+func (op *operation) closing() []step {
+	return []step{op.find, op.withoutBalancer, op.observe, op.removeTargets, op.removeNodeRules, op.syncTags}
 }
 
 // deleting takes the balancer first, since AWS may refuse that, and the tagged
 // parts last, so that List shows the set for as long as any of it is left.
-func (p *pass) deleting() []step {
-	return []step{p.find, p.deleteBalancer, p.deleteParts}
+func (op *operation) deleting() []step {
+	return []step{op.find, op.deleteBalancer, op.deleteParts}
 }
 
-func (p *pass) run(ctx context.Context, steps []step) error {
-	err := p.api.admit(p.memory.queued && p.spec.Mode == providers.Serve && !p.removing)
+func (op *operation) run(ctx context.Context, steps []step) error {
+	err := op.api.admit(op.memory.queued && op.spec.Mode == providers.Serve && !op.removing)
 	for i := 0; err == nil && i < len(steps); i++ {
 		err = steps[i](ctx)
 	}
-	if p.finished = err == nil || errors.Is(err, errDone); p.finished {
-		err = p.held
+	if op.finished = err == nil || errors.Is(err, errDone); op.finished {
+		err = op.held
 	}
-	p.memory.details = nil
+	op.memory.details = nil
 	if isKind(err, providers.KindThrottled) {
-		p.memory.details = p.details
-	} else if !p.finished || isCode(err, staleCodes...) {
-		p.memory.stale = time.Now()
+		op.memory.details = op.details
+	} else if !op.finished || isCode(err, staleCodes...) {
+		op.memory.stale = time.Now()
 	}
 	return err
 }
 
 // despite lets the pass go on when a step has to wait for AWS or for the user,
 // so that one bad setting does not freeze the targets.
-func (p *pass) despite(s step) step {
-	return func(ctx context.Context) error { return p.hold(s(ctx)) }
+func (op *operation) despite(s step) step {
+	return func(ctx context.Context) error { return op.hold(s(ctx)) }
 }
 
-func (p *pass) hold(err error) error {
+func (op *operation) hold(err error) error {
 	switch {
-	case isKind(err, providers.KindNeedsUser) && !isKind(p.held, providers.KindNeedsUser):
-		p.held = err
+	case isKind(err, providers.KindNeedsUser) && !isKind(op.held, providers.KindNeedsUser):
+		op.held = err
 	case isKind(err, providers.KindNeedsUser), isKind(err, providers.KindWorking):
-		p.held = cmp.Or(p.held, err)
+		op.held = cmp.Or(op.held, err)
 	default:
 		return err
 	}
 	return nil
 }
 
-func (p *pass) eachLane(s func(context.Context, *lane) error) step {
+func (op *operation) eachLane(s func(context.Context, *lane) error) step {
 	return func(ctx context.Context) error {
-		for _, l := range p.lanes {
-			if err := p.hold(s(ctx, l)); err != nil {
+		for _, l := range op.lanes {
+			if err := op.hold(s(ctx, l)); err != nil {
 				return err
 			}
 		}
@@ -145,78 +145,78 @@ func (p *pass) eachLane(s func(context.Context, *lane) error) step {
 }
 
 // wrote records a write's result, and returns its error.
-func (p *pass) wrote(err error, format string, args ...any) error {
+func (op *operation) wrote(err error, format string, args ...any) error {
 	if !isKind(err, providers.KindThrottled) {
-		p.memory.stale, p.memory.lull = time.Now(), nil
+		op.memory.stale, op.memory.lull = time.Now(), nil
 	}
 	if err == nil {
-		p.changes = append(p.changes, fmt.Sprintf(format, args...))
+		op.changes = append(op.changes, fmt.Sprintf(format, args...))
 	}
 	return err
 }
 
-func (p *pass) warn(reason, format string, args ...any) {
-	p.note(providers.Problemf(reason, format, args...))
+func (op *operation) warn(reason, format string, args ...any) {
+	op.note(providers.Problemf(reason, format, args...))
 }
 
-func (p *pass) note(problems ...providers.Problem) {
+func (op *operation) note(problems ...providers.Problem) {
 	for _, problem := range problems {
-		if !slices.Contains(p.warnings, problem) {
-			p.warnings = append(p.warnings, problem)
+		if !slices.Contains(op.warnings, problem) {
+			op.warnings = append(op.warnings, problem)
 		}
 	}
 }
 
-func (p *pass) drawPlan(context.Context) error {
-	if p.plan = draw(p.spec); len(p.plan.Refusals) > 0 {
-		return &providers.Error{Kind: providers.KindNeedsUser, Problem: p.plan.Refusals[0]}
+func (op *operation) drawPlan(context.Context) error {
+	if op.plan = draw(op.spec); len(op.plan.Refusals) > 0 {
+		return &providers.Error{Kind: providers.KindNeedsUser, Problem: op.plan.Refusals[0]}
 	}
 	return nil
 }
 
 // clusterTag is the tag with which AWS's tools mark the cluster's subnets and groups.
-func (p *pass) clusterTag() string {
-	if p.cluster == "" {
-		p.cluster = cmp.Or(clusterName.Get(p.settings.Options), p.nodesCluster(), p.spec.Owner.Cluster)
+func (op *operation) clusterTag() string {
+	if op.cluster == "" {
+		op.cluster = cmp.Or(clusterName.Get(op.settings.Options), op.nodesCluster(), op.spec.Owner.Cluster)
 	}
-	return clusterTagPrefix + p.cluster
+	return clusterTagPrefix + op.cluster
 }
 
 // outcome reports the balancer as the pass left it. What an interrupted pass
 // did not get to see is taken from the last one, so that status does not flap.
-func (p *pass) outcome(err error) providers.Outcome {
-	last := p.memory.last
+func (op *operation) outcome(err error) providers.Outcome {
+	last := op.memory.last
 	var out providers.Outcome
 	switch {
-	case p.lulled:
+	case op.lulled:
 		out = last
-	case p.lb != nil && (p.observed || !routing(p.lb.LoadBalancer)):
-		out = p.report()
-	case p.lb != nil && last.ID == p.lb.arn, p.lb == nil && !p.finished && (isKind(err, providers.KindThrottled) || isKind(err, providers.KindRetry)):
+	case op.lb != nil && (op.observed || !routing(op.lb.LoadBalancer)):
+		out = op.report()
+	case op.lb != nil && last.ID == op.lb.arn, op.lb == nil && !op.finished && (isKind(err, providers.KindThrottled) || isKind(err, providers.KindRetry)):
 		out = last
 	}
-	if !p.finished && out.ID == last.ID {
+	if !op.finished && out.ID == last.ID {
 		out.Warnings, out.Standby, out.Unplaced = last.Warnings, last.Standby, last.Unplaced
 	}
-	p.memory.last = out
-	out.Changes, out.AccessApplied = p.changes, p.accessApplied()
+	op.memory.last = out
+	out.Changes, out.AccessApplied = op.changes, op.accessApplied()
 	return out
 }
 
-func (p *pass) report() providers.Outcome {
-	out := providers.Outcome{Balancer: describe(p.lb.LoadBalancer, p.lb.tags), Warnings: p.warnings}
-	out.Addresses = p.addresses()
-	out.Targets, out.Healthy = p.countTargets()
-	out.Holds = where(p.spec.Reserved, p.holds)
-	for _, l := range p.lanes {
+func (op *operation) report() providers.Outcome {
+	out := providers.Outcome{Balancer: describe(op.lb.LoadBalancer, op.lb.tags), Warnings: op.warnings}
+	out.Addresses = op.addresses()
+	out.Targets, out.Healthy = op.countTargets()
+	out.Holds = where(op.spec.Reserved, op.holds)
+	for _, l := range op.lanes {
 		out.Standby, out.Unplaced = max(out.Standby, l.standby), max(out.Unplaced, l.unplaced)
 	}
-	out.Settling = slices.ContainsFunc(p.groups, func(g *targetGroup) bool {
+	out.Settling = slices.ContainsFunc(op.groups, func(g *targetGroup) bool {
 		// The rules for a draining target go in a later pass.
 		return g.members.any(func(m member) bool { return !m.registered() })
 	})
-	out.Closed = p.shut
-	if p.protected() {
+	out.Closed = op.shut
+	if op.protected() {
 		out.Hold = "deletion protection is on: " + liftProtection
 	}
 	return out

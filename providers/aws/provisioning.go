@@ -25,25 +25,25 @@ type lull struct {
 func provisioning() error { return providers.Working(later, "AWS is provisioning the balancer") }
 
 // awaitProvisioning ends a pass over a balancer that does not route yet.
-func (p *pass) awaitProvisioning() error {
-	if p.held == nil && len(p.changes) == 0 {
-		p.memory.lull = &lull{spec: timeless(p.spec), began: time.Now()}
+func (op *operation) awaitProvisioning() error {
+	if op.held == nil && len(op.changes) == 0 {
+		op.memory.lull = &lull{spec: timeless(op.spec), began: time.Now()}
 	}
-	return p.hold(provisioning())
+	return op.hold(provisioning())
 }
 
 // keepLull stops the pass if the region's shared listing shows that the lull goes on.
-func (p *pass) keepLull(ctx context.Context) error {
-	if l := p.memory.lull; l != nil && time.Since(l.began) < lullLimit && reflect.DeepEqual(l.spec, timeless(p.spec)) {
-		if err := p.balancers.Sync(ctx, p.since); err != nil {
+func (op *operation) keepLull(ctx context.Context) error {
+	if l := op.memory.lull; l != nil && time.Since(l.began) < lullLimit && reflect.DeepEqual(l.spec, timeless(op.spec)) {
+		if err := op.balancers.Sync(ctx, op.since); err != nil {
 			return err
 		}
-		if e, _ := p.balancers.Get(p.memory.last.ID); value(e.Value.State).Code == elbtypes.LoadBalancerStateEnumProvisioning {
-			p.lulled, p.held = true, provisioning()
+		if e, _ := op.balancers.Get(op.memory.last.ID); value(e.Value.State).Code == elbtypes.LoadBalancerStateEnumProvisioning {
+			op.lulled, op.held = true, provisioning()
 			return errDone
 		}
 	}
-	p.memory.lull = nil
+	op.memory.lull = nil
 	return nil
 }
 

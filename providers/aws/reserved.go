@@ -118,18 +118,18 @@ type reservedSet struct {
 }
 
 // sortReserved checks that the reserved addresses suit a new balancer and are free.
-func (p *pass) sortReserved(ctx context.Context) (set reservedSet, err error) {
-	for _, r := range p.spec.Reserved {
+func (op *operation) sortReserved(ctx context.Context) (set reservedSet, err error) {
+	for _, r := range op.spec.Reserved {
 		switch ip := r.Prefix.Addr(); {
-		case r.ID != "" && p.spec.Internal:
+		case r.ID != "" && op.spec.Internal:
 			return set, unavailable("Elastic IP %s needs a public balancer, and the Service is internal", ip)
 		case r.ID != "":
 			set.elastic = append(set.elastic, r)
-		case ip.Is6() && !p.plan.dualStack:
+		case ip.Is6() && !op.plan.dualStack:
 			return set, unavailable("address %s needs a dual-stack balancer: set %s: dualstack", ip, addressType.Key)
 		case ip.Is6():
 			set.ipv6 = append(set.ipv6, ip)
-		case !p.spec.Internal:
+		case !op.spec.Internal:
 			return set, unavailable("private address %s needs an internal balancer, and the Service is public", ip)
 		default:
 			set.private = append(set.private, ip)
@@ -138,14 +138,14 @@ func (p *pass) sortReserved(ctx context.Context) (set reservedSet, err error) {
 	if len(set.elastic) == 0 {
 		return set, nil
 	}
-	all, err := p.elasticIPs(ctx)
+	all, err := op.elasticIPs(ctx)
 	if err != nil {
 		return set, err
 	}
 	for _, r := range set.elastic {
 		a := first(all, func(a ec2types.Address) bool { return value(a.AllocationId) == r.ID })
 		if a.AllocationId == nil {
-			return set, unavailable("Elastic IP %s (%s) is no longer in %s", r.Prefix.Addr(), r.ID, p.name)
+			return set, unavailable("Elastic IP %s (%s) is no longer in %s", r.Prefix.Addr(), r.ID, op.name)
 		}
 		if value(a.AssociationId) != "" {
 			return set, unavailable("Elastic IP %s (%s) is in use: disassociate it. It stays busy for some minutes after its balancer is deleted", r.Prefix.Addr(), r.ID)
@@ -180,13 +180,13 @@ func (set reservedSet) assign(subnets []subnet, mappings []elbtypes.SubnetMappin
 }
 
 // holds reports whether the balancer has a reserved address.
-func (p *pass) holds(r providers.Reservation) bool {
-	for _, z := range p.lb.AvailabilityZones {
+func (op *operation) holds(r providers.Reservation) bool {
+	for _, z := range op.lb.AvailabilityZones {
 		for _, a := range z.LoadBalancerAddresses {
 			if (r.ID != "" && value(a.AllocationId) == r.ID) || slices.Contains(parseIPs(a.IpAddress, a.PrivateIPv4Address, a.IPv6Address), r.Prefix.Addr()) {
 				return true
 			}
 		}
 	}
-	return slices.ContainsFunc(p.lb.fronts, func(f front) bool { return slices.Contains(f.addresses, r.Prefix.Addr()) })
+	return slices.ContainsFunc(op.lb.fronts, func(f front) bool { return slices.Contains(f.addresses, r.Prefix.Addr()) })
 }

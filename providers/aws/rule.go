@@ -100,26 +100,26 @@ const ruleBatch = 100
 // applyRules adds before it removes, so that a client of both never meets a gap.
 // The removals happen even if AWS refuses the additions: narrowing wins, and a
 // full group gets room.
-func (p *pass) applyRules(ctx context.Context, g *securityGroup, add, remove []rule) error {
-	err := p.authorize(ctx, g, add)
+func (op *operation) applyRules(ctx context.Context, g *securityGroup, add, remove []rule) error {
+	err := op.authorize(ctx, g, add)
 	if err != nil && !isKind(err, providers.KindNeedsUser) {
 		return err
 	}
-	if err := p.revoke(ctx, g, remove); err != nil {
+	if err := op.revoke(ctx, g, remove); err != nil {
 		return err
 	}
 	if isReason(err, providers.ReasonQuotaExceeded) && len(remove) > 0 {
-		return p.authorize(ctx, g, add)
+		return op.authorize(ctx, g, add)
 	}
 	return err
 }
 
-func (p *pass) authorize(ctx context.Context, g *securityGroup, rules []rule) error {
-	description := ruleDescription(p.spec.Owner)
+func (op *operation) authorize(ctx context.Context, g *securityGroup, rules []rule) error {
+	description := ruleDescription(op.spec.Owner)
 	for batch := range slices.Chunk(where(rules, g.lacks), ruleBatch) {
 		marked := each(batch, func(r rule) ec2types.IpPermission { return r.permission(description) })
-		_, err := p.api.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: marked})
-		if p.wrote(err, "allowed %s in %s", named(each(batch, rule.String)), g.id) != nil {
+		_, err := op.api.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: marked})
+		if op.wrote(err, "allowed %s in %s", named(each(batch, rule.String)), g.id) != nil {
 			return err
 		}
 		for _, r := range batch {
@@ -129,16 +129,16 @@ func (p *pass) authorize(ctx context.Context, g *securityGroup, rules []rule) er
 	return nil
 }
 
-func (p *pass) revoke(ctx context.Context, g *securityGroup, rules []rule) error {
+func (op *operation) revoke(ctx context.Context, g *securityGroup, rules []rule) error {
 	for batch := range slices.Chunk(rules, ruleBatch) {
 		asListed := each(batch, func(r rule) ec2types.IpPermission { return r.permission(g.rules[r]) })
-		_, err := p.api.RevokeSecurityGroupIngress(ctx, &ec2.RevokeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: asListed})
-		if p.wrote(err, "removed %s from %s", named(each(batch, rule.String)), g.id) != nil {
+		_, err := op.api.RevokeSecurityGroupIngress(ctx, &ec2.RevokeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: asListed})
+		if op.wrote(err, "removed %s from %s", named(each(batch, rule.String)), g.id) != nil {
 			return err
 		}
 		for _, r := range batch {
 			delete(g.rules, r)
-			delete(p.memory.awaited, nodeRule{g.id, r}.String())
+			delete(op.memory.awaited, nodeRule{g.id, r}.String())
 		}
 	}
 	return nil

@@ -71,12 +71,12 @@ func (d *driver) homeOf(kind, name string) home {
 
 // elsewhere reports whether another region has something that this one lacks.
 // It tells a Service that spans regions from one with a misspelt name.
-func (p *pass) elsewhere(ctx context.Context, kind, name string, has probe) (bool, error) {
-	d := p.driver
-	if h := d.homeOf(kind, name); time.Since(h.at) < homeAge && h.region != p.name {
+func (op *operation) elsewhere(ctx context.Context, kind, name string, has probe) (bool, error) {
+	d := op.driver
+	if h := d.homeOf(kind, name); time.Since(h.at) < homeAge && h.region != op.name {
 		return true, nil
 	}
-	others, err := d.others(ctx, []string{p.name})
+	others, err := d.others(ctx, []string{op.name})
 	if err != nil {
 		return false, err
 	}
@@ -104,33 +104,33 @@ func (p *pass) elsewhere(ctx context.Context, kind, name string, has probe) (boo
 
 // pick looks up the names of an annotation in this region, and passes over
 // those of other regions. A name that no region has is an error.
-func pick[V any](ctx context.Context, p *pass, o providers.Option[[]string], reason string, look func(context.Context, *region, string) ([]V, error)) ([]V, error) {
+func pick[V any](ctx context.Context, op *operation, o providers.Option[[]string], reason string, look func(context.Context, *region, string) ([]V, error)) ([]V, error) {
 	var here []V
 	var unsure error
-	for _, name := range o.Get(p.spec.Options) {
-		matches, err := look(ctx, p.region, name)
+	for _, name := range o.Get(op.spec.Options) {
+		matches, err := look(ctx, op.region, name)
 		if err != nil {
 			return nil, err
 		}
 		if len(matches) > 1 {
-			return nil, providers.NeedsUser(reason, "%s: %d in %s are named %q; use an id", o.Key, len(matches), p.name, name)
+			return nil, providers.NeedsUser(reason, "%s: %d in %s are named %q; use an id", o.Key, len(matches), op.name, name)
 		}
 		if len(matches) == 1 {
 			here = append(here, matches[0])
 			continue
 		}
-		ok, err := p.elsewhere(ctx, o.Key, name, func(ctx context.Context, r *region) (bool, error) {
+		ok, err := op.elsewhere(ctx, o.Key, name, func(ctx context.Context, r *region) (bool, error) {
 			matches, err := look(ctx, r, name)
 			return len(matches) > 0, err
 		})
 		if err == nil && !ok {
-			return nil, providers.NeedsUser(reason, "%s: %q is neither in the balancer's VPC in %s nor in another region", o.Key, name, p.name)
+			return nil, providers.NeedsUser(reason, "%s: %q is neither in the balancer's VPC in %s nor in another region", o.Key, name, op.name)
 		}
 		unsure = cmp.Or(unsure, err)
 	}
 	// A dead region must not stop one that has its own names.
 	if len(here) == 0 && unsure != nil {
-		return nil, providers.Working(later, "%s names nothing in %s, and another region does not answer", o.Key, p.name)
+		return nil, providers.Working(later, "%s names nothing in %s, and another region does not answer", o.Key, op.name)
 	}
 	return here, nil
 }

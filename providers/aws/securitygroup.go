@@ -111,50 +111,50 @@ func (b *blueprint) ingress() []rule {
 }
 
 // ensureGuard settles which security groups the balancer should have, and creates its own.
-func (p *pass) ensureGuard(ctx context.Context) error {
-	if p.guard != nil {
+func (op *operation) ensureGuard(ctx context.Context) error {
+	if op.guard != nil {
 		return nil
 	}
 	// One that is attached comes first: it is the one that the nodes' rules name.
-	here := where(p.guards, func(g *securityGroup) bool { return g.vpc == p.vpc })
-	p.guard = cmp.Or(first(here, func(g *securityGroup) bool { return p.lb != nil && slices.Contains(p.lb.SecurityGroups, g.id) }), cmp.Or(here...))
-	if err := p.findUserGroups(ctx); err != nil || p.guard != nil {
+	here := where(op.guards, func(g *securityGroup) bool { return g.vpc == op.vpc })
+	op.guard = cmp.Or(first(here, func(g *securityGroup) bool { return op.lb != nil && slices.Contains(op.lb.SecurityGroups, g.id) }), cmp.Or(here...))
+	if err := op.findUserGroups(ctx); err != nil || op.guard != nil {
 		return err
 	}
-	name := p.spec.Owner.Name(awaitedGuard)
-	if p.memory.lagging(awaitedGuard) {
+	name := op.spec.Owner.Name(awaitedGuard)
+	if op.memory.lagging(awaitedGuard) {
 		return providers.Working(soon, "waiting for AWS to show the new security group")
 	}
-	if taken := first(found(p.securityGroups, "name:"+name), func(g securityGroup) bool { return g.vpc == p.vpc && g.name == name }); taken.id != "" {
-		return p.notOwned("security group", name, taken.tags)
+	if taken := first(found(op.securityGroups, "name:"+name), func(g securityGroup) bool { return g.vpc == op.vpc && g.name == name }); taken.id != "" {
+		return op.notOwned("security group", name, taken.tags)
 	}
-	t := p.wantedTags()
-	out, err := p.api.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
-		GroupName: &name, VpcId: &p.vpc, Description: new(ruleDescription(p.spec.Owner)),
+	t := op.wantedTags()
+	out, err := op.api.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
+		GroupName: &name, VpcId: &op.vpc, Description: new(ruleDescription(op.spec.Owner)),
 		TagSpecifications: []ec2types.TagSpecification{{ResourceType: ec2types.ResourceTypeSecurityGroup, Tags: t.forEC2()}},
 	})
-	p.memory.expect(awaitedGuard, err)
-	if p.wrote(err, "created security group %s", name) != nil {
+	op.memory.expect(awaitedGuard, err)
+	if op.wrote(err, "created security group %s", name) != nil {
 		return err
 	}
-	p.guard = &securityGroup{id: value(out.GroupId), name: name, vpc: p.vpc, tags: t, rules: map[rule]string{}}
-	p.guards = append(p.guards, p.guard)
+	op.guard = &securityGroup{id: value(out.GroupId), name: name, vpc: op.vpc, tags: t, rules: map[rule]string{}}
+	op.guards = append(op.guards, op.guard)
 	return nil
 }
 
-func (p *pass) findUserGroups(ctx context.Context) error {
-	if len(userGroups.Get(p.spec.Options)) == 0 {
+func (op *operation) findUserGroups(ctx context.Context) error {
+	if len(userGroups.Get(op.spec.Options)) == 0 {
 		return nil
 	}
-	groups, err := pick(ctx, p, userGroups, reasonSecurityGroup, func(ctx context.Context, r *region, name string) ([]securityGroup, error) {
-		err := r.securityGroups.Sync(ctx, p.details.since)
-		return where(found(r.securityGroups, "name:"+name), func(g securityGroup) bool { return r != p.region || g.vpc == p.vpc }), err
+	groups, err := pick(ctx, op, userGroups, reasonSecurityGroup, func(ctx context.Context, r *region, name string) ([]securityGroup, error) {
+		err := r.securityGroups.Sync(ctx, op.details.since)
+		return where(found(r.securityGroups, "name:"+name), func(g securityGroup) bool { return r != op.region || g.vpc == op.vpc }), err
 	})
 	if err != nil {
 		return err
 	}
 	if len(groups) == 0 {
-		return providers.NeedsUser(reasonSecurityGroup, "%s names no security group of %s: add one, or the balancer there lets nobody in", userGroups.Key, p.name)
+		return providers.NeedsUser(reasonSecurityGroup, "%s names no security group of %s: add one, or the balancer there lets nobody in", userGroups.Key, op.name)
 	}
 	for _, g := range groups {
 		if owner, owned := providers.OwnerOf(g.tags); owned {
@@ -162,39 +162,39 @@ func (p *pass) findUserGroups(ctx context.Context) error {
 			return providers.NeedsUser(reasonSecurityGroup, "%s: %s is spanlb's group for Service %s/%s; name one of your own", userGroups.Key, g.id, owner.Namespace, owner.Service)
 		}
 	}
-	p.extra = each(groups, func(g securityGroup) string { return g.id })
+	op.extra = each(groups, func(g securityGroup) string { return g.id })
 	return nil
 }
 
-func (p *pass) wantedGuards() []string {
-	return slices.Compact(slices.Sorted(slices.Values(append([]string{p.guard.id}, p.extra...))))
+func (op *operation) wantedGuards() []string {
+	return slices.Compact(slices.Sorted(slices.Values(append([]string{op.guard.id}, op.extra...))))
 }
 
 // syncGuard makes the balancer's own group let in exactly the wanted clients.
 // The group is spanlb's, so a rule that someone added to it is drift.
-func (p *pass) syncGuard(ctx context.Context) error {
-	if !p.lb.guarded() {
+func (op *operation) syncGuard(ctx context.Context) error {
+	if !op.lb.guarded() {
 		return nil
 	}
-	unresolved := p.ensureGuard(ctx)
-	if p.guard == nil || (unresolved != nil && !isKind(unresolved, providers.KindNeedsUser)) {
+	unresolved := op.ensureGuard(ctx)
+	if op.guard == nil || (unresolved != nil && !isKind(unresolved, providers.KindNeedsUser)) {
 		return unresolved
 	}
-	if len(without(p.extra, p.lb.SecurityGroups)) > 0 {
+	if len(without(op.extra, op.lb.SecurityGroups)) > 0 {
 		// The user's groups must be on before the own one closes.
-		if err := p.setGuards(ctx, p.wantedGuards()); err != nil {
+		if err := op.setGuards(ctx, op.wantedGuards()); err != nil {
 			return err
 		}
 	}
-	want := p.plan.ingress()
+	want := op.plan.ingress()
 	lists := where(want, rule.isPrefixList)
-	if err := p.applyRules(ctx, p.guard, without(want, lists), without(sortedRules(p.guard.rules), want)); err != nil {
+	if err := op.applyRules(ctx, op.guard, without(want, lists), without(sortedRules(op.guard.rules), want)); err != nil {
 		return err
 	}
-	for _, id := range prefixLists.Get(p.spec.Options) {
-		err := p.authorize(ctx, p.guard, where(lists, func(r rule) bool { return r.source == id }))
+	for _, id := range prefixLists.Get(op.spec.Options) {
+		err := op.authorize(ctx, op.guard, where(lists, func(r rule) bool { return r.source == id }))
 		if isCode(err, "InvalidPrefixListID.NotFound", "InvalidPrefixListId.NotFound") {
-			p.warn(reasonSecurityGroup, "%s: %s is not in %s, so it lets nobody in there", prefixLists.Key, id, p.name)
+			op.warn(reasonSecurityGroup, "%s: %s is not in %s, so it lets nobody in there", prefixLists.Key, id, op.name)
 		} else if err != nil {
 			return err
 		}
@@ -204,62 +204,62 @@ func (p *pass) syncGuard(ctx context.Context) error {
 
 // accessApplied reports whether the pass has seen that the balancer lets in
 // nobody whom the spec keeps out.
-func (p *pass) accessApplied() bool {
+func (op *operation) accessApplied() bool {
 	switch {
-	case p.lb == nil || p.plan == nil || p.shut:
+	case op.lb == nil || op.plan == nil || op.shut:
 		return false
-	case !p.lb.guarded():
-		return p.narrowed
-	case p.guard == nil || len(without(sortedRules(p.guard.rules), p.plan.ingress())) > 0:
+	case !op.lb.guarded():
+		return op.narrowed
+	case op.guard == nil || len(without(sortedRules(op.guard.rules), op.plan.ingress())) > 0:
 		return false
 	}
-	return !slices.ContainsFunc(without(p.lb.SecurityGroups, p.wantedGuards()), p.admitsSome)
+	return !slices.ContainsFunc(without(op.lb.SecurityGroups, op.wantedGuards()), op.admitsSome)
 }
 
 // admitsSome is false for a group that is known to have no inbound rule.
-func (p *pass) admitsSome(id string) bool {
-	e, ok := p.securityGroups.Get(id)
+func (op *operation) admitsSome(id string) bool {
+	e, ok := op.securityGroups.Get(id)
 	return !ok || len(e.Value.rules) > 0
 }
 
 // attachGuards takes other groups off the balancer, once the nodes no longer depend on them.
-func (p *pass) attachGuards(ctx context.Context) error {
-	if !p.lb.guarded() || p.guard == nil || (len(userGroups.Get(p.spec.Options)) > 0 && len(p.extra) == 0) {
+func (op *operation) attachGuards(ctx context.Context) error {
+	if !op.lb.guarded() || op.guard == nil || (len(userGroups.Get(op.spec.Options)) > 0 && len(op.extra) == 0) {
 		return nil
 	}
-	want := p.wantedGuards()
-	others := without(p.lb.SecurityGroups, want)
-	if len(others) > 0 && p.opened {
+	want := op.wantedGuards()
+	others := without(op.lb.SecurityGroups, want)
+	if len(others) > 0 && op.opened {
 		return providers.Working(soon, "waiting for the nodes' new rules to take effect")
 	}
-	if p.unopened {
+	if op.unopened {
 		// A group without inbound rules lets nobody in, and may be the nodes' only way to know the balancer.
-		want = append(want, slices.DeleteFunc(others, p.admitsSome)...)
+		want = append(want, slices.DeleteFunc(others, op.admitsSome)...)
 	}
-	return p.setGuards(ctx, want)
+	return op.setGuards(ctx, want)
 }
 
-func (p *pass) setGuards(ctx context.Context, ids []string) error {
-	enforce := privateLinkRules.Get(p.spec.Options)
-	if len(ids) == len(p.lb.SecurityGroups) && len(without(ids, p.lb.SecurityGroups)) == 0 &&
-		cmp.Or(value(p.lb.EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic), "on") == enforce {
+func (op *operation) setGuards(ctx context.Context, ids []string) error {
+	enforce := privateLinkRules.Get(op.spec.Options)
+	if len(ids) == len(op.lb.SecurityGroups) && len(without(ids, op.lb.SecurityGroups)) == 0 &&
+		cmp.Or(value(op.lb.EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic), "on") == enforce {
 		return nil
 	}
-	_, err := p.api.SetSecurityGroups(ctx, &elb.SetSecurityGroupsInput{
-		LoadBalancerArn: &p.lb.arn, SecurityGroups: ids,
+	_, err := op.api.SetSecurityGroups(ctx, &elb.SetSecurityGroupsInput{
+		LoadBalancerArn: &op.lb.arn, SecurityGroups: ids,
 		EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic: elbtypes.EnforceSecurityGroupInboundRulesOnPrivateLinkTrafficEnum(enforce),
 	})
-	if p.wrote(err, "set the balancer's security groups to %s", named(ids)) == nil {
-		p.lb.SecurityGroups, p.lb.EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic = ids, &enforce
+	if op.wrote(err, "set the balancer's security groups to %s", named(ids)) == nil {
+		op.lb.SecurityGroups, op.lb.EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic = ids, &enforce
 	}
 	return err
 }
 
 // pruneGuards deletes groups left by a first attempt in another VPC, or with other settings.
-func (p *pass) pruneGuards(ctx context.Context) error {
-	for _, g := range p.guards {
-		if g != p.guard && !slices.Contains(p.lb.SecurityGroups, g.id) {
-			if err := p.deleteGuard(ctx, g); err != nil {
+func (op *operation) pruneGuards(ctx context.Context) error {
+	for _, g := range op.guards {
+		if g != op.guard && !slices.Contains(op.lb.SecurityGroups, g.id) {
+			if err := op.deleteGuard(ctx, g); err != nil {
 				return err
 			}
 		}
@@ -270,8 +270,8 @@ func (p *pass) pruneGuards(ctx context.Context) error {
 // deleteGuard deletes a group once nothing has it. AWS keeps a group for as
 // long as a rule names it, so such rules go too, whoever wrote them: with no
 // interface left in the group they let nobody in.
-func (p *pass) deleteGuard(ctx context.Context, g *securityGroup) error {
-	users, err := describeInterfaces(ctx, p.api, filter("group-id", g.id))
+func (op *operation) deleteGuard(ctx context.Context, g *securityGroup) error {
+	users, err := describeInterfaces(ctx, op.api, filter("group-id", g.id))
 	if err != nil {
 		return err
 	}
@@ -281,18 +281,18 @@ func (p *pass) deleteGuard(ctx context.Context, g *securityGroup) error {
 	if len(users) > 0 {
 		return providers.Working(later, "waiting for AWS to release the balancer's network interfaces")
 	}
-	for _, other := range where(found(p.securityGroups, "names:"+g.id), func(o securityGroup) bool { return o.id != g.id }) {
+	for _, other := range where(found(op.securityGroups, "names:"+g.id), func(o securityGroup) bool { return o.id != g.id }) {
 		if slices.Contains(other.sendsTo, g.id) {
 			return providers.NeedsUser(reasonSecurityGroup, "an outbound rule of %s names the balancer's security group %s: remove the rule", other.id, g.id)
 		}
-		holder := p.nodeGroup(other.id)
-		if err := p.revoke(ctx, holder, where(sortedRules(holder.rules), func(r rule) bool { return r.source == g.id })); err != nil {
+		holder := op.nodeGroup(other.id)
+		if err := op.revoke(ctx, holder, where(sortedRules(holder.rules), func(r rule) bool { return r.source == g.id })); err != nil {
 			return err
 		}
 	}
-	_, err = p.api.DeleteSecurityGroup(ctx, &ec2.DeleteSecurityGroupInput{GroupId: &g.id})
-	if err = p.wrote(except(err, "InvalidGroup.NotFound"), "deleted security group %s", g.name); err == nil {
-		p.securityGroups.Remove(g.id)
+	_, err = op.api.DeleteSecurityGroup(ctx, &ec2.DeleteSecurityGroupInput{GroupId: &g.id})
+	if err = op.wrote(except(err, "InvalidGroup.NotFound"), "deleted security group %s", g.name); err == nil {
+		op.securityGroups.Remove(g.id)
 	}
 	return err
 }

@@ -16,29 +16,29 @@ import (
 // their own can depend on the same node rule. Its description names one of them.
 
 // rely records the rules that the owner needs, whoever wrote them.
-func (p *pass) rely(want map[string][]rule) {
+func (op *operation) rely(want map[string][]rule) {
 	needs := map[nodeRule]bool{}
 	for id, rules := range want {
 		for _, r := range rules {
 			needs[nodeRule{id, r}] = true
 		}
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.relied[ruleDescription(p.spec.Owner)] = needs
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.relied[ruleDescription(op.spec.Owner)] = needs
 }
 
 // handOver passes unwanted rules on to other balancers that need them, and
 // returns the rest.
-func (p *pass) handOver(ctx context.Context, g *securityGroup, unwanted, wanted []rule) (rest []rule, err error) {
+func (op *operation) handOver(ctx context.Context, g *securityGroup, unwanted, wanted []rule) (rest []rule, err error) {
 	for _, r := range unwanted {
-		p.mu.Lock()
-		heir := first(sortedKeys(p.relied), func(description string) bool { return p.relied[description][nodeRule{g.id, r}] })
-		p.mu.Unlock()
+		op.mu.Lock()
+		heir := first(sortedKeys(op.relied), func(description string) bool { return op.relied[description][nodeRule{g.id, r}] })
+		op.mu.Unlock()
 		// The owner is narrowing this port, so the old rule must not stay on a guess.
 		narrowing := slices.ContainsFunc(wanted, func(w rule) bool { return w.protocol == r.protocol && w.from == r.from })
 		if heir == "" && !narrowing && !strings.HasPrefix(r.source, "sg-") {
-			if heir, err = p.userInCloud(ctx, g.vpc, r); err != nil {
+			if heir, err = op.userInCloud(ctx, g.vpc, r); err != nil {
 				return nil, err
 			}
 		}
@@ -46,10 +46,10 @@ func (p *pass) handOver(ctx context.Context, g *securityGroup, unwanted, wanted 
 			rest = append(rest, r)
 			continue
 		}
-		_, err := p.api.UpdateSecurityGroupRuleDescriptionsIngress(ctx, &ec2.UpdateSecurityGroupRuleDescriptionsIngressInput{
+		_, err := op.api.UpdateSecurityGroupRuleDescriptionsIngress(ctx, &ec2.UpdateSecurityGroupRuleDescriptionsIngressInput{
 			GroupId: &g.id, IpPermissions: []ec2types.IpPermission{r.permission(heir)},
 		})
-		if p.wrote(err, "left %s in %s to another balancer", r, g.id) != nil {
+		if op.wrote(err, "left %s in %s to another balancer", r, g.id) != nil {
 			return nil, err
 		}
 		g.rules[r] = heir
@@ -61,27 +61,27 @@ func (p *pass) handOver(ctx context.Context, g *securityGroup, unwanted, wanted 
 // process has not driven, as after a restart or in `spanlb gc`. AWS shows which
 // ports they reach but not from where, so one may be given a rule that it does
 // not need. Its own next pass removes that.
-func (p *pass) userInCloud(ctx context.Context, vpc string, r rule) (description string, err error) {
-	candidates := each(where(p.balancers.All(), func(lb elbtypes.LoadBalancer) bool {
+func (op *operation) userInCloud(ctx context.Context, vpc string, r rule) (description string, err error) {
+	candidates := each(where(op.balancers.All(), func(lb elbtypes.LoadBalancer) bool {
 		return isNetwork(lb) && len(lb.SecurityGroups) == 0 && value(lb.VpcId) == vpc
 	}), balancerARN)
-	known, err := p.tags.read(ctx, candidates, func(e tagEntry) bool { return e.owned() || !e.at.Before(p.details.since) })
+	known, err := op.tags.read(ctx, candidates, func(e tagEntry) bool { return e.owned() || !e.at.Before(op.details.since) })
 	if err != nil {
 		return "", err
 	}
-	for _, listed := range p.targetGroups.All() {
+	for _, listed := range op.targetGroups.All() {
 		owner, ok := providers.OwnerOf(known[first(listed.LoadBalancerArns, func(arn string) bool { return known[arn] != nil })])
-		if !ok || owner.Cluster != p.spec.Owner.Key().Cluster {
+		if !ok || owner.Cluster != op.spec.Owner.Key().Cluster {
 			continue
 		}
-		p.mu.Lock()
-		_, driven := p.relied[ruleDescription(owner)]
-		p.mu.Unlock()
+		op.mu.Lock()
+		_, driven := op.relied[ruleDescription(owner)]
+		op.mu.Unlock()
 		if driven {
 			continue
 		}
 		g := newTargetGroup(listed, nil)
-		members, err := p.readMembers(ctx, g)
+		members, err := op.readMembers(ctx, g)
 		if err != nil {
 			return "", err
 		}

@@ -107,36 +107,36 @@ var vpcID = whole(`vpc-[0-9a-f]{8,17}`)
 
 // chooseVPC settles where a new balancer goes: in the account's network, else
 // where its subnets are, else where most nodes are.
-func (p *pass) chooseVPC(ctx context.Context) (err error) {
-	if p.vpc, err = p.network(ctx); err != nil || p.vpc != "" {
+func (op *operation) chooseVPC(ctx context.Context) (err error) {
+	if op.vpc, err = op.network(ctx); err != nil || op.vpc != "" {
 		return err
 	}
-	for _, name := range p.settings.Subnets {
-		if matches := found(p.subnets, name); len(matches) == 1 {
-			p.vpc = matches[0].vpc
+	for _, name := range op.settings.Subnets {
+		if matches := found(op.subnets, name); len(matches) == 1 {
+			op.vpc = matches[0].vpc
 			return nil
 		}
 	}
 	votes := map[string]int{}
-	for _, n := range slices.Concat(p.spec.Targets, p.spec.Standby) {
-		if i, err := p.instanceOf(n); err == nil {
+	for _, n := range slices.Concat(op.spec.Targets, op.spec.Standby) {
+		if i, err := op.instanceOf(n); err == nil {
 			votes[i.vpc]++
 		}
 	}
 	if len(votes) == 0 {
 		// With no node to go by, the subnets must leave no choice.
-		all := p.subnets.All()
+		all := op.subnets.All()
 		listed := where(all, func(s subnet) bool {
-			return slices.ContainsFunc(subnetNames.Get(p.spec.Options), func(name string) bool { return name == s.id || name == s.tags["Name"] })
+			return slices.ContainsFunc(subnetNames.Get(op.spec.Options), func(name string) bool { return name == s.id || name == s.tags["Name"] })
 		})
-		for _, s := range firstFilled(listed, where(all, p.hasRole), all) {
+		for _, s := range firstFilled(listed, where(all, op.hasRole), all) {
 			votes[s.vpc]++
 		}
 		if len(votes) != 1 {
-			return noSubnet("no node in %s matches an EC2 instance, so the VPC is unknown: set regions.%s.network in the CloudAccount", p.name, p.name)
+			return noSubnet("no node in %s matches an EC2 instance, so the VPC is unknown: set regions.%s.network in the CloudAccount", op.name, op.name)
 		}
 	}
-	p.vpc = slices.MaxFunc(sortedKeys(votes), func(a, b string) int { return cmp.Compare(votes[a], votes[b]) })
+	op.vpc = slices.MaxFunc(sortedKeys(votes), func(a, b string) int { return cmp.Compare(votes[a], votes[b]) })
 	return nil
 }
 
@@ -144,72 +144,72 @@ func firstFilled[T any](lists ...[]T) []T {
 	return first(lists, func(list []T) bool { return len(list) > 0 })
 }
 
-func (p *pass) inVPC(s subnet) bool { return s.vpc == p.vpc }
+func (op *operation) inVPC(s subnet) bool { return s.vpc == op.vpc }
 
 // namedSubnets returns those that the Service names in this region.
-func (p *pass) namedSubnets(ctx context.Context) ([]subnet, error) {
-	subnets, err := pick(ctx, p, subnetNames, reasonNoSubnet, func(ctx context.Context, r *region, name string) ([]subnet, error) {
-		err := r.subnets.Sync(ctx, p.details.since)
-		return where(found(r.subnets, name), func(s subnet) bool { return r != p.region || p.inVPC(s) }), err
+func (op *operation) namedSubnets(ctx context.Context) ([]subnet, error) {
+	subnets, err := pick(ctx, op, subnetNames, reasonNoSubnet, func(ctx context.Context, r *region, name string) ([]subnet, error) {
+		err := r.subnets.Sync(ctx, op.details.since)
+		return where(found(r.subnets, name), func(s subnet) bool { return r != op.region || op.inVPC(s) }), err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return subnets, p.checkSubnets(subnets, subnetNames.Key)
+	return subnets, op.checkSubnets(subnets, subnetNames.Key)
 }
 
-func (p *pass) checkSubnets(subnets []subnet, source string) error {
+func (op *operation) checkSubnets(subnets []subnet, source string) error {
 	for i, s := range subnets {
 		if other := first(subnets[:i], func(o subnet) bool { return o.zone == s.zone }); other.id != "" {
 			return noSubnet("%s: %s and %s are both in %s, and a balancer takes one subnet per zone", source, other.id, s.id, s.zone)
 		}
-		if p.plan.dualStack && !s.hasIPv6() {
+		if op.plan.dualStack && !s.hasIPv6() {
 			return noSubnet("%s: %s has no IPv6 range, which a dual-stack balancer needs", source, s.id)
 		}
 	}
 	return nil
 }
 
-func (p *pass) roleTag() string {
-	if p.spec.Internal {
+func (op *operation) roleTag() string {
+	if op.spec.Internal {
 		return internalRole
 	}
 	return publicRole
 }
 
-func (p *pass) hasRole(s subnet) bool {
-	v, ok := s.tags[p.roleTag()]
+func (op *operation) hasRole(s subnet) bool {
+	v, ok := s.tags[op.roleTag()]
 	return ok && (v == "" || v == "1")
 }
 
 // offeredSubnets returns the subnets that suit a Service that names none, the
 // best of each zone first. They are the account's, or else any of the VPC.
-func (p *pass) offeredSubnets(ctx context.Context) ([]subnet, error) {
-	pool := where(p.subnets.All(), func(s subnet) bool { return p.inVPC(s) && !s.edge && !p.othersOnly(s) })
-	if len(p.settings.Subnets) > 0 {
+func (op *operation) offeredSubnets(ctx context.Context) ([]subnet, error) {
+	pool := where(op.subnets.All(), func(s subnet) bool { return op.inVPC(s) && !s.edge && !op.othersOnly(s) })
+	if len(op.settings.Subnets) > 0 {
 		pool = nil
-		for _, name := range p.settings.Subnets {
-			matches := where(found(p.subnets, name), p.inVPC)
+		for _, name := range op.settings.Subnets {
+			matches := where(found(op.subnets, name), op.inVPC)
 			if len(matches) != 1 {
-				return nil, providers.NeedsUser(providers.ReasonInvalidAccount, "the account's subnet %q matches %d subnets of %s in %s, not one", name, len(matches), p.vpc, p.name)
+				return nil, providers.NeedsUser(providers.ReasonInvalidAccount, "the account's subnet %q matches %d subnets of %s in %s, not one", name, len(matches), op.vpc, op.name)
 			}
 			pool = append(pool, matches[0])
 		}
 	}
-	suited := where(pool, p.hasRole)
+	suited := where(pool, op.hasRole)
 	if len(suited) == 0 {
-		public, err := p.publicSubnets(ctx)
+		public, err := op.publicSubnets(ctx)
 		if err != nil {
 			return nil, err
 		}
-		suited = where(pool, func(s subnet) bool { return public(s) != p.spec.Internal })
-		if len(suited) == 0 && p.spec.Internal && len(p.settings.Subnets) > 0 {
+		suited = where(pool, func(s subnet) bool { return public(s) != op.spec.Internal })
+		if len(suited) == 0 && op.spec.Internal && len(op.settings.Subnets) > 0 {
 			suited = pool // An internal balancer works in a public subnet too.
 		}
 	}
-	suited = where(suited, func(s subnet) bool { return s.free >= leastFreeIPs && (s.hasIPv6() || !p.plan.dualStack) })
+	suited = where(suited, func(s subnet) bool { return s.free >= leastFreeIPs && (s.hasIPv6() || !op.plan.dualStack) })
 	rank := func(s subnet) int {
-		if _, ours := s.tags[p.clusterTag()]; ours {
+		if _, ours := s.tags[op.clusterTag()]; ours {
 			return 0
 		}
 		return 1
@@ -225,15 +225,15 @@ func bestPerZone(offered []subnet) []subnet {
 }
 
 // othersOnly reports whether a subnet is tagged for other clusters and not for this one.
-func (p *pass) othersOnly(s subnet) bool {
-	_, ours := s.tags[p.clusterTag()]
+func (op *operation) othersOnly(s subnet) bool {
+	_, ours := s.tags[op.clusterTag()]
 	return !ours && len(s.tags.clusterKeys()) > 0
 }
 
 // publicSubnets tells which of the VPC's subnets route to an internet gateway.
-func (p *pass) publicSubnets(ctx context.Context) (func(subnet) bool, error) {
+func (op *operation) publicSubnets(ctx context.Context) (func(subnet) bool, error) {
 	tables, err := pages(func(token *string) ([]ec2types.RouteTable, *string, error) {
-		out, err := p.api.DescribeRouteTables(ctx, &ec2.DescribeRouteTablesInput{Filters: filter("vpc-id", p.vpc), NextToken: token})
+		out, err := op.api.DescribeRouteTables(ctx, &ec2.DescribeRouteTablesInput{Filters: filter("vpc-id", op.vpc), NextToken: token})
 		return value(out).RouteTables, value(out).NextToken, err
 	})
 	public := map[string]bool{}

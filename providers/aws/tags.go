@@ -141,13 +141,13 @@ func (x *tagIndex) keepOnly(arns []string) {
 }
 
 // wantedTags are those of every part.
-func (p *pass) wantedTags() tags {
+func (op *operation) wantedTags() tags {
 	want := tags{}
-	if user := userTags.Get(p.spec.Options); len(user) > 0 && p.spec.Mode == providers.Serve {
+	if user := userTags.Get(op.spec.Options); len(user) > 0 && op.spec.Mode == providers.Serve {
 		maps.Copy(want, user)
 		want[userKeysTag] = strings.Join(each(sortedKeys(user), keyDigest), ":")
 	}
-	maps.Copy(want, p.spec.Owner.Tags())
+	maps.Copy(want, op.spec.Owner.Tags())
 	return want
 }
 
@@ -158,8 +158,8 @@ func keyDigest(key string) string {
 }
 
 // obsolete returns the keys that spanlb once set and no longer wants.
-func (p *pass) obsolete(have, want tags) []string {
-	if p.spec.Mode != providers.Serve {
+func (op *operation) obsolete(have, want tags) []string {
+	if op.spec.Mode != providers.Serve {
 		return nil
 	}
 	digests := strings.Split(have[userKeysTag], ":")
@@ -170,31 +170,31 @@ func (p *pass) obsolete(have, want tags) []string {
 }
 
 // syncTags retags the balancer last, so that it shows a take-over only once all of it is done.
-func (p *pass) syncTags(ctx context.Context) error {
-	want := p.wantedTags()
-	for _, g := range p.guards {
-		if err := p.retag(ctx, g.id, &g.tags, want, p.obsolete(g.tags, want)); err != nil {
+func (op *operation) syncTags(ctx context.Context) error {
+	want := op.wantedTags()
+	for _, g := range op.guards {
+		if err := op.retag(ctx, g.id, &g.tags, want, op.obsolete(g.tags, want)); err != nil {
 			return err
 		}
 	}
-	for _, g := range p.groups {
-		if err := p.retag(ctx, g.arn, &g.tags, want, p.obsolete(g.tags, want)); err != nil {
+	for _, g := range op.groups {
+		if err := op.retag(ctx, g.arn, &g.tags, want, op.obsolete(g.tags, want)); err != nil {
 			return err
 		}
 	}
-	if p.spec.Mode == providers.Preserve {
+	if op.spec.Mode == providers.Preserve {
 		want[providers.PreservedTag] = "true"
 	}
-	return p.retag(ctx, p.lb.arn, &p.lb.tags, want, p.obsolete(p.lb.tags, want))
+	return op.retag(ctx, op.lb.arn, &op.lb.tags, want, op.obsolete(op.lb.tags, want))
 }
 
 // retag writes the tags that differ. It removes first, since the record of the
 // user's keys must outlast them.
-func (p *pass) retag(ctx context.Context, id string, have *tags, want tags, remove []string) error {
+func (op *operation) retag(ctx context.Context, id string, have *tags, want tags, remove []string) error {
 	next := tags{}
 	maps.Copy(next, *have)
 	if len(remove) > 0 {
-		if err := p.wrote(p.removeTags(ctx, id, remove), "removed tags %s from %s", named(remove), shortID(id)); err != nil {
+		if err := op.wrote(op.removeTags(ctx, id, remove), "removed tags %s from %s", named(remove), shortID(id)); err != nil {
 			return err
 		}
 		maps.DeleteFunc(next, func(key, _ string) bool { return slices.Contains(remove, key) })
@@ -205,7 +205,7 @@ func (p *pass) retag(ctx context.Context, id string, have *tags, want tags, remo
 		return ok && old == v
 	})
 	if len(add) > 0 {
-		if err := p.wrote(p.addTags(ctx, id, add), "tagged %s", shortID(id)); err != nil {
+		if err := op.wrote(op.addTags(ctx, id, add), "tagged %s", shortID(id)); err != nil {
 			return err
 		}
 		maps.Copy(next, add)
@@ -214,24 +214,24 @@ func (p *pass) retag(ctx context.Context, id string, have *tags, want tags, remo
 	return nil
 }
 
-func (p *pass) addTags(ctx context.Context, id string, t tags) (err error) {
+func (op *operation) addTags(ctx context.Context, id string, t tags) (err error) {
 	if !isARN(id) {
-		_, err = p.api.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{id}, Tags: t.forEC2()})
+		_, err = op.api.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{id}, Tags: t.forEC2()})
 		return err
 	}
-	defer p.tags.drop(id)
-	_, err = p.api.AddTags(ctx, &elb.AddTagsInput{ResourceArns: []string{id}, Tags: t.forELB()})
+	defer op.tags.drop(id)
+	_, err = op.api.AddTags(ctx, &elb.AddTagsInput{ResourceArns: []string{id}, Tags: t.forELB()})
 	return err
 }
 
-func (p *pass) removeTags(ctx context.Context, id string, keys []string) (err error) {
+func (op *operation) removeTags(ctx context.Context, id string, keys []string) (err error) {
 	if !isARN(id) {
 		list := each(keys, func(key string) ec2types.Tag { return ec2types.Tag{Key: &key} })
-		_, err = p.api.DeleteTags(ctx, &ec2.DeleteTagsInput{Resources: []string{id}, Tags: list})
+		_, err = op.api.DeleteTags(ctx, &ec2.DeleteTagsInput{Resources: []string{id}, Tags: list})
 		return err
 	}
-	defer p.tags.drop(id)
-	_, err = p.api.RemoveTags(ctx, &elb.RemoveTagsInput{ResourceArns: []string{id}, TagKeys: keys})
+	defer op.tags.drop(id)
+	_, err = op.api.RemoveTags(ctx, &elb.RemoveTagsInput{ResourceArns: []string{id}, TagKeys: keys})
 	return err
 }
 

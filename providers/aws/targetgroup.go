@@ -79,142 +79,142 @@ func transports(protocol elbtypes.ProtocolEnum) []string {
 	return nil
 }
 
-func (p *pass) group(arn string) *targetGroup {
-	return first(p.groups, func(g *targetGroup) bool { return g.arn == arn })
+func (op *operation) group(arn string) *targetGroup {
+	return first(op.groups, func(g *targetGroup) bool { return g.arn == arn })
 }
 
-func (p *pass) readGroup(ctx context.Context, g *targetGroup) (err error) {
-	if g.members, err = p.readMembers(ctx, g); err != nil {
+func (op *operation) readGroup(ctx context.Context, g *targetGroup) (err error) {
+	if g.members, err = op.readMembers(ctx, g); err != nil {
 		return err
 	}
-	_, err = p.readAttributes(ctx, g.arn, p.groupAttributes)
+	_, err = op.readAttributes(ctx, g.arn, op.groupAttributes)
 	return err
 }
 
 // syncGroups gives each route a target group.
-func (p *pass) syncGroups(ctx context.Context) error {
-	for _, r := range p.plan.routes {
-		g, err := p.groupFor(ctx, r)
+func (op *operation) syncGroups(ctx context.Context) error {
+	for _, r := range op.plan.routes {
+		g, err := op.groupFor(ctx, r)
 		if g != nil {
-			p.lanes = append(p.lanes, &lane{route: r, group: g})
+			op.lanes = append(op.lanes, &lane{route: r, group: g})
 		}
-		if err := p.hold(err); err != nil {
+		if err := op.hold(err); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *pass) groupFor(ctx context.Context, r *route) (*targetGroup, error) {
-	want := shape{p.vpc, r.backend, elbtypes.TargetTypeEnumInstance, r.family}
-	if p.plan.pods {
+func (op *operation) groupFor(ctx context.Context, r *route) (*targetGroup, error) {
+	want := shape{op.vpc, r.backend, elbtypes.TargetTypeEnumInstance, r.family}
+	if op.plan.pods {
 		want.kind = elbtypes.TargetTypeEnumIp
 	}
-	name := p.groupName(r, want)
+	name := op.groupName(r, want)
 	// An adopted group has a name of its own, so what the listener uses comes first.
-	for _, arn := range forwardsOf(p.listenerOn(r.Port.Port)) {
-		g := p.group(arn)
-		if g != nil && g.shape == want && !slices.ContainsFunc(p.lanes, func(l *lane) bool { return l.group == g }) &&
-			!slices.ContainsFunc(p.plan.routes, func(o *route) bool { return o != r && g.name == p.groupName(o, want) }) {
+	for _, arn := range forwardsOf(op.listenerOn(r.Port.Port)) {
+		g := op.group(arn)
+		if g != nil && g.shape == want && !slices.ContainsFunc(op.lanes, func(l *lane) bool { return l.group == g }) &&
+			!slices.ContainsFunc(op.plan.routes, func(o *route) bool { return o != r && g.name == op.groupName(o, want) }) {
 			return g, nil
 		}
 	}
-	if g := first(p.groups, func(g *targetGroup) bool { return g.name == name }); g != nil {
+	if g := first(op.groups, func(g *targetGroup) bool { return g.name == name }); g != nil {
 		return g, nil
 	}
-	if p.memory.lagging(name) {
+	if op.memory.lagging(name) {
 		return nil, providers.Working(soon, "waiting for AWS to show target group %s", name)
 	}
-	if taken := first(p.targetGroups.All(), func(g elbtypes.TargetGroup) bool { return value(g.TargetGroupName) == name }); taken.TargetGroupArn != nil {
-		return p.takeGroup(ctx, taken)
+	if taken := first(op.targetGroups.All(), func(g elbtypes.TargetGroup) bool { return value(g.TargetGroupName) == name }); taken.TargetGroupArn != nil {
+		return op.takeGroup(ctx, taken)
 	}
-	return p.createGroup(ctx, r, name, want)
+	return op.createGroup(ctx, r, name, want)
 }
 
-func (p *pass) groupName(r *route, s shape) string {
-	return p.spec.Owner.Name(fmt.Sprintf("group/%d/%s/%s/%s/%s", r.Port.Port, s.protocol, s.kind, s.family, s.vpc))
+func (op *operation) groupName(r *route, s shape) string {
+	return op.spec.Owner.Name(fmt.Sprintf("group/%d/%s/%s/%s/%s", r.Port.Port, s.protocol, s.kind, s.family, s.vpc))
 }
 
-func (p *pass) createGroup(ctx context.Context, r *route, name string, s shape) (*targetGroup, error) {
+func (op *operation) createGroup(ctx context.Context, r *route, name string, s shape) (*targetGroup, error) {
 	// The group's own port is only a default, shown in the console.
 	c, port := r.check, cmp.Or(r.NodePort, r.Port.Port)
-	out, err := p.api.CreateTargetGroup(ctx, &elb.CreateTargetGroupInput{
+	out, err := op.api.CreateTargetGroup(ctx, &elb.CreateTargetGroupInput{
 		Name: &name, VpcId: &s.vpc, Protocol: s.protocol, Port: &port, TargetType: s.kind, IpAddressType: s.family,
 		HealthCheckProtocol: c.protocol, HealthCheckPort: &c.port, HealthCheckPath: optional(c.path), Matcher: c.matcher(),
 		HealthCheckIntervalSeconds: &c.interval, HealthCheckTimeoutSeconds: &c.timeout,
-		HealthyThresholdCount: &c.rise, UnhealthyThresholdCount: &c.fall, Tags: p.wantedTags().forELB(),
+		HealthyThresholdCount: &c.rise, UnhealthyThresholdCount: &c.fall, Tags: op.wantedTags().forELB(),
 	})
-	p.memory.expect(name, err)
+	op.memory.expect(name, err)
 	switch {
-	case isCode(p.wrote(err, "created target group %s", name), "DuplicateTargetGroupName"):
+	case isCode(op.wrote(err, "created target group %s", name), "DuplicateTargetGroupName"):
 		return nil, providers.Working(soon, "waiting for AWS to show target group %s", name)
 	case err != nil:
 		return nil, err
 	case len(out.TargetGroups) == 0:
 		return nil, providers.Retry(nil, "AWS did not return the new target group")
 	}
-	return p.takeGroup(ctx, out.TargetGroups[0])
+	return op.takeGroup(ctx, out.TargetGroups[0])
 }
 
 // takeGroup starts to use a group that has one of the owner's names, if it has the owner's tags too.
-func (p *pass) takeGroup(ctx context.Context, found elbtypes.TargetGroup) (*targetGroup, error) {
+func (op *operation) takeGroup(ctx context.Context, found elbtypes.TargetGroup) (*targetGroup, error) {
 	g := newTargetGroup(found, nil)
 	var err error
-	if g.tags, err = p.confirm(ctx, "target group", g.name, g.arn); err != nil {
+	if g.tags, err = op.confirm(ctx, "target group", g.name, g.arn); err != nil {
 		if g.tags != nil {
-			delete(p.memory.awaited, g.name)
+			delete(op.memory.awaited, g.name)
 		}
 		return nil, err
 	}
-	if err := p.readGroup(ctx, g); err != nil {
+	if err := op.readGroup(ctx, g); err != nil {
 		return nil, err
 	}
-	p.groups = append(p.groups, g)
+	op.groups = append(op.groups, g)
 	return g, nil
 }
 
 // tuneGroup brings a group's health check and attributes to the route's.
-func (p *pass) tuneGroup(ctx context.Context, l *lane) error {
+func (op *operation) tuneGroup(ctx context.Context, l *lane) error {
 	g, c := l.group, l.check
 	if g.check != c {
-		_, err := p.api.ModifyTargetGroup(ctx, &elb.ModifyTargetGroupInput{
+		_, err := op.api.ModifyTargetGroup(ctx, &elb.ModifyTargetGroupInput{
 			TargetGroupArn: &g.arn, HealthCheckProtocol: c.protocol, HealthCheckPort: &c.port, HealthCheckPath: optional(c.path), Matcher: c.matcher(),
 			HealthCheckIntervalSeconds: &c.interval, HealthCheckTimeoutSeconds: &c.timeout, HealthyThresholdCount: &c.rise, UnhealthyThresholdCount: &c.fall,
 		})
-		if p.wrote(err, "changed the health check of port %d", l.Port.Port) != nil {
+		if op.wrote(err, "changed the health check of port %d", l.Port.Port) != nil {
 			return err
 		}
 		g.check = c
 	}
-	err := p.setAttributes(ctx, fmt.Sprintf("the target group of port %d", l.Port.Port), g.arn, p.groupAttributes, l.groupAttributes)
+	err := op.setAttributes(ctx, fmt.Sprintf("the target group of port %d", l.Port.Port), g.arn, op.groupAttributes, l.groupAttributes)
 	l.tuned = err == nil
 	return err
 }
 
 // pruneGroups deletes the groups that neither a route nor a listener needs.
-func (p *pass) pruneGroups(ctx context.Context) error {
-	if len(p.lanes) < len(p.plan.routes) {
+func (op *operation) pruneGroups(ctx context.Context) error {
+	if len(op.lanes) < len(op.plan.routes) {
 		return nil
 	}
-	for _, g := range slices.Clone(p.groups) {
-		used := slices.ContainsFunc(p.lanes, func(l *lane) bool { return l.group == g }) ||
-			slices.ContainsFunc(p.listeners(), func(l elbtypes.Listener) bool { return slices.Contains(forwardsOf(&l), g.arn) })
-		if used || p.userOf(g) != "" {
+	for _, g := range slices.Clone(op.groups) {
+		used := slices.ContainsFunc(op.lanes, func(l *lane) bool { return l.group == g }) ||
+			slices.ContainsFunc(op.listeners(), func(l elbtypes.Listener) bool { return slices.Contains(forwardsOf(&l), g.arn) })
+		if used || op.userOf(g) != "" {
 			continue
 		}
-		if err := p.deleteGroup(ctx, g); err != nil {
+		if err := op.deleteGroup(ctx, g); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *pass) deleteGroup(ctx context.Context, g *targetGroup) error {
-	_, err := p.api.DeleteTargetGroup(ctx, &elb.DeleteTargetGroupInput{TargetGroupArn: &g.arn})
-	if err = p.wrote(except(err, "TargetGroupNotFound"), "deleted target group %s", g.name); err != nil {
+func (op *operation) deleteGroup(ctx context.Context, g *targetGroup) error {
+	_, err := op.api.DeleteTargetGroup(ctx, &elb.DeleteTargetGroupInput{TargetGroupArn: &g.arn})
+	if err = op.wrote(except(err, "TargetGroupNotFound"), "deleted target group %s", g.name); err != nil {
 		return err
 	}
-	p.targetGroups.Remove(g.arn)
-	p.groups = where(p.groups, func(other *targetGroup) bool { return other != g })
+	op.targetGroups.Remove(g.arn)
+	op.groups = where(op.groups, func(other *targetGroup) bool { return other != g })
 	return nil
 }

@@ -42,9 +42,9 @@ func sortedTargets[V any](m map[target]V) []target {
 	return slices.SortedFunc(maps.Keys(m), func(a, b target) int { return cmp.Or(cmp.Compare(a.id, b.id), cmp.Compare(a.port, b.port)) })
 }
 
-func (p *pass) readMembers(ctx context.Context, g *targetGroup) (members, error) {
-	return once(p.details.members, g.arn, func() (members, error) {
-		out, err := p.api.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: &g.arn})
+func (op *operation) readMembers(ctx context.Context, g *targetGroup) (members, error) {
+	return once(op.details.members, g.arn, func() (members, error) {
+		out, err := op.api.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: &g.arn})
 		all := members{}
 		for _, d := range value(out).TargetHealthDescriptions {
 			t, health := value(d.Target), value(d.TargetHealth)
@@ -72,14 +72,14 @@ func (g *targetGroup) uncheckable() bool {
 	return g.protocol == elbtypes.ProtocolEnumUdp && g.kind == elbtypes.TargetTypeEnumIp && g.check.port == trafficPort
 }
 
-func (p *pass) register(ctx context.Context, l *lane) error {
-	if p.spec.KeepClosed && !p.accessApplied() {
+func (op *operation) register(ctx context.Context, l *lane) error {
+	if op.spec.KeepClosed && !op.accessApplied() {
 		return providers.Working(soon, "waiting for the balancer's access to be restricted")
 	}
 	g := l.group
 	add := where(sortedTargets(l.want), func(t target) bool { return !g.members[t].registered() })
 	// Draining targets count against the quota until they are gone.
-	room, postponed := p.targetLimit()-len(g.members), false
+	room, postponed := op.targetLimit()-len(g.members), false
 	add = where(add, func(t target) bool {
 		if _, draining := g.members[t]; draining {
 			return true
@@ -90,15 +90,15 @@ func (p *pass) register(ctx context.Context, l *lane) error {
 	})
 	var rejected []target
 	for batch := range slices.Chunk(add, targetBatch) {
-		bad, err := p.registerSome(ctx, l, batch)
+		bad, err := op.registerSome(ctx, l, batch)
 		if err != nil {
 			return err
 		}
 		rejected = append(rejected, bad...)
 	}
 	if len(rejected) > 0 {
-		p.warn(providers.ReasonNodeSkipped, "skipped %s: AWS rejects it as a target; it must be running, in the balancer's VPC, and have a primary address of the target group's family", l.names(rejected))
-		p.instances.Expire()
+		op.warn(providers.ReasonNodeSkipped, "skipped %s: AWS rejects it as a target; it must be running, in the balancer's VPC, and have a primary address of the target group's family", l.names(rejected))
+		op.instances.Expire()
 	}
 	for _, t := range rejected {
 		delete(l.want, t)
@@ -108,7 +108,7 @@ func (p *pass) register(ctx context.Context, l *lane) error {
 		l.chooseLingering()
 	}
 	if postponed {
-		l.makeRoom(p.targetLimit())
+		l.makeRoom(op.targetLimit())
 		return providers.Working(later, "the balancer's quota of targets is full until old ones have drained")
 	}
 	return nil
@@ -124,13 +124,13 @@ func (l *lane) makeRoom(limit int) {
 
 // registerSome returns the targets that AWS rejects. One of them fails a whole
 // call, so it tries again without those that the error names, or else by halves.
-func (p *pass) registerSome(ctx context.Context, l *lane, batch []target) ([]target, error) {
+func (op *operation) registerSome(ctx context.Context, l *lane, batch []target) ([]target, error) {
 	if len(batch) == 0 {
 		return nil, nil
 	}
-	_, err := p.api.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: &l.group.arn, Targets: each(batch,
+	_, err := op.api.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: &l.group.arn, Targets: each(batch,
 		func(t target) elbtypes.TargetDescription { return t.description(l.want[t].zone) })})
-	if p.wrote(err, "added targets %s to port %d", l.names(batch), l.Port.Port) == nil {
+	if op.wrote(err, "added targets %s to port %d", l.names(batch), l.Port.Port) == nil {
 		for _, t := range batch {
 			l.group.members[t] = member{state: elbtypes.TargetHealthStateEnumInitial, zone: l.want[t].zone}
 		}
@@ -139,18 +139,18 @@ func (p *pass) registerSome(ctx context.Context, l *lane, batch []target) ([]tar
 	blamed := blame(err, batch)
 	switch {
 	case len(blamed) > 0 && isCode(err, "InvalidTarget", "ValidationError"):
-		more, err := p.registerSome(ctx, l, where(batch, func(t target) bool { return !slices.Contains(blamed, t) }))
+		more, err := op.registerSome(ctx, l, where(batch, func(t target) bool { return !slices.Contains(blamed, t) }))
 		return append(blamed, more...), err
 	case !isCode(err, "InvalidTarget"):
 		return nil, err
 	case len(batch) == 1:
 		return batch, nil
 	}
-	left, err := p.registerSome(ctx, l, batch[:len(batch)/2])
+	left, err := op.registerSome(ctx, l, batch[:len(batch)/2])
 	if err != nil {
 		return nil, err
 	}
-	right, err := p.registerSome(ctx, l, batch[len(batch)/2:])
+	right, err := op.registerSome(ctx, l, batch[len(batch)/2:])
 	return slices.Concat(left, right), err
 }
 
@@ -176,12 +176,12 @@ func (l *lane) names(list []target) string {
 	return named(each(list, func(t target) string { return l.want[t].name }))
 }
 
-func (p *pass) deregister(ctx context.Context, l *lane) error {
-	if len(l.want) == 0 && p.spec.Published && !p.plan.pods && len(p.spec.Targets) > 0 {
+func (op *operation) deregister(ctx context.Context, l *lane) error {
+	if len(l.want) == 0 && op.spec.Published && !op.plan.pods && len(op.spec.Targets) > 0 {
 		// AWS took none of the new nodes, and the old ones are better than none.
 		return nil
 	}
-	err := p.removeMembers(ctx, l.group, func(t target) bool {
+	err := op.removeMembers(ctx, l.group, func(t target) bool {
 		_, wanted := l.want[t]
 		return !wanted && !l.linger[t]
 	})
@@ -191,28 +191,28 @@ func (p *pass) deregister(ctx context.Context, l *lane) error {
 	return err
 }
 
-func (p *pass) removeMembers(ctx context.Context, g *targetGroup, unwanted func(target) bool) error {
+func (op *operation) removeMembers(ctx context.Context, g *targetGroup, unwanted func(target) bool) error {
 	remove := where(sortedTargets(g.members), func(t target) bool { return g.members[t].registered() && unwanted(t) })
 	for batch := range slices.Chunk(remove, targetBatch) {
-		if err := p.deregisterSome(ctx, g, batch); err != nil {
+		if err := op.deregisterSome(ctx, g, batch); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *pass) deregisterSome(ctx context.Context, g *targetGroup, batch []target) error {
-	_, err := p.api.DeregisterTargets(ctx, &elb.DeregisterTargetsInput{TargetGroupArn: &g.arn, Targets: each(batch,
+func (op *operation) deregisterSome(ctx context.Context, g *targetGroup, batch []target) error {
+	_, err := op.api.DeregisterTargets(ctx, &elb.DeregisterTargetsInput{TargetGroupArn: &g.arn, Targets: each(batch,
 		func(t target) elbtypes.TargetDescription { return t.description(g.members[t].zone) })})
 	if isCode(err, "InvalidTarget") && len(batch) > 1 {
-		if err := p.deregisterSome(ctx, g, batch[:len(batch)/2]); err != nil {
+		if err := op.deregisterSome(ctx, g, batch[:len(batch)/2]); err != nil {
 			return err
 		}
-		return p.deregisterSome(ctx, g, batch[len(batch)/2:])
+		return op.deregisterSome(ctx, g, batch[len(batch)/2:])
 	}
 	// A target that AWS no longer knows is as good as removed.
 	names := named(each(batch, func(t target) string { return t.id + ":" + portText(t.port) }))
-	if err = p.wrote(except(err, "InvalidTarget"), "removed targets %s", names); err != nil {
+	if err = op.wrote(except(err, "InvalidTarget"), "removed targets %s", names); err != nil {
 		return err
 	}
 	for _, t := range batch {
@@ -222,9 +222,9 @@ func (p *pass) deregisterSome(ctx context.Context, g *targetGroup, batch []targe
 }
 
 // removeTargets empties every group of the owner's.
-func (p *pass) removeTargets(ctx context.Context) error {
-	for _, g := range p.groups {
-		if err := p.removeMembers(ctx, g, func(target) bool { return true }); err != nil {
+func (op *operation) removeTargets(ctx context.Context) error {
+	for _, g := range op.groups {
+		if err := op.removeMembers(ctx, g, func(target) bool { return true }); err != nil {
 			return err
 		}
 	}
@@ -233,8 +233,8 @@ func (p *pass) removeTargets(ctx context.Context) error {
 
 // countTargets counts nodes or Pods, and those healthy behind every listener.
 // A node that still serves on its old nodePort is healthy.
-func (p *pass) countTargets() (total, healthy int) {
-	groups := p.servingGroups()
+func (op *operation) countTargets() (total, healthy int) {
+	groups := op.servingGroups()
 	passes := map[string]int{}
 	for _, g := range groups {
 		ok := map[string]bool{}
@@ -249,7 +249,7 @@ func (p *pass) countTargets() (total, healthy int) {
 			}
 		}
 	}
-	if len(groups) == 0 || len(groups) < len(p.listeners()) || !routing(p.lb.LoadBalancer) {
+	if len(groups) == 0 || len(groups) < len(op.listeners()) || !routing(op.lb.LoadBalancer) {
 		return len(passes), 0
 	}
 	if slices.ContainsFunc(groups, func(g *targetGroup) bool { return g.kind != groups[0].kind || g.family != groups[0].family }) {

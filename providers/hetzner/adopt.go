@@ -13,22 +13,22 @@ import (
 
 // pickAdoptee sets p.lb to the foreign balancer that the spec names in this
 // region, if any. Writing its labels then takes it over.
-func (p *pass) pickAdoptee(ctx context.Context) error {
+func (op *operation) pickAdoptee(ctx context.Context) error {
 	refuse := func(format string, args ...any) error {
 		return providers.NeedsUser(providers.ReasonAdoptionFailed, format, args...)
 	}
 	var here listing.Entry[*balancer]
 	var missing error
-	for _, name := range p.spec.Adopt {
-		e, err := p.findAdoptee(ctx, name)
+	for _, name := range op.spec.Adopt {
+		e, err := op.findAdoptee(ctx, name)
 		switch {
 		case err != nil:
 			return err
 		case e.Value == nil:
 			missing = refuse("the project has no balancer %q to adopt; correct the name, or remove it to get a new balancer", name)
-		case e.Value.location != p.spec.Owner.Region:
+		case e.Value.location != op.spec.Owner.Region:
 			if _, owned := providers.OwnerOf(e.Value.labels); !owned {
-				missing = cmp.Or(missing, adoption.PassOver(p.spec, name, e.Value.location))
+				missing = cmp.Or(missing, adoption.PassOver(op.spec, name, e.Value.location))
 			}
 		case here.Value != nil && here.Value.id != e.Value.id:
 			return refuse("balancers %q and %q are both in %s; adopt only one of them", here.Value.name, e.Value.name, e.Value.location)
@@ -41,18 +41,18 @@ func (p *pass) pickAdoptee(ctx context.Context) error {
 	}
 	if other, owned := providers.OwnerOf(here.Value.labels); owned {
 		switch {
-		case p.spec.Owner.Admit(here.Value.labels) == nil: // The listing was behind.
+		case op.spec.Owner.Admit(here.Value.labels) == nil: // The listing was behind.
 			return errChanged
-		case sameService(other, p.spec.Owner): // An earlier generation has it, and this one replaces that.
+		case sameService(other, op.spec.Owner): // An earlier generation has it, and this one replaces that.
 			return nil
 		}
-		return p.spec.Owner.Admit(here.Value.labels)
+		return op.spec.Owner.Admit(here.Value.labels)
 	}
-	if err := checkAdoptable(here.Value, p.spec); err != nil {
+	if err := checkAdoptable(here.Value, op.spec); err != nil {
 		return err
 	}
-	p.use(here)
-	p.adopting = true
+	op.use(here)
+	op.adopting = true
 	return nil
 }
 
@@ -80,17 +80,17 @@ func sameService(a, b providers.Owner) bool {
 
 // findAdoptee reads the balancer by its id, since a listing's labels could be
 // from before another Service took it.
-func (p *pass) findAdoptee(ctx context.Context, name string) (e listing.Entry[*balancer], err error) {
-	lb, ok := named(p.balancers.Cache, name)
+func (op *operation) findAdoptee(ctx context.Context, name string) (e listing.Entry[*balancer], err error) {
+	lb, ok := named(op.balancers.Cache, name)
 	if ip, err := netip.ParseAddr(name); !ok && err == nil {
-		found := p.balancers.Find(ip.Unmap().String())
+		found := op.balancers.Find(ip.Unmap().String())
 		if len(found) > 1 {
 			return e, providers.NeedsUser(providers.ReasonAdoptionFailed, "several balancers have the address %s; name the one to adopt by its id", ip)
 		}
-		lb, ok = first(p.balancers.Cache, ip.Unmap().String())
+		lb, ok = first(op.balancers.Cache, ip.Unmap().String())
 	}
 	if ok {
 		name = idText(lb.id)
 	}
-	return p.balancers.read(ctx, name)
+	return op.balancers.read(ctx, name)
 }

@@ -48,43 +48,43 @@ func managesCertificate(spec providers.Spec) bool {
 	return terminatesTLS(spec) && managed(spec.Options)
 }
 
-func (p *pass) findCertificates(ctx context.Context) error {
-	if p.tls = (tlsState{}); managesCertificate(p.spec) {
-		return p.findManaged(ctx)
+func (op *operation) findCertificates(ctx context.Context) error {
+	if op.tls = (tlsState{}); managesCertificate(op.spec) {
+		return op.findManaged(ctx)
 	}
-	return p.findUploaded(ctx)
+	return op.findUploaded(ctx)
 }
 
-func (p *pass) findUploaded(ctx context.Context) error {
-	if !terminatesTLS(p.spec) || managed(p.spec.Options) {
+func (op *operation) findUploaded(ctx context.Context) error {
+	if !terminatesTLS(op.spec) || managed(op.spec.Options) {
 		return nil
 	}
-	if err := p.certificates.Sync(ctx, p.spec.Since); err != nil {
+	if err := op.certificates.Sync(ctx, op.spec.Since); err != nil {
 		return err
 	}
 	var ids []int64
-	for _, name := range optCertificates.Get(p.spec.Options) {
-		c, ok := named(p.certificates, name)
+	for _, name := range optCertificates.Get(op.spec.Options) {
+		c, ok := named(op.certificates, name)
 		if !ok {
 			return providers.NeedsUser(reasonCertificate, "the project has no certificate %q; upload it, or correct %s", name, optCertificates.Key)
 		}
-		if other, owned := providers.OwnerOf(c.Labels); owned && p.spec.Owner.Admit(c.Labels) != nil {
+		if other, owned := providers.OwnerOf(c.Labels); owned && op.spec.Owner.Admit(c.Labels) != nil {
 			return providers.NeedsUser(reasonCertificate, "certificate %q is managed for a balancer of Service %s/%s, and goes with it; name another", name, other.Namespace, other.Service)
 		}
 		ids = append(ids, c.ID)
 	}
 	slices.Sort(ids)
-	p.tls.certificates = slices.Compact(ids)
+	op.tls.certificates = slices.Compact(ids)
 	return nil
 }
 
-func (p *pass) findManaged(ctx context.Context) error {
-	owned, inUse, err := p.ownCertificates(ctx)
+func (op *operation) findManaged(ctx context.Context) error {
+	owned, inUse, err := op.ownCertificates(ctx)
 	if err != nil {
 		return err
 	}
 	// One that an adopted balancer came with is used on, and stays its maker's.
-	domains := domainSet(optManagedDomains.Get(p.spec.Options))
+	domains := domainSet(optManagedDomains.Get(op.spec.Options))
 	candidates := slices.Concat(owned, inUse)
 	i := slices.IndexFunc(candidates, func(c *hcloud.Certificate) bool {
 		return c.Type == hcloud.CertificateTypeManaged && slices.Equal(domainSet(c.DomainNames), domains)
@@ -92,23 +92,23 @@ func (p *pass) findManaged(ctx context.Context) error {
 	var c *hcloud.Certificate
 	if i >= 0 {
 		c = candidates[i]
-	} else if c, err = p.createCertificate(ctx, domains); err != nil {
+	} else if c, err = op.createCertificate(ctx, domains); err != nil {
 		return err
 	}
-	p.tls.wanted = c.ID
-	p.unsureCertificate.forget(p.spec.Owner.Key())
-	if err := p.noteCertificate(ctx, idText(c.ID)); err != nil {
+	op.tls.wanted = c.ID
+	op.unsureCertificate.forget(op.spec.Owner.Key())
+	if err := op.noteCertificate(ctx, idText(c.ID)); err != nil {
 		return err
 	}
 	switch {
 	case c.Status == nil || c.Status.Issuance == hcloud.CertificateStatusTypePending:
-		p.block(providers.Working(3*time.Second, "waiting for certificate %q to be issued", c.Name))
+		op.block(providers.Working(3*time.Second, "waiting for certificate %q to be issued", c.Name))
 		return nil
 	case c.Status.Issuance == hcloud.CertificateStatusTypeCompleted:
-		p.tls.certificates = []int64{c.ID}
+		op.tls.certificates = []int64{c.ID}
 	}
 	if c.Status.IsFailed() {
-		return p.reissue(ctx, c)
+		return op.reissue(ctx, c)
 	}
 	return nil
 }
@@ -118,29 +118,29 @@ func domainSet(domains []string) []string {
 }
 
 // ownCertificates returns those made for the owner, and the others on its ports.
-func (p *pass) ownCertificates(ctx context.Context) (owned, others []*hcloud.Certificate, err error) {
-	if err := p.certificates.Sync(ctx, p.spec.Since); err != nil {
+func (op *operation) ownCertificates(ctx context.Context) (owned, others []*hcloud.Certificate, err error) {
+	if err := op.certificates.Sync(ctx, op.spec.Since); err != nil {
 		return nil, nil, err
 	}
-	known := p.certificatesInUse()
-	if p.lb != nil {
-		if id, err := strconv.ParseInt(p.lb.labels[certificateLabel], 10, 64); err == nil {
+	known := op.certificatesInUse()
+	if op.lb != nil {
+		if id, err := strconv.ParseInt(op.lb.labels[certificateLabel], 10, 64); err == nil {
 			known = append(known, id)
 		}
 	}
 	for _, id := range known {
-		e, listed := p.certificates.Get(idText(id))
+		e, listed := op.certificates.Get(idText(id))
 		if !listed {
-			if e.Value, err = p.readCertificate(ctx, id); err != nil {
+			if e.Value, err = op.readCertificate(ctx, id); err != nil {
 				return nil, nil, err
 			}
 		}
-		if e.Value != nil && p.spec.Owner.Admit(e.Value.Labels) != nil && slices.Contains(p.certificatesInUse(), id) {
+		if e.Value != nil && op.spec.Owner.Admit(e.Value.Labels) != nil && slices.Contains(op.certificatesInUse(), id) {
 			others = append(others, e.Value)
 		}
 	}
-	for _, e := range p.certificates.Find(ownerKey(p.spec.Owner)) {
-		if p.spec.Owner.Admit(e.Value.Labels) == nil {
+	for _, e := range op.certificates.Find(ownerKey(op.spec.Owner)) {
+		if op.spec.Owner.Admit(e.Value.Labels) == nil {
 			owned = append(owned, e.Value)
 		}
 	}
@@ -148,22 +148,22 @@ func (p *pass) ownCertificates(ctx context.Context) (owned, others []*hcloud.Cer
 }
 
 // readCertificate returns nil if the certificate is gone.
-func (p *pass) readCertificate(ctx context.Context, id int64) (*hcloud.Certificate, error) {
-	c, _, err := p.api.Certificate.GetByID(ctx, id)
+func (op *operation) readCertificate(ctx context.Context, id int64) (*hcloud.Certificate, error) {
+	c, _, err := op.api.Certificate.GetByID(ctx, id)
 	switch {
 	case err != nil:
 		return nil, explain(err, "read a certificate")
 	case c == nil:
-		p.certificates.Remove(idText(id))
+		op.certificates.Remove(idText(id))
 	default:
-		p.certificates.Put(c)
+		op.certificates.Put(c)
 	}
 	return c, nil
 }
 
-func (p *pass) certificatesInUse() (ids []int64) {
-	if p.lb != nil {
-		for _, s := range p.lb.services {
+func (op *operation) certificatesInUse() (ids []int64) {
+	if op.lb != nil {
+		for _, s := range op.lb.services {
 			ids = append(ids, s.certificates...)
 		}
 	}
@@ -171,27 +171,27 @@ func (p *pass) certificatesInUse() (ids []int64) {
 	return slices.Compact(ids)
 }
 
-func (p *pass) createCertificate(ctx context.Context, domains []string) (*hcloud.Certificate, error) {
-	if err := p.verify(ctx); err != nil {
+func (op *operation) createCertificate(ctx context.Context, domains []string) (*hcloud.Certificate, error) {
+	if err := op.verify(ctx); err != nil {
 		return nil, err
 	}
 	opts := hcloud.CertificateCreateOpts{
-		Name: p.spec.Owner.Name("certificate " + strings.Join(domains, ",")),
-		Type: hcloud.CertificateTypeManaged, DomainNames: domains, Labels: p.spec.Owner.Tags(),
+		Name: op.spec.Owner.Name("certificate " + strings.Join(domains, ",")),
+		Type: hcloud.CertificateTypeManaged, DomainNames: domains, Labels: op.spec.Owner.Tags(),
 	}
-	if name, ok := optManagedName.Lookup(p.spec.Options); ok {
+	if name, ok := optManagedName.Lookup(op.spec.Options); ok {
 		unique := opts.Name[len(opts.Name)-8:]
-		if opts.Name = p.scoped(name); len(p.certificates.Find(nameKey(opts.Name))) > 0 {
+		if opts.Name = op.scoped(name); len(op.certificates.Find(nameKey(opts.Name))) > 0 {
 			opts.Name += "-" + unique // The one for the old domains still has the name.
 		}
 	}
-	if optManagedStaging.Get(p.spec.Options) {
+	if optManagedStaging.Get(op.spec.Options) {
 		opts.Labels[stagingLabel] = "true"
 	}
-	result, _, err := p.api.Certificate.CreateCertificate(ctx, opts)
+	result, _, err := op.api.Certificate.CreateCertificate(ctx, opts)
 	if taken := hcloud.IsError(err, hcloud.ErrorCodeUniquenessError); taken || (err != nil && !refused(err)) {
-		p.certificates.Expire()
-		p.unsureCertificate.put(p.spec.Owner.Key(), struct{}{})
+		op.certificates.Expire()
+		op.unsureCertificate.put(op.spec.Owner.Key(), struct{}{})
 		if taken {
 			return nil, providers.Retry(err, "a certificate named %q exists, but Hetzner does not list it as this balancer's", opts.Name)
 		}
@@ -199,20 +199,20 @@ func (p *pass) createCertificate(ctx context.Context, domains []string) (*hcloud
 	if err != nil {
 		return nil, explain(err, "create a managed certificate")
 	}
-	p.certificates.Put(result.Certificate)
-	p.reissued.put(result.Certificate.ID, struct{}{})
-	p.changes = append(p.changes, "created certificate "+opts.Name)
+	op.certificates.Put(result.Certificate)
+	op.reissued.put(result.Certificate.ID, struct{}{})
+	op.changes = append(op.changes, "created certificate "+opts.Name)
 	return result.Certificate, nil
 }
 
 // reissue reports a failed issuance or renewal, and now and then has Hetzner try again.
-func (p *pass) reissue(ctx context.Context, c *hcloud.Certificate) error {
-	if !p.reissued.has(c.ID) && p.spec.Owner.Admit(c.Labels) == nil {
-		p.reissued.put(c.ID, struct{}{})
-		if _, _, err := p.api.Certificate.RetryIssuance(ctx, c); err != nil {
+func (op *operation) reissue(ctx context.Context, c *hcloud.Certificate) error {
+	if !op.reissued.has(c.ID) && op.spec.Owner.Admit(c.Labels) == nil {
+		op.reissued.put(c.ID, struct{}{})
+		if _, _, err := op.api.Certificate.RetryIssuance(ctx, c); err != nil {
 			return explain(err, "have certificate "+c.Name+" issued again")
 		}
-		p.changes = append(p.changes, "asked again for certificate "+c.Name)
+		op.changes = append(op.changes, "asked again for certificate "+c.Name)
 	}
 	why := "no reason"
 	if c.Status.Error != nil {
@@ -222,20 +222,20 @@ func (p *pass) reissue(ctx context.Context, c *hcloud.Certificate) error {
 }
 
 // dropOldCertificates deletes managed certificates that no port has or will have.
-func (p *pass) dropOldCertificates(ctx context.Context) error {
-	if p.lb.labels[certificateLabel] == "" {
+func (op *operation) dropOldCertificates(ctx context.Context) error {
+	if op.lb.labels[certificateLabel] == "" {
 		return nil
 	}
-	owned, _, err := p.ownCertificates(ctx)
+	owned, _, err := op.ownCertificates(ctx)
 	if err != nil {
 		return err
 	}
-	kept := managesCertificate(p.spec) || p.unsureCertificate.has(p.spec.Owner.Key())
+	kept := managesCertificate(op.spec) || op.unsureCertificate.has(op.spec.Owner.Key())
 	for _, c := range owned {
-		if c.ID == p.tls.wanted || slices.Contains(p.certificatesInUse(), c.ID) {
-			kept, err = true, p.inheritCertificate(ctx, c)
+		if c.ID == op.tls.wanted || slices.Contains(op.certificatesInUse(), c.ID) {
+			kept, err = true, op.inheritCertificate(ctx, c)
 		} else {
-			err = p.deleteCertificate(ctx, c)
+			err = op.deleteCertificate(ctx, c)
 		}
 		if err != nil {
 			return err
@@ -244,77 +244,77 @@ func (p *pass) dropOldCertificates(ctx context.Context) error {
 	if kept {
 		return nil
 	}
-	return p.noteCertificate(ctx, "")
+	return op.noteCertificate(ctx, "")
 }
 
-func (p *pass) noteCertificate(ctx context.Context, id string) error {
-	if p.lb.labels[certificateLabel] == id {
+func (op *operation) noteCertificate(ctx context.Context, id string) error {
+	if op.lb.labels[certificateLabel] == id {
 		return nil
 	}
-	labels := overlaid(p.lb.labels, map[string]string{certificateLabel: id})
+	labels := overlaid(op.lb.labels, map[string]string{certificateLabel: id})
 	if id == "" {
 		delete(labels, certificateLabel)
 	}
-	return p.update(ctx, change{verb: "update", what: "the labels"}, hcloud.LoadBalancerUpdateOpts{Labels: labels})
+	return op.update(ctx, change{verb: "update", what: "the labels"}, hcloud.LoadBalancerUpdateOpts{Labels: labels})
 }
 
 // inheritCertificate moves a certificate to this install after a take-over.
-func (p *pass) inheritCertificate(ctx context.Context, c *hcloud.Certificate) error {
-	labels := overlaid(c.Labels, p.spec.Owner.Tags())
+func (op *operation) inheritCertificate(ctx context.Context, c *hcloud.Certificate) error {
+	labels := overlaid(c.Labels, op.spec.Owner.Tags())
 	if maps.Equal(labels, c.Labels) {
 		return nil
 	}
-	updated, _, err := p.api.Certificate.Update(ctx, c, hcloud.CertificateUpdateOpts{Labels: labels})
+	updated, _, err := op.api.Certificate.Update(ctx, c, hcloud.CertificateUpdateOpts{Labels: labels})
 	if err != nil {
 		return explain(err, "label certificate "+c.Name)
 	}
-	p.certificates.Put(updated)
-	p.changes = append(p.changes, "updated the labels of certificate "+c.Name)
+	op.certificates.Put(updated)
+	op.changes = append(op.changes, "updated the labels of certificate "+c.Name)
 	return nil
 }
 
 // deleteCertificates comes before the balancer's deletion, so that no crash
 // leaves a certificate that a listing of balancers would not lead to.
-func (p *pass) deleteCertificates(ctx context.Context) error {
-	owned, _, err := p.ownCertificates(ctx)
+func (op *operation) deleteCertificates(ctx context.Context) error {
+	owned, _, err := op.ownCertificates(ctx)
 	if err != nil {
 		return err
 	}
 	for _, c := range owned {
-		if p.lb != nil {
-			for _, port := range sortedKeys(p.lb.services) {
-				if !slices.Contains(p.lb.services[port].certificates, c.ID) {
+		if op.lb != nil {
+			for _, port := range sortedKeys(op.lb.services) {
+				if !slices.Contains(op.lb.services[port].certificates, c.ID) {
 					continue
 				}
-				if err := p.deleteService(ctx, port); err != nil {
+				if err := op.deleteService(ctx, port); err != nil {
 					return err
 				}
 			}
 		}
-		if err := p.deleteCertificate(ctx, c); err != nil {
+		if err := op.deleteCertificate(ctx, c); err != nil {
 			return err
 		}
 	}
-	if p.unsureCertificate.has(p.spec.Owner.Key()) {
-		p.certificates.Expire()
+	if op.unsureCertificate.has(op.spec.Owner.Key()) {
+		op.certificates.Expire()
 		return errUnsure
 	}
 	return nil
 }
 
 // deleteCertificate leaves one that someone has put on another balancer.
-func (p *pass) deleteCertificate(ctx context.Context, listed *hcloud.Certificate) error {
-	c, err := p.readCertificate(ctx, listed.ID)
-	if err != nil || c == nil || p.spec.Owner.Admit(c.Labels) != nil {
+func (op *operation) deleteCertificate(ctx context.Context, listed *hcloud.Certificate) error {
+	c, err := op.readCertificate(ctx, listed.ID)
+	if err != nil || c == nil || op.spec.Owner.Admit(c.Labels) != nil {
 		return err
 	}
-	if slices.ContainsFunc(c.UsedBy, func(u hcloud.CertificateUsedByRef) bool { return p.lb == nil || u.ID != p.lb.id }) {
+	if slices.ContainsFunc(c.UsedBy, func(u hcloud.CertificateUsedByRef) bool { return op.lb == nil || u.ID != op.lb.id }) {
 		return nil
 	}
-	if _, err := p.api.Certificate.Delete(ctx, c); err != nil && !hcloud.IsError(err, hcloud.ErrorCodeNotFound) {
+	if _, err := op.api.Certificate.Delete(ctx, c); err != nil && !hcloud.IsError(err, hcloud.ErrorCodeNotFound) {
 		return explain(err, "delete certificate "+c.Name)
 	}
-	p.certificates.Remove(idText(c.ID))
-	p.changes = append(p.changes, "deleted certificate "+c.Name)
+	op.certificates.Remove(idText(c.ID))
+	op.changes = append(op.changes, "deleted certificate "+c.Name)
 	return nil
 }

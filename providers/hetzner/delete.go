@@ -22,58 +22,58 @@ func (d *driver) Delete(ctx context.Context, spec providers.Spec) error {
 	return err
 }
 
-func (p *pass) delete(ctx context.Context) error {
-	last, resumed := p.actions.of(p.spec.Owner)
-	since, err := p.resume(ctx)
+func (op *operation) delete(ctx context.Context) error {
+	last, resumed := op.actions.of(op.spec.Owner)
+	since, err := op.resume(ctx)
 	if err != nil {
 		// A creation that never ends must not keep its balancer from being deleted.
 		if !last.is(creation) || time.Since(last.began) < patience {
 			return err
 		}
-		p.actions.forget(p.spec.Owner)
+		op.actions.forget(op.spec.Owner)
 	}
-	deleted, only := resumed && last.is(deletion), p.spec.ID
-	if deleted && idText(last.balancer) == p.spec.ID {
-		p.spec.ID = ""
+	deleted, only := resumed && last.is(deletion), op.spec.ID
+	if deleted && idText(last.balancer) == op.spec.ID {
+		op.spec.ID = ""
 	}
 	for {
-		if err := p.findDoomed(ctx, since, deleted); err != nil {
+		if err := op.findDoomed(ctx, since, deleted); err != nil {
 			return err
 		}
-		if p.lb == nil {
+		if op.lb == nil {
 			break
 		}
-		if id := idText(p.lb.id); only != "" && id != only {
+		if id := idText(op.lb.id); only != "" && id != only {
 			return providers.Replaced(id)
 		}
-		if err := p.deleteBalancer(ctx); err != nil {
+		if err := op.deleteBalancer(ctx); err != nil {
 			return err
 		}
-		deleted, p.spec.ID = true, ""
+		deleted, op.spec.ID = true, ""
 	}
-	if p.unsure.has(p.spec.Owner.Key()) {
-		p.balancers.Expire()
+	if op.unsure.has(op.spec.Owner.Key()) {
+		op.balancers.Expire()
 		return errUnsure
 	}
 	if deleted {
 		return nil
 	}
-	return p.deleteCertificates(ctx) // Someone else may have deleted the balancer.
+	return op.deleteCertificates(ctx) // Someone else may have deleted the balancer.
 }
 
 // findDoomed counts a foreign balancer as none.
-func (p *pass) findDoomed(ctx context.Context, since time.Time, deleted bool) error {
+func (op *operation) findDoomed(ctx context.Context, since time.Time, deleted bool) error {
 	if deleted {
 		since = time.Time{} // Only a second balancer with the same tags is left to look for.
 	}
-	refusal, err := p.find(ctx, since)
+	refusal, err := op.find(ctx, since)
 	switch {
 	case err != nil:
 		return err
 	case refusal != nil && providers.AsError(refusal).Reason == providers.ReasonOtherInstall:
 		return refusal
-	case refusal == nil && p.lb == nil:
-		return p.confirmGone(ctx)
+	case refusal == nil && op.lb == nil:
+		return op.confirmGone(ctx)
 	}
 	return nil
 }
@@ -81,44 +81,44 @@ func (p *pass) findDoomed(ctx context.Context, since time.Time, deleted bool) er
 // confirmGone follows a 404 for the stored id. A token that has lost its access
 // may read the same, but is forbidden to write. The write changes nothing, since
 // the balancer's tags are unknown.
-func (p *pass) confirmGone(ctx context.Context) error {
-	id, _ := strconv.ParseInt(p.spec.ID, 10, 64)
+func (op *operation) confirmGone(ctx context.Context) error {
+	id, _ := strconv.ParseInt(op.spec.ID, 10, 64)
 	if id <= 0 {
 		return nil
 	}
-	_, _, err := p.api.LoadBalancer.Update(ctx, &hcloud.LoadBalancer{ID: id}, hcloud.LoadBalancerUpdateOpts{})
+	_, _, err := op.api.LoadBalancer.Update(ctx, &hcloud.LoadBalancer{ID: id}, hcloud.LoadBalancerUpdateOpts{})
 	switch {
 	case hcloud.IsError(err, hcloud.ErrorCodeNotFound):
 		return nil
 	case err == nil:
-		p.balancers.Expire()
+		op.balancers.Expire()
 		return providers.Working(time.Second, "the balancer is still there; reading it again")
 	}
 	return explain(err, "confirm that the balancer is gone")
 }
 
-func (p *pass) deleteBalancer(ctx context.Context) error {
-	if p.lb.protected {
-		return providers.NeedsUser(reasonProtected, "balancer %q has delete protection; turn it off in Hetzner's console", p.lb.name)
+func (op *operation) deleteBalancer(ctx context.Context) error {
+	if op.lb.protected {
+		return providers.NeedsUser(reasonProtected, "balancer %q has delete protection; turn it off in Hetzner's console", op.lb.name)
 	}
-	if p.spec.Retiring {
-		if recent := time.Now().Add(-tagAge); p.spec.Since.Before(recent) {
-			p.spec.Since = recent
+	if op.spec.Retiring {
+		if recent := time.Now().Add(-tagAge); op.spec.Since.Before(recent) {
+			op.spec.Since = recent
 		}
-		if err := p.readPrimaryIPs(ctx); err != nil {
+		if err := op.readPrimaryIPs(ctx); err != nil {
 			return err
 		}
-		if hold := p.hold(); hold != "" {
+		if hold := op.hold(); hold != "" {
 			return providers.NeedsUser(reasonAutoDelete, "%s", hold)
 		}
 	}
-	if p.lb.labels[certificateLabel] != "" {
-		if err := p.deleteCertificates(ctx); err != nil {
+	if op.lb.labels[certificateLabel] != "" {
+		if err := op.deleteCertificates(ctx); err != nil {
 			return err
 		}
 	}
-	return p.act(ctx, deletion, func() (*hcloud.Action, *hcloud.Response, error) {
-		result, resp, err := p.api.LoadBalancer.DeleteWithResult(ctx, p.lb.ref())
+	return op.act(ctx, deletion, func() (*hcloud.Action, *hcloud.Response, error) {
+		result, resp, err := op.api.LoadBalancer.DeleteWithResult(ctx, op.lb.ref())
 		return result.Action, resp, err
 	})
 }

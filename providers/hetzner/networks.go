@@ -46,88 +46,88 @@ func newNetworks(api *hcloud.Client) *listing.Cache[*hcloud.Network] {
 	})
 }
 
-func (p *pass) findNetwork(ctx context.Context) error {
-	if !p.net.attach {
+func (op *operation) findNetwork(ctx context.Context) error {
+	if !op.net.attach {
 		return nil
 	}
 	// An old listing is good enough to confirm a balancer's network, not to choose one.
-	for _, since := range []time.Time{time.Now().Add(-slowChange), p.spec.Since} {
-		if err := p.networks.Sync(ctx, since); err != nil {
+	for _, since := range []time.Time{time.Now().Add(-slowChange), op.spec.Since} {
+		if err := op.networks.Sync(ctx, since); err != nil {
 			return err
 		}
-		if p.network, _ = named(p.networks, p.net.network); p.attached() {
+		if op.network, _ = named(op.networks, op.net.network); op.attached() {
 			return nil
 		}
 	}
-	if p.network == nil {
-		return providers.NeedsUser(reasonNetwork, "the project has no network %q; correct the CloudAccount's network for %s", p.net.network, p.spec.Owner.Region)
+	if op.network == nil {
+		return providers.NeedsUser(reasonNetwork, "the project has no network %q; correct the CloudAccount's network for %s", op.net.network, op.spec.Owner.Region)
 	}
 	return nil
 }
 
-func (p *pass) attached() bool {
-	return p.lb != nil && p.network != nil && slices.ContainsFunc(p.lb.private, func(a attachment) bool { return a.network == p.network.ID })
+func (op *operation) attached() bool {
+	return op.lb != nil && op.network != nil && slices.ContainsFunc(op.lb.private, func(a attachment) bool { return a.network == op.network.ID })
 }
 
 // syncNetwork leaves a balancer that needs no network attached to any that it has.
-func (p *pass) syncNetwork(ctx context.Context) error {
-	if p.network == nil {
+func (op *operation) syncNetwork(ctx context.Context) error {
+	if op.network == nil {
 		return nil
 	}
-	if slices.ContainsFunc(p.lb.private, func(a attachment) bool {
-		return a.network == p.network.ID && (a.ip == p.net.ip || !p.net.ip.IsValid())
+	if slices.ContainsFunc(op.lb.private, func(a attachment) bool {
+		return a.network == op.network.ID && (a.ip == op.net.ip || !op.net.ip.IsValid())
 	}) {
 		return nil
 	}
-	if err := p.checkPrivateAddress(ctx); err != nil {
+	if err := op.checkPrivateAddress(ctx); err != nil {
 		return err
 	}
-	for _, a := range p.lb.private {
-		err := p.act(ctx, change{verb: "detach", what: "network " + idText(a.network)}, func() (*hcloud.Action, *hcloud.Response, error) {
-			return p.api.LoadBalancer.DetachFromNetwork(ctx, p.lb.ref(), hcloud.LoadBalancerDetachFromNetworkOpts{Network: &hcloud.Network{ID: a.network}})
+	for _, a := range op.lb.private {
+		err := op.act(ctx, change{verb: "detach", what: "network " + idText(a.network)}, func() (*hcloud.Action, *hcloud.Response, error) {
+			return op.api.LoadBalancer.DetachFromNetwork(ctx, op.lb.ref(), hcloud.LoadBalancerDetachFromNetworkOpts{Network: &hcloud.Network{ID: a.network}})
 		})
 		if err != nil {
 			return err
 		}
 	}
-	opts := hcloud.LoadBalancerAttachToNetworkOpts{Network: p.network}
-	if p.net.ip.IsValid() {
-		opts.IP = p.net.ip.AsSlice()
+	opts := hcloud.LoadBalancerAttachToNetworkOpts{Network: op.network}
+	if op.net.ip.IsValid() {
+		opts.IP = op.net.ip.AsSlice()
 	}
-	if s := p.net.subnet; s.IsValid() {
+	if s := op.net.subnet; s.IsValid() {
 		opts.IPRange = &net.IPNet{IP: s.Addr().AsSlice(), Mask: net.CIDRMask(s.Bits(), 32)}
 	}
-	return p.act(ctx, change{verb: "attach", what: "network " + p.network.Name}, func() (*hcloud.Action, *hcloud.Response, error) {
-		return p.api.LoadBalancer.AttachToNetwork(ctx, p.lb.ref(), opts)
+	return op.act(ctx, change{verb: "attach", what: "network " + op.network.Name}, func() (*hcloud.Action, *hcloud.Response, error) {
+		return op.api.LoadBalancer.AttachToNetwork(ctx, op.lb.ref(), opts)
 	})
 }
 
 // checkPrivateAddress comes before a create or a detach, so that a mistyped
 // address costs neither a useless balancer nor the address that one has.
-func (p *pass) checkPrivateAddress(ctx context.Context) error {
-	ip, subnet := p.net.ip, p.net.subnet
+func (op *operation) checkPrivateAddress(ctx context.Context) error {
+	ip, subnet := op.net.ip, op.net.subnet
 	if !ip.IsValid() && !subnet.IsValid() {
 		return nil
 	}
-	if err := p.networks.Sync(ctx, p.spec.Since); err != nil {
+	if err := op.networks.Sync(ctx, op.spec.Since); err != nil {
 		return err
 	}
-	network, ok := named(p.networks, p.net.network)
+	network, ok := named(op.networks, op.net.network)
 	if !ok || !slices.ContainsFunc(network.Subnets, func(s hcloud.NetworkSubnet) bool {
 		return s.IPRange != nil && (!ip.IsValid() || s.IPRange.Contains(ip.AsSlice())) && (!subnet.IsValid() || s.IPRange.String() == subnet.String())
 	}) {
-		return providers.NeedsUser(reasonNetwork, "network %q has no subnet that fits %s and %s", p.net.network, optPrivateIPv4.Key, optPrivateSubnet.Key)
+		return providers.NeedsUser(reasonNetwork, "network %q has no subnet that fits %s and %s", op.net.network, optPrivateIPv4.Key, optPrivateSubnet.Key)
 	}
 	if !ip.IsValid() {
 		return nil
 	}
-	if err := p.servers.Sync(ctx, p.spec.Since); err != nil {
+	if err := op.servers.Sync(ctx, op.spec.Since); err != nil {
 		return err
 	}
-	byServer := slices.ContainsFunc(p.servers.Find(blockOf(ip).String()), func(e listing.Entry[*server]) bool {
+	byServer := slices.ContainsFunc(op.servers.Find(blockOf(ip).String()), func(e listing.Entry[*server]) bool {
 		return slices.ContainsFunc(network.Servers, func(s *hcloud.Server) bool { return s.ID == e.Value.id })
 	})
-	byBalancer := slices.ContainsFunc(p.balancers.Find(ip.String()), func(e listing.Entry[*balancer]) bool {
+	byBalancer := slices.ContainsFunc(op.balancers.Find(ip.String()), func(e listing.Entry[*balancer]) bool {
 		return slices.Contains(e.Value.private, attachment{network.ID, ip})
 	})
 	if byServer || byBalancer {
@@ -137,23 +137,23 @@ func (p *pass) checkPrivateAddress(ctx context.Context) error {
 }
 
 // accessApplied goes by the public interface alone, as Hetzner has no access lists.
-func (p *pass) accessApplied() bool { return p.lb.public != p.spec.Internal }
+func (op *operation) accessApplied() bool { return op.lb.public != op.spec.Internal }
 
-func (p *pass) openPublic(ctx context.Context) error {
-	if p.spec.Internal || p.lb.public {
+func (op *operation) openPublic(ctx context.Context) error {
+	if op.spec.Internal || op.lb.public {
 		return nil
 	}
-	return p.act(ctx, change{verb: "enable", what: "the public interface"}, func() (*hcloud.Action, *hcloud.Response, error) {
-		return p.api.LoadBalancer.EnablePublicInterface(ctx, p.lb.ref())
+	return op.act(ctx, change{verb: "enable", what: "the public interface"}, func() (*hcloud.Action, *hcloud.Response, error) {
+		return op.api.LoadBalancer.EnablePublicInterface(ctx, op.lb.ref())
 	})
 }
 
 // closePublic comes after the targets, which Hetzner wants private by then.
-func (p *pass) closePublic(ctx context.Context) error {
-	if !p.spec.Internal || !p.lb.public || !p.attached() {
+func (op *operation) closePublic(ctx context.Context) error {
+	if !op.spec.Internal || !op.lb.public || !op.attached() {
 		return nil
 	}
-	return p.act(ctx, change{verb: "disable", what: "the public interface"}, func() (*hcloud.Action, *hcloud.Response, error) {
-		return p.api.LoadBalancer.DisablePublicInterface(ctx, p.lb.ref())
+	return op.act(ctx, change{verb: "disable", what: "the public interface"}, func() (*hcloud.Action, *hcloud.Response, error) {
+		return op.api.LoadBalancer.DisablePublicInterface(ctx, op.lb.ref())
 	})
 }

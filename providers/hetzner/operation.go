@@ -12,8 +12,8 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// pass is one call of Ensure or Delete.
-type pass struct {
+// operation is one call of Ensure or Delete.
+type operation struct {
 	*driver
 	spec providers.Spec
 	net  networking
@@ -44,8 +44,8 @@ type pass struct {
 // worked out for, so that the pass must begin again.
 var errChanged = errors.New("the balancer has changed")
 
-func (d *driver) begin(spec providers.Spec) *pass {
-	return &pass{driver: d, spec: spec, net: networkingOf(d.account, spec), ghosts: map[targetKey]bool{}}
+func (d *driver) begin(spec providers.Spec) *operation {
+	return &operation{driver: d, spec: spec, net: networkingOf(d.account, spec), ghosts: map[targetKey]bool{}}
 }
 
 // repeat runs steps, and runs them again if the balancer changes under them.
@@ -58,43 +58,43 @@ func repeat(steps func() error) error {
 	return providers.Working(pollGrid, "the balancer is changing")
 }
 
-func (p *pass) use(e listing.Entry[*balancer]) { p.lb, p.seen = e.Value, e.Seen }
+func (op *operation) use(e listing.Entry[*balancer]) { op.lb, op.seen = e.Value, e.Seen }
 
-func (p *pass) block(err error) {
-	if p.blocked == nil {
-		p.blocked = err
+func (op *operation) block(err error) {
+	if op.blocked == nil {
+		op.blocked = err
 	}
 }
 
 // find sets p.lb to the owner's balancer, if it has one. Beside a nil error it
 // can return why a balancer that has the spec's id or tags is not the owner's.
-func (p *pass) find(ctx context.Context, since time.Time) (refusal, err error) {
-	p.lb, p.adopting = nil, false
+func (op *operation) find(ctx context.Context, since time.Time) (refusal, err error) {
+	op.lb, op.adopting = nil, false
 	try := func(id string) bool {
 		var e listing.Entry[*balancer]
-		if e, err = p.balancers.get(ctx, id, since); err != nil || e.Value == nil {
+		if e, err = op.balancers.get(ctx, id, since); err != nil || e.Value == nil {
 			return err != nil
 		}
-		if why := p.spec.Owner.Admit(e.Value.labels); why != nil {
+		if why := op.spec.Owner.Admit(e.Value.labels); why != nil {
 			refusal = why
 			return false
 		}
-		p.use(e)
-		p.unsure.forget(p.spec.Owner.Key())
+		op.use(e)
+		op.unsure.forget(op.spec.Owner.Key())
 		refusal = nil
 		return true
 	}
-	if p.spec.ID != "" && try(p.spec.ID) {
+	if op.spec.ID != "" && try(op.spec.ID) {
 		return refusal, err
 	}
-	key := ownerKey(p.spec.Owner)
+	key := ownerKey(op.spec.Owner)
 	for _, listed := range []bool{false, true} {
 		if listed {
-			if err := p.lookForOwn(ctx, since); err != nil {
+			if err := op.lookForOwn(ctx, since); err != nil {
 				return nil, err
 			}
 		}
-		for _, e := range p.balancers.Find(key) {
+		for _, e := range op.balancers.Find(key) {
 			if try(idText(e.Value.id)) {
 				return refusal, err
 			}
@@ -104,82 +104,82 @@ func (p *pass) find(ctx context.Context, since time.Time) (refusal, err error) {
 }
 
 // lookForOwn lists the whole project for an adoption, which goes by names and addresses.
-func (p *pass) lookForOwn(ctx context.Context, since time.Time) error {
-	if len(p.spec.Adopt) > 0 {
-		return p.balancers.Sync(ctx, since)
+func (op *operation) lookForOwn(ctx context.Context, since time.Time) error {
+	if len(op.spec.Adopt) > 0 {
+		return op.balancers.Sync(ctx, since)
 	}
-	return p.balancers.syncOwner(ctx, p.spec.Owner, since)
+	return op.balancers.syncOwner(ctx, op.spec.Owner, since)
 }
 
 // verify makes sure, just before a write, that the balancer is still the owner's.
-func (p *pass) verify(ctx context.Context) error {
+func (op *operation) verify(ctx context.Context) error {
 	since := time.Now().Add(-tagAge)
-	if p.seen.After(since) {
+	if op.seen.After(since) {
 		return nil
 	}
-	e, err := p.balancers.get(ctx, idText(p.lb.id), since)
+	e, err := op.balancers.get(ctx, idText(op.lb.id), since)
 	if err != nil {
 		return err
 	}
-	if e.Value == nil || !e.Value.sameAs(p.lb) {
+	if e.Value == nil || !e.Value.sameAs(op.lb) {
 		return errChanged
 	}
-	p.use(e)
+	op.use(e)
 	return nil
 }
 
 // reread replaces p.lb with what the cloud shows now.
-func (p *pass) reread(ctx context.Context) error {
-	e, err := p.balancers.read(ctx, idText(p.lb.id))
+func (op *operation) reread(ctx context.Context) error {
+	e, err := op.balancers.read(ctx, idText(op.lb.id))
 	if err != nil {
 		return err
 	}
-	if e.Value == nil || (p.spec.Owner.Admit(e.Value.labels) != nil && !p.adopting) {
+	if e.Value == nil || (op.spec.Owner.Admit(e.Value.labels) != nil && !op.adopting) {
 		return errChanged
 	}
-	p.use(e)
+	op.use(e)
 	return nil
 }
 
 // act makes one write to the balancer. It returns nil only if the action has
 // already succeeded, and p.lb then shows it.
-func (p *pass) act(ctx context.Context, c change, write func() (*hcloud.Action, *hcloud.Response, error)) error {
-	if err := p.verify(ctx); err != nil {
+func (op *operation) act(ctx context.Context, c change, write func() (*hcloud.Action, *hcloud.Response, error)) error {
+	if err := op.verify(ctx); err != nil {
 		return err
 	}
 	action, _, err := write()
 	if err != nil {
-		return p.failed(ctx, c, err)
+		return op.failed(ctx, c, err)
 	}
-	p.changes = append(p.changes, c.done())
-	if err := p.conclude(p.actions.start(p.spec.Owner, job{change: c, balancer: p.lb.id, action: action})); err != nil {
+	op.changes = append(op.changes, c.done())
+	if err := op.conclude(op.actions.start(op.spec.Owner, job{change: c, balancer: op.lb.id, action: action})); err != nil {
 		return err
 	}
 	switch {
 	case c.is(deletion):
-		p.lb = nil
+		op.lb = nil
 	case c.apply == nil:
-		return p.reread(ctx)
+		return op.reread(ctx)
 	default:
-		p.lb = c.apply(p.lb)
+		op.lb = c.apply(op.lb)
 	}
 	return nil
 }
 
 // failed blames the user for a rejection only if the write was worked out for
 // the balancer as it really is.
-func (p *pass) failed(ctx context.Context, c change, cause error) error {
+func (op *operation) failed(ctx context.Context, c change, cause error) error {
 	err := explain(cause, c.String())
 	if providers.AsError(err).Kind == providers.KindThrottled {
 		return err
 	}
-	p.balancers.Doubt(idText(p.lb.id))
+	op.balancers.Doubt(idText(op.lb.id))
 	if awaitsUser(err) || hcloud.IsError(cause, hcloud.ErrorCodeNotFound) {
-		assumed := p.lb
-		if err := p.reread(ctx); err != nil {
+		assumed := op.lb
+		if err := op.reread(ctx); err != nil {
 			return err
 		}
-		if !p.lb.sameAs(assumed) {
+		if !op.lb.sameAs(assumed) {
 			return errChanged
 		}
 	}
@@ -188,27 +188,27 @@ func (p *pass) failed(ctx context.Context, c change, cause error) error {
 
 // conclude returns Working while a job runs. Once it has ended, the cache
 // takes in the result and the job is forgotten.
-func (p *pass) conclude(j job) error {
+func (op *operation) conclude(j job) error {
 	if j.running() && !j.overdue() {
 		return j.working()
 	}
-	p.actions.forget(p.spec.Owner)
+	op.actions.forget(op.spec.Owner)
 	id := idText(j.balancer)
 	succeeded := j.action != nil && j.action.Status == hcloud.ActionStatusSuccess
 	if j.is(creation) || j.is(deletion) {
-		p.primaryIPs.Expire()
+		op.primaryIPs.Expire()
 	}
 	switch {
 	case succeeded && j.is(deletion):
-		p.balancers.Remove(id)
+		op.balancers.Remove(id)
 	case succeeded && j.apply != nil:
-		p.balancers.Edit(id, j.apply)
+		op.balancers.Edit(id, j.apply)
 	default:
-		p.balancers.Doubt(id)
+		op.balancers.Doubt(id)
 	}
 	switch {
 	case succeeded:
-		p.stumbled.forget(j.adds)
+		op.stumbled.forget(j.adds)
 		return nil
 	case j.action == nil:
 		return providers.Retry(nil, "Hetzner no longer knows the action to %s", j.change)
@@ -216,6 +216,6 @@ func (p *pass) conclude(j job) error {
 		return providers.Retry(nil, "Hetzner has not finished the action to %s", j.change)
 	}
 	said := describe(hcloud.Error{Code: hcloud.ErrorCode(j.action.ErrorCode), Message: j.action.ErrorMessage})
-	p.stumble(j.adds, said)
+	op.stumble(j.adds, said)
 	return providers.Retry(j.action.Error(), "Hetzner failed to %s: %s", j.change, said)
 }

@@ -58,24 +58,24 @@ func locationOf(ip *hcloud.PrimaryIP) string {
 	return ip.Location.Name
 }
 
-func (p *pass) readPrimaryIPs(ctx context.Context) error {
-	if len(p.spec.Reserved) == 0 {
+func (op *operation) readPrimaryIPs(ctx context.Context) error {
+	if len(op.spec.Reserved) == 0 {
 		return nil
 	}
-	return p.primaryIPs.Sync(ctx, p.spec.Since)
+	return op.primaryIPs.Sync(ctx, op.spec.Since)
 }
 
 // freePrimaryIPs returns the reserved addresses for a new balancer, or why one cannot be had.
-func (p *pass) freePrimaryIPs(ctx context.Context) (*hcloud.LoadBalancerCreateOptsPublicNet, error) {
-	if len(p.spec.Reserved) == 0 {
+func (op *operation) freePrimaryIPs(ctx context.Context) (*hcloud.LoadBalancerCreateOptsPublicNet, error) {
+	if len(op.spec.Reserved) == 0 {
 		return nil, nil
 	}
-	if err := p.readPrimaryIPs(ctx); err != nil {
+	if err := op.readPrimaryIPs(ctx); err != nil {
 		return nil, err
 	}
 	var chosen hcloud.LoadBalancerCreateOptsPublicNet
-	for _, r := range p.spec.Reserved {
-		ip, _ := first(p.primaryIPs, r.Prefix.String())
+	for _, r := range op.spec.Reserved {
+		ip, _ := first(op.primaryIPs, r.Prefix.String())
 		slot := &chosen.IPv6
 		if r.Prefix.Addr().Is4() {
 			slot = &chosen.IPv4
@@ -84,13 +84,13 @@ func (p *pass) freePrimaryIPs(ctx context.Context) (*hcloud.LoadBalancerCreateOp
 		switch {
 		case ip == nil:
 			why = "does not exist in the project"
-		case p.spec.Internal:
+		case op.spec.Internal:
 			why = "cannot be on an internal balancer; remove it, or make the Service public"
-		case locationOf(ip) != p.spec.Owner.Region:
-			why = fmt.Sprintf("is in %s, and the balancer in %s", locationOf(ip), p.spec.Owner.Region)
+		case locationOf(ip) != op.spec.Owner.Region:
+			why = fmt.Sprintf("is in %s, and the balancer in %s", locationOf(ip), op.spec.Owner.Region)
 		case ip.Blocked:
 			why = "is blocked; ask Hetzner's support to unblock it"
-		case ip.AssigneeID != 0 && p.unsure.has(p.spec.Owner.Key()):
+		case ip.AssigneeID != 0 && op.unsure.has(op.spec.Owner.Key()):
 			return nil, providers.Retry(nil, "%s may be on a balancer that Hetzner does not list yet", describeIP(r))
 		case ip.AssigneeID != 0:
 			why = fmt.Sprintf("is assigned to %s %d; unassign it", strings.ReplaceAll(ip.AssigneeType, "_", " "), ip.AssigneeID)
@@ -113,9 +113,9 @@ func describeIP(r providers.Reservation) string {
 	return fmt.Sprintf("Primary IP %q (%s)", r.Name, address)
 }
 
-func (p *pass) held() (held []providers.Reservation) {
-	for _, r := range p.spec.Reserved {
-		if slices.ContainsFunc(p.lb.addresses(), r.Prefix.Contains) {
+func (op *operation) held() (held []providers.Reservation) {
+	for _, r := range op.spec.Reserved {
+		if slices.ContainsFunc(op.lb.addresses(), r.Prefix.Contains) {
 			held = append(held, r)
 		}
 	}
@@ -124,10 +124,10 @@ func (p *pass) held() (held []providers.Reservation) {
 
 // hold goes by the Service's own list. An address that Hetzner made for the
 // balancer may be a Primary IP with auto-delete too, and is meant to go with it.
-func (p *pass) hold() string {
+func (op *operation) hold() string {
 	var doomed []string
-	for _, r := range p.held() {
-		if ip, ok := first(p.primaryIPs, r.Prefix.String()); ok && ip.AutoDelete {
+	for _, r := range op.held() {
+		if ip, ok := first(op.primaryIPs, r.Prefix.String()); ok && ip.AutoDelete {
 			doomed = append(doomed, describeIP(r))
 		}
 	}
@@ -137,12 +137,12 @@ func (p *pass) hold() string {
 	return "Hetzner would delete " + strings.Join(doomed, " and ") + " with the balancer; turn auto-delete off"
 }
 
-func (p *pass) reportAddresses(out *providers.Outcome) {
-	if out.Holds, out.Hold = p.held(), p.hold(); out.Hold != "" {
+func (op *operation) reportAddresses(out *providers.Outcome) {
+	if out.Holds, out.Hold = op.held(), op.hold(); out.Hold != "" {
 		out.Warnings = append(out.Warnings, providers.Problem{Reason: reasonAutoDelete, Message: out.Hold})
 	}
-	for _, a := range []publicAddress{p.lb.ipv4, p.lb.ipv6} {
-		if a.blocked && p.lb.public {
+	for _, a := range []publicAddress{op.lb.ipv4, op.lb.ipv6} {
+		if a.blocked && op.lb.public {
 			out.Warnings = append(out.Warnings, providers.Problemf(providers.ReasonAddressUnavailable,
 				"Hetzner has blocked %s, so it is not published; ask Hetzner's support to unblock it", a.ip))
 		}

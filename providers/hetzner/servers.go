@@ -69,28 +69,28 @@ func blockOf(ip netip.Addr) netip.Prefix {
 }
 
 // matchNodes lists servers only if a node does not carry its server's id.
-func (p *pass) matchNodes(ctx context.Context) error {
-	searched := p.matchKnown()
+func (op *operation) matchNodes(ctx context.Context) error {
+	searched := op.matchKnown()
 	if len(searched) == 0 {
 		return nil
 	}
-	if err := p.servers.Sync(ctx, time.Now().Add(-slowChange)); err != nil {
+	if err := op.servers.Sync(ctx, time.Now().Add(-slowChange)); err != nil {
 		return err
 	}
-	p.matchKnown()
+	op.matchKnown()
 	isNew := func(n *regions.Node) bool {
-		return p.nodes[n].err != nil && n.Region.Name != "" && !p.unmatched.has(n.Name)
+		return op.nodes[n].err != nil && n.Region.Name != "" && !op.unmatched.has(n.Name)
 	}
 	if !slices.ContainsFunc(searched, isNew) {
 		return nil
 	}
-	if err := p.servers.Sync(ctx, p.spec.Since); err != nil {
+	if err := op.servers.Sync(ctx, op.spec.Since); err != nil {
 		return err
 	}
-	p.matchKnown()
+	op.matchKnown()
 	for _, n := range searched {
-		if isNew(n) && p.servers.Synced(time.Now().Add(-tagAge)) {
-			p.unmatched.put(n.Name, struct{}{})
+		if isNew(n) && op.servers.Synced(time.Now().Add(-tagAge)) {
+			op.unmatched.put(n.Name, struct{}{})
 		}
 	}
 	return nil
@@ -98,26 +98,26 @@ func (p *pass) matchNodes(ctx context.Context) error {
 
 // matchKnown goes by the servers already listed, and returns the nodes that it
 // had to search them for.
-func (p *pass) matchKnown() (searched []*regions.Node) {
-	p.nodes = map[*regions.Node]match{}
-	for _, nodes := range [][]*regions.Node{p.spec.Targets, p.spec.Standby, p.spec.Unplaced} {
+func (op *operation) matchKnown() (searched []*regions.Node) {
+	op.nodes = map[*regions.Node]match{}
+	for _, nodes := range [][]*regions.Node{op.spec.Targets, op.spec.Standby, op.spec.Unplaced} {
 		for _, n := range nodes {
-			if _, done := p.nodes[n]; !done && !isDedicated(n) && n.InstanceID == "" && serverID(n) == 0 {
-				p.nodes[n], searched = p.search(n), append(searched, n)
+			if _, done := op.nodes[n]; !done && !isDedicated(n) && n.InstanceID == "" && serverID(n) == 0 {
+				op.nodes[n], searched = op.search(n), append(searched, n)
 			}
 		}
 	}
-	p.guessed = len(searched) > 0 && !p.servers.Synced(time.Time{}) && len(p.servers.All()) == 0
+	op.guessed = len(searched) > 0 && !op.servers.Synced(time.Time{}) && len(op.servers.All()) == 0
 	return searched
 }
 
 // match needs matchKnown to have run, for the nodes that state no id.
-func (p *pass) match(n *regions.Node) match {
-	if m, searched := p.nodes[n]; searched {
+func (op *operation) match(n *regions.Node) match {
+	if m, searched := op.nodes[n]; searched {
 		return m
 	}
 	if isDedicated(n) {
-		return p.matchDedicated(n)
+		return op.matchDedicated(n)
 	}
 	if id := serverID(n); id != 0 {
 		return match{key: makeKey(byServer, idText(id))}
@@ -145,13 +145,13 @@ func serverID(n *regions.Node) int64 {
 }
 
 // matchDedicated gives a dedicated server's public address, or its vSwitch one.
-func (p *pass) matchDedicated(n *regions.Node) match {
+func (op *operation) matchDedicated(n *regions.Node) match {
 	candidates, lacks := slices.Concat(n.ExternalIPs, n.InternalIPs), "a public IPv4 address"
-	if p.net.privateTargets {
+	if op.net.privateTargets {
 		candidates, lacks = n.InternalIPs, "a private IPv4 address on a vSwitch as its InternalIP"
 	}
 	for _, ip := range candidates {
-		if ip.Is4() && ip.IsPrivate() == p.net.privateTargets {
+		if ip.Is4() && ip.IsPrivate() == op.net.privateTargets {
 			return match{key: makeKey(byIP, ip.String())}
 		}
 	}
@@ -160,7 +160,7 @@ func (p *pass) matchDedicated(n *regions.Node) match {
 
 // search trusts a public address most. A private one comes after the name,
 // since it may be a VPN's and belong to another server in Hetzner's network.
-func (p *pass) search(n *regions.Node) match {
+func (op *operation) search(n *regions.Node) match {
 	var public, private []string
 	for _, ip := range slices.Concat(n.ExternalIPs, n.InternalIPs) {
 		if ip.IsPrivate() {
@@ -170,12 +170,12 @@ func (p *pass) search(n *regions.Node) match {
 		}
 	}
 	for _, key := range slices.Concat(public, []string{nameKey(n.Name)}, private) {
-		found := p.servers.Find(key)
+		found := op.servers.Find(key)
 		if len(found) != 1 {
 			continue
 		}
 		s := found[0].Value
-		if s.location != p.spec.Owner.Region && s.location != "" {
+		if s.location != op.spec.Owner.Region && s.location != "" {
 			return match{err: fmt.Errorf("its server is in %s; correct the node's region label", s.location)}
 		}
 		return match{key: makeKey(byServer, idText(s.id))}

@@ -63,37 +63,37 @@ func redirects(spec providers.Spec) bool {
 
 // wantedServices is by port. Until the certificates are ready, a port that needs
 // them stays as it is, but follows its nodePort, and a new one stays closed.
-func (p *pass) wantedServices() map[int]service {
-	options, wanted := p.spec.Options, map[int]service{}
-	for _, port := range p.spec.Ports {
-		s := service{listener: listener{protocol: protocolOf(p.spec, port)}}
+func (op *operation) wantedServices() map[int]service {
+	options, wanted := op.spec.Options, map[int]service{}
+	for _, port := range op.spec.Ports {
+		s := service{listener: listener{protocol: protocolOf(op.spec, port)}}
 		if s.protocol != protocolTCP {
 			s.sticky, s.cookieName = optSticky.Get(options), optCookieName.Get(options)
 			s.cookieLifetime, s.idleTimeout = optCookieLifetime.Get(options), optIdleTimeout.Get(options)
 		}
 		if s.protocol == protocolHTTPS {
-			s.redirect, s.certificates = port.Port == 443 && optRedirect.Get(options), p.tls.certificates
+			s.redirect, s.certificates = port.Port == 443 && optRedirect.Get(options), op.tls.certificates
 		}
 		if s.protocol == protocolHTTPS && len(s.certificates) == 0 {
-			if p.lb == nil {
+			if op.lb == nil {
 				continue
 			}
-			if s = p.lb.services[int(port.Port)]; s.protocol == "" {
+			if s = op.lb.services[int(port.Port)]; s.protocol == "" {
 				continue
 			}
 		}
-		s.destination, s.proxy, s.check = int(port.NodePort), port.ProxyProtocol != v1alpha1.NoProxyProtocol, wantedCheck(p.spec, port)
+		s.destination, s.proxy, s.check = int(port.NodePort), port.ProxyProtocol != v1alpha1.NoProxyProtocol, wantedCheck(op.spec, port)
 		wanted[int(port.Port)] = s
 	}
 	return wanted
 }
 
 // syncServices closes old ports first: that frees their places, and port 80 for a redirect.
-func (p *pass) syncServices(ctx context.Context) error {
-	wanted := p.wantedServices()
-	for _, port := range sortedKeys(p.lb.services) {
+func (op *operation) syncServices(ctx context.Context) error {
+	wanted := op.wantedServices()
+	for _, port := range sortedKeys(op.lb.services) {
 		if _, ok := wanted[port]; !ok {
-			if err := p.deleteService(ctx, port); err != nil {
+			if err := op.deleteService(ctx, port); err != nil {
 				return err
 			}
 		}
@@ -101,12 +101,12 @@ func (p *pass) syncServices(ctx context.Context) error {
 	// Ports that exist go before new ones, so that a redirect has left port 80 in time.
 	for _, exists := range []bool{true, false} {
 		for _, port := range sortedKeys(wanted) {
-			present, ok := p.lb.services[port]
+			present, ok := op.lb.services[port]
 			if ok != exists || present.equal(wanted[port]) {
 				continue
 			}
-			if err := p.writeService(ctx, port, wanted[port], exists); awaitsUser(err) {
-				p.block(err)
+			if err := op.writeService(ctx, port, wanted[port], exists); awaitsUser(err) {
+				op.block(err)
 			} else if err != nil {
 				return err
 			}
@@ -115,20 +115,20 @@ func (p *pass) syncServices(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) writeService(ctx context.Context, port int, s service, exists bool) error {
+func (op *operation) writeService(ctx context.Context, port int, s service, exists bool) error {
 	if exists {
-		return p.act(ctx, change{verb: "update", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
-			return p.api.LoadBalancer.UpdateService(ctx, p.lb.ref(), port, s.updateOpts())
+		return op.act(ctx, change{verb: "update", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
+			return op.api.LoadBalancer.UpdateService(ctx, op.lb.ref(), port, s.updateOpts())
 		})
 	}
-	return p.act(ctx, change{verb: "add", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
-		return p.api.LoadBalancer.AddService(ctx, p.lb.ref(), s.addOpts(port))
+	return op.act(ctx, change{verb: "add", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
+		return op.api.LoadBalancer.AddService(ctx, op.lb.ref(), s.addOpts(port))
 	})
 }
 
-func (p *pass) deleteService(ctx context.Context, port int) error {
-	return p.act(ctx, change{verb: "remove", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
-		return p.api.LoadBalancer.DeleteService(ctx, p.lb.ref(), port)
+func (op *operation) deleteService(ctx context.Context, port int) error {
+	return op.act(ctx, change{verb: "remove", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
+		return op.api.LoadBalancer.DeleteService(ctx, op.lb.ref(), port)
 	})
 }
 

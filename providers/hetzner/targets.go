@@ -74,16 +74,16 @@ func (k targetKey) createOpts(private bool) hcloud.LoadBalancerCreateOptsTarget 
 	return hcloud.LoadBalancerCreateOptsTarget{Type: byServer, Server: hcloud.LoadBalancerCreateOptsTargetServer{Server: k.server()}, UsePrivateIP: &private}
 }
 
-func (p *pass) routeTo(key targetKey) route {
-	return route{key: key, location: p.spec.Owner.Region, private: p.net.privateTargets}
+func (op *operation) routeTo(key targetKey) route {
+	return route{key: key, location: op.spec.Owner.Region, private: op.net.privateTargets}
 }
 
 // current holds the balancer's targets and their health.
-func (p *pass) current() map[targetKey]bool {
+func (op *operation) current() map[targetKey]bool {
 	current := map[targetKey]bool{}
-	if p.lb != nil {
-		for key, t := range p.lb.targets {
-			if !p.ghosts[key] {
+	if op.lb != nil {
+		for key, t := range op.lb.targets {
+			if !op.ghosts[key] {
 				current[key] = t.healthy
 			}
 		}
@@ -91,44 +91,44 @@ func (p *pass) current() map[targetKey]bool {
 	return current
 }
 
-func (p *pass) choose(limit int) targets.Choice[targetKey] {
-	current := p.current()
-	return targets.Choose(p.spec, targets.Cloud[targetKey]{Current: current, Limit: limit, Key: func(n *regions.Node) (targetKey, error) {
-		m := p.match(n)
+func (op *operation) choose(limit int) targets.Choice[targetKey] {
+	current := op.current()
+	return targets.Choose(op.spec, targets.Cloud[targetKey]{Current: current, Limit: limit, Key: func(n *regions.Node) (targetKey, error) {
+		m := op.match(n)
 		if _, present := current[m.key]; m.err != nil || present {
 			return m.key, m.err
 		}
-		why, _ := p.unfit.get(p.routeTo(m.key))
+		why, _ := op.unfit.get(op.routeTo(m.key))
 		return m.key, why
 	}})
 }
 
 // limit is the smaller of the present type's and the wanted one's.
-func (p *pass) limit() int {
-	if p.size.name == "" {
-		return p.lb.kind.targets
+func (op *operation) limit() int {
+	if op.size.name == "" {
+		return op.lb.kind.targets
 	}
-	return min(p.lb.kind.targets, p.size.targets)
+	return min(op.lb.kind.targets, op.size.targets)
 }
 
-func (p *pass) syncTargets(ctx context.Context) error {
-	if p.net.privateTargets && !p.attached() {
-		if p.spec.Internal && p.lb.public {
-			return p.removeTargets(ctx) // It cannot become internal, and must not stay open.
+func (op *operation) syncTargets(ctx context.Context) error {
+	if op.net.privateTargets && !op.attached() {
+		if op.spec.Internal && op.lb.public {
+			return op.removeTargets(ctx) // It cannot become internal, and must not stay open.
 		}
 		return nil
 	}
 	// Each round writes one target or rules one out, so this many are enough.
-	for range 3*(len(p.spec.Targets)+len(p.spec.Standby)+len(p.spec.Unplaced)+len(p.lb.targets)) + 1 {
-		step, ok := p.nextStep()
+	for range 3*(len(op.spec.Targets)+len(op.spec.Standby)+len(op.spec.Unplaced)+len(op.lb.targets)) + 1 {
+		step, ok := op.nextStep()
 		var err error
 		switch {
 		case !ok:
 			return nil
 		case step.Add:
-			err = p.addTarget(ctx, step.Target)
+			err = op.addTarget(ctx, step.Target)
 		default:
-			err = p.removeTarget(ctx, step.Target)
+			err = op.removeTarget(ctx, step.Target)
 		}
 		if err != nil {
 			return err
@@ -137,11 +137,11 @@ func (p *pass) syncTargets(ctx context.Context) error {
 	return errChanged
 }
 
-func (p *pass) nextStep() (step targets.Step[targetKey], ok bool) {
-	choice, current := p.choose(p.limit()), p.current()
+func (op *operation) nextStep() (step targets.Step[targetKey], ok bool) {
+	choice, current := op.choose(op.limit()), op.current()
 	serving := slices.ContainsFunc(choice.Want, func(t targets.Target[targetKey]) bool { return current[t.Key] })
 	for _, step := range choice.Steps {
-		if step.Add || !p.superseded(step.Key) || serving || len(choice.Want) == 0 || len(current) >= p.limit() {
+		if step.Add || !op.superseded(step.Key) || serving || len(choice.Want) == 0 || len(current) >= op.limit() {
 			return step, true
 		}
 	}
@@ -150,7 +150,7 @@ func (p *pass) nextStep() (step targets.Step[targetKey], ok bool) {
 	var wrong []targets.Target[targetKey]
 	var switched, healthySwitched bool
 	for _, t := range choice.Want {
-		if t.Key.kind() == byServer && p.lb.targets[t.Key].private != p.net.privateTargets {
+		if t.Key.kind() == byServer && op.lb.targets[t.Key].private != op.net.privateTargets {
 			wrong = append(wrong, t)
 		} else {
 			switched, healthySwitched = true, healthySwitched || current[t.Key]
@@ -159,8 +159,8 @@ func (p *pass) nextStep() (step targets.Step[targetKey], ok bool) {
 	if len(wrong) == 0 {
 		return step, false
 	}
-	if switched && !healthySwitched && serving && !p.spec.Internal {
-		p.block(providers.Working(2*time.Second, "waiting for a node to be healthy on its new address before the others follow"))
+	if switched && !healthySwitched && serving && !op.spec.Internal {
+		op.block(providers.Working(2*time.Second, "waiting for a node to be healthy on its new address before the others follow"))
 		return step, false
 	}
 	return targets.Step[targetKey]{Target: wrong[0]}, true
@@ -169,94 +169,94 @@ func (p *pass) nextStep() (step targets.Step[targetKey], ok bool) {
 // superseded reports whether a target may be another way to a wanted node: an
 // adopted balancer's label selector, or a dedicated server's other address. It
 // serves until a successor can, unless it keeps the balancer from becoming internal.
-func (p *pass) superseded(key targetKey) bool {
-	if p.spec.Mode != providers.Serve || (p.spec.Internal && p.lb.public) || key.kind() == byServer {
+func (op *operation) superseded(key targetKey) bool {
+	if op.spec.Mode != providers.Serve || (op.spec.Internal && op.lb.public) || key.kind() == byServer {
 		return false
 	}
 	ip, _ := netip.ParseAddr(key.value())
-	return key.kind() == bySelector || slices.ContainsFunc(p.spec.Targets, func(n *regions.Node) bool {
-		return p.match(n).key != key && (slices.Contains(n.ExternalIPs, ip) || slices.Contains(n.InternalIPs, ip))
+	return key.kind() == bySelector || slices.ContainsFunc(op.spec.Targets, func(n *regions.Node) bool {
+		return op.match(n).key != key && (slices.Contains(n.ExternalIPs, ip) || slices.Contains(n.InternalIPs, ip))
 	})
 }
 
-func (p *pass) addTarget(ctx context.Context, t targets.Target[targetKey]) error {
-	private := p.net.privateTargets && t.Key.kind() == byServer
-	c := change{verb: "add", what: "target " + t.String(), adds: p.routeTo(t.Key), apply: func(lb *balancer) *balancer {
+func (op *operation) addTarget(ctx context.Context, t targets.Target[targetKey]) error {
+	private := op.net.privateTargets && t.Key.kind() == byServer
+	c := change{verb: "add", what: "target " + t.String(), adds: op.routeTo(t.Key), apply: func(lb *balancer) *balancer {
 		return lb.withTargets(func(all map[targetKey]target) { all[t.Key] = target{private: private, healthy: all[t.Key].healthy} })
 	}}
-	err := p.act(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
+	err := op.act(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 		if t.Key.kind() == byIP {
-			return p.api.LoadBalancer.AddIPTarget(ctx, p.lb.ref(), hcloud.LoadBalancerAddIPTargetOpts{IP: net.ParseIP(t.Key.value())})
+			return op.api.LoadBalancer.AddIPTarget(ctx, op.lb.ref(), hcloud.LoadBalancerAddIPTargetOpts{IP: net.ParseIP(t.Key.value())})
 		}
-		return p.api.LoadBalancer.AddServerTarget(ctx, p.lb.ref(), hcloud.LoadBalancerAddServerTargetOpts{Server: t.Key.server(), UsePrivateIP: &private})
+		return op.api.LoadBalancer.AddServerTarget(ctx, op.lb.ref(), hcloud.LoadBalancerAddServerTargetOpts{Server: t.Key.server(), UsePrivateIP: &private})
 	})
 	if !hcloud.IsError(err, targetCodes...) {
 		return err
 	}
 	api, _ := errors.AsType[hcloud.Error](err)
-	p.unfit.put(c.adds, fmt.Errorf("the target is refused with %s", describe(api)))
-	p.servers.Expire()
+	op.unfit.put(c.adds, fmt.Errorf("the target is refused with %s", describe(api)))
+	op.servers.Expire()
 	return nil
 }
 
 // stumble rules out a target whose action has failed twice, so that it holds up no other.
-func (p *pass) stumble(r route, said string) {
+func (op *operation) stumble(r route, said string) {
 	if r == (route{}) {
 		return
 	}
-	if p.stumbled.has(r) {
-		p.unfit.put(r, fmt.Errorf("adding the target fails with %s", said))
+	if op.stumbled.has(r) {
+		op.unfit.put(r, fmt.Errorf("adding the target fails with %s", said))
 	}
-	p.stumbled.put(r, struct{}{})
+	op.stumbled.put(r, struct{}{})
 }
 
-func (p *pass) removeTarget(ctx context.Context, t targets.Target[targetKey]) error {
+func (op *operation) removeTarget(ctx context.Context, t targets.Target[targetKey]) error {
 	c := change{verb: "remove", what: "target " + t.String(), apply: func(lb *balancer) *balancer {
 		return lb.withTargets(func(all map[targetKey]target) { delete(all, t.Key) })
 	}}
-	err := p.act(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
+	err := op.act(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 		switch t.Key.kind() {
 		case byIP:
-			return p.api.LoadBalancer.RemoveIPTarget(ctx, p.lb.ref(), net.ParseIP(t.Key.value()))
+			return op.api.LoadBalancer.RemoveIPTarget(ctx, op.lb.ref(), net.ParseIP(t.Key.value()))
 		case bySelector:
-			return p.api.LoadBalancer.RemoveLabelSelectorTarget(ctx, p.lb.ref(), t.Key.value())
+			return op.api.LoadBalancer.RemoveLabelSelectorTarget(ctx, op.lb.ref(), t.Key.value())
 		}
-		return p.api.LoadBalancer.RemoveServerTarget(ctx, p.lb.ref(), t.Key.server())
+		return op.api.LoadBalancer.RemoveServerTarget(ctx, op.lb.ref(), t.Key.server())
 	})
 	// A deleted server has drawn each of these codes.
 	if !hcloud.IsError(err, codeTargetNotFound, hcloud.ErrorCodeNotFound, hcloud.ErrorCodeInvalidInput) {
 		return err
 	}
-	p.ghosts[t.Key] = true
+	op.ghosts[t.Key] = true
 	return nil
 }
 
-func (p *pass) removeTargets(ctx context.Context) error {
-	for _, key := range sortedKeys(p.current()) {
-		if err := p.removeTarget(ctx, targets.Target[targetKey]{Key: key}); err != nil {
+func (op *operation) removeTargets(ctx context.Context) error {
+	for _, key := range sortedKeys(op.current()) {
+		if err := op.removeTarget(ctx, targets.Target[targetKey]{Key: key}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *pass) reportTargets(out *providers.Outcome) {
-	if p.spec.Mode == providers.Serve {
-		if p.nodes == nil {
-			p.matchKnown() // The pass ended early, and the warnings must not come and go.
+func (op *operation) reportTargets(out *providers.Outcome) {
+	if op.spec.Mode == providers.Serve {
+		if op.nodes == nil {
+			op.matchKnown() // The pass ended early, and the warnings must not come and go.
 		}
-		choice := p.choose(p.limit())
+		choice := op.choose(op.limit())
 		out.Standby, out.Unplaced, out.Warnings = choice.Standby, choice.Unplaced, choice.Warnings
-		if p.guessed {
+		if op.guessed {
 			out.Warnings = nil
 		}
 	}
-	for key, healthy := range p.current() {
+	for key, healthy := range op.current() {
 		out.Targets++
 		if healthy {
 			out.Healthy++
 		}
-		if p.superseded(key) {
+		if op.superseded(key) {
 			out.Standby++
 		}
 	}

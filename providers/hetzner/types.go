@@ -85,19 +85,19 @@ func pickType(ascending []balancerType, fixed string, need load) (balancerType, 
 }
 
 // wantedType keeps the present type while it will do: a balancer never shrinks unasked.
-func (p *pass) wantedType(ctx context.Context, present balancerType) (balancerType, error) {
-	all := p.choose(0)
-	need, fixed := loadOf(p.spec, len(all.Want)-all.Standby), optType.Get(p.spec.Options)
+func (op *operation) wantedType(ctx context.Context, present balancerType) (balancerType, error) {
+	all := op.choose(0)
+	need, fixed := loadOf(op.spec, len(all.Want)-all.Standby), optType.Get(op.spec.Options)
 	if fixed == present.name || (fixed == "" && present.holds(need)) {
 		return present, present.refuse(need)
 	}
-	if err := p.types.Sync(ctx, time.Now().Add(-time.Hour)); err != nil {
+	if err := op.types.Sync(ctx, time.Now().Add(-time.Hour)); err != nil {
 		return present, err
 	}
 	var offered []balancerType
-	for _, t := range p.types.All() {
+	for _, t := range op.types.All() {
 		if !t.IsDeprecated() || t.Name == fixed {
-			offered = append(offered, typeOf(t, p.spec.Owner.Region))
+			offered = append(offered, typeOf(t, op.spec.Owner.Region))
 		}
 	}
 	slices.SortFunc(offered, func(a, b balancerType) int { return cmp.Compare(a.targets, b.targets) })
@@ -112,24 +112,24 @@ func (p *pass) wantedType(ctx context.Context, present balancerType) (balancerTy
 }
 
 // growType makes room before ports and targets are added.
-func (p *pass) growType(ctx context.Context) (err error) {
-	if p.size, err = p.wantedType(ctx, p.lb.kind); err != nil || p.size.targets <= p.lb.kind.targets {
+func (op *operation) growType(ctx context.Context) (err error) {
+	if op.size, err = op.wantedType(ctx, op.lb.kind); err != nil || op.size.targets <= op.lb.kind.targets {
 		return err
 	}
-	return p.changeType(ctx)
+	return op.changeType(ctx)
 }
 
 // shrinkType comes after the targets have been cut down to a smaller type.
-func (p *pass) shrinkType(ctx context.Context) error {
-	if p.size.name == p.lb.kind.name || p.size.targets > p.lb.kind.targets {
+func (op *operation) shrinkType(ctx context.Context) error {
+	if op.size.name == op.lb.kind.name || op.size.targets > op.lb.kind.targets {
 		return nil
 	}
-	return p.changeType(ctx)
+	return op.changeType(ctx)
 }
 
-func (p *pass) changeType(ctx context.Context) error {
-	opts := hcloud.LoadBalancerChangeTypeOpts{LoadBalancerType: &hcloud.LoadBalancerType{Name: p.size.name}}
-	return p.act(ctx, change{verb: "change", what: "the type to " + p.size.name}, func() (*hcloud.Action, *hcloud.Response, error) {
-		return p.api.LoadBalancer.ChangeType(ctx, p.lb.ref(), opts)
+func (op *operation) changeType(ctx context.Context) error {
+	opts := hcloud.LoadBalancerChangeTypeOpts{LoadBalancerType: &hcloud.LoadBalancerType{Name: op.size.name}}
+	return op.act(ctx, change{verb: "change", what: "the type to " + op.size.name}, func() (*hcloud.Action, *hcloud.Response, error) {
+		return op.api.LoadBalancer.ChangeType(ctx, op.lb.ref(), opts)
 	})
 }

@@ -74,14 +74,14 @@ func (l listener) node(t target) linodego.NodeBalancerNodeCreateOptions {
 // mode keeps a node that joins a published balancer from traffic until it is
 // up. Linode uses a backend before its first check, and under policy Cluster a
 // node is a target before its kube-proxy has started.
-func (p *pass) mode(c *config, l listener, e edit) linodego.NodeMode {
+func (op *operation) mode(c *config, l listener, e edit) linodego.NodeMode {
 	joining := e.old == nil || e.old.draining || e.old.benched && !e.old.up
 	switch {
 	case l.udp():
 		return ""
 	case e.new.drains():
 		return linodego.ModeReject
-	case joining && p.spec.Published && p.spec.HealthCheckNodePort == 0 && l.check != linodego.CheckNone &&
+	case joining && op.spec.Published && op.spec.HealthCheckNodePort == 0 && l.check != linodego.CheckNone &&
 		slices.ContainsFunc(c.backends, func(b backend) bool { return b.up && !b.benched }):
 		return linodego.ModeBackup
 	}
@@ -100,16 +100,16 @@ func backendLabel(name string) string {
 	return fmt.Sprintf("%.21s_%x", label, sum[:5])
 }
 
-func (p *pass) listBackends(ctx context.Context, c *config) error {
+func (op *operation) listBackends(ctx context.Context, c *config) error {
 	nodes, err := listAll(ctx, "the backends of port "+c.String(), func(ctx context.Context, o *linodego.ListOptions) ([]linodego.NodeBalancerNode, error) {
-		return p.api.ListNodeBalancerNodes(ctx, p.balancer.id, c.id, o)
+		return op.api.ListNodeBalancerNodes(ctx, op.balancer.id, c.id, o)
 	})
 	if err != nil {
 		return err
 	}
 	if len(nodes) < len(c.backends) {
 		// To add back what a lagging listing leaves out would double it.
-		seen, err := p.api.GetNodeBalancerConfig(ctx, p.balancer.id, c.id)
+		seen, err := op.api.GetNodeBalancerConfig(ctx, op.balancer.id, c.id)
 		if err != nil {
 			return explain(err, "read port %s", c.settings)
 		}
@@ -131,10 +131,10 @@ func (p *pass) listBackends(ctx context.Context, c *config) error {
 
 // health returns the address of every backend, each true if it is healthy on
 // every port of the spec that the balancer has.
-func (p *pass) health() map[string]bool {
+func (op *operation) health() map[string]bool {
 	passes, ports := map[netip.Addr]int{}, 0
-	for _, c := range p.memory.configs {
-		i := slices.IndexFunc(p.spec.Ports, func(port v1alpha1.Port) bool {
+	for _, c := range op.memory.configs {
+		i := slices.IndexFunc(op.spec.Ports, func(port v1alpha1.Port) bool {
 			return int(port.Port) == c.port && (port.Protocol == corev1.ProtocolUDP) == c.udp()
 		})
 		if i >= 0 {
@@ -146,7 +146,7 @@ func (p *pass) health() map[string]bool {
 				continue
 			}
 			n := passes[ip]
-			if i >= 0 && n == ports-1 && int32(b.address.Port()) == p.spec.Ports[i].NodePort && (b.up || c.check == linodego.CheckNone) {
+			if i >= 0 && n == ports-1 && int32(b.address.Port()) == op.spec.Ports[i].NodePort && (b.up || c.check == linodego.CheckNone) {
 				n++
 			}
 			passes[ip] = n
@@ -223,10 +223,10 @@ func (e edit) describe(c *config) string {
 }
 
 // edit changes backends one by one.
-func (p *pass) edit(ctx context.Context, c *config, l listener, want []target) error {
+func (op *operation) edit(ctx context.Context, c *config, l listener, want []target) error {
 	edits := diff(c, l, want)
 	if slices.ContainsFunc(edits, func(e edit) bool { return e.old != nil && e.old.id == 0 }) {
-		if err := p.listBackends(ctx, c); err != nil {
+		if err := op.listBackends(ctx, c); err != nil {
 			return err
 		}
 		edits = diff(c, l, want)
@@ -235,7 +235,7 @@ func (p *pass) edit(ctx context.Context, c *config, l listener, want []target) e
 	c.backends = slices.Clone(c.backends)
 	for len(edits) > 0 {
 		i := 0
-		if last := len(edits) - 1; len(c.backends) >= targetLimit(p.balancer.plan) && edits[last].new == nil {
+		if last := len(edits) - 1; len(c.backends) >= targetLimit(op.balancer.plan) && edits[last].new == nil {
 			i = last // There is no room until one has gone.
 		}
 		e := edits[i]
@@ -243,33 +243,33 @@ func (p *pass) edit(ctx context.Context, c *config, l listener, want []target) e
 		if e.new != nil {
 			offered = []target{*e.new}
 		}
-		if err := p.write(ctx, offered, "change the backends of port "+c.String(), func() error { return p.apply(ctx, c, l, e) }); err != nil {
+		if err := op.write(ctx, offered, "change the backends of port "+c.String(), func() error { return op.apply(ctx, c, l, e) }); err != nil {
 			return err
 		}
-		if p.did("%s", e.describe(c)); e.endsDrain() {
-			p.out.Deferred++
+		if op.did("%s", e.describe(c)); e.endsDrain() {
+			op.out.Deferred++
 		}
 		edits = slices.Delete(edits, i, i+1)
 	}
 	return nil
 }
 
-func (p *pass) apply(ctx context.Context, c *config, l listener, e edit) (err error) {
+func (op *operation) apply(ctx context.Context, c *config, l listener, e edit) (err error) {
 	var n *linodego.NodeBalancerNode
 	var options linodego.NodeBalancerNodeCreateOptions
 	if e.new != nil {
 		options = l.node(*e.new)
-		options.Mode = p.mode(c, l, e)
+		options.Mode = op.mode(c, l, e)
 	}
 	switch {
 	case e.new == nil:
-		if err = p.api.DeleteNodeBalancerNode(ctx, p.balancer.id, c.id, e.old.id); isNotFound(err) {
+		if err = op.api.DeleteNodeBalancerNode(ctx, op.balancer.id, c.id, e.old.id); isNotFound(err) {
 			err = nil
 		}
 	case e.old == nil:
-		n, err = p.api.CreateNodeBalancerNode(ctx, p.balancer.id, c.id, options)
+		n, err = op.api.CreateNodeBalancerNode(ctx, op.balancer.id, c.id, options)
 	default:
-		n, err = p.api.UpdateNodeBalancerNode(ctx, p.balancer.id, c.id, e.old.id, linodego.NodeBalancerNodeUpdateOptions(options))
+		n, err = op.api.UpdateNodeBalancerNode(ctx, op.balancer.id, c.id, e.old.id, linodego.NodeBalancerNodeUpdateOptions(options))
 	}
 	if err != nil {
 		return err
@@ -292,10 +292,10 @@ func (p *pass) apply(ctx context.Context, c *config, l listener, e edit) (err er
 var staleCounts = linodego.NodeBalancerNodeStatus{Up: -1}
 
 // rebuild sets a config and all its backends in one request.
-func (p *pass) rebuild(ctx context.Context, c *config, l listener, cert certificate, want []target) error {
+func (op *operation) rebuild(ctx context.Context, c *config, l listener, cert certificate, want []target) error {
 	// A backend sent without its id is made anew, which drops its connections.
-	if c.listed.Before(p.began) {
-		if err := p.listBackends(ctx, c); err != nil {
+	if c.listed.Before(op.began) {
+		if err := op.listBackends(ctx, c); err != nil {
 			return err
 		}
 	}
@@ -317,20 +317,20 @@ func (p *pass) rebuild(ctx context.Context, c *config, l listener, cert certific
 			backends[i].id, backends[i].up = e.old.id, e.old.up && e.old.address == backends[i].address && !e.new.drains()
 		}
 		options.Nodes[i] = linodego.NodeBalancerConfigRebuildNodeOptions{ID: backends[i].id, NodeBalancerNodeCreateOptions: l.node(*e.new)}
-		options.Nodes[i].Mode = p.mode(c, l, e)
+		options.Nodes[i].Mode = op.mode(c, l, e)
 		backends[i].benched = options.Nodes[i].Mode == linodego.ModeBackup
 	}
-	err := p.write(ctx, want, "update port "+l.String(), func() error {
-		_, err := p.api.RebuildNodeBalancerConfig(ctx, p.balancer.id, c.id, options)
+	err := op.write(ctx, want, "update port "+l.String(), func() error {
+		_, err := op.api.RebuildNodeBalancerConfig(ctx, op.balancer.id, c.id, options)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	edits := diff(c, l, want)
-	p.did("%s", describeRebuild(c, l, cert, edits))
+	op.did("%s", describeRebuild(c, l, cert, edits))
 	if !c.differs(l, cert) && !slices.ContainsFunc(edits, func(e edit) bool { return !e.endsDrain() }) {
-		p.out.Deferred++
+		op.out.Deferred++
 	}
 	c.settings, c.fingerprint, c.backends, c.counts = l.settings, cert.fingerprint, backends, staleCounts
 	return nil
@@ -358,25 +358,25 @@ var addressField = regexp.MustCompile(`^(?:configs\[\d+\]\.)?(?:nodes\[(\d+)\]\.
 
 // noteRejected remembers the offered addresses that err blames, so that one bad
 // node does not hold up the others. It reports whether there is a new one.
-func (p *pass) noteRejected(err error, offered []target) (found bool) {
-	maps.DeleteFunc(p.memory.rejected, func(_ netip.Addr, r rejection) bool { return r.until.Before(p.began) })
+func (op *operation) noteRejected(err error, offered []target) (found bool) {
+	maps.DeleteFunc(op.memory.rejected, func(_ netip.Addr, r rejection) bool { return r.until.Before(op.began) })
 	for _, r := range reasonsOf(err, http.StatusBadRequest) {
 		groups := addressField.FindStringSubmatch(r.Field)
 		if groups == nil || groups[1] == "" && len(offered) != 1 {
 			continue
 		}
 		i, _ := strconv.Atoi(groups[1])
-		if i >= len(offered) || p.memory.rejected[offered[i].ip] != (rejection{}) {
+		if i >= len(offered) || op.memory.rejected[offered[i].ip] != (rejection{}) {
 			continue
 		}
-		if p.memory.rejected == nil {
-			p.memory.rejected = map[netip.Addr]rejection{}
+		if op.memory.rejected == nil {
+			op.memory.rejected = map[netip.Addr]rejection{}
 		}
-		p.memory.rejected[offered[i].ip] = rejection{reason: fmt.Sprintf("%.200s", r.Reason), until: p.began.Add(rejectionLife)}
+		op.memory.rejected[offered[i].ip] = rejection{reason: fmt.Sprintf("%.200s", r.Reason), until: op.began.Add(rejectionLife)}
 		found = true
 	}
 	if found {
-		p.instances.Expire() // The node may have gone, or changed its address.
+		op.instances.Expire() // The node may have gone, or changed its address.
 	}
 	return found
 }

@@ -86,52 +86,52 @@ func (m *memory) config(s settings) *config {
 }
 
 // serve brings the configs and their backends to the spec.
-func (p *pass) serve(ctx context.Context) error {
-	link, err := p.uplink(ctx)
+func (op *operation) serve(ctx context.Context) error {
+	link, err := op.uplink(ctx)
 	if err != nil {
 		return err
 	}
-	want, err := p.choose(ctx, link, targetLimit(p.balancer.plan))
+	want, err := op.choose(ctx, link, targetLimit(op.balancer.plan))
 	if err != nil {
 		return err
 	}
-	p.noteDrains(want)
+	op.noteDrains(want)
 	// A port is not opened, nor its protocol changed, behind a firewall that
 	// could not follow.
-	frozen, listeners := p.blocked != nil, listenersOf(p.spec)
+	frozen, listeners := op.blocked != nil, listenersOf(op.spec)
 	for _, l := range listeners {
-		if err := p.block(p.servePort(ctx, l, link, want, frozen)); err != nil {
+		if err := op.block(op.servePort(ctx, l, link, want, frozen)); err != nil {
 			return err
 		}
 	}
-	for _, c := range slices.Clone(p.memory.configs) {
+	for _, c := range slices.Clone(op.memory.configs) {
 		if !slices.ContainsFunc(listeners, func(l listener) bool { return l.samePort(c.settings) }) {
-			if err := p.deleteConfig(ctx, c); err != nil {
+			if err := op.deleteConfig(ctx, c); err != nil {
 				return err
 			}
 		}
-		p.out.Settling = p.out.Settling || slices.ContainsFunc(c.backends, func(b backend) bool { return b.benched })
+		op.out.Settling = op.out.Settling || slices.ContainsFunc(c.backends, func(b backend) bool { return b.benched })
 	}
 	return nil
 }
 
-func (p *pass) servePort(ctx context.Context, l listener, link uplink, want []target, frozen bool) error {
-	c := p.memory.config(l.settings)
-	cert, err := p.certificate(l)
+func (op *operation) servePort(ctx context.Context, l listener, link uplink, want []target, frozen bool) error {
+	c := op.memory.config(l.settings)
+	cert, err := op.certificate(l)
 	switch {
 	case c == nil && (err != nil || frozen):
 		return err
 	case c == nil:
-		if c, err = p.createConfig(ctx, l, cert, want); err != nil {
+		if c, err = op.createConfig(ctx, l, cert, want); err != nil {
 			return err
 		}
 	case err != nil && c.protocol == linodego.ProtocolHTTPS:
-		p.warn(reasonCertificate, "%v; the port keeps its certificate", err)
+		op.warn(reasonCertificate, "%v; the port keeps its certificate", err)
 	case err != nil:
-		_ = p.block(err)
+		_ = op.block(err)
 		l.settings = c.settings
 	}
-	return p.converge(ctx, c, l, cert, p.withDraining(c, link, want))
+	return op.converge(ctx, c, l, cert, op.withDraining(c, link, want))
 }
 
 func (c *config) differs(l listener, cert certificate) bool {
@@ -139,36 +139,36 @@ func (c *config) differs(l listener, cert certificate) bool {
 }
 
 // converge makes one config that exists match its listener.
-func (p *pass) converge(ctx context.Context, c *config, l listener, cert certificate, want []target) error {
+func (op *operation) converge(ctx context.Context, c *config, l listener, cert certificate, want []target) error {
 	differs := c.differs(l, cert)
 	// A rebuild takes the certificate again, which cannot be read back.
 	canRebuild := l.protocol != linodego.ProtocolHTTPS || cert.fingerprint != ""
 	if differs && canRebuild {
-		err := p.rebuild(ctx, c, l, cert, want)
+		err := op.rebuild(ctx, c, l, cert, want)
 		if !needsUser(err) {
 			return err
 		}
-		_ = p.block(err) // The old settings stay, and their targets must still follow.
+		_ = op.block(err) // The old settings stay, and their targets must still follow.
 		canRebuild = false
 	} else if differs {
-		if err := p.block(p.updateConfig(ctx, c, l)); err != nil {
+		if err := op.block(op.updateConfig(ctx, c, l)); err != nil {
 			return err
 		}
 	}
 	edits := diff(c, l, want)
 	if canRebuild && (len(edits) > maxEdits || switchesFamily(c, want)) {
-		return p.rebuild(ctx, c, l, cert, want)
+		return op.rebuild(ctx, c, l, cert, want)
 	}
-	return p.edit(ctx, c, l, want)
+	return op.edit(ctx, c, l, want)
 }
 
 // write sends one request that changes a config or a backend.
-func (p *pass) write(ctx context.Context, want []target, what string, send func() error) error {
-	if err := p.confirm(ctx); err != nil {
+func (op *operation) write(ctx context.Context, want []target, what string, send func() error) error {
+	if err := op.confirm(ctx); err != nil {
 		return err
 	}
 	err := send()
-	if p.noteRejected(err, want) {
+	if op.noteRejected(err, want) {
 		return providers.Working(soon, "Linode refused a node's address; going on without that node")
 	}
 	// The port is taken, or a backend is gone: the last listing was wrong.
@@ -178,15 +178,15 @@ func (p *pass) write(ctx context.Context, want []target, what string, send func(
 		err = providers.Retry(err, "%v", explain(err, "%s", what))
 	}
 	if err = explain(err, "%s", what); err != nil && !throttled(err) && !needsUser(err) {
-		p.memory.read = time.Time{} // It may have taken effect.
+		op.memory.read = time.Time{} // It may have taken effect.
 	}
 	return err
 }
 
-func (p *pass) createConfig(ctx context.Context, l listener, cert certificate, want []target) (*config, error) {
+func (op *operation) createConfig(ctx context.Context, l listener, cert certificate, want []target) (*config, error) {
 	c := &config{}
-	err := p.write(ctx, want, "add port "+l.String(), func() error {
-		seen, err := p.api.CreateNodeBalancerConfig(ctx, p.balancer.id, l.options(cert, want))
+	err := op.write(ctx, want, "add port "+l.String(), func() error {
+		seen, err := op.api.CreateNodeBalancerConfig(ctx, op.balancer.id, l.options(cert, want))
 		if err == nil {
 			c.see(seen)
 		}
@@ -195,41 +195,41 @@ func (p *pass) createConfig(ctx context.Context, l listener, cert certificate, w
 	if err != nil {
 		return nil, err
 	}
-	p.did("added port %s", l)
-	p.memory.configs = append(p.memory.configs, c)
+	op.did("added port %s", l)
+	op.memory.configs = append(op.memory.configs, c)
 	// Linode has been seen to drop the backends of this request.
-	return c, p.listBackends(ctx, c)
+	return c, op.listBackends(ctx, c)
 }
 
 // updateConfig changes an https config whose certificate is not at hand.
-func (p *pass) updateConfig(ctx context.Context, c *config, l listener) error {
+func (op *operation) updateConfig(ctx context.Context, c *config, l listener) error {
 	options := linodego.NodeBalancerConfigUpdateOptions(l.settings.options(certificate{}))
 	options.Protocol = ""
-	return p.write(ctx, nil, "update port "+l.String(), func() error {
-		_, err := p.api.UpdateNodeBalancerConfig(ctx, p.balancer.id, c.id, options)
+	return op.write(ctx, nil, "update port "+l.String(), func() error {
+		_, err := op.api.UpdateNodeBalancerConfig(ctx, op.balancer.id, c.id, options)
 		if err == nil {
 			c.settings = l.settings
-			p.did("updated port %s", l)
+			op.did("updated port %s", l)
 		}
 		return err
 	})
 }
 
-func (p *pass) deleteConfig(ctx context.Context, c *config) error {
-	return p.write(ctx, nil, "remove port "+c.String(), func() error {
-		if err := p.api.DeleteNodeBalancerConfig(ctx, p.balancer.id, c.id); err != nil && !isNotFound(err) {
+func (op *operation) deleteConfig(ctx context.Context, c *config) error {
+	return op.write(ctx, nil, "remove port "+c.String(), func() error {
+		if err := op.api.DeleteNodeBalancerConfig(ctx, op.balancer.id, c.id); err != nil && !isNotFound(err) {
 			return err
 		}
-		p.memory.configs = slices.DeleteFunc(p.memory.configs, func(other *config) bool { return other == c })
-		p.did("removed port %s", c.settings)
+		op.memory.configs = slices.DeleteFunc(op.memory.configs, func(other *config) bool { return other == c })
+		op.did("removed port %s", c.settings)
 		return nil
 	})
 }
 
 // empty removes every backend, with no drain, and leaves the configs as they are.
-func (p *pass) empty(ctx context.Context) error {
-	for _, c := range p.memory.configs {
-		if err := p.converge(ctx, c, listener{settings: c.settings}, certificate{}, nil); err != nil {
+func (op *operation) empty(ctx context.Context) error {
+	for _, c := range op.memory.configs {
+		if err := op.converge(ctx, c, listener{settings: c.settings}, certificate{}, nil); err != nil {
 			return err
 		}
 	}

@@ -12,30 +12,30 @@ import (
 // noteDrains keeps a clock for each backend that is not wanted. It runs only
 // while the backend is in mode reject on every port, so a write that fails does
 // not shorten the drain. A restart sets it back, which only lengthens it.
-func (p *pass) noteDrains(want []target) {
+func (op *operation) noteDrains(want []target) {
 	wanted := make(map[netip.Addr]bool, len(want))
 	for _, t := range want {
 		wanted[t.ip] = true
 	}
 	drains := map[netip.Addr]time.Time{}
-	for _, c := range p.memory.configs {
+	for _, c := range op.memory.configs {
 		for _, b := range c.backends {
 			ip := b.address.Addr()
-			since, running := p.memory.drains[ip]
+			since, running := op.memory.drains[ip]
 			switch _, noted := drains[ip]; {
 			case c.udp(), !ip.IsValid(), wanted[ip]:
 			case !b.draining || !running:
-				drains[ip] = p.began
+				drains[ip] = op.began
 			case !noted:
 				drains[ip] = since
 			}
 		}
 	}
-	p.memory.drains = drains
+	op.memory.drains = drains
 }
 
 // withDraining returns want, and after it the config's backends that still drain.
-func (p *pass) withDraining(c *config, link uplink, want []target) []target {
+func (op *operation) withDraining(c *config, link uplink, want []target) []target {
 	if c.udp() {
 		return want // Its backends have no mode.
 	}
@@ -43,10 +43,10 @@ func (p *pass) withDraining(c *config, link uplink, want []target) []target {
 	seen := map[netip.Addr]bool{}
 	for _, b := range c.backends {
 		ip := b.address.Addr()
-		since, unwanted := p.memory.drains[ip]
+		since, unwanted := op.memory.drains[ip]
 		switch {
-		case !unwanted, seen[ip], p.began.Sub(since) >= drainTime.Get(p.region.Options):
-		case p.memory.rejected[ip].until.After(p.began):
+		case !unwanted, seen[ip], op.began.Sub(since) >= drainTime.Get(op.region.Options):
+		case op.memory.rejected[ip].until.After(op.began):
 		case len(want) > 0 && want[0].ip.Is4() != ip.Is4(): // A config has backends of one family.
 		default:
 			t := link.target(ip, b.label)
@@ -55,8 +55,8 @@ func (p *pass) withDraining(c *config, link uplink, want []target) []target {
 		}
 	}
 	// Wanted backends come first, and then those that have drained the least.
-	slices.SortStableFunc(draining, func(a, b target) int { return p.memory.drains[b.ip].Compare(p.memory.drains[a.ip]) })
-	room := max(targetLimit(p.balancer.plan)-len(want), 0)
+	slices.SortStableFunc(draining, func(a, b target) int { return op.memory.drains[b.ip].Compare(op.memory.drains[a.ip]) })
+	room := max(targetLimit(op.balancer.plan)-len(want), 0)
 	return append(slices.Clip(want), draining[:min(len(draining), room)]...)
 }
 

@@ -118,8 +118,8 @@ func (d *driver) taggedBalancers(ctx context.Context, since time.Time) ([]*balan
 	return tagged, nil
 }
 
-// pass is one call of Ensure or Delete.
-type pass struct {
+// operation is one call of Ensure or Delete.
+type operation struct {
 	*driver
 	spec   providers.Spec
 	region providers.RegionSettings
@@ -146,8 +146,8 @@ type pass struct {
 // pollSlack is how long a health poll goes without reading more than health.
 const pollSlack = 10 * time.Second
 
-func (d *driver) begin(spec providers.Spec) *pass {
-	return &pass{
+func (d *driver) begin(spec providers.Spec) *operation {
+	return &operation{
 		driver: d, spec: spec, region: d.account.Region(spec.Owner.Region),
 		memory: d.memories.of(spec.Owner), began: time.Now(), since: spec.Since,
 	}
@@ -180,50 +180,50 @@ func (d *driver) Ensure(ctx context.Context, spec providers.Spec) (providers.Out
 	return p.out, p.blocked
 }
 
-func (p *pass) ensure(ctx context.Context) error {
-	if err := p.find(ctx); err != nil {
+func (op *operation) ensure(ctx context.Context) error {
+	if err := op.find(ctx); err != nil {
 		return err
 	}
-	if p.spec.Mode != providers.Serve {
-		return p.close(ctx)
+	if op.spec.Mode != providers.Serve {
+		return op.close(ctx)
 	}
-	if p.balancer == nil {
-		if err := p.adopt(ctx); err != nil {
+	if op.balancer == nil {
+		if err := op.adopt(ctx); err != nil {
 			return err
 		}
 	}
-	if p.balancer == nil {
-		return p.create(ctx)
+	if op.balancer == nil {
+		return op.create(ctx)
 	}
-	if err := p.update(ctx); err != nil {
+	if err := op.update(ctx); err != nil {
 		return err
 	}
-	if err := p.readConfigs(ctx); err != nil {
+	if err := op.readConfigs(ctx); err != nil {
 		return err
 	}
-	if err := p.block(p.guard(ctx)); err != nil {
+	if err := op.block(op.guard(ctx)); err != nil {
 		return err
 	}
-	p.out.AccessApplied = p.blocked == nil
-	if p.shut = p.shut || p.spec.KeepClosed && !p.out.AccessApplied; p.shut {
-		err := p.empty(ctx)
-		p.out.Closed = err == nil
+	op.out.AccessApplied = op.blocked == nil
+	if op.shut = op.shut || op.spec.KeepClosed && !op.out.AccessApplied; op.shut {
+		err := op.empty(ctx)
+		op.out.Closed = err == nil
 		return err
 	}
-	return p.serve(ctx)
+	return op.serve(ctx)
 }
 
-func (p *pass) close(ctx context.Context) error {
-	if p.balancer == nil {
+func (op *operation) close(ctx context.Context) error {
+	if op.balancer == nil {
 		return nil
 	}
-	if err := p.readConfigs(ctx); err != nil {
+	if err := op.readConfigs(ctx); err != nil {
 		return err
 	}
-	if err := p.empty(ctx); err != nil {
+	if err := op.empty(ctx); err != nil {
 		return err
 	}
-	return p.update(ctx)
+	return op.update(ctx)
 }
 
 func (d *driver) Delete(ctx context.Context, spec providers.Spec) error {
@@ -246,46 +246,46 @@ func (d *driver) Delete(ctx context.Context, spec providers.Spec) error {
 }
 
 // report fills in the outcome from what is known now.
-func (p *pass) report() {
-	if p.balancer == nil {
+func (op *operation) report() {
+	if op.balancer == nil {
 		return
 	}
-	p.out.Balancer = p.balancer.describe(publishesIPv6(p.spec, p.region))
-	if p.shut {
-		p.out.Addresses = nil
+	op.out.Balancer = op.balancer.describe(publishesIPv6(op.spec, op.region))
+	if op.shut {
+		op.out.Addresses = nil
 	}
-	for _, r := range p.spec.Reserved {
-		if r.Prefix.Addr() == p.balancer.ipv4 {
-			p.out.Holds = append(p.out.Holds, r)
+	for _, r := range op.spec.Reserved {
+		if r.Prefix.Addr() == op.balancer.ipv4 {
+			op.out.Holds = append(op.out.Holds, r)
 		} else {
-			p.warn(providers.ReasonAddressUnavailable, "the NodeBalancer has address %s and cannot change to %s; that takes a new balancer", p.balancer.ipv4, r.Prefix.Addr())
+			op.warn(providers.ReasonAddressUnavailable, "the NodeBalancer has address %s and cannot change to %s; that takes a new balancer", op.balancer.ipv4, r.Prefix.Addr())
 		}
 	}
-	for _, healthy := range p.health() {
-		if p.out.Targets++; healthy {
-			p.out.Healthy++
+	for _, healthy := range op.health() {
+		if op.out.Targets++; healthy {
+			op.out.Healthy++
 		}
 	}
 }
 
 // block keeps an error that needs the user for the end of the call, so that
 // targets go on being reconciled. It returns any other error.
-func (p *pass) block(err error) error {
+func (op *operation) block(err error) error {
 	if !needsUser(err) {
 		return err
 	}
-	if p.blocked == nil {
-		p.blocked = err
+	if op.blocked == nil {
+		op.blocked = err
 	}
 	return nil
 }
 
-func (p *pass) warn(reason, format string, args ...any) {
-	p.out.Warnings = appendNew(p.out.Warnings, providers.Problemf(reason, format, args...))
+func (op *operation) warn(reason, format string, args ...any) {
+	op.out.Warnings = appendNew(op.out.Warnings, providers.Problemf(reason, format, args...))
 }
 
-func (p *pass) did(format string, args ...any) {
-	p.out.Changes = append(p.out.Changes, fmt.Sprintf(format, args...))
+func (op *operation) did(format string, args ...any) {
+	op.out.Changes = append(op.out.Changes, fmt.Sprintf(format, args...))
 }
 
 func earlier(a, b time.Time) time.Time {

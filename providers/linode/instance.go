@@ -84,25 +84,25 @@ type located struct {
 var errNoInstance = errors.New("no Linode of the account has its id, name or addresses; set the annotation spanlb.dev/instance-id on the node")
 
 // choose returns the targets that the balancer should have now.
-func (p *pass) choose(ctx context.Context, link uplink, limit int) ([]target, error) {
-	current := p.health()
-	found, err := p.locateNeeded(ctx, link, current)
+func (op *operation) choose(ctx context.Context, link uplink, limit int) ([]target, error) {
+	current := op.health()
+	found, err := op.locateNeeded(ctx, link, current)
 	if err != nil {
 		return nil, err
 	}
-	choice := targets.Choose(p.spec, targets.Cloud[string]{Current: current, Limit: limit, Key: func(n *regions.Node) (string, error) {
+	choice := targets.Choose(op.spec, targets.Cloud[string]{Current: current, Limit: limit, Key: func(n *regions.Node) (string, error) {
 		at, done := found[n]
 		if !done {
-			at = p.locate(link, n)
+			at = op.locate(link, n)
 			found[n] = at
 		}
-		if r := p.memory.rejected[at.ip]; at.err == nil && r.until.After(p.began) {
+		if r := op.memory.rejected[at.ip]; at.err == nil && r.until.After(op.began) {
 			return "", fmt.Errorf("Linode refuses its address: %s", r.reason) //nolint:staticcheck // A name.
 		}
 		return at.ip.String(), at.err
 	}})
-	p.out.Standby, p.out.Unplaced = choice.Standby, choice.Unplaced
-	p.out.Warnings = append(p.out.Warnings, choice.Warnings...)
+	op.out.Standby, op.out.Unplaced = choice.Standby, choice.Unplaced
+	op.out.Warnings = append(op.out.Warnings, choice.Warnings...)
 	want := make([]target, len(choice.Want))
 	for i, t := range choice.Want {
 		if want[i] = found[t.Node].target; t.Node == nil {
@@ -114,28 +114,28 @@ func (p *pass) choose(ctx context.Context, link uplink, limit int) ([]target, er
 
 // locateNeeded does all the I/O that choosing takes. It leaves the standby nodes
 // out, of which there may be hundreds, unless one of them could be a backend now.
-func (p *pass) locateNeeded(ctx context.Context, link uplink, current map[string]bool) (map[*regions.Node]located, error) {
-	nodes := slices.Concat(p.spec.Targets, p.spec.Unplaced)
+func (op *operation) locateNeeded(ctx context.Context, link uplink, current map[string]bool) (map[*regions.Node]located, error) {
+	nodes := slices.Concat(op.spec.Targets, op.spec.Unplaced)
 	found := make(map[*regions.Node]located, len(nodes))
-	if len(nodes)+len(p.spec.Standby) == 0 {
+	if len(nodes)+len(op.spec.Standby) == 0 {
 		return found, nil
 	}
 	locate := func(since time.Time) error {
-		if err := p.syncAddresses(ctx, link, since); err != nil {
+		if err := op.syncAddresses(ctx, link, since); err != nil {
 			return err
 		}
 		for _, n := range nodes {
-			found[n] = p.locate(link, n)
+			found[n] = op.locate(link, n)
 		}
 		return nil
 	}
-	if err := locate(earlier(p.spec.Since, p.began.Add(-addressLife))); err != nil {
+	if err := locate(earlier(op.spec.Since, op.began.Add(-addressLife))); err != nil {
 		return nil, err
 	}
-	if !p.polling && slices.ContainsFunc(p.spec.Targets, func(n *regions.Node) bool { return found[n].err != nil || found[n].guessed }) {
-		since := p.began.Add(-doubtLife)
-		if p.spec.Since.After(since) && p.limits.paged.has(plenty) {
-			since = p.spec.Since
+	if !op.polling && slices.ContainsFunc(op.spec.Targets, func(n *regions.Node) bool { return found[n].err != nil || found[n].guessed }) {
+		since := op.began.Add(-doubtLife)
+		if op.spec.Since.After(since) && op.limits.paged.has(plenty) {
+			since = op.spec.Since
 		}
 		if err := locate(since); err != nil {
 			return nil, err
@@ -148,15 +148,15 @@ func (p *pass) locateNeeded(ctx context.Context, link uplink, current map[string
 		}
 	}
 	if len(strangers) > 0 {
-		for _, n := range p.spec.Standby {
+		for _, n := range op.spec.Standby {
 			if _, done := found[n]; !done {
-				found[n], nodes = p.locate(link, n), append(nodes, n)
+				found[n], nodes = op.locate(link, n), append(nodes, n)
 			}
 		}
 	}
 	for _, n := range nodes {
 		if errors.Is(found[n].err, errNoInstance) {
-			at, err := p.locateUnlisted(ctx, link, n)
+			at, err := op.locateUnlisted(ctx, link, n)
 			if err != nil {
 				return nil, err
 			}
@@ -166,17 +166,17 @@ func (p *pass) locateNeeded(ctx context.Context, link uplink, current map[string
 	return found, nil
 }
 
-func (p *pass) syncAddresses(ctx context.Context, link uplink, since time.Time) error {
-	if err := p.instances.Sync(ctx, since); err != nil || link.path != overVPC {
+func (op *operation) syncAddresses(ctx context.Context, link uplink, since time.Time) error {
+	if err := op.instances.Sync(ctx, since); err != nil || link.path != overVPC {
 		return err
 	}
-	return p.vpcAddresses.Of(link.vpc).Sync(ctx, since)
+	return op.vpcAddresses.Of(link.vpc).Sync(ctx, since)
 }
 
 // locateUnlisted keeps a node that is a backend now unless Linode says that its
 // instance is gone: a token that loses a grant just gets a shorter listing.
-func (p *pass) locateUnlisted(ctx context.Context, link uplink, n *regions.Node) (located, error) {
-	ip := p.memory.backendOf(n)
+func (op *operation) locateUnlisted(ctx context.Context, link uplink, n *regions.Node) (located, error) {
+	ip := op.memory.backendOf(n)
 	if !ip.IsValid() {
 		return located{err: errNoInstance}, nil
 	}
@@ -184,10 +184,10 @@ func (p *pass) locateUnlisted(ctx context.Context, link uplink, n *regions.Node)
 	if err != nil {
 		return located{target: link.target(ip, n.Name)}, nil
 	}
-	if _, err := p.instances.read(ctx, id); err != nil {
+	if _, err := op.instances.read(ctx, id); err != nil {
 		return located{}, err
 	}
-	return p.locate(link, n), nil
+	return op.locate(link, n), nil
 }
 
 // backendOf returns the address under which a node is a backend, if it is one.
@@ -203,19 +203,19 @@ func (m *memory) backendOf(n *regions.Node) netip.Addr {
 	return netip.Addr{}
 }
 
-func (p *pass) locate(link uplink, n *regions.Node) located {
-	in, guessed := p.instanceOf(link, n)
+func (op *operation) locate(link uplink, n *regions.Node) located {
+	in, guessed := op.instanceOf(link, n)
 	if in == nil {
 		return located{err: errNoInstance}
 	}
-	if in.region != p.spec.Owner.Region {
+	if in.region != op.spec.Owner.Region {
 		return located{err: fmt.Errorf("its Linode is in %s, and a NodeBalancer reaches only its own region", in.region)}
 	}
 	at := located{target: target{name: n.Name}, guessed: guessed}
 	var lacks string
 	switch link.path {
 	case overVPC:
-		at.ip, at.subnet = p.vpcAddressOf(link, in, n)
+		at.ip, at.subnet = op.vpcAddressOf(link, in, n)
 		lacks = "its Linode has no address in the NodeBalancer's VPC; add a VPC interface"
 	case overIPv6:
 		if at.ip = addressOf(n.Annotations[nodePublicIPv6]); !at.ip.Is6() {
@@ -234,30 +234,30 @@ func (p *pass) locate(link uplink, n *regions.Node) located {
 
 // instanceOf tries InternalIPs last: they may be a VPN's, and equal the private
 // address of another Linode.
-func (p *pass) instanceOf(link uplink, n *regions.Node) (in *instance, guessed bool) {
+func (op *operation) instanceOf(link uplink, n *regions.Node) (in *instance, guessed bool) {
 	byID := func(id string) *instance {
-		e, _ := p.instances.Get(id)
+		e, _ := op.instances.Get(id)
 		return e.Value
 	}
 	if id := instanceID(n); id != "" {
 		return byID(id), false
 	}
-	region := p.spec.Owner.Region
+	region := op.spec.Owner.Region
 	stated := append(slices.Clip(n.ExternalIPs), addressOf(n.Annotations[nodePrivateIP]), addressOf(n.Annotations[nodePublicIPv6]))
-	if in := p.instances.first(addressKeys(region, stated)...); in != nil {
+	if in := op.instances.first(addressKeys(region, stated)...); in != nil {
 		return in, false
 	}
-	if in := p.instances.first(region + "/label/" + strings.ToLower(n.Name)); in != nil {
+	if in := op.instances.first(region + "/label/" + strings.ToLower(n.Name)); in != nil {
 		return in, true
 	}
 	if link.path == overVPC {
 		for _, ip := range n.InternalIPs {
-			if e, ok := p.vpcAddresses.Of(link.vpc).Get(ip.String()); ok {
+			if e, ok := op.vpcAddresses.Of(link.vpc).Get(ip.String()); ok {
 				return byID(strconv.Itoa(e.Value.instance)), false
 			}
 		}
 	}
-	return p.instances.first(addressKeys(region, n.InternalIPs)...), false
+	return op.instances.first(addressKeys(region, n.InternalIPs)...), false
 }
 
 func privateAddressOf(in *instance, n *regions.Node) (found netip.Addr) {

@@ -76,28 +76,28 @@ func (b *balancer) describe(withIPv6 bool) providers.Balancer {
 }
 
 // find sets the pass's balancer, or leaves it nil if the owner has none.
-func (p *pass) find(ctx context.Context) error {
-	id, _ := strconv.Atoi(p.spec.ID)
-	for _, id := range slices.Compact([]int{id, p.memory.id}) {
+func (op *operation) find(ctx context.Context) error {
+	id, _ := strconv.Atoi(op.spec.ID)
+	for _, id := range slices.Compact([]int{id, op.memory.id}) {
 		if id <= 0 {
 			continue
 		}
-		if err := p.load(ctx, id); err != nil || p.balancer != nil {
+		if err := op.load(ctx, id); err != nil || op.balancer != nil {
 			return err
 		}
 	}
-	p.memory.about(0)
-	since := p.since
-	if p.creates && (p.balancers.Len() > pageSize || !p.limits.paged.has(plenty)) {
+	op.memory.about(0)
+	since := op.since
+	if op.creates && (op.balancers.Len() > pageSize || !op.limits.paged.has(plenty)) {
 		// A listing is dear, and the unique label stops a second create.
-		since = earlier(since, p.began.Add(-pollSlack))
+		since = earlier(since, op.began.Add(-pollSlack))
 	}
-	if err := p.balancers.Sync(ctx, since); err != nil {
+	if err := op.balancers.Sync(ctx, since); err != nil {
 		return err
 	}
-	for _, e := range p.balancers.Find(ownerKey(p.spec.Owner)) {
+	for _, e := range op.balancers.Find(ownerKey(op.spec.Owner)) {
 		// The listing may show one that has gone, or changed hands.
-		if err := p.reload(ctx, e.Value.id); err != nil || p.balancer != nil {
+		if err := op.reload(ctx, e.Value.id); err != nil || op.balancer != nil {
 			return err
 		}
 	}
@@ -105,132 +105,132 @@ func (p *pass) find(ctx context.Context) error {
 }
 
 // load takes the balancer of an id, from a listing if that shows it as the owner's.
-func (p *pass) load(ctx context.Context, id int) error {
-	b, err := p.balancers.recent(ctx, id, p.since)
+func (op *operation) load(ctx context.Context, id int) error {
+	b, err := op.balancers.recent(ctx, id, op.since)
 	if err != nil {
 		return err
 	}
-	if b == nil || p.spec.Owner.Admit(b.marks) != nil {
-		return p.reload(ctx, id)
+	if b == nil || op.spec.Owner.Admit(b.marks) != nil {
+		return op.reload(ctx, id)
 	}
-	p.confirmed = false
-	return p.take(b)
+	op.confirmed = false
+	return op.take(b)
 }
 
 // reload takes the balancer of an id as Linode shows it now.
-func (p *pass) reload(ctx context.Context, id int) error {
-	b, err := p.balancers.read(ctx, id)
+func (op *operation) reload(ctx context.Context, id int) error {
+	b, err := op.balancers.read(ctx, id)
 	if err != nil {
 		return err
 	}
-	p.confirmed = true
-	return p.take(b)
+	op.confirmed = true
+	return op.take(b)
 }
 
-func (p *pass) take(b *balancer) error {
-	p.balancer = nil
+func (op *operation) take(b *balancer) error {
+	op.balancer = nil
 	if b == nil {
 		return nil
 	}
-	if err := p.spec.Owner.Admit(b.marks); err != nil {
+	if err := op.spec.Owner.Admit(b.marks); err != nil {
 		return err
 	}
-	p.balancer = b
-	p.memory.about(b.id)
-	p.memories.note(b.id, true)
+	op.balancer = b
+	op.memory.about(b.id)
+	op.memories.note(b.id, true)
 	return nil
 }
 
 // confirm comes before every write. It fails unless the balancer is still the owner's.
-func (p *pass) confirm(ctx context.Context) error {
-	if p.confirmed || p.balancer == nil {
+func (op *operation) confirm(ctx context.Context) error {
+	if op.confirmed || op.balancer == nil {
 		return nil
 	}
-	if err := p.reload(ctx, p.balancer.id); err != nil || p.balancer != nil {
+	if err := op.reload(ctx, op.balancer.id); err != nil || op.balancer != nil {
 		return err
 	}
 	return providers.Working(soon, "the NodeBalancer has been deleted")
 }
 
 // wantedTags leaves the guarded mark as it is: that follows the firewall.
-func (p *pass) wantedTags() []string {
-	m, user := marks(p.spec.Owner.Tags()), userTags.Get(p.spec.Options)
-	if b := p.balancer; b != nil {
+func (op *operation) wantedTags() []string {
+	m, user := marks(op.spec.Owner.Tags()), userTags.Get(op.spec.Options)
+	if b := op.balancer; b != nil {
 		m = m.with(guardedTag, b.marks.has(guardedTag))
-		if p.spec.Mode != providers.Serve {
+		if op.spec.Mode != providers.Serve {
 			user = b.tags
-			m = m.with(providers.PreservedTag, p.spec.Mode == providers.Preserve || b.marks.has(providers.PreservedTag))
+			m = m.with(providers.PreservedTag, op.spec.Mode == providers.Preserve || b.marks.has(providers.PreservedTag))
 		}
 	}
 	return m.tags(user)
 }
 
-func (p *pass) wantedThrottle() int {
-	if p.spec.Mode != providers.Serve {
-		return p.balancer.throttle
+func (op *operation) wantedThrottle() int {
+	if op.spec.Mode != providers.Serve {
+		return op.balancer.throttle
 	}
-	return min(throttle.Get(p.spec.Options), maxThrottle)
+	return min(throttle.Get(op.spec.Options), maxThrottle)
 }
 
 // update brings the balancer's own record to the spec.
-func (p *pass) update(ctx context.Context) error {
+func (op *operation) update(ctx context.Context) error {
 	matches := func() bool {
-		return sameTags(p.balancer.tags, p.wantedTags()) && p.balancer.throttle == p.wantedThrottle()
+		return sameTags(op.balancer.tags, op.wantedTags()) && op.balancer.throttle == op.wantedThrottle()
 	}
-	if plan, ok := balancerType.Lookup(p.spec.Options); ok && priceOf(plan, "") != priceOf(p.balancer.plan, "") {
-		p.warn(reasonSettingIgnored, "the NodeBalancer's type is %s and cannot change to %s; that takes a new balancer", p.balancer.plan, plan)
+	if plan, ok := balancerType.Lookup(op.spec.Options); ok && priceOf(plan, "") != priceOf(op.balancer.plan, "") {
+		op.warn(reasonSettingIgnored, "the NodeBalancer's type is %s and cannot change to %s; that takes a new balancer", op.balancer.plan, plan)
 	}
 	if matches() {
 		return nil
 	}
-	if err := p.confirm(ctx); err != nil || matches() {
+	if err := op.confirm(ctx); err != nil || matches() {
 		return err
 	}
-	return p.put(ctx, "updated the NodeBalancer's tags and throttle", p.wantedTags(), p.wantedThrottle())
+	return op.put(ctx, "updated the NodeBalancer's tags and throttle", op.wantedTags(), op.wantedThrottle())
 }
 
-func (p *pass) put(ctx context.Context, change string, tags []string, throttle int) error {
-	nb, err := p.api.UpdateNodeBalancer(ctx, p.balancer.id, linodego.NodeBalancerUpdateOptions{Tags: tags, ClientConnThrottle: &throttle})
+func (op *operation) put(ctx context.Context, change string, tags []string, throttle int) error {
+	nb, err := op.api.UpdateNodeBalancer(ctx, op.balancer.id, linodego.NodeBalancerUpdateOptions{Tags: tags, ClientConnThrottle: &throttle})
 	if err != nil {
-		p.balancers.Doubt(strconv.Itoa(p.balancer.id))
-		return explain(err, "update NodeBalancer %d", p.balancer.id)
+		op.balancers.Doubt(strconv.Itoa(op.balancer.id))
+		return explain(err, "update NodeBalancer %d", op.balancer.id)
 	}
-	p.did("%s", change)
+	op.did("%s", change)
 	b := balancerOf(nb)
-	p.balancers.Put(b)
-	return p.take(b)
+	op.balancers.Put(b)
+	return op.take(b)
 }
 
 // remove deletes the balancer, if there is one, and then its firewall: in the
 // other order it would stand open in between.
-func (p *pass) remove(ctx context.Context) error {
-	if p.balancer != nil && !p.confirmed {
-		if err := p.reload(ctx, p.balancer.id); err != nil && !notOwned(err) {
+func (op *operation) remove(ctx context.Context) error {
+	if op.balancer != nil && !op.confirmed {
+		if err := op.reload(ctx, op.balancer.id); err != nil && !notOwned(err) {
 			return err
 		}
 	}
-	if p.balancer == nil {
-		return p.removeFirewalls(ctx, p.began)
+	if op.balancer == nil {
+		return op.removeFirewalls(ctx, op.began)
 	}
-	b := p.balancer
+	b := op.balancer
 	if b.locked {
 		// Found out later, the lock would already have cost the reserved address.
 		return providers.NeedsUser(providers.ReasonCloudRejected, "NodeBalancer %d is locked against deletion: remove the lock in Linode", b.id)
 	}
 	if b.marks.has(guardedTag) {
 		// Once the balancer is gone, only a listing would lead to its firewall.
-		if _, err := p.attachedFirewalls(ctx); err != nil {
+		if _, err := op.attachedFirewalls(ctx); err != nil {
 			return err
 		}
 	}
-	if err := p.release(ctx); err != nil {
+	if err := op.release(ctx); err != nil {
 		return err
 	}
-	if err := p.api.DeleteNodeBalancer(ctx, b.id); err != nil && !isNotFound(err) {
-		p.balancers.Doubt(strconv.Itoa(b.id))
+	if err := op.api.DeleteNodeBalancer(ctx, b.id); err != nil && !isNotFound(err) {
+		op.balancers.Doubt(strconv.Itoa(b.id))
 		return explain(err, "delete NodeBalancer %d", b.id)
 	}
-	p.balancers.Remove(strconv.Itoa(b.id))
-	p.memories.note(b.id, false)
-	return p.removeFirewalls(ctx, p.since)
+	op.balancers.Remove(strconv.Itoa(b.id))
+	op.memories.note(b.id, false)
+	return op.removeFirewalls(ctx, op.since)
 }

@@ -97,7 +97,7 @@ func (c *rangeClaims) release(owner providers.Owner) {
 
 // allocate says which range of a subnet a new balancer takes. Linode picks it
 // unless the Service does, or a reserved range must be kept clear.
-func (p *pass) allocate(ctx context.Context, n network, vpc int, subnet linodego.VPCSubnet) (linodego.NodeBalancerVPCOptions, error) {
+func (op *operation) allocate(ctx context.Context, n network, vpc int, subnet linodego.VPCSubnet) (linodego.NodeBalancerVPCOptions, error) {
 	options := linodego.NodeBalancerVPCOptions{SubnetID: subnet.ID}
 	whole, _ := netip.ParsePrefix(subnet.IPv4)
 	switch {
@@ -112,16 +112,16 @@ func (p *pass) allocate(ctx context.Context, n network, vpc int, subnet linodego
 		options.IPv4Range, options.IPv4RangeAutoAssign = n.pool.String(), true
 		return options, nil
 	}
-	now, err := p.api.GetVPCSubnet(ctx, vpc, subnet.ID)
+	now, err := op.api.GetVPCSubnet(ctx, vpc, subnet.ID)
 	if err != nil {
-		p.vpcs.Expire()
+		op.vpcs.Expire()
 		return options, explain(err, "read subnet %s", subnet.Label)
 	}
-	obstacles, err := p.obstacles(ctx, n, vpc)
+	obstacles, err := op.obstacles(ctx, n, vpc)
 	if err != nil {
 		return options, err
 	}
-	prefix, err := p.ranges.claim(p.spec.Owner, subnet.ID, func(claimed []netip.Prefix) (netip.Prefix, error) {
+	prefix, err := op.ranges.claim(op.spec.Owner, subnet.ID, func(claimed []netip.Prefix) (netip.Prefix, error) {
 		return n.pick(slices.Concat(rangesIn(now), claimed), obstacles)
 	})
 	options.IPv4Range = prefix.String()
@@ -129,12 +129,12 @@ func (p *pass) allocate(ctx context.Context, n network, vpc int, subnet linodego
 }
 
 // obstacles returns the Linodes' addresses, which a picked range must avoid too.
-func (p *pass) obstacles(ctx context.Context, n network, vpc int) ([]netip.Prefix, error) {
+func (op *operation) obstacles(ctx context.Context, n network, vpc int) ([]netip.Prefix, error) {
 	if n.ipv4Range.IsValid() {
 		return nil, nil
 	}
-	addresses := p.vpcAddresses.Of(vpc)
-	if err := addresses.Sync(ctx, earlier(p.spec.Since, p.began.Add(-addressLife))); err != nil {
+	addresses := op.vpcAddresses.Of(vpc)
+	if err := addresses.Sync(ctx, earlier(op.spec.Since, op.began.Add(-addressLife))); err != nil {
 		return nil, err
 	}
 	var obstacles []netip.Prefix

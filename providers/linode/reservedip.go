@@ -40,26 +40,26 @@ func (d *driver) reservedIP(ctx context.Context, address netip.Addr) (*linodego.
 
 // freeAddress returns the reserved address for a new balancer, or nil if the
 // spec has none.
-func (p *pass) freeAddress(ctx context.Context) (*string, error) {
+func (op *operation) freeAddress(ctx context.Context) (*string, error) {
 	unavailable := func(format string, args ...any) (*string, error) {
 		return nil, providers.NeedsUser(providers.ReasonAddressUnavailable, format, args...)
 	}
-	switch n := len(p.spec.Reserved); {
+	switch n := len(op.spec.Reserved); {
 	case n == 0:
 		return nil, nil
 	case n > 1:
-		return unavailable("the Service lists %d reserved addresses in %s, and a NodeBalancer takes one", n, p.spec.Owner.Region)
+		return unavailable("the Service lists %d reserved addresses in %s, and a NodeBalancer takes one", n, op.spec.Owner.Region)
 	}
-	address := p.spec.Reserved[0].Prefix.Addr()
-	switch ip, err := p.reservedIP(ctx, address); {
+	address := op.spec.Reserved[0].Prefix.Addr()
+	switch ip, err := op.reservedIP(ctx, address); {
 	case err != nil:
 		return nil, err
 	case ip == nil:
 		return unavailable("%s is not a reserved address of the account", address)
-	case ip.Region != p.spec.Owner.Region:
-		return unavailable("the reserved address %s is in %s, not in %s", address, ip.Region, p.spec.Owner.Region)
-	case ip.AssignedEntity != nil && ip.AssignedEntity.Label == p.spec.Owner.Name(""):
-		p.balancers.Expire()
+	case ip.Region != op.spec.Owner.Region:
+		return unavailable("the reserved address %s is in %s, not in %s", address, ip.Region, op.spec.Owner.Region)
+	case ip.AssignedEntity != nil && ip.AssignedEntity.Label == op.spec.Owner.Name(""):
+		op.balancers.Expire()
 		return nil, providers.Retry(nil, "the NodeBalancer that has %s is not listed yet", address)
 	case ip.AssignedEntity != nil:
 		return unavailable("the reserved address %s is assigned to %s %d; free it first", address, ip.AssignedEntity.Type, ip.AssignedEntity.ID)
@@ -71,12 +71,12 @@ func (p *pass) freeAddress(ctx context.Context) (*string, error) {
 
 // release ends the reservation while the balancer still has the address: after
 // the delete, nothing would show whose it was. It then goes with the balancer.
-func (p *pass) release(ctx context.Context) error {
-	address := p.balancer.ipv4
-	if !p.spec.Release || !slices.ContainsFunc(p.spec.Reserved, func(r providers.Reservation) bool { return r.Prefix.Addr() == address }) {
+func (op *operation) release(ctx context.Context) error {
+	address := op.balancer.ipv4
+	if !op.spec.Release || !slices.ContainsFunc(op.spec.Reserved, func(r providers.Reservation) bool { return r.Prefix.Addr() == address }) {
 		return nil
 	}
-	if err := p.api.DeleteReservedIPAddress(ctx, address.String()); err != nil && !isNotFound(err) {
+	if err := op.api.DeleteReservedIPAddress(ctx, address.String()); err != nil && !isNotFound(err) {
 		return explain(err, "release the reserved address %s", address)
 	}
 	return nil

@@ -73,73 +73,73 @@ func (u uplink) target(ip netip.Addr, name string) target {
 
 // uplink returns the wanted way to the nodes if the balancer can take it, and
 // else the one that it was built with.
-func (p *pass) uplink(ctx context.Context) (uplink, error) {
-	built, err := p.builtUplink(ctx)
+func (op *operation) uplink(ctx context.Context) (uplink, error) {
+	built, err := op.builtUplink(ctx)
 	if err != nil {
 		return uplink{}, err
 	}
-	wanted := networkOf(p.spec, p.region).path
+	wanted := networkOf(op.spec, op.region).path
 	// Balancers from before Linode fixed the kind of backend can still switch.
 	fixed := slices.Contains([]linodego.NodeBalancerBackendConnectivity{
 		linodego.NBBackendConnectivityLegacy, linodego.NBBackendConnectivityVPC, linodego.NBBackendConnectivityIPv6,
-	}, p.balancer.connectivity)
+	}, op.balancer.connectivity)
 	switch {
 	case wanted == overIPv6 && !fixed:
 		return uplink{path: overIPv6}, nil
 	case built.path == overIPv6 && !fixed && wanted == overPrivate:
 		return uplink{path: overPrivate}, nil
 	case wanted != built.path && wanted != overPrivate, built.path == overIPv6 && wanted == overPrivate:
-		p.warn(reasonSettingIgnored, "the NodeBalancer reaches nodes over %s and cannot change to %s; that takes a new balancer", built.path, wanted)
+		op.warn(reasonSettingIgnored, "the NodeBalancer reaches nodes over %s and cannot change to %s; that takes a new balancer", built.path, wanted)
 	}
 	return built, nil
 }
 
-func (p *pass) builtUplink(ctx context.Context) (uplink, error) {
-	switch p.balancer.connectivity {
+func (op *operation) builtUplink(ctx context.Context) (uplink, error) {
+	switch op.balancer.connectivity {
 	case linodego.NBBackendConnectivityLegacy:
 		return uplink{path: overPrivate}, nil
 	case linodego.NBBackendConnectivityIPv6:
 		return uplink{path: overIPv6}, nil
 	}
-	if p.memory.uplink == nil {
-		vpcs, err := listAll(ctx, "the NodeBalancer's VPCs", under(p.balancer.id, p.api.ListNodeBalancerVPCConfigs))
+	if op.memory.uplink == nil {
+		vpcs, err := listAll(ctx, "the NodeBalancer's VPCs", under(op.balancer.id, op.api.ListNodeBalancerVPCConfigs))
 		if err != nil {
 			return uplink{}, err
 		}
-		p.memory.uplink = &uplink{path: overPrivate}
+		op.memory.uplink = &uplink{path: overPrivate}
 		if len(vpcs) > 0 {
-			p.memory.uplink = &uplink{path: overVPC, vpc: vpcs[0].VPCID, subnet: vpcs[0].SubnetID}
+			op.memory.uplink = &uplink{path: overVPC, vpc: vpcs[0].VPCID, subnet: vpcs[0].SubnetID}
 		}
 	}
-	return *p.memory.uplink, nil
+	return *op.memory.uplink, nil
 }
 
 // newUplink resolves the network for a balancer that is about to be made.
-func (p *pass) newUplink(ctx context.Context) (uplink, []linodego.NodeBalancerVPCOptions, error) {
-	n := networkOf(p.spec, p.region)
+func (op *operation) newUplink(ctx context.Context) (uplink, []linodego.NodeBalancerVPCOptions, error) {
+	n := networkOf(op.spec, op.region)
 	if n.path != overVPC {
 		return uplink{path: n.path}, nil, nil
 	}
-	vpc, subnet, err := p.findSubnet(ctx, n, earlier(p.spec.Since, p.began.Add(-addressLife)))
+	vpc, subnet, err := op.findSubnet(ctx, n, earlier(op.spec.Since, op.began.Add(-addressLife)))
 	if needsUser(err) {
-		vpc, subnet, err = p.findSubnet(ctx, n, p.spec.Since)
+		vpc, subnet, err = op.findSubnet(ctx, n, op.spec.Since)
 	}
 	if err != nil {
 		return uplink{}, nil, err
 	}
-	options, err := p.allocate(ctx, n, vpc, subnet)
+	options, err := op.allocate(ctx, n, vpc, subnet)
 	return uplink{path: overVPC, vpc: vpc, subnet: subnet.ID}, []linodego.NodeBalancerVPCOptions{options}, err
 }
 
-func (p *pass) findSubnet(ctx context.Context, n network, since time.Time) (vpcID int, subnet linodego.VPCSubnet, err error) {
-	if err := p.vpcs.Sync(ctx, since); err != nil {
+func (op *operation) findSubnet(ctx context.Context, n network, since time.Time) (vpcID int, subnet linodego.VPCSubnet, err error) {
+	if err := op.vpcs.Sync(ctx, since); err != nil {
 		return 0, subnet, err
 	}
 	named := func(name string, id int, label string) bool {
 		return name == "" || name == label || name == strconv.Itoa(id)
 	}
-	region := p.spec.Owner.Region
-	vpcs := slices.DeleteFunc(p.vpcs.All(), func(v linodego.VPC) bool { return v.Region != region || !named(n.vpc, v.ID, v.Label) })
+	region := op.spec.Owner.Region
+	vpcs := slices.DeleteFunc(op.vpcs.All(), func(v linodego.VPC) bool { return v.Region != region || !named(n.vpc, v.ID, v.Label) })
 	if len(vpcs) == 0 && n.vpc != "" {
 		return 0, subnet, providers.NeedsUser(reasonSubnet, "the account has no VPC %.100q in %s", n.vpc, region)
 	}
@@ -190,8 +190,8 @@ func vpcAddressesOf(api *linodego.Client) func(vpc int) listing.Source[vpcAddres
 }
 
 // vpcAddressOf prefers the node's own address, and then one in the balancer's subnet.
-func (p *pass) vpcAddressOf(link uplink, in *instance, n *regions.Node) (ip netip.Addr, subnet int) {
-	for _, e := range p.vpcAddresses.Of(link.vpc).Find(strconv.Itoa(in.id)) {
+func (op *operation) vpcAddressOf(link uplink, in *instance, n *regions.Node) (ip netip.Addr, subnet int) {
+	for _, e := range op.vpcAddresses.Of(link.vpc).Find(strconv.Itoa(in.id)) {
 		switch a := e.Value; {
 		case slices.Contains(n.InternalIPs, a.ip):
 			return a.ip, a.subnet
