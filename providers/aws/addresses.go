@@ -110,7 +110,7 @@ func (op *operation) addressed() bool {
 
 // addresses returns those that can serve now.
 func (op *operation) addresses() []providers.Address {
-	last := op.memory.last
+	last := op.Memory.last
 	before := last.ID == op.lb.arn && len(last.Addresses) > 0
 	switch {
 	case op.shut, op.lb.state() == elbtypes.LoadBalancerStateEnumFailed:
@@ -121,7 +121,7 @@ func (op *operation) addresses() []providers.Address {
 			return last.Addresses
 		}
 		return nil
-	case op.plan != nil && !before && !op.spec.Published && slices.ContainsFunc(op.plan.routes, func(r *route) bool { return op.listenerOn(r.Port.Port) == nil }):
+	case op.plan != nil && !before && !op.Spec.Published && slices.ContainsFunc(op.plan.routes, func(r *route) bool { return op.listenerOn(r.Port.Port) == nil }):
 		// One name must not lead to addresses that serve different ports.
 		return nil
 	}

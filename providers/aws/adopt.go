@@ -1,7 +1,6 @@
 package aws
 
 import (
-	"cmp"
 	"context"
 	"net/netip"
 	"slices"
@@ -11,7 +10,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/spanlb/spanlb/providers"
-	"github.com/spanlb/spanlb/providers/internal/adoption"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 // The tags by which AWS's own controllers know their resources.
@@ -28,86 +27,63 @@ func isControllerTag(key string) bool {
 		func(stem string) bool { return strings.HasPrefix(key, stem) })
 }
 
-func adoptionFailed(format string, args ...any) error {
-	return providers.NeedsUser(providers.ReasonAdoptionFailed, format, args...)
-}
-
-// adopt takes over the foreign balancer that the spec names. One write makes it
-// the owner's, and marks it so that a later pass can finish the work.
-func (op *operation) adopt(ctx context.Context) error {
-	if op.lb != nil || len(op.spec.Adopt) == 0 {
-		return nil
-	}
-	lb, err := op.adoptee(ctx)
-	if lb == nil {
+// Adopt makes the balancer the owner's with one write, and tags it so that finishAdoption takes over its parts.
+func (op *operation) Adopt(ctx context.Context, b *balancer) error {
+	if err := op.checkAdoptable(b.LoadBalancer, b.tags); err != nil {
 		return err
 	}
-	arn := balancerARN(*lb)
-	current, err := op.tags.read(ctx, []string{arn}, nil)
-	if err != nil {
-		return err
-	}
-	t, exists := current[arn]
-	if !exists {
-		return providers.Working(soon, "waiting for AWS to show balancer %s", shortID(arn))
-	}
-	if err := op.checkAdoptable(*lb, t); err != nil {
-		return err
-	}
-	want := tags(op.spec.Owner.Tags())
+	want := tags(op.Spec.Owner.Tags())
 	want[adoptingTag] = "true"
-	if err := op.retag(ctx, arn, &t, want, nil); err != nil {
+	if err := op.retag(ctx, b.arn, &b.tags, want, nil); err != nil {
 		return err
 	}
-	op.changes = append(op.changes, "adopted balancer "+shortID(arn))
-	op.lb, op.vpc = &balancer{LoadBalancer: *lb, arn: arn, tags: t}, value(lb.VpcId)
+	op.Changed("adopted balancer %s", shortID(b.arn))
+	op.Use(b)
 	return nil
 }
 
-// adoptee returns nil, and no error, if every name is another region's.
-func (op *operation) adoptee(ctx context.Context) (*elbtypes.LoadBalancer, error) {
-	var here []elbtypes.LoadBalancer
-	var missing []string
-	for _, name := range op.spec.Adopt {
-		if region := regionOfARN(name); region != "" && region != op.name {
-			continue
-		}
-		matches, err := op.balancersNamed(ctx, name, op.since)
-		if err != nil {
-			return nil, err
-		}
-		if here = append(here, matches...); len(matches) == 0 {
-			missing = append(missing, name)
-		}
+// ByName takes an ARN, a name, a DNS name or an address.
+func (op *operation) ByName(ctx context.Context, name string) (found []*balancer, _ error) {
+	if region := regionOfARN(name); region != "" && region != op.name {
+		return nil, nil
 	}
-	if names := slices.Compact(slices.Sorted(slices.Values(each(here, balancerARN)))); len(names) > 1 {
-		return nil, adoptionFailed("the Service names %d balancers in %s to adopt (%s): keep one", len(names), op.name, named(each(names, shortID)))
+	matches, err := op.balancersNamed(ctx, name, op.since)
+	if err != nil {
+		return nil, err
 	}
-	if len(here) > 0 {
-		return &here[0], nil
+	current, err := op.tags.read(ctx, each(matches, balancerARN), nil)
+	if err != nil {
+		return nil, err
 	}
-	for _, name := range missing {
-		ok, err := op.elsewhere(ctx, "balancer", name, func(ctx context.Context, r *region) (bool, error) {
+	for _, lb := range matches {
+		t, exists := current[balancerARN(lb)]
+		if !exists {
+			return nil, providers.Working(soon, "waiting for AWS to show balancer %s", shortID(balancerARN(lb)))
+		}
+		found = append(found, &balancer{LoadBalancer: lb, arn: balancerARN(lb), tags: t})
+	}
+	return found, nil
+}
+
+// ExistsElsewhere believes an ARN that names another region, and searches all regions for any other name.
+func (op *operation) ExistsElsewhere(ctx context.Context, name string) (bool, error) {
+	home := regionOfARN(name)
+	if home == "" || home == op.name {
+		exists, err := op.elsewhere(ctx, "balancer", name, func(ctx context.Context, r *region) (bool, error) {
 			matches, err := r.balancersNamed(ctx, name, op.details.since)
 			return len(matches) > 0, err
 		})
-		if !ok {
-			return nil, cmp.Or(err, adoptionFailed("the account has no balancer %.200q to adopt, and none is created in its place: give its ARN, name, DNS name or address", name))
+		if !exists {
+			return false, err
 		}
+		home = op.driver.homeOf("balancer", name).region
 	}
-	for _, name := range op.spec.Adopt {
-		if err := op.passOver(ctx, name); err != nil {
-			return nil, err
-		}
-	}
-	return nil, nil
+	return true, op.checkOtherRegion(ctx, name, home)
 }
 
-// passOver fails if a balancer of another region is still foreign, and no region
-// of the Service will adopt it.
-func (op *operation) passOver(ctx context.Context, name string) error {
-	home := cmp.Or(regionOfARN(name), op.driver.homeOf("balancer", name).region)
-	refusal := adoption.PassOver(op.spec, name, home)
+// checkOtherRegion reads the tags of a balancer in another region only if they can matter.
+func (op *operation) checkOtherRegion(ctx context.Context, name, home string) error {
+	refusal := op.CheckOtherRegion(name, engine.Resource{Region: home})
 	if refusal == nil {
 		return nil
 	}
@@ -124,8 +100,8 @@ func (op *operation) passOver(ctx context.Context, name string) error {
 		return err
 	}
 	for _, t := range current {
-		if _, owned := providers.OwnerOf(t); !owned {
-			return refusal
+		if err := op.CheckOtherRegion(name, engine.Resource{Region: home, Tags: t}); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -150,10 +126,7 @@ func (r *region) balancersNamed(ctx context.Context, name string, since time.Tim
 }
 
 func (op *operation) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
-	name, owner := value(lb.LoadBalancerName), op.spec.Owner
-	if _, owned := providers.OwnerOf(t); owned {
-		return owner.Admit(t)
-	}
+	name, owner := value(lb.LoadBalancerName), op.Spec.Owner
 	for _, key := range sortedKeys(t) {
 		cluster, set := clusterName.Lookup(op.settings.Options)
 		otherService := strings.HasSuffix(key, "/stack") || key == legacyService
@@ -163,21 +136,21 @@ func (op *operation) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
 	}
 	switch {
 	case !isNetwork(lb):
-		return adoptionFailed("balancer %s is of type %s; only a Network Load Balancer can be adopted", name, lb.Type)
+		return engine.AdoptionFailed("balancer %s is of type %s; only a Network Load Balancer can be adopted", name, lb.Type)
 	case value(lb.State).Code == elbtypes.LoadBalancerStateEnumFailed:
-		return adoptionFailed("balancer %s has failed and carries no traffic: delete it, and remove spanlb.dev/adopt", name)
+		return engine.AdoptionFailed("balancer %s has failed and carries no traffic: delete it, and remove spanlb.dev/adopt", name)
 	case lb.Scheme != op.plan.scheme():
-		return adoptionFailed("balancer %s is %s, which AWS cannot change: set %s: %s", name, lb.Scheme, scheme.Key, lb.Scheme)
+		return engine.AdoptionFailed("balancer %s is %s, which AWS cannot change: set %s: %s", name, lb.Scheme, scheme.Key, lb.Scheme)
 	case len(lb.SecurityGroups) == 0 && op.plan.needsGroup() != "":
-		return adoptionFailed("balancer %s cannot be adopted: %s", name, op.plan.needsGroup())
+		return engine.AdoptionFailed("balancer %s cannot be adopted: %s", name, op.plan.needsGroup())
 	}
-	options := op.spec.Options
-	if len(op.spec.SourceRanges)+len(userGroups.Get(options))+len(prefixLists.Get(options)) > 0 {
+	options := op.Spec.Options
+	if len(op.Spec.SourceRanges)+len(userGroups.Get(options))+len(prefixLists.Get(options)) > 0 {
 		return nil
 	}
 	for _, id := range lb.SecurityGroups {
 		if e, _ := op.securityGroups.Get(id); e.Value.tags[lbcCluster] == "" {
-			return adoptionFailed("adopting balancer %s would replace its security group %s with one open to all: keep the group with %s, or set loadBalancerSourceRanges", name, id, userGroups.Key)
+			return engine.AdoptionFailed("adopting balancer %s would replace its security group %s with one open to all: keep the group with %s, or set loadBalancerSourceRanges", name, id, userGroups.Key)
 		}
 	}
 	return nil
@@ -198,7 +171,7 @@ func (op *operation) finishAdoption(ctx context.Context) error {
 		e, _ := op.securityGroups.Get(id)
 		if _, owned := providers.OwnerOf(e.Value.tags); !owned && e.Value.tags[lbcResource] == lbcManagedGroup && e.Value.tags[lbcStack] == op.lb.tags[lbcStack] {
 			g := e.Value.clone()
-			if err := op.retag(ctx, id, &g.tags, op.spec.Owner.Tags(), nil); err != nil {
+			if err := op.retag(ctx, id, &g.tags, op.Spec.Owner.Tags(), nil); err != nil {
 				return err
 			}
 			op.guards = append(op.guards, g)
@@ -236,7 +209,7 @@ func (op *operation) adoptGroups(ctx context.Context) error {
 		if err := op.readGroup(ctx, g); err != nil {
 			return err
 		}
-		if err := op.retag(ctx, g.arn, &g.tags, op.spec.Owner.Tags(), nil); err != nil {
+		if err := op.retag(ctx, g.arn, &g.tags, op.Spec.Owner.Tags(), nil); err != nil {
 			return err
 		}
 		op.groups = append(op.groups, g)

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 	"github.com/spanlb/spanlb/providers/internal/tabletest"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -164,7 +165,7 @@ func TestContradictions(t *testing.T) {
 		{"ssl-ports=8443"}, {"ssl-ports=dns"}, {"proxy-protocol-per-target-group=53"}, {"target-group-attributes.81=a=b"},
 	} {
 		key, _, _ := strings.Cut(set[0], "=")
-		if _, err := New().Read(options(t, set...), webPorts()); !isKind(err, providers.KindNeedsUser) || !strings.Contains(err.Error(), prefix+key) {
+		if _, err := New().Read(options(t, set...), webPorts()); !engine.IsKind(err, providers.KindNeedsUser) || !strings.Contains(err.Error(), prefix+key) {
 			t.Errorf("%q: %v; want a refusal that names %s", set, err, key)
 		}
 	}

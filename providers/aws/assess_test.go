@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -170,7 +171,7 @@ func TestBadAccounts(t *testing.T) {
 		"only-regions":               {Credentials: key, Options: providers.Options{"only-regions": "us-east-1"}, Regions: region("eu-west-1", nil)},
 		"whole account":              {Credentials: key, Regions: region("eu-west-1", providers.Options{"role-arn": "arn:aws:iam::111122223333:role/x"})},
 	} {
-		if _, err := New().Open(account); !isReason(err, providers.ReasonInvalidAccount) || !strings.Contains(err.Error(), want) {
+		if _, err := New().Open(account); !engine.HasReason(err, providers.ReasonInvalidAccount) || !strings.Contains(err.Error(), want) {
 			t.Errorf("Open: %v; want %q", err, want)
 		}
 	}

@@ -10,15 +10,13 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
-const (
-	awaitedBalancer = "balancer"
-	liftProtection  = "set " + attrProtection + "=false in the Service's attributes, or turn it off in AWS"
-)
+const liftProtection = "set " + attrProtection + "=false in the Service's attributes, or turn it off in AWS"
 
-// balancer is a Network Load Balancer of the owner's.
+// balancer is a load balancer and its tags.
 type balancer struct {
 	elbtypes.LoadBalancer
 	arn    string
@@ -50,6 +48,10 @@ func routing(lb elbtypes.LoadBalancer) bool {
 	return state == elbtypes.LoadBalancerStateEnumActive || state == elbtypes.LoadBalancerStateEnumActiveImpaired
 }
 
+func (b *balancer) Resource() engine.Resource {
+	return engine.Resource{ID: b.arn, Name: value(b.LoadBalancerName), Region: regionOfARN(b.arn), Tags: b.tags}
+}
+
 func (b *balancer) state() elbtypes.LoadBalancerStateEnum { return value(b.State).Code }
 
 func (b *balancer) guarded() bool { return len(b.SecurityGroups) > 0 }
@@ -72,15 +74,8 @@ func (b *blueprint) addressType() elbtypes.IpAddressType {
 	return elbtypes.IpAddressTypeIpv4
 }
 
-// create makes the balancer if there is none. It checks all that it can before
-// the first write, so that a refusal leaves nothing behind.
-func (op *operation) create(ctx context.Context) error {
-	if op.lb != nil {
-		return nil
-	}
-	if op.memory.lagging(awaitedBalancer) {
-		return providers.Working(soon, "waiting for AWS to show the new balancer")
-	}
+// Create checks all that it can before the first write, so that a refusal leaves nothing behind.
+func (op *operation) Create(ctx context.Context) error {
 	name, err := op.freeName(ctx)
 	if err != nil {
 		return err
@@ -90,7 +85,7 @@ func (op *operation) create(ctx context.Context) error {
 		return err
 	}
 	var groups []string
-	if !noBalancerGroup.Get(op.spec.Options) {
+	if !noBalancerGroup.Get(op.Spec.Options) {
 		if err := op.ensureGuard(ctx); err != nil {
 			return err
 		}
@@ -100,8 +95,8 @@ func (op *operation) create(ctx context.Context) error {
 		Name: &name, Type: elbtypes.LoadBalancerTypeEnumNetwork, Scheme: op.plan.scheme(), IpAddressType: op.plan.addressType(),
 		EnablePrefixForIpv6SourceNat: op.plan.sourceNAT, SubnetMappings: mappings, SecurityGroups: groups, Tags: op.wantedTags().forELB(),
 	})
-	op.memory.expect(awaitedBalancer, err)
-	op.memory.queued = isKind(err, providers.KindThrottled)
+	op.RecordCreate(engine.TheBalancer, err)
+	op.Memory.queued = engine.IsKind(err, providers.KindThrottled)
 	if op.wrote(err, "created balancer %s", name) != nil {
 		return op.explainCreate(name, err)
 	}
@@ -111,23 +106,22 @@ func (op *operation) create(ctx context.Context) error {
 	lb := out.LoadBalancers[0]
 	t, err := op.confirm(ctx, "balancer", name, balancerARN(lb))
 	if t != nil {
-		delete(op.memory.awaited, awaitedBalancer)
+		op.Seen(engine.TheBalancer)
 	}
 	if err == nil {
 		op.lb = &balancer{LoadBalancer: lb, arn: balancerARN(lb), tags: t}
 		// The listing may trail the read of its tags.
-		op.memory.expect(awaitedBalancer, nil)
+		op.RecordCreate(engine.TheBalancer, nil)
 	}
 	return err
 }
 
 func (op *operation) explainCreate(name string, err error) error {
-	_, newGuard := op.memory.awaited[awaitedGuard]
 	switch {
 	case isCode(err, "DuplicateLoadBalancerName"):
 		// The next pass finds it by name, and says whose it is.
 		return providers.Working(soon, "waiting for AWS to show balancer %s", name)
-	case isCode(err, "InvalidSecurityGroup") && newGuard:
+	case isCode(err, "InvalidSecurityGroup") && op.Pending(awaitedGuard):
 		return providers.Working(soon, "waiting for AWS to show the new security group")
 	case isCode(err, "ResourceInUse", "AllocationIdNotFound"):
 		return providers.NeedsUser(providers.ReasonAddressUnavailable,
@@ -138,10 +132,10 @@ func (op *operation) explainCreate(name string, err error) error {
 
 // freeName returns the new balancer's name, unless another has it.
 func (op *operation) freeName(ctx context.Context) (string, error) {
-	name := cmp.Or(customName.Get(op.spec.Options), op.spec.Owner.Name(""))
+	name := cmp.Or(customName.Get(op.Spec.Options), op.Spec.Owner.Name(""))
 	holder, taken, err := op.holderOf(ctx, name)
-	if owner, ok := providers.OwnerOf(holder); ok && owner.Generation != op.spec.Owner.Generation {
-		if owner.Generation = op.spec.Owner.Generation; owner.Key() == op.spec.Owner.Key() {
+	if owner, ok := providers.OwnerOf(holder); ok && owner.Generation != op.Spec.Owner.Generation {
+		if owner.Generation = op.Spec.Owner.Generation; owner.Key() == op.Spec.Owner.Key() {
 			suffix := fmt.Sprintf("-%d", owner.Generation)
 			name = strings.TrimRight(name[:min(len(name), 32-len(suffix))], "-") + suffix
 			holder, taken, err = op.holderOf(ctx, name)
@@ -169,10 +163,10 @@ func (op *operation) discardFailed(ctx context.Context) error {
 	if op.lb.state() != elbtypes.LoadBalancerStateEnumFailed {
 		return nil
 	}
-	if err := op.deleteBalancer(ctx); err != nil {
+	if err := op.Remove(ctx); err != nil {
 		return err
 	}
-	delete(op.memory.awaited, awaitedBalancer)
+	op.Seen(engine.TheBalancer)
 	return &providers.Error{Kind: providers.KindRetry, Problem: providers.Problemf(reasonProvisioning,
 		"AWS could not set up the balancer (%.200s), so it is made again", value(op.lb.State.Reason))}
 }
@@ -181,7 +175,7 @@ func (op *operation) discardFailed(ctx context.Context) error {
 // cannot be changed. Assess cannot know of it: it was adopted, or made otherwise.
 func (op *operation) shutIfUnguarded(ctx context.Context) error {
 	var why string
-	if op.spec.Internal && op.lb.Scheme != op.plan.scheme() {
+	if op.Spec.Internal && op.lb.Scheme != op.plan.scheme() {
 		why = "the balancer is public, and AWS cannot make it internal"
 	} else if !op.lb.guarded() {
 		why = op.plan.needsGroup()
@@ -252,9 +246,9 @@ func (op *operation) awaitActive(context.Context) error {
 	case !routing(op.lb.LoadBalancer):
 		return op.awaitProvisioning()
 	case !op.addressed():
-		return op.hold(providers.Working(later, "waiting for AWS to show the balancer's addresses"))
+		return op.TryDefer(providers.Working(later, "waiting for AWS to show the balancer's addresses"))
 	case state == elbtypes.LoadBalancerStateEnumActiveImpaired:
-		op.warn(providers.ReasonCloudError, "AWS reports the balancer as impaired: it routes traffic, but cannot scale")
+		op.Warnf(providers.ReasonCloudError, "AWS reports the balancer as impaired: it routes traffic, but cannot scale")
 	}
 	return nil
 }

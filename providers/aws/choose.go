@@ -57,17 +57,17 @@ func (op *operation) chooseNodes(l *lane) {
 			current[t.id] = current[t.id] || (t.port == l.NodePort && m.healthy())
 		}
 	}
-	choice := targets.Choose(op.spec, targets.Cloud[string]{
+	choice := targets.Choose(op.Spec, targets.Cloud[string]{
 		Current: current, Limit: op.targetLimit(),
 		Key: func(n *regions.Node) (string, error) { return op.targetID(n, current) },
 	})
-	op.note(choice.Warnings...)
+	op.Warn(choice.Warnings...)
 	l.standby, l.unplaced = choice.Standby, choice.Unplaced
-	standby := make(map[*regions.Node]bool, len(op.spec.Standby))
-	for _, n := range op.spec.Standby {
+	standby := make(map[*regions.Node]bool, len(op.Spec.Standby))
+	for _, n := range op.Spec.Standby {
 		standby[n] = true
 	}
-	for _, n := range op.spec.Targets {
+	for _, n := range op.Spec.Targets {
 		delete(standby, n)
 	}
 	leaving := func(t targets.Target[string]) bool { return standby[t.Node] }
@@ -92,7 +92,7 @@ func (op *operation) syncInterfaces(ctx context.Context) error {
 	if err := cache.Sync(ctx, time.Now().Add(-machineAge)); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(op.spec.Endpoints, func(e providers.Endpoint) bool {
+	if slices.ContainsFunc(op.Spec.Endpoints, func(e providers.Endpoint) bool {
 		_, ok := op.podGroups(e.Address)
 		return !ok
 	}) {
@@ -104,7 +104,7 @@ func (op *operation) syncInterfaces(ctx context.Context) error {
 func (op *operation) choosePods(l *lane) {
 	subnets := where(op.subnets.All(), op.inVPC)
 	skipped := map[string][]string{}
-	for _, e := range op.spec.Endpoints {
+	for _, e := range op.Spec.Endpoints {
 		port, ok := e.Ports[l.Name]
 		if !ok || e.Address.Is6() != (l.family == elbtypes.TargetGroupIpAddressTypeEnumIpv6) {
 			continue
@@ -126,10 +126,10 @@ func (op *operation) choosePods(l *lane) {
 		l.want[t] = b
 	}
 	for _, why := range sortedKeys(skipped) {
-		op.warn(providers.ReasonNodeSkipped, "skipped Pods %s: %s", named(skipped[why]), why)
+		op.Warnf(providers.ReasonNodeSkipped, "skipped Pods %s: %s", named(skipped[why]), why)
 	}
 	if limit := op.targetLimit(); len(l.want) > limit {
-		op.warn(providers.ReasonTooManyTargets, "the balancer takes %d targets on each port and %d Pods qualify, so it uses a subset spread over their zones", limit, len(l.want))
+		op.Warnf(providers.ReasonTooManyTargets, "the balancer takes %d targets on each port and %d Pods qualify, so it uses a subset spread over their zones", limit, len(l.want))
 		l.keepSubset(limit)
 	}
 }

@@ -2,38 +2,14 @@ package aws
 
 import (
 	"context"
-	"maps"
 	"slices"
-	"strings"
 
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 
 	"github.com/spanlb/spanlb/providers"
 )
 
-// withoutBalancer ends a closing pass that finds no balancer. Nobody will come
-// back for the parts of one that was to be preserved, so they go now.
-func (op *operation) withoutBalancer(ctx context.Context) error {
-	switch {
-	case op.lb != nil:
-		return nil
-	case op.memory.lagging(awaitedBalancer):
-		return providers.Working(soon, "waiting for AWS to show the new balancer")
-	case op.spec.Mode == providers.Preserve:
-		if err := op.deleteParts(ctx); err != nil {
-			return err
-		}
-	}
-	return errDone
-}
-
-func (op *operation) deleteBalancer(ctx context.Context) error {
-	if op.lb == nil {
-		return nil
-	}
-	if op.spec.ID != "" && op.lb.arn != op.spec.ID {
-		return providers.Replaced(op.lb.arn)
-	}
+func (op *operation) Remove(ctx context.Context) error {
 	name := value(op.lb.LoadBalancerName)
 	_, err := op.api.DeleteLoadBalancer(ctx, &elb.DeleteLoadBalancerInput{LoadBalancerArn: &op.lb.arn})
 	if isCode(err, "OperationNotPermitted") {
@@ -44,17 +20,16 @@ func (op *operation) deleteBalancer(ctx context.Context) error {
 	}
 	op.balancers.Remove(op.lb.arn)
 	// Its listeners went with it, seen or not.
-	maps.DeleteFunc(op.memory.awaited, func(name string, _ creation) bool { return strings.HasPrefix(name, op.lb.arn) })
+	op.SeenAll(op.lb.arn)
 	return nil
 }
 
-func (op *operation) deleteParts(ctx context.Context) error {
-	if op.twins > 0 {
-		// The parts may be the other balancer's, and go with it.
+// RemoveParts deletes the tagged parts last, so that List shows the owner for as long as anything is left.
+func (op *operation) RemoveParts(ctx context.Context) error {
+	duplicate := func(b *balancer) bool { return b != op.lb && op.Spec.Owner.Admit(b.tags) == nil }
+	if slices.ContainsFunc(op.candidates, duplicate) {
+		// A second balancer has the owner's tags. The parts may be its own, and are deleted with it.
 		return nil
-	}
-	if op.memory.lagging(awaitedBalancer) {
-		return providers.Working(soon, "waiting for AWS to show the new balancer")
 	}
 	for _, g := range op.groups {
 		if err := op.refuseIfUsed(ctx, g); err != nil {
@@ -64,8 +39,8 @@ func (op *operation) deleteParts(ctx context.Context) error {
 	if err := op.removeNodeRules(ctx); err != nil {
 		return err
 	}
-	if op.memory.unsettled() {
-		return providers.Working(soon, "waiting for AWS to show what was created last")
+	if err := op.AwaitCreates(); err != nil {
+		return err
 	}
 	for _, g := range slices.Clone(op.groups) {
 		if err := op.deleteGroup(ctx, g); err != nil {

@@ -11,9 +11,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 type driver struct {
+	*engine.Engine[*balancer, memory]
 	account providers.Account
 	session *session
 
@@ -28,10 +30,12 @@ type driver struct {
 }
 
 func newDriver(account providers.Account, s *session) *driver {
-	return &driver{
+	d := &driver{
 		account: account, session: s,
 		regions: map[string]*region{}, homes: map[string]home{}, reservations: map[string]providers.Reservation{},
 	}
+	d.Engine = engine.New(engine.Config{CreateLag: readLag, ReadsLag: true, Deferrable: waitsForAWSOrUser}, d.start)
+	return d
 }
 
 func (d *driver) region(name string) (*region, error) {
@@ -109,31 +113,4 @@ func (d *driver) List(ctx context.Context, q providers.Query) ([]providers.Balan
 		return nil, err
 	}
 	return r.list(ctx, q)
-}
-
-func (d *driver) Ensure(ctx context.Context, spec providers.Spec) (providers.Outcome, error) {
-	p, err := d.begin(spec)
-	if err != nil {
-		return providers.Outcome{}, err
-	}
-	if spec.Mode == providers.Serve {
-		err = p.run(ctx, p.serving())
-	} else {
-		err = p.run(ctx, p.closing())
-	}
-	return p.outcome(err), err
-}
-
-func (d *driver) Delete(ctx context.Context, spec providers.Spec) error {
-	// Only a listing from now can show that everything is gone.
-	spec.Since = time.Now()
-	p, err := d.begin(spec)
-	if err != nil {
-		return err
-	}
-	p.removing = true
-	if err = p.run(ctx, p.deleting()); err == nil {
-		p.forget(spec.Owner)
-	}
-	return err
 }

@@ -97,11 +97,3 @@ func except(err error, codes ...string) error {
 	}
 	return err
 }
-
-func isKind(err error, kind providers.ErrorKind) bool {
-	return err != nil && providers.AsError(err).Kind == kind
-}
-
-func isReason(err error, reason string) bool {
-	return err != nil && providers.AsError(err).Reason == reason
-}

@@ -11,6 +11,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 // generatedPrefix begins every name that Owner.Name gives.
@@ -19,10 +20,11 @@ const generatedPrefix = "slb-"
 // neverSet is a tag that neither spanlb nor a Service sets.
 const neverSet = providers.TagPrefix + "probe"
 
-// find gathers what the owner has. The shared listings and the tag index only
+// gather reads what the owner has. The shared listings and the tag index only
 // say where to look: each pass reads the tags of a balancer and its target
 // groups afresh before it believes that they are the owner's.
-func (op *operation) find(ctx context.Context) error {
+func (op *operation) gather(ctx context.Context) error {
+	op.candidates, op.groups, op.guards = nil, nil, nil
 	if err := op.sync(ctx, op.since); err != nil {
 		return err
 	}
@@ -39,8 +41,11 @@ func (op *operation) find(ctx context.Context) error {
 		return err
 	}
 	for _, lb := range balancers {
-		if err := op.considerBalancer(lb, current); err != nil {
-			return err
+		if t, exists := current[balancerARN(lb)]; exists {
+			op.candidates = append(op.candidates, &balancer{LoadBalancer: lb, arn: balancerARN(lb), tags: t})
+			if _, err := op.admit(t); err != nil {
+				return err
+			}
 		}
 	}
 	for _, g := range groups {
@@ -48,41 +53,41 @@ func (op *operation) find(ctx context.Context) error {
 			return err
 		} else if ok {
 			op.groups = append(op.groups, newTargetGroup(g, current[groupARN(g)]))
-			delete(op.memory.awaited, value(g.TargetGroupName))
+			op.Seen(value(g.TargetGroupName))
 		}
 	}
-	if op.lb == nil && regionOfARN(op.spec.ID) == op.name && len(balancers)+len(op.securityGroups.All()) == 0 {
-		return op.doubtEmptiness(ctx)
+	if !op.Deleting && regionOfARN(op.Spec.ID) == op.name && len(balancers)+op.securityGroups.Len() == 0 {
+		// Not even a VPC's default group shows, so the credentials may be those of another account.
+		return providers.Retry(nil,
+			"AWS shows no balancer and no VPC in %s: check that the account's credentials are the same", op.name)
 	}
-	if err := op.findGuards(); err != nil {
-		return err
-	}
-	// The credentials may have gone blind between two of the reads above.
-	if _, seen := current[op.spec.ID]; op.removing && !seen && regionOfARN(op.spec.ID) == op.name && op.lb == nil && len(op.groups)+len(op.guards) == 0 {
-		return op.doubtEmptiness(ctx)
-	}
-	return nil
+	return op.findGuards()
 }
 
-// doubtEmptiness handles a region that held the balancer and now shows nothing,
-// not even a VPC's default group. Either all of it was deleted, or the
-// credentials have gone blind, and only a write tells which. It changes nothing,
-// since the balancer's tags are unknown.
-func (op *operation) doubtEmptiness(ctx context.Context) error {
-	if !op.removing {
-		return providers.Retry(nil, "AWS shows no balancer and no VPC in %s: check that the account's credentials are the same", op.name)
+func (op *operation) ByID(_ context.Context, arn string) ([]*balancer, error) {
+	return where(op.candidates, func(b *balancer) bool { return b.arn == arn }), nil
+}
+
+func (op *operation) ByOwner(context.Context) ([]*balancer, error) { return op.candidates, nil }
+
+func (op *operation) Use(b *balancer) {
+	op.lb, op.vpc, op.Memory.queued = b, value(b.VpcId), false
+}
+
+// StillExists asks AWS only if no part of the balancer shows either. Then all of it was deleted, or the credentials
+// can no longer see it, and only a write tells which. That write removes a tag that nothing has.
+func (op *operation) StillExists(ctx context.Context, arn string) (bool, error) {
+	if regionOfARN(arn) != op.name || len(op.groups)+len(op.guards) > 0 && op.securityGroups.Len() > 0 {
+		return false, nil
 	}
-	_, err := op.api.RemoveTags(ctx, &elb.RemoveTagsInput{ResourceArns: []string{op.spec.ID}, TagKeys: []string{neverSet}})
-	if err == nil {
-		return providers.Working(soon, "the balancer is still there; reading it again")
-	}
-	return except(err, "LoadBalancerNotFound")
+	_, err := op.api.RemoveTags(ctx, &elb.RemoveTagsInput{ResourceArns: []string{arn}, TagKeys: []string{neverSet}})
+	return err == nil, except(err, "LoadBalancerNotFound")
 }
 
 // admit reports whether tags are the owner's. Those of another install stop the pass.
 func (op *operation) admit(t tags) (bool, error) {
-	err := op.spec.Owner.Admit(t)
-	if isReason(err, providers.ReasonOtherInstall) {
+	err := op.Spec.Owner.Admit(t)
+	if engine.HasReason(err, providers.ReasonOtherInstall) {
 		return false, err
 	}
 	return err == nil, nil
@@ -90,42 +95,23 @@ func (op *operation) admit(t tags) (bool, error) {
 
 func (op *operation) suspects(t tags) bool {
 	owner, ok := providers.OwnerOf(t)
-	return ok && owner.Key() == op.spec.Owner.Key()
-}
-
-func (op *operation) considerBalancer(lb elbtypes.LoadBalancer, current map[string]tags) error {
-	t, exists := current[balancerARN(lb)]
-	ok, err := op.admit(t)
-	switch {
-	case err != nil:
-		return err
-	case ok && op.lb == nil:
-		op.lb, op.vpc = &balancer{LoadBalancer: lb, arn: balancerARN(lb), tags: t}, value(lb.VpcId)
-		delete(op.memory.awaited, awaitedBalancer)
-		op.memory.queued = false
-	case ok:
-		op.twins++
-	case exists && balancerARN(lb) == op.spec.ID && !op.removing:
-		// It was ours. Making another would leave two, and Delete alone may pass it by.
-		return op.spec.Owner.Admit(t)
-	}
-	return nil
+	return ok && owner.Key() == op.Spec.Owner.Key()
 }
 
 // suspectBalancers returns those that may be the owner's, the likeliest first.
 func (op *operation) suspectBalancers(ctx context.Context) ([]elbtypes.LoadBalancer, error) {
 	var known []elbtypes.LoadBalancer
-	if regionOfARN(op.spec.ID) == op.name {
-		if e, ok := op.balancers.Get(op.spec.ID); ok {
+	if regionOfARN(op.Spec.ID) == op.name {
+		if e, ok := op.balancers.Get(op.Spec.ID); ok {
 			known = append(known, e.Value)
-		} else if lb, err := op.readBalancer(ctx, &elb.DescribeLoadBalancersInput{LoadBalancerArns: []string{op.spec.ID}}); err != nil {
+		} else if lb, err := op.readBalancer(ctx, &elb.DescribeLoadBalancersInput{LoadBalancerArns: []string{op.Spec.ID}}); err != nil {
 			return nil, err
 		} else if lb != nil {
 			known = append(known, *lb)
 		}
 	}
-	name := op.spec.Owner.Name("")
-	rest := where(op.balancers.All(), func(lb elbtypes.LoadBalancer) bool { return isNetwork(lb) && balancerARN(lb) != op.spec.ID })
+	name := op.Spec.Owner.Name("")
+	rest := where(op.balancers.All(), func(lb elbtypes.LoadBalancer) bool { return isNetwork(lb) && balancerARN(lb) != op.Spec.ID })
 	hints, err := op.tags.read(ctx, each(rest, balancerARN), func(e tagEntry) bool {
 		// With no balancer in hand, an adoption may have tagged any of them just now.
 		return len(known) > 0 || e.owned() || !e.at.Before(op.details.since)
@@ -159,7 +145,7 @@ func (r *region) readBalancer(ctx context.Context, in *elb.DescribeLoadBalancers
 }
 
 func (op *operation) suspectGroups(ctx context.Context, balancers []elbtypes.LoadBalancer) ([]elbtypes.TargetGroup, error) {
-	name := op.spec.Owner.Name("")
+	name := op.Spec.Owner.Name("")
 	stem := name[:strings.LastIndex(name, "-")+1]
 	var attached, rest []elbtypes.TargetGroup
 	for _, g := range op.targetGroups.All() {
@@ -171,18 +157,17 @@ func (op *operation) suspectGroups(ctx context.Context, balancers []elbtypes.Loa
 	}
 	hints, err := op.tags.read(ctx, each(rest, groupARN), func(e tagEntry) bool { return e.owned() || time.Since(e.at) < hintAge })
 	return append(attached, where(rest, func(g elbtypes.TargetGroup) bool {
-		_, awaited := op.memory.awaited[value(g.TargetGroupName)]
-		return awaited || op.suspects(hints[groupARN(g)])
+		return op.Pending(value(g.TargetGroupName)) || op.suspects(hints[groupARN(g)])
 	})...), err
 }
 
 func (op *operation) findGuards() error {
-	for _, g := range found(op.securityGroups, ownerKey(op.spec.Owner)) {
+	for _, g := range found(op.securityGroups, ownerKey(op.Spec.Owner)) {
 		if ok, err := op.admit(g.tags); err != nil {
 			return err
 		} else if ok {
 			op.guards = append(op.guards, g.clone())
-			delete(op.memory.awaited, awaitedGuard)
+			op.Seen(awaitedGuard)
 		}
 	}
 	return nil
@@ -209,7 +194,7 @@ func (op *operation) observe(ctx context.Context) error {
 // notOwned is the error for a foreign resource that has the name of one of ours.
 func (op *operation) notOwned(kind, name string, t tags) error {
 	if _, ok := providers.OwnerOf(t); ok {
-		return cmp.Or(op.spec.Owner.Admit(t), providers.Working(soon, "waiting for AWS to show %s %s", kind, name))
+		return cmp.Or(op.Spec.Owner.Admit(t), providers.Working(soon, "waiting for AWS to show %s %s", kind, name))
 	}
 	advice := "rename or delete it"
 	if kind == "balancer" {
@@ -229,7 +214,7 @@ func (op *operation) confirm(ctx context.Context, kind, name, arn string) (tags,
 	if !ok {
 		return nil, providers.Working(soon, "waiting for AWS to show %s %s", kind, name)
 	}
-	if op.spec.Owner.Admit(t) != nil {
+	if op.Spec.Owner.Admit(t) != nil {
 		return t, op.notOwned(kind, name, t)
 	}
 	return t, nil

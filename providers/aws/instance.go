@@ -119,7 +119,7 @@ func (op *operation) instanceOf(n *regions.Node) (instance, error) {
 
 // nodesCluster returns the cluster name that the nodes' instances are tagged with, as those of EKS and kOps are.
 func (op *operation) nodesCluster() string {
-	for _, n := range slices.Concat(op.spec.Targets, op.spec.Standby) {
+	for _, n := range slices.Concat(op.Spec.Targets, op.Spec.Standby) {
 		if i, _ := op.instanceOf(n); i.cluster != "" {
 			return i.cluster
 		}
@@ -132,7 +132,7 @@ func (op *operation) syncInstances(ctx context.Context) error {
 	if err := op.instances.Sync(ctx, time.Now().Add(-machineAge)); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(slices.Concat(op.spec.Targets, op.spec.Standby), func(n *regions.Node) bool {
+	if !slices.ContainsFunc(slices.Concat(op.Spec.Targets, op.Spec.Standby), func(n *regions.Node) bool {
 		i, err := op.instanceOf(n)
 		return err != nil || !i.running
 	}) {

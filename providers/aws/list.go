@@ -9,6 +9,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 // partsID begins the id of a set of parts that has no balancer.
@@ -25,7 +26,7 @@ func (r *region) list(ctx context.Context, q providers.Query) ([]providers.Balan
 	all, err := r.listSince(ctx, q.Cluster, q.Since)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.interrupted = (time.Time{}); isKind(err, providers.KindThrottled) {
+	if r.interrupted = (time.Time{}); engine.IsKind(err, providers.KindThrottled) {
 		r.interrupted = began
 	}
 	return all, err
@@ -35,11 +36,7 @@ func (r *region) listSince(ctx context.Context, cluster string, since time.Time)
 	if err := r.sync(ctx, since); err != nil {
 		return nil, err
 	}
-	key, id := providers.ClusterTag(cluster)
-	ours := func(t tags) bool {
-		_, ok := providers.OwnerOf(t)
-		return ok && t[key] == id
-	}
+	ours := func(t tags) bool { return engine.Resource{Tags: t}.InCluster(cluster) }
 	balancers, groups := where(r.balancers.All(), isNetwork), r.targetGroups.All()
 	r.tags.keepOnly(slices.Concat(each(balancers, balancerARN), each(groups, groupARN)))
 	balancerTags, err := r.tags.read(ctx, each(balancers, balancerARN), func(e tagEntry) bool { return !e.at.Before(since) })
@@ -101,9 +98,7 @@ func (r *region) loose(g elbtypes.TargetGroup) bool {
 }
 
 func describe(lb elbtypes.LoadBalancer, t tags) providers.Balancer {
-	owner, _ := providers.OwnerOf(t)
-	return providers.Balancer{
-		ID: balancerARN(lb), Name: value(lb.LoadBalancerName), Owner: owner, Preserved: t[providers.PreservedTag] == "true",
-		Hostname: value(lb.DNSName), MonthlyPrice: monthlyPrice,
-	}
+	seen := engine.Resource{ID: balancerARN(lb), Name: value(lb.LoadBalancerName), Tags: t}.Describe()
+	seen.Hostname, seen.MonthlyPrice = value(lb.DNSName), monthlyPrice
+	return seen
 }

@@ -9,6 +9,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 func (op *operation) readListeners(ctx context.Context) error {
@@ -16,7 +17,7 @@ func (op *operation) readListeners(ctx context.Context) error {
 		return pages(func(token *string) ([]elbtypes.Listener, *string, error) {
 			out, err := op.api.DescribeListeners(ctx, &elb.DescribeListenersInput{LoadBalancerArn: &op.lb.arn, Marker: token})
 			for _, l := range value(out).Listeners {
-				delete(op.memory.awaited, op.awaitedListener(value(l.Port)))
+				op.Seen(op.awaitedListener(value(l.Port)))
 			}
 			return value(out).Listeners, value(out).NextMarker, err
 		})
@@ -87,7 +88,7 @@ func (op *operation) wantedTLS(l *lane) tlsSettings {
 	if l.protocol != elbtypes.ProtocolEnumTls {
 		return tlsSettings{}
 	}
-	return tlsSettings{l.certificates[0], tlsPolicy.Get(op.spec.Options), alpnPolicy.Get(op.spec.Options)}
+	return tlsSettings{l.certificates[0], tlsPolicy.Get(op.Spec.Options), alpnPolicy.Get(op.Spec.Options)}
 }
 
 func (s tlsSettings) certificates() []elbtypes.Certificate {
@@ -114,14 +115,15 @@ func (op *operation) syncListener(ctx context.Context, l *lane) error {
 	case !linked && !l.tuned:
 		// Without its attributes the group might not send the PROXY header that the Pods expect.
 		return nil
-	case have == nil && op.memory.lagging(op.awaitedListener(port)):
-		return providers.Working(soon, "waiting for AWS to show listener %s", l.route)
 	case have == nil:
+		if err := op.AwaitListed(op.awaitedListener(port), "listener "+l.route.String()); err != nil {
+			return err
+		}
 		out, err := op.api.CreateListener(ctx, &elb.CreateListenerInput{
 			LoadBalancerArn: &op.lb.arn, Port: &port, Protocol: l.protocol, DefaultActions: forward,
 			Certificates: tls.certificates(), SslPolicy: optional(tls.policy), AlpnPolicy: nonEmpty(tls.alpn),
 		})
-		op.memory.expect(op.awaitedListener(port), err)
+		op.RecordCreate(op.awaitedListener(port), err)
 		if op.wrote(err, "created listener %s", l.route) != nil {
 			return err
 		}
@@ -168,7 +170,7 @@ func (op *operation) warmUp(ctx context.Context, l *lane, have *elbtypes.Listene
 			{TargetGroupArn: &old.arn, Weight: new(int32(1))}, {TargetGroupArn: &l.group.arn, Weight: new(int32(0))},
 		}},
 	}}})
-	if isReason(op.wrote(err, "added the new target group to listener %s, without traffic", l.route), providers.ReasonCloudRejected) {
+	if engine.HasReason(op.wrote(err, "added the new target group to listener %s, without traffic", l.route), providers.ReasonCloudRejected) {
 		// Where AWS will not mix the two, a short gap is the only way across.
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 // nodeRule is a rule in a security group of the nodes or Pods.
@@ -29,7 +30,7 @@ func (op *operation) nodeGroup(id string) *securityGroup {
 		return nil
 	}
 	for r := range e.Value.rules {
-		delete(op.memory.awaited, nodeRule{id, r}.String())
+		op.Seen(nodeRule{id, r}.String())
 	}
 	op.nodeGroups[id] = e.Value.clone()
 	return op.nodeGroups[id]
@@ -37,7 +38,7 @@ func (op *operation) nodeGroup(id string) *securityGroup {
 
 // ownRules returns the rules that spanlb wrote for the owner in other groups than its own.
 func (op *operation) ownRules() map[string][]rule {
-	description := ruleDescription(op.spec.Owner)
+	description := ruleDescription(op.Spec.Owner)
 	for _, g := range found(op.securityGroups, description) {
 		if !op.suspects(g.tags) {
 			op.nodeGroup(g.id)
@@ -89,21 +90,21 @@ func (op *operation) syncNodeRules(ctx context.Context) error {
 // those that the AWS controller leaves. Without a group on the balancer, whoever
 // may reach a nodePort gets in.
 func (op *operation) warnOfLeaks(g *securityGroup, ours []rule) {
-	if op.lb.guarded() || len(op.spec.SourceRanges) == 0 {
+	if op.lb.guarded() || len(op.Spec.SourceRanges) == 0 {
 		return
 	}
 	clients := op.plan.clients()
 	for _, r := range sortedRules(g.rules) {
 		source, err := netip.ParsePrefix(r.source)
-		if err != nil || !source.Addr().Is4() || g.rules[r] == ruleDescription(op.spec.Owner) || slices.Contains(ours, r) {
+		if err != nil || !source.Addr().Is4() || g.rules[r] == ruleDescription(op.Spec.Owner) || slices.Contains(ours, r) {
 			continue
 		}
 		covers := slices.ContainsFunc(ours, func(o rule) bool {
 			return slices.Contains(clients, o.source) && (r.protocol == "-1" || (r.protocol == o.protocol && r.from <= o.from && o.to <= r.to))
 		})
-		allowed := slices.ContainsFunc(op.spec.SourceRanges, func(s netip.Prefix) bool { return s.Bits() <= source.Bits() && s.Contains(source.Addr()) })
+		allowed := slices.ContainsFunc(op.Spec.SourceRanges, func(s netip.Prefix) bool { return s.Bits() <= source.Bits() && s.Contains(source.Addr()) })
 		if covers && !allowed {
-			op.warn(reasonSecurityGroup, "the rule %s in %s is not spanlb's, and lets in clients outside the source ranges: narrow or remove it", r, g.id)
+			op.Warnf(reasonSecurityGroup, "the rule %s in %s is not spanlb's, and lets in clients outside the source ranges: narrow or remove it", r, g.id)
 		}
 	}
 }
@@ -127,10 +128,10 @@ func (op *operation) setNodeRules(ctx context.Context, want map[string][]rule) e
 		for _, r := range add {
 			// A rule that names the balancer's group cannot be left behind, since AWS would keep the group.
 			if !op.lb.guarded() {
-				op.memory.expect(nodeRule{id, r}.String(), err)
+				op.RecordCreate(nodeRule{id, r}.String(), err)
 			}
 		}
-		if err != nil && !isKind(err, providers.KindNeedsUser) {
+		if err != nil && !engine.IsKind(err, providers.KindNeedsUser) {
 			return err
 		}
 		failure, narrowed = cmp.Or(failure, err), narrowed && len(where(remove, g.lacks)) == len(remove)
@@ -164,7 +165,7 @@ func (op *operation) targetGuards() (ids []string, complete bool) {
 	}
 	if len(unclear) > 0 {
 		op.unopened = true
-		op.warn(reasonSecurityGroup, "no rule lets the balancer reach %s: of an interface's several security groups, exactly one must be tagged %s=owned or shared (see the account option %s)",
+		op.Warnf(reasonSecurityGroup, "no rule lets the balancer reach %s: of an interface's several security groups, exactly one must be tagged %s=owned or shared (see the account option %s)",
 			named(unclear), op.clusterTag(), clusterName.Key)
 	}
 	return ids, complete

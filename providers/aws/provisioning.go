@@ -8,6 +8,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 // lullLimit is how long a balancer that stays in provisioning goes without a
@@ -26,24 +27,25 @@ func provisioning() error { return providers.Working(later, "AWS is provisioning
 
 // awaitProvisioning ends a pass over a balancer that does not route yet.
 func (op *operation) awaitProvisioning() error {
-	if op.held == nil && len(op.changes) == 0 {
-		op.memory.lull = &lull{spec: timeless(op.spec), began: time.Now()}
+	if op.Deferred() == nil && len(op.Changes) == 0 {
+		op.Memory.lull = &lull{spec: timeless(op.Spec), began: time.Now()}
 	}
-	return op.hold(provisioning())
+	return op.TryDefer(provisioning())
 }
 
 // keepLull stops the pass if the region's shared listing shows that the lull goes on.
 func (op *operation) keepLull(ctx context.Context) error {
-	if l := op.memory.lull; l != nil && time.Since(l.began) < lullLimit && reflect.DeepEqual(l.spec, timeless(op.spec)) {
+	if l := op.Memory.lull; l != nil && time.Since(l.began) < lullLimit && reflect.DeepEqual(l.spec, timeless(op.Spec)) {
 		if err := op.balancers.Sync(ctx, op.since); err != nil {
 			return err
 		}
-		if e, _ := op.balancers.Get(op.memory.last.ID); value(e.Value.State).Code == elbtypes.LoadBalancerStateEnumProvisioning {
-			op.lulled, op.held = true, provisioning()
-			return errDone
+		if e, _ := op.balancers.Get(op.Memory.last.ID); value(e.Value.State).Code == elbtypes.LoadBalancerStateEnumProvisioning {
+			op.lulled = true
+			op.Defer(provisioning())
+			return engine.ErrDone
 		}
 	}
-	op.memory.lull = nil
+	op.Memory.lull = nil
 	return nil
 }
 

@@ -27,8 +27,7 @@ type region struct {
 	interfaces *listing.Group[string, netInterface]
 	tags       tagIndex
 
-	mu       sync.Mutex
-	memories map[providers.Owner]*memory
+	mu sync.Mutex
 	// relied holds the node rules that each balancer needs, by its rules' description.
 	relied map[string]map[nodeRule]bool
 	// interrupted is when a List began that the request budget cut short.
@@ -45,7 +44,6 @@ func newRegion(name string, settings providers.RegionSettings, api *client) *reg
 		instances:      listing.New(instanceSource(api)),
 		interfaces:     listing.NewGroup(func(vpc string) listing.Source[netInterface] { return interfaceSource(api, vpc) }),
 		tags:           tagIndex{api: api, entries: map[string]tagEntry{}},
-		memories:       map[providers.Owner]*memory{},
 		relied:         map[string]map[nodeRule]bool{},
 	}
 }
@@ -72,13 +70,10 @@ const (
 	resumeWithin = 30 * time.Second
 )
 
-// memory is what one balancer's last calls leave to the next. Calls for a
-// balancer never overlap, so it needs no lock.
+// memory is what one balancer's last calls leave to the next.
 type memory struct {
 	// stale is when the shared listings last went out of date for this balancer.
 	stale time.Time
-	// awaited holds what was created, by name, until a read shows it.
-	awaited map[string]creation
 	// details are those of a pass that the request budget cut short.
 	details *details
 	// queued is set while the balancer waits for the budget to create it.
@@ -86,53 +81,6 @@ type memory struct {
 	// lull is set while there is only AWS's provisioning to wait for.
 	lull *lull
 	last providers.Outcome
-}
-
-type creation struct {
-	at time.Time
-	// sure is false if the reply was lost.
-	sure bool
-}
-
-func (r *region) memoryOf(owner providers.Owner) *memory {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	m, ok := r.memories[owner.Key()]
-	if !ok {
-		m = &memory{awaited: map[string]creation{}}
-		r.memories[owner.Key()] = m
-	}
-	return m
-}
-
-func (r *region) forget(owner providers.Owner) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.memories, owner.Key())
-	delete(r.relied, ruleDescription(owner))
-}
-
-// expect records a create that did, or may have, taken effect.
-func (m *memory) expect(name string, err error) {
-	if err == nil || isKind(err, providers.KindRetry) {
-		m.awaited[name] = creation{at: time.Now(), sure: err == nil}
-	}
-}
-
-// lagging reports whether name was created so lately that its absence means nothing.
-func (m *memory) lagging(name string) bool {
-	c := m.awaited[name]
-	return c.sure && time.Since(c.at) < readLag
-}
-
-// unsettled reports whether something may exist that no read has shown yet.
-func (m *memory) unsettled() bool {
-	for _, c := range m.awaited {
-		if time.Since(c.at) < readLag {
-			return true
-		}
-	}
-	return false
 }
 
 // details holds the reads that AWS offers for one resource at a time, by ARN,

@@ -119,9 +119,9 @@ type reservedSet struct {
 
 // sortReserved checks that the reserved addresses suit a new balancer and are free.
 func (op *operation) sortReserved(ctx context.Context) (set reservedSet, err error) {
-	for _, r := range op.spec.Reserved {
+	for _, r := range op.Spec.Reserved {
 		switch ip := r.Prefix.Addr(); {
-		case r.ID != "" && op.spec.Internal:
+		case r.ID != "" && op.Spec.Internal:
 			return set, unavailable("Elastic IP %s needs a public balancer, and the Service is internal", ip)
 		case r.ID != "":
 			set.elastic = append(set.elastic, r)
@@ -129,7 +129,7 @@ func (op *operation) sortReserved(ctx context.Context) (set reservedSet, err err
 			return set, unavailable("address %s needs a dual-stack balancer: set %s: dualstack", ip, addressType.Key)
 		case ip.Is6():
 			set.ipv6 = append(set.ipv6, ip)
-		case !op.spec.Internal:
+		case !op.Spec.Internal:
 			return set, unavailable("private address %s needs an internal balancer, and the Service is public", ip)
 		default:
 			set.private = append(set.private, ip)

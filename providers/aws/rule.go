@@ -12,6 +12,7 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 // rule is one inbound rule of a security group.
@@ -102,20 +103,20 @@ const ruleBatch = 100
 // full group gets room.
 func (op *operation) applyRules(ctx context.Context, g *securityGroup, add, remove []rule) error {
 	err := op.authorize(ctx, g, add)
-	if err != nil && !isKind(err, providers.KindNeedsUser) {
+	if err != nil && !engine.IsKind(err, providers.KindNeedsUser) {
 		return err
 	}
 	if err := op.revoke(ctx, g, remove); err != nil {
 		return err
 	}
-	if isReason(err, providers.ReasonQuotaExceeded) && len(remove) > 0 {
+	if engine.HasReason(err, providers.ReasonQuotaExceeded) && len(remove) > 0 {
 		return op.authorize(ctx, g, add)
 	}
 	return err
 }
 
 func (op *operation) authorize(ctx context.Context, g *securityGroup, rules []rule) error {
-	description := ruleDescription(op.spec.Owner)
+	description := ruleDescription(op.Spec.Owner)
 	for batch := range slices.Chunk(where(rules, g.lacks), ruleBatch) {
 		marked := each(batch, func(r rule) ec2types.IpPermission { return r.permission(description) })
 		_, err := op.api.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: marked})
@@ -138,7 +139,7 @@ func (op *operation) revoke(ctx context.Context, g *securityGroup, rules []rule)
 		}
 		for _, r := range batch {
 			delete(g.rules, r)
-			delete(op.memory.awaited, nodeRule{g.id, r}.String())
+			op.Seen(nodeRule{g.id, r}.String())
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 const (
@@ -82,7 +83,7 @@ func (op *operation) elsewhere(ctx context.Context, kind, name string, has probe
 	}
 	holders, err := ask(ctx, others, true, func(ctx context.Context, r *region) (bool, error) {
 		ok, err := has(ctx, r)
-		if isReason(err, providers.ReasonUnauthorized) {
+		if engine.HasReason(err, providers.ReasonUnauthorized) {
 			// Organisations commonly forbid the regions that they do not use.
 			return false, nil
 		}
@@ -107,7 +108,7 @@ func (op *operation) elsewhere(ctx context.Context, kind, name string, has probe
 func pick[V any](ctx context.Context, op *operation, o providers.Option[[]string], reason string, look func(context.Context, *region, string) ([]V, error)) ([]V, error) {
 	var here []V
 	var unsure error
-	for _, name := range o.Get(op.spec.Options) {
+	for _, name := range o.Get(op.Spec.Options) {
 		matches, err := look(ctx, op.region, name)
 		if err != nil {
 			return nil, err

@@ -14,6 +14,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
@@ -121,19 +122,19 @@ func (op *operation) ensureGuard(ctx context.Context) error {
 	if err := op.findUserGroups(ctx); err != nil || op.guard != nil {
 		return err
 	}
-	name := op.spec.Owner.Name(awaitedGuard)
-	if op.memory.lagging(awaitedGuard) {
-		return providers.Working(soon, "waiting for AWS to show the new security group")
+	name := op.Spec.Owner.Name(awaitedGuard)
+	if err := op.AwaitListed(awaitedGuard, "the new security group"); err != nil {
+		return err
 	}
 	if taken := first(found(op.securityGroups, "name:"+name), func(g securityGroup) bool { return g.vpc == op.vpc && g.name == name }); taken.id != "" {
 		return op.notOwned("security group", name, taken.tags)
 	}
 	t := op.wantedTags()
 	out, err := op.api.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
-		GroupName: &name, VpcId: &op.vpc, Description: new(ruleDescription(op.spec.Owner)),
+		GroupName: &name, VpcId: &op.vpc, Description: new(ruleDescription(op.Spec.Owner)),
 		TagSpecifications: []ec2types.TagSpecification{{ResourceType: ec2types.ResourceTypeSecurityGroup, Tags: t.forEC2()}},
 	})
-	op.memory.expect(awaitedGuard, err)
+	op.RecordCreate(awaitedGuard, err)
 	if op.wrote(err, "created security group %s", name) != nil {
 		return err
 	}
@@ -143,7 +144,7 @@ func (op *operation) ensureGuard(ctx context.Context) error {
 }
 
 func (op *operation) findUserGroups(ctx context.Context) error {
-	if len(userGroups.Get(op.spec.Options)) == 0 {
+	if len(userGroups.Get(op.Spec.Options)) == 0 {
 		return nil
 	}
 	groups, err := pick(ctx, op, userGroups, reasonSecurityGroup, func(ctx context.Context, r *region, name string) ([]securityGroup, error) {
@@ -177,7 +178,7 @@ func (op *operation) syncGuard(ctx context.Context) error {
 		return nil
 	}
 	unresolved := op.ensureGuard(ctx)
-	if op.guard == nil || (unresolved != nil && !isKind(unresolved, providers.KindNeedsUser)) {
+	if op.guard == nil || (unresolved != nil && !engine.IsKind(unresolved, providers.KindNeedsUser)) {
 		return unresolved
 	}
 	if len(without(op.extra, op.lb.SecurityGroups)) > 0 {
@@ -191,10 +192,10 @@ func (op *operation) syncGuard(ctx context.Context) error {
 	if err := op.applyRules(ctx, op.guard, without(want, lists), without(sortedRules(op.guard.rules), want)); err != nil {
 		return err
 	}
-	for _, id := range prefixLists.Get(op.spec.Options) {
+	for _, id := range prefixLists.Get(op.Spec.Options) {
 		err := op.authorize(ctx, op.guard, where(lists, func(r rule) bool { return r.source == id }))
 		if isCode(err, "InvalidPrefixListID.NotFound", "InvalidPrefixListId.NotFound") {
-			op.warn(reasonSecurityGroup, "%s: %s is not in %s, so it lets nobody in there", prefixLists.Key, id, op.name)
+			op.Warnf(reasonSecurityGroup, "%s: %s is not in %s, so it lets nobody in there", prefixLists.Key, id, op.name)
 		} else if err != nil {
 			return err
 		}
@@ -224,7 +225,7 @@ func (op *operation) admitsSome(id string) bool {
 
 // attachGuards takes other groups off the balancer, once the nodes no longer depend on them.
 func (op *operation) attachGuards(ctx context.Context) error {
-	if !op.lb.guarded() || op.guard == nil || (len(userGroups.Get(op.spec.Options)) > 0 && len(op.extra) == 0) {
+	if !op.lb.guarded() || op.guard == nil || (len(userGroups.Get(op.Spec.Options)) > 0 && len(op.extra) == 0) {
 		return nil
 	}
 	want := op.wantedGuards()
@@ -240,7 +241,7 @@ func (op *operation) attachGuards(ctx context.Context) error {
 }
 
 func (op *operation) setGuards(ctx context.Context, ids []string) error {
-	enforce := privateLinkRules.Get(op.spec.Options)
+	enforce := privateLinkRules.Get(op.Spec.Options)
 	if len(ids) == len(op.lb.SecurityGroups) && len(without(ids, op.lb.SecurityGroups)) == 0 &&
 		cmp.Or(value(op.lb.EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic), "on") == enforce {
 		return nil

@@ -25,7 +25,7 @@ func (op *operation) rely(want map[string][]rule) {
 	}
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	op.relied[ruleDescription(op.spec.Owner)] = needs
+	op.relied[ruleDescription(op.Spec.Owner)] = needs
 }
 
 // handOver passes unwanted rules on to other balancers that need them, and
@@ -71,7 +71,7 @@ func (op *operation) userInCloud(ctx context.Context, vpc string, r rule) (descr
 	}
 	for _, listed := range op.targetGroups.All() {
 		owner, ok := providers.OwnerOf(known[first(listed.LoadBalancerArns, func(arn string) bool { return known[arn] != nil })])
-		if !ok || owner.Cluster != op.spec.Owner.Key().Cluster {
+		if !ok || owner.Cluster != op.Spec.Owner.Key().Cluster {
 			continue
 		}
 		op.mu.Lock()

@@ -118,7 +118,7 @@ func (op *operation) chooseVPC(ctx context.Context) (err error) {
 		}
 	}
 	votes := map[string]int{}
-	for _, n := range slices.Concat(op.spec.Targets, op.spec.Standby) {
+	for _, n := range slices.Concat(op.Spec.Targets, op.Spec.Standby) {
 		if i, err := op.instanceOf(n); err == nil {
 			votes[i.vpc]++
 		}
@@ -127,7 +127,7 @@ func (op *operation) chooseVPC(ctx context.Context) (err error) {
 		// With no node to go by, the subnets must leave no choice.
 		all := op.subnets.All()
 		listed := where(all, func(s subnet) bool {
-			return slices.ContainsFunc(subnetNames.Get(op.spec.Options), func(name string) bool { return name == s.id || name == s.tags["Name"] })
+			return slices.ContainsFunc(subnetNames.Get(op.Spec.Options), func(name string) bool { return name == s.id || name == s.tags["Name"] })
 		})
 		for _, s := range firstFilled(listed, where(all, op.hasRole), all) {
 			votes[s.vpc]++
@@ -171,7 +171,7 @@ func (op *operation) checkSubnets(subnets []subnet, source string) error {
 }
 
 func (op *operation) roleTag() string {
-	if op.spec.Internal {
+	if op.Spec.Internal {
 		return internalRole
 	}
 	return publicRole
@@ -202,8 +202,8 @@ func (op *operation) offeredSubnets(ctx context.Context) ([]subnet, error) {
 		if err != nil {
 			return nil, err
 		}
-		suited = where(pool, func(s subnet) bool { return public(s) != op.spec.Internal })
-		if len(suited) == 0 && op.spec.Internal && len(op.settings.Subnets) > 0 {
+		suited = where(pool, func(s subnet) bool { return public(s) != op.Spec.Internal })
+		if len(suited) == 0 && op.Spec.Internal && len(op.settings.Subnets) > 0 {
 			suited = pool // An internal balancer works in a public subnet too.
 		}
 	}

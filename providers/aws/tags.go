@@ -143,11 +143,11 @@ func (x *tagIndex) keepOnly(arns []string) {
 // wantedTags are those of every part.
 func (op *operation) wantedTags() tags {
 	want := tags{}
-	if user := userTags.Get(op.spec.Options); len(user) > 0 && op.spec.Mode == providers.Serve {
+	if user := userTags.Get(op.Spec.Options); len(user) > 0 && op.Spec.Mode == providers.Serve {
 		maps.Copy(want, user)
 		want[userKeysTag] = strings.Join(each(sortedKeys(user), keyDigest), ":")
 	}
-	maps.Copy(want, op.spec.Owner.Tags())
+	maps.Copy(want, op.Spec.Owner.Tags())
 	return want
 }
 
@@ -159,7 +159,7 @@ func keyDigest(key string) string {
 
 // obsolete returns the keys that spanlb once set and no longer wants.
 func (op *operation) obsolete(have, want tags) []string {
-	if op.spec.Mode != providers.Serve {
+	if op.Spec.Mode != providers.Serve {
 		return nil
 	}
 	digests := strings.Split(have[userKeysTag], ":")
@@ -182,7 +182,7 @@ func (op *operation) syncTags(ctx context.Context) error {
 			return err
 		}
 	}
-	if op.spec.Mode == providers.Preserve {
+	if op.Spec.Mode == providers.Preserve {
 		want[providers.PreservedTag] = "true"
 	}
 	return op.retag(ctx, op.lb.arn, &op.lb.tags, want, op.obsolete(op.lb.tags, want))

@@ -98,7 +98,7 @@ func (op *operation) syncGroups(ctx context.Context) error {
 		if g != nil {
 			op.lanes = append(op.lanes, &lane{route: r, group: g})
 		}
-		if err := op.hold(err); err != nil {
+		if err := op.TryDefer(err); err != nil {
 			return err
 		}
 	}
@@ -122,8 +122,8 @@ func (op *operation) groupFor(ctx context.Context, r *route) (*targetGroup, erro
 	if g := first(op.groups, func(g *targetGroup) bool { return g.name == name }); g != nil {
 		return g, nil
 	}
-	if op.memory.lagging(name) {
-		return nil, providers.Working(soon, "waiting for AWS to show target group %s", name)
+	if err := op.AwaitListed(name, "target group "+name); err != nil {
+		return nil, err
 	}
 	if taken := first(op.targetGroups.All(), func(g elbtypes.TargetGroup) bool { return value(g.TargetGroupName) == name }); taken.TargetGroupArn != nil {
 		return op.takeGroup(ctx, taken)
@@ -132,7 +132,7 @@ func (op *operation) groupFor(ctx context.Context, r *route) (*targetGroup, erro
 }
 
 func (op *operation) groupName(r *route, s shape) string {
-	return op.spec.Owner.Name(fmt.Sprintf("group/%d/%s/%s/%s/%s", r.Port.Port, s.protocol, s.kind, s.family, s.vpc))
+	return op.Spec.Owner.Name(fmt.Sprintf("group/%d/%s/%s/%s/%s", r.Port.Port, s.protocol, s.kind, s.family, s.vpc))
 }
 
 func (op *operation) createGroup(ctx context.Context, r *route, name string, s shape) (*targetGroup, error) {
@@ -144,7 +144,7 @@ func (op *operation) createGroup(ctx context.Context, r *route, name string, s s
 		HealthCheckIntervalSeconds: &c.interval, HealthCheckTimeoutSeconds: &c.timeout,
 		HealthyThresholdCount: &c.rise, UnhealthyThresholdCount: &c.fall, Tags: op.wantedTags().forELB(),
 	})
-	op.memory.expect(name, err)
+	op.RecordCreate(name, err)
 	switch {
 	case isCode(op.wrote(err, "created target group %s", name), "DuplicateTargetGroupName"):
 		return nil, providers.Working(soon, "waiting for AWS to show target group %s", name)
@@ -162,7 +162,7 @@ func (op *operation) takeGroup(ctx context.Context, found elbtypes.TargetGroup) 
 	var err error
 	if g.tags, err = op.confirm(ctx, "target group", g.name, g.arn); err != nil {
 		if g.tags != nil {
-			delete(op.memory.awaited, g.name)
+			op.Seen(g.name)
 		}
 		return nil, err
 	}

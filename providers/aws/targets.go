@@ -73,7 +73,7 @@ func (g *targetGroup) uncheckable() bool {
 }
 
 func (op *operation) register(ctx context.Context, l *lane) error {
-	if op.spec.KeepClosed && !op.accessApplied() {
+	if op.Spec.KeepClosed && !op.accessApplied() {
 		return providers.Working(soon, "waiting for the balancer's access to be restricted")
 	}
 	g := l.group
@@ -97,7 +97,7 @@ func (op *operation) register(ctx context.Context, l *lane) error {
 		rejected = append(rejected, bad...)
 	}
 	if len(rejected) > 0 {
-		op.warn(providers.ReasonNodeSkipped, "skipped %s: AWS rejects it as a target; it must be running, in the balancer's VPC, and have a primary address of the target group's family", l.names(rejected))
+		op.Warnf(providers.ReasonNodeSkipped, "skipped %s: AWS rejects it as a target; it must be running, in the balancer's VPC, and have a primary address of the target group's family", l.names(rejected))
 		op.instances.Expire()
 	}
 	for _, t := range rejected {
@@ -177,7 +177,7 @@ func (l *lane) names(list []target) string {
 }
 
 func (op *operation) deregister(ctx context.Context, l *lane) error {
-	if len(l.want) == 0 && op.spec.Published && !op.plan.pods && len(op.spec.Targets) > 0 {
+	if len(l.want) == 0 && op.Spec.Published && !op.plan.pods && len(op.Spec.Targets) > 0 {
 		// AWS took none of the new nodes, and the old ones are better than none.
 		return nil
 	}

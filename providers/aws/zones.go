@@ -10,6 +10,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 // place chooses a new balancer's VPC and subnets, and gives each its reserved addresses.
@@ -67,7 +68,7 @@ func (op *operation) defaultSubnets(ctx context.Context, reserved reservedSet) (
 
 func (op *operation) nodesByZone() map[string]int {
 	nodes := map[string]int{}
-	for _, n := range op.spec.Targets {
+	for _, n := range op.Spec.Targets {
 		if i, err := op.instanceOf(n); err == nil && i.vpc == op.vpc {
 			nodes[i.zone]++
 		}
@@ -79,7 +80,7 @@ func (op *operation) mapping(s subnet, nat elbtypes.EnablePrefixForIpv6SourceNat
 	m := elbtypes.SubnetMapping{SubnetId: &s.id}
 	if nat == "on" {
 		m.SourceNatIpv6Prefix = new("auto_assigned")
-		if prefix := first(sourceNATPrefixes.Get(op.spec.Options), func(n netip.Prefix) bool { return s.contains(n.Addr()) }); prefix.IsValid() {
+		if prefix := first(sourceNATPrefixes.Get(op.Spec.Options), func(n netip.Prefix) bool { return s.contains(n.Addr()) }); prefix.IsValid() {
 			m.SourceNatIpv6Prefix = new(prefix.String())
 		}
 	}
@@ -105,7 +106,7 @@ func (op *operation) syncZones(ctx context.Context) error {
 		return op.moveToSubnets(ctx, want)
 	}
 	nodes := op.nodesByZone()
-	if len(op.spec.Reserved) > 0 || !slices.ContainsFunc(sortedKeys(nodes), func(zone string) bool { return !op.lb.inZone(zone) }) {
+	if len(op.Spec.Reserved) > 0 || !slices.ContainsFunc(sortedKeys(nodes), func(zone string) bool { return !op.lb.inZone(zone) }) {
 		return nil
 	}
 	if err := op.subnets.Sync(ctx, op.details.since); err != nil {
@@ -137,8 +138,8 @@ func (op *operation) moveToSubnets(ctx context.Context, want []subnet) error {
 	switch {
 	case len(add) == 0 && len(keep) == len(op.lb.AvailabilityZones):
 		return nil
-	case len(op.spec.Reserved) > 0:
-		op.warn(reasonNoSubnet, "%s changed, but a balancer with reserved addresses keeps its subnets", subnetNames.Key)
+	case len(op.Spec.Reserved) > 0:
+		op.Warnf(reasonNoSubnet, "%s changed, but a balancer with reserved addresses keeps its subnets", subnetNames.Key)
 		return nil
 	case len(add) > 0:
 		return cmp.Or(op.addSubnets(ctx, add), providers.Working(later, "AWS is changing the balancer's subnets"))
@@ -174,7 +175,7 @@ func (op *operation) setSubnets(ctx context.Context, keep []elbtypes.Availabilit
 		in.SubnetMappings = append(in.SubnetMappings, op.mapping(s, nat))
 	}
 	out, err := op.api.SetSubnets(ctx, in)
-	if isKind(err, providers.KindThrottled) {
+	if engine.IsKind(err, providers.KindThrottled) {
 		// This budget refills once in five seconds, and the targets cannot wait for it.
 		return providers.Working(later, "waiting for the request budget to change the balancer's subnets")
 	}

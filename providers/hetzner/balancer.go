@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 // balancer is what the driver keeps of a cloud balancer. It is shared between
@@ -100,6 +101,10 @@ func (b *balancer) withTargets(edit func(map[targetKey]target)) *balancer {
 // ref names the balancer to the SDK.
 func (b *balancer) ref() *hcloud.LoadBalancer { return &hcloud.LoadBalancer{ID: b.id} }
 
+func (b *balancer) Resource() engine.Resource {
+	return engine.Resource{ID: idText(b.id), Name: b.name, Region: b.location, Tags: b.labels}
+}
+
 // addresses are all that it has, in use or not.
 func (b *balancer) addresses() []netip.Addr {
 	all := []netip.Addr{b.ipv4.ip, b.ipv6.ip}
@@ -112,8 +117,8 @@ func (b *balancer) addresses() []netip.Addr {
 // report gives an internal balancer's private address and a public one's public
 // addresses. Hetzner goes on showing those of an interface that is switched off.
 func (b *balancer) report(internal, ipv6 bool) providers.Balancer {
-	r := providers.Balancer{ID: idText(b.id), Name: b.name, Preserved: b.labels[providers.PreservedTag] == "true", MonthlyPrice: b.kind.price}
-	r.Owner, _ = providers.OwnerOf(b.labels)
+	r := b.Resource().Describe()
+	r.MonthlyPrice = b.kind.price
 	publish := func(ip netip.Addr, usable bool) {
 		if usable && ip.IsValid() {
 			r.Addresses = append(r.Addresses, providers.Address{IP: ip, Mode: corev1.LoadBalancerIPModeProxy})

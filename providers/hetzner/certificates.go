@@ -15,6 +15,8 @@ import (
 )
 
 const (
+	// certificatePart names a managed certificate among the pending creates.
+	certificatePart = "certificate"
 	// certificateLabel is on a balancer from before its first managed certificate
 	// is made until the last is deleted. Others need no listing of certificates.
 	// Its value becomes the newest one's id, which a stale listing cannot hide.
@@ -49,26 +51,26 @@ func managesCertificate(spec providers.Spec) bool {
 }
 
 func (op *operation) findCertificates(ctx context.Context) error {
-	if op.tls = (tlsState{}); managesCertificate(op.spec) {
+	if op.tls = (tlsState{}); managesCertificate(op.Spec) {
 		return op.findManaged(ctx)
 	}
 	return op.findUploaded(ctx)
 }
 
 func (op *operation) findUploaded(ctx context.Context) error {
-	if !terminatesTLS(op.spec) || managed(op.spec.Options) {
+	if !terminatesTLS(op.Spec) || managed(op.Spec.Options) {
 		return nil
 	}
-	if err := op.certificates.Sync(ctx, op.spec.Since); err != nil {
+	if err := op.certificates.Sync(ctx, op.Spec.Since); err != nil {
 		return err
 	}
 	var ids []int64
-	for _, name := range optCertificates.Get(op.spec.Options) {
+	for _, name := range optCertificates.Get(op.Spec.Options) {
 		c, ok := named(op.certificates, name)
 		if !ok {
 			return providers.NeedsUser(reasonCertificate, "the project has no certificate %q; upload it, or correct %s", name, optCertificates.Key)
 		}
-		if other, owned := providers.OwnerOf(c.Labels); owned && op.spec.Owner.Admit(c.Labels) != nil {
+		if other, owned := providers.OwnerOf(c.Labels); owned && op.Spec.Owner.Admit(c.Labels) != nil {
 			return providers.NeedsUser(reasonCertificate, "certificate %q is managed for a balancer of Service %s/%s, and goes with it; name another", name, other.Namespace, other.Service)
 		}
 		ids = append(ids, c.ID)
@@ -84,7 +86,7 @@ func (op *operation) findManaged(ctx context.Context) error {
 		return err
 	}
 	// One that an adopted balancer came with is used on, and stays its maker's.
-	domains := domainSet(optManagedDomains.Get(op.spec.Options))
+	domains := domainSet(optManagedDomains.Get(op.Spec.Options))
 	candidates := slices.Concat(owned, inUse)
 	i := slices.IndexFunc(candidates, func(c *hcloud.Certificate) bool {
 		return c.Type == hcloud.CertificateTypeManaged && slices.Equal(domainSet(c.DomainNames), domains)
@@ -96,13 +98,13 @@ func (op *operation) findManaged(ctx context.Context) error {
 		return err
 	}
 	op.tls.wanted = c.ID
-	op.unsureCertificate.forget(op.spec.Owner.Key())
+	op.Seen(certificatePart)
 	if err := op.noteCertificate(ctx, idText(c.ID)); err != nil {
 		return err
 	}
 	switch {
 	case c.Status == nil || c.Status.Issuance == hcloud.CertificateStatusTypePending:
-		op.block(providers.Working(3*time.Second, "waiting for certificate %q to be issued", c.Name))
+		op.Defer(providers.Working(3*time.Second, "waiting for certificate %q to be issued", c.Name))
 		return nil
 	case c.Status.Issuance == hcloud.CertificateStatusTypeCompleted:
 		op.tls.certificates = []int64{c.ID}
@@ -119,7 +121,7 @@ func domainSet(domains []string) []string {
 
 // ownCertificates returns those made for the owner, and the others on its ports.
 func (op *operation) ownCertificates(ctx context.Context) (owned, others []*hcloud.Certificate, err error) {
-	if err := op.certificates.Sync(ctx, op.spec.Since); err != nil {
+	if err := op.certificates.Sync(ctx, op.Spec.Since); err != nil {
 		return nil, nil, err
 	}
 	known := op.certificatesInUse()
@@ -135,12 +137,12 @@ func (op *operation) ownCertificates(ctx context.Context) (owned, others []*hclo
 				return nil, nil, err
 			}
 		}
-		if e.Value != nil && op.spec.Owner.Admit(e.Value.Labels) != nil && slices.Contains(op.certificatesInUse(), id) {
+		if e.Value != nil && op.Spec.Owner.Admit(e.Value.Labels) != nil && slices.Contains(op.certificatesInUse(), id) {
 			others = append(others, e.Value)
 		}
 	}
-	for _, e := range op.certificates.Find(ownerKey(op.spec.Owner)) {
-		if op.spec.Owner.Admit(e.Value.Labels) == nil {
+	for _, e := range op.certificates.Find(ownerKey(op.Spec.Owner)) {
+		if op.Spec.Owner.Admit(e.Value.Labels) == nil {
 			owned = append(owned, e.Value)
 		}
 	}
@@ -176,22 +178,22 @@ func (op *operation) createCertificate(ctx context.Context, domains []string) (*
 		return nil, err
 	}
 	opts := hcloud.CertificateCreateOpts{
-		Name: op.spec.Owner.Name("certificate " + strings.Join(domains, ",")),
-		Type: hcloud.CertificateTypeManaged, DomainNames: domains, Labels: op.spec.Owner.Tags(),
+		Name: op.Spec.Owner.Name("certificate " + strings.Join(domains, ",")),
+		Type: hcloud.CertificateTypeManaged, DomainNames: domains, Labels: op.Spec.Owner.Tags(),
 	}
-	if name, ok := optManagedName.Lookup(op.spec.Options); ok {
+	if name, ok := optManagedName.Lookup(op.Spec.Options); ok {
 		unique := opts.Name[len(opts.Name)-8:]
 		if opts.Name = op.scoped(name); len(op.certificates.Find(nameKey(opts.Name))) > 0 {
 			opts.Name += "-" + unique // The one for the old domains still has the name.
 		}
 	}
-	if optManagedStaging.Get(op.spec.Options) {
+	if optManagedStaging.Get(op.Spec.Options) {
 		opts.Labels[stagingLabel] = "true"
 	}
 	result, _, err := op.api.Certificate.CreateCertificate(ctx, opts)
 	if taken := hcloud.IsError(err, hcloud.ErrorCodeUniquenessError); taken || (err != nil && !refused(err)) {
 		op.certificates.Expire()
-		op.unsureCertificate.put(op.spec.Owner.Key(), struct{}{})
+		op.RecordCreate(certificatePart, err)
 		if taken {
 			return nil, providers.Retry(err, "a certificate named %q exists, but Hetzner does not list it as this balancer's", opts.Name)
 		}
@@ -201,18 +203,18 @@ func (op *operation) createCertificate(ctx context.Context, domains []string) (*
 	}
 	op.certificates.Put(result.Certificate)
 	op.reissued.put(result.Certificate.ID, struct{}{})
-	op.changes = append(op.changes, "created certificate "+opts.Name)
+	op.Changed("created certificate %s", opts.Name)
 	return result.Certificate, nil
 }
 
 // reissue reports a failed issuance or renewal, and now and then has Hetzner try again.
 func (op *operation) reissue(ctx context.Context, c *hcloud.Certificate) error {
-	if !op.reissued.has(c.ID) && op.spec.Owner.Admit(c.Labels) == nil {
+	if !op.reissued.has(c.ID) && op.Spec.Owner.Admit(c.Labels) == nil {
 		op.reissued.put(c.ID, struct{}{})
 		if _, _, err := op.api.Certificate.RetryIssuance(ctx, c); err != nil {
 			return explain(err, "have certificate "+c.Name+" issued again")
 		}
-		op.changes = append(op.changes, "asked again for certificate "+c.Name)
+		op.Changed("asked again for certificate %s", c.Name)
 	}
 	why := "no reason"
 	if c.Status.Error != nil {
@@ -230,7 +232,7 @@ func (op *operation) dropOldCertificates(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	kept := managesCertificate(op.spec) || op.unsureCertificate.has(op.spec.Owner.Key())
+	kept := managesCertificate(op.Spec) || op.Pending(certificatePart)
 	for _, c := range owned {
 		if c.ID == op.tls.wanted || slices.Contains(op.certificatesInUse(), c.ID) {
 			kept, err = true, op.inheritCertificate(ctx, c)
@@ -260,7 +262,7 @@ func (op *operation) noteCertificate(ctx context.Context, id string) error {
 
 // inheritCertificate moves a certificate to this install after a take-over.
 func (op *operation) inheritCertificate(ctx context.Context, c *hcloud.Certificate) error {
-	labels := overlaid(c.Labels, op.spec.Owner.Tags())
+	labels := overlaid(c.Labels, op.Spec.Owner.Tags())
 	if maps.Equal(labels, c.Labels) {
 		return nil
 	}
@@ -269,7 +271,7 @@ func (op *operation) inheritCertificate(ctx context.Context, c *hcloud.Certifica
 		return explain(err, "label certificate "+c.Name)
 	}
 	op.certificates.Put(updated)
-	op.changes = append(op.changes, "updated the labels of certificate "+c.Name)
+	op.Changed("updated the labels of certificate %s", c.Name)
 	return nil
 }
 
@@ -295,17 +297,13 @@ func (op *operation) deleteCertificates(ctx context.Context) error {
 			return err
 		}
 	}
-	if op.unsureCertificate.has(op.spec.Owner.Key()) {
-		op.certificates.Expire()
-		return errUnsure
-	}
-	return nil
+	return op.AwaitCreate(certificatePart)
 }
 
 // deleteCertificate leaves one that someone has put on another balancer.
 func (op *operation) deleteCertificate(ctx context.Context, listed *hcloud.Certificate) error {
 	c, err := op.readCertificate(ctx, listed.ID)
-	if err != nil || c == nil || op.spec.Owner.Admit(c.Labels) != nil {
+	if err != nil || c == nil || op.Spec.Owner.Admit(c.Labels) != nil {
 		return err
 	}
 	if slices.ContainsFunc(c.UsedBy, func(u hcloud.CertificateUsedByRef) bool { return op.lb == nil || u.ID != op.lb.id }) {
@@ -315,6 +313,6 @@ func (op *operation) deleteCertificate(ctx context.Context, listed *hcloud.Certi
 		return explain(err, "delete certificate "+c.Name)
 	}
 	op.certificates.Remove(idText(c.ID))
-	op.changes = append(op.changes, "deleted certificate "+c.Name)
+	op.Changed("deleted certificate %s", c.Name)
 	return nil
 }

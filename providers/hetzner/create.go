@@ -6,13 +6,14 @@ import (
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// create makes the balancer, with its ports and targets, in one request. It
+// Create makes the balancer, with its ports and targets, in one request. It
 // returns nil if p.lb is then ready for further writes.
-func (op *operation) create(ctx context.Context) error {
+func (op *operation) Create(ctx context.Context) error {
 	name := op.wantedName()
-	if lb, taken := first(op.balancers.Cache, nameKey(name)); taken && op.spec.Owner.Admit(lb.labels) != nil {
+	if lb, taken := first(op.balancers.Cache, nameKey(name)); taken && op.Spec.Owner.Admit(lb.labels) != nil {
 		return op.nameTaken(lb)
 	}
 	opts, err := op.createOpts(ctx, name)
@@ -29,13 +30,14 @@ func (op *operation) create(ctx context.Context) error {
 		return op.createFailed(ctx, name, err)
 	}
 	op.use(op.balancers.put(result.LoadBalancer))
-	op.unsure.forget(op.spec.Owner.Key())
-	op.changes, op.unborn = append(op.changes, "created balancer "+name), true
+	op.RecordCreate(engine.TheBalancer, nil)
+	op.Changed("created balancer %s", name)
+	op.unborn = true
 	c := creation
 	if op.lb.ipv4.ip.IsValid() && len(op.lb.services) == len(opts.Services) && len(op.lb.targets) == len(opts.Targets) && (opts.Network == nil || len(op.lb.private) > 0) {
 		c.apply = func(lb *balancer) *balancer { return lb } // The reply shows all of it.
 	}
-	if err := op.conclude(op.actions.start(op.spec.Owner, job{change: c, balancer: op.lb.id, action: result.Action})); err != nil {
+	if err := op.conclude(op.actions.start(op.Spec.Owner, job{change: c, balancer: op.lb.id, action: result.Action})); err != nil {
 		return err
 	}
 	if op.unborn = false; c.apply == nil {
@@ -57,10 +59,10 @@ func (op *operation) createOpts(ctx context.Context, name string) (opts hcloud.L
 		return opts, err
 	}
 	opts.Name, opts.Labels = name, op.wantedLabels()
-	opts.Location = &hcloud.Location{Name: op.spec.Owner.Region}
+	opts.Location = &hcloud.Location{Name: op.Spec.Owner.Region}
 	opts.LoadBalancerType = &hcloud.LoadBalancerType{Name: op.size.name}
-	opts.Algorithm = &hcloud.LoadBalancerAlgorithm{Type: hcloud.LoadBalancerAlgorithmType(optAlgorithm.Get(op.spec.Options))}
-	opts.PublicInterface = new(!op.spec.Internal)
+	opts.Algorithm = &hcloud.LoadBalancerAlgorithm{Type: hcloud.LoadBalancerAlgorithmType(optAlgorithm.Get(op.Spec.Options))}
+	opts.PublicInterface = new(!op.Spec.Internal)
 	// A chosen private address takes a request of its own, and private targets wait for it.
 	if !op.net.ip.IsValid() && !op.net.subnet.IsValid() {
 		opts.Network = op.network
@@ -79,30 +81,30 @@ func (op *operation) createOpts(ctx context.Context, name string) (opts hcloud.L
 
 func (op *operation) createFailed(ctx context.Context, name string, err error) error {
 	if !refused(err) {
-		op.unsure.put(op.spec.Owner.Key(), struct{}{})
+		op.RecordCreate(engine.TheBalancer, err)
 		op.balancers.Expire()
 	}
 	if !hcloud.IsError(err, hcloud.ErrorCodeUniquenessError) {
 		return explain(err, creation.String())
 	}
 	// The name is what keeps a create whose reply was lost from being repeated.
-	op.unsure.put(op.spec.Owner.Key(), struct{}{})
+	op.RecordCreate(engine.TheBalancer, err)
 	switch e, lookErr := op.balancers.readByName(ctx, name); {
 	case lookErr != nil:
 		return lookErr
 	case e.Value == nil:
 		op.balancers.Expire()
 		return providers.Retry(err, "a balancer named %q exists, but Hetzner does not list it", name)
-	case op.spec.Owner.Admit(e.Value.labels) != nil:
-		op.unsure.forget(op.spec.Owner.Key())
+	case op.Spec.Owner.Admit(e.Value.labels) != nil:
+		op.Seen(engine.TheBalancer)
 		return op.nameTaken(e.Value)
 	}
-	return errChanged
+	return engine.ErrChanged
 }
 
 func (op *operation) nameTaken(lb *balancer) error {
 	if _, owned := providers.OwnerOf(lb.labels); owned {
-		return op.spec.Owner.Admit(lb.labels)
+		return op.Spec.Owner.Admit(lb.labels)
 	}
 	return providers.NeedsUser(providers.ReasonNotOwned,
 		"a balancer named %q exists that spanlb does not own: rename or delete it, or adopt it with spanlb.dev/adopt", lb.name)

@@ -10,6 +10,7 @@ import (
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
@@ -30,6 +31,7 @@ type driver struct {
 	account providers.Account
 	api     *hcloud.Client
 	actions *actions
+	engine  *engine.Engine[sighting, struct{}]
 
 	balancers    *balancers
 	certificates *listing.Cache[*hcloud.Certificate]
@@ -38,8 +40,6 @@ type driver struct {
 	servers      *listing.Cache[*server]
 	types        *listing.Cache[*hcloud.LoadBalancerType]
 
-	// These hold owners for whom a balancer or a certificate may have been created unseen.
-	unsure, unsureCertificate memo[providers.Owner, struct{}]
 	// settled holds a digest of the routes that each owner's balancer last matched.
 	settled memo[providers.Owner, uint64]
 	// unfit holds why Hetzner refused a target, and stumbled the targets whose action failed once.
@@ -77,7 +77,8 @@ func newDriver(account providers.Account, token string) *driver {
 			}),
 		}),
 	}
-	d.unsure.ttl, d.unsureCertificate.ttl, d.settled.ttl, d.reissued.ttl = listLag, listLag, time.Hour, reissueEvery
+	d.engine = engine.New(engine.Config{CreateLag: listLag, Deferrable: awaitsUser}, d.start)
+	d.settled.ttl, d.reissued.ttl = time.Hour, reissueEvery
 	d.unfit.ttl, d.stumbled.ttl, d.unmatched.ttl = askAgain, slowChange, askAgain
 	return d
 }
@@ -94,10 +95,9 @@ func (d *driver) List(ctx context.Context, q providers.Query) ([]providers.Balan
 	if err := d.balancers.Sync(ctx, q.Since); err != nil {
 		return nil, err
 	}
-	key, cluster := providers.ClusterTag(q.Cluster)
 	var owned []providers.Balancer
 	for _, lb := range d.balancers.All() {
-		if _, ok := providers.OwnerOf(lb.labels); ok && lb.labels[key] == cluster {
+		if lb.Resource().InCluster(q.Cluster) {
 			owned = append(owned, lb.report(!lb.public, true))
 		}
 	}

@@ -6,11 +6,11 @@ import (
 	"hash/fnv"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 // ccmLabel is how Hetzner's own controller finds a balancer, to change or delete it.
@@ -22,12 +22,11 @@ func (d *driver) Ensure(ctx context.Context, spec providers.Spec) (providers.Out
 	if last, _ := d.settled.get(spec.Owner.Key()); spec.ID != "" && last != routes {
 		ctx = urgently(ctx)
 	}
-	p := d.begin(spec)
-	err := repeat(func() error { return p.ensure(ctx) })
+	out, err := d.engine.Ensure(ctx, spec)
 	if err == nil || awaitsUser(err) {
 		d.settled.put(spec.Owner.Key(), routes)
 	}
-	return p.outcome(), err
+	return out, err
 }
 
 func routesDigest(spec providers.Spec) uint64 {
@@ -42,93 +41,35 @@ func routesDigest(spec providers.Spec) uint64 {
 	return h.Sum64()
 }
 
-func (op *operation) ensure(ctx context.Context) error {
-	op.blocked = nil
-	since, err := op.resume(ctx)
-	if err != nil {
-		return err
+func (op *operation) Steps() []engine.Step {
+	switch op.Spec.Mode {
+	case providers.Close:
+		return op.deferring(op.removeTargets, op.readPrimaryIPs)
+	case providers.Preserve:
+		return op.deferring(op.removeTargets, op.syncLabels, op.readPrimaryIPs)
 	}
-	refusal, err := op.find(ctx, since)
-	if err != nil {
-		return err
+	var first []engine.Step
+	if op.Spec.KeepClosed && !op.accessApplied() {
+		first = append(op.deferring(op.findNetwork, op.syncNetwork, op.closePublic),
+			func(context.Context) error { return op.Deferred() }) // No target is added unless those succeeded.
 	}
-	if op.lb == nil && op.spec.Mode == providers.Serve {
-		if err := op.pickAdoptee(ctx); err != nil {
-			return err
-		}
-	}
-	switch {
-	case op.lb == nil && (refusal != nil || op.spec.Mode != providers.Serve):
-		return refusal
-	case op.spec.Mode == providers.Close:
-		return op.run(ctx, op.removeTargets, op.readPrimaryIPs)
-	case op.spec.Mode == providers.Preserve:
-		return op.run(ctx, op.removeTargets, op.syncLabels, op.readPrimaryIPs)
-	case op.lb == nil:
-		if err := op.create(ctx); err != nil {
-			return err
-		}
-	}
-	if op.spec.KeepClosed && !op.accessApplied() {
-		if err := op.run(ctx, op.findNetwork, op.syncNetwork, op.closePublic); err != nil {
-			return err
-		}
-	}
-	// What carries traffic comes first, and a port or target before what needs it gone.
-	return op.run(ctx,
+	// Traffic comes first: ports and targets are added before anything is closed or made smaller.
+	return append(first, op.deferring(
 		op.syncLabels, op.findNetwork, op.matchNodes, op.growType, op.openPublic, op.syncNetwork,
 		op.findCertificates, op.syncServices, op.syncTargets, op.closePublic, op.shrinkType,
-		op.syncAlgorithm, op.syncReverseDNS, op.syncName, op.dropOldCertificates, op.readPrimaryIPs)
+		op.syncAlgorithm, op.syncReverseDNS, op.syncName, op.dropOldCertificates, op.readPrimaryIPs)...)
 }
 
-func (op *operation) run(ctx context.Context, steps ...func(context.Context) error) error {
-	for _, step := range steps {
-		switch err := step(ctx); {
-		case awaitsUser(err) && !op.adopting:
-			op.block(err)
-		case err != nil:
-			return err
-		}
-	}
-	return op.blocked
+func (op *operation) deferring(steps ...engine.Step) []engine.Step {
+	return convert(steps, op.Deferring)
 }
 
-// resume follows the last call's action. It returns how old a view of the
-// balancer this call may go by.
-func (op *operation) resume(ctx context.Context) (since time.Time, err error) {
-	if _, ok := op.actions.of(op.spec.Owner); !ok {
-		return op.spec.Since, nil
-	}
-	j, err := op.actions.refresh(ctx, op.spec.Owner)
-	if err == nil || j.overdue() {
-		err = op.conclude(j)
-	}
-	// An action's result is news of the balancer, so a recent view will do.
-	if since = time.Now().Add(-tagAge); op.spec.Since.Before(since) {
-		since = op.spec.Since
-	}
-	if err == nil {
-		return since, nil
-	}
-	e, _ := op.balancers.Get(idText(j.balancer))
-	if providers.AsError(err).Kind == providers.KindWorking && !e.Fresh(since) {
-		// Health is still reported during a slow action. If it cannot be read, the wait goes on.
-		e, _ = op.balancers.get(ctx, idText(j.balancer), since)
-	}
-	if e.Value != nil && op.spec.Owner.Admit(e.Value.labels) == nil {
-		op.use(e)
-		op.unborn = j.is(creation)
-	}
-	return since, err
-}
-
-func (op *operation) outcome() providers.Outcome {
-	out := providers.Outcome{Changes: op.changes}
+func (op *operation) Report(error) (out providers.Outcome) {
 	if op.lb == nil || op.adopting {
 		return out
 	}
-	out.Balancer = op.lb.report(op.spec.Internal, !optNoIPv6.Get(op.spec.Options))
-	if op.unborn || (len(op.lb.services) == 0 && terminatesTLS(op.spec)) {
+	out.Balancer = op.lb.report(op.Spec.Internal, !optNoIPv6.Get(op.Spec.Options))
+	if op.unborn || (len(op.lb.services) == 0 && terminatesTLS(op.Spec)) {
 		out.Addresses = nil
 	}
 	out.AccessApplied = op.accessApplied()
@@ -139,16 +80,16 @@ func (op *operation) outcome() providers.Outcome {
 
 // wantedLabels keeps the labels that are not spanlb's.
 func (op *operation) wantedLabels() map[string]string {
-	labels := op.spec.Owner.Tags()
+	labels := op.Spec.Owner.Tags()
 	if op.lb != nil {
 		labels = overlaid(op.lb.labels, labels)
 	}
 	delete(labels, ccmLabel)
 	delete(labels, providers.PreservedTag)
 	switch {
-	case op.spec.Mode == providers.Preserve:
+	case op.Spec.Mode == providers.Preserve:
 		labels[providers.PreservedTag] = "true"
-	case managesCertificate(op.spec) && labels[certificateLabel] == "":
+	case managesCertificate(op.Spec) && labels[certificateLabel] == "":
 		labels[certificateLabel] = "pending"
 	}
 	return labels
@@ -182,41 +123,42 @@ func (op *operation) update(ctx context.Context, c change, opts hcloud.LoadBalan
 		return op.failed(ctx, c, err)
 	}
 	op.use(op.balancers.put(lb))
-	op.changes, op.adopting = append(op.changes, c.done()), false
+	op.Changed("%s", c.done())
+	op.adopting = false
 	return nil
 }
 
 // scoped makes a name of the user's unique among the Service's balancers.
 func (op *operation) scoped(name string) string {
-	if _, pinned := optLocation.Lookup(op.spec.Options); !pinned {
-		name += "-" + op.spec.Owner.Region
+	if _, pinned := optLocation.Lookup(op.Spec.Options); !pinned {
+		name += "-" + op.Spec.Owner.Region
 	}
-	if g := op.spec.Owner.Generation; g > 1 {
+	if g := op.Spec.Owner.Generation; g > 1 {
 		name += fmt.Sprintf("-%d", g)
 	}
 	return name
 }
 
 func (op *operation) wantedName() string {
-	if name, ok := optName.Lookup(op.spec.Options); ok {
+	if name, ok := optName.Lookup(op.Spec.Options); ok {
 		return op.scoped(name)
 	}
-	return op.spec.Owner.Name("")
+	return op.Spec.Owner.Name("")
 }
 
 // syncName leaves a name that Adopt lists, since the Service's other regions
 // must go on finding it.
 func (op *operation) syncName(ctx context.Context) error {
-	asked, ok := optName.Lookup(op.spec.Options)
+	asked, ok := optName.Lookup(op.Spec.Options)
 	name := op.wantedName()
-	if !ok || op.lb.name == name || op.lb.name == asked || slices.Contains(op.spec.Adopt, op.lb.name) {
+	if !ok || op.lb.name == name || op.lb.name == asked || slices.Contains(op.Spec.Adopt, op.lb.name) {
 		return nil
 	}
 	return op.update(ctx, change{verb: "rename", what: "the balancer to " + name}, hcloud.LoadBalancerUpdateOpts{Name: name})
 }
 
 func (op *operation) syncAlgorithm(ctx context.Context) error {
-	algorithm := optAlgorithm.Get(op.spec.Options)
+	algorithm := optAlgorithm.Get(op.Spec.Options)
 	if op.lb.algorithm == algorithm {
 		return nil
 	}
@@ -234,8 +176,8 @@ func (op *operation) syncReverseDNS(ctx context.Context) error {
 			return op.api.LoadBalancer.ChangeDNSPtr(ctx, op.lb.ref(), address.ip.String(), &name)
 		})
 	}
-	if err := set(op.lb.ipv4, optIPv4RDNS.Get(op.spec.Options)); err != nil {
+	if err := set(op.lb.ipv4, optIPv4RDNS.Get(op.Spec.Options)); err != nil {
 		return err
 	}
-	return set(op.lb.ipv6, optIPv6RDNS.Get(op.spec.Options))
+	return set(op.lb.ipv6, optIPv6RDNS.Get(op.Spec.Options))
 }

@@ -51,7 +51,7 @@ func (op *operation) findNetwork(ctx context.Context) error {
 		return nil
 	}
 	// An old listing is good enough to confirm a balancer's network, not to choose one.
-	for _, since := range []time.Time{time.Now().Add(-slowChange), op.spec.Since} {
+	for _, since := range []time.Time{time.Now().Add(-slowChange), op.Spec.Since} {
 		if err := op.networks.Sync(ctx, since); err != nil {
 			return err
 		}
@@ -60,7 +60,7 @@ func (op *operation) findNetwork(ctx context.Context) error {
 		}
 	}
 	if op.network == nil {
-		return providers.NeedsUser(reasonNetwork, "the project has no network %q; correct the CloudAccount's network for %s", op.net.network, op.spec.Owner.Region)
+		return providers.NeedsUser(reasonNetwork, "the project has no network %q; correct the CloudAccount's network for %s", op.net.network, op.Spec.Owner.Region)
 	}
 	return nil
 }
@@ -109,7 +109,7 @@ func (op *operation) checkPrivateAddress(ctx context.Context) error {
 	if !ip.IsValid() && !subnet.IsValid() {
 		return nil
 	}
-	if err := op.networks.Sync(ctx, op.spec.Since); err != nil {
+	if err := op.networks.Sync(ctx, op.Spec.Since); err != nil {
 		return err
 	}
 	network, ok := named(op.networks, op.net.network)
@@ -121,7 +121,7 @@ func (op *operation) checkPrivateAddress(ctx context.Context) error {
 	if !ip.IsValid() {
 		return nil
 	}
-	if err := op.servers.Sync(ctx, op.spec.Since); err != nil {
+	if err := op.servers.Sync(ctx, op.Spec.Since); err != nil {
 		return err
 	}
 	byServer := slices.ContainsFunc(op.servers.Find(blockOf(ip).String()), func(e listing.Entry[*server]) bool {
@@ -137,10 +137,10 @@ func (op *operation) checkPrivateAddress(ctx context.Context) error {
 }
 
 // accessApplied goes by the public interface alone, as Hetzner has no access lists.
-func (op *operation) accessApplied() bool { return op.lb.public != op.spec.Internal }
+func (op *operation) accessApplied() bool { return op.lb.public != op.Spec.Internal }
 
 func (op *operation) openPublic(ctx context.Context) error {
-	if op.spec.Internal || op.lb.public {
+	if op.Spec.Internal || op.lb.public {
 		return nil
 	}
 	return op.act(ctx, change{verb: "enable", what: "the public interface"}, func() (*hcloud.Action, *hcloud.Response, error) {
@@ -150,7 +150,7 @@ func (op *operation) openPublic(ctx context.Context) error {
 
 // closePublic comes after the targets, which Hetzner wants private by then.
 func (op *operation) closePublic(ctx context.Context) error {
-	if !op.spec.Internal || !op.lb.public || !op.attached() {
+	if !op.Spec.Internal || !op.lb.public || !op.attached() {
 		return nil
 	}
 	return op.act(ctx, change{verb: "disable", what: "the public interface"}, func() (*hcloud.Action, *hcloud.Response, error) {

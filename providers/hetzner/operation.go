@@ -2,21 +2,25 @@ package hetzner
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 	"github.com/spanlb/spanlb/providers/internal/listing"
 	"github.com/spanlb/spanlb/regions"
 )
 
 // operation is one call of Ensure or Delete.
 type operation struct {
+	*engine.Call[struct{}]
 	*driver
-	spec providers.Spec
-	net  networking
+	net networking
+	// since is how old a view of the balancer may be.
+	since time.Time
+	// deleted is the id of the balancer that this Delete has seen deleted.
+	deleted string
 
 	// lb is the owner's balancer, or nil, and seen is when the cloud showed it.
 	lb   *balancer
@@ -34,82 +38,59 @@ type operation struct {
 	// ghosts are targets that Hetzner lists but can no longer remove.
 	ghosts map[targetKey]bool
 	tls    tlsState
-
-	changes []string
-	// blocked is the first setting that cannot be written now. It holds up no other.
-	blocked error
 }
 
-// errChanged says that the balancer differs from the one that a write was
-// worked out for, so that the pass must begin again.
-var errChanged = errors.New("the balancer has changed")
-
-func (d *driver) begin(spec providers.Spec) *operation {
-	return &operation{driver: d, spec: spec, net: networkingOf(d.account, spec), ghosts: map[targetKey]bool{}}
+func (d *driver) start(call *engine.Call[struct{}]) (engine.Operation[sighting], error) {
+	return &operation{Call: call, driver: d, net: networkingOf(d.account, call.Spec), ghosts: map[targetKey]bool{}}, nil
 }
 
-// repeat runs steps, and runs them again if the balancer changes under them.
-func repeat(steps func() error) error {
-	for range 4 {
-		if err := steps(); !errors.Is(err, errChanged) {
-			return err
-		}
+// Begin waits for the action that the last call started, since Hetzner takes one write to a balancer at a time.
+func (op *operation) Begin(ctx context.Context) error {
+	op.lb, op.adopting, op.since = nil, false, op.Spec.Since
+	last, resumed := op.actions.of(op.Spec.Owner)
+	if !resumed {
+		return nil
 	}
-	return providers.Working(pollGrid, "the balancer is changing")
+	err := op.resume(ctx)
+	switch {
+	case !op.Deleting:
+	case err == nil && last.is(deletion):
+		op.deleted = idText(last.balancer)
+	case err != nil && last.is(creation) && time.Since(last.began) >= patience:
+		// A create that never finishes must not keep its balancer from being deleted.
+		op.actions.forget(op.Spec.Owner)
+		op.lb = nil
+		return nil
+	}
+	return err
+}
+
+// resume returns nil if the last call's action has succeeded.
+func (op *operation) resume(ctx context.Context) error {
+	j, err := op.actions.refresh(ctx, op.Spec.Owner)
+	if err == nil || j.overdue() {
+		err = op.conclude(j)
+	}
+	// The action's result shows what changed in the balancer, so a recent view of the rest is enough.
+	if recent := time.Now().Add(-tagAge); recent.Before(op.since) {
+		op.since = recent
+	}
+	if err == nil {
+		return nil
+	}
+	e, _ := op.balancers.Get(idText(j.balancer))
+	if engine.IsKind(err, providers.KindWorking) && !e.Fresh(op.since) {
+		// Health is still reported during a slow action. If it cannot be read, the wait goes on.
+		e, _ = op.balancers.get(ctx, idText(j.balancer), op.since)
+	}
+	if e.Value != nil && op.Spec.Owner.Admit(e.Value.labels) == nil {
+		op.use(e)
+		op.unborn = j.is(creation)
+	}
+	return err
 }
 
 func (op *operation) use(e listing.Entry[*balancer]) { op.lb, op.seen = e.Value, e.Seen }
-
-func (op *operation) block(err error) {
-	if op.blocked == nil {
-		op.blocked = err
-	}
-}
-
-// find sets p.lb to the owner's balancer, if it has one. Beside a nil error it
-// can return why a balancer that has the spec's id or tags is not the owner's.
-func (op *operation) find(ctx context.Context, since time.Time) (refusal, err error) {
-	op.lb, op.adopting = nil, false
-	try := func(id string) bool {
-		var e listing.Entry[*balancer]
-		if e, err = op.balancers.get(ctx, id, since); err != nil || e.Value == nil {
-			return err != nil
-		}
-		if why := op.spec.Owner.Admit(e.Value.labels); why != nil {
-			refusal = why
-			return false
-		}
-		op.use(e)
-		op.unsure.forget(op.spec.Owner.Key())
-		refusal = nil
-		return true
-	}
-	if op.spec.ID != "" && try(op.spec.ID) {
-		return refusal, err
-	}
-	key := ownerKey(op.spec.Owner)
-	for _, listed := range []bool{false, true} {
-		if listed {
-			if err := op.lookForOwn(ctx, since); err != nil {
-				return nil, err
-			}
-		}
-		for _, e := range op.balancers.Find(key) {
-			if try(idText(e.Value.id)) {
-				return refusal, err
-			}
-		}
-	}
-	return refusal, nil
-}
-
-// lookForOwn lists the whole project for an adoption, which goes by names and addresses.
-func (op *operation) lookForOwn(ctx context.Context, since time.Time) error {
-	if len(op.spec.Adopt) > 0 {
-		return op.balancers.Sync(ctx, since)
-	}
-	return op.balancers.syncOwner(ctx, op.spec.Owner, since)
-}
 
 // verify makes sure, just before a write, that the balancer is still the owner's.
 func (op *operation) verify(ctx context.Context) error {
@@ -122,7 +103,7 @@ func (op *operation) verify(ctx context.Context) error {
 		return err
 	}
 	if e.Value == nil || !e.Value.sameAs(op.lb) {
-		return errChanged
+		return engine.ErrChanged
 	}
 	op.use(e)
 	return nil
@@ -134,8 +115,8 @@ func (op *operation) reread(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if e.Value == nil || (op.spec.Owner.Admit(e.Value.labels) != nil && !op.adopting) {
-		return errChanged
+	if e.Value == nil || (op.Spec.Owner.Admit(e.Value.labels) != nil && !op.adopting) {
+		return engine.ErrChanged
 	}
 	op.use(e)
 	return nil
@@ -151,8 +132,8 @@ func (op *operation) act(ctx context.Context, c change, write func() (*hcloud.Ac
 	if err != nil {
 		return op.failed(ctx, c, err)
 	}
-	op.changes = append(op.changes, c.done())
-	if err := op.conclude(op.actions.start(op.spec.Owner, job{change: c, balancer: op.lb.id, action: action})); err != nil {
+	op.Changed("%s", c.done())
+	if err := op.conclude(op.actions.start(op.Spec.Owner, job{change: c, balancer: op.lb.id, action: action})); err != nil {
 		return err
 	}
 	switch {
@@ -180,7 +161,7 @@ func (op *operation) failed(ctx context.Context, c change, cause error) error {
 			return err
 		}
 		if !op.lb.sameAs(assumed) {
-			return errChanged
+			return engine.ErrChanged
 		}
 	}
 	return err
@@ -192,7 +173,7 @@ func (op *operation) conclude(j job) error {
 	if j.running() && !j.overdue() {
 		return j.working()
 	}
-	op.actions.forget(op.spec.Owner)
+	op.actions.forget(op.Spec.Owner)
 	id := idText(j.balancer)
 	succeeded := j.action != nil && j.action.Status == hcloud.ActionStatusSuccess
 	if j.is(creation) || j.is(deletion) {

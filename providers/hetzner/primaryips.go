@@ -10,6 +10,7 @@ import (
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
@@ -59,22 +60,22 @@ func locationOf(ip *hcloud.PrimaryIP) string {
 }
 
 func (op *operation) readPrimaryIPs(ctx context.Context) error {
-	if len(op.spec.Reserved) == 0 {
+	if len(op.Spec.Reserved) == 0 {
 		return nil
 	}
-	return op.primaryIPs.Sync(ctx, op.spec.Since)
+	return op.primaryIPs.Sync(ctx, op.Spec.Since)
 }
 
 // freePrimaryIPs returns the reserved addresses for a new balancer, or why one cannot be had.
 func (op *operation) freePrimaryIPs(ctx context.Context) (*hcloud.LoadBalancerCreateOptsPublicNet, error) {
-	if len(op.spec.Reserved) == 0 {
+	if len(op.Spec.Reserved) == 0 {
 		return nil, nil
 	}
 	if err := op.readPrimaryIPs(ctx); err != nil {
 		return nil, err
 	}
 	var chosen hcloud.LoadBalancerCreateOptsPublicNet
-	for _, r := range op.spec.Reserved {
+	for _, r := range op.Spec.Reserved {
 		ip, _ := first(op.primaryIPs, r.Prefix.String())
 		slot := &chosen.IPv6
 		if r.Prefix.Addr().Is4() {
@@ -84,13 +85,13 @@ func (op *operation) freePrimaryIPs(ctx context.Context) (*hcloud.LoadBalancerCr
 		switch {
 		case ip == nil:
 			why = "does not exist in the project"
-		case op.spec.Internal:
+		case op.Spec.Internal:
 			why = "cannot be on an internal balancer; remove it, or make the Service public"
-		case locationOf(ip) != op.spec.Owner.Region:
-			why = fmt.Sprintf("is in %s, and the balancer in %s", locationOf(ip), op.spec.Owner.Region)
+		case locationOf(ip) != op.Spec.Owner.Region:
+			why = fmt.Sprintf("is in %s, and the balancer in %s", locationOf(ip), op.Spec.Owner.Region)
 		case ip.Blocked:
 			why = "is blocked; ask Hetzner's support to unblock it"
-		case ip.AssigneeID != 0 && op.unsure.has(op.spec.Owner.Key()):
+		case ip.AssigneeID != 0 && op.Pending(engine.TheBalancer):
 			return nil, providers.Retry(nil, "%s may be on a balancer that Hetzner does not list yet", describeIP(r))
 		case ip.AssigneeID != 0:
 			why = fmt.Sprintf("is assigned to %s %d; unassign it", strings.ReplaceAll(ip.AssigneeType, "_", " "), ip.AssigneeID)
@@ -114,7 +115,7 @@ func describeIP(r providers.Reservation) string {
 }
 
 func (op *operation) held() (held []providers.Reservation) {
-	for _, r := range op.spec.Reserved {
+	for _, r := range op.Spec.Reserved {
 		if slices.ContainsFunc(op.lb.addresses(), r.Prefix.Contains) {
 			held = append(held, r)
 		}

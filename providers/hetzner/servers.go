@@ -84,7 +84,7 @@ func (op *operation) matchNodes(ctx context.Context) error {
 	if !slices.ContainsFunc(searched, isNew) {
 		return nil
 	}
-	if err := op.servers.Sync(ctx, op.spec.Since); err != nil {
+	if err := op.servers.Sync(ctx, op.Spec.Since); err != nil {
 		return err
 	}
 	op.matchKnown()
@@ -100,7 +100,7 @@ func (op *operation) matchNodes(ctx context.Context) error {
 // had to search them for.
 func (op *operation) matchKnown() (searched []*regions.Node) {
 	op.nodes = map[*regions.Node]match{}
-	for _, nodes := range [][]*regions.Node{op.spec.Targets, op.spec.Standby, op.spec.Unplaced} {
+	for _, nodes := range [][]*regions.Node{op.Spec.Targets, op.Spec.Standby, op.Spec.Unplaced} {
 		for _, n := range nodes {
 			if _, done := op.nodes[n]; !done && !isDedicated(n) && n.InstanceID == "" && serverID(n) == 0 {
 				op.nodes[n], searched = op.search(n), append(searched, n)
@@ -175,7 +175,7 @@ func (op *operation) search(n *regions.Node) match {
 			continue
 		}
 		s := found[0].Value
-		if s.location != op.spec.Owner.Region && s.location != "" {
+		if s.location != op.Spec.Owner.Region && s.location != "" {
 			return match{err: fmt.Errorf("its server is in %s; correct the node's region label", s.location)}
 		}
 		return match{key: makeKey(byServer, idText(s.id))}

@@ -64,9 +64,9 @@ func redirects(spec providers.Spec) bool {
 // wantedServices is by port. Until the certificates are ready, a port that needs
 // them stays as it is, but follows its nodePort, and a new one stays closed.
 func (op *operation) wantedServices() map[int]service {
-	options, wanted := op.spec.Options, map[int]service{}
-	for _, port := range op.spec.Ports {
-		s := service{listener: listener{protocol: protocolOf(op.spec, port)}}
+	options, wanted := op.Spec.Options, map[int]service{}
+	for _, port := range op.Spec.Ports {
+		s := service{listener: listener{protocol: protocolOf(op.Spec, port)}}
 		if s.protocol != protocolTCP {
 			s.sticky, s.cookieName = optSticky.Get(options), optCookieName.Get(options)
 			s.cookieLifetime, s.idleTimeout = optCookieLifetime.Get(options), optIdleTimeout.Get(options)
@@ -82,7 +82,7 @@ func (op *operation) wantedServices() map[int]service {
 				continue
 			}
 		}
-		s.destination, s.proxy, s.check = int(port.NodePort), port.ProxyProtocol != v1alpha1.NoProxyProtocol, wantedCheck(op.spec, port)
+		s.destination, s.proxy, s.check = int(port.NodePort), port.ProxyProtocol != v1alpha1.NoProxyProtocol, wantedCheck(op.Spec, port)
 		wanted[int(port.Port)] = s
 	}
 	return wanted
@@ -106,7 +106,7 @@ func (op *operation) syncServices(ctx context.Context) error {
 				continue
 			}
 			if err := op.writeService(ctx, port, wanted[port], exists); awaitsUser(err) {
-				op.block(err)
+				op.Defer(err)
 			} else if err != nil {
 				return err
 			}

@@ -14,6 +14,7 @@ import (
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 	"github.com/spanlb/spanlb/providers/internal/targets"
 	"github.com/spanlb/spanlb/regions"
 )
@@ -75,7 +76,7 @@ func (k targetKey) createOpts(private bool) hcloud.LoadBalancerCreateOptsTarget 
 }
 
 func (op *operation) routeTo(key targetKey) route {
-	return route{key: key, location: op.spec.Owner.Region, private: op.net.privateTargets}
+	return route{key: key, location: op.Spec.Owner.Region, private: op.net.privateTargets}
 }
 
 // current holds the balancer's targets and their health.
@@ -93,7 +94,7 @@ func (op *operation) current() map[targetKey]bool {
 
 func (op *operation) choose(limit int) targets.Choice[targetKey] {
 	current := op.current()
-	return targets.Choose(op.spec, targets.Cloud[targetKey]{Current: current, Limit: limit, Key: func(n *regions.Node) (targetKey, error) {
+	return targets.Choose(op.Spec, targets.Cloud[targetKey]{Current: current, Limit: limit, Key: func(n *regions.Node) (targetKey, error) {
 		m := op.match(n)
 		if _, present := current[m.key]; m.err != nil || present {
 			return m.key, m.err
@@ -113,13 +114,13 @@ func (op *operation) limit() int {
 
 func (op *operation) syncTargets(ctx context.Context) error {
 	if op.net.privateTargets && !op.attached() {
-		if op.spec.Internal && op.lb.public {
+		if op.Spec.Internal && op.lb.public {
 			return op.removeTargets(ctx) // It cannot become internal, and must not stay open.
 		}
 		return nil
 	}
 	// Each round writes one target or rules one out, so this many are enough.
-	for range 3*(len(op.spec.Targets)+len(op.spec.Standby)+len(op.spec.Unplaced)+len(op.lb.targets)) + 1 {
+	for range 3*(len(op.Spec.Targets)+len(op.Spec.Standby)+len(op.Spec.Unplaced)+len(op.lb.targets)) + 1 {
 		step, ok := op.nextStep()
 		var err error
 		switch {
@@ -134,7 +135,7 @@ func (op *operation) syncTargets(ctx context.Context) error {
 			return err
 		}
 	}
-	return errChanged
+	return engine.ErrChanged
 }
 
 func (op *operation) nextStep() (step targets.Step[targetKey], ok bool) {
@@ -159,8 +160,8 @@ func (op *operation) nextStep() (step targets.Step[targetKey], ok bool) {
 	if len(wrong) == 0 {
 		return step, false
 	}
-	if switched && !healthySwitched && serving && !op.spec.Internal {
-		op.block(providers.Working(2*time.Second, "waiting for a node to be healthy on its new address before the others follow"))
+	if switched && !healthySwitched && serving && !op.Spec.Internal {
+		op.Defer(providers.Working(2*time.Second, "waiting for a node to be healthy on its new address before the others follow"))
 		return step, false
 	}
 	return targets.Step[targetKey]{Target: wrong[0]}, true
@@ -170,11 +171,11 @@ func (op *operation) nextStep() (step targets.Step[targetKey], ok bool) {
 // adopted balancer's label selector, or a dedicated server's other address. It
 // serves until a successor can, unless it keeps the balancer from becoming internal.
 func (op *operation) superseded(key targetKey) bool {
-	if op.spec.Mode != providers.Serve || (op.spec.Internal && op.lb.public) || key.kind() == byServer {
+	if op.Spec.Mode != providers.Serve || (op.Spec.Internal && op.lb.public) || key.kind() == byServer {
 		return false
 	}
 	ip, _ := netip.ParseAddr(key.value())
-	return key.kind() == bySelector || slices.ContainsFunc(op.spec.Targets, func(n *regions.Node) bool {
+	return key.kind() == bySelector || slices.ContainsFunc(op.Spec.Targets, func(n *regions.Node) bool {
 		return op.match(n).key != key && (slices.Contains(n.ExternalIPs, ip) || slices.Contains(n.InternalIPs, ip))
 	})
 }
@@ -241,7 +242,7 @@ func (op *operation) removeTargets(ctx context.Context) error {
 }
 
 func (op *operation) reportTargets(out *providers.Outcome) {
-	if op.spec.Mode == providers.Serve {
+	if op.Spec.Mode == providers.Serve {
 		if op.nodes == nil {
 			op.matchKnown() // The pass ended early, and the warnings must not come and go.
 		}

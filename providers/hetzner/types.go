@@ -87,7 +87,7 @@ func pickType(ascending []balancerType, fixed string, need load) (balancerType, 
 // wantedType keeps the present type while it will do: a balancer never shrinks unasked.
 func (op *operation) wantedType(ctx context.Context, present balancerType) (balancerType, error) {
 	all := op.choose(0)
-	need, fixed := loadOf(op.spec, len(all.Want)-all.Standby), optType.Get(op.spec.Options)
+	need, fixed := loadOf(op.Spec, len(all.Want)-all.Standby), optType.Get(op.Spec.Options)
 	if fixed == present.name || (fixed == "" && present.holds(need)) {
 		return present, present.refuse(need)
 	}
@@ -97,7 +97,7 @@ func (op *operation) wantedType(ctx context.Context, present balancerType) (bala
 	var offered []balancerType
 	for _, t := range op.types.All() {
 		if !t.IsDeprecated() || t.Name == fixed {
-			offered = append(offered, typeOf(t, op.spec.Owner.Region))
+			offered = append(offered, typeOf(t, op.Spec.Owner.Region))
 		}
 	}
 	slices.SortFunc(offered, func(a, b balancerType) int { return cmp.Compare(a.targets, b.targets) })

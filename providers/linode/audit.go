@@ -19,7 +19,7 @@ const (
 
 // readConfigs brings the memory of configs and backends up to the spec's Since.
 func (op *operation) readConfigs(ctx context.Context) error {
-	m := op.memory
+	m := op.Memory
 	if m.read.IsZero() {
 		m.configs = nil
 	}
@@ -52,14 +52,14 @@ func (op *operation) readConfigs(ctx context.Context) error {
 // plannedRead picks the fullest way to read configs that the limits afford, or
 // nil if memory will do.
 func (op *operation) plannedRead(mayAudit bool) (read func(context.Context) error, audit bool) {
-	m, urgent := op.memory, op.changed || op.memory.waiting
+	m, urgent := op.Memory, op.changed || op.Memory.waiting
 	unnumbered := slices.ContainsFunc(m.configs, func(c *config) bool { return c.id == 0 })
 	switch {
 	case m.read.IsZero():
 		return op.listConfigs, true
-	case !unnumbered && !m.waiting && !m.read.Before(op.spec.Since):
+	case !unnumbered && !m.waiting && !m.read.Before(op.Spec.Since):
 		return nil, false
-	case op.spec.Mode != providers.Serve || mayAudit:
+	case op.Spec.Mode != providers.Serve || mayAudit:
 		return op.listConfigs, true
 	case unnumbered || len(m.configs) == 0:
 		return op.listConfigs, false
@@ -74,11 +74,11 @@ func (op *operation) plannedRead(mayAudit bool) (read func(context.Context) erro
 // auditDue spaces audits so that all balancers get their turn: at every resync
 // if there are few, and less often the more there are.
 func (op *operation) auditDue() bool {
-	age := op.began.Sub(op.memory.audited)
+	age := op.began.Sub(op.Memory.audited)
 	if age < auditGap && (op.polling || op.changed) {
 		return false
 	}
-	listings := op.memories.count() * (1 + len(op.memory.configs))
+	listings := op.Balancers() * (1 + len(op.Memory.configs))
 	turn := windowLength * time.Duration(listings*100) / time.Duration(op.limits.paged.size()*auditShare)
 	return turn <= windowLength || age > turn-windowLength/2
 }
@@ -90,14 +90,14 @@ func (op *operation) listConfigs(ctx context.Context) error {
 	}
 	configs := make([]*config, len(all))
 	for i := range all {
-		c := op.memory.config(settingsSeen(&all[i]))
+		c := op.Memory.config(settingsSeen(&all[i]))
 		if c == nil || c.id != 0 && c.id != all[i].ID {
 			c = &config{}
 		}
 		c.see(&all[i])
 		configs[i] = c
 	}
-	for _, c := range op.memory.configs {
+	for _, c := range op.Memory.configs {
 		if c.id == 0 || slices.ContainsFunc(configs, func(listed *config) bool { return listed.id == c.id }) {
 			continue
 		}
@@ -109,12 +109,12 @@ func (op *operation) listConfigs(ctx context.Context) error {
 			return explain(err, "read port %s", c.settings)
 		}
 	}
-	op.memory.configs = configs
+	op.Memory.configs = configs
 	return nil
 }
 
 func (op *operation) getConfigs(ctx context.Context) error {
-	for _, c := range op.memory.configs {
+	for _, c := range op.Memory.configs {
 		seen, err := op.api.GetNodeBalancerConfig(ctx, op.balancer.id, c.id)
 		if isNotFound(err) {
 			return op.listConfigs(ctx)

@@ -81,7 +81,7 @@ func (op *operation) mode(c *config, l listener, e edit) linodego.NodeMode {
 		return ""
 	case e.new.drains():
 		return linodego.ModeReject
-	case joining && op.spec.Published && op.spec.HealthCheckNodePort == 0 && l.check != linodego.CheckNone &&
+	case joining && op.Spec.Published && op.Spec.HealthCheckNodePort == 0 && l.check != linodego.CheckNone &&
 		slices.ContainsFunc(c.backends, func(b backend) bool { return b.up && !b.benched }):
 		return linodego.ModeBackup
 	}
@@ -133,8 +133,8 @@ func (op *operation) listBackends(ctx context.Context, c *config) error {
 // every port of the spec that the balancer has.
 func (op *operation) health() map[string]bool {
 	passes, ports := map[netip.Addr]int{}, 0
-	for _, c := range op.memory.configs {
-		i := slices.IndexFunc(op.spec.Ports, func(port v1alpha1.Port) bool {
+	for _, c := range op.Memory.configs {
+		i := slices.IndexFunc(op.Spec.Ports, func(port v1alpha1.Port) bool {
 			return int(port.Port) == c.port && (port.Protocol == corev1.ProtocolUDP) == c.udp()
 		})
 		if i >= 0 {
@@ -146,7 +146,7 @@ func (op *operation) health() map[string]bool {
 				continue
 			}
 			n := passes[ip]
-			if i >= 0 && n == ports-1 && int32(b.address.Port()) == op.spec.Ports[i].NodePort && (b.up || c.check == linodego.CheckNone) {
+			if i >= 0 && n == ports-1 && int32(b.address.Port()) == op.Spec.Ports[i].NodePort && (b.up || c.check == linodego.CheckNone) {
 				n++
 			}
 			passes[ip] = n
@@ -246,7 +246,7 @@ func (op *operation) edit(ctx context.Context, c *config, l listener, want []tar
 		if err := op.write(ctx, offered, "change the backends of port "+c.String(), func() error { return op.apply(ctx, c, l, e) }); err != nil {
 			return err
 		}
-		if op.did("%s", e.describe(c)); e.endsDrain() {
+		if op.Changed("%s", e.describe(c)); e.endsDrain() {
 			op.out.Deferred++
 		}
 		edits = slices.Delete(edits, i, i+1)
@@ -328,7 +328,7 @@ func (op *operation) rebuild(ctx context.Context, c *config, l listener, cert ce
 		return err
 	}
 	edits := diff(c, l, want)
-	op.did("%s", describeRebuild(c, l, cert, edits))
+	op.Changed("%s", describeRebuild(c, l, cert, edits))
 	if !c.differs(l, cert) && !slices.ContainsFunc(edits, func(e edit) bool { return !e.endsDrain() }) {
 		op.out.Deferred++
 	}
@@ -359,20 +359,20 @@ var addressField = regexp.MustCompile(`^(?:configs\[\d+\]\.)?(?:nodes\[(\d+)\]\.
 // noteRejected remembers the offered addresses that err blames, so that one bad
 // node does not hold up the others. It reports whether there is a new one.
 func (op *operation) noteRejected(err error, offered []target) (found bool) {
-	maps.DeleteFunc(op.memory.rejected, func(_ netip.Addr, r rejection) bool { return r.until.Before(op.began) })
+	maps.DeleteFunc(op.Memory.rejected, func(_ netip.Addr, r rejection) bool { return r.until.Before(op.began) })
 	for _, r := range reasonsOf(err, http.StatusBadRequest) {
 		groups := addressField.FindStringSubmatch(r.Field)
 		if groups == nil || groups[1] == "" && len(offered) != 1 {
 			continue
 		}
 		i, _ := strconv.Atoi(groups[1])
-		if i >= len(offered) || op.memory.rejected[offered[i].ip] != (rejection{}) {
+		if i >= len(offered) || op.Memory.rejected[offered[i].ip] != (rejection{}) {
 			continue
 		}
-		if op.memory.rejected == nil {
-			op.memory.rejected = map[netip.Addr]rejection{}
+		if op.Memory.rejected == nil {
+			op.Memory.rejected = map[netip.Addr]rejection{}
 		}
-		op.memory.rejected[offered[i].ip] = rejection{reason: fmt.Sprintf("%.200s", r.Reason), until: op.began.Add(rejectionLife)}
+		op.Memory.rejected[offered[i].ip] = rejection{reason: fmt.Sprintf("%.200s", r.Reason), until: op.began.Add(rejectionLife)}
 		found = true
 	}
 	if found {

@@ -19,7 +19,7 @@ func (op *operation) certificate(l listener) (certificate, error) {
 	if l.secret == "" {
 		return certificate{}, nil
 	}
-	secret, ok := op.spec.Certificates[l.secret]
+	secret, ok := op.Spec.Certificates[l.secret]
 	if !ok {
 		return certificate{}, providers.NeedsUser(reasonCertificate, "port %d needs the TLS Secret %s in the Service's namespace, which cannot be read", l.port, l.secret)
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 // script stands in for the network, to give replies that a simulator of a
@@ -147,7 +148,7 @@ func TestRequestsStayWithinTheWindow(t *testing.T) {
 			}, emptyPage
 		})
 		for began := time.Now(); time.Since(began) < 140*time.Second; time.Sleep(time.Millisecond) {
-			if _, err := d.Check(t.Context(), providers.Query{}); throttled(err) {
+			if _, err := d.Check(t.Context(), providers.Query{}); engine.IsKind(err, providers.KindThrottled) {
 				time.Sleep(providers.AsError(err).After)
 			}
 		}
@@ -166,7 +167,7 @@ func TestA429PausesForAsLongAsItSays(t *testing.T) {
 			requests int
 		}{{0, 1}, {6 * time.Second, 1}, {time.Second, 2}} {
 			time.Sleep(step.wait)
-			if _, err := d.Check(t.Context(), providers.Query{}); !throttled(err) || requests != step.requests {
+			if _, err := d.Check(t.Context(), providers.Query{}); !engine.IsKind(err, providers.KindThrottled) || requests != step.requests {
 				t.Fatalf("got %v after %d requests, want %d", err, requests, step.requests)
 			}
 		}

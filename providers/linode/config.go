@@ -10,6 +10,7 @@ import (
 	"github.com/linode/linodego/v2"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 // config is one port of a balancer as seen.
@@ -98,13 +99,13 @@ func (op *operation) serve(ctx context.Context) error {
 	op.noteDrains(want)
 	// A port is not opened, nor its protocol changed, behind a firewall that
 	// could not follow.
-	frozen, listeners := op.blocked != nil, listenersOf(op.spec)
+	frozen, listeners := op.Deferred() != nil, listenersOf(op.Spec)
 	for _, l := range listeners {
-		if err := op.block(op.servePort(ctx, l, link, want, frozen)); err != nil {
+		if err := op.TryDefer(op.servePort(ctx, l, link, want, frozen)); err != nil {
 			return err
 		}
 	}
-	for _, c := range slices.Clone(op.memory.configs) {
+	for _, c := range slices.Clone(op.Memory.configs) {
 		if !slices.ContainsFunc(listeners, func(l listener) bool { return l.samePort(c.settings) }) {
 			if err := op.deleteConfig(ctx, c); err != nil {
 				return err
@@ -116,7 +117,7 @@ func (op *operation) serve(ctx context.Context) error {
 }
 
 func (op *operation) servePort(ctx context.Context, l listener, link uplink, want []target, frozen bool) error {
-	c := op.memory.config(l.settings)
+	c := op.Memory.config(l.settings)
 	cert, err := op.certificate(l)
 	switch {
 	case c == nil && (err != nil || frozen):
@@ -126,9 +127,9 @@ func (op *operation) servePort(ctx context.Context, l listener, link uplink, wan
 			return err
 		}
 	case err != nil && c.protocol == linodego.ProtocolHTTPS:
-		op.warn(reasonCertificate, "%v; the port keeps its certificate", err)
+		op.Warnf(reasonCertificate, "%v; the port keeps its certificate", err)
 	case err != nil:
-		_ = op.block(err)
+		op.Defer(err)
 		l.settings = c.settings
 	}
 	return op.converge(ctx, c, l, cert, op.withDraining(c, link, want))
@@ -148,10 +149,10 @@ func (op *operation) converge(ctx context.Context, c *config, l listener, cert c
 		if !needsUser(err) {
 			return err
 		}
-		_ = op.block(err) // The old settings stay, and their targets must still follow.
+		op.Defer(err) // The old settings stay, and their targets must still follow.
 		canRebuild = false
 	} else if differs {
-		if err := op.block(op.updateConfig(ctx, c, l)); err != nil {
+		if err := op.TryDefer(op.updateConfig(ctx, c, l)); err != nil {
 			return err
 		}
 	}
@@ -177,8 +178,8 @@ func (op *operation) write(ctx context.Context, want []target, what string, send
 	}) {
 		err = providers.Retry(err, "%v", explain(err, "%s", what))
 	}
-	if err = explain(err, "%s", what); err != nil && !throttled(err) && !needsUser(err) {
-		op.memory.read = time.Time{} // It may have taken effect.
+	if err = explain(err, "%s", what); err != nil && !engine.IsKind(err, providers.KindThrottled) && !needsUser(err) {
+		op.Memory.read = time.Time{} // It may have taken effect.
 	}
 	return err
 }
@@ -195,8 +196,8 @@ func (op *operation) createConfig(ctx context.Context, l listener, cert certific
 	if err != nil {
 		return nil, err
 	}
-	op.did("added port %s", l)
-	op.memory.configs = append(op.memory.configs, c)
+	op.Changed("added port %s", l)
+	op.Memory.configs = append(op.Memory.configs, c)
 	// Linode has been seen to drop the backends of this request.
 	return c, op.listBackends(ctx, c)
 }
@@ -209,7 +210,7 @@ func (op *operation) updateConfig(ctx context.Context, c *config, l listener) er
 		_, err := op.api.UpdateNodeBalancerConfig(ctx, op.balancer.id, c.id, options)
 		if err == nil {
 			c.settings = l.settings
-			op.did("updated port %s", l)
+			op.Changed("updated port %s", l)
 		}
 		return err
 	})
@@ -220,15 +221,15 @@ func (op *operation) deleteConfig(ctx context.Context, c *config) error {
 		if err := op.api.DeleteNodeBalancerConfig(ctx, op.balancer.id, c.id); err != nil && !isNotFound(err) {
 			return err
 		}
-		op.memory.configs = slices.DeleteFunc(op.memory.configs, func(other *config) bool { return other == c })
-		op.did("removed port %s", c.settings)
+		op.Memory.configs = slices.DeleteFunc(op.Memory.configs, func(other *config) bool { return other == c })
+		op.Changed("removed port %s", c.settings)
 		return nil
 	})
 }
 
 // empty removes every backend, with no drain, and leaves the configs as they are.
 func (op *operation) empty(ctx context.Context) error {
-	for _, c := range op.memory.configs {
+	for _, c := range op.Memory.configs {
 		if err := op.converge(ctx, c, listener{settings: c.settings}, certificate{}, nil); err != nil {
 			return err
 		}

@@ -11,7 +11,7 @@ import (
 // guard gives a balancer that exists the firewall of its spec. If that needs
 // the user, and the balancer lets in more than the spec allows, it is shut.
 func (op *operation) guard(ctx context.Context) error {
-	g := guardOf(op.spec, op.region)
+	g := guardOf(op.Spec, op.region)
 	if !g.wanted() {
 		return op.unguard(ctx)
 	}
@@ -101,7 +101,7 @@ func (op *operation) addDevice(ctx context.Context, f *firewall) error {
 	_, err := op.api.CreateFirewallDevice(ctx, f.id, linodego.FirewallDeviceCreateOptions{ID: op.balancer.id, Type: linodego.FirewallDeviceNodeBalancer})
 	op.firewalls.Doubt(strconv.Itoa(f.id))
 	if err == nil {
-		op.did("attached firewall %s", f.label)
+		op.Changed("attached firewall %s", f.label)
 	}
 	return explain(err, "attach firewall %d", f.id)
 }
@@ -117,7 +117,7 @@ func (op *operation) detach(ctx context.Context, f *firewall) error {
 		if err != nil && !isNotFound(err) {
 			return explain(err, "detach firewall %d", f.id)
 		}
-		op.did("detached firewall %s", f.label)
+		op.Changed("detached firewall %s", f.label)
 	}
 	return err
 }

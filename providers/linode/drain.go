@@ -18,10 +18,10 @@ func (op *operation) noteDrains(want []target) {
 		wanted[t.ip] = true
 	}
 	drains := map[netip.Addr]time.Time{}
-	for _, c := range op.memory.configs {
+	for _, c := range op.Memory.configs {
 		for _, b := range c.backends {
 			ip := b.address.Addr()
-			since, running := op.memory.drains[ip]
+			since, running := op.Memory.drains[ip]
 			switch _, noted := drains[ip]; {
 			case c.udp(), !ip.IsValid(), wanted[ip]:
 			case !b.draining || !running:
@@ -31,7 +31,7 @@ func (op *operation) noteDrains(want []target) {
 			}
 		}
 	}
-	op.memory.drains = drains
+	op.Memory.drains = drains
 }
 
 // withDraining returns want, and after it the config's backends that still drain.
@@ -43,10 +43,10 @@ func (op *operation) withDraining(c *config, link uplink, want []target) []targe
 	seen := map[netip.Addr]bool{}
 	for _, b := range c.backends {
 		ip := b.address.Addr()
-		since, unwanted := op.memory.drains[ip]
+		since, unwanted := op.Memory.drains[ip]
 		switch {
 		case !unwanted, seen[ip], op.began.Sub(since) >= drainTime.Get(op.region.Options):
-		case op.memory.rejected[ip].until.After(op.began):
+		case op.Memory.rejected[ip].until.After(op.began):
 		case len(want) > 0 && want[0].ip.Is4() != ip.Is4(): // A config has backends of one family.
 		default:
 			t := link.target(ip, b.label)
@@ -55,7 +55,7 @@ func (op *operation) withDraining(c *config, link uplink, want []target) []targe
 		}
 	}
 	// Wanted backends come first, and then those that have drained the least.
-	slices.SortStableFunc(draining, func(a, b target) int { return op.memory.drains[b.ip].Compare(op.memory.drains[a.ip]) })
+	slices.SortStableFunc(draining, func(a, b target) int { return op.Memory.drains[b.ip].Compare(op.Memory.drains[a.ip]) })
 	room := max(targetLimit(op.balancer.plan)-len(want), 0)
 	return append(slices.Clip(want), draining[:min(len(draining), room)]...)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/linode/linodego/v2"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 const (
@@ -59,17 +60,7 @@ func rejects(err error, field string) bool {
 	return slices.ContainsFunc(reasonsOf(err, http.StatusBadRequest), func(r linodego.APIErrorReason) bool { return r.Field == field })
 }
 
-func needsUser(err error) bool {
-	return err != nil && providers.AsError(err).Kind == providers.KindNeedsUser
-}
-
-func notOwned(err error) bool {
-	return err != nil && providers.AsError(err).Reason == providers.ReasonNotOwned
-}
-
-func throttled(err error) bool {
-	return err != nil && providers.AsError(err).Kind == providers.KindThrottled
-}
+func needsUser(err error) bool { return engine.IsKind(err, providers.KindNeedsUser) }
 
 var quotaText = regexp.MustCompile(`(?i)limit (reached|exceeded)|reached .*limit|quota|support ticket|contact support`)
 

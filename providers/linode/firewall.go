@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/linode/linodego/v2"
 
@@ -58,7 +57,7 @@ func (f firewall) guarding(id int) *firewall {
 	return &f
 }
 
-func (op *operation) firewallLabel() string { return op.spec.Owner.Name("firewall") }
+func (op *operation) firewallLabel() string { return op.Spec.Owner.Name("firewall") }
 
 // firewallForNew returns the id of the firewall that a new balancer is made
 // with, or 0 for none.
@@ -96,7 +95,7 @@ func (op *operation) prepareFirewall(ctx context.Context, g guard) (*firewall, e
 	} else if f == nil {
 		return op.createFirewall(ctx, g)
 	}
-	if err := op.spec.Owner.Admit(f.marks); err != nil {
+	if err := op.Spec.Owner.Admit(f.marks); err != nil {
 		return nil, err
 	}
 	return op.updateFirewall(ctx, f, g)
@@ -112,14 +111,14 @@ func (op *operation) usersFirewall(ctx context.Context, id int) (*firewall, erro
 	case len(f.marks) > 0:
 		return nil, providers.NeedsUser(reasonFirewall, "%s names firewall %d, which spanlb made for a Service and deletes with it: name one of your own", firewallID.Key, id)
 	case !f.enabled:
-		op.warn(reasonFirewall, "firewall %d is disabled, so everyone gets in", id)
+		op.Warnf(reasonFirewall, "firewall %d is disabled, so everyone gets in", id)
 	}
 	return f, nil
 }
 
 // ownFirewall returns the firewall that has the owner's tags, or nil.
 func (op *operation) ownFirewall(ctx context.Context) (*firewall, error) {
-	key := ownerKey(op.spec.Owner)
+	key := ownerKey(op.Spec.Owner)
 	if op.firewalls.first(key) == nil {
 		if err := op.firewalls.Sync(ctx, op.since); err != nil {
 			return nil, err
@@ -133,7 +132,8 @@ func (op *operation) ownFirewall(ctx context.Context) (*firewall, error) {
 	if f == nil {
 		return nil, err
 	}
-	return f, op.spec.Owner.Admit(f.marks)
+	op.Seen(firewallPart)
+	return f, op.Spec.Owner.Admit(f.marks)
 }
 
 // controllersLabel is how Linode's own controller names what it makes.
@@ -148,10 +148,10 @@ func (op *operation) inheritFirewall(ctx context.Context) (*firewall, error) {
 		return nil, err
 	}
 	f := attached[0]
-	if f.marks.claims(op.spec.Owner) {
+	if f.marks.claims(op.Spec.Owner) {
 		return f, nil // The listing was behind.
 	}
-	if _, ok := firewallACL.Lookup(op.spec.Options); !ok || len(f.marks) > 0 || op.balancer.marks.has(guardedTag) ||
+	if _, ok := firewallACL.Lookup(op.Spec.Options); !ok || len(f.marks) > 0 || op.balancer.marks.has(guardedTag) ||
 		!controllersLabel.MatchString(f.label) || !controllersLabel.MatchString(op.balancer.label) {
 		return nil, nil
 	}
@@ -162,7 +162,7 @@ func (op *operation) inheritFirewall(ctx context.Context) (*firewall, error) {
 }
 
 func (op *operation) firewallTags() []string {
-	return marks(op.spec.Owner.Tags()).tags(userTags.Get(op.spec.Options))
+	return marks(op.Spec.Owner.Tags()).tags(userTags.Get(op.Spec.Options))
 }
 
 func (op *operation) upToDate(f *firewall, g guard) bool {
@@ -179,13 +179,16 @@ func (op *operation) createFirewall(ctx context.Context, g guard) (*firewall, er
 	if err != nil {
 		op.firewalls.Expire() // It may exist all the same.
 		if rejects(err, "label") {
-			return nil, providers.Retry(err, "a firewall named %s exists, but Linode has not listed it", op.firewallLabel())
+			err = providers.Retry(err, "a firewall named %s exists, but Linode has not listed it", op.firewallLabel())
 		}
-		return nil, explain(err, "create the firewall")
+		err = explain(err, "create the firewall")
+	}
+	if op.RecordCreate(firewallPart, err); err != nil {
+		return nil, err
 	}
 	f := firewallOf(fw)
 	op.firewalls.Put(f)
-	op.did("created firewall %s", f.label)
+	op.Changed("created firewall %s", f.label)
 	return f, nil
 }
 
@@ -199,7 +202,7 @@ func (op *operation) updateFirewall(ctx context.Context, f *firewall, g guard) (
 		changed := *f
 		changed.rules, f = *rules, &changed
 		op.firewalls.Put(f)
-		op.did("updated the firewall's rules")
+		op.Changed("updated the firewall's rules")
 	}
 	if f.enabled && sameTags(f.tags, op.firewallTags()) {
 		return f, nil
@@ -219,17 +222,20 @@ func (op *operation) retag(ctx context.Context, f *firewall, change string) (*fi
 	}
 	f = firewallOf(fw)
 	op.firewalls.Put(f)
-	op.did("%s", change)
+	op.Changed("%s", change)
 	return f, nil
 }
 
-// removeFirewalls deletes those that have the owner's tags, as of a listing
-// begun at or after since. The balancer must no longer need them.
-func (op *operation) removeFirewalls(ctx context.Context, since time.Time) error {
+// RemoveParts deletes the firewalls that have the owner's tags.
+func (op *operation) RemoveParts(ctx context.Context) error {
+	since := op.since
+	if op.balancer == nil {
+		since = op.began // With no balancer to lead to a firewall, only a new listing shows one.
+	}
 	if err := op.firewalls.Sync(ctx, since); err != nil {
 		return err
 	}
-	if text, ok := strings.CutPrefix(op.spec.ID, firewallPart); ok {
+	if text, ok := strings.CutPrefix(op.Spec.ID, firewallPart); ok {
 		if id, err := ids.Parse(text); err == nil {
 			if err := op.removeFirewall(ctx, id); err != nil {
 				return err
@@ -240,7 +246,7 @@ func (op *operation) removeFirewalls(ctx context.Context, since time.Time) error
 }
 
 func (op *operation) removeSeenFirewalls(ctx context.Context) error {
-	for _, e := range op.firewalls.Find(ownerKey(op.spec.Owner)) {
+	for _, e := range op.firewalls.Find(ownerKey(op.Spec.Owner)) {
 		if err := op.removeFirewall(ctx, e.Value.id); err != nil {
 			return err
 		}
@@ -250,10 +256,10 @@ func (op *operation) removeSeenFirewalls(ctx context.Context) error {
 
 func (op *operation) removeFirewall(ctx context.Context, id int) error {
 	f, err := op.firewalls.read(ctx, id)
-	if f == nil || !f.marks.claims(op.spec.Owner) {
+	if f == nil || !f.marks.claims(op.Spec.Owner) {
 		return err
 	}
-	if err := op.spec.Owner.Admit(f.marks); err != nil {
+	if err := op.Spec.Owner.Admit(f.marks); err != nil {
 		return err
 	}
 	if f.others > 0 || slices.ContainsFunc(f.balancers, func(id int) bool { return op.balancer == nil || id != op.balancer.id }) {
@@ -264,6 +270,7 @@ func (op *operation) removeFirewall(ctx context.Context, id int) error {
 		return explain(err, "delete firewall %d", id)
 	}
 	op.firewalls.Remove(strconv.Itoa(id))
-	op.did("deleted firewall %s", f.label)
+	op.Seen(firewallPart)
+	op.Changed("deleted firewall %s", f.label)
 	return nil
 }

@@ -90,19 +90,19 @@ func (op *operation) choose(ctx context.Context, link uplink, limit int) ([]targ
 	if err != nil {
 		return nil, err
 	}
-	choice := targets.Choose(op.spec, targets.Cloud[string]{Current: current, Limit: limit, Key: func(n *regions.Node) (string, error) {
+	choice := targets.Choose(op.Spec, targets.Cloud[string]{Current: current, Limit: limit, Key: func(n *regions.Node) (string, error) {
 		at, done := found[n]
 		if !done {
 			at = op.locate(link, n)
 			found[n] = at
 		}
-		if r := op.memory.rejected[at.ip]; at.err == nil && r.until.After(op.began) {
+		if r := op.Memory.rejected[at.ip]; at.err == nil && r.until.After(op.began) {
 			return "", fmt.Errorf("Linode refuses its address: %s", r.reason) //nolint:staticcheck // A name.
 		}
 		return at.ip.String(), at.err
 	}})
 	op.out.Standby, op.out.Unplaced = choice.Standby, choice.Unplaced
-	op.out.Warnings = append(op.out.Warnings, choice.Warnings...)
+	op.Warn(choice.Warnings...)
 	want := make([]target, len(choice.Want))
 	for i, t := range choice.Want {
 		if want[i] = found[t.Node].target; t.Node == nil {
@@ -115,9 +115,9 @@ func (op *operation) choose(ctx context.Context, link uplink, limit int) ([]targ
 // locateNeeded does all the I/O that choosing takes. It leaves the standby nodes
 // out, of which there may be hundreds, unless one of them could be a backend now.
 func (op *operation) locateNeeded(ctx context.Context, link uplink, current map[string]bool) (map[*regions.Node]located, error) {
-	nodes := slices.Concat(op.spec.Targets, op.spec.Unplaced)
+	nodes := slices.Concat(op.Spec.Targets, op.Spec.Unplaced)
 	found := make(map[*regions.Node]located, len(nodes))
-	if len(nodes)+len(op.spec.Standby) == 0 {
+	if len(nodes)+len(op.Spec.Standby) == 0 {
 		return found, nil
 	}
 	locate := func(since time.Time) error {
@@ -129,13 +129,13 @@ func (op *operation) locateNeeded(ctx context.Context, link uplink, current map[
 		}
 		return nil
 	}
-	if err := locate(earlier(op.spec.Since, op.began.Add(-addressLife))); err != nil {
+	if err := locate(earlier(op.Spec.Since, op.began.Add(-addressLife))); err != nil {
 		return nil, err
 	}
-	if !op.polling && slices.ContainsFunc(op.spec.Targets, func(n *regions.Node) bool { return found[n].err != nil || found[n].guessed }) {
+	if !op.polling && slices.ContainsFunc(op.Spec.Targets, func(n *regions.Node) bool { return found[n].err != nil || found[n].guessed }) {
 		since := op.began.Add(-doubtLife)
-		if op.spec.Since.After(since) && op.limits.paged.has(plenty) {
-			since = op.spec.Since
+		if op.Spec.Since.After(since) && op.limits.paged.has(plenty) {
+			since = op.Spec.Since
 		}
 		if err := locate(since); err != nil {
 			return nil, err
@@ -148,7 +148,7 @@ func (op *operation) locateNeeded(ctx context.Context, link uplink, current map[
 		}
 	}
 	if len(strangers) > 0 {
-		for _, n := range op.spec.Standby {
+		for _, n := range op.Spec.Standby {
 			if _, done := found[n]; !done {
 				found[n], nodes = op.locate(link, n), append(nodes, n)
 			}
@@ -176,7 +176,7 @@ func (op *operation) syncAddresses(ctx context.Context, link uplink, since time.
 // locateUnlisted keeps a node that is a backend now unless Linode says that its
 // instance is gone: a token that loses a grant just gets a shorter listing.
 func (op *operation) locateUnlisted(ctx context.Context, link uplink, n *regions.Node) (located, error) {
-	ip := op.memory.backendOf(n)
+	ip := op.Memory.backendOf(n)
 	if !ip.IsValid() {
 		return located{err: errNoInstance}, nil
 	}
@@ -208,7 +208,7 @@ func (op *operation) locate(link uplink, n *regions.Node) located {
 	if in == nil {
 		return located{err: errNoInstance}
 	}
-	if in.region != op.spec.Owner.Region {
+	if in.region != op.Spec.Owner.Region {
 		return located{err: fmt.Errorf("its Linode is in %s, and a NodeBalancer reaches only its own region", in.region)}
 	}
 	at := located{target: target{name: n.Name}, guessed: guessed}
@@ -242,7 +242,7 @@ func (op *operation) instanceOf(link uplink, n *regions.Node) (in *instance, gue
 	if id := instanceID(n); id != "" {
 		return byID(id), false
 	}
-	region := op.spec.Owner.Region
+	region := op.Spec.Owner.Region
 	stated := append(slices.Clip(n.ExternalIPs), addressOf(n.Annotations[nodePrivateIP]), addressOf(n.Annotations[nodePublicIPv6]))
 	if in := op.instances.first(addressKeys(region, stated)...); in != nil {
 		return in, false

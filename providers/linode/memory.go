@@ -13,7 +13,7 @@ import (
 
 // memory is what the driver has seen inside one balancer. Linode shows configs
 // and backends only through listings of their own, of which it allows 200 a
-// minute. Calls for one balancer never overlap, so a memory needs no lock.
+// minute.
 type memory struct {
 	id int
 	// configs are as of read. They hold only if read is not zero.
@@ -64,47 +64,22 @@ func digest(spec providers.Spec) uint64 {
 	return h.Sum64()
 }
 
-// memories holds one memory for each balancer in use.
-type memories struct {
-	mu      sync.Mutex
-	byOwner map[providers.Owner]*memory
-	// known holds the ids of tagged balancers until Linode says they are gone.
-	known map[int]bool
+// taggedIDs holds the ids of balancers that have had an owner's tags, until Linode says that they are gone.
+type taggedIDs struct {
+	mu  sync.Mutex
+	ids map[int]bool
 }
 
-func (ms *memories) of(owner providers.Owner) *memory {
-	ms.mu.Lock()
-	defer ms.mu.Unlock()
-	m := ms.byOwner[owner.Key()]
-	if m == nil {
-		m = &memory{}
-		ms.byOwner[owner.Key()] = m
-	}
-	return m
-}
-
-func (ms *memories) count() int {
-	ms.mu.Lock()
-	defer ms.mu.Unlock()
-	return len(ms.byOwner)
-}
-
-func (ms *memories) drop(owner providers.Owner) {
-	ms.mu.Lock()
-	defer ms.mu.Unlock()
-	delete(ms.byOwner, owner.Key())
-}
-
-func (ms *memories) note(id int, exists bool) {
-	ms.mu.Lock()
-	defer ms.mu.Unlock()
-	if delete(ms.known, id); exists {
-		ms.known[id] = true
+func (t *taggedIDs) set(id int, exists bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if delete(t.ids, id); exists {
+		t.ids[id] = true
 	}
 }
 
-func (ms *memories) ids() []int {
-	ms.mu.Lock()
-	defer ms.mu.Unlock()
-	return slices.Sorted(maps.Keys(ms.known))
+func (t *taggedIDs) all() []int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Sorted(maps.Keys(t.ids))
 }

@@ -3,7 +3,6 @@ package linode
 import (
 	"context"
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 // balancer is a NodeBalancer's own record. It is shared, and never changed.
@@ -61,12 +61,13 @@ func (b *balancer) owned() bool {
 	return ok
 }
 
+func (b *balancer) Resource() engine.Resource {
+	return engine.Resource{ID: strconv.Itoa(b.id), Name: b.label, Region: b.region, Tags: b.marks}
+}
+
 func (b *balancer) describe(withIPv6 bool) providers.Balancer {
-	seen := providers.Balancer{
-		ID: strconv.Itoa(b.id), Name: b.label, Hostname: b.hostname,
-		Preserved: b.marks.has(providers.PreservedTag), MonthlyPrice: priceOf(b.plan, b.region),
-	}
-	seen.Owner, _ = providers.OwnerOf(b.marks)
+	seen := b.Resource().Describe()
+	seen.Hostname, seen.MonthlyPrice = b.hostname, priceOf(b.plan, b.region)
 	for _, ip := range []netip.Addr{b.ipv4, b.ipv6} {
 		if ip.Is4() || ip.Is6() && withIPv6 {
 			seen.Addresses = append(seen.Addresses, providers.Address{IP: ip, Mode: corev1.LoadBalancerIPModeProxy})
@@ -75,101 +76,24 @@ func (b *balancer) describe(withIPv6 bool) providers.Balancer {
 	return seen
 }
 
-// find sets the pass's balancer, or leaves it nil if the owner has none.
-func (op *operation) find(ctx context.Context) error {
-	id, _ := strconv.Atoi(op.spec.ID)
-	for _, id := range slices.Compact([]int{id, op.memory.id}) {
-		if id <= 0 {
-			continue
-		}
-		if err := op.load(ctx, id); err != nil || op.balancer != nil {
-			return err
-		}
-	}
-	op.memory.about(0)
-	since := op.since
-	if op.creates && (op.balancers.Len() > pageSize || !op.limits.paged.has(plenty)) {
-		// A listing is dear, and the unique label stops a second create.
-		since = earlier(since, op.began.Add(-pollSlack))
-	}
-	if err := op.balancers.Sync(ctx, since); err != nil {
-		return err
-	}
-	for _, e := range op.balancers.Find(ownerKey(op.spec.Owner)) {
-		// The listing may show one that has gone, or changed hands.
-		if err := op.reload(ctx, e.Value.id); err != nil || op.balancer != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// load takes the balancer of an id, from a listing if that shows it as the owner's.
-func (op *operation) load(ctx context.Context, id int) error {
-	b, err := op.balancers.recent(ctx, id, op.since)
-	if err != nil {
-		return err
-	}
-	if b == nil || op.spec.Owner.Admit(b.marks) != nil {
-		return op.reload(ctx, id)
-	}
-	op.confirmed = false
-	return op.take(b)
-}
-
-// reload takes the balancer of an id as Linode shows it now.
-func (op *operation) reload(ctx context.Context, id int) error {
-	b, err := op.balancers.read(ctx, id)
-	if err != nil {
-		return err
-	}
-	op.confirmed = true
-	return op.take(b)
-}
-
-func (op *operation) take(b *balancer) error {
-	op.balancer = nil
-	if b == nil {
-		return nil
-	}
-	if err := op.spec.Owner.Admit(b.marks); err != nil {
-		return err
-	}
-	op.balancer = b
-	op.memory.about(b.id)
-	op.memories.note(b.id, true)
-	return nil
-}
-
-// confirm comes before every write. It fails unless the balancer is still the owner's.
-func (op *operation) confirm(ctx context.Context) error {
-	if op.confirmed || op.balancer == nil {
-		return nil
-	}
-	if err := op.reload(ctx, op.balancer.id); err != nil || op.balancer != nil {
-		return err
-	}
-	return providers.Working(soon, "the NodeBalancer has been deleted")
-}
-
 // wantedTags leaves the guarded mark as it is: that follows the firewall.
 func (op *operation) wantedTags() []string {
-	m, user := marks(op.spec.Owner.Tags()), userTags.Get(op.spec.Options)
+	m, user := marks(op.Spec.Owner.Tags()), userTags.Get(op.Spec.Options)
 	if b := op.balancer; b != nil {
 		m = m.with(guardedTag, b.marks.has(guardedTag))
-		if op.spec.Mode != providers.Serve {
+		if op.Spec.Mode != providers.Serve {
 			user = b.tags
-			m = m.with(providers.PreservedTag, op.spec.Mode == providers.Preserve || b.marks.has(providers.PreservedTag))
+			m = m.with(providers.PreservedTag, op.Spec.Mode == providers.Preserve || b.marks.has(providers.PreservedTag))
 		}
 	}
 	return m.tags(user)
 }
 
 func (op *operation) wantedThrottle() int {
-	if op.spec.Mode != providers.Serve {
+	if op.Spec.Mode != providers.Serve {
 		return op.balancer.throttle
 	}
-	return min(throttle.Get(op.spec.Options), maxThrottle)
+	return min(throttle.Get(op.Spec.Options), maxThrottle)
 }
 
 // update brings the balancer's own record to the spec.
@@ -177,8 +101,8 @@ func (op *operation) update(ctx context.Context) error {
 	matches := func() bool {
 		return sameTags(op.balancer.tags, op.wantedTags()) && op.balancer.throttle == op.wantedThrottle()
 	}
-	if plan, ok := balancerType.Lookup(op.spec.Options); ok && priceOf(plan, "") != priceOf(op.balancer.plan, "") {
-		op.warn(reasonSettingIgnored, "the NodeBalancer's type is %s and cannot change to %s; that takes a new balancer", op.balancer.plan, plan)
+	if plan, ok := balancerType.Lookup(op.Spec.Options); ok && priceOf(plan, "") != priceOf(op.balancer.plan, "") {
+		op.Warnf(reasonSettingIgnored, "the NodeBalancer's type is %s and cannot change to %s; that takes a new balancer", op.balancer.plan, plan)
 	}
 	if matches() {
 		return nil
@@ -195,22 +119,21 @@ func (op *operation) put(ctx context.Context, change string, tags []string, thro
 		op.balancers.Doubt(strconv.Itoa(op.balancer.id))
 		return explain(err, "update NodeBalancer %d", op.balancer.id)
 	}
-	op.did("%s", change)
+	op.Changed("%s", change)
 	b := balancerOf(nb)
 	op.balancers.Put(b)
 	return op.take(b)
 }
 
-// remove deletes the balancer, if there is one, and then its firewall: in the
-// other order it would stand open in between.
-func (op *operation) remove(ctx context.Context) error {
-	if op.balancer != nil && !op.confirmed {
-		if err := op.reload(ctx, op.balancer.id); err != nil && !notOwned(err) {
+// Remove leaves the firewall to RemoveParts: in the other order the balancer would be open to all in between.
+func (op *operation) Remove(ctx context.Context) error {
+	if !op.confirmed {
+		if err := op.reload(ctx, op.balancer.id); err != nil && !engine.HasReason(err, providers.ReasonNotOwned) {
 			return err
 		}
 	}
 	if op.balancer == nil {
-		return op.removeFirewalls(ctx, op.began)
+		return nil
 	}
 	b := op.balancer
 	if b.locked {
@@ -231,6 +154,6 @@ func (op *operation) remove(ctx context.Context) error {
 		return explain(err, "delete NodeBalancer %d", b.id)
 	}
 	op.balancers.Remove(strconv.Itoa(b.id))
-	op.memories.note(b.id, false)
-	return op.removeFirewalls(ctx, op.since)
+	op.tagged.set(b.id, false)
+	return nil
 }

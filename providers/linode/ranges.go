@@ -121,7 +121,7 @@ func (op *operation) allocate(ctx context.Context, n network, vpc int, subnet li
 	if err != nil {
 		return options, err
 	}
-	prefix, err := op.ranges.claim(op.spec.Owner, subnet.ID, func(claimed []netip.Prefix) (netip.Prefix, error) {
+	prefix, err := op.ranges.claim(op.Spec.Owner, subnet.ID, func(claimed []netip.Prefix) (netip.Prefix, error) {
 		return n.pick(slices.Concat(rangesIn(now), claimed), obstacles)
 	})
 	options.IPv4Range = prefix.String()
@@ -134,7 +134,7 @@ func (op *operation) obstacles(ctx context.Context, n network, vpc int) ([]netip
 		return nil, nil
 	}
 	addresses := op.vpcAddresses.Of(vpc)
-	if err := addresses.Sync(ctx, earlier(op.spec.Since, op.began.Add(-addressLife))); err != nil {
+	if err := addresses.Sync(ctx, earlier(op.Spec.Since, op.began.Add(-addressLife))); err != nil {
 		return nil, err
 	}
 	var obstacles []netip.Prefix

@@ -44,21 +44,21 @@ func (op *operation) freeAddress(ctx context.Context) (*string, error) {
 	unavailable := func(format string, args ...any) (*string, error) {
 		return nil, providers.NeedsUser(providers.ReasonAddressUnavailable, format, args...)
 	}
-	switch n := len(op.spec.Reserved); {
+	switch n := len(op.Spec.Reserved); {
 	case n == 0:
 		return nil, nil
 	case n > 1:
-		return unavailable("the Service lists %d reserved addresses in %s, and a NodeBalancer takes one", n, op.spec.Owner.Region)
+		return unavailable("the Service lists %d reserved addresses in %s, and a NodeBalancer takes one", n, op.Spec.Owner.Region)
 	}
-	address := op.spec.Reserved[0].Prefix.Addr()
+	address := op.Spec.Reserved[0].Prefix.Addr()
 	switch ip, err := op.reservedIP(ctx, address); {
 	case err != nil:
 		return nil, err
 	case ip == nil:
 		return unavailable("%s is not a reserved address of the account", address)
-	case ip.Region != op.spec.Owner.Region:
-		return unavailable("the reserved address %s is in %s, not in %s", address, ip.Region, op.spec.Owner.Region)
-	case ip.AssignedEntity != nil && ip.AssignedEntity.Label == op.spec.Owner.Name(""):
+	case ip.Region != op.Spec.Owner.Region:
+		return unavailable("the reserved address %s is in %s, not in %s", address, ip.Region, op.Spec.Owner.Region)
+	case ip.AssignedEntity != nil && ip.AssignedEntity.Label == op.Spec.Owner.Name(""):
 		op.balancers.Expire()
 		return nil, providers.Retry(nil, "the NodeBalancer that has %s is not listed yet", address)
 	case ip.AssignedEntity != nil:
@@ -73,7 +73,7 @@ func (op *operation) freeAddress(ctx context.Context) (*string, error) {
 // the delete, nothing would show whose it was. It then goes with the balancer.
 func (op *operation) release(ctx context.Context) error {
 	address := op.balancer.ipv4
-	if !op.spec.Release || !slices.ContainsFunc(op.spec.Reserved, func(r providers.Reservation) bool { return r.Prefix.Addr() == address }) {
+	if !op.Spec.Release || !slices.ContainsFunc(op.Spec.Reserved, func(r providers.Reservation) bool { return r.Prefix.Addr() == address }) {
 		return nil
 	}
 	if err := op.api.DeleteReservedIPAddress(ctx, address.String()); err != nil && !isNotFound(err) {

@@ -78,7 +78,7 @@ func (op *operation) uplink(ctx context.Context) (uplink, error) {
 	if err != nil {
 		return uplink{}, err
 	}
-	wanted := networkOf(op.spec, op.region).path
+	wanted := networkOf(op.Spec, op.region).path
 	// Balancers from before Linode fixed the kind of backend can still switch.
 	fixed := slices.Contains([]linodego.NodeBalancerBackendConnectivity{
 		linodego.NBBackendConnectivityLegacy, linodego.NBBackendConnectivityVPC, linodego.NBBackendConnectivityIPv6,
@@ -89,7 +89,7 @@ func (op *operation) uplink(ctx context.Context) (uplink, error) {
 	case built.path == overIPv6 && !fixed && wanted == overPrivate:
 		return uplink{path: overPrivate}, nil
 	case wanted != built.path && wanted != overPrivate, built.path == overIPv6 && wanted == overPrivate:
-		op.warn(reasonSettingIgnored, "the NodeBalancer reaches nodes over %s and cannot change to %s; that takes a new balancer", built.path, wanted)
+		op.Warnf(reasonSettingIgnored, "the NodeBalancer reaches nodes over %s and cannot change to %s; that takes a new balancer", built.path, wanted)
 	}
 	return built, nil
 }
@@ -101,28 +101,28 @@ func (op *operation) builtUplink(ctx context.Context) (uplink, error) {
 	case linodego.NBBackendConnectivityIPv6:
 		return uplink{path: overIPv6}, nil
 	}
-	if op.memory.uplink == nil {
+	if op.Memory.uplink == nil {
 		vpcs, err := listAll(ctx, "the NodeBalancer's VPCs", under(op.balancer.id, op.api.ListNodeBalancerVPCConfigs))
 		if err != nil {
 			return uplink{}, err
 		}
-		op.memory.uplink = &uplink{path: overPrivate}
+		op.Memory.uplink = &uplink{path: overPrivate}
 		if len(vpcs) > 0 {
-			op.memory.uplink = &uplink{path: overVPC, vpc: vpcs[0].VPCID, subnet: vpcs[0].SubnetID}
+			op.Memory.uplink = &uplink{path: overVPC, vpc: vpcs[0].VPCID, subnet: vpcs[0].SubnetID}
 		}
 	}
-	return *op.memory.uplink, nil
+	return *op.Memory.uplink, nil
 }
 
 // newUplink resolves the network for a balancer that is about to be made.
 func (op *operation) newUplink(ctx context.Context) (uplink, []linodego.NodeBalancerVPCOptions, error) {
-	n := networkOf(op.spec, op.region)
+	n := networkOf(op.Spec, op.region)
 	if n.path != overVPC {
 		return uplink{path: n.path}, nil, nil
 	}
-	vpc, subnet, err := op.findSubnet(ctx, n, earlier(op.spec.Since, op.began.Add(-addressLife)))
+	vpc, subnet, err := op.findSubnet(ctx, n, earlier(op.Spec.Since, op.began.Add(-addressLife)))
 	if needsUser(err) {
-		vpc, subnet, err = op.findSubnet(ctx, n, op.spec.Since)
+		vpc, subnet, err = op.findSubnet(ctx, n, op.Spec.Since)
 	}
 	if err != nil {
 		return uplink{}, nil, err
@@ -138,7 +138,7 @@ func (op *operation) findSubnet(ctx context.Context, n network, since time.Time)
 	named := func(name string, id int, label string) bool {
 		return name == "" || name == label || name == strconv.Itoa(id)
 	}
-	region := op.spec.Owner.Region
+	region := op.Spec.Owner.Region
 	vpcs := slices.DeleteFunc(op.vpcs.All(), func(v linodego.VPC) bool { return v.Region != region || !named(n.vpc, v.ID, v.Label) })
 	if len(vpcs) == 0 && n.vpc != "" {
 		return 0, subnet, providers.NeedsUser(reasonSubnet, "the account has no VPC %.100q in %s", n.vpc, region)

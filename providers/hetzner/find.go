@@ -1,0 +1,86 @@
+package hetzner
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/spanlb/spanlb/providers/internal/engine"
+	"github.com/spanlb/spanlb/providers/internal/listing"
+)
+
+// sighting is a balancer, and when Hetzner showed it.
+type sighting listing.Entry[*balancer]
+
+func (s sighting) Resource() engine.Resource { return s.Value.Resource() }
+
+func sighted(e listing.Entry[*balancer], err error) ([]sighting, error) {
+	if err != nil || e.Value == nil {
+		return nil, err
+	}
+	return []sighting{sighting(e)}, nil
+}
+
+func (op *operation) Use(s sighting) { op.use(listing.Entry[*balancer](s)) }
+
+// freshSince is op.since, but accepts any view after a delete: only a duplicate is left to look for then.
+func (op *operation) freshSince() time.Time {
+	if op.deleted != "" {
+		return time.Time{}
+	}
+	return op.since
+}
+
+func (op *operation) ByID(ctx context.Context, id string) ([]sighting, error) {
+	if id == op.deleted {
+		return nil, nil
+	}
+	return sighted(op.balancers.get(ctx, id, op.freshSince()))
+}
+
+// ByOwner lists the balancers only if the cache has none of the owner's.
+func (op *operation) ByOwner(ctx context.Context) ([]sighting, error) {
+	found, err := op.cachedByOwner(ctx)
+	own := func(s sighting) bool { return op.Spec.Owner.Admit(s.Value.labels) == nil }
+	if err != nil || slices.ContainsFunc(found, own) {
+		return found, err
+	}
+	if len(op.Spec.Adopt) > 0 {
+		err = op.balancers.Sync(ctx, op.freshSince()) // ByName needs the whole project.
+	} else {
+		err = op.balancers.syncOwner(ctx, op.Spec.Owner, op.freshSince())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return op.cachedByOwner(ctx)
+}
+
+func (op *operation) cachedByOwner(ctx context.Context) (all []sighting, _ error) {
+	for _, e := range op.balancers.Find(ownerKey(op.Spec.Owner)) {
+		found, err := op.ByID(ctx, idText(e.Value.id))
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return all, nil
+}
+
+// ByName takes an id, a name or an address. Balancers in different networks can have the same private address.
+func (op *operation) ByName(ctx context.Context, name string) ([]sighting, error) {
+	lb, ok := named(op.balancers.Cache, name)
+	if ip, err := netip.ParseAddr(name); !ok && err == nil {
+		key := ip.Unmap().String()
+		if found := op.balancers.Find(key); len(found) > 1 {
+			return convert(found, func(e listing.Entry[*balancer]) sighting { return sighting(e) }), nil
+		}
+		lb, ok = first(op.balancers.Cache, key)
+	}
+	if ok {
+		name = idText(lb.id)
+	}
+	// The listing's labels could be from before another Service adopted it.
+	return sighted(op.balancers.read(ctx, name))
+}

@@ -1,0 +1,127 @@
+package linode
+
+import (
+	"context"
+	"slices"
+	"strconv"
+
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
+)
+
+// sighting is a balancer, and whether this call has read it by its id or taken it from a listing.
+type sighting struct {
+	*balancer
+	byID bool
+}
+
+func (op *operation) ByID(ctx context.Context, text string) ([]sighting, error) {
+	id, _ := strconv.Atoi(text)
+	if id <= 0 {
+		return nil, nil
+	}
+	b, err := op.balancers.recent(ctx, id, op.since)
+	if err != nil {
+		return nil, err
+	}
+	if b != nil && op.Spec.Owner.Admit(b.marks) == nil {
+		return []sighting{{balancer: b}}, nil
+	}
+	return op.read(ctx, id)
+}
+
+func (op *operation) read(ctx context.Context, id int) ([]sighting, error) {
+	b, err := op.balancers.read(ctx, id)
+	if b == nil {
+		return nil, err
+	}
+	return []sighting{{balancer: b, byID: true}}, nil
+}
+
+func (op *operation) ByOwner(ctx context.Context) (all []sighting, _ error) {
+	// The last call may have created a balancer whose id the spec does not have yet.
+	if last := strconv.Itoa(op.Memory.id); last != op.Spec.ID {
+		found, err := op.ByID(ctx, last)
+		if err != nil || slices.ContainsFunc(found, func(s sighting) bool { return s.marks.claims(op.Spec.Owner) }) {
+			return found, err
+		}
+	}
+	op.Memory.about(0)
+	since := op.since
+	creates := op.Serving() && len(op.Spec.Adopt) == 0
+	if creates && (op.balancers.Len() > pageSize || !op.limits.paged.has(plenty)) {
+		// A listing is expensive here, and an older one is safe: Linode refuses a second balancer with the label.
+		since = earlier(since, op.began.Add(-pollSlack))
+	}
+	if err := op.balancers.Sync(ctx, since); err != nil {
+		return nil, err
+	}
+	for _, e := range op.balancers.Find(ownerKey(op.Spec.Owner)) {
+		// The listing may show one that is gone, or that has another owner by now.
+		found, err := op.read(ctx, e.Value.id)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return all, nil
+}
+
+// ByName takes an id, a label, a hostname or an address.
+func (op *operation) ByName(ctx context.Context, name string) (found []sighting, err error) {
+	if id, parseErr := ids.Parse(name); parseErr == nil {
+		found, err = op.read(ctx, id)
+	}
+	key := name
+	if ip := addressOf(name); ip.IsValid() {
+		key = ip.String()
+	}
+	if b := op.balancers.first(key); b != nil && found == nil && err == nil {
+		found, err = op.read(ctx, b.id)
+	}
+	if needsUser(err) {
+		return nil, engine.AdoptionFailed("cannot adopt %.100q: %v", name, err)
+	}
+	return found, err
+}
+
+// StillExists needs no request: Linode answers a token that has lost its grant with 403, not with 404.
+func (*operation) StillExists(context.Context, string) (bool, error) { return false, nil }
+
+func (op *operation) Use(s sighting) {
+	op.balancer, op.confirmed = s.balancer, s.byID
+	op.Memory.about(s.id)
+	op.tagged.set(s.id, true)
+}
+
+// take goes on with a balancer that Linode has just returned, if it is the owner's. b is nil if it is gone.
+func (op *operation) take(b *balancer) error {
+	op.balancer = nil
+	if b == nil {
+		return nil
+	}
+	if err := op.Spec.Owner.Admit(b.marks); err != nil {
+		return err
+	}
+	op.Use(sighting{balancer: b, byID: true})
+	return nil
+}
+
+func (op *operation) reload(ctx context.Context, id int) error {
+	b, err := op.balancers.read(ctx, id)
+	if err != nil {
+		return err
+	}
+	return op.take(b)
+}
+
+// confirm comes before every write. It fails unless the balancer is still the owner's.
+func (op *operation) confirm(ctx context.Context) error {
+	if op.confirmed || op.balancer == nil {
+		return nil
+	}
+	if err := op.reload(ctx, op.balancer.id); err != nil || op.balancer != nil {
+		return err
+	}
+	return providers.Working(soon, "the NodeBalancer has been deleted")
+}

@@ -1,0 +1,128 @@
+package linode
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/engine"
+)
+
+// operation is one call of Ensure or Delete.
+type operation struct {
+	*engine.Call[memory]
+	*driver
+	region providers.RegionSettings
+	began  time.Time
+	// since is how fresh the balancer's own record and its firewall must be.
+	since time.Time
+	// asked is the digest of the spec's nodes and ports.
+	asked uint64
+	// changed is set when the nodes or ports differ from the last call's, and
+	// polling when the call only asks whether the targets are healthy yet.
+	changed, polling bool
+
+	balancer *balancer
+	// confirmed is set once this call has read the balancer's tags by its id.
+	confirmed bool
+	// shut is set while the balancer lacks the firewall that it must have.
+	shut bool
+	out  providers.Outcome
+}
+
+// pollSlack is how long a health poll goes without reading more than health.
+const pollSlack = 10 * time.Second
+
+func (d *driver) start(call *engine.Call[memory]) (engine.Operation[sighting], error) {
+	spec, last := call.Spec, call.Memory
+	op := &operation{
+		Call: call, driver: d, region: d.account.Region(spec.Owner.Region),
+		began: time.Now(), since: spec.Since, asked: digest(spec),
+	}
+	op.changed = op.asked != last.asked
+	op.polling = call.Serving() && last.waiting && !op.changed && op.began.Sub(last.audited) < auditGap
+	switch {
+	case op.polling:
+		op.since = earlier(spec.Since, op.began.Add(-pollSlack))
+		return op, d.limits.plain.keep(enough)
+	case call.Deleting && spec.ID == "":
+		op.since = op.began // Only a new listing can show that there is no balancer.
+	}
+	return op, nil
+}
+
+func (op *operation) Steps() []engine.Step {
+	if !op.Serving() {
+		return []engine.Step{op.readConfigs, op.empty, op.update}
+	}
+	return []engine.Step{op.update, op.readConfigs, op.Deferring(op.guard), op.emptyIfTooOpen, op.serve}
+}
+
+// emptyIfTooOpen removes the targets, and ends the call, if the firewall lets in more than the spec allows.
+func (op *operation) emptyIfTooOpen(ctx context.Context) error {
+	op.out.AccessApplied = op.Deferred() == nil
+	if op.shut = op.shut || op.Spec.KeepClosed && !op.out.AccessApplied; !op.shut {
+		return nil
+	}
+	if err := op.empty(ctx); err != nil {
+		return err
+	}
+	op.out.Closed = true
+	return engine.ErrDone
+}
+
+func (op *operation) Report(error) providers.Outcome {
+	if op.balancer != nil {
+		op.describeBalancer()
+	}
+	op.out.Warnings = op.Warnings
+	return op.out
+}
+
+func (op *operation) describeBalancer() {
+	op.out.Balancer = op.balancer.describe(publishesIPv6(op.Spec, op.region))
+	if op.shut {
+		op.out.Addresses = nil
+	}
+	for _, r := range op.Spec.Reserved {
+		if r.Prefix.Addr() == op.balancer.ipv4 {
+			op.out.Holds = append(op.out.Holds, r)
+		} else {
+			op.Warnf(providers.ReasonAddressUnavailable,
+				"the NodeBalancer has address %s and cannot change to %s; that takes a new balancer",
+				op.balancer.ipv4, r.Prefix.Addr())
+		}
+	}
+	for _, healthy := range op.health() {
+		if op.out.Targets++; healthy {
+			op.out.Healthy++
+		}
+	}
+}
+
+func (op *operation) End(err error) error {
+	switch {
+	case isNotFound(err) && !op.Deleting:
+		// Someone else has removed a part, so the next call reads everything again.
+		op.Memory.read = time.Time{}
+		op.balancers.Doubt(strconv.Itoa(op.Memory.id))
+		problem := providers.AsError(err).Problem
+		return &providers.Error{Kind: providers.KindWorking, After: time.Second, Cause: err, Problem: problem}
+	case err != nil:
+	case op.Deleting:
+		op.ranges.release(op.Spec.Owner)
+	case op.Spec.Mode == providers.Preserve:
+		op.Forget()
+	default:
+		op.Memory.asked, op.Memory.waiting = op.asked, op.out.Healthy < op.out.Targets
+	}
+	return err
+}
+
+func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
+}
