@@ -88,7 +88,7 @@ func (c Commands) Status(ctx context.Context, service string, watch bool) error 
 	if err != nil {
 		return err
 	}
-	q := status.Query{Catalog: catalog, ControllerNamespace: c.ControllerNamespace, Namespace: c.scope(), Name: service}
+	q := status.Query{Claims: catalog.Claims, ControllerNamespace: c.ControllerNamespace, Namespace: c.scope(), Name: service}
 	if watch {
 		return status.Watch(ctx, kube, q, func(r *status.Report) error {
 			if !c.JSON {

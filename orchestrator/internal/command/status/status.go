@@ -9,9 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -20,8 +18,7 @@ import (
 
 	"github.com/spanlb/spanlb/orchestrator/internal/command/render"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/snapshot"
-	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
-	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/problems"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -31,7 +28,8 @@ var ErrNoService = errors.New("there is no Service")
 
 // Query says which Services to report on. Empty fields mean all.
 type Query struct {
-	Catalog             *settings.Catalog
+	// Claims reports whether the controller would serve a Service.
+	Claims              func(*corev1.Service) bool
 	ControllerNamespace string
 	Namespace, Name     string
 }
@@ -39,8 +37,6 @@ type Query struct {
 type collector struct {
 	Query
 	*snapshot.Snapshot
-	// world is nil if the nodes, accounts or endpoints could not be read.
-	world *decide.World
 	// key is the Service at hand.
 	key snapshot.Key
 }
@@ -55,9 +51,9 @@ func Collect(ctx context.Context, r client.Reader, q Query) (*Report, error) {
 	if len(keys) == 0 && q.Name != "" {
 		return nil, fmt.Errorf("%w %s in %s", ErrNoService, q.Name, cmp.Or(prefixed("namespace ", q.Namespace), "any namespace"))
 	}
-	// These only add reasons and names to the messages, so a tenant does without.
-	if slices.ContainsFunc(keys, c.troubled) && cmp.Or(c.LoadAccounts(ctx, r), c.LoadNodes(ctx, r), c.LoadSlices(ctx, r, q.Namespace)) == nil {
-		c.world = new(c.World(q.Catalog))
+	if slices.ContainsFunc(keys, c.troubled) {
+		// The accounts only add a Secret's name to the advice, and a tenant may not list them.
+		_ = c.LoadAccounts(ctx, r)
 	}
 	report := &Report{namespace: q.Namespace}
 	if leader, _ := snapshot.Leader(ctx, r, q.ControllerNamespace); leader == snapshot.Lapsed {
@@ -95,7 +91,7 @@ func (c *collector) chosen() []snapshot.Key {
 		case svc.Spec.Type != corev1.ServiceTypeLoadBalancer || svc.Labels[v1alpha1.ServiceLabel] != "":
 			return true
 		}
-		return !c.Catalog.Claims(svc) && len(svc.Status.LoadBalancer.Ingress) > 0 && condition(svc, v1alpha1.ServiceReady) == nil
+		return !c.Claims(svc) && len(svc.Status.LoadBalancer.Ingress) > 0 && condition(svc, v1alpha1.ServiceReady) == nil
 	})
 }
 
@@ -120,7 +116,7 @@ func (c *collector) service() Service {
 		s.Problems = append(s.Problems, Problem{Blocking, "Orphaned", "the Service is gone, and its balancers are not", "restore the Service, or delete them with `spanlb gc --delete`"})
 	case condition(svc, v1alpha1.ServiceReady) != nil:
 		c.readConditions(&s, svc)
-	case c.Catalog.Claims(svc):
+	case c.Claims(svc):
 		s.Claimed = true
 		s.Problems = append(s.Problems, Problem{Blocking, "NotSeen", "the controller has not acted on the Service yet", c.findController()})
 	default:
@@ -171,65 +167,59 @@ func (c *collector) readConditions(s *Service, svc *corev1.Service) {
 	ready := condition(svc, v1alpha1.ServiceReady)
 	s.Claimed, s.Hostname = true, svc.Annotations[v1alpha1.HostnameAnnotation]
 	s.Ready, s.Serving = ready.Status == metav1.ConditionTrue, meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceServing)
-	if !c.troubled(c.key) {
-		return
-	}
-	reasons := c.reasons()
-	if !s.Ready {
-		c.spread(s, ready, Blocking, reasons)
+	if ready.Status == metav1.ConditionFalse {
+		c.addProblems(s, ready, Blocking)
 	}
 	if warning := condition(svc, v1alpha1.ServiceWarning); warning != nil && warning.Status == metav1.ConditionTrue {
-		c.spread(s, warning, Warning, reasons)
+		c.addProblems(s, warning, Warning)
 	}
 }
 
-// reasons maps the lines of the conditions to their reasons: a condition
-// keeps only that of its first line.
-func (c *collector) reasons() map[string]string {
-	reasons := map[string]string{}
-	if c.world != nil {
-		d := c.Decide(*c.world, c.key)
-		for _, p := range slices.Concat(d.Problems, d.Warnings) {
-			reasons[p.String()] = p.Reason
-		}
-	}
-	for _, rb := range c.Balancers[c.key] {
-		prefix := settings.RegionOf(rb).String() + ": "
-		for _, w := range rb.Status.Warnings {
-			reasons[prefix+w.Message], reasons[w.Message] = w.Reason, w.Reason
-		}
-		if ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
-			reasons[prefix+ready.Message] = ready.Reason
-		}
-	}
-	return reasons
-}
-
-// A provider has no dot, which tells a region from an annotation's key.
-var regionalLine = regexp.MustCompile(`^([a-z0-9_-]+)/([a-z0-9._-]+): (.*)$`)
-
-// spread puts each line of a condition under the region that it names.
-func (c *collector) spread(s *Service, condition *metav1.Condition, severity string, reasons map[string]string) {
-	for i, line := range strings.Split(condition.Message, "\n") {
-		p := Problem{Severity: severity, Reason: reasons[line], Message: line}
-		if i == 0 {
-			p.Reason = cmp.Or(p.Reason, condition.Reason)
-		}
-		parts := regionalLine.FindStringSubmatch(line)
-		if parts == nil {
+// addProblems lists each of a condition's problems under the region that it names.
+func (c *collector) addProblems(s *Service, condition *metav1.Condition, severity string) {
+	for _, found := range problems.Parse(condition.Reason, condition.Message) {
+		p := Problem{Severity: severity, Reason: cmp.Or(c.balancerReason(found), found.Reason), Message: found.Message}
+		if found.Region == (regions.Region{}) {
 			p.Next = c.next(p.Reason, "")
 			s.Problems = append(s.Problems, p)
 			continue
 		}
-		r := s.newest(regions.Region{Provider: parts[1], Name: parts[2]})
-		if p.Reason == "" && severity == Blocking && r.Generation > 0 && (r.HealthyTargets == 0 || r.DNS == "unhealthy") {
-			if p.Reason = "NoHealthyTargets"; len(r.Addresses) == 0 {
-				p.Reason = "Provisioning"
-			}
+		r := s.newest(found.Region)
+		if p.Reason == "" && severity == Blocking {
+			p.Reason = r.likelyReason()
 		}
-		p.Message, p.Next = parts[3], c.next(p.Reason, r.account)
+		p.Next = c.next(p.Reason, r.account)
 		r.Problems = append(r.Problems, p)
 	}
+}
+
+// balancerReason returns the reason that a RegionalBalancer gives for the same
+// message, or "". It can be more exact: Throttled where the Service says Provisioning.
+func (c *collector) balancerReason(p problems.Problem) (reason string) {
+	for _, rb := range c.Balancers[c.key] {
+		inRegion := p.Region == regions.Region{Provider: rb.Spec.Provider, Name: rb.Spec.Region}
+		for _, w := range rb.Status.Warnings {
+			if w.Message == p.Message && (inRegion || p.Region == regions.Region{}) {
+				reason = w.Reason
+			}
+		}
+		ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady)
+		if ready != nil && ready.Message == p.Message && inRegion {
+			reason = ready.Reason
+		}
+	}
+	return reason
+}
+
+// likelyReason is for a line that has no reason, as an older controller writes them.
+func (r *Region) likelyReason() string {
+	switch {
+	case r.Generation == 0 || r.HealthyTargets > 0 && r.DNS != "unhealthy":
+		return ""
+	case len(r.Addresses) == 0:
+		return "Provisioning"
+	}
+	return "NoHealthyTargets"
 }
 
 // newest returns a region's last generation, or an entry for its refusal.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,15 +15,12 @@ import (
 
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/controller/metrics"
-	"github.com/spanlb/spanlb/orchestrator/internal/escape"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/problems"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
-
-// maxCondition is well within the 32 KiB that the API server takes.
-const maxCondition = 8000
 
 // outlook is how a Service is doing.
 type outlook struct {
@@ -49,13 +45,15 @@ func (l *Loop) publish(ctx context.Context, svc *corev1.Service, o outlook, edit
 	serving := metav1.Condition{Type: v1alpha1.ServiceServing, Status: metav1.ConditionTrue, Reason: "Published", Message: "at least one region is published and healthy"}
 	warning := metav1.Condition{Type: v1alpha1.ServiceWarning, Status: metav1.ConditionFalse, Reason: "None", Message: "nothing needs attention"}
 	if len(blockers) > 0 {
-		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, blockers[0].Reason, join(blockers, "\n")
+		ready.Status = metav1.ConditionFalse
+		ready.Reason, ready.Message = problems.Format(blockers)
 	}
 	if !o.serving {
 		serving.Status, serving.Reason, serving.Message = metav1.ConditionFalse, "NothingServes", "no region is published and healthy"
 	}
 	if len(o.warnings) > 0 {
-		warning.Status, warning.Reason, warning.Message = metav1.ConditionTrue, o.warnings[0].Reason, join(o.warnings, "\n")
+		warning.Status = metav1.ConditionTrue
+		warning.Reason, warning.Message = problems.Format(o.warnings)
 	}
 	_, err := l.editStatus(ctx, svc, func(status *corev1.ServiceStatus) {
 		edit(status)
@@ -77,7 +75,7 @@ func (l *Loop) publish(ctx context.Context, svc *corev1.Service, o outlook, edit
 		byReason[p.Reason] = append(byReason[p.Reason], p)
 	}
 	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
-		l.Events.Eventf(svc, nil, corev1.EventTypeWarning, reason, "Reconcile", "%s", join(byReason[reason], "; "))
+		l.Events.Eventf(svc, nil, corev1.EventTypeWarning, reason, "Reconcile", "%s", problems.Join(byReason[reason]))
 	}
 	return nil
 }
@@ -88,17 +86,6 @@ func (l *Loop) stall(ctx context.Context, svc *corev1.Service, why providers.Pro
 		failures: []decide.Problem{{Problem: why}},
 		serving:  meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceServing),
 	}, func(*corev1.ServiceStatus) {})
-}
-
-// join names each problem once.
-func join(problems []decide.Problem, separator string) string {
-	var lines []string
-	for _, p := range problems {
-		if line := p.String(); !slices.Contains(lines, line) {
-			lines = append(lines, line)
-		}
-	}
-	return escape.Clip(strings.Join(lines, separator), maxCondition)
 }
 
 // told remembers what each Service was last told, so that a problem is one

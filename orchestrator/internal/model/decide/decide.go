@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/model/accounts"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/problems"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
 	"github.com/spanlb/spanlb/placement"
 	"github.com/spanlb/spanlb/providers"
@@ -34,11 +35,7 @@ type World struct {
 }
 
 // Problem is something wrong with a Service, or with one region of it.
-type Problem struct {
-	// Region is zero when the problem is the whole Service's.
-	Region regions.Region
-	providers.Problem
-}
+type Problem = problems.Problem
 
 // Desired is one RegionalBalancer, present or to be made.
 type Desired struct {
@@ -159,15 +156,15 @@ func (d *decider) targets(spec v1alpha1.RegionalBalancerSpec) placement.Targets 
 	return d.Map.Targets(d.workload, region, spec.Account, d.service.Clouds[spec.Provider].NodeSelector)
 }
 
-func (d *decider) problem(region regions.Region, problems ...providers.Problem) {
-	for _, p := range problems {
-		d.Problems = append(d.Problems, Problem{region, p})
+func (d *decider) problem(region regions.Region, found ...providers.Problem) {
+	for _, p := range found {
+		d.Problems = append(d.Problems, Problem{Region: region, Problem: p})
 	}
 }
 
-func (d *decider) warn(region regions.Region, problems ...providers.Problem) {
-	for _, p := range problems {
-		d.Warnings = append(d.Warnings, Problem{region, p})
+func (d *decider) warn(region regions.Region, found ...providers.Problem) {
+	for _, p := range found {
+		d.Warnings = append(d.Warnings, Problem{Region: region, Problem: p})
 	}
 }
 

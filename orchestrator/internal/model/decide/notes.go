@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/spanlb/spanlb/orchestrator/internal/escape"
 	"github.com/spanlb/spanlb/placement"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions"
@@ -75,12 +74,4 @@ func regionNames(all []regions.Region) []string {
 		names[i] = r.String()
 	}
 	return names
-}
-
-// String gives the message as one line, after the region if there is one.
-func (p Problem) String() string {
-	if p.Region == (regions.Region{}) {
-		return escape.Text(p.Message)
-	}
-	return escape.Text(p.Region.String() + ": " + p.Message)
 }
