@@ -488,6 +488,31 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              decided:
+                description: |-
+                  Decided is set if the Service has reserved addresses, adopts a balancer or
+                  uses the bridge. It is in the status so that a change in another region
+                  does not raise the object's generation, which would make it look out of date.
+                properties:
+                  bridge:
+                    description: Bridge is true if the balancer may be pointed at
+                      the bridge's nodePorts.
+                    type: boolean
+                  regions:
+                    description: |-
+                      Regions lists this balancer's region and the other regions of its provider
+                      that the Service wants, refused ones included. It is set only for reserved
+                      addresses and adoption, which may name something in another region.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  serviceDigest:
+                    description: |-
+                      ServiceDigest identifies the version of the Service that was read. The other
+                      fields are ignored while the Service has another digest.
+                    type: string
+                type: object
               deleteReason:
                 description: DeleteReason is why a cloud balancer goes.
                 enum:

@@ -204,6 +204,28 @@ type Lifecycle struct {
 	// a published balancer. DNS then leaves it out, whatever the cloud last said.
 	// +optional
 	NoBackends bool `json:"noBackends,omitempty"`
+	// Decided is set if the Service has reserved addresses, adopts a balancer or
+	// uses the bridge. It is in the status so that a change in another region
+	// does not raise the object's generation, which would make it look out of date.
+	// +optional
+	Decided *Decided `json:"decided,omitempty"`
+}
+
+// Decided holds the decisions about the whole Service that the balancer loop needs.
+type Decided struct {
+	// ServiceDigest identifies the version of the Service that was read. The other
+	// fields are ignored while the Service has another digest.
+	// +optional
+	ServiceDigest string `json:"serviceDigest,omitempty"`
+	// Regions lists this balancer's region and the other regions of its provider
+	// that the Service wants, refused ones included. It is set only for reserved
+	// addresses and adoption, which may name something in another region.
+	// +listType=atomic
+	// +optional
+	Regions []string `json:"regions,omitempty"`
+	// Bridge is true if the balancer may be pointed at the bridge's nodePorts.
+	// +optional
+	Bridge bool `json:"bridge,omitempty"`
 }
 
 // Observed is the part of the status that the balancer loop writes.

@@ -50,6 +50,7 @@ status:
   deleteReason: Drained
   kept: NoNodes
   noBackends: true
+  decided: {serviceDigest: 0123456789ab, regions: [fsn1, nbg1], bridge: true}
   id: "4711"
   generation: 3
   addresses: [{ip: 203.0.113.7, mode: Proxy}]

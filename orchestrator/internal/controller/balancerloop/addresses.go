@@ -38,7 +38,7 @@ type resolution struct {
 func (p *pass) reserve(ctx context.Context, svc *corev1.Service, w *wish, spec *providers.Spec, running bool) ([]providers.Problem, error) {
 	last := p.resolved
 	stands := running && last.wish != nil && last.wish.account == w.account && last.wish.session == w.session &&
-		slices.Equal(last.wish.regions, w.regions) && slices.Equal(last.wish.spec.Addresses, spec.Addresses)
+		slices.Equal(last.wish.spec.Regions, w.spec.Regions) && slices.Equal(last.wish.spec.Addresses, spec.Addresses)
 	if !stands || time.Since(last.at) > resolveEvery*p.Resync {
 		notes, err := p.lookUp(ctx, svc, w, spec, running)
 		if err == nil {
@@ -60,7 +60,7 @@ func (p *pass) reserve(ctx context.Context, svc *corev1.Service, w *wish, spec *
 func (p *pass) lookUp(ctx context.Context, svc *corev1.Service, w *wish, spec *providers.Spec, running bool) (notes []providers.Problem, err error) {
 	var elsewhere []string
 	for _, request := range spec.Addresses {
-		r, err := p.resolve(ctx, w.session, spec.Since, w.regions, request.Value)
+		r, err := p.resolve(ctx, w.session, spec.Since, w.spec.Regions, request.Value)
 		if err == nil {
 			err = p.vet(ctx, w, request, r)
 		}
@@ -105,7 +105,7 @@ func (p *pass) vet(ctx context.Context, w *wish, request v1alpha1.AddressRequest
 		return nil
 	case r.Region == p.rb.Spec.Region:
 		return p.claim(ctx, w.account, *r)
-	case request.Anchored && !slices.Contains(w.regions, r.Region):
+	case request.Anchored && !slices.Contains(w.spec.Regions, r.Region):
 		return providers.NeedsUser(providers.ReasonAddressUnavailable, "%q is in %s, which is none of the Service's regions; run its Pods there, or list an address in %s", request.Value, r.Region, p.rb.Spec.Region)
 	}
 	// It stays the Service's while its own region has no balancer. If it cannot

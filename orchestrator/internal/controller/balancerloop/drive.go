@@ -30,7 +30,7 @@ func (p *pass) drive(ctx context.Context) time.Duration {
 		// The Service loop says whether it is deleted, frozen or an orphan.
 		return 0
 	}
-	account, err := p.world.Accounts.Usable(p.rb.Spec.Account, p.rb.Namespace)
+	account, err := p.accounts.Usable(p.rb.Spec.Account, p.rb.Namespace)
 	if err != nil {
 		p.blocked(err)
 		return 0
@@ -64,6 +64,9 @@ func (p *pass) follow(ctx context.Context, svc *corev1.Service, account *account
 	if err != nil {
 		p.last = nil
 		return p.conclude(err)
+	}
+	if wait := p.awaitDecision(w); wait > 0 {
+		return wait
 	}
 	since, wait := p.freshness(w, state)
 	if since.IsZero() {

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"reflect"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -98,7 +99,8 @@ func (l *Loop) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
 	case after == nil:
 		// The run finds it gone and forgets it.
 		l.add(before, queue.Routine)
-	case before == nil || before.Generation != after.Generation || before.Status.Phase != after.Status.Phase || len(before.Finalizers) != len(after.Finalizers):
+	case before == nil, before.Generation != after.Generation, before.Status.Phase != after.Status.Phase,
+		len(before.Finalizers) != len(after.Finalizers), !reflect.DeepEqual(before.Status.Decided, after.Status.Decided):
 		l.add(after, urgency(after))
 	}
 }
@@ -158,7 +160,11 @@ func (l *Loop) run(ctx context.Context, it item) (again time.Duration) {
 		delete(l.busy, at)
 	}()
 
-	p := &pass{Loop: l, memory: m, rb: rb, world: l.View.World(), observed: *cmp.Or(m.unsaved, &rb.Status.Observed).DeepCopy()}
+	world := l.View.World()
+	p := &pass{
+		Loop: l, memory: m, rb: rb, accounts: world.Accounts, nodes: world.Map,
+		observed: *cmp.Or(m.unsaved, &rb.Status.Observed).DeepCopy(),
+	}
 	defer func() {
 		// One driver's bug must not stop the other clouds, or the DNS server.
 		if r := recover(); r != nil {

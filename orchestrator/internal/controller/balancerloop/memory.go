@@ -41,6 +41,8 @@ type memory struct {
 	failures     int
 	workingSince time.Time
 	resolved     resolution
+	// undecidedSince is when the wait for status.decided began.
+	undecidedSince time.Time
 	// admitted is the part of the spec that may go to the cloud, and edit counts
 	// the requests for it while it is the result of an edit.
 	admitted *admitted

@@ -13,7 +13,8 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/controller/metrics"
 	"github.com/spanlb/spanlb/orchestrator/internal/escape"
-	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/accounts"
+	"github.com/spanlb/spanlb/placement"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -32,8 +33,9 @@ var errorKinds = map[providers.ErrorKind]string{
 type pass struct {
 	*Loop
 	*memory
-	rb    *v1alpha1.RegionalBalancer
-	world decide.World
+	rb       *v1alpha1.RegionalBalancer
+	accounts accounts.Set
+	nodes    *placement.Map
 	// observed is the status to be written.
 	observed v1alpha1.Observed
 }

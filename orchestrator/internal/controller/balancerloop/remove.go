@@ -27,7 +27,7 @@ func (p *pass) remove(ctx context.Context) time.Duration {
 		return wait
 	}
 	// A namespace that has lost its right to the account may still clean up.
-	account, session := p.world.Accounts[p.rb.Spec.Account], p.pool.Session(p.rb.Spec.Account)
+	account, session := p.accounts[p.rb.Spec.Account], p.pool.Session(p.rb.Spec.Account)
 	state := sessions.State{Trouble: accounts.Missing(p.rb.Spec.Account)}
 	if account != nil {
 		if state.Trouble = nil; session != nil {

@@ -23,9 +23,8 @@ type wish struct {
 	session  *sessions.Session
 	spec     providers.Spec
 	reading  providers.Reading
-	// regions are the Service's in this provider. They are worked out only if
-	// it lists reserved addresses or adopts.
-	regions []string
+	// undecided is set if status.decided was needed, and is missing or stale.
+	undecided bool
 	// pods is whether any Pod could make a target healthy.
 	pods bool
 	// doomed is set when the targets will fail their checks, whatever the cloud
@@ -44,7 +43,7 @@ func (p *pass) wish(ctx context.Context, svc *corev1.Service, account *accounts.
 	}
 	w := &wish{admitted: p.admitted, account: account, session: session, reading: reading, spec: settings.Spec(p.owner(), p.admitted.settings)}
 	workload := placement.Workload{Local: w.spec.Policy == corev1.ServiceExternalTrafficPolicyLocal, Pods: endpoints.Pods()}
-	targets := p.world.Map.Targets(workload, settings.RegionOf(rb), account.Name, reading.NodeSelector)
+	targets := p.nodes.Targets(workload, settings.RegionOf(rb), account.Name, reading.NodeSelector)
 	w.setTargets(targets)
 	w.spec.Class, w.spec.Published = rb.Spec.Class, rb.Status.PublishedAt != nil
 	w.pods = cluster.Best(workload.Pods) >= placement.Terminating
@@ -55,12 +54,7 @@ func (p *pass) wish(ctx context.Context, svc *corev1.Service, account *accounts.
 		w.spec.Mode = providers.Close
 	}
 	if len(w.spec.Addresses)+len(w.spec.Adopt) > 0 {
-		for _, region := range p.world.Decide(p.View.Catalog.Read(svc), workload.Pods, p.View.Balancers.OfService(cluster.ServiceOf(rb))).Wanted {
-			if region.Provider == rb.Spec.Provider {
-				w.regions = append(w.regions, region.Name)
-			}
-		}
-		w.spec.Regions = w.regions
+		w.spec.Regions = w.wantedRegions(svc, rb)
 	}
 	if workload.Local && !reading.PodTargets && !account.Cloud.OnPremises {
 		err = p.bridge(ctx, w, svc, workload, targets)
@@ -91,14 +85,14 @@ func (p *pass) bridge(ctx context.Context, w *wish, svc *corev1.Service, workloa
 		return nil
 	}
 	keptByUnplaced := status.Unplaced != nil && status.Unplaced.Targets > 0
-	w.bridged = local.Best != placement.Ready && !keptByUnplaced && p.View.Catalog.Read(svc).Bridge &&
-		(status.Bridged || cluster.Best(workload.Pods) == placement.Ready)
+	w.bridged = local.Best != placement.Ready && !keptByUnplaced &&
+		(status.Bridged || cluster.Best(workload.Pods) == placement.Ready) && w.mayBridge(svc, p.rb)
 	if !w.bridged && !status.Bridged {
 		return nil
 	}
 	w.spec.Policy, w.spec.Ports = corev1.ServiceExternalTrafficPolicyCluster, ports
 	if w.bridged && status.Bridged {
-		w.setTargets(p.world.Map.Targets(placement.Workload{}, settings.RegionOf(p.rb), w.account.Name, w.reading.NodeSelector))
+		w.setTargets(p.nodes.Targets(placement.Workload{}, settings.RegionOf(p.rb), w.account.Name, w.reading.NodeSelector))
 	}
 	return nil
 }
@@ -124,7 +118,7 @@ func (w *wish) same(o *wish, keptStandby bool) bool {
 	a, b := &w.spec, &o.spec
 	standbyCounts := keptStandby || len(a.Targets) == 0
 	return w.admitted == o.admitted && w.account == o.account && w.session == o.session &&
-		w.pods == o.pods && w.doomed == o.doomed && w.bridged == o.bridged && slices.Equal(w.regions, o.regions) &&
+		w.pods == o.pods && w.doomed == o.doomed && w.bridged == o.bridged && slices.Equal(a.Regions, b.Regions) &&
 		a.Policy == b.Policy && slices.Equal(a.Ports, b.Ports) &&
 		slices.Equal(a.Targets, b.Targets) && slices.Equal(a.Unplaced, b.Unplaced) && reflect.DeepEqual(a.Endpoints, b.Endpoints) &&
 		(!standbyCounts || a.Published == b.Published && slices.Equal(a.Standby, b.Standby))

@@ -24,6 +24,7 @@ const afterFailure = 15 * time.Second
 func (p *pass) keepBridge(ctx context.Context) {
 	key := client.ObjectKeyFromObject(p.svc)
 	companion, err := p.View.Bridge(ctx, key)
+	p.hasCompanion = companion != nil
 	try := func(write func() error) error { return p.View.Try(key, "the bridge of Service "+key.String(), write) }
 	inUse := slices.ContainsFunc(p.Balancers, func(b decide.Desired) bool {
 		return b.Existing.Status.Bridged || !upToDate(b.Existing)

@@ -27,8 +27,9 @@ type pass struct {
 	settings *settings.Service
 	world    decide.World
 	pods     map[string]placement.Pods
-	// bridged is whether the Service has a working companion.
-	bridged bool
+	// hasCompanion is whether the bridge's Service exists, and bridged whether
+	// the bridge is also switched on.
+	hasCompanion, bridged bool
 	// again is how soon to run again if nothing changes; zero is never.
 	again time.Duration
 }

@@ -39,6 +39,7 @@ func (p *pass) step(ctx context.Context) error {
 				continue
 			}
 			next[i].NoBackends = published && p.noBackends(b)
+			next[i].Decided = p.decided(before)
 			after, err := p.View.SetLifecycle(ctx, before, next[i])
 			unrelieved = unrelieved || err != nil && published
 			if err := p.tolerate(regionOf(b.Spec), err); err != nil {
