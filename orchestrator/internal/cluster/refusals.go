@@ -1,11 +1,13 @@
 package cluster
 
 import (
+	"math"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/spanlb/spanlb/providers"
 )
@@ -28,7 +30,7 @@ type refusals struct {
 
 type refusal struct {
 	err     error
-	backoff time.Duration
+	backoff wait.Backoff
 	due     time.Time
 }
 
@@ -48,18 +50,21 @@ func (v *View) Try(service types.NamespacedName, what string, write func() error
 	if !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsInternalError(err) {
 		return err
 	}
-	next := &refusal{backoff: time.Second, err: &providers.Error{
-		Kind: providers.KindNeedsUser, Cause: err, Problem: providers.Problemf(ReasonRefused, "the API server refused %s: %.700v", what, err),
-	}}
-	if last != nil {
-		next.backoff = min(2*last.backoff, longestBackoff)
+	problem := providers.Problemf(ReasonRefused, "the API server refused %s: %.700v", what, err)
+	next := &refusal{
+		err:     &providers.Error{Kind: providers.KindNeedsUser, Cause: err, Problem: problem},
+		backoff: wait.Backoff{Duration: time.Second, Factor: 2, Cap: longestBackoff, Steps: math.MaxInt},
 	}
-	next.due = time.Now().Add(next.backoff)
+	if last != nil {
+		next.backoff = last.backoff
+	}
+	delay := next.backoff.Step()
+	next.due = time.Now().Add(delay)
 	v.refusals.replace(what, last, next)
 	wake := func() { v.serviceChanged(service.Namespace, service.Name) }
 	wake()
-	time.AfterFunc(next.backoff, wake)
-	time.AfterFunc(next.backoff+forgetAfter, func() { v.refusals.replace(what, next, nil) })
+	time.AfterFunc(delay, wake)
+	time.AfterFunc(delay+forgetAfter, func() { v.refusals.replace(what, next, nil) })
 	return next.err
 }
 

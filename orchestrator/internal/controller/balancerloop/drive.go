@@ -52,7 +52,7 @@ func (p *pass) drive(ctx context.Context) time.Duration {
 		// The targets follow all the same.
 		wait = min(wait, cmp.Or(p.follow(ctx, svc, account, session, state), wait))
 	}
-	if p.failures == 0 {
+	if p.backoff == nil {
 		p.setReady(metav1.ConditionFalse, waiting(account, p.rb.Namespace))
 	}
 	return wait
@@ -106,7 +106,7 @@ func (p *pass) freshness(w *wish, state sessions.State) (since time.Time, wait t
 	now := time.Now()
 	if !w.same(p.last, p.keptStandby) {
 		first := p.last == nil
-		p.last, p.changedAt, p.converged, p.failures = w, now, false, 0
+		p.last, p.changedAt, p.converged, p.backoff = w, now, false, nil
 		if first && p.rb.Status.ID != "" && !state.ListedAt.IsZero() {
 			// After a restart all balancers share the first listing.
 			return state.ListedAt, 0

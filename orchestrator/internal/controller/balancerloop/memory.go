@@ -1,8 +1,10 @@
 package balancerloop
 
 import (
-	"math/rand/v2"
+	"math"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/controller/share"
 	"github.com/spanlb/spanlb/providers"
@@ -37,8 +39,9 @@ type memory struct {
 	// settling is the driver's word that other parts are.
 	settling bool
 	// chains stands for the TLS certificates that the driver was last given.
-	chains       uint64
-	failures     int
+	chains uint64
+	// backoff is nil unless the last call failed.
+	backoff      *wait.Backoff
 	workingSince time.Time
 	resolved     resolution
 	// undecidedSince is when the wait for status.decided began.
@@ -69,17 +72,19 @@ func (l *Loop) recall(rb *v1alpha1.RegionalBalancer) *memory {
 
 // backOff returns how long to wait after a driver's error.
 func (m *memory) backOff(e *providers.Error) time.Duration {
-	first := time.Second
-	switch e.Kind {
-	case providers.KindWorking, providers.KindThrottled:
+	if e.Kind == providers.KindWorking || e.Kind == providers.KindThrottled {
 		return max(e.After, 20*time.Millisecond)
-	case providers.KindNeedsUser:
-		first = 2 * time.Second
 	}
-	wait := min(first<<min(m.failures, 5), maxBackoff)
-	m.failures++
-	// Jitter keeps the balancers of one failing cloud from calling in step.
-	return wait - rand.N(wait/4)
+	if m.backoff == nil {
+		m.backoff = &wait.Backoff{Duration: time.Second, Factor: 2, Cap: maxBackoff, Steps: math.MaxInt}
+	}
+	delay := m.backoff.Step()
+	if e.Kind == providers.KindNeedsUser {
+		delay = min(2*delay, maxBackoff)
+	}
+	// Up to a quarter less, so that the balancers of a failing cloud do not all
+	// retry at once. Backoff's own jitter only adds, and would pass maxBackoff.
+	return wait.Jitter(delay*3/4, 1.0/3)
 }
 
 // healthPoll returns when to look at a converged balancer again, or zero to

@@ -89,7 +89,7 @@ func (p *pass) owner() providers.Owner {
 func (p *pass) conclude(err error) time.Duration {
 	e := providers.AsError(err)
 	if e == nil {
-		p.failures, p.workingSince = 0, time.Time{}
+		p.backoff, p.workingSince = nil, time.Time{}
 		p.setReady(metav1.ConditionTrue, inSync)
 		return 0
 	}

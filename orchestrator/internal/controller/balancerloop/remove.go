@@ -20,7 +20,8 @@ func (p *pass) remove(ctx context.Context) time.Duration {
 	if !p.removing {
 		// What the last wish was waiting for no longer matters, and whoever
 		// waits for the delete is told at once what it is doing.
-		p.removing, p.last, p.due, p.failures, p.workingSince = true, nil, time.Time{}, 0, time.Now().Add(-slow)
+		p.removing, p.last, p.due, p.backoff = true, nil, time.Time{}, nil
+		p.workingSince = time.Now().Add(-slow)
 		p.edit.Settle()
 	}
 	if wait := time.Until(p.due); wait > 0 {

@@ -3,11 +3,13 @@ package sessions
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/pause"
 	"github.com/spanlb/spanlb/providers"
@@ -26,14 +28,16 @@ const (
 	maxRetry   = 30 * time.Second
 )
 
+func (s *Session) newBackoff() wait.Backoff {
+	return wait.Backoff{Duration: time.Second, Factor: 2, Cap: min(maxRetry, s.pool.Resync), Steps: math.MaxInt}
+}
+
 // run checks the account and then lists it at every resync.
 func (s *Session) run(ctx context.Context) {
-	retry := time.Second
-	for !s.verify(ctx) {
-		if !pause.For(ctx, retry) {
+	for backoff := s.newBackoff(); !s.verify(ctx); {
+		if !pause.For(ctx, backoff.Step()) {
 			return
 		}
-		retry = min(2*retry, maxRetry, s.pool.Resync)
 	}
 	// Each scope keeps its own time, so one that hangs delays no other.
 	var watchers sync.WaitGroup
@@ -73,7 +77,7 @@ func (s *Session) run(ctx context.Context) {
 }
 
 func (s *Session) watch(ctx context.Context, region string) {
-	retry := time.Second
+	backoff := s.newBackoff()
 	for first := true; ; first = false {
 		// The margin lets it share a listing that a change has just needed.
 		since := time.Now().Add(-min(time.Second, s.pool.Resync/2))
@@ -85,14 +89,14 @@ func (s *Session) watch(ctx context.Context, region string) {
 			return
 		}
 		s.pool.surveyed(s.name, region)
-		wait := s.pool.Resync
+		delay := s.pool.Resync
 		if e := providers.AsError(err); e != nil {
 			s.pool.Log.Info("listing failed", "account", s.name, "region", region, "reason", e.Reason, "message", e.Message, "cause", e.Cause)
-			wait, retry = max(retry, e.After), min(2*retry, maxRetry, s.pool.Resync)
+			delay = max(backoff.Step(), e.After)
 		} else {
-			retry = time.Second
+			backoff = s.newBackoff()
 		}
-		if !pause.For(ctx, wait) {
+		if !pause.For(ctx, delay) {
 			return
 		}
 	}
