@@ -30,7 +30,7 @@ var mutants = []mutant{
 	},
 	{
 		"the last balancer does not wait for its successor", "orchestrator/internal/model/lifecycle/lifecycle.go",
-		"lingered && (relieved || !m.successorWanted)", "lingered", "an empty answer",
+		"lingered && (anotherServes || !m.successorWanted)", "lingered", "an empty answer",
 	},
 	{
 		"a failed delete counts as done", "orchestrator/internal/controller/balancerloop/remove.go",

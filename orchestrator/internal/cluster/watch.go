@@ -66,7 +66,7 @@ func (v *View) Watch(ctx context.Context, listeners ...Listener) error {
 	v.mu.Lock()
 	v.listeners = listeners
 	v.mu.Unlock()
-	go v.announce(ctx)
+	go v.notifyWorldChanges(ctx)
 	return nil
 }
 
@@ -75,7 +75,7 @@ func watch[T client.Object](ctx context.Context, v *View, synced *[]toolscache.I
 	if err != nil {
 		return err
 	}
-	tell := func(object any, gone bool) {
+	notify := func(object any, gone bool) {
 		if tombstone, ok := object.(toolscache.DeletedFinalStateUnknown); ok {
 			object = tombstone.Obj
 		}
@@ -84,9 +84,9 @@ func watch[T client.Object](ctx context.Context, v *View, synced *[]toolscache.I
 		}
 	}
 	registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
-		AddFunc:    func(o any) { tell(o, false) },
-		UpdateFunc: func(_, o any) { tell(o, false) },
-		DeleteFunc: func(o any) { tell(o, true) },
+		AddFunc:    func(o any) { notify(o, false) },
+		UpdateFunc: func(_, o any) { notify(o, false) },
+		DeleteFunc: func(o any) { notify(o, true) },
 	})
 	if err == nil {
 		*synced = append(*synced, registration.HasSynced)
@@ -169,7 +169,7 @@ func (v *View) invalidate() {
 	}
 }
 
-func (v *View) announce(ctx context.Context) {
+func (v *View) notifyWorldChanges(ctx context.Context) {
 	for {
 		for _, l := range v.listening() {
 			l.WorldChanged(ctx)

@@ -38,7 +38,7 @@ func (v *View) Edit(ctx context.Context, rb *v1alpha1.RegionalBalancer, edit fun
 	if edit(next); equality.Semantic.DeepEqual(rb, next) {
 		return rb, nil
 	}
-	return v.wrote(rb, next, v.Try(ServiceOf(rb), "an edit of "+named(rb), func() error {
+	return v.storeResult(rb, next, v.Try(ServiceOf(rb), "an edit of "+named(rb), func() error {
 		return v.Client.Patch(ctx, next, ifUnchanged(rb))
 	}))
 }
@@ -51,7 +51,7 @@ func (v *View) SetLifecycle(ctx context.Context, rb *v1alpha1.RegionalBalancer, 
 	}
 	next := rb.DeepCopy()
 	next.Status.Lifecycle = state
-	return v.wrote(rb, next, v.Try(ServiceOf(rb), "the phase of "+named(rb), func() error {
+	return v.storeResult(rb, next, v.Try(ServiceOf(rb), "the phase of "+named(rb), func() error {
 		return v.Client.Status().Patch(ctx, next, ifUnchanged(rb))
 	}))
 }
@@ -82,7 +82,7 @@ func (v *View) SetObserved(ctx context.Context, rb *v1alpha1.RegionalBalancer, o
 			}
 			next := rb.DeepCopy()
 			next.Status.Observed, stale = observed, true
-			_, err = v.wrote(rb, next, v.Client.Status().Patch(ctx, next, ifUnchanged(rb)))
+			_, err = v.storeResult(rb, next, v.Client.Status().Patch(ctx, next, ifUnchanged(rb)))
 			return err
 		})
 	})
@@ -124,7 +124,7 @@ func (v *View) Release(ctx context.Context, rb *v1alpha1.RegionalBalancer) error
 	})
 }
 
-func (v *View) wrote(before, after *v1alpha1.RegionalBalancer, err error) (*v1alpha1.RegionalBalancer, error) {
+func (v *View) storeResult(before, after *v1alpha1.RegionalBalancer, err error) (*v1alpha1.RegionalBalancer, error) {
 	if apierrors.IsNotFound(err) {
 		v.dropBalancer(before)
 	}

@@ -34,7 +34,7 @@ func (l Loops) Lead(ctx context.Context) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	l.Events = printable{l.Events}
+	l.Events = escapingRecorder{l.Events}
 	pool, err := sessions.NewPool(ctx, l.Cache, l.Options)
 	if err != nil {
 		return err
@@ -74,10 +74,10 @@ func (l Loops) checkClusterID(ctx context.Context) error {
 // maxNote is within the 1 KiB that the API server takes in an event.
 const maxNote = 1000
 
-// printable keeps control characters out of events.
-type printable struct{ events.EventRecorder }
+// escapingRecorder keeps control characters out of events.
+type escapingRecorder struct{ events.EventRecorder }
 
-func (p printable) Eventf(regarding, related runtime.Object, kind, reason, action, format string, args ...any) {
+func (p escapingRecorder) Eventf(regarding, related runtime.Object, kind, reason, action, format string, args ...any) {
 	note := escape.Clip(escape.Text(fmt.Sprintf(format, args...)), maxNote)
 	p.EventRecorder.Eventf(regarding, related, kind, reason, action, "%s", note)
 }

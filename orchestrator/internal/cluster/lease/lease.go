@@ -25,7 +25,7 @@ var (
 // Lease is leader election's lock, and knows when it was last renewed.
 type Lease struct {
 	resourcelock.Interface
-	trust time.Duration
+	validFor time.Duration
 
 	mu sync.Mutex
 	// renewed is when the last renewal that succeeded was sent. No other
@@ -38,8 +38,8 @@ type Lease struct {
 
 // New watches a lock. trust is how long a renewal counts, and must be less than
 // the lease's duration.
-func New(lock resourcelock.Interface, trust time.Duration) *Lease {
-	return &Lease{Interface: lock, trust: trust}
+func New(lock resourcelock.Interface, validFor time.Duration) *Lease {
+	return &Lease{Interface: lock, validFor: validFor}
 }
 
 // Get is part of resourcelock.Interface.
@@ -87,7 +87,7 @@ func (l *Lease) current() bool {
 	defer l.mu.Unlock()
 	// The monotonic clock stands still while a machine is suspended, and the
 	// wall clock can be set back, so both must agree.
-	return !l.lost && max(time.Since(l.renewed), time.Since(l.renewed.Round(0))) < l.trust
+	return !l.lost && max(time.Since(l.renewed), time.Since(l.renewed.Round(0))) < l.validFor
 }
 
 // GuardAll sends requests only while the lease is current. It is for clouds,

@@ -51,7 +51,7 @@ func Collect(ctx context.Context, r client.Reader, q Query) (*Report, error) {
 	if len(keys) == 0 && q.Name != "" {
 		return nil, fmt.Errorf("%w %s in %s", ErrNoService, q.Name, cmp.Or(prefixed("namespace ", q.Namespace), "any namespace"))
 	}
-	if slices.ContainsFunc(keys, c.troubled) {
+	if slices.ContainsFunc(keys, c.hasProblems) {
 		// The accounts only add a Secret's name to the advice, and a tenant may not list them.
 		_ = c.LoadAccounts(ctx, r)
 	}
@@ -99,7 +99,7 @@ func condition(svc *corev1.Service, name string) *metav1.Condition {
 	return meta.FindStatusCondition(svc.Status.Conditions, name)
 }
 
-func (c *collector) troubled(key snapshot.Key) bool {
+func (c *collector) hasProblems(key snapshot.Key) bool {
 	svc := c.Services[key]
 	return svc != nil && (meta.IsStatusConditionFalse(svc.Status.Conditions, v1alpha1.ServiceReady) || meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceWarning))
 }

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// settle merges a burst of changes into one report.
-	settle = 500 * time.Millisecond
+	// mergeDelay merges a burst of changes into one report.
+	mergeDelay = 500 * time.Millisecond
 	// recheck catches what no watch shows, such as a lapsed lease.
 	recheck = 15 * time.Second
 )
@@ -54,7 +54,7 @@ func Watch(ctx context.Context, c client.WithWatch, q Query, show func(*Report) 
 		case <-changed:
 		case <-time.After(recheck):
 		}
-		if !pause.For(ctx, settle) {
+		if !pause.For(ctx, mergeDelay) {
 			return nil
 		}
 	}

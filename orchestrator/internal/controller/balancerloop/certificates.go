@@ -19,9 +19,9 @@ var chainSeed = maphash.MakeSeed()
 // certificates puts the TLS Secrets in the spec. They are read on each call
 // and never watched, so a rotation arrives within one resync and spanlb cannot
 // list anyone's Secrets.
-func (p *pass) certificates(ctx context.Context, names []string, spec *providers.Spec, running bool) (notes []providers.Problem, err error) {
+func (r *reconciliation) certificates(ctx context.Context, names []string, spec *providers.Spec, running bool) (warnings []providers.Problem, err error) {
 	for _, name := range names {
-		certificate, err := p.certificate(ctx, name)
+		certificate, err := r.certificate(ctx, name)
 		switch e := providers.AsError(err); {
 		case e == nil:
 			if spec.Certificates == nil {
@@ -29,30 +29,30 @@ func (p *pass) certificates(ctx context.Context, names []string, spec *providers
 			}
 			spec.Certificates[name] = certificate
 		case e.Kind == providers.KindNeedsUser && running:
-			notes = append(notes, e.Problem)
+			warnings = append(warnings, e.Problem)
 		default:
 			return nil, err
 		}
 	}
-	var chains maphash.Hash
-	chains.SetSeed(chainSeed)
+	var hash maphash.Hash
+	hash.SetSeed(chainSeed)
 	for _, name := range names {
-		_, _ = chains.Write(spec.Certificates[name].Chain) // It never fails.
+		_, _ = hash.Write(spec.Certificates[name].Chain) // It never fails.
 	}
-	if sum := chains.Sum64(); sum != p.chains {
+	if sum := hash.Sum64(); sum != r.chainHash {
 		// The write that follows a rotation is no drift.
-		p.chains, p.converged = sum, false
+		r.chainHash, r.converged = sum, false
 	}
-	return notes, nil
+	return warnings, nil
 }
 
-func (p *pass) certificate(ctx context.Context, name string) (c providers.Certificate, err error) {
+func (r *reconciliation) certificate(ctx context.Context, name string) (c providers.Certificate, err error) {
 	var secret corev1.Secret
-	switch err := p.View.Reader.Get(ctx, types.NamespacedName{Namespace: p.rb.Namespace, Name: name}, &secret); {
+	switch err := r.View.Reader.Get(ctx, types.NamespacedName{Namespace: r.rb.Namespace, Name: name}, &secret); {
 	case apierrors.IsNotFound(err):
-		return c, providers.NeedsUser(reasonNoCertificate, "there is no Secret %q in namespace %s; create it, with type kubernetes.io/tls", name, p.rb.Namespace)
+		return c, providers.NeedsUser(reasonNoCertificate, "there is no Secret %q in namespace %s; create it, with type kubernetes.io/tls", name, r.rb.Namespace)
 	case apierrors.IsForbidden(err):
-		return c, providers.NeedsUser(reasonNoCertificate, "spanlb may not read Secrets in namespace %s; give its ServiceAccount the verb get on %q", p.rb.Namespace, name)
+		return c, providers.NeedsUser(reasonNoCertificate, "spanlb may not read Secrets in namespace %s; give its ServiceAccount the verb get on %q", r.rb.Namespace, name)
 	case err != nil:
 		return c, providers.Retry(err, "the Secret %q could not be read", name)
 	}

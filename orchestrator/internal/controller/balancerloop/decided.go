@@ -28,32 +28,32 @@ func decidedFor(svc *corev1.Service, rb *v1alpha1.RegionalBalancer) *v1alpha1.De
 // decision it returns only the balancer's own. An address or a balancer to adopt
 // that lies elsewhere is then an error, so nothing is created in its place and
 // a running balancer keeps the addresses that it has.
-func (w *wish) wantedRegions(svc *corev1.Service, rb *v1alpha1.RegionalBalancer) []string {
+func (d *desired) wantedRegions(svc *corev1.Service, rb *v1alpha1.RegionalBalancer) []string {
 	if decided := decidedFor(svc, rb); decided != nil && len(decided.Regions) > 0 {
 		return decided.Regions
 	}
-	w.undecided = true
+	d.undecided = true
 	return []string{rb.Spec.Region}
 }
 
 // mayBridge reports whether the bridge is switched on. Without a decision the
 // balancer stays as it is, on the bridge or off it.
-func (w *wish) mayBridge(svc *corev1.Service, rb *v1alpha1.RegionalBalancer) bool {
+func (d *desired) mayBridge(svc *corev1.Service, rb *v1alpha1.RegionalBalancer) bool {
 	if decided := decidedFor(svc, rb); decided != nil {
 		return decided.Bridge
 	}
-	w.undecided = true
+	d.undecided = true
 	return rb.Status.Bridged
 }
 
 // awaitDecision returns how much longer to wait for the Service loop, or zero.
-func (m *memory) awaitDecision(w *wish) time.Duration {
-	if !w.undecided {
-		m.undecidedSince = time.Time{}
+func (s *itemState) awaitDecision(d *desired) time.Duration {
+	if !d.undecided {
+		s.undecidedSince = time.Time{}
 		return 0
 	}
-	if m.undecidedSince.IsZero() {
-		m.undecidedSince = time.Now()
+	if s.undecidedSince.IsZero() {
+		s.undecidedSince = time.Now()
 	}
-	return max(decisionTimeout-time.Since(m.undecidedSince), 0)
+	return max(decisionTimeout-time.Since(s.undecidedSince), 0)
 }

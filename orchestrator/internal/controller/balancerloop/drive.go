@@ -21,145 +21,145 @@ import (
 
 // drive brings the cloud balancer to what the cluster asks now, if that has
 // changed or it is time to look.
-func (p *pass) drive(ctx context.Context) time.Duration {
-	svc, err := p.View.Service(ctx, cluster.ServiceOf(p.rb))
+func (r *reconciliation) drive(ctx context.Context) time.Duration {
+	svc, err := r.View.Service(ctx, cluster.ServiceOf(r.rb))
 	if err != nil {
-		return p.conclude(err)
+		return r.recordResult(err)
 	}
-	if svc == nil || svc.DeletionTimestamp != nil || !p.View.Catalog.Claims(svc) {
+	if svc == nil || svc.DeletionTimestamp != nil || !r.View.Catalog.Claims(svc) {
 		// The Service loop says whether it is deleted, frozen or an orphan.
 		return 0
 	}
-	account, err := p.accounts.Usable(p.rb.Spec.Account, p.rb.Namespace)
+	account, err := r.accounts.Usable(r.rb.Spec.Account, r.rb.Namespace)
 	if err != nil {
-		p.blocked(err)
+		r.reportAccountError(err)
 		return 0
 	}
-	session := p.pool.Session(account.Name)
+	session := r.pool.Session(account.Name)
 	if session == nil {
 		return 0
 	}
-	state := session.State(p.rb.Spec.Region)
+	state := session.State(r.rb.Spec.Region)
 	if !state.Usable {
-		p.blocked(state.Trouble)
+		r.reportAccountError(state.Err)
 		return 0
 	}
-	if p.admit(account) {
-		return p.follow(ctx, svc, account, session, state)
+	if r.admit(account) {
+		return r.syncCloud(ctx, svc, account, session, state)
 	}
-	wait := whileWaiting
-	if p.observed.ID != "" {
+	wait := editPollInterval
+	if r.observed.ID != "" {
 		// The targets follow all the same.
-		wait = min(wait, cmp.Or(p.follow(ctx, svc, account, session, state), wait))
+		wait = min(wait, cmp.Or(r.syncCloud(ctx, svc, account, session, state), wait))
 	}
-	if p.backoff == nil {
-		p.setReady(metav1.ConditionFalse, waiting(account, p.rb.Namespace))
+	if r.backoff == nil {
+		r.setReady(metav1.ConditionFalse, editWaitingProblem(account, r.rb.Namespace))
 	}
 	return wait
 }
 
-// follow brings the balancer to the admitted settings and the present targets.
-func (p *pass) follow(ctx context.Context, svc *corev1.Service, account *accounts.Account, session *sessions.Session, state sessions.State) time.Duration {
-	w, err := p.wish(ctx, svc, account, session)
+// syncCloud brings the balancer to the admitted settings and the present targets.
+func (r *reconciliation) syncCloud(ctx context.Context, svc *corev1.Service, account *accounts.Account, session *sessions.Session, state sessions.State) time.Duration {
+	d, err := r.desiredState(ctx, svc, account, session)
 	if err != nil {
-		p.last = nil
-		return p.conclude(err)
+		r.last = nil
+		return r.recordResult(err)
 	}
-	if wait := p.awaitDecision(w); wait > 0 {
+	if wait := r.awaitDecision(d); wait > 0 {
 		return wait
 	}
-	since, wait := p.freshness(w, state)
+	since, wait := r.scheduleCall(d, state)
 	if since.IsZero() {
-		p.restate(state)
+		r.refreshReady(state)
 		return wait
 	}
-	w.spec.Since = since
+	d.spec.Since = since
 
-	p.calledAt = time.Now()
-	outcome, err := p.ensure(p.edit.Charge(ctx), svc, w)
-	wait = p.conclude(err)
+	r.calledAt = time.Now()
+	outcome, err := r.ensure(r.edit.Charge(ctx), svc, d)
+	wait = r.recordResult(err)
 	if err == nil {
-		wait = p.settle(w, outcome)
+		wait = r.recordConverged(d, outcome)
 	}
-	p.endEdit(err, wait)
-	if p.due = (time.Time{}); wait > 0 {
-		p.due = time.Now().Add(wait)
+	r.endEdit(err, wait)
+	if r.due = (time.Time{}); wait > 0 {
+		r.due = time.Now().Add(wait)
 	}
 	return wait
 }
 
-// restate keeps the Ready condition current after an edit that needs no call,
+// refreshReady keeps the Ready condition current after an edit that needs no call,
 // such as one of the TTL, or one that undoes an edit that was waiting.
-func (p *pass) restate(state sessions.State) {
-	switch ready := meta.FindStatusCondition(p.observed.Conditions, v1alpha1.ConditionReady); {
+func (r *reconciliation) refreshReady(state sessions.State) {
+	switch ready := meta.FindStatusCondition(r.observed.Conditions, v1alpha1.ConditionReady); {
 	case ready == nil:
-	case ready.Reason == reasonEditsWaiting && p.admitted.matches(&p.rb.Spec) && p.converged && state.Trouble == nil:
-		p.setReady(metav1.ConditionTrue, inSync)
+	case ready.Reason == reasonEditsWaiting && r.admitted.matches(&r.rb.Spec) && r.converged && state.Err == nil:
+		r.setReady(metav1.ConditionTrue, inSync)
 	default:
-		ready.ObservedGeneration = p.rb.Generation
+		ready.ObservedGeneration = r.rb.Generation
 	}
 }
 
-// freshness returns how fresh a listing the driver needs, or the zero time and
+// scheduleCall returns how fresh a listing the driver needs, or the zero time and
 // how long to wait if the driver need not be called now.
-func (p *pass) freshness(w *wish, state sessions.State) (since time.Time, wait time.Duration) {
+func (r *reconciliation) scheduleCall(d *desired, state sessions.State) (since time.Time, wait time.Duration) {
 	now := time.Now()
-	if !w.same(p.last, p.keptStandby) {
-		first := p.last == nil
-		p.last, p.changedAt, p.converged, p.backoff = w, now, false, nil
-		if first && p.rb.Status.ID != "" && !state.ListedAt.IsZero() {
+	if !d.same(r.last, r.keptStandby) {
+		first := r.last == nil
+		r.last, r.changedAt, r.converged, r.backoff = d, now, false, nil
+		if first && r.rb.Status.ID != "" && !state.ListedAt.IsZero() {
 			// After a restart all balancers share the first listing.
 			return state.ListedAt, 0
 		}
-		return now.Add(-shared), 0
+		return now.Add(-maxListingAge), 0
 	}
 	switch {
-	case state.Trouble != nil && p.converged:
+	case state.Err != nil && r.converged:
 		// Calls for each balancer would only spend the budget on the same error.
-		p.blocked(state.Trouble)
-		p.calledAt, p.due = time.Time{}, time.Time{}
-	case !p.due.IsZero() && !now.Before(p.due):
-		return now.Add(-max(shared, now.Sub(p.calledAt)/2)), 0
-	case p.calledAt.Before(state.ListedAt) && (p.converged || p.due.IsZero()):
+		r.reportAccountError(state.Err)
+		r.calledAt, r.due = time.Time{}, time.Time{}
+	case !r.due.IsZero() && !now.Before(r.due):
+		return now.Add(-max(maxListingAge, now.Sub(r.calledAt)/2)), 0
+	case r.calledAt.Before(state.ListedAt) && (r.converged || r.due.IsZero()):
 		return state.ListedAt, 0
-	case !p.due.IsZero():
-		wait = p.due.Sub(now)
+	case !r.due.IsZero():
+		wait = r.due.Sub(now)
 	}
 	return time.Time{}, wait
 }
 
-// settle records that the cloud matches, and returns when to look again.
-func (p *pass) settle(w *wish, outcome providers.Outcome) time.Duration {
-	p.converged = true
+// recordConverged records that the cloud matches, and returns when to look again.
+func (r *reconciliation) recordConverged(d *desired, outcome providers.Outcome) time.Duration {
+	r.converged = true
 	// The bridge's way out ends only when the nodes without Pods are gone.
-	leaving := !w.bridged && outcome.Standby > 0 && len(w.spec.Targets) > 0
-	if w.bridged != p.observed.Bridged && !leaving {
-		p.observed.Bridged = w.bridged
+	leaving := !d.bridged && outcome.Standby > 0 && len(d.spec.Targets) > 0
+	if d.bridged != r.observed.Bridged && !leaving {
+		r.observed.Bridged = d.bridged
 		return time.Millisecond
 	}
-	return p.healthPoll(outcome, w.pods && !w.doomed)
+	return r.healthPoll(outcome, d.hasPods && !d.noReadyPods)
 }
 
-func (p *pass) ensure(ctx context.Context, svc *corev1.Service, w *wish) (providers.Outcome, error) {
+func (r *reconciliation) ensure(ctx context.Context, svc *corev1.Service, d *desired) (providers.Outcome, error) {
 	tooWide := func() bool {
-		return p.observed.Applied != nil && settings.Narrower(w.admitted.settings.Access, *p.observed.Applied)
+		return r.observed.Applied != nil && settings.Narrower(d.admitted.settings.Access, *r.observed.Applied)
 	}
-	spec := w.spec
-	spec.KeepClosed = p.observed.Closed && tooWide()
+	spec := d.spec
+	spec.KeepClosed = r.observed.Closed && tooWide()
 	var outcome providers.Outcome
-	notes, err := p.prepare(ctx, svc, w, &spec)
+	warnings, err := r.prepare(ctx, svc, d, &spec)
 	if err == nil {
-		outcome, err = p.call(ctx, w.session, spec)
-		p.observe(w, spec, outcome, notes, err)
-		p.noteChanges(svc, outcome)
+		outcome, err = r.call(ctx, d.session, spec)
+		r.observe(d, spec, outcome, warnings, err)
+		r.reportDrift(svc, outcome)
 	}
 
 	stillClosed := spec.KeepClosed && outcome.ID != "" && outcome.Targets == 0
 	if e := providers.AsError(err); e != nil && e.Kind == providers.KindNeedsUser && tooWide() && !stillClosed {
 		// The cloud cannot restrict access as asked, so no one gets in.
-		p.observed.Closed = true
+		r.observed.Closed = true
 		spec.Mode = providers.Close
-		if _, closing := p.call(ctx, w.session, spec); closing != nil && providers.AsError(closing).Kind != providers.KindNeedsUser {
+		if _, closing := r.call(ctx, d.session, spec); closing != nil && providers.AsError(closing).Kind != providers.KindNeedsUser {
 			return outcome, closing
 		}
 	}
@@ -167,8 +167,8 @@ func (p *pass) ensure(ctx context.Context, svc *corev1.Service, w *wish) (provid
 }
 
 // call runs Ensure and keeps the session's inventory current.
-func (p *pass) call(ctx context.Context, session *sessions.Session, spec providers.Spec) (outcome providers.Outcome, err error) {
-	spec.ID = p.observed.ID
+func (r *reconciliation) call(ctx context.Context, session *sessions.Session, spec providers.Spec) (outcome providers.Outcome, err error) {
+	spec.ID = r.observed.ID
 	err = session.Call(ctx, func(ctx context.Context) (err error) {
 		outcome, err = session.Driver.Ensure(ctx, spec)
 		return err
@@ -176,29 +176,29 @@ func (p *pass) call(ctx context.Context, session *sessions.Session, spec provide
 	e := providers.AsError(err)
 	switch {
 	case e == nil:
-		session.Saw(spec.Owner, outcome.Balancer)
+		session.Record(spec.Owner, outcome.Balancer)
 	case e.Kind == providers.KindNeedsUser && outcome.ID == "":
-		session.Dismiss(spec.Owner)
+		session.CancelAdmission(spec.Owner)
 	case e.Kind == providers.KindRetry && spec.Mode == providers.Serve:
 		// A running balancer gets new parts too, such as a firewall.
-		p.unsureUntil = time.Now().Add(p.Timeout)
+		r.pendingCreateUntil = time.Now().Add(r.Timeout)
 	}
 	if len(outcome.Changes) > 0 {
-		p.log().Info("changed the balancer", "id", outcome.ID, "changes", outcome.Changes)
+		r.log().Info("changed the balancer", "id", outcome.ID, "changes", outcome.Changes)
 	}
 	return outcome, err
 }
 
-// noteChanges reports writes that nothing in the cluster asked for.
-func (p *pass) noteChanges(svc *corev1.Service, outcome providers.Outcome) {
-	if len(outcome.Changes) > outcome.Deferred && p.converged {
-		if !p.keptStandby && !p.settling {
-			metrics.DriftRepairs.WithLabelValues(p.rb.Spec.Provider).Inc()
-			p.event(svc, corev1.EventTypeWarning, "DriftRepaired", "the balancer had been changed in the cloud: "+strings.Join(outcome.Changes, ", "))
+// reportDrift reports writes that nothing in the cluster asked for.
+func (r *reconciliation) reportDrift(svc *corev1.Service, outcome providers.Outcome) {
+	if len(outcome.Changes) > outcome.Deferred && r.converged {
+		if !r.keptStandby && !r.settling {
+			metrics.DriftRepairs.WithLabelValues(r.rb.Spec.Provider).Inc()
+			r.event(svc, corev1.EventTypeWarning, "DriftRepaired", "the balancer had been changed in the cloud: "+strings.Join(outcome.Changes, ", "))
 		}
-		p.converged, p.changedAt = false, time.Now()
+		r.converged, r.changedAt = false, time.Now()
 	}
 	// A call that failed early has counted nothing.
-	blind := outcome.Targets == 0
-	p.keptStandby, p.settling = outcome.Standby > 0 || p.keptStandby && blind, outcome.Settling || p.settling && blind
+	noTargetCount := outcome.Targets == 0
+	r.keptStandby, r.settling = outcome.Standby > 0 || r.keptStandby && noTargetCount, outcome.Settling || r.settling && noTargetCount
 }

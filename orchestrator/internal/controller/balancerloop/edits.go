@@ -19,8 +19,8 @@ import (
 
 const (
 	reasonEditsWaiting = "EditsWaiting"
-	// whileWaiting is how often a waiting edit asks for room. That costs no request.
-	whileWaiting = 2 * time.Second
+	// editPollInterval is how often a waiting edit asks for room. That costs no request.
+	editPollInterval = 2 * time.Second
 )
 
 // admitted is what the driver is given of a RegionalBalancer's spec. It trails
@@ -36,38 +36,38 @@ func (a *admitted) matches(spec *v1alpha1.RegionalBalancerSpec) bool {
 
 // admit brings p.admitted as near to the spec as the share allows, and reports
 // whether that is all the way.
-func (p *pass) admit(account *accounts.Account) bool {
-	have, spec := p.admitted, &p.rb.Spec
+func (r *reconciliation) admit(account *accounts.Account) bool {
+	have, spec := r.admitted, &r.rb.Spec
 	if have.matches(spec) {
 		return true
 	}
 	want := &admitted{spec.Settings, spec.Closed}
 	if have == nil {
 		// A new Service, a new region and a restart are no edits. A replacement is one.
-		if spec.Generation == 1 || p.observed.Generation != 0 {
-			p.admitted = want
+		if spec.Generation == 1 || r.observed.Generation != 0 {
+			r.admitted = want
 			return true
 		}
 		have = &admitted{}
 	}
-	tenant, limit := share.Tenant{Account: account.Name, Namespace: p.rb.Namespace}, account.EditShare(p.rb.Namespace)
+	tenant, limit := share.Tenant{Account: account.Name, Namespace: r.rb.Namespace}, account.EditShare(r.rb.Namespace)
 	begin := func(next *admitted, edit *share.Edit) {
-		p.edit.Settle()
-		p.admitted, p.edit = next, edit
+		r.edit.ReleaseEstimate()
+		r.admitted, r.edit = next, edit
 	}
-	if edit := p.shares.Admit(tenant, limit, limit.PerPort*(1+changedPorts(have.settings.Ports, want.settings.Ports))); edit != nil {
+	if edit := r.shares.Admit(tenant, limit, limit.PerPort*(1+changedPorts(have.settings.Ports, want.settings.Ports))); edit != nil {
 		begin(want, edit)
 		return true
 	}
-	if p.admitted == nil {
+	if r.admitted == nil {
 		return false
 	}
 	if narrows(want, have) {
-		begin(want, p.shares.Force(tenant))
-	} else if less, changed := withoutGivenUp(have, want, account.Cloud.Reading(have.settings).PodTargets); changed {
-		begin(less, p.shares.Force(tenant))
+		begin(want, r.shares.Force(tenant))
+	} else if less, changed := dropReleasedNodePorts(have, want, account.Cloud.Reading(have.settings).PodTargets); changed {
+		begin(less, r.shares.Force(tenant))
 	}
-	return p.admitted.matches(spec)
+	return r.admitted.matches(spec)
 }
 
 // changedPorts counts the listeners that go, and those that come.
@@ -87,9 +87,9 @@ func narrows(want, have *admitted) bool {
 		want.settings.Firewalled && !maps.Equal(want.settings.Options, have.settings.Options)
 }
 
-// withoutGivenUp stops using the nodePorts that the Service no longer has, since
+// dropReleasedNodePorts stops using the nodePorts that the Service no longer has, since
 // Kubernetes may give them to another tenant.
-func withoutGivenUp(have, want *admitted, podTargets bool) (_ *admitted, changed bool) {
+func dropReleasedNodePorts(have, want *admitted, podTargets bool) (_ *admitted, changed bool) {
 	less := *have
 	s := &less.settings
 	s.Ports = nil
@@ -114,16 +114,16 @@ func withoutGivenUp(have, want *admitted, podTargets bool) (_ *admitted, changed
 
 // endEdit follows a call. An edit's requests count until its targets' health is
 // known, or until it fails: retries during a cloud's outage are not the tenant's doing.
-func (p *pass) endEdit(err error, again time.Duration) {
+func (r *reconciliation) endEdit(err error, again time.Duration) {
 	if e := providers.AsError(err); e != nil && (e.Kind == providers.KindWorking || e.Kind == providers.KindThrottled) {
 		return
 	}
-	if p.edit.Settle(); err != nil || again == 0 {
-		p.edit = nil
+	if r.edit.ReleaseEstimate(); err != nil || again == 0 {
+		r.edit = nil
 	}
 }
 
-func waiting(account *accounts.Account, namespace string) providers.Problem {
+func editWaitingProblem(account *accounts.Account, namespace string) providers.Problem {
 	limit := account.EditShare(namespace)
 	var limits []string
 	if limit.PerMinute > 0 {

@@ -30,16 +30,16 @@ type item struct {
 	uid types.UID
 }
 
-// place is what an item shares with every other that may drive the same cloud
+// serviceRegion is what an item shares with every other that may drive the same cloud
 // balancer: a RegionalBalancer that is made again, even under another name,
 // finds the balancer by its tags.
-type place struct {
+type serviceRegion struct {
 	service types.NamespacedName
 	region  regions.Region
 }
 
-// whileBusy is the wait for another item's call in the same place.
-const whileBusy = 50 * time.Millisecond
+// busyRetryDelay is the wait for another item's call in the same place.
+const busyRetryDelay = 50 * time.Millisecond
 
 // Loop is the balancer loop.
 type Loop struct {
@@ -49,19 +49,19 @@ type Loop struct {
 	started time.Time
 	shares  share.Ledger
 
-	mu       sync.Mutex
-	queues   map[string]*queue.Queue[item]
-	memories map[item]*memory
-	busy     map[place]bool
+	mu     sync.Mutex
+	queues map[string]*queue.Queue[item]
+	states map[item]*itemState
+	busy   map[serviceRegion]bool
 }
 
 // New makes a loop that works until ctx ends.
 func New(ctx context.Context, pool *sessions.Pool) *Loop {
 	l := &Loop{
 		Options: pool.Options, pool: pool, ctx: ctx, started: time.Now(),
-		queues: map[string]*queue.Queue[item]{}, memories: map[item]*memory{}, busy: map[place]bool{},
+		queues: map[string]*queue.Queue[item]{}, states: map[item]*itemState{}, busy: map[serviceRegion]bool{},
 	}
-	pool.Surveyed = l.surveyed
+	pool.OnUpdate = l.sessionUpdated
 	return l
 }
 
@@ -89,7 +89,7 @@ func (l *Loop) WorldChanged(context.Context) {
 // ServiceChanged is part of cluster.Listener.
 func (l *Loop) ServiceChanged(key types.NamespacedName) {
 	for _, rb := range l.View.Balancers.OfService(key) {
-		l.add(rb, urgency(rb))
+		l.add(rb, priorityOf(rb))
 	}
 }
 
@@ -101,11 +101,11 @@ func (l *Loop) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
 		l.add(before, queue.Routine)
 	case before == nil, before.Generation != after.Generation, before.Status.Phase != after.Status.Phase,
 		len(before.Finalizers) != len(after.Finalizers), !reflect.DeepEqual(before.Status.Decided, after.Status.Decided):
-		l.add(after, urgency(after))
+		l.add(after, priorityOf(after))
 	}
 }
 
-func (l *Loop) surveyed(account, region string) {
+func (l *Loop) sessionUpdated(account, region string) {
 	for _, rb := range l.View.Balancers.OfAccount(account) {
 		if region == "" || rb.Spec.Region == region {
 			l.add(rb, queue.Routine)
@@ -113,7 +113,7 @@ func (l *Loop) surveyed(account, region string) {
 	}
 }
 
-func urgency(rb *v1alpha1.RegionalBalancer) queue.Priority {
+func priorityOf(rb *v1alpha1.RegionalBalancer) queue.Priority {
 	if rb.Status.PublishedAt != nil && rb.Status.Phase != v1alpha1.Deleting {
 		return queue.Urgent
 	}
@@ -134,25 +134,25 @@ func (l *Loop) add(rb *v1alpha1.RegionalBalancer, priority queue.Priority) {
 func (l *Loop) run(ctx context.Context, it item) (again time.Duration) {
 	rb := l.View.Balancers.Get(it.NamespacedName)
 	l.mu.Lock()
-	m := l.memories[it]
+	state := l.states[it]
 	if rb == nil || rb.UID != it.uid {
-		delete(l.memories, it)
+		delete(l.states, it)
 		l.mu.Unlock()
-		if m != nil {
-			m.edit.Settle()
+		if state != nil {
+			state.edit.ReleaseEstimate()
 		}
 		return 0
 	}
-	if m == nil {
-		m = l.recall(rb)
-		l.memories[it] = m
+	if state == nil {
+		state = l.newItemState(rb)
+		l.states[it] = state
 	}
-	at := place{cluster.ServiceOf(rb), settings.RegionOf(rb)}
+	at := serviceRegion{cluster.ServiceOf(rb), settings.RegionOf(rb)}
 	taken := l.busy[at]
 	l.busy[at] = true
 	l.mu.Unlock()
 	if taken {
-		return whileBusy
+		return busyRetryDelay
 	}
 	defer func() {
 		l.mu.Lock()
@@ -161,20 +161,20 @@ func (l *Loop) run(ctx context.Context, it item) (again time.Duration) {
 	}()
 
 	world := l.View.World()
-	p := &pass{
-		Loop: l, memory: m, rb: rb, accounts: world.Accounts, nodes: world.Map,
-		observed: *cmp.Or(m.unsaved, &rb.Status.Observed).DeepCopy(),
+	r := &reconciliation{
+		Loop: l, itemState: state, rb: rb, accounts: world.Accounts, nodes: world.Map,
+		observed: *cmp.Or(state.unsaved, &rb.Status.Observed).DeepCopy(),
 	}
 	defer func() {
 		// One driver's bug must not stop the other clouds, or the DNS server.
-		if r := recover(); r != nil {
-			p.log().Error(fmt.Errorf("%v", r), "panic", "stack", string(debug.Stack()))
+		if cause := recover(); cause != nil {
+			r.log().Error(fmt.Errorf("%v", cause), "panic", "stack", string(debug.Stack()))
 			again = maxBackoff
 		}
 	}()
-	return p.run(ctx)
+	return r.run(ctx)
 }
 
-func (p *pass) log() logr.Logger {
-	return p.Log.WithValues("namespace", p.rb.Namespace, "service", p.rb.Spec.Service, "provider", p.rb.Spec.Provider, "region", p.rb.Spec.Region)
+func (r *reconciliation) log() logr.Logger {
+	return r.Log.WithValues("namespace", r.rb.Namespace, "service", r.rb.Spec.Service, "provider", r.rb.Spec.Provider, "region", r.rb.Spec.Region)
 }

@@ -16,17 +16,17 @@ const maxWarnings = 16
 
 // observe folds what Ensure saw into the status. A call that failed may have
 // seen only a part, and what it did not see is not therefore gone.
-func (p *pass) observe(w *wish, spec providers.Spec, o providers.Outcome, notes []providers.Problem, err error) {
-	s, whole := &p.observed, err == nil
+func (r *reconciliation) observe(d *desired, spec providers.Spec, o providers.Outcome, warnings []providers.Problem, err error) {
+	s, complete := &r.observed, err == nil
 	if spec.Mode == providers.Close {
-		if s.Closed = true; whole {
+		if s.Closed = true; complete {
 			s.HealthyTargets, s.TotalTargets, s.Unplaced = 0, 0, unplaced(spec, o)
 		}
 		return
 	}
 	e := providers.AsError(err)
 	if e != nil && e.Kind == providers.KindNeedsUser && o.AccessApplied && s.Applied != nil {
-		s.Applied, s.Closed = w.admitted.settings.Access.DeepCopy(), false
+		s.Applied, s.Closed = d.admitted.settings.Access.DeepCopy(), false
 	}
 	if o.ID == "" || e != nil && (e.Reason == providers.ReasonNotOwned || e.Reason == providers.ReasonOtherInstall) {
 		return
@@ -36,33 +36,33 @@ func (p *pass) observe(w *wish, spec providers.Spec, o providers.Outcome, notes 
 		s.Reserved, s.Outdated, s.Hold = nil, "", ""
 	}
 	s.ID = o.ID
-	if whole || replaced || len(o.Addresses) > 0 {
+	if complete || replaced || len(o.Addresses) > 0 {
 		s.Addresses, s.Hostname = addressesOf(o), o.Hostname
 	}
-	if whole || replaced || o.Targets > 0 && !interrupted(err) {
+	if complete || replaced || o.Targets > 0 && !interrupted(err) {
 		s.HealthyTargets, s.TotalTargets = int32(o.Healthy), int32(o.Targets)
 	}
-	if len(spec.Targets) > 0 && (whole || !interrupted(err)) {
-		p.View.SetTargets(p.rb, spec.Targets)
+	if len(spec.Targets) > 0 && (complete || !interrupted(err)) {
+		r.View.SetTargets(r.rb, spec.Targets)
 	}
-	if w.doomed {
+	if d.noReadyPods {
 		s.HealthyTargets = 0
 	}
 	s.Hold, s.Closed = cmp.Or(escape.Text(o.Hold), s.Hold), s.Closed || o.Closed
-	if !whole {
+	if !complete {
 		return
 	}
-	s.Hold, s.Closed, s.Applied = escape.Text(o.Hold), false, w.admitted.settings.Access.DeepCopy()
+	s.Hold, s.Closed, s.Applied = escape.Text(o.Hold), false, d.admitted.settings.Access.DeepCopy()
 	s.MonthlyPrice, s.Unplaced, s.Warnings = nil, unplaced(spec, o), nil
 	if price := o.MonthlyPrice; price.Currency != "" {
 		s.MonthlyPrice = &v1alpha1.Price{Amount: fmt.Sprintf("%d.%02d", price.Cents/100, price.Cents%100), Currency: price.Currency}
 	}
-	for _, warning := range slices.Concat(notes, o.Warnings) {
+	for _, warning := range slices.Concat(warnings, o.Warnings) {
 		if len(s.Warnings) < maxWarnings {
 			s.Warnings = append(s.Warnings, v1alpha1.Warning{Reason: warning.Reason, Message: escape.Text(warning.Message)})
 		}
 	}
-	p.observeReserved(w.account.Cloud.FixedAddresses, spec.Reserved, o.Holds)
+	r.observeReserved(d.account.Cloud.FixedAddresses, spec.Reserved, o.Holds)
 }
 
 func unplaced(spec providers.Spec, o providers.Outcome) *v1alpha1.UnplacedNodes {
@@ -88,13 +88,13 @@ func addressesOf(o providers.Outcome) []v1alpha1.Address {
 
 // observeReserved records the held addresses. Where they are fixed at creation,
 // the balancer goes on holding one that the Service no longer lists.
-func (p *pass) observeReserved(fixed bool, wanted, holds []providers.Reservation) {
-	s := &p.observed
+func (r *reconciliation) observeReserved(fixed bool, wanted, holds []providers.Reservation) {
+	s := &r.observed
 	if !fixed {
 		s.Reserved = nil
 	}
-	for _, r := range holds {
-		held := settings.Held(r)
+	for _, res := range holds {
+		held := settings.Held(res)
 		if i := slices.IndexFunc(s.Reserved, sameAddress(held)); i >= 0 {
 			s.Reserved[i] = held
 		} else {
@@ -106,9 +106,9 @@ func (p *pass) observeReserved(fixed bool, wanted, holds []providers.Reservation
 	}
 	var want []v1alpha1.HeldAddress
 	var differ []string
-	for _, r := range wanted {
-		if want = append(want, settings.Held(r)); !slices.ContainsFunc(s.Reserved, sameAddress(settings.Held(r))) {
-			differ = append(differ, "adding "+settings.Held(r).Address)
+	for _, res := range wanted {
+		if want = append(want, settings.Held(res)); !slices.ContainsFunc(s.Reserved, sameAddress(settings.Held(res))) {
+			differ = append(differ, "adding "+settings.Held(res).Address)
 		}
 	}
 	for _, held := range s.Reserved {

@@ -14,20 +14,20 @@ import (
 const (
 	// maxBackoff is short, so that recovery needs no restart and little patience.
 	maxBackoff = 30 * time.Second
-	// shared is how old a listing may be for a change to use it, so that a burst
+	// maxListingAge is how old a listing may be for a change to use it, so that a burst
 	// of changes costs one.
-	shared = time.Second
+	maxListingAge = time.Second
 	// Health is polled for this long after a change, and then left to the resync.
-	healthPatience = 10 * time.Minute
-	// settleTime is the wait for the remaining targets' first checks.
-	settleTime = 10 * time.Second
+	healthPollLimit = 10 * time.Minute
+	// firstChecksDelay is the wait for the remaining targets' first checks.
+	firstChecksDelay = 10 * time.Second
 )
 
-// memory spares the cloud needless calls for one balancer. Losing it loses
+// itemState spares the cloud needless calls for one balancer. Losing it loses
 // nothing else.
-type memory struct {
+type itemState struct {
 	// last is what the driver was last asked for, first at changedAt.
-	last      *wish
+	last      *desired
 	changedAt time.Time
 	// calledAt is when it was last called, and due when to call it again for
 	// the same wish, if at all.
@@ -38,8 +38,8 @@ type memory struct {
 	keptStandby bool
 	// settling is the driver's word that other parts are.
 	settling bool
-	// chains stands for the TLS certificates that the driver was last given.
-	chains uint64
+	// chainHash stands for the TLS certificates that the driver was last given.
+	chainHash uint64
 	// backoff is nil unless the last call failed.
 	backoff      *wait.Backoff
 	workingSince time.Time
@@ -55,30 +55,30 @@ type memory struct {
 	unsaved *v1alpha1.Observed
 	// removing is set from the first pass in phase Deleting.
 	removing bool
-	// unsureUntil is when a create whose reply was lost can no longer commit.
+	// pendingCreateUntil is when a create whose reply was lost can no longer commit.
 	// A second create that succeeds does not end that: a delete would free the
 	// name for the first.
-	unsureUntil time.Time
+	pendingCreateUntil time.Time
 }
 
-func (l *Loop) recall(rb *v1alpha1.RegionalBalancer) *memory {
-	m := &memory{}
+func (l *Loop) newItemState(rb *v1alpha1.RegionalBalancer) *itemState {
+	s := &itemState{}
 	if rb.Status.Generation != 0 && rb.Status.Applied == nil {
 		// An earlier process began on it, and may have died during a create.
-		m.unsureUntil = l.started.Add(l.Timeout)
+		s.pendingCreateUntil = l.started.Add(l.Timeout)
 	}
-	return m
+	return s
 }
 
-// backOff returns how long to wait after a driver's error.
-func (m *memory) backOff(e *providers.Error) time.Duration {
+// retryDelay returns how long to wait after a driver's error.
+func (s *itemState) retryDelay(e *providers.Error) time.Duration {
 	if e.Kind == providers.KindWorking || e.Kind == providers.KindThrottled {
 		return max(e.After, 20*time.Millisecond)
 	}
-	if m.backoff == nil {
-		m.backoff = &wait.Backoff{Duration: time.Second, Factor: 2, Cap: maxBackoff, Steps: math.MaxInt}
+	if s.backoff == nil {
+		s.backoff = &wait.Backoff{Duration: time.Second, Factor: 2, Cap: maxBackoff, Steps: math.MaxInt}
 	}
-	delay := m.backoff.Step()
+	delay := s.backoff.Step()
 	if e.Kind == providers.KindNeedsUser {
 		delay = min(2*delay, maxBackoff)
 	}
@@ -89,15 +89,15 @@ func (m *memory) backOff(e *providers.Error) time.Duration {
 
 // healthPoll returns when to look at a converged balancer again, or zero to
 // leave it to the resync.
-func (m *memory) healthPoll(o providers.Outcome, pods bool) time.Duration {
-	age := time.Since(m.changedAt)
+func (s *itemState) healthPoll(o providers.Outcome, hasPods bool) time.Duration {
+	age := time.Since(s.changedAt)
 	switch {
-	case age > healthPatience || o.Targets == 0 || !pods:
+	case age > healthPollLimit || o.Targets == 0 || !hasPods:
 		return 0
 	case o.Healthy == 0 || o.Standby > 0 || len(o.Addresses) == 0:
 		return min(max(age/5, time.Second), maxBackoff)
-	case o.Healthy < o.Targets && age < 3*settleTime:
-		return settleTime
+	case o.Healthy < o.Targets && age < 3*firstChecksDelay:
+		return firstChecksDelay
 	}
 	return 0
 }

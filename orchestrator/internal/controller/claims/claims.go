@@ -21,10 +21,10 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// grace is how long a deleted Service's namespace keeps its addresses. Without
+// gracePeriod is how long a deleted Service's namespace keeps its addresses. Without
 // it, a tenant who lists another's address would win it in the moment between
 // a delete and a create.
-const grace = 5 * time.Minute
+const gracePeriod = 5 * time.Minute
 
 // ReasonClaimed refuses an address that is another Service's.
 const ReasonClaimed = "AddressClaimed"
@@ -45,7 +45,7 @@ func Claim(ctx context.Context, view *cluster.View, account string, service type
 		}
 		everywhere = append(everywhere, a.Status.AddressClaims...)
 	}
-	if err := free(ctx, view, everywhere, mine); err != nil {
+	if err := checkConflicts(ctx, view, everywhere, mine); err != nil {
 		return err
 	}
 	what := fmt.Sprintf("the claim of Service %s to %s in CloudAccount %s", service, mine.Address, account)
@@ -61,41 +61,41 @@ func record(ctx context.Context, view *cluster.View, account string, mine v1alph
 		return err
 	}
 	before, claims := object.DeepCopy(), object.Status.AddressClaims
-	if err := free(ctx, view, claims, mine); err != nil {
+	if err := checkConflicts(ctx, view, claims, mine); err != nil {
 		return err
 	}
 	object.Status.AddressClaims = append(slices.DeleteFunc(claims, func(c v1alpha1.AddressClaim) bool {
 		// Another Service's claim that names no network may be for another one.
-		return clash(c, mine) && (holder(c) == holder(mine) || c.Network == mine.Network)
+		return sameAddress(c, mine) && (holder(c) == holder(mine) || c.Network == mine.Network)
 	}), mine)
 	return view.Client.Status().Patch(ctx, &object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
-// free returns nil unless one of the claims stands in the way of mine.
-func free(ctx context.Context, view *cluster.View, claims []v1alpha1.AddressClaim, mine v1alpha1.AddressClaim) error {
+// checkConflicts returns nil unless one of the claims stands in the way of mine.
+func checkConflicts(ctx context.Context, view *cluster.View, claims []v1alpha1.AddressClaim, mine v1alpha1.AddressClaim) error {
 	// A version that knows no networks drops them from the claims. Two Services
 	// that then seem to hold one address both keep it.
 	holds := slices.ContainsFunc(claims, func(c v1alpha1.AddressClaim) bool {
-		return clash(c, mine) && holder(c) == holder(mine) && c.LapsedAt == nil
+		return sameAddress(c, mine) && holder(c) == holder(mine) && c.LapsedAt == nil
 	})
 	for _, claim := range claims {
-		if !clash(claim, mine) || holds && claim.Network != mine.Network {
+		if !sameAddress(claim, mine) || holds && claim.Network != mine.Network {
 			continue
 		}
-		if err := yields(ctx, view, claim, holder(mine)); err != nil {
+		if err := checkHolder(ctx, view, claim, holder(mine)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// clash reports whether two claims may be for the same address.
-func clash(a, b v1alpha1.AddressClaim) bool {
+// sameAddress reports whether two claims may be for the same address.
+func sameAddress(a, b v1alpha1.AddressClaim) bool {
 	return a.Address == b.Address && (a.Network == b.Network || a.Network == "" || b.Network == "")
 }
 
-// yields returns nil if the claim does not stand in the Service's way.
-func yields(ctx context.Context, view *cluster.View, claim v1alpha1.AddressClaim, service types.NamespacedName) error {
+// checkHolder returns nil if the claim does not stand in the Service's way.
+func checkHolder(ctx context.Context, view *cluster.View, claim v1alpha1.AddressClaim, service types.NamespacedName) error {
 	if holder(claim) == service {
 		return nil
 	}
@@ -106,7 +106,7 @@ func yields(ctx context.Context, view *cluster.View, claim v1alpha1.AddressClaim
 	case svc != nil && lists(view, svc, claim):
 		return providers.NeedsUser(ReasonClaimed, "%s belongs to Service %s, which listed it first; remove it there, or list another", claim.Address, holder(claim))
 	case svc == nil && claim.Namespace != service.Namespace && !expired(claim):
-		return providers.NeedsUser(ReasonClaimed, "%s belonged to Service %s, and stays with that namespace for %s after the Service's deletion", claim.Address, holder(claim), grace)
+		return providers.NeedsUser(ReasonClaimed, "%s belonged to Service %s, and stays with that namespace for %s after the Service's deletion", claim.Address, holder(claim), gracePeriod)
 	}
 	return nil
 }
@@ -141,7 +141,7 @@ func lists(view *cluster.View, svc *corev1.Service, claim v1alpha1.AddressClaim)
 }
 
 func expired(claim v1alpha1.AddressClaim) bool {
-	return claim.LapsedAt != nil && time.Since(claim.LapsedAt.Time) > grace
+	return claim.LapsedAt != nil && time.Since(claim.LapsedAt.Time) > gracePeriod
 }
 
 func holder(claim v1alpha1.AddressClaim) types.NamespacedName {

@@ -22,26 +22,26 @@ var (
 		Name: "spanlb_services_not_ready", Help: "Claimed Services whose condition spanlb.dev/Ready is false.",
 	})
 
-	counter = &census{}
+	collector = &balancerCollector{}
 )
 
-func init() { metrics.Registry.MustRegister(counter) }
+func init() { metrics.Registry.MustRegister(collector) }
 
 // Count makes each scrape count the RegionalBalancers that list returns. Only
 // the leader calls it, so sums across replicas are right.
-func Count(list func() []*v1alpha1.RegionalBalancer) { counter.list.Store(&list) }
+func Count(list func() []*v1alpha1.RegionalBalancer) { collector.list.Store(&list) }
 
-type census struct {
+type balancerCollector struct {
 	list atomic.Pointer[func() []*v1alpha1.RegionalBalancer]
 }
 
-func (*census) Describe(to chan<- *prometheus.Desc) {
+func (*balancerCollector) Describe(to chan<- *prometheus.Desc) {
 	to <- balancers
 	to <- failing
 	to <- cost
 }
 
-func (c *census) Collect(to chan<- prometheus.Metric) {
+func (c *balancerCollector) Collect(to chan<- prometheus.Metric) {
 	list := c.list.Load()
 	if list == nil {
 		return

@@ -18,30 +18,30 @@ import (
 func wasPublished(b decide.Desired) bool { return b.Existing.Status.PublishedAt != nil }
 
 // adopting reports whether a region in which the Service adopts has yet to be published.
-func (p *pass) adopting() bool {
-	return slices.ContainsFunc(p.Wanted, func(region regions.Region) bool {
-		asked, _ := p.settings.For(region, false)
-		return len(asked.Adopt) > 0 && !p.everPublished(region)
+func (r *reconciliation) adopting() bool {
+	return slices.ContainsFunc(r.Wanted, func(region regions.Region) bool {
+		asked, _ := r.settings.For(region, false)
+		return len(asked.Adopt) > 0 && !r.everPublished(region)
 	})
 }
 
-func (p *pass) everPublished(region regions.Region) bool {
-	return slices.ContainsFunc(p.Balancers, func(b decide.Desired) bool { return regionOf(b.Spec) == region && wasPublished(b) })
+func (r *reconciliation) everPublished(region regions.Region) bool {
+	return slices.ContainsFunc(r.Balancers, func(b decide.Desired) bool { return regionOf(b.Spec) == region && wasPublished(b) })
 }
 
-// inherited returns what a former controller wrote in the status and must stay
+// inheritedIngress returns what a former controller wrote in the status and must stay
 // there: all of it until spanlb has an address of its own, and then whatever
 // is not spanlb's until every adopted balancer is published.
-func (p *pass) inherited() []corev1.LoadBalancerIngress {
-	present := slices.Clone(p.svc.Status.LoadBalancer.Ingress)
-	if !slices.ContainsFunc(p.Balancers, wasPublished) {
+func (r *reconciliation) inheritedIngress() []corev1.LoadBalancerIngress {
+	present := slices.Clone(r.svc.Status.LoadBalancer.Ingress)
+	if !slices.ContainsFunc(r.Balancers, wasPublished) {
 		return present
 	}
-	if !p.adopting() {
+	if !r.adopting() {
 		return nil
 	}
 	return slices.DeleteFunc(present, func(entry corev1.LoadBalancerIngress) bool {
-		return slices.ContainsFunc(p.Balancers, func(b decide.Desired) bool { return wasPublished(b) && p.isOf(entry, b) })
+		return slices.ContainsFunc(r.Balancers, func(b decide.Desired) bool { return wasPublished(b) && r.belongsTo(entry, b) })
 	})
 }
 
@@ -54,19 +54,19 @@ func wroteIngress(live *corev1.Service) bool {
 	})
 }
 
-func (p *pass) isOf(entry corev1.LoadBalancerIngress, b decide.Desired) bool {
+func (r *reconciliation) belongsTo(entry corev1.LoadBalancerIngress, b decide.Desired) bool {
 	status := b.Existing.Status
 	for _, a := range status.Addresses {
 		if a.IP == entry.IP {
 			return true
 		}
 	}
-	return entry.Hostname != "" && slices.Contains([]string{status.Hostname, p.statusHostname(b.Existing), p.settings.Hostname}, entry.Hostname)
+	return entry.Hostname != "" && slices.Contains([]string{status.Hostname, r.statusHostname(b.Existing), r.settings.Hostname}, entry.Hostname)
 }
 
-func (p *pass) formerFinalizer() string {
+func (r *reconciliation) formerFinalizer() string {
 	for _, name := range providers.FormerFinalizers() {
-		if slices.Contains(p.svc.Finalizers, name) {
+		if slices.Contains(r.svc.Finalizers, name) {
 			return name
 		}
 	}
@@ -77,29 +77,29 @@ func (p *pass) formerFinalizer() string {
 // else would, once its balancers are spanlb's. It does so once for each
 // Service in a process, so that a controller that is still running and puts
 // it back starts no fight.
-func (p *pass) finishAdoption(ctx context.Context) error {
+func (r *reconciliation) finishAdoption(ctx context.Context) error {
 	adopted := func(b decide.Desired) bool { return wasPublished(b) && len(b.Spec.Settings.Adopt) > 0 }
-	if p.formerFinalizer() == "" || !slices.ContainsFunc(p.Balancers, adopted) || p.adopting() {
+	if r.formerFinalizer() == "" || !slices.ContainsFunc(r.Balancers, adopted) || r.adopting() {
 		return nil
 	}
-	key := client.ObjectKeyFromObject(p.svc)
-	if uid, _ := p.adopted.Load(key); uid == p.svc.UID {
+	key := client.ObjectKeyFromObject(r.svc)
+	if uid, _ := r.adopted.Load(key); uid == r.svc.UID {
 		return nil
 	}
-	return p.tolerate(regions.Region{}, p.View.Try(key, "the removal of a finalizer from Service "+key.String(), func() (err error) {
-		p.svc, err = p.editService(ctx, p.svc, func(svc *corev1.Service) {
+	return r.recordRefusal(regions.Region{}, r.View.Try(key, "the removal of a finalizer from Service "+key.String(), func() (err error) {
+		r.svc, err = r.editService(ctx, r.svc, func(svc *corev1.Service) {
 			svc.Finalizers = slices.DeleteFunc(svc.Finalizers, func(name string) bool { return slices.Contains(providers.FormerFinalizers(), name) })
 		})
 		if err == nil {
-			p.adopted.Store(key, p.svc.UID)
+			r.adopted.Store(key, r.svc.UID)
 		}
 		return err
 	}))
 }
 
-func (p *pass) formerController() []decide.Problem {
-	name := p.formerFinalizer()
-	if name == "" || p.adopting() {
+func (r *reconciliation) formerController() []decide.Problem {
+	name := r.formerFinalizer()
+	if name == "" || r.adopting() {
 		return nil
 	}
 	return []decide.Problem{{Problem: providers.Problemf("FormerController",

@@ -15,58 +15,58 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// afterFailure is the wait before the next try, as when the name is taken.
-const afterFailure = 15 * time.Second
+// bridgeRetryDelay is the wait before the next try, as when the name is taken.
+const bridgeRetryDelay = 15 * time.Second
 
-// keepBridge keeps the companion Service while the bridge is on or still in
+// syncBridge keeps the companion Service while the bridge is on or still in
 // use. It must exist before it is needed, as kube-proxy takes a moment to
 // serve it. A failure is only a warning.
-func (p *pass) keepBridge(ctx context.Context) {
-	key := client.ObjectKeyFromObject(p.svc)
-	companion, err := p.View.Bridge(ctx, key)
-	p.hasCompanion = companion != nil
-	try := func(write func() error) error { return p.View.Try(key, "the bridge of Service "+key.String(), write) }
-	inUse := slices.ContainsFunc(p.Balancers, func(b decide.Desired) bool {
+func (r *reconciliation) syncBridge(ctx context.Context) {
+	key := client.ObjectKeyFromObject(r.svc)
+	companion, err := r.View.Bridge(ctx, key)
+	r.hasCompanion = companion != nil
+	try := func(write func() error) error { return r.View.Try(key, "the bridge of Service "+key.String(), write) }
+	inUse := slices.ContainsFunc(r.Balancers, func(b decide.Desired) bool {
 		return b.Existing.Status.Bridged || !upToDate(b.Existing)
 	})
 	switch {
 	case err != nil:
-	case p.settings.Bridge && companion == nil:
-		err = try(func() error { return p.createBridge(ctx) })
-	case p.settings.Bridge:
+	case r.settings.Bridge && companion == nil:
+		err = try(func() error { return r.createBridge(ctx) })
+	case r.settings.Bridge:
 		err = try(func() error {
-			_, err := p.editService(ctx, companion, p.shapeBridge)
+			_, err := r.editService(ctx, companion, r.mutateBridge)
 			return err
 		})
-		p.bridged = true
-	case companion != nil && !inUse && len(p.settings.Faults) == 0:
-		err = try(func() error { return p.deleteBridge(ctx, companion) })
+		r.bridged = true
+	case companion != nil && !inUse && len(r.settings.Faults) == 0:
+		err = try(func() error { return r.deleteBridge(ctx, companion) })
 	}
 	switch {
 	case apierrors.IsConflict(err):
-		p.soon(afterConflict)
+		r.requeueIn(conflictRetryDelay)
 	case err != nil:
-		p.Warnings = append(p.Warnings, decide.Problem{Problem: providers.Problemf("BridgeUnavailable", "the bridge's Service %s cannot be written: %v", decide.BridgeName(p.svc.Name), err)})
-		p.soon(afterFailure)
+		r.Warnings = append(r.Warnings, decide.Problem{Problem: providers.Problemf("BridgeUnavailable", "the bridge's Service %s cannot be written: %v", decide.BridgeName(r.svc.Name), err)})
+		r.requeueIn(bridgeRetryDelay)
 	}
 }
 
-func (p *pass) createBridge(ctx context.Context) error {
-	companion := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: p.svc.Namespace, Name: decide.BridgeName(p.svc.Name)}}
-	p.shapeBridge(companion)
-	err := p.View.Client.Create(ctx, companion)
-	if apierrors.IsAlreadyExists(err) && p.View.Reader.Get(ctx, client.ObjectKeyFromObject(companion), companion) == nil &&
-		companion.Labels[v1alpha1.ServiceLabel] == p.svc.Name {
+func (r *reconciliation) createBridge(ctx context.Context) error {
+	companion := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: r.svc.Namespace, Name: decide.BridgeName(r.svc.Name)}}
+	r.mutateBridge(companion)
+	err := r.View.Client.Create(ctx, companion)
+	if apierrors.IsAlreadyExists(err) && r.View.Reader.Get(ctx, client.ObjectKeyFromObject(companion), companion) == nil &&
+		companion.Labels[v1alpha1.ServiceLabel] == r.svc.Name {
 		// The cache has not shown it yet.
 		return nil
 	}
 	return err
 }
 
-func (p *pass) shapeBridge(companion *corev1.Service) {
-	metav1.SetMetaDataLabel(&companion.ObjectMeta, v1alpha1.ServiceLabel, p.svc.Name)
-	companion.OwnerReferences = ownedBy(p.svc)
-	from, to := p.svc.Spec.DeepCopy(), &companion.Spec
+func (r *reconciliation) mutateBridge(companion *corev1.Service) {
+	metav1.SetMetaDataLabel(&companion.ObjectMeta, v1alpha1.ServiceLabel, r.svc.Name)
+	companion.OwnerReferences = ownedBy(r.svc)
+	from, to := r.svc.Spec.DeepCopy(), &companion.Spec
 	for i, port := range from.Ports {
 		from.Ports[i].NodePort = 0
 		if j := slices.IndexFunc(to.Ports, func(have corev1.ServicePort) bool { return have.Name == port.Name }); j >= 0 {

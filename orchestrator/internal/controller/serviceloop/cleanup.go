@@ -25,7 +25,7 @@ func (l *Loop) cleanUp(ctx context.Context, cached *corev1.Service, balancers []
 	if svc == nil || svc.UID != cached.UID {
 		return err
 	}
-	reason := l.ending(svc, balancers)
+	reason := l.deleteReason(svc, balancers)
 	if reason == "" {
 		return nil
 	}
@@ -42,7 +42,7 @@ func (l *Loop) cleanUp(ctx context.Context, cached *corev1.Service, balancers []
 		}
 	}
 	s := l.View.Catalog.Read(svc)
-	progress := outlook{notReady: []decide.Problem{{Problem: providers.Problemf(reasonDeleting, "the balancers are being deleted")}}}
+	progress := statusSummary{notReady: []decide.Problem{{Problem: providers.Problemf(reasonDeleting, "the balancers are being deleted")}}}
 	for _, rb := range slices.SortedFunc(slices.Values(balancers), byName) {
 		if rb.Status.Phase == v1alpha1.Deleting {
 			if problem, failed := l.failure(rb); failed {
@@ -56,7 +56,7 @@ func (l *Loop) cleanUp(ctx context.Context, cached *corev1.Service, balancers []
 			decide.Dispose(&rb.Spec, s, reason == v1alpha1.ServiceDeleted && !s.Faulty(rb.Spec.Provider))
 		})
 		if err == nil {
-			err = l.condemn(ctx, rb, reason)
+			err = l.markForDeletion(ctx, rb, reason)
 		}
 		if problem, refused := cluster.Refusal(err); refused {
 			progress.failures = append(progress.failures, decide.Problem{Region: regionOf(rb.Spec), Problem: problem})
@@ -67,7 +67,7 @@ func (l *Loop) cleanUp(ctx context.Context, cached *corev1.Service, balancers []
 	return l.publish(ctx, svc, progress, func(*corev1.ServiceStatus) {})
 }
 
-func (l *Loop) condemn(ctx context.Context, rb *v1alpha1.RegionalBalancer, reason v1alpha1.DeleteReason) error {
+func (l *Loop) markForDeletion(ctx context.Context, rb *v1alpha1.RegionalBalancer, reason v1alpha1.DeleteReason) error {
 	if !controllerutil.ContainsFinalizer(rb, v1alpha1.Finalizer) && rb.DeletionTimestamp == nil {
 		var err error
 		if rb, err = l.View.Edit(ctx, rb, func(rb *v1alpha1.RegionalBalancer) { controllerutil.AddFinalizer(rb, v1alpha1.Finalizer) }); err != nil {
@@ -92,10 +92,10 @@ func (l *Loop) release(ctx context.Context, svc *corev1.Service) error {
 		// The watch will show them and bring the Service back here.
 		return err
 	}
-	return l.View.Try(key, "the release of Service "+key.String(), func() error { return l.unmark(ctx, svc) })
+	return l.View.Try(key, "the release of Service "+key.String(), func() error { return l.unmarkService(ctx, svc) })
 }
 
-func (l *Loop) unmark(ctx context.Context, svc *corev1.Service) error {
+func (l *Loop) unmarkService(ctx context.Context, svc *corev1.Service) error {
 	key := client.ObjectKeyFromObject(svc)
 	companion, err := l.View.Bridge(ctx, key)
 	if companion != nil {
@@ -126,7 +126,7 @@ func (l *Loop) freeze(ctx context.Context, svc *corev1.Service, balancers []*v1a
 		return l.release(ctx, svc)
 	}
 	lost := providers.Problemf("ClaimLost", "spanlb no longer claims this Service, so its balancers are left as they are; restore --default-implementation or --load-balancer-class, or delete the Service")
-	return l.stall(ctx, svc, lost)
+	return l.reportBlocked(ctx, svc, lost)
 }
 
 // withoutService handles RegionalBalancers whose Service went while its
@@ -138,7 +138,7 @@ func (l *Loop) withoutService(ctx context.Context, key types.NamespacedName, bal
 	if len(balancers) == 0 {
 		return nil
 	}
-	if svc, err := l.liveService(ctx, key); err != nil || l.concerns(svc, balancers) {
+	if svc, err := l.liveService(ctx, key); err != nil || l.manages(svc, balancers) {
 		return err
 	}
 	for _, rb := range balancers {
@@ -148,7 +148,7 @@ func (l *Loop) withoutService(ctx context.Context, key types.NamespacedName, bal
 		case rb.DeletionTimestamp == nil:
 			l.Events.Eventf(rb, nil, corev1.EventTypeWarning, "Orphaned", "Reconcile", "its Service is gone; `spanlb gc` lists and deletes such balancers")
 		case ownerUID(rb) != "" && rb.Spec.Install == l.View.Install:
-			err = l.condemn(ctx, rb, v1alpha1.ServiceDeleted)
+			err = l.markForDeletion(ctx, rb, v1alpha1.ServiceDeleted)
 		default:
 			// The cloud balancer stays, and is reported as an orphan.
 			err = l.View.Release(ctx, rb)

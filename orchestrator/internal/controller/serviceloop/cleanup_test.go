@@ -39,7 +39,7 @@ func newStale(t *testing.T) *stale {
 	s.must(corev1.AddToScheme(scheme))
 	s.must(v1alpha1.AddToScheme(scheme))
 	api := fakeclient.NewClientBuilder().WithScheme(scheme).WithObjects(s.svc, s.rb).WithStatusSubresource(s.rb).Build()
-	s.Loop = &Loop{told: newTold(), Options: Options{Events: events.NewFakeRecorder(10), View: &cluster.View{
+	s.Loop = &Loop{sentEvents: newSentEvents(), Options: Options{Events: events.NewFakeRecorder(10), View: &cluster.View{
 		Client: api, Reader: api, Balancers: &cluster.Balancers{}, Install: "here",
 		Catalog: settings.NewCatalog(settings.Defaults{DefaultImplementation: true}, nil),
 	}}}

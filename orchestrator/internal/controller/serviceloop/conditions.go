@@ -22,8 +22,8 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// outlook is how a Service is doing.
-type outlook struct {
+// statusSummary is how a Service is doing.
+type statusSummary struct {
 	// failures need someone to act, or a cloud to recover.
 	failures []decide.Problem
 	// notReady pass by themselves.
@@ -33,27 +33,27 @@ type outlook struct {
 	published int
 }
 
-func (o *outlook) wait(region regions.Region, reason, message string) {
-	o.notReady = append(o.notReady, decide.Problem{Region: region, Problem: providers.Problem{Reason: reason, Message: message}})
+func (summary *statusSummary) wait(region regions.Region, reason, message string) {
+	summary.notReady = append(summary.notReady, decide.Problem{Region: region, Problem: providers.Problem{Reason: reason, Message: message}})
 }
 
 // publish writes the conditions, with any other edit, and sends a Warning for
 // each problem that is new.
-func (l *Loop) publish(ctx context.Context, svc *corev1.Service, o outlook, edit func(*corev1.ServiceStatus)) error {
-	blockers := slices.Concat(o.failures, o.notReady)
-	ready := metav1.Condition{Type: v1alpha1.ServiceReady, Status: metav1.ConditionTrue, Reason: "Published", Message: fmt.Sprintf("published and healthy in %d of %[1]d regions", o.published)}
+func (l *Loop) publish(ctx context.Context, svc *corev1.Service, summary statusSummary, edit func(*corev1.ServiceStatus)) error {
+	blockers := slices.Concat(summary.failures, summary.notReady)
+	ready := metav1.Condition{Type: v1alpha1.ServiceReady, Status: metav1.ConditionTrue, Reason: "Published", Message: fmt.Sprintf("published and healthy in %d of %[1]d regions", summary.published)}
 	serving := metav1.Condition{Type: v1alpha1.ServiceServing, Status: metav1.ConditionTrue, Reason: "Published", Message: "at least one region is published and healthy"}
 	warning := metav1.Condition{Type: v1alpha1.ServiceWarning, Status: metav1.ConditionFalse, Reason: "None", Message: "nothing needs attention"}
 	if len(blockers) > 0 {
 		ready.Status = metav1.ConditionFalse
 		ready.Reason, ready.Message = problems.Format(blockers)
 	}
-	if !o.serving {
+	if !summary.serving {
 		serving.Status, serving.Reason, serving.Message = metav1.ConditionFalse, "NothingServes", "no region is published and healthy"
 	}
-	if len(o.warnings) > 0 {
+	if len(summary.warnings) > 0 {
 		warning.Status = metav1.ConditionTrue
-		warning.Reason, warning.Message = problems.Format(o.warnings)
+		warning.Reason, warning.Message = problems.Format(summary.warnings)
 	}
 	_, err := l.editStatus(ctx, svc, func(status *corev1.ServiceStatus) {
 		edit(status)
@@ -64,14 +64,14 @@ func (l *Loop) publish(ctx context.Context, svc *corev1.Service, o outlook, edit
 	})
 	if problem, refused := cluster.Refusal(err); refused {
 		// An event is the only way left to say so.
-		o.failures, blockers = append(o.failures, decide.Problem{Problem: problem}), append(blockers, decide.Problem{Problem: problem})
+		summary.failures, blockers = append(summary.failures, decide.Problem{Problem: problem}), append(blockers, decide.Problem{Problem: problem})
 	} else if err != nil {
 		return err
 	}
 
 	// The recorder merges events of one reason, whatever they say.
 	byReason := map[string][]decide.Problem{}
-	for _, p := range l.told.news(client.ObjectKeyFromObject(svc), slices.Concat(o.failures, o.warnings), len(blockers) == 0) {
+	for _, p := range l.sentEvents.update(client.ObjectKeyFromObject(svc), slices.Concat(summary.failures, summary.warnings), len(blockers) == 0) {
 		byReason[p.Reason] = append(byReason[p.Reason], p)
 	}
 	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
@@ -80,38 +80,38 @@ func (l *Loop) publish(ctx context.Context, svc *corev1.Service, o outlook, edit
 	return nil
 }
 
-// stall says why nothing is being done for a Service, whose balancers go on as they are.
-func (l *Loop) stall(ctx context.Context, svc *corev1.Service, why providers.Problem) error {
-	return l.publish(ctx, svc, outlook{
+// reportBlocked says why nothing is being done for a Service, whose balancers go on as they are.
+func (l *Loop) reportBlocked(ctx context.Context, svc *corev1.Service, why providers.Problem) error {
+	return l.publish(ctx, svc, statusSummary{
 		failures: []decide.Problem{{Problem: why}},
 		serving:  meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceServing),
 	}, func(*corev1.ServiceStatus) {})
 }
 
-// told remembers what each Service was last told, so that a problem is one
+// sentEvents remembers what each Service was last told, so that a problem is one
 // event and not one for each pass.
-type told struct {
+type sentEvents struct {
 	mu       sync.Mutex
 	problems map[types.NamespacedName][]decide.Problem
 	notReady map[types.NamespacedName]struct{}
 }
 
-func newTold() *told {
-	return &told{problems: map[types.NamespacedName][]decide.Problem{}, notReady: map[types.NamespacedName]struct{}{}}
+func newSentEvents() *sentEvents {
+	return &sentEvents{problems: map[types.NamespacedName][]decide.Problem{}, notReady: map[types.NamespacedName]struct{}{}}
 }
 
-func (t *told) news(key types.NamespacedName, now []decide.Problem, ready bool) []decide.Problem {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	before := t.problems[key]
-	if t.problems[key] = now; len(now) == 0 {
-		delete(t.problems, key)
+func (e *sentEvents) update(key types.NamespacedName, now []decide.Problem, ready bool) []decide.Problem {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	before := e.problems[key]
+	if e.problems[key] = now; len(now) == 0 {
+		delete(e.problems, key)
 	}
-	if t.notReady[key] = struct{}{}; ready {
-		delete(t.notReady, key)
+	if e.notReady[key] = struct{}{}; ready {
+		delete(e.notReady, key)
 	}
-	metrics.ServicesNotReady.Set(float64(len(t.notReady)))
+	metrics.ServicesNotReady.Set(float64(len(e.notReady)))
 	return slices.DeleteFunc(slices.Clone(now), func(p decide.Problem) bool { return slices.Contains(before, p) })
 }
 
-func (t *told) forget(key types.NamespacedName) { t.news(key, nil, true) }
+func (e *sentEvents) forget(key types.NamespacedName) { e.update(key, nil, true) }

@@ -15,53 +15,53 @@ import (
 )
 
 const (
-	askEvery  = 500 * time.Millisecond
-	askAtOnce = 16
+	dnsCheckInterval       = 500 * time.Millisecond
+	maxConcurrentDNSChecks = 16
 )
 
-// drains asks the zone's servers in the background, so that a slow one holds
+// dnsChecker asks the zone's servers in the background, so that a slow one holds
 // up no Service.
-type drains struct {
+type dnsChecker struct {
 	ctx   context.Context
 	zone  Zone
 	wake  func(types.NamespacedName)
 	slots chan struct{}
 
-	mu        sync.Mutex
-	inquiries map[types.UID]*inquiry
+	mu     sync.Mutex
+	checks map[types.UID]*dnsCheck
 }
 
-// inquiry is about one withdrawal: what was seen after an earlier one does not count.
-type inquiry struct {
+// dnsCheck is about one withdrawal: what was seen after an earlier one does not count.
+type dnsCheck struct {
 	withdrawnAt  time.Time
-	asking       bool
-	askedAt      time.Time
+	running      bool
+	checkedAt    time.Time
 	answer       lifecycle.Answer
 	lastAnswered time.Time
 }
 
-func newDrains(ctx context.Context, zone Zone, wake func(types.NamespacedName)) *drains {
-	return &drains{ctx: ctx, zone: zone, wake: wake, slots: make(chan struct{}, askAtOnce), inquiries: map[types.UID]*inquiry{}}
+func newDNSChecker(ctx context.Context, zone Zone, wake func(types.NamespacedName)) *dnsChecker {
+	return &dnsChecker{ctx: ctx, zone: zone, wake: wake, slots: make(chan struct{}, maxConcurrentDNSChecks), checks: map[types.UID]*dnsCheck{}}
 }
 
-// ask returns what is known, and asks again if it is time.
-func (d *drains) ask(rb *v1alpha1.RegionalBalancer, addresses []netip.Addr) inquiry {
+// check returns what is known, and asks again if it is time.
+func (d *dnsChecker) check(rb *v1alpha1.RegionalBalancer, addresses []netip.Addr) dnsCheck {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	q := d.inquiries[rb.UID]
+	q := d.checks[rb.UID]
 	if q == nil || !q.withdrawnAt.Equal(rb.Status.WithdrawnAt.Time) {
 		// What an earlier process saw is lost, so the servers may have answered until now.
-		q = &inquiry{withdrawnAt: rb.Status.WithdrawnAt.Time, lastAnswered: time.Now()}
-		d.inquiries[rb.UID] = q
+		q = &dnsCheck{withdrawnAt: rb.Status.WithdrawnAt.Time, lastAnswered: time.Now()}
+		d.checks[rb.UID] = q
 	}
-	if !q.asking && q.answer != lifecycle.Gone && time.Since(q.askedAt) >= askEvery/2 {
-		q.asking = true
+	if !q.running && q.answer != lifecycle.Gone && time.Since(q.checkedAt) >= dnsCheckInterval/2 {
+		q.running = true
 		go d.run(q, rb, addresses)
 	}
 	return *q
 }
 
-func (d *drains) run(q *inquiry, rb *v1alpha1.RegionalBalancer, addresses []netip.Addr) {
+func (d *dnsChecker) run(q *dnsCheck, rb *v1alpha1.RegionalBalancer, addresses []netip.Addr) {
 	d.slots <- struct{}{}
 	found, err := d.zone.Answers(d.ctx, rb.Spec.DNS.Hostname, addresses)
 	<-d.slots
@@ -69,10 +69,10 @@ func (d *drains) run(q *inquiry, rb *v1alpha1.RegionalBalancer, addresses []neti
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	was := q.answer
-	q.asking, q.askedAt = false, time.Now()
+	q.running, q.checkedAt = false, time.Now()
 	switch {
 	case found:
-		q.answer, q.lastAnswered = lifecycle.Pending, q.askedAt
+		q.answer, q.lastAnswered = lifecycle.Pending, q.checkedAt
 	case err != nil:
 		q.answer = lifecycle.Unreachable
 	default:
@@ -86,8 +86,8 @@ func (d *drains) run(q *inquiry, rb *v1alpha1.RegionalBalancer, addresses []neti
 	}
 }
 
-func (d *drains) forget(rb *v1alpha1.RegionalBalancer) {
+func (d *dnsChecker) forget(rb *v1alpha1.RegionalBalancer) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	delete(d.inquiries, rb.UID)
+	delete(d.checks, rb.UID)
 }

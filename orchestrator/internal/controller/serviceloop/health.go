@@ -10,7 +10,7 @@ import (
 )
 
 // healthy reports whether a balancer serves, or will once it is on the bridge.
-func (p *pass) healthy(b decide.Desired) bool {
+func (r *reconciliation) healthy(b decide.Desired) bool {
 	status, t := b.Existing.Status, b.Targets
 	switch {
 	case status.HealthyTargets == 0:
@@ -19,27 +19,27 @@ func (p *pass) healthy(b decide.Desired) bool {
 		return true
 	case len(t.Nodes)+len(t.Standby) == 0:
 		return false
-	case !p.noBackends(b):
+	case !r.noBackends(b):
 		return true
 	}
-	cloud := p.View.Catalog.Clouds[b.Spec.Provider]
-	bridgeable := p.bridged && status.PublishedAt != nil && !cloud.OnPremises && !p.settings.Clouds[cloud.Name].PodTargets
-	return bridgeable && cluster.Best(p.pods) == placement.Ready
+	cloud := r.View.Catalog.Clouds[b.Spec.Provider]
+	bridgeable := r.bridged && status.PublishedAt != nil && !cloud.OnPremises && !r.settings.Clouds[cloud.Name].PodTargets
+	return bridgeable && cluster.Best(r.pods) == placement.Ready
 }
 
 // noBackends goes by Kubernetes alone. The cloud's count of healthy targets is
 // stale until its checks have noticed, and for as long as its API fails.
-func (p *pass) noBackends(b decide.Desired) bool {
+func (r *reconciliation) noBackends(b decide.Desired) bool {
 	status, t := b.Existing.Status, b.Targets
-	ready := func(n *regions.Node) bool { return p.pods[n.Name] == placement.Ready }
-	needsPod := p.settings.Local() && !status.Bridged
+	ready := func(n *regions.Node) bool { return r.pods[n.Name] == placement.Ready }
+	needsPod := r.settings.Local() && !status.Bridged
 	unplaced := t.Unplaced
 	if seen := status.Unplaced; seen != nil && seen.Targets == 0 && seen.Digest == decide.Digest(unplaced) {
 		// None of the nodes that have lost their labels is a target.
 		unplaced = nil
 	}
 	switch {
-	case p.settings.Clouds[b.Spec.Provider].PodTargets:
+	case r.settings.Clouds[b.Spec.Provider].PodTargets:
 		return !slices.ContainsFunc(slices.Concat(t.Nodes, t.Standby, t.Unplaced), ready)
 	case slices.ContainsFunc(unplaced, func(n *regions.Node) bool { return !needsPod || ready(n) }):
 		return false
@@ -47,9 +47,9 @@ func (p *pass) noBackends(b decide.Desired) bool {
 		return true
 	}
 	// The region can serve, but the cloud may not have followed a move within it.
-	targets := p.View.Balancers.Targets(b.Existing)
+	targets := r.View.Balancers.Targets(b.Existing)
 	return len(targets) > 0 && !slices.ContainsFunc(targets, func(target *regions.Node) bool {
-		node, _ := p.world.Map.Node(target.Name)
-		return node != nil && (!needsPod || p.pods[node.Name] >= placement.Terminating)
+		node, _ := r.world.Map.Node(target.Name)
+		return node != nil && (!needsPod || r.pods[node.Name] >= placement.Terminating)
 	})
 }

@@ -28,8 +28,8 @@ import (
 
 const (
 	workers = 8
-	// afterConflict gives the cache time to show the write that came first.
-	afterConflict = 50 * time.Millisecond
+	// conflictRetryDelay gives the cache time to show the write that came first.
+	conflictRetryDelay = 50 * time.Millisecond
 )
 
 // Options configure a Loop.
@@ -44,10 +44,10 @@ type Options struct {
 // Loop is the Service loop.
 type Loop struct {
 	Options
-	ctx    context.Context
-	loop   *loop.Loop
-	drains *drains
-	told   *told
+	ctx        context.Context
+	loop       *loop.Loop
+	dnsChecker *dnsChecker
+	sentEvents *sentEvents
 	// adopted holds, by key, the UID of each Service whose adoption was finished.
 	adopted sync.Map
 	// failedNames is what Zone.Failed last said.
@@ -56,13 +56,13 @@ type Loop struct {
 
 // New makes a loop that works until ctx ends.
 func New(ctx context.Context, o Options) (*Loop, error) {
-	l := &Loop{Options: o, ctx: ctx, told: newTold()}
+	l := &Loop{Options: o, ctx: ctx, sentEvents: newSentEvents()}
 	l.failedNames.Store(new(map[string]error))
 	var err error
 	if l.loop, err = loop.New("service", workers, o.Log, l); err != nil {
 		return nil, err
 	}
-	l.drains = newDrains(ctx, o.Zone, l.loop.Add)
+	l.dnsChecker = newDNSChecker(ctx, o.Zone, l.loop.Add)
 	return l, nil
 }
 
@@ -79,7 +79,7 @@ func (l *Loop) WorldChanged(ctx context.Context) {
 		l.Log.Error(err, "listing Services")
 	}
 	for i := range services.Items {
-		if svc := &services.Items[i]; l.concerns(svc, nil) {
+		if svc := &services.Items[i]; l.manages(svc, nil) {
 			l.loop.AddLast(client.ObjectKeyFromObject(svc))
 		}
 	}
@@ -94,15 +94,15 @@ func (l *Loop) ServiceChanged(key types.NamespacedName) { l.loop.Add(key) }
 // BalancerChanged is part of cluster.Listener.
 func (l *Loop) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
 	if after == nil {
-		l.drains.forget(before)
+		l.dnsChecker.forget(before)
 		after = before
 	}
 	l.loop.Add(cluster.ServiceOf(after))
 }
 
-// concerns reports whether a Service is, or was, spanlb's. A change of type
+// manages reports whether a Service is, or was, spanlb's. A change of type
 // wipes the class, so the past goes by the finalizer and the owner references.
-func (l *Loop) concerns(svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) bool {
+func (l *Loop) manages(svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) bool {
 	return svc != nil && (l.View.Catalog.Claims(svc) || controllerutil.ContainsFinalizer(svc, v1alpha1.Finalizer) ||
 		slices.ContainsFunc(balancers, func(rb *v1alpha1.RegionalBalancer) bool { return ownerUID(rb) == svc.UID }))
 }
@@ -116,9 +116,9 @@ func (l *Loop) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Re
 	balancers := l.View.Balancers.OfService(r.NamespacedName)
 	var again time.Duration
 	switch {
-	case !l.concerns(svc, balancers):
+	case !l.manages(svc, balancers):
 		err = l.withoutService(ctx, r.NamespacedName, balancers)
-	case l.ending(svc, balancers) != "":
+	case l.deleteReason(svc, balancers) != "":
 		err = l.cleanUp(ctx, svc, balancers)
 	case !l.View.Catalog.Claims(svc):
 		err = l.freeze(ctx, svc, balancers)
@@ -127,12 +127,12 @@ func (l *Loop) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Re
 	}
 	if problem, refused := cluster.Refusal(err); refused {
 		// The view brings the Service back here when it is time to try again.
-		if err = nil; l.concerns(svc, balancers) {
-			err = l.stall(ctx, svc, problem)
+		if err = nil; l.manages(svc, balancers) {
+			err = l.reportBlocked(ctx, svc, problem)
 		}
 	}
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return reconcile.Result{RequeueAfter: afterConflict}, nil
+		return reconcile.Result{RequeueAfter: conflictRetryDelay}, nil
 	}
 	if err != nil {
 		return reconcile.Result{}, err
@@ -142,12 +142,12 @@ func (l *Loop) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Re
 
 // forget drops what is remembered of a Service that is no longer spanlb's.
 func (l *Loop) forget(key types.NamespacedName) {
-	l.told.forget(key)
+	l.sentEvents.forget(key)
 	l.adopted.Delete(key)
 }
 
-// ending returns why a Service's balancers must go now, if they must.
-func (l *Loop) ending(svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) v1alpha1.DeleteReason {
+// deleteReason returns why a Service's balancers must go now, if they must.
+func (l *Loop) deleteReason(svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) v1alpha1.DeleteReason {
 	otherClass := func(rb *v1alpha1.RegionalBalancer) bool {
 		return ownerUID(rb) == svc.UID && rb.Spec.Class != ptr.Deref(svc.Spec.LoadBalancerClass, "")
 	}

@@ -19,8 +19,8 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// pass is one run for one claimed Service.
-type pass struct {
+// reconciliation is one run for one claimed Service.
+type reconciliation struct {
 	*Loop
 	decide.Decision
 	svc      *corev1.Service
@@ -39,30 +39,30 @@ func (l *Loop) serve(ctx context.Context, svc *corev1.Service, balancers []*v1al
 	if err != nil {
 		return 0, err
 	}
-	p := &pass{Loop: l, svc: svc, settings: l.View.Catalog.Read(svc), world: l.View.World(), pods: endpoints.Pods()}
-	p.Decision = p.world.Decide(p.settings, p.pods, balancers)
-	if err := p.mark(ctx); err != nil {
+	r := &reconciliation{Loop: l, svc: svc, settings: l.View.Catalog.Read(svc), world: l.View.World(), pods: endpoints.Pods()}
+	r.Decision = r.world.Decide(r.settings, r.pods, balancers)
+	if err := r.markService(ctx); err != nil {
 		return 0, err
 	}
-	if err := p.apply(ctx); err != nil {
+	if err := r.apply(ctx); err != nil {
 		return 0, err
 	}
-	p.keepBridge(ctx)
-	if err := p.step(ctx); err != nil {
+	r.syncBridge(ctx)
+	if err := r.step(ctx); err != nil {
 		return 0, err
 	}
-	if err := p.finishAdoption(ctx); err != nil {
+	if err := r.finishAdoption(ctx); err != nil {
 		return 0, err
 	}
-	return p.again, p.report(ctx)
+	return r.again, r.report(ctx)
 }
 
-// mark gives the Service its finalizer and shows its name. Until it has the
+// markService gives the Service its finalizer and shows its name. Until it has the
 // finalizer it gets no new balancer, and those that it has carry on.
-func (p *pass) mark(ctx context.Context) error {
-	key, was, name := client.ObjectKeyFromObject(p.svc), p.svc.Annotations[v1alpha1.HostnameAnnotation], p.settings.Hostname
-	err := p.View.Try(key, "the finalizer and the name of Service "+key.String(), func() (err error) {
-		p.svc, err = p.editService(ctx, p.svc, func(svc *corev1.Service) {
+func (r *reconciliation) markService(ctx context.Context) error {
+	key, was, name := client.ObjectKeyFromObject(r.svc), r.svc.Annotations[v1alpha1.HostnameAnnotation], r.settings.Hostname
+	err := r.View.Try(key, "the finalizer and the name of Service "+key.String(), func() (err error) {
+		r.svc, err = r.editService(ctx, r.svc, func(svc *corev1.Service) {
 			controllerutil.AddFinalizer(svc, v1alpha1.Finalizer)
 			if delete(svc.Annotations, v1alpha1.HostnameAnnotation); name != "" {
 				metav1.SetMetaDataAnnotation(&svc.ObjectMeta, v1alpha1.HostnameAnnotation, name)
@@ -71,37 +71,37 @@ func (p *pass) mark(ctx context.Context) error {
 		return err
 	})
 	if err == nil && was != "" && was != name {
-		p.Events.Eventf(p.svc, nil, corev1.EventTypeWarning, "NameChanged", "Reconcile", "the Service no longer has the name %s; its name is now %q", was, name)
+		r.Events.Eventf(r.svc, nil, corev1.EventTypeWarning, "NameChanged", "Reconcile", "the Service no longer has the name %s; its name is now %q", was, name)
 	}
-	if !controllerutil.ContainsFinalizer(p.svc, v1alpha1.Finalizer) {
-		p.dropMissing()
+	if !controllerutil.ContainsFinalizer(r.svc, v1alpha1.Finalizer) {
+		r.dropMissing()
 	}
-	return p.tolerate(regions.Region{}, err)
+	return r.recordRefusal(regions.Region{}, err)
 }
 
-// tolerate turns a refused write into a problem of the Service, so that the
+// recordRefusal turns a refused write into a problem of the Service, so that the
 // rest goes ahead. It returns any other error.
-func (p *pass) tolerate(region regions.Region, err error) error {
+func (r *reconciliation) recordRefusal(region regions.Region, err error) error {
 	problem, refused := cluster.Refusal(err)
 	if !refused {
 		return err
 	}
-	p.Problems = append(p.Problems, decide.Problem{Region: region, Problem: problem})
+	r.Problems = append(r.Problems, decide.Problem{Region: region, Problem: problem})
 	return nil
 }
 
-func (p *pass) dropMissing() {
-	p.Balancers = slices.DeleteFunc(p.Balancers, func(b decide.Desired) bool { return b.Existing == nil })
+func (r *reconciliation) dropMissing() {
+	r.Balancers = slices.DeleteFunc(r.Balancers, func(b decide.Desired) bool { return b.Existing == nil })
 }
 
 // apply writes the decision's specs, and leaves in it only the balancers that exist.
-func (p *pass) apply(ctx context.Context) error {
-	for i := range p.Balancers {
-		b := &p.Balancers[i]
-		shape := func(rb *v1alpha1.RegionalBalancer) {
-			metav1.SetMetaDataLabel(&rb.ObjectMeta, v1alpha1.ServiceLabel, p.svc.Name)
-			metav1.SetMetaDataLabel(&rb.ObjectMeta, v1alpha1.ClusterLabel, p.View.Catalog.Cluster)
-			rb.OwnerReferences = ownedBy(p.svc)
+func (r *reconciliation) apply(ctx context.Context) error {
+	for i := range r.Balancers {
+		b := &r.Balancers[i]
+		mutate := func(rb *v1alpha1.RegionalBalancer) {
+			metav1.SetMetaDataLabel(&rb.ObjectMeta, v1alpha1.ServiceLabel, r.svc.Name)
+			metav1.SetMetaDataLabel(&rb.ObjectMeta, v1alpha1.ClusterLabel, r.View.Catalog.Cluster)
+			rb.OwnerReferences = ownedBy(r.svc)
 			if rb.DeletionTimestamp == nil {
 				controllerutil.AddFinalizer(rb, v1alpha1.Finalizer)
 			}
@@ -112,25 +112,25 @@ func (p *pass) apply(ctx context.Context) error {
 		}
 		var err error
 		if b.Existing != nil {
-			b.Existing, err = p.View.Edit(ctx, b.Existing, shape)
+			b.Existing, err = r.View.Edit(ctx, b.Existing, mutate)
 		} else {
-			rb := &v1alpha1.RegionalBalancer{ObjectMeta: metav1.ObjectMeta{Namespace: p.svc.Namespace, Name: b.Name}}
-			shape(rb)
-			if err = p.View.Create(ctx, rb); err == nil {
+			rb := &v1alpha1.RegionalBalancer{ObjectMeta: metav1.ObjectMeta{Namespace: r.svc.Namespace, Name: b.Name}}
+			mutate(rb)
+			if err = r.View.Create(ctx, rb); err == nil {
 				b.Existing = rb
 			}
 		}
-		if err := p.tolerate(regionOf(b.Spec), err); err != nil {
+		if err := r.recordRefusal(regionOf(b.Spec), err); err != nil {
 			return err
 		}
 	}
-	p.dropMissing()
+	r.dropMissing()
 	return nil
 }
 
-func (p *pass) soon(wait time.Duration) {
-	if wait = max(wait, time.Millisecond); p.again == 0 || wait < p.again {
-		p.again = wait
+func (r *reconciliation) requeueIn(wait time.Duration) {
+	if wait = max(wait, time.Millisecond); r.again == 0 || wait < r.again {
+		r.again = wait
 	}
 }
 

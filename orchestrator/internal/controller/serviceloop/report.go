@@ -27,76 +27,76 @@ const (
 )
 
 // report folds the balancers into the Service's status.
-func (p *pass) report(ctx context.Context) error {
-	o := outlook{failures: p.Problems, warnings: p.Warnings}
-	for _, b := range p.Balancers {
-		p.judge(b, &o)
+func (r *reconciliation) report(ctx context.Context) error {
+	summary := statusSummary{failures: r.Problems, warnings: r.Warnings}
+	for _, b := range r.Balancers {
+		r.summarize(b, &summary)
 	}
-	o.warnings = append(o.warnings, p.unreservedAddresses()...)
-	if err := cmp.Or(p.Zone.Trouble(), p.failedName(p.settings.Hostname)); err != nil {
-		o.failures = append(o.failures, decide.Problem{Problem: providers.Problemf("DNSNotPublished", "%v", err)})
+	summary.warnings = append(summary.warnings, r.unreservedAddresses()...)
+	if err := cmp.Or(r.Zone.Trouble(), r.failedName(r.settings.Hostname)); err != nil {
+		summary.failures = append(summary.failures, decide.Problem{Problem: providers.Problemf("DNSNotPublished", "%v", err)})
 	}
-	for _, region := range p.Wanted {
-		if !slices.ContainsFunc(p.Balancers, func(b decide.Desired) bool { return b.Current && regionOf(b.Spec) == region }) && len(o.failures) == 0 {
-			o.wait(region, reasonProvisioning, "waiting for the region's last balancer to be deleted")
+	for _, region := range r.Wanted {
+		if !slices.ContainsFunc(r.Balancers, func(b decide.Desired) bool { return b.Current && regionOf(b.Spec) == region }) && len(summary.failures) == 0 {
+			summary.wait(region, reasonProvisioning, "waiting for the region's last balancer to be deleted")
 		}
 	}
 	switch {
-	case p.Awaited:
-	case p.settings.Local():
-		o.wait(regions.Region{}, reasonNoEndpoints, "no Pod of the Service runs on an eligible node in an allowed region")
+	case r.Awaited:
+	case r.settings.Local():
+		summary.wait(regions.Region{}, reasonNoEndpoints, "no Pod of the Service runs on an eligible node in an allowed region")
 	default:
-		o.wait(regions.Region{}, decide.ReasonNoEligibleNodes, "no allowed region has an eligible node")
+		summary.wait(regions.Region{}, decide.ReasonNoEligibleNodes, "no allowed region has an eligible node")
 	}
-	o.published = len(p.Wanted)
+	summary.published = len(r.Wanted)
 
-	o.warnings = append(o.warnings, p.formerController()...)
+	summary.warnings = append(summary.warnings, r.formerController()...)
 
-	inherited := p.inherited()
-	if len(inherited) > 0 && len(p.Balancers) == 0 {
+	inherited := r.inheritedIngress()
+	if len(inherited) > 0 && len(r.Balancers) == 0 {
 		// The addresses may be left from RegionalBalancers that were forced away.
-		switch live, err := p.liveService(ctx, client.ObjectKeyFromObject(p.svc)); {
+		switch live, err := r.liveService(ctx, client.ObjectKeyFromObject(r.svc)); {
 		case live == nil:
 			return err
 		case wroteIngress(live):
 			inherited = nil
 		}
 	}
-	return p.publish(ctx, p.svc, o, func(status *corev1.ServiceStatus) {
-		status.LoadBalancer.Ingress = append(inherited, p.ingress()...)
+	return r.publish(ctx, r.svc, summary, func(status *corev1.ServiceStatus) {
+		status.LoadBalancer.Ingress = append(inherited, r.ingress()...)
 	})
 }
 
-func (p *pass) judge(b decide.Desired, o *outlook) {
+func (r *reconciliation) summarize(b decide.Desired, summary *statusSummary) {
 	rb, region := b.Existing, regionOf(b.Spec)
-	serving := rb.Status.Phase.InDNS() && len(rb.Status.Addresses) > 0 && p.healthy(b) && !rb.Status.NoBackends
-	o.serving = o.serving || serving
+	serving := rb.Status.Phase.InDNS() && len(rb.Status.Addresses) > 0 && r.healthy(b) && !rb.Status.NoBackends
+	summary.serving = summary.serving || serving
 	for _, w := range rb.Status.Warnings {
-		if w.Reason != balancerloop.ReasonNotHere {
-			o.warnings = append(o.warnings, decide.Problem{Region: region, Problem: providers.Problem(w)})
+		if w.Reason != balancerloop.ReasonAddressNotFound {
+			summary.warnings = append(summary.warnings, decide.Problem{Region: region, Problem: providers.Problem(w)})
 		}
 	}
-	problem, failed := p.failure(rb)
+	problem, failed := r.failure(rb)
 	ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady)
 	switch {
 	case !b.Current && failed:
-		o.warnings = append(o.warnings, problem)
+		summary.warnings = append(summary.warnings, problem)
 	case !b.Current:
 		if rb.Status.Hold != "" && rb.Status.Phase == v1alpha1.Draining {
-			o.warnings = append(o.warnings, decide.Problem{Region: region, Problem: providers.Problemf("RetirementHeld", "the balancer is not deleted: %s", rb.Status.Hold)})
+			summary.warnings = append(summary.warnings, decide.Problem{Region: region, Problem: providers.Problemf("RetirementHeld", "the balancer is not deleted: %s", rb.Status.Hold)})
 		}
 	case failed:
-		o.failures = append(o.failures, problem)
+		summary.failures = append(summary.failures, problem)
 		if rb.Status.Closed && !rb.Spec.Closed {
-			o.failures = append(o.failures, decide.Problem{Region: region, Problem: providers.Problemf(decide.ReasonClosed, "the balancer is closed and unpublished until it can restrict access as the Service asks")})
+			summary.failures = append(summary.failures, decide.Problem{Region: region, Problem: providers.Problemf(decide.ReasonClosed, "the balancer is closed and unpublished until it can restrict access as the Service asks")})
 		}
 	case rb.Spec.Closed:
 	case ready != nil && ready.Status != metav1.ConditionTrue:
-		o.wait(region, reasonProvisioning, ready.Message)
+		summary.wait(region, reasonProvisioning, ready.Message)
 	case !upToDate(rb) || rb.Status.TotalTargets == 0 && len(b.Targets.Nodes) > 0 && len(rb.Status.Addresses) == 0:
-		o.wait(region, reasonProvisioning, "the balancer is being set up")
+		summary.wait(region, reasonProvisioning, "the balancer is being set up")
 	case !serving:
-		o.wait(region, reasonUnhealthy, "no target is healthy yet; check that the Pods are ready and that the balancer can reach their nodes")
+		summary.wait(region, reasonUnhealthy, "no target is healthy yet; check that the Pods are ready and that the balancer can reach their nodes")
 	}
 }
 
@@ -113,15 +113,15 @@ func (l *Loop) failure(rb *v1alpha1.RegionalBalancer) (decide.Problem, bool) {
 }
 
 // unreservedAddresses warns of addresses that no region's account has.
-func (p *pass) unreservedAddresses() []decide.Problem {
-	current := slices.DeleteFunc(slices.Clone(p.Balancers), func(b decide.Desired) bool { return !b.Current })
+func (r *reconciliation) unreservedAddresses() []decide.Problem {
+	current := slices.DeleteFunc(slices.Clone(r.Balancers), func(b decide.Desired) bool { return !b.Current })
 	if len(current) == 0 {
 		return nil
 	}
 	var problems []decide.Problem
 	for _, w := range current[0].Existing.Status.Warnings {
 		lacks := func(b decide.Desired) bool { return !slices.Contains(b.Existing.Status.Warnings, w) }
-		if w.Reason == balancerloop.ReasonNotHere && !slices.ContainsFunc(current, lacks) {
+		if w.Reason == balancerloop.ReasonAddressNotFound && !slices.ContainsFunc(current, lacks) {
 			problems = append(problems, decide.Problem{Problem: providers.Problem(w)})
 		}
 	}
@@ -129,19 +129,19 @@ func (p *pass) unreservedAddresses() []decide.Problem {
 }
 
 // ingress lists the published addresses by region, and IPv4 first within each.
-func (p *pass) ingress() []corev1.LoadBalancerIngress {
+func (r *reconciliation) ingress() []corev1.LoadBalancerIngress {
 	var all []corev1.LoadBalancerIngress
 	add := func(entry corev1.LoadBalancerIngress) {
 		if !slices.ContainsFunc(all, func(e corev1.LoadBalancerIngress) bool { return e.IP == entry.IP && e.Hostname == entry.Hostname }) {
 			all = append(all, entry)
 		}
 	}
-	for _, b := range p.Balancers {
+	for _, b := range r.Balancers {
 		status := b.Existing.Status
 		if !status.Phase.InDNS() {
 			continue
 		}
-		if name := p.statusHostname(b.Existing); name != "" {
+		if name := r.statusHostname(b.Existing); name != "" {
 			add(corev1.LoadBalancerIngress{Hostname: name})
 			continue
 		}
@@ -154,11 +154,11 @@ func (p *pass) ingress() []corev1.LoadBalancerIngress {
 
 // statusHostname returns the name that stands for a balancer's addresses in
 // the Service's status, or "" if they stand there themselves.
-func (p *pass) statusHostname(rb *v1alpha1.RegionalBalancer) string {
-	if p.settings.HostnameOnly && p.settings.Hostname != "" {
-		return p.settings.Hostname
+func (r *reconciliation) statusHostname(rb *v1alpha1.RegionalBalancer) string {
+	if r.settings.HostnameOnly && r.settings.Hostname != "" {
+		return r.settings.Hostname
 	}
-	cloud, known := p.View.Catalog.Clouds[rb.Spec.Provider]
+	cloud, known := r.View.Catalog.Clouds[rb.Spec.Provider]
 	if !known {
 		return ""
 	}

@@ -19,87 +19,87 @@ import (
 )
 
 // step moves the balancers along their life cycle.
-func (p *pass) step(ctx context.Context) error {
-	inputs := make([]lifecycle.Input, len(p.Balancers))
-	for i, b := range p.Balancers {
-		inputs[i] = p.observe(b)
+func (r *reconciliation) step(ctx context.Context) error {
+	inputs := make([]lifecycle.Input, len(r.Balancers))
+	for i, b := range r.Balancers {
+		inputs[i] = r.observe(b)
 	}
 	// The API server stores microseconds.
 	now := time.Now().Truncate(time.Microsecond)
-	next, wake := lifecycle.Step(now, p.Timing, p.Awaited, inputs)
+	next, wake := lifecycle.Step(now, r.Timing, r.Awaited, inputs)
 	if !wake.IsZero() {
-		p.soon(wake.Sub(now))
+		r.requeueIn(wake.Sub(now))
 	}
 	// Make before break: what is published is written before what it relieves.
-	unrelieved := false
+	publishFailed := false
 	for _, published := range []bool{true, false} {
-		for i, b := range p.Balancers {
+		for i, b := range r.Balancers {
 			before := b.Existing
-			if next[i].Phase.InDNS() != published || unrelieved && next[i].Phase == v1alpha1.Draining {
+			if next[i].Phase.InDNS() != published || publishFailed && next[i].Phase == v1alpha1.Draining {
 				continue
 			}
-			next[i].NoBackends = published && p.noBackends(b)
-			next[i].Decided = p.decided(before)
-			after, err := p.View.SetLifecycle(ctx, before, next[i])
-			unrelieved = unrelieved || err != nil && published
-			if err := p.tolerate(regionOf(b.Spec), err); err != nil {
+			next[i].NoBackends = published && r.noBackends(b)
+			next[i].Decided = r.decided(before)
+			after, err := r.View.SetLifecycle(ctx, before, next[i])
+			publishFailed = publishFailed || err != nil && published
+			if err := r.recordRefusal(regionOf(b.Spec), err); err != nil {
 				return err
 			}
-			p.Balancers[i].Existing = after
-			p.announce(before, after)
+			r.Balancers[i].Existing = after
+			r.sendPhaseEvent(before, after)
 		}
 	}
 	return nil
 }
 
-func (p *pass) observe(b decide.Desired) lifecycle.Input {
+func (r *reconciliation) observe(b decide.Desired) lifecycle.Input {
 	rb := b.Existing
 	status := rb.Status
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	in := lifecycle.Input{
 		State: status.Lifecycle, Wanted: b.Wanted, Keep: b.Keep, TTL: rb.Spec.DNS.TTL,
-		Frozen:    b.Frozen || ready != nil && ready.Reason == providers.ReasonOtherInstall,
-		Exists:    status.Generation != 0,
-		Addressed: len(status.Addresses) > 0 && status.Applied != nil && status.Applied.Internal == rb.Spec.Settings.Internal,
-		Healthy:   p.healthy(b),
-		Closed:    rb.Spec.Closed || status.Closed,
-		Misfit:    rb.Spec.Settings.Internal != p.settings.Common.Internal && len(p.settings.Faults) == 0,
-		Held:      status.Hold != "",
+		Frozen:        b.Frozen || ready != nil && ready.Reason == providers.ReasonOtherInstall,
+		Exists:        status.Generation != 0,
+		Addressed:     len(status.Addresses) > 0 && status.Applied != nil && status.Applied.Internal == rb.Spec.Settings.Internal,
+		Healthy:       r.healthy(b),
+		Closed:        rb.Spec.Closed || status.Closed,
+		WrongExposure: rb.Spec.Settings.Internal != r.settings.Common.Internal && len(r.settings.Faults) == 0,
+		Held:          status.Hold != "",
 	}
 	if lifecycle.AwaitsDNS(status.Lifecycle) && !b.Wanted {
-		p.askDNS(rb, &in)
+		r.checkDNS(rb, &in)
 	}
 	return in
 }
 
-func (p *pass) askDNS(rb *v1alpha1.RegionalBalancer, in *lifecycle.Input) {
+func (r *reconciliation) checkDNS(rb *v1alpha1.RegionalBalancer, in *lifecycle.Input) {
 	var addresses []netip.Addr
 	for _, a := range rb.Status.Addresses {
 		// An address that a published balancer has too will never leave DNS.
-		shared := slices.ContainsFunc(p.Balancers, func(o decide.Desired) bool {
+		shared := slices.ContainsFunc(r.Balancers, func(o decide.Desired) bool {
 			return o.Existing.Status.Phase.InDNS() && slices.Contains(o.Existing.Status.Addresses, a)
 		})
 		if ip, err := netip.ParseAddr(a.IP); err == nil && !shared {
 			addresses = append(addresses, ip)
 		}
 	}
-	seen := p.drains.ask(rb, addresses)
+	seen := r.dnsChecker.check(rb, addresses)
 	in.Answer, in.LastAnswered = seen.answer, seen.lastAnswered
 
 	waited := time.Since(rb.Status.WithdrawnAt.Time)
-	p.soon(min(max(waited/10, askEvery), 30*time.Second))
+	r.requeueIn(min(max(waited/10, dnsCheckInterval), 30*time.Second))
 	// external-dns syncs once a minute, which a few TTLs are enough to cover.
-	patience := 4 * (time.Duration(rb.Status.LongestTTL)*time.Second + max(p.Timing.DrainMargin, askEvery))
+	warnAfter := 4 * (time.Duration(rb.Status.LongestTTL)*time.Second + max(r.Timing.DrainMargin, dnsCheckInterval))
 	switch {
 	case seen.answer == lifecycle.Unreachable:
-		p.warn(rb, "DNSUnverified", "the zone's servers cannot be asked whether they still answer with this balancer, so it is kept for %s more than its TTL; the controller's log has the cause", p.Timing.DrainLimit)
-	case seen.answer == lifecycle.Pending && waited > patience:
-		p.warn(rb, "StillInDNS", "the zone's servers still answer with this balancer, so it is kept; check the secondaries, or that external-dns runs with --policy=sync")
+		r.warn(rb, "DNSUnverified", "the zone's servers cannot be asked whether they still answer with this balancer, so it is kept for %s more than its TTL; the controller's log has the cause", r.Timing.DrainLimit)
+	case seen.answer == lifecycle.Pending && waited > warnAfter:
+		r.warn(rb, "StillInDNS", "the zone's servers still answer with this balancer, so it is kept; check the secondaries, or that external-dns runs with --policy=sync")
 	}
 }
 
-func (p *pass) warn(rb *v1alpha1.RegionalBalancer, reason, format string, args ...any) {
-	p.Warnings = append(p.Warnings, decide.Problem{Region: regionOf(rb.Spec), Problem: providers.Problemf(reason, format, args...)})
+func (r *reconciliation) warn(rb *v1alpha1.RegionalBalancer, reason, format string, args ...any) {
+	r.Warnings = append(r.Warnings, decide.Problem{Region: regionOf(rb.Spec), Problem: providers.Problemf(reason, format, args...)})
 }
 
 var phaseEvents = map[v1alpha1.Phase]string{
@@ -109,7 +109,7 @@ var phaseEvents = map[v1alpha1.Phase]string{
 	v1alpha1.Deleting:  "drained, and being deleted",
 }
 
-func (p *pass) announce(before, after *v1alpha1.RegionalBalancer) {
+func (r *reconciliation) sendPhaseEvent(before, after *v1alpha1.RegionalBalancer) {
 	what, ok := phaseEvents[after.Status.Phase]
 	if !ok || before.Status.Phase == after.Status.Phase || after.Status.ID == "" {
 		return
@@ -121,8 +121,8 @@ func (p *pass) announce(before, after *v1alpha1.RegionalBalancer) {
 	for _, a := range after.Status.Addresses {
 		ips = append(ips, a.IP)
 	}
-	p.Log.Info("phase changed", "namespace", after.Namespace, "balancer", after.Name, "phase", after.Status.Phase)
-	p.Events.Eventf(p.svc, after, corev1.EventTypeNormal, string(after.Status.Phase), "Reconcile", "%s (%s): %s", regionOf(after.Spec), strings.Join(ips, ", "), what)
+	r.Log.Info("phase changed", "namespace", after.Namespace, "balancer", after.Name, "phase", after.Status.Phase)
+	r.Events.Eventf(r.svc, after, corev1.EventTypeNormal, string(after.Status.Phase), "Reconcile", "%s (%s): %s", regionOf(after.Spec), strings.Join(ips, ", "), what)
 }
 
 func regionOf(spec v1alpha1.RegionalBalancerSpec) regions.Region {

@@ -24,9 +24,9 @@ type Zone interface {
 
 // watchZone has the Services told when their names stop or start being published.
 func (l *Loop) watchZone() {
-	for said := fmt.Sprint(l.Zone.Trouble()); pause.For(l.ctx, time.Second); {
-		if now := fmt.Sprint(l.Zone.Trouble()); now != said {
-			said = now
+	for lastErr := fmt.Sprint(l.Zone.Trouble()); pause.For(l.ctx, time.Second); {
+		if now := fmt.Sprint(l.Zone.Trouble()); now != lastErr {
+			lastErr = now
 			l.WorldChanged(l.ctx)
 		}
 		now := l.Zone.Failed()

@@ -10,17 +10,17 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// whileSearching is how soon a create asks again whether all has been listed.
-const whileSearching = 200 * time.Millisecond
+// searchPollInterval is how soon a create asks again whether all has been listed.
+const searchPollInterval = 200 * time.Millisecond
 
 func (p *Pool) owns(o providers.Owner) bool {
 	return o.Install == p.View.Install || o.Install == p.TakeOver
 }
 
-// Original returns nil if this install may create balancers. One that has no
+// MayCreate returns nil if this install may create balancers. One that has no
 // balancer yet may be a restored copy of another, so it first waits for every
 // account and region that can be listed.
-func (p *Pool) Original() error {
+func (p *Pool) MayCreate() error {
 	var other, pending string
 	var unsearched []*Session
 	for name, account := range p.View.World().Accounts {
@@ -49,7 +49,7 @@ func (p *Pool) Original() error {
 		s.search()
 	}
 	if pending != "" {
-		return providers.Working(whileSearching, "looking for this cluster's balancers in CloudAccount %s before the first is made", pending)
+		return providers.Working(searchPollInterval, "looking for this cluster's balancers in CloudAccount %s before the first is made", pending)
 	}
 	return nil
 }
@@ -60,7 +60,7 @@ func (s *Session) installs() (own bool, other string, searched bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.verified {
-		return false, "", s.trouble != nil
+		return false, "", s.lastErr != nil
 	}
 	for _, sc := range s.scopes {
 		own, other = own || sc.own, max(other, sc.other)
@@ -93,9 +93,9 @@ func (s *Session) searchAll(ctx context.Context) {
 	s.mu.Lock()
 	regions := s.untried()
 	s.mu.Unlock()
-	var sweeps sync.WaitGroup
+	var listings sync.WaitGroup
 	for _, region := range regions {
-		sweeps.Go(func() { s.sweep(ctx, region) })
+		listings.Go(func() { s.listUnused(ctx, region) })
 	}
-	sweeps.Wait()
+	listings.Wait()
 }

@@ -17,20 +17,20 @@ const ReasonCapReached = "TooManyBalancers"
 // loop has seen since.
 type scope struct {
 	listedAt time.Time
-	trouble  error
+	lastErr  error
 	// tried is set once a listing has ended, well or not.
 	tried bool
 	// balancers holds all generations under one key; see place.
-	balancers map[providers.Owner][]providers.Balancer
-	touched   map[providers.Owner]time.Time
+	balancers  map[providers.Owner][]providers.Balancer
+	recordedAt map[providers.Owner]time.Time
 	// own is whether any balancer is this install's, and other names another
 	// install that has one.
 	own   bool
 	other string
 }
 
-// place is an owner's key without its generation.
-func place(o providers.Owner) providers.Owner {
+// regionKey is an owner's key without its generation.
+func regionKey(o providers.Owner) providers.Owner {
 	o.Generation = 0
 	return o.Key()
 }
@@ -52,21 +52,21 @@ func (s *Session) list(ctx context.Context, region string, since time.Time) erro
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sc := s.scope(region)
-	if sc.trouble, sc.tried = err, true; err != nil || since.Before(sc.listedAt) {
+	if sc.lastErr, sc.tried = err, true; err != nil || since.Before(sc.listedAt) {
 		return err
 	}
 	fresh := map[providers.Owner][]providers.Balancer{}
 	sc.own, sc.other = false, ""
 	for _, b := range found {
-		fresh[place(b.Owner)] = append(fresh[place(b.Owner)], b)
+		fresh[regionKey(b.Owner)] = append(fresh[regionKey(b.Owner)], b)
 		if s.pool.owns(b.Owner) {
 			sc.own = true
 		} else {
 			sc.other = max(sc.other, b.Owner.Install)
 		}
 	}
-	maps.DeleteFunc(sc.touched, func(_ providers.Owner, at time.Time) bool { return at.Before(since) })
-	for key := range sc.touched {
+	maps.DeleteFunc(sc.recordedAt, func(_ providers.Owner, at time.Time) bool { return at.Before(since) })
+	for key := range sc.recordedAt {
 		fresh[key] = sc.balancers[key]
 	}
 	sc.listedAt, sc.balancers = since, fresh
@@ -83,25 +83,25 @@ func (s *Session) Generations(ctx context.Context, owner providers.Owner) ([]pro
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Clone(s.scope(owner.Region).balancers[place(owner)]), nil
+	return slices.Clone(s.scope(owner.Region).balancers[regionKey(owner)]), nil
 }
 
-// Saw records what the balancer loop has seen of a balancer. One with no ID is gone.
-func (s *Session) Saw(owner providers.Owner, b providers.Balancer) {
+// Record records what the balancer loop has seen of a balancer. One with no ID is gone.
+func (s *Session) Record(owner providers.Owner, b providers.Balancer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sc, key := s.scope(owner.Region), place(owner)
+	sc, key := s.scope(owner.Region), regionKey(owner)
 	all := slices.DeleteFunc(slices.Clone(sc.balancers[key]), func(o providers.Balancer) bool { return o.Owner.Generation == owner.Generation })
 	if b.ID != "" {
 		b.Owner = owner
 		all, sc.own = append(all, b), true
 	}
-	sc.balancers[key], sc.touched[key] = all, time.Now()
+	sc.balancers[key], sc.recordedAt[key] = all, time.Now()
 	delete(s.admitted, owner.Key())
 }
 
-// Dismiss undoes Admit for a balancer that the cloud refused.
-func (s *Session) Dismiss(owner providers.Owner) {
+// CancelAdmission undoes Admit for a balancer that the cloud refused.
+func (s *Session) CancelAdmission(owner providers.Owner) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.admitted, owner.Key())

@@ -52,8 +52,8 @@ type Options struct {
 // Pool reconciles CloudAccounts into Sessions.
 type Pool struct {
 	Options
-	// Surveyed is called when a session has news of a region, or of all for "".
-	Surveyed func(account, region string)
+	// OnUpdate is called when a session has news of a region, or of all for "".
+	OnUpdate func(account, region string)
 
 	ctx     context.Context
 	loop    *loop.Loop
@@ -61,9 +61,9 @@ type Pool struct {
 
 	mu       sync.Mutex
 	sessions map[string]*Session
-	// unmoved holds the accounts in which a new balancer changes nothing: they
+	// unaffected holds the accounts in which a new balancer changes nothing: they
 	// have their finalizer, and no orphan that it could take up.
-	unmoved sync.Map
+	unaffected sync.Map
 }
 
 // NewPool makes a pool whose sessions end with ctx.
@@ -101,7 +101,7 @@ func (*Pool) ServiceChanged(types.NamespacedName) {}
 // BalancerChanged keeps the accounts' finalizers current.
 func (p *Pool) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
 	if before == nil {
-		if _, unmoved := p.unmoved.Load(after.Spec.Account); !unmoved {
+		if _, unaffected := p.unaffected.Load(after.Spec.Account); !unaffected {
 			p.loop.AddSoon(types.NamespacedName{Name: after.Spec.Account})
 		}
 	} else if after == nil {
@@ -119,15 +119,15 @@ func (p *Pool) usersOf(_ context.Context, secret *corev1.Secret) []reconcile.Req
 	return requests
 }
 
-func (p *Pool) surveyed(account, region string) {
+func (p *Pool) updated(account, region string) {
 	p.loop.Add(types.NamespacedName{Name: account})
-	p.Surveyed(account, region)
+	p.OnUpdate(account, region)
 }
 
 // Reconcile opens an account and writes what its session knows. It does no
 // cloud I/O.
 func (p *Pool) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
-	p.unmoved.Delete(r.Name)
+	p.unaffected.Delete(r.Name)
 	var object v1alpha1.CloudAccount
 	err := p.View.Client.Get(ctx, r.NamespacedName, &object)
 	if apierrors.IsNotFound(err) {
@@ -142,7 +142,7 @@ func (p *Pool) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Re
 	// A refused finalizer must not keep the status from being written.
 	err = cmp.Or(p.keepFinalizer(ctx, &object), p.report(ctx, &object, session))
 	if err == nil && controllerutil.ContainsFinalizer(&object, v1alpha1.Finalizer) && object.Status.OrphanCount == 0 {
-		p.unmoved.Store(r.Name, struct{}{})
+		p.unaffected.Store(r.Name, struct{}{})
 	}
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		// The newer version's event brings the account back here.
@@ -174,20 +174,20 @@ func (p *Pool) open(ctx context.Context, account *accounts.Account) *Session {
 		s.Driver, err = account.Cloud.Open(config)
 	}
 	if err != nil {
-		if old != nil && old.Driver == nil && old.trouble.Error() == err.Error() {
+		if old != nil && old.Driver == nil && old.lastErr.Error() == err.Error() {
 			return old
 		}
-		s.Driver, s.trouble, s.stop = nil, err, func() {}
+		s.Driver, s.lastErr, s.stop = nil, err, func() {}
 		p.replace(s.name, s)
-		p.Surveyed(s.name, "")
+		p.OnUpdate(s.name, "")
 		return s
 	}
-	life, stop := context.WithCancel(p.ctx)
+	runCtx, stop := context.WithCancel(p.ctx)
 	s.stop = stop
 	p.replace(s.name, s)
 	p.running.Go(func() {
 		defer connections.CloseIdleConnections()
-		s.run(life)
+		s.run(runCtx)
 	})
 	return s
 }

@@ -22,10 +22,10 @@ const (
 	ReasonProjectChanged = "ProjectChanged"
 	// acceptAnnotation, set to a fingerprint, accepts such credentials anyway.
 	acceptAnnotation = "spanlb.dev/accept-credentials"
-	// sweepEvery is how many resyncs pass between listings of the regions that
+	// listUnusedEvery is how many resyncs pass between listings of the regions that
 	// are not in use, where only orphans can be.
-	sweepEvery = 30
-	maxRetry   = 30 * time.Second
+	listUnusedEvery = 30
+	maxRetry        = 30 * time.Second
 )
 
 func (s *Session) newBackoff() wait.Backoff {
@@ -48,11 +48,11 @@ func (s *Session) run(ctx context.Context) {
 		inUse := s.scopesInUse()
 		for _, region := range inUse {
 			if watched[region] == nil {
-				life, stop := context.WithCancel(ctx)
+				runCtx, stop := context.WithCancel(ctx)
 				watched[region] = stop
 				watchers.Go(func() {
 					defer stop()
-					s.watch(life, region)
+					s.watch(runCtx, region)
 				})
 			}
 		}
@@ -60,13 +60,13 @@ func (s *Session) run(ctx context.Context) {
 			if !slices.Contains(inUse, region) {
 				stop()
 				delete(watched, region)
-				watchers.Go(func() { s.sweep(ctx, region) })
+				watchers.Go(func() { s.listUnused(ctx, region) })
 			}
 		}
-		if round%sweepEvery == 2 {
+		if round%listUnusedEvery == 2 {
 			for _, region := range s.standing.Regions {
 				if watched[region] == nil {
-					watchers.Go(func() { s.sweep(ctx, region) })
+					watchers.Go(func() { s.listUnused(ctx, region) })
 				}
 			}
 		}
@@ -88,7 +88,7 @@ func (s *Session) watch(ctx context.Context, region string) {
 		if ctx.Err() != nil {
 			return
 		}
-		s.pool.surveyed(s.name, region)
+		s.pool.updated(s.name, region)
 		delay := s.pool.Resync
 		if e := providers.AsError(err); e != nil {
 			s.pool.Log.Info("listing failed", "account", s.name, "region", region, "reason", e.Reason, "message", e.Message, "cause", e.Cause)
@@ -102,16 +102,16 @@ func (s *Session) watch(ctx context.Context, region string) {
 	}
 }
 
-// sweep lists a region that is not in use. An account is often barred from
+// listUnused lists a region that is not in use. An account is often barred from
 // such regions, so a failure is no trouble of the account's.
-func (s *Session) sweep(ctx context.Context, region string) {
+func (s *Session) listUnused(ctx context.Context, region string) {
 	if s.list(ctx, region, time.Now()) == nil {
-		s.pool.surveyed(s.name, region)
+		s.pool.updated(s.name, region)
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.scope(region).trouble = nil
+	s.scope(region).lastErr = nil
 }
 
 func (s *Session) regionsInUse() []string {
@@ -150,12 +150,12 @@ func (s *Session) verify(ctx context.Context) bool {
 		s.pool.Log.Info("account cannot be used", "account", s.name, "reason", e.Reason, "message", e.Message, "cause", e.Cause)
 	}
 	s.mu.Lock()
-	s.verified, s.trouble = err == nil, err
+	s.verified, s.lastErr = err == nil, err
 	s.mu.Unlock()
 	// Where one listing covers the account, the balancers wait for it, so that
 	// a restart looks at each of them once.
 	if err != nil || len(standing.Regions) > 0 {
-		s.pool.surveyed(s.name, "")
+		s.pool.updated(s.name, "")
 	}
 	return err == nil
 }

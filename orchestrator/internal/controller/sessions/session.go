@@ -30,8 +30,8 @@ type Session struct {
 	// verified is set once the credentials are known to be of the project that
 	// holds the balancers. Before that, "not found" means nothing.
 	verified bool
-	// trouble concerns the whole account.
-	trouble  error
+	// lastErr concerns the whole account.
+	lastErr  error
 	standing providers.Standing
 	// checkedAt is when the check that verified it began.
 	checkedAt time.Time
@@ -46,9 +46,9 @@ type Session struct {
 type State struct {
 	// Usable is whether the driver may be called.
 	Usable bool
-	// Trouble is why not, or why the last listing failed. It is nil while the
+	// Err is why not, or why the last listing failed. It is nil while the
 	// first check is under way.
-	Trouble error
+	Err error
 	// ListedAt is when the last successful listing began.
 	ListedAt time.Time
 }
@@ -58,10 +58,10 @@ func (s *Session) State(region string) State {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.verified {
-		return State{Trouble: s.trouble}
+		return State{Err: s.lastErr}
 	}
 	sc := s.scope(region)
-	return State{Usable: true, Trouble: sc.trouble, ListedAt: sc.listedAt}
+	return State{Usable: true, Err: sc.lastErr, ListedAt: sc.listedAt}
 }
 
 func (s *Session) scopeKey(region string) string {
@@ -74,7 +74,7 @@ func (s *Session) scopeKey(region string) string {
 func (s *Session) scope(region string) *scope {
 	key := s.scopeKey(region)
 	if s.scopes[key] == nil {
-		s.scopes[key] = &scope{balancers: map[providers.Owner][]providers.Balancer{}, touched: map[providers.Owner]time.Time{}}
+		s.scopes[key] = &scope{balancers: map[providers.Owner][]providers.Balancer{}, recordedAt: map[providers.Owner]time.Time{}}
 	}
 	return s.scopes[key]
 }

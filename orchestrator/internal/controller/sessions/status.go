@@ -42,22 +42,22 @@ func (p *Pool) keepFinalizer(ctx context.Context, account *v1alpha1.CloudAccount
 func (p *Pool) report(ctx context.Context, account *v1alpha1.CloudAccount, s *Session) error {
 	before := account.DeepCopy()
 	status := &account.Status
-	verified, found, trouble := s.summary()
-	if !verified && trouble == nil {
+	verified, found, lastErr := s.summary()
+	if !verified && lastErr == nil {
 		// The first check is under way. What the last one found stands until then.
 		return nil
 	}
 	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Verified", Message: "the credentials work", ObservedGeneration: account.Generation}
 	up := 1.0
-	if e := providers.AsError(trouble); e != nil {
+	if e := providers.AsError(lastErr); e != nil {
 		ready.Status, ready.Reason, ready.Message, up = metav1.ConditionFalse, e.Reason, escape.Text(e.Message), 0
 	}
 	metrics.AccountReady.WithLabelValues(account.Name).Set(up)
-	failed := meta.SetStatusCondition(&status.Conditions, ready) && trouble != nil
+	failed := meta.SetStatusCondition(&status.Conditions, ready) && lastErr != nil
 	if verified {
 		status.Fingerprint, status.Identity = s.fingerprint, s.standing.Identity
 	}
-	if trouble == nil {
+	if lastErr == nil {
 		orphans, err := p.orphans(ctx, found)
 		if err != nil {
 			return err
@@ -83,15 +83,15 @@ func (p *Pool) report(ctx context.Context, account *v1alpha1.CloudAccount, s *Se
 
 // summary reports verified only once there is a listing to go with it, where
 // one covers the account.
-func (s *Session) summary() (verified bool, found []providers.Balancer, trouble error) {
+func (s *Session) summary() (verified bool, found []providers.Balancer, lastErr error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.verified {
-		return false, nil, s.trouble
+		return false, nil, s.lastErr
 	}
 	for _, region := range slices.Sorted(maps.Keys(s.scopes)) {
 		// A spent budget is no fault of the credentials.
-		if e := providers.AsError(s.scopes[region].trouble); e != nil && e.Kind != providers.KindThrottled {
+		if e := providers.AsError(s.scopes[region].lastErr); e != nil && e.Kind != providers.KindThrottled {
 			return true, nil, e
 		}
 	}

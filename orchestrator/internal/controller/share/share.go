@@ -19,24 +19,24 @@ type Tenant struct{ Account, Namespace string }
 // Ledger holds the last hour's requests. The zero value is ready, and it is
 // safe for concurrent use.
 type Ledger struct {
-	mu   sync.Mutex
-	tabs map[Tenant]*tab
-	// swept is when idle tenants were last forgotten.
-	swept time.Time
+	mu     sync.Mutex
+	usages map[Tenant]*usage
+	// prunedAt is when idle tenants were last forgotten.
+	prunedAt time.Time
 }
 
-type tab struct {
+type usage struct {
 	// spent has the time of each request, oldest first.
 	spent []time.Time
-	// promised is what the edits under way are still expected to spend.
-	promised int
+	// reserved is what the edits under way are still expected to spend.
+	reserved int
 }
 
 // Edit is one edit on its way to the cloud. A nil Edit counts nothing.
 type Edit struct {
 	ledger   *Ledger
 	tenant   Tenant
-	promised int
+	reserved int
 }
 
 // Admit begins an edit that may wait, or returns nil if the share has no room
@@ -44,59 +44,59 @@ type Edit struct {
 func (l *Ledger) Admit(tenant Tenant, share providers.Share, estimate int) *Edit {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t := l.tab(tenant)
+	t := l.usage(tenant)
 	fits := func(limit int, window time.Duration) bool {
-		used := len(t.since(window)) + t.promised
+		used := len(t.since(window)) + t.reserved
 		// An edit that is larger than the whole share gets an empty window to itself.
 		return limit == 0 || used == 0 || used+estimate <= limit-limit/4
 	}
 	if !fits(share.PerMinute, time.Minute) || !fits(share.PerHour, time.Hour) {
 		return nil
 	}
-	t.promised += estimate
+	t.reserved += estimate
 	return &Edit{l, tenant, estimate}
 }
 
 // Force begins an edit that counts but may not wait.
 func (l *Ledger) Force(tenant Tenant) *Edit { return &Edit{ledger: l, tenant: tenant} }
 
-func (l *Ledger) tab(tenant Tenant) *tab {
-	if time.Since(l.swept) > time.Hour {
-		l.swept = time.Now()
-		maps.DeleteFunc(l.tabs, func(_ Tenant, t *tab) bool { return len(t.since(time.Hour))+t.promised == 0 })
+func (l *Ledger) usage(tenant Tenant) *usage {
+	if time.Since(l.prunedAt) > time.Hour {
+		l.prunedAt = time.Now()
+		maps.DeleteFunc(l.usages, func(_ Tenant, t *usage) bool { return len(t.since(time.Hour))+t.reserved == 0 })
 	}
-	if l.tabs == nil {
-		l.tabs = map[Tenant]*tab{}
+	if l.usages == nil {
+		l.usages = map[Tenant]*usage{}
 	}
-	if l.tabs[tenant] == nil {
-		l.tabs[tenant] = &tab{}
+	if l.usages[tenant] == nil {
+		l.usages[tenant] = &usage{}
 	}
-	return l.tabs[tenant]
+	return l.usages[tenant]
 }
 
-func (t *tab) since(window time.Duration) []time.Time {
+func (t *usage) since(window time.Duration) []time.Time {
 	first, _ := slices.BinarySearchFunc(t.spent, time.Now().Add(-window), time.Time.Compare)
 	return t.spent[first:]
 }
 
-// Settle gives back what is left of the edit's estimate. Later requests still count.
-func (e *Edit) Settle() {
+// ReleaseEstimate gives back what is left of the edit's estimate. Later requests still count.
+func (e *Edit) ReleaseEstimate() {
 	if e == nil {
 		return
 	}
 	e.ledger.mu.Lock()
 	defer e.ledger.mu.Unlock()
-	e.ledger.tab(e.tenant).promised -= e.promised
-	e.promised = 0
+	e.ledger.usage(e.tenant).reserved -= e.reserved
+	e.reserved = 0
 }
 
 func (e *Edit) spend() {
 	e.ledger.mu.Lock()
 	defer e.ledger.mu.Unlock()
-	t := e.ledger.tab(e.tenant)
-	if t.spent = append(t.since(time.Hour), time.Now()); e.promised > 0 {
-		e.promised--
-		t.promised--
+	t := e.ledger.usage(e.tenant)
+	if t.spent = append(t.since(time.Hour), time.Now()); e.reserved > 0 {
+		e.reserved--
+		t.reserved--
 	}
 }
 

@@ -81,7 +81,7 @@ func (w World) Decide(s *settings.Service, pods map[string]placement.Pods, exist
 		d.present[settings.RegionOf(rb)] = append(d.present[settings.RegionOf(rb)], rb)
 	}
 	placed := w.Map.Place(d.placement())
-	d.noteService(placed)
+	d.reportService(placed)
 
 	wanted := map[regions.Region]placement.Balancer{}
 	for _, b := range placed.Balancers {

@@ -16,15 +16,15 @@ import (
 // maxNamed keeps a message about thousands of nodes readable.
 const maxNamed = 8
 
-// noteService records what concerns the Service as a whole.
-func (d *decider) noteService(placed placement.Result) {
-	var everywhere regions.Region
-	d.problem(everywhere, d.service.Faults...)
-	d.warn(everywhere, d.service.Warnings...)
+// reportService records what concerns the Service as a whole.
+func (d *decider) reportService(placed placement.Result) {
+	var wholeService regions.Region
+	d.problem(wholeService, d.service.Faults...)
+	d.warn(wholeService, d.service.Warnings...)
 	for _, name := range d.Catalog.Names {
 		// Elsewhere these are the regions' own problems.
 		if !slices.ContainsFunc(placed.Balancers, func(b placement.Balancer) bool { return b.Region.Provider == name }) {
-			d.warn(everywhere, d.service.Clouds[name].Faults...)
+			d.warn(wholeService, d.service.Clouds[name].Faults...)
 		}
 	}
 
@@ -33,9 +33,9 @@ func (d *decider) noteService(placed placement.Result) {
 	if len(known) > 0 && !slices.ContainsFunc(known, d.service.InRegion) {
 		// One typing error must not take a Service off the air.
 		d.Awaited = true
-		d.problem(everywhere, providers.Problemf(ReasonUnknownRegion, "the annotations allow none of the cluster's regions, which are %s", ours))
-	} else if idle := d.service.IdleScopes(known); len(idle) > 0 {
-		d.warn(everywhere, providers.Problemf(ReasonUnknownRegion, "the annotations name %s, where the cluster has no node; its regions are %s", Some(idle), ours))
+		d.problem(wholeService, providers.Problemf(ReasonUnknownRegion, "the annotations allow none of the cluster's regions, which are %s", ours))
+	} else if unmatched := d.service.UnmatchedScopes(known); len(unmatched) > 0 {
+		d.warn(wholeService, providers.Problemf(ReasonUnknownRegion, "the annotations name %s, where the cluster has no node; its regions are %s", Some(unmatched), ours))
 	}
 
 	d.Skipped = placed.Skipped
@@ -44,7 +44,7 @@ func (d *decider) noteService(placed placement.Result) {
 		byReason[s.Reason] = append(byReason[s.Reason], s.Node)
 	}
 	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
-		d.warn(everywhere, providers.Problemf(providers.ReasonNodeSkipped, "skipped node %s: %s", Some(byReason[reason]), reason))
+		d.warn(wholeService, providers.Problemf(providers.ReasonNodeSkipped, "skipped node %s: %s", Some(byReason[reason]), reason))
 	}
 
 	if len(placed.Excluded) > 0 {
@@ -52,7 +52,7 @@ func (d *decider) noteService(placed placement.Result) {
 		if len(placed.Balancers) == 0 {
 			note = d.problem
 		}
-		note(everywhere, providers.Problemf(ReasonNoEligibleNodes, "a region has no balancer because the label %s is on node %s; remove the label to use them",
+		note(wholeService, providers.Problemf(ReasonNoEligibleNodes, "a region has no balancer because the label %s is on node %s; remove the label to use them",
 			corev1.LabelNodeExcludeBalancers, Some(placed.Excluded)))
 	}
 }

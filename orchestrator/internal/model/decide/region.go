@@ -81,7 +81,7 @@ func (d *decider) serve(q request, all []Desired) []Desired {
 	if err != nil {
 		d.problem(q.Region, providers.AsError(err).Problem)
 		if i := newest(all, func(Desired) bool { return true }); i >= 0 {
-			all[i].lead(q)
+			all[i].makeCurrent(q)
 		}
 		return all
 	}
@@ -102,11 +102,11 @@ func (d *decider) serve(q request, all []Desired) []Desired {
 		} else if grown := d.add(q, account, all); len(grown) > len(all) {
 			return grown
 		} else {
-			b.lead(q)
+			b.makeCurrent(q)
 			return all
 		}
 	}
-	b.lead(q)
+	b.makeCurrent(q)
 	if b.Spec.Generation == 1 && slices.ContainsFunc(q.settings.Adopt, func(name string) bool {
 		return name != b.Existing.Status.ID && !slices.Contains(wanted.Adopt, name)
 	}) {
@@ -120,8 +120,8 @@ func (d *decider) serve(q request, all []Desired) []Desired {
 	return all
 }
 
-// lead makes it the balancer that follows the Service in its region.
-func (b *Desired) lead(q request) { b.Wanted, b.Current, b.Reason = true, true, q.Reason }
+// makeCurrent makes it the balancer that follows the Service in its region.
+func (b *Desired) makeCurrent(q request) { b.Wanted, b.Current, b.Reason = true, true, q.Reason }
 
 func (d *decider) account(q request) (*accounts.Account, error) {
 	switch _, known := d.Catalog.Clouds[q.Region.Provider]; {
@@ -163,7 +163,7 @@ func (d *decider) add(q request, account *accounts.Account, all []Desired) []Des
 	}
 	d.follow(&spec, q.Region)
 	b := Desired{Name: objectName(spec), Spec: spec, Targets: q.Targets, MonthlyPrice: price}
-	b.lead(q)
+	b.makeCurrent(q)
 	return append(all, b)
 }
 

@@ -50,9 +50,9 @@ type Input struct {
 	Healthy bool
 	// Closed balancers are never published.
 	Closed bool
-	// Misfit is set when its exposure is not the Service's. It is published
+	// WrongExposure is set when its exposure is not the Service's. It is published
 	// only while no fitting balancer is.
-	Misfit bool
+	WrongExposure bool
 	// Held balancers are not deleted.
 	Held bool
 	// TTL is that of its records, in seconds.
@@ -120,7 +120,7 @@ func (m *machine) another(b *Input, is func(*Input) bool) bool {
 }
 
 func (m *machine) displaced(b *Input) bool {
-	return b.Misfit && m.another(b, func(o *Input) bool { return !o.Misfit && o.published() && !o.Closed })
+	return b.WrongExposure && m.another(b, func(o *Input) bool { return !o.WrongExposure && o.published() && !o.Closed })
 }
 
 func (m *machine) advance(b *Input, alone bool) {
@@ -165,8 +165,8 @@ func (m *machine) retire(b *Input) {
 	lingered := m.reached(s.UnwantedAt.Add(m.Linger))
 	if s.Phase.InDNS() {
 		s.Phase = v1alpha1.Lingering
-		relieved := m.another(b, (*Input).serving)
-		if relieved && !b.Healthy || lingered && (relieved || !m.successorWanted) {
+		anotherServes := m.another(b, (*Input).serving)
+		if anotherServes && !b.Healthy || lingered && (anotherServes || !m.successorWanted) {
 			m.withdraw(b, v1alpha1.Draining)
 		}
 		return

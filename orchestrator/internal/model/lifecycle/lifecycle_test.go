@@ -192,7 +192,7 @@ func TestClosedIsUnpublishedEvenAlone(t *testing.T) {
 
 func TestPrivateAndPublicAddressesAreNotMixed(t *testing.T) {
 	s := newService(t, 2)
-	s.all[0].Misfit, s.all[1].Addressed = true, false
+	s.all[0].WrongExposure, s.all[1].Addressed = true, false
 	s.after(0, "Published Provisioning")
 	s.all[1].Addressed = true
 	s.after(0, "Ready Published")

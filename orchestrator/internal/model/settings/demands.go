@@ -63,14 +63,14 @@ func (s *Service) merge(demands []providers.Demand, internalByDefault bool) {
 			s.conflict(exposureKey, d.Key, "whether the Service is internal")
 			s.Common.Internal = true
 		}
-		switch ranges := spell(d.SourceRanges); {
+		switch ranges := sortedStrings(d.SourceRanges); {
 		case len(ranges) == 0 || s.admitsEveryone(ranges):
 		case rangesKey == "":
 			rangesKey, s.Common.SourceRanges = d.Key, ranges
 		case !slices.Equal(ranges, s.Common.SourceRanges):
 			s.conflict(rangesKey, d.Key, "which clients get in")
 		}
-		s.Common.DeniedRanges = append(s.Common.DeniedRanges, spell(d.DeniedRanges)...)
+		s.Common.DeniedRanges = append(s.Common.DeniedRanges, sortedStrings(d.DeniedRanges)...)
 	}
 	slices.Sort(s.Common.DeniedRanges)
 	s.Common.DeniedRanges = slices.Compact(s.Common.DeniedRanges)
@@ -109,7 +109,7 @@ func (s *Service) conflict(a, b, about string) {
 	s.fault(ReasonConflict, "%s and %s disagree on %s; remove one or make them agree", a, b, about)
 }
 
-func spell(prefixes []netip.Prefix) []string {
+func sortedStrings(prefixes []netip.Prefix) []string {
 	var texts []string
 	for _, p := range prefixes {
 		texts = append(texts, p.String())

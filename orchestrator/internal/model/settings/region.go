@@ -24,9 +24,9 @@ func (s *Service) InRegion(r regions.Region) bool {
 	return in == nil || in(r.Name)
 }
 
-// IdleScopes names the scopes in the Service's annotations that cover none of
+// UnmatchedScopes names the scopes in the Service's annotations that cover none of
 // the given regions and are no provider. They are most likely typing errors.
-func (s *Service) IdleScopes(known []regions.Region) []string {
+func (s *Service) UnmatchedScopes(known []regions.Region) []string {
 	scopes := slices.Concat(s.only, s.not)
 	for _, v := range slices.Concat(addresses.Get(s.portable), adopt.Get(s.portable)) {
 		scopes = append(scopes, v.Scope)
@@ -34,14 +34,14 @@ func (s *Service) IdleScopes(known []regions.Region) []string {
 	for _, v := range slices.Concat(dnsWeights.Get(s.portable), dnsPriorities.Get(s.portable)) {
 		scopes = append(scopes, v.Scope)
 	}
-	var idle []string
+	var unmatched []string
 	for _, scope := range scopes {
 		if _, provider := s.catalog.Clouds[string(scope)]; scope != "" && !provider && !slices.ContainsFunc(known, scope.Covers) {
-			idle = append(idle, string(scope))
+			unmatched = append(unmatched, string(scope))
 		}
 	}
-	slices.Sort(idle)
-	return slices.Compact(idle)
+	slices.Sort(unmatched)
+	return slices.Compact(unmatched)
 }
 
 // Selectors returns the node selectors of the providers that have one.

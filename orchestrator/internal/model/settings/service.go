@@ -91,7 +91,7 @@ func (c *Catalog) Read(svc *corev1.Service) *Service {
 	s.merge(demands, c.Internal || providers.InternalByDefault(classOf(svc)))
 	s.readProbe()
 	s.Warnings = append(s.Warnings, c.unknownKeys(svc.Annotations)...)
-	s.warnOfIdleSettings()
+	s.warnOfIneffectiveSettings()
 	return s
 }
 
@@ -170,8 +170,8 @@ func hasServiceWide(table providers.Table, options providers.Options) bool {
 	return false
 }
 
-// warnOfIdleSettings names what is valid but can have no effect.
-func (s *Service) warnOfIdleSettings() {
+// warnOfIneffectiveSettings names what is valid but can have no effect.
+func (s *Service) warnOfIneffectiveSettings() {
 	warn := func(key, why string) {
 		s.Warnings = append(s.Warnings, providers.Problemf(providers.ReasonUnsupportedSetting, "%s has no effect: %s", key, why))
 	}

@@ -48,15 +48,15 @@ func (c *Catalog) tableFor(key string) providers.Table {
 func Nearest(table providers.Table, key string) string {
 	nearest, least := "", -1
 	for _, d := range table {
-		if n := edits(strings.ToLower(key), strings.ToLower(d.Key)); least < 0 || n < least {
+		if n := editDistance(strings.ToLower(key), strings.ToLower(d.Key)); least < 0 || n < least {
 			nearest, least = d.Key, n
 		}
 	}
 	return nearest
 }
 
-// edits is the Levenshtein distance.
-func edits(a, b string) int {
+// editDistance is the Levenshtein distance.
+func editDistance(a, b string) int {
 	row := make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j
