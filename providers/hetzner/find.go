@@ -42,8 +42,7 @@ func (op *operation) ByID(ctx context.Context, id string) ([]sighting, error) {
 // ByOwner lists the balancers only if the cache has none of the owner's.
 func (op *operation) ByOwner(ctx context.Context) ([]sighting, error) {
 	found, err := op.cachedByOwner(ctx)
-	own := func(s sighting) bool { return op.Spec.Owner.Admit(s.Value.labels) == nil }
-	if err != nil || slices.ContainsFunc(found, own) {
+	if err != nil || slices.ContainsFunc(found, op.owns) {
 		return found, err
 	}
 	if len(op.Spec.Adopt) > 0 {
@@ -57,11 +56,14 @@ func (op *operation) ByOwner(ctx context.Context) ([]sighting, error) {
 	return op.cachedByOwner(ctx)
 }
 
+func (op *operation) owns(s sighting) bool { return op.Spec.Owner.Admit(s.Value.labels) == nil }
+
+// cachedByOwner returns only the owner's balancer if there is one, since the engine stops at another install's.
 func (op *operation) cachedByOwner(ctx context.Context) (all []sighting, _ error) {
 	for _, e := range op.balancers.Find(ownerKey(op.Spec.Owner)) {
 		found, err := op.ByID(ctx, idText(e.Value.id))
-		if err != nil {
-			return nil, err
+		if err != nil || slices.ContainsFunc(found, op.owns) {
+			return found, err
 		}
 		all = append(all, found...)
 	}

@@ -38,11 +38,13 @@ func (op *operation) read(ctx context.Context, id int) ([]sighting, error) {
 	return []sighting{{balancer: b, byID: true}}, nil
 }
 
-func (op *operation) ByOwner(ctx context.Context) (all []sighting, _ error) {
+// ByOwner stops at the first balancer that has the owner's tags.
+func (op *operation) ByOwner(ctx context.Context) ([]sighting, error) {
+	tagged := func(s sighting) bool { return s.marks.claims(op.Spec.Owner) }
 	// The last call may have created a balancer whose id the spec does not have yet.
 	if last := strconv.Itoa(op.Memory.id); last != op.Spec.ID {
 		found, err := op.ByID(ctx, last)
-		if err != nil || slices.ContainsFunc(found, func(s sighting) bool { return s.marks.claims(op.Spec.Owner) }) {
+		if err != nil || slices.ContainsFunc(found, tagged) {
 			return found, err
 		}
 	}
@@ -59,12 +61,11 @@ func (op *operation) ByOwner(ctx context.Context) (all []sighting, _ error) {
 	for _, e := range op.balancers.Find(ownerKey(op.Spec.Owner)) {
 		// The listing may show one that is gone, or that has another owner by now.
 		found, err := op.read(ctx, e.Value.id)
-		if err != nil {
-			return nil, err
+		if err != nil || slices.ContainsFunc(found, tagged) {
+			return found, err
 		}
-		all = append(all, found...)
 	}
-	return all, nil
+	return nil, nil
 }
 
 // ByName takes an id, a label, a hostname or an address.

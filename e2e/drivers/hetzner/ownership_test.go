@@ -20,6 +20,14 @@ func (f *fixture) ccmBalancer(targets ...simulator.Target) simulator.LoadBalance
 	return lb
 }
 
+// ownedBalancer seeds a balancer that has an owner's labels.
+func (f *fixture) ownedBalancer(name string, owner providers.Owner) simulator.LoadBalancer {
+	meta := simulator.Meta{Name: name, Labels: owner.Tags()}
+	lb, err := f.cloud.AddLoadBalancer(simulator.LoadBalancer{Meta: meta, Location: "nbg1"})
+	f.must(err)
+	return lb
+}
+
 func adoptBy(name func(simulator.LoadBalancer) string) func(*fixture) {
 	return func(f *fixture) {
 		f.backends(nodePort)
@@ -83,6 +91,21 @@ func TestOwnership(t *testing.T) {
 			f.refused(providers.ReasonNotOwned, "does not own")
 			f.delete()
 			equal(f, "the writes", len(f.Writes()), 0)
+		},
+		"another install's balancer does not hide the owner's": func(f *fixture) {
+			other := f.spec.Owner
+			other.Install = "other-uid"
+			before := f.ownedBalancer("theirs", other)
+			own := f.ownedBalancer("ours", f.spec.Owner)
+			equal(f, "the id", f.ensure().ID, fmt.Sprint(own.ID))
+			equal(f, "the other install's balancer", f.cloud.LoadBalancers()[0], before)
+		},
+		"Delete without an id removes every balancer with the owner's labels": func(f *fixture) {
+			for i := range 5 {
+				f.ownedBalancer(fmt.Sprint("copy-", i), f.spec.Owner)
+			}
+			f.delete()
+			equal(f, "the balancers", len(f.cloud.Balancers()), 0)
 		},
 		"delete protection is respected": func(f *fixture) {
 			f.ensure()

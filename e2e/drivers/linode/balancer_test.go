@@ -111,6 +111,24 @@ func (r *rig) foreign() *cloud.NodeBalancer {
 	return r.cloud.AddNodeBalancer(foreignBalancer("ccm-18c2f3a9b7d1", r.servers["node-a"].PrivateIPv4))
 }
 
+func TestASecondBalancerWithTheOwnersTagsIsNotRead(t *testing.T) {
+	r := newRig(t)
+	s := r.service("web", nil)
+	id := r.ensure(s).ID
+	duplicate := foreignBalancer("copy", r.servers["node-a"].PrivateIPv4)
+	duplicate.Tags = r.balancer(s).Tags
+	path := "/nodebalancers/" + strconv.Itoa(r.cloud.AddNodeBalancer(duplicate).ID)
+	r.restart()
+	r.ResetRequests()
+	s.ID = ""
+	equal(t, "the id", r.ensure(s).ID, id)
+	for _, request := range r.Requests() {
+		if strings.Contains(request.Path, path) {
+			t.Errorf("%s %s is for the second balancer", request.Method, request.Path)
+		}
+	}
+}
+
 func TestAdoptionChangesOnlyTags(t *testing.T) {
 	for name, adopt := range map[string]func(*rig, *service, *cloud.NodeBalancer){
 		"nodebalancer-id": func(r *rig, s *service, nb *cloud.NodeBalancer) {
