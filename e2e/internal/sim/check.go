@@ -19,8 +19,8 @@ const (
 	maxCheckedBody   = 64 << 10
 )
 
-// watch checks a backend until ctx ends.
-func (p *port) watch(ctx context.Context, b *backend) {
+// runChecks checks a backend until ctx ends.
+func (p *port) runChecks(ctx context.Context, b *backend) {
 	for {
 		p.mu.Lock()
 		if ctx.Err() != nil {
@@ -43,13 +43,13 @@ func (p *port) watch(ctx context.Context, b *backend) {
 }
 
 func (b *backend) record(passed bool, check Check) {
-	verdict, needed := Unhealthy, check.Fall
+	result, needed := Unhealthy, check.Fall
 	if passed {
-		verdict, needed = Healthy, check.Rise
+		result, needed = Healthy, check.Rise
 	}
 	b.streak++
-	if verdict == b.health || b.streak >= needed || (passed && b.health == Unknown) {
-		b.health, b.streak = verdict, 0
+	if result == b.health || b.streak >= needed || (passed && b.health == Unknown) {
+		b.health, b.streak = result, 0
 	}
 }
 
@@ -70,10 +70,10 @@ func (p *port) probe(ctx context.Context, check Check, target Target) bool {
 	if check.Protocol != HTTP && check.Protocol != HTTPS {
 		return true
 	}
-	return askHTTP(ctx, conn, check, target.Addr)
+	return checkHTTP(ctx, conn, check, target.Addr)
 }
 
-func askHTTP(ctx context.Context, conn net.Conn, check Check, addr netip.AddrPort) bool {
+func checkHTTP(ctx context.Context, conn net.Conn, check Check, addr netip.AddrPort) bool {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr.String()+cmp.Or(check.Path, "/"), nil)
 	if err != nil {
 		return false

@@ -97,12 +97,12 @@ func (f Fault) validate() error {
 }
 
 func (f Fault) matches(c Call) bool {
-	return f.concerns(c) && selects(f.Provider, c.Provider) && selects(f.Region, c.Region) &&
+	return f.canAffect(c) && selects(f.Provider, c.Provider) && selects(f.Region, c.Region) &&
 		selects(f.Credential, c.Credential) && selects(f.Operation, c.Operation)
 }
 
-// concerns keeps a counted fault from being used up by requests it cannot affect.
-func (f Fault) concerns(c Call) bool {
+// canAffect keeps a counted fault from being used up by requests it cannot affect.
+func (f Fault) canAffect(c Call) bool {
 	switch f.Kind {
 	case LostReply, LateCommit, ActionFails, ActionHangs, QuotaFull:
 		return c.Write
@@ -113,8 +113,8 @@ func (f Fault) concerns(c Call) bool {
 	}
 }
 
-// answers reports whether the fault decides what the client gets back.
-func (f Fault) answers() bool {
+// decidesReply reports whether the fault decides what the client gets back.
+func (f Fault) decidesReply() bool {
 	return slices.Contains([]FaultKind{Hang, Throttle, ServerError, LostReply, LateCommit, RevokedToken, DeadRegion}, f.Kind)
 }
 
@@ -132,7 +132,7 @@ type activeFault struct {
 	skipped int
 	since   time.Time
 	ctx     context.Context // ends when the fault is removed
-	lift    context.CancelFunc
+	cancel  context.CancelFunc
 }
 
 // AddFault switches a fault on and returns its id.
@@ -141,7 +141,7 @@ func (w *World) AddFault(f Fault) (int, error) {
 		return 0, err
 	}
 	active := &activeFault{FaultStatus: FaultStatus{Fault: f}, since: time.Now()}
-	active.ctx, active.lift = context.WithCancel(context.Background())
+	active.ctx, active.cancel = context.WithCancel(context.Background())
 	w.mu.Lock()
 	w.lastFault++
 	active.ID = w.lastFault
@@ -175,7 +175,7 @@ func (w *World) RemoveFault(id int) bool {
 	if i < 0 {
 		return false
 	}
-	w.faults[i].lift()
+	w.faults[i].cancel()
 	w.faults = slices.Delete(w.faults, i, i+1)
 	return true
 }
@@ -194,14 +194,14 @@ func (w *World) Faults() []FaultStatus {
 	return lists.Map(w.faults, func(f *activeFault) FaultStatus { return f.FaultStatus })
 }
 
-// hit returns the faults that apply to a call, and counts it against them.
-func (w *World) hit(c Call) []*activeFault {
+// matchFaults returns the faults that apply to a call, and counts it against them.
+func (w *World) matchFaults(c Call) []*activeFault {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var hits []*activeFault
 	answered := false
 	for _, f := range w.faults {
-		if !f.matches(c) || (f.Count > 0 && f.Hits >= f.Count) || (answered && f.answers()) {
+		if !f.matches(c) || (f.Count > 0 && f.Hits >= f.Count) || (answered && f.decidesReply()) {
 			continue
 		}
 		if f.skipped < f.Skip {
@@ -209,7 +209,7 @@ func (w *World) hit(c Call) []*activeFault {
 			continue
 		}
 		f.Hits++
-		answered = answered || f.answers()
+		answered = answered || f.decidesReply()
 		hits = append(hits, f)
 	}
 	return hits

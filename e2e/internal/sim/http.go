@@ -13,12 +13,12 @@ import (
 	"time"
 )
 
-var quiet = log.New(io.Discard, "", 0)
+var discardLog = log.New(io.Discard, "", 0)
 
 // serveHTTP balances each request of a connection on its own.
 func (p *port) serveHTTP(ctx context.Context, conn net.Conn, l Listener, pre preamble) {
 	server := &http.Server{
-		ErrorLog:          quiet,
+		ErrorLog:          discardLog,
 		ReadHeaderTimeout: time.Minute,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		Handler: http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
@@ -30,7 +30,7 @@ func (p *port) serveHTTP(ctx context.Context, conn net.Conn, l Listener, pre pre
 			p.forwardHTTP(rw, r, l, pre)
 		}),
 	}
-	_ = server.Serve(&soleConn{Conn: conn, done: make(chan struct{})}) // ends with the connection
+	_ = server.Serve(&singleConnListener{Conn: conn, done: make(chan struct{})}) // ends with the connection
 }
 
 func (p *port) forwardHTTP(rw http.ResponseWriter, r *http.Request, l Listener, pre preamble) {
@@ -48,7 +48,7 @@ func (p *port) forwardHTTP(rw http.ResponseWriter, r *http.Request, l Listener, 
 		http.SetCookie(rw, &http.Cookie{Name: l.StickyCookie, Value: value, Path: "/"})
 	}
 	proxy := httputil.ReverseProxy{
-		ErrorLog: quiet,
+		ErrorLog: discardLog,
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.Scheme, r.Out.URL.Host = "http", target.Addr.String()
 			r.SetXForwarded()
@@ -70,16 +70,16 @@ func (p *port) forwardHTTP(rw http.ResponseWriter, r *http.Request, l Listener, 
 
 func cookieFor(targetID string) string { return strconv.FormatUint(uint64(hash(targetID)), 36) }
 
-// soleConn is a connection that is also a listener: it accepts itself, once,
+// singleConnListener is a connection that is also a listener: it accepts itself, once,
 // and ends when it is closed.
-type soleConn struct {
+type singleConnListener struct {
 	net.Conn
 	accepted bool
 	closing  sync.Once
 	done     chan struct{}
 }
 
-func (c *soleConn) Accept() (net.Conn, error) {
+func (c *singleConnListener) Accept() (net.Conn, error) {
 	if !c.accepted {
 		c.accepted = true
 		return c, nil
@@ -88,9 +88,9 @@ func (c *soleConn) Accept() (net.Conn, error) {
 	return nil, net.ErrClosed
 }
 
-func (c *soleConn) Addr() net.Addr { return c.LocalAddr() }
+func (c *singleConnListener) Addr() net.Addr { return c.LocalAddr() }
 
-func (c *soleConn) Close() error {
+func (c *singleConnListener) Close() error {
 	defer c.closing.Do(func() { close(c.done) })
 	return c.Conn.Close()
 }

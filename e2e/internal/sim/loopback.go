@@ -59,7 +59,7 @@ func NewLoopback(backends DialFunc) (*Loopback, error) {
 	var err error
 	for _, n := range rand.Perm(253) {
 		l.block = byte(n + 2)
-		if l.claim, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(l.spare(), claimPort))); err == nil {
+		if l.claim, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(l.firstAddr(), claimPort))); err == nil {
 			return l, nil
 		}
 	}
@@ -70,9 +70,9 @@ func NewLoopback(backends DialFunc) (*Loopback, error) {
 func (l *Loopback) Close() error { return l.claim.Close() }
 
 // Block is the range of the balancers' IPv4 addresses.
-func (l *Loopback) Block() netip.Prefix { return netip.PrefixFrom(l.spare(), 16).Masked() }
+func (l *Loopback) Block() netip.Prefix { return netip.PrefixFrom(l.firstAddr(), 16).Masked() }
 
-func (l *Loopback) spare() netip.Addr { return netip.AddrFrom4([4]byte{127, l.block, 0, 1}) }
+func (l *Loopback) firstAddr() netip.Addr { return netip.AddrFrom4([4]byte{127, l.block, 0, 1}) }
 
 // Allocate implements [Network]. A released address comes round again only
 // after all the others, so a test can tell a new balancer from an old one.
@@ -139,7 +139,7 @@ func (l *Loopback) bind(s socket, listen func(netip.AddrPort) (net.Addr, error))
 		// Two private networks may use the same address.
 		return nil, fmt.Errorf("%s is taken: %w", s.addr, ErrUnlistenable)
 	}
-	for _, at := range l.placesFor(s.addr) {
+	for _, at := range l.bindCandidates(s.addr) {
 		var local net.Addr
 		if local, err = listen(at); err == nil {
 			l.bound[s] = addrPort(local)
@@ -153,10 +153,10 @@ func (l *Loopback) bind(s socket, listen func(netip.AddrPort) (net.Addr, error))
 	return nil, err
 }
 
-// placesFor lists where a balancer's socket may be bound, best first.
-func (l *Loopback) placesFor(addr netip.AddrPort) []netip.AddrPort {
+// bindCandidates lists where a balancer's socket may be bound, best first.
+func (l *Loopback) bindCandidates(addr netip.AddrPort) []netip.AddrPort {
 	if !l.Block().Contains(addr.Addr()) {
-		return []netip.AddrPort{netip.AddrPortFrom(l.spare(), 0)}
+		return []netip.AddrPort{netip.AddrPortFrom(l.firstAddr(), 0)}
 	}
 	places := []netip.AddrPort{addr}
 	if addr.Port() < 1024 {

@@ -19,8 +19,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
 )
 
-// rig is a plane with port 80 and two healthy backends, a and b.
-type rig struct {
+// fixture is a plane with port 80 and two healthy backends, a and b.
+type fixture struct {
 	*simtest.Env
 	t        *testing.T
 	plane    *sim.Plane
@@ -30,9 +30,9 @@ type rig struct {
 	backends map[string]*simtest.Backend
 }
 
-func newRig(t *testing.T) *rig {
+func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	r := &rig{Env: simtest.New(t), t: t, backends: map[string]*simtest.Backend{}}
+	r := &fixture{Env: simtest.New(t), t: t, backends: map[string]*simtest.Backend{}}
 	addr, err := r.Net.Allocate(sim.IPv4)
 	check(t, err)
 	r.front = netip.AddrPortFrom(addr, 80)
@@ -55,7 +55,7 @@ func check(t *testing.T, err error) {
 }
 
 // configure applies an edit to a copy of the rig's listener.
-func (r *rig) configure(edit func(*sim.Listener)) {
+func (r *fixture) configure(edit func(*sim.Listener)) {
 	r.t.Helper()
 	l := r.listener
 	l.Targets, l.Check = append([]sim.Target{}, l.Targets...), new(*l.Check)
@@ -65,7 +65,7 @@ func (r *rig) configure(edit func(*sim.Listener)) {
 
 func unchanged(*sim.Listener) {}
 
-func (r *rig) waitHealth(a, b sim.Health) {
+func (r *fixture) waitHealth(a, b sim.Health) {
 	r.t.Helper()
 	simtest.Becomes(r.t, func() []sim.Health {
 		return []sim.Health{r.plane.Health(sim.TCP, 80, "a"), r.plane.Health(sim.TCP, 80, "b")}
@@ -73,7 +73,7 @@ func (r *rig) waitHealth(a, b sim.Health) {
 }
 
 // wantSpread checks who answers 12 requests; failures count under "".
-func (r *rig) wantSpread(want map[string]int) {
+func (r *fixture) wantSpread(want map[string]int) {
 	r.t.Helper()
 	if got := r.Spread(r.url, 12); !maps.Equal(got, want) {
 		r.t.Errorf("answers came from %v, want %v", got, want)
@@ -81,7 +81,7 @@ func (r *rig) wantSpread(want map[string]int) {
 }
 
 // open returns a function that asks over one connection, which has been used once.
-func (r *rig) open() (ask func() error) {
+func (r *fixture) open() (ask func() error) {
 	conn, err := r.Net.DialBalancer(r.t.Context(), "tcp", r.front.String())
 	check(r.t, err)
 	r.t.Cleanup(func() { _ = conn.Close() })
@@ -100,7 +100,7 @@ func (r *rig) open() (ask func() error) {
 	return ask
 }
 
-func (r *rig) waitCut(ask func() error) {
+func (r *fixture) waitCut(ask func() error) {
 	r.t.Helper()
 	simtest.Eventually(r.t, func() error {
 		if ask() == nil {
@@ -124,7 +124,7 @@ func TestChoiceOfTarget(t *testing.T) {
 		"client turned out": {func(l *sim.Listener) { l.Admit = sim.AllowRanges(netip.MustParsePrefix("192.0.2.0/24")) }, map[string]int{"": 12}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			r.configure(tc.edit)
 			r.waitHealth(sim.Healthy, sim.Healthy)
 			r.wantSpread(tc.want)
@@ -133,7 +133,7 @@ func TestChoiceOfTarget(t *testing.T) {
 }
 
 func TestHealthChecksSteerTraffic(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.configure(unchanged)
 	r.backends["a"].SetHealthy(false)
 	r.waitHealth(sim.Unhealthy, sim.Healthy)
@@ -153,7 +153,7 @@ func TestHealthChecksSteerTraffic(t *testing.T) {
 }
 
 // scriptedCheck makes each check of target a wait for the test's answer.
-func (r *rig) scriptedCheck(edit func(*sim.Check)) (answer func(pass bool) sim.Health) {
+func (r *fixture) scriptedCheck(edit func(*sim.Check)) (answer func(pass bool) sim.Health) {
 	arrived, statuses := make(chan struct{}), make(chan int)
 	server := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, req *http.Request) {
 		select {
@@ -182,7 +182,7 @@ func (r *rig) scriptedCheck(edit func(*sim.Check)) (answer func(pass bool) sim.H
 }
 
 func TestThresholds(t *testing.T) {
-	answer := newRig(t).scriptedCheck(func(c *sim.Check) { c.Rise, c.Fall = 3, 2 })
+	answer := newFixture(t).scriptedCheck(func(c *sim.Check) { c.Rise, c.Fall = 3, 2 })
 	const results, want = "-+-+--++-+++", "?HHHHUUUUUUH"
 	var got strings.Builder
 	for _, result := range results {
@@ -194,7 +194,7 @@ func TestThresholds(t *testing.T) {
 }
 
 func TestChecksCanCarryProxyHeaderAndTLS(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	for i, server := range []*httptest.Server{httptest.NewServer(http.RedirectHandler("/", http.StatusFound)), httptest.NewTLSServer(http.RedirectHandler("/", http.StatusFound))} {
 		t.Cleanup(server.Close)
 		r.Net.Route("tcp", r.listener.Targets[i].Addr, netip.MustParseAddrPort(server.Listener.Addr().String()))
@@ -208,7 +208,7 @@ func TestChecksCanCarryProxyHeaderAndTLS(t *testing.T) {
 }
 
 func TestReconfiguringKeepsHealthAndConnections(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.listener.Check.Interval = 100 * time.Hour // only the first check ever runs
 	r.configure(func(l *sim.Listener) { l.Targets = l.Targets[:1] })
 	r.waitHealth(sim.Healthy, sim.Unknown)
@@ -228,7 +228,7 @@ func TestReconfiguringKeepsHealthAndConnections(t *testing.T) {
 }
 
 func TestProxyProtocolAndTLSTermination(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	signed, err := sim.SelfSigned("example.com")
 	check(t, err)
 	for _, protocol := range []sim.Protocol{sim.TCP, sim.HTTP} {
@@ -246,7 +246,7 @@ func TestProxyProtocolAndTLSTermination(t *testing.T) {
 }
 
 func TestStickyCookie(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.configure(func(l *sim.Listener) { l.Protocol, l.StickyCookie = sim.HTTP, "route" })
 	r.waitHealth(sim.Healthy, sim.Healthy)
 	r.wantSpread(map[string]int{"a": 6, "b": 6})
@@ -267,7 +267,7 @@ func TestStickyCookie(t *testing.T) {
 }
 
 func TestUDPFlowStaysOnItsTarget(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.configure(func(l *sim.Listener) { l.Protocol, l.Check = sim.UDP, nil })
 	exchange := func(conn net.Conn) string {
 		check(t, conn.SetDeadline(time.Now().Add(time.Minute)))
@@ -291,7 +291,7 @@ func TestUDPFlowStaysOnItsTarget(t *testing.T) {
 }
 
 func TestDeadRegionCutsTraffic(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.configure(func(l *sim.Listener) { l.FailOpen = true })
 	r.waitHealth(sim.Healthy, sim.Healthy)
 	ask := r.open()

@@ -58,7 +58,7 @@ func (p *port) configure(l Listener) {
 		}
 		b.Target = t
 		p.backends[t.ID] = b
-		p.aimCheck(b, l.Check)
+		p.updateCheck(b, l.Check)
 	}
 	for _, b := range old {
 		b.stopCheck()
@@ -68,8 +68,8 @@ func (p *port) configure(l Listener) {
 	}
 }
 
-// aimCheck starts the backend's check afresh if it is to ask another address.
-func (p *port) aimCheck(b *backend, check *Check) {
+// updateCheck starts the backend's check afresh if it is to ask another address.
+func (p *port) updateCheck(b *backend, check *Check) {
 	var addr netip.AddrPort
 	if check != nil {
 		addr = netip.AddrPortFrom(b.Addr.Addr(), cmp.Or(uint16(check.Port), b.Addr.Port()))
@@ -83,7 +83,7 @@ func (p *port) aimCheck(b *backend, check *Check) {
 		var ctx context.Context
 		ctx, b.stopCheck = context.WithCancel(p.plane.world.ctx)
 		b.health = Unknown
-		go p.watch(ctx, b)
+		go p.runChecks(ctx, b)
 	}
 }
 
@@ -123,8 +123,8 @@ func (p *port) admit(client netip.Addr) (Listener, context.Context, bool) {
 	return l, ctx, !p.plane.dead() && (l.Admit == nil || l.Admit(client))
 }
 
-// lease is one connection's hold on a target.
-type lease struct {
+// pickedTarget is one connection's hold on a target.
+type pickedTarget struct {
 	Target
 	ctx     context.Context // ends when the connection must
 	release func()
@@ -132,7 +132,7 @@ type lease struct {
 
 // pick chooses a target, or returns nil if none is usable. A sticky client
 // names the one it prefers by its [cookieFor] value.
-func (p *port) pick(ctx context.Context, client netip.Addr, sticky string) *lease {
+func (p *port) pick(ctx context.Context, client netip.Addr, sticky string) *pickedTarget {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	usable := p.usable()
@@ -143,7 +143,7 @@ func (p *port) pick(ctx context.Context, client netip.Addr, sticky string) *leas
 	b.open++
 	ctx, cancel := context.WithCancel(ctx)
 	stop := context.AfterFunc(b.conns, cancel)
-	return &lease{b.Target, ctx, func() {
+	return &pickedTarget{b.Target, ctx, func() {
 		stop()
 		cancel()
 		p.mu.Lock()

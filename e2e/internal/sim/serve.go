@@ -133,7 +133,7 @@ func (x *exchange) run(r *http.Request) reply {
 		return tooLarge
 	}
 
-	delay, fault := x.sortFaults()
+	delay, fault := x.collectFaults()
 	// A request that is on the wire arrives even if its client has gone.
 	if !sleep(x.world.ctx, delay) {
 		return nil
@@ -168,11 +168,11 @@ func (x *exchange) run(r *http.Request) reply {
 	return x.refuse(Refusal{Kind: ServerError, Status: fault.Status})
 }
 
-// sortFaults fills in the effects, and returns the latency and the fault that
+// collectFaults fills in the effects, and returns the latency and the fault that
 // answers, if any.
-func (x *exchange) sortFaults() (delay time.Duration, answering *activeFault) {
+func (x *exchange) collectFaults() (delay time.Duration, answering *activeFault) {
 	delay = x.world.opts.Latency
-	for _, f := range x.world.hit(x.call) {
+	for _, f := range x.world.matchFaults(x.call) {
 		switch f.Kind {
 		case Latency:
 			delay += f.Delay
@@ -222,10 +222,10 @@ func (x *exchange) handle() reply {
 	case x.call.Listing && !x.effects.LostScope:
 		return x.list()
 	}
-	return x.ask()
+	return x.callHandler()
 }
 
-func (x *exchange) ask() reply {
+func (x *exchange) callHandler() reply {
 	answer := httptest.NewRecorder()
 	x.call.Handle(answer, x.request, x.effects)
 	return answer
@@ -239,7 +239,7 @@ func (x *exchange) write() reply {
 	if hooks.BeforeWrite != nil && hooks.BeforeWrite(w.log.update(x.entry, func(*Request) {})) == Drop {
 		return nil
 	}
-	answer := x.ask()
+	answer := x.callHandler()
 	if answer.Code >= http.StatusBadRequest {
 		return answer
 	}
@@ -261,7 +261,7 @@ func (x *exchange) list() reply {
 			return last
 		}
 	}
-	answer := x.ask()
+	answer := x.callHandler()
 	if answer.Code == http.StatusOK {
 		x.world.listings.put(key, answer)
 	}

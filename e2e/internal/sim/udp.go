@@ -62,13 +62,13 @@ func (f *udpFlows) upstream(from net.Addr) net.Conn {
 	f.upstreams[client] = upstream
 	go func() {
 		defer target.release()
-		f.answer(upstream, from)
+		f.relayReplies(upstream, from)
 	}()
 	return upstream
 }
 
-// answer passes replies back until the flow is idle or cut.
-func (f *udpFlows) answer(upstream net.Conn, client net.Addr) {
+// relayReplies passes replies back until the flow is idle or cut.
+func (f *udpFlows) relayReplies(upstream net.Conn, client net.Addr) {
 	buf := make([]byte, maxDatagram)
 	for {
 		n, err := upstream.Read(buf)

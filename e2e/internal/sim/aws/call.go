@@ -24,19 +24,19 @@ type call struct {
 
 // create makes the common part of a resource. The format takes its serial.
 func (c *call) create(format string, tags Tags) Resource {
-	serial := c.sim.base.NextID()
+	serial := c.cloud.base.NextID()
 	r := Resource{ID: fmt.Sprintf(format, serial), Tags: Tags{}, Serial: serial, Created: c.now, Seeded: c.seeding}
 	maps.Copy(r.Tags, tags)
 	if !c.seeding {
-		r.Visible = c.after(c.sim.delays.Consistency)
+		r.Visible = c.after(c.cloud.delays.Consistency)
 	}
 	return r
 }
 
 // after gives the time at which a delay of the real cloud ends.
-func (c *call) after(d time.Duration) time.Time { return c.now.Add(c.sim.world.Scaled(d)) }
+func (c *call) after(d time.Duration) time.Time { return c.now.Add(c.cloud.world.Scaled(d)) }
 
-func (c *call) sees(r resource) bool {
+func (c *call) canSee(r resource) bool {
 	return c.seeding || !c.now.Before(r.resource().Visible) && !c.effects.Hides(r.resource().Created)
 }
 
@@ -66,7 +66,7 @@ func (k kind) missing(id string) error {
 // lookup finds a resource that the caller can see by now.
 func lookup[T resource](c *call, k kind, list []T, id string) (T, error) {
 	for _, item := range list {
-		if item.resource().ID == id && c.sees(item) {
+		if item.resource().ID == id && c.canSee(item) {
 			return item, nil
 		}
 	}
@@ -76,7 +76,7 @@ func lookup[T resource](c *call, k kind, list []T, id string) (T, error) {
 
 // listed is what a listing that names no resource shows.
 func listed[T resource](c *call, list []T) []T {
-	return lists.Filter(list, func(item T) bool { return c.sees(item) })
+	return lists.Filter(list, func(item T) bool { return c.canSee(item) })
 }
 
 // elbPage renders one page of an ELB listing.
@@ -85,7 +85,7 @@ func elbPage[T resource](c *call, name string, list []T, render func(T) fields) 
 	if err != nil {
 		return nil, err
 	}
-	list, next, ok := sim.PageByToken(list, c.str("Marker"), min(size, c.sim.limits.PageSize), serialOf)
+	list, next, ok := sim.PageByToken(list, c.str("Marker"), min(size, c.cloud.limits.PageSize), serialOf)
 	if !ok {
 		return nil, validation("The marker '%s' is not valid", c.str("Marker"))
 	}
@@ -104,8 +104,8 @@ func elbLookup[T resource](c *call, k kind, list []T, arn string) (T, error) {
 // elbBatch finds the resources that a list parameter names; all must exist.
 func elbBatch[T resource](c *call, param string, find func(string) (T, error)) ([]T, error) {
 	names := c.strs(param)
-	if len(names) > c.sim.limits.ARNsPerCall {
-		return nil, validation("You cannot specify more than '%d' %s at a time", c.sim.limits.ARNsPerCall, param)
+	if len(names) > c.cloud.limits.ARNsPerCall {
+		return nil, validation("You cannot specify more than '%d' %s at a time", c.cloud.limits.ARNsPerCall, param)
 	}
 	return lists.TryMap(names, find)
 }

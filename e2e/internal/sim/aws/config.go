@@ -102,7 +102,7 @@ func describeAccountLimits(c *call) (fields, error) {
 		name string
 		max  int
 	}
-	l := c.sim.limits
+	l := c.cloud.limits
 	return fields{members("Limits", []limit{
 		{"network-load-balancers", l.LoadBalancers},
 		{"target-groups", l.TargetGroups},

@@ -44,7 +44,7 @@ func createSecurityGroup(c *call) (fields, error) {
 		return nil, c.invalid("A group needs a name and a description, and its name may not be in the format sg-*")
 	case slices.ContainsFunc(c.SecurityGroups, func(g *SecurityGroup) bool { return g.VPC == vpc.ID && strings.EqualFold(g.Name, name) }):
 		return nil, refuse("InvalidGroup.Duplicate", "The security group '%s' already exists for VPC '%s'", name, vpc.ID)
-	case len(c.SecurityGroups) >= c.sim.limits.SecurityGroups:
+	case len(c.SecurityGroups) >= c.cloud.limits.SecurityGroups:
 		return nil, refuse("SecurityGroupLimitExceeded", "The maximum number of security groups has been reached")
 	}
 	g := c.newSecurityGroup(vpc.ID, name, description, tags)
@@ -137,9 +137,9 @@ func (c *call) permissions(name string, rules []*Rule) element {
 				return fields{text(field, value(r)), text("description", r.Description), when(r.Group != "", text("userId", c.account))}
 			})
 		}
-		ported := p.Protocol != allProtocols
+		hasPorts := p.Protocol != allProtocols
 		return fields{
-			text("ipProtocol", p.Protocol), when(ported, number("fromPort", p.FromPort)), when(ported, number("toPort", p.ToPort)),
+			text("ipProtocol", p.Protocol), when(hasPorts, number("fromPort", p.FromPort)), when(hasPorts, number("toPort", p.ToPort)),
 			sources("ipRanges", "cidrIp", (*Rule).cidr4),
 			sources("ipv6Ranges", "cidrIpv6", (*Rule).cidr6),
 			sources("groups", "groupId", func(r *Rule) string { return r.Group }),

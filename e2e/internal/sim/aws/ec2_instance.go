@@ -51,11 +51,11 @@ func (eni *Interface) interfaceType() string {
 // Addresses are dealt out across regions, which share one simulated network.
 func (c *call) newInterface(subnet *Subnet, addr netip.Addr, groups []string) *Interface {
 	for tries := 1 << (32 - subnet.CIDR.Bits()); !addr.IsValid() && tries > 0; tries-- {
-		next := c.sim.lastHost[subnet.CIDR].Next()
+		next := c.cloud.lastHost[subnet.CIDR].Next()
 		if !subnet.CIDR.Contains(next) {
 			next = subnet.CIDR.Addr()
 		}
-		c.sim.lastHost[subnet.CIDR] = next
+		c.cloud.lastHost[subnet.CIDR] = next
 		if assignable(subnet.CIDR, next) && c.interfaceWith(subnet.VPC, next) == nil {
 			addr = next
 		}
@@ -200,7 +200,7 @@ func describeAddresses(c *call) (fields, error) {
 		},
 		render: func(e *ElasticIP) fields {
 			out := fields{text("allocationId", e.ID), address("publicIp", e.IP), text("domain", "vpc"), text("networkBorderGroup", c.name), e.Tags.tagSet()}
-			if eni := byID(c.Interfaces, e.Interface); eni != nil && c.sees(eni) {
+			if eni := byID(c.Interfaces, e.Interface); eni != nil && c.canSee(eni) {
 				out = append(out, text("associationId", "eipassoc"+strings.TrimPrefix(eni.ID, "eni")), text("networkInterfaceId", eni.ID),
 					text("instanceId", eni.Instance), address("privateIpAddress", eni.PrivateIP))
 			}

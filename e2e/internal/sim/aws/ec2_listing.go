@@ -26,7 +26,7 @@ func one(value string) []string { return []string{value} }
 
 func (l listing[T]) describe(c *call, all []T) (fields, error) {
 	ids, list := c.strs(l.ids), listed(c, all)
-	size, err := c.intIn("MaxResults", c.sim.limits.PageSize, 5, 1000)
+	size, err := c.intIn("MaxResults", c.cloud.limits.PageSize, 5, 1000)
 	switch {
 	case err != nil:
 	case len(ids) > 0 && c.has("MaxResults"):
@@ -40,7 +40,7 @@ func (l listing[T]) describe(c *call, all []T) (fields, error) {
 	if list, err = l.filters.apply(c, list); err != nil {
 		return nil, err
 	}
-	if size = min(size, c.sim.limits.PageSize); l.unpaged || len(ids) > 0 {
+	if size = min(size, c.cloud.limits.PageSize); l.unpaged || len(ids) > 0 {
 		size = len(list)
 	}
 	list, next, ok := sim.PageByToken(list, c.str("NextToken"), size, serialOf)
@@ -61,8 +61,8 @@ func (f filters[T]) apply(c *call, list []T) ([]T, error) {
 			return nil, c.invalid("The filter '%s' is invalid", name)
 		case len(patterns) == 0:
 			return nil, c.invalid("The filter '%s' has no value", name)
-		case total > c.sim.limits.FilterValues:
-			return nil, refuse("FilterLimitExceeded", "The maximum number of filter values specified on a single call is %d", c.sim.limits.FilterValues)
+		case total > c.cloud.limits.FilterValues:
+			return nil, refuse("FilterLimitExceeded", "The maximum number of filter values specified on a single call is %d", c.cloud.limits.FilterValues)
 		}
 		list = lists.Filter(list, func(item T) bool {
 			has := values(item)

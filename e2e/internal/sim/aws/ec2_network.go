@@ -35,8 +35,8 @@ func describeAccountAttributes(*call) (fields, error) {
 	})}, nil
 }
 
-// only keeps the names that a list parameter gives, if it gives any.
-func (c *call) only(param string, known []string) ([]string, error) {
+// selectNames keeps the names that a list parameter gives, if it gives any.
+func (c *call) selectNames(param string, known []string) ([]string, error) {
 	asked := c.strs(param)
 	for _, name := range asked {
 		if !slices.Contains(known, name) {
@@ -51,13 +51,13 @@ func describeRegions(c *call) (fields, error) {
 		switch {
 		case slices.Contains(enabledRegions, name):
 			return "opt-in-not-required"
-		case c.sim.enabled(c.account, name):
+		case c.cloud.enabled(c.account, name):
 			return "opted-in"
 		}
 		return "not-opted-in"
 	}
-	names, err := c.only("RegionName", lists.Filter(regionNames, func(name string) bool {
-		return c.str("AllRegions") == "true" || c.sim.enabled(c.account, name)
+	names, err := c.selectNames("RegionName", lists.Filter(regionNames, func(name string) bool {
+		return c.str("AllRegions") == "true" || c.cloud.enabled(c.account, name)
 	}))
 	if err != nil {
 		return nil, err
@@ -69,8 +69,8 @@ func describeRegions(c *call) (fields, error) {
 }
 
 func describeAvailabilityZones(c *call) (fields, error) {
-	zones, badName := c.only("ZoneName", c.zones())
-	ids, badID := c.only("ZoneId", lists.Map(c.zones(), zoneID))
+	zones, badName := c.selectNames("ZoneName", c.zones())
+	ids, badID := c.selectNames("ZoneId", lists.Map(c.zones(), zoneID))
 	zones, badFilter := filters[string]{
 		"zone-name":   one,
 		"zone-id":     func(zone string) []string { return one(zoneID(zone)) },
@@ -113,9 +113,9 @@ func describeVPCs(c *call) (fields, error) {
 }
 
 func (s *State) freeAddresses(subnet *Subnet) int {
-	const keptByAWS = 5
+	const reservedByAWS = 5
 	used := lists.Filter(s.Interfaces, func(eni *Interface) bool { return eni.Subnet == subnet.ID })
-	return max(0, 1<<(32-subnet.CIDR.Bits())-keptByAWS-subnet.Occupied-len(used))
+	return max(0, 1<<(32-subnet.CIDR.Bits())-reservedByAWS-subnet.Occupied-len(used))
 }
 
 func describeSubnets(c *call) (fields, error) {

@@ -19,12 +19,12 @@ type ownedRule struct {
 	owner *SecurityGroup
 }
 
-func (g *SecurityGroup) own(rules []*Rule) []ownedRule {
+func (g *SecurityGroup) withOwner(rules []*Rule) []ownedRule {
 	return lists.Map(rules, func(r *Rule) ownedRule { return ownedRule{r, g} })
 }
 
 func (s *State) rules() []ownedRule {
-	return slices.Concat(lists.Map(s.SecurityGroups, func(g *SecurityGroup) []ownedRule { return g.own(g.Rules) })...)
+	return slices.Concat(lists.Map(s.SecurityGroups, func(g *SecurityGroup) []ownedRule { return g.withOwner(g.Rules) })...)
 }
 
 func (r *Rule) cidr4() string { return cidrIf(r.CIDR, netip.Addr.Is4) }
@@ -144,14 +144,14 @@ func authorizeIngress(c *call, g *SecurityGroup) (fields, error) {
 			return nil, refuse("InvalidPermission.Duplicate", "the specified rule \"%s\" already exists", r.Permission)
 		}
 	}
-	if c.ruleCount(append(g.ingress(), rules...)) > c.sim.limits.RulesPerGroup {
+	if c.ruleCount(append(g.ingress(), rules...)) > c.cloud.limits.RulesPerGroup {
 		return nil, refuse("RulesPerSecurityGroupLimitExceeded", "The maximum number of rules per security group has been reached.")
 	}
 	for _, r := range rules {
 		r.Resource = c.create("sgr-%017x", tags)
 	}
 	g.Rules = append(g.Rules, rules...)
-	return append(succeeded(), items("securityGroupRuleSet", g.own(rules), c.renderRule)), nil
+	return append(succeeded(), items("securityGroupRuleSet", g.withOwner(rules), c.renderRule)), nil
 }
 
 func (c *call) checkPeer(g *SecurityGroup, r *Rule) error {
@@ -209,7 +209,7 @@ func revokeIngress(c *call, g *SecurityGroup) (fields, error) {
 		return nil, err
 	}
 	g.Rules = lists.Filter(g.Rules, func(r *Rule) bool { return !slices.Contains(rules, r) })
-	return append(succeeded(), items("revokedSecurityGroupRuleSet", g.own(rules), func(r ownedRule) fields {
+	return append(succeeded(), items("revokedSecurityGroupRuleSet", g.withOwner(rules), func(r ownedRule) fields {
 		return append(r.render(), text("referencedGroupId", r.Group))
 	})), nil
 }

@@ -102,8 +102,8 @@ func (a Attributes) render() fields {
 // changedAttributes gives a copy of current with the request's changes.
 func (c *call) changedAttributes(current Attributes, rules attributeRules) (Attributes, error) {
 	changes := c.list("Attributes")
-	if n := len(changes); n == 0 || n > c.sim.limits.AttributesPerCall {
-		return nil, validation("Between 1 and %d attributes must be specified", c.sim.limits.AttributesPerCall)
+	if n := len(changes); n == 0 || n > c.cloud.limits.AttributesPerCall {
+		return nil, validation("Between 1 and %d attributes must be specified", c.cloud.limits.AttributesPerCall)
 	}
 	next, seen := maps.Clone(current), map[string]bool{}
 	for _, change := range changes {
@@ -139,7 +139,7 @@ func modifyBalancerAttributes(c *call, lb *LoadBalancer) (fields, error) {
 	changed := *lb
 	changed.Attributes = next
 	if c.checkTargetQuota(&changed, c.groupsOf(lb)) != nil {
-		return nil, misconfigured("Cross-zone load balancing allows no more than %d targets", c.sim.limits.TargetsPerZone)
+		return nil, misconfigured("Cross-zone load balancing allows no more than %d targets", c.cloud.limits.TargetsPerZone)
 	}
 	lb.Attributes = next
 	return next.render(), nil

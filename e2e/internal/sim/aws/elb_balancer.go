@@ -60,7 +60,7 @@ func createLoadBalancer(c *call) (fields, error) {
 	lb.VPC = byID(c.Subnets, mappings[0].Subnet).VPC
 	if old := lists.Find(c.LoadBalancers, func(o *LoadBalancer) bool { return o.Name == lb.Name }); old != nil {
 		// Tags are no setting: the caller may get another owner's balancer.
-		if !old.repeats(lb, mappings) {
+		if !old.sameSettings(lb, mappings) {
 			return nil, refuse("DuplicateLoadBalancerName", "A load balancer with the same name '%s' exists, but with different settings", lb.Name)
 		}
 		return fields{members("LoadBalancers", []*LoadBalancer{old}, c.renderBalancer)}, nil
@@ -68,12 +68,12 @@ func createLoadBalancer(c *call) (fields, error) {
 	if err := cmp.Or(c.checkBalancerGroups(lb.VPC, lb.Groups), c.checkNewZones(lb, mappings)); err != nil {
 		return nil, err
 	}
-	if c.effects.QuotaFull || len(c.LoadBalancers) >= c.sim.limits.LoadBalancers {
+	if c.effects.QuotaFull || len(c.LoadBalancers) >= c.cloud.limits.LoadBalancers {
 		return nil, refuse("TooManyLoadBalancers", "The quota for the number of load balancers has been reached")
 	}
 	lb.Resource = c.create(c.arn(serviceELB, "loadbalancer/net/"+lb.Name+"/%016x"), tags)
 	lb.DNSName = lb.Name + "-" + lb.ID[len(lb.ID)-16:] + ".elb." + c.name + ".amazonaws.com"
-	lb.Provisioned, lb.fails, lb.held = c.after(c.sim.delays.Provision), c.effects.ActionFails, c.effects.ActionHangs
+	lb.Provisioned, lb.fails, lb.hang = c.after(c.cloud.delays.Provision), c.effects.ActionFails, c.effects.ActionHangs
 	lb.Attributes = defaults(balancerAttributes(lb))
 	if err := c.addZones(lb, mappings); err != nil {
 		c.removeBalancer(lb)
@@ -83,7 +83,7 @@ func createLoadBalancer(c *call) (fields, error) {
 	return fields{members("LoadBalancers", []*LoadBalancer{lb}, c.renderBalancer)}, nil
 }
 
-func (lb *LoadBalancer) repeats(other *LoadBalancer, mappings []Mapping) bool {
+func (lb *LoadBalancer) sameSettings(other *LoadBalancer, mappings []Mapping) bool {
 	sameGroups := slices.Equal(slices.Sorted(slices.Values(lb.Groups)), slices.Sorted(slices.Values(other.Groups)))
 	moved := slices.ContainsFunc(mappings, func(m Mapping) bool {
 		z := lb.zoneIn(m.Subnet)
@@ -93,8 +93,8 @@ func (lb *LoadBalancer) repeats(other *LoadBalancer, mappings []Mapping) bool {
 }
 
 func (c *call) checkBalancerGroups(vpc string, ids []string) error {
-	if len(ids) > c.sim.limits.GroupsPerBalancer {
-		return misconfigured("A load balancer cannot have more than %d security groups", c.sim.limits.GroupsPerBalancer)
+	if len(ids) > c.cloud.limits.GroupsPerBalancer {
+		return misconfigured("A load balancer cannot have more than %d security groups", c.cloud.limits.GroupsPerBalancer)
 	}
 	for _, id := range ids {
 		group, err := c.securityGroup(id)
@@ -134,7 +134,7 @@ func (c *call) removeBalancer(lb *LoadBalancer) {
 		c.removeListener(l)
 	}
 	for _, z := range lb.Zones {
-		c.retire(z)
+		c.removeZone(z)
 	}
 	c.LoadBalancers = lists.Without(c.LoadBalancers, lb)
 }
@@ -205,7 +205,7 @@ func setSecurityGroups(c *call, lb *LoadBalancer) (fields, error) {
 const decreasesPerDay = 2
 
 func (c *call) capacityPending(lb *LoadBalancer) bool {
-	return c.now.Before(lb.Capacity.Modified.Add(c.sim.world.Scaled(c.sim.delays.Provision)))
+	return c.now.Before(lb.Capacity.Modified.Add(c.cloud.world.Scaled(c.cloud.delays.Provision)))
 }
 
 func describeCapacity(c *call, lb *LoadBalancer) (fields, error) {

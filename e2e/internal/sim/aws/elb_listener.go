@@ -113,7 +113,7 @@ func createListener(c *call, lb *LoadBalancer) (fields, error) {
 	case l != nil && !reflect.DeepEqual(l.ListenerSettings, settings):
 		return nil, duplicateListener()
 	case l != nil:
-	case len(c.listenersOf(lb)) >= c.sim.limits.Listeners:
+	case len(c.listenersOf(lb)) >= c.cloud.limits.Listeners:
 		return nil, refuse("TooManyListeners", "The quota for the number of listeners per load balancer has been reached")
 	default:
 		l = &Listener{
@@ -160,7 +160,7 @@ func (c *call) removeListener(l *Listener) {
 
 func (c *call) releaseGroups(l *Listener) {
 	for _, f := range l.Forward {
-		byID(c.TargetGroups, f.TargetGroup).InUseUntil = c.after(c.sim.delays.GroupRelease)
+		byID(c.TargetGroups, f.TargetGroup).InUseUntil = c.after(c.cloud.delays.GroupRelease)
 	}
 }
 

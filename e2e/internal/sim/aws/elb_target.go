@@ -30,8 +30,8 @@ func (g *TargetGroup) target(like *Target) *Target {
 
 func (c *call) parseTargets(g *TargetGroup) ([]*Target, error) {
 	list := c.list("Targets")
-	if len(list) == 0 || len(list) > c.sim.limits.TargetsPerCall {
-		return nil, validation("Between 1 and %d targets must be specified", c.sim.limits.TargetsPerCall)
+	if len(list) == 0 || len(list) > c.cloud.limits.TargetsPerCall {
+		return nil, validation("Between 1 and %d targets must be specified", c.cloud.limits.TargetsPerCall)
 	}
 	return lists.TryMap(list, func(q query) (*Target, error) {
 		port, err := q.intIn("Port", g.Port, 1, 65535)
@@ -52,13 +52,13 @@ func (c *call) parseTargets(g *TargetGroup) ([]*Target, error) {
 	})
 }
 
-// locate finds a target's zone, or says why it cannot be registered.
-func (c *call) locate(g *TargetGroup, t *Target) error {
+// resolveZone finds a target's zone, or says why it cannot be registered.
+func (c *call) resolveZone(g *TargetGroup, t *Target) error {
 	if strings.HasSuffix(g.Protocol, "QUIC") != (t.QUICServerID != "") || t.QUICServerID != "" && !quicServerID.MatchString(t.QUICServerID) {
 		return validation("A QUIC server ID, 0x and 16 hexadecimal digits, is required for QUIC target groups and allowed for no other")
 	}
 	if g.TargetType != targetInstance {
-		return c.locateAddress(g, t)
+		return c.resolveAddressZone(g, t)
 	}
 	switch instance := byID(c.Instances, t.ID); {
 	case instance == nil:
@@ -75,7 +75,7 @@ func (c *call) locate(g *TargetGroup, t *Target) error {
 	}
 }
 
-func (c *call) locateAddress(g *TargetGroup, t *Target) error {
+func (c *call) resolveAddressZone(g *TargetGroup, t *Target) error {
 	addr, zone := netip.MustParseAddr(t.ID), ""
 	if eni := c.interfaceWith(g.VPC, addr); eni != nil {
 		zone = eni.Zone
@@ -103,16 +103,16 @@ func registerTargets(c *call, g *TargetGroup) (fields, error) {
 	next := *g
 	next.Targets = slices.Clone(g.Targets)
 	for _, t := range targets {
-		if err := c.locate(g, t); err != nil {
+		if err := c.resolveZone(g, t); err != nil {
 			return nil, err
 		}
 		// Registering a draining target starts it afresh.
 		if old := next.target(t); old == nil || old.draining() {
-			t.Registered = c.after(c.sim.delays.Register)
+			t.Registered = c.after(c.cloud.delays.Register)
 			next.Targets = append(lists.Without(next.Targets, old), t)
 		}
 	}
-	if len(next.Targets) > c.sim.limits.TargetsPerGroup {
+	if len(next.Targets) > c.cloud.limits.TargetsPerGroup {
 		return nil, tooManyTargets()
 	}
 	if lb := c.balancerOf(g); lb != nil {
@@ -130,7 +130,7 @@ func tooManyTargets() error {
 
 // checkTargetQuota counts a target once for each group that it is in.
 func (c *call) checkTargetQuota(lb *LoadBalancer, groups []*TargetGroup) error {
-	limits, total, perZone := c.sim.limits, 0, map[string]int{}
+	limits, total, perZone := c.cloud.limits, 0, map[string]int{}
 	most := limits.Targets
 	for _, g := range groups {
 		if crossZone(lb, g) {

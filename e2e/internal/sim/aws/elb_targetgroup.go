@@ -48,11 +48,11 @@ func (c *call) parseCheck(h HealthCheck) (HealthCheck, error) {
 	var errs [7]error
 	h.Protocol, errs[0] = c.oneOf("HealthCheckProtocol", h.Protocol, protocolTCP, "HTTP", "HTTPS")
 	h.Interval, errs[1] = c.intIn("HealthCheckIntervalSeconds", h.Interval, 5, 300)
-	usual := 10
+	defaultTimeout := 10
 	if h.Protocol == "HTTP" {
-		usual = 6
+		defaultTimeout = 6
 	}
-	h.Timeout, errs[2] = c.intIn("HealthCheckTimeoutSeconds", cmp.Or(h.Timeout, min(usual, h.Interval)), 2, 120)
+	h.Timeout, errs[2] = c.intIn("HealthCheckTimeoutSeconds", cmp.Or(h.Timeout, min(defaultTimeout, h.Interval)), 2, 120)
 	h.Healthy, errs[3] = c.intIn("HealthyThresholdCount", h.Healthy, 2, 10)
 	h.Unhealthy, errs[4] = c.intIn("UnhealthyThresholdCount", h.Unhealthy, 2, 10)
 	_, errs[5] = c.oneOf("HealthCheckEnabled", "true", "true")
@@ -114,7 +114,7 @@ func createTargetGroup(c *call) (fields, error) {
 	case g != nil && g.GroupSettings != settings:
 		return nil, refuse("DuplicateTargetGroupName", "A target group with the same name '%s' exists, but with different settings", g.Name)
 	case g != nil:
-	case len(c.TargetGroups) >= c.sim.limits.TargetGroups:
+	case len(c.TargetGroups) >= c.cloud.limits.TargetGroups:
 		return nil, refuse("TooManyTargetGroups", "The quota for the number of target groups has been reached")
 	default:
 		g = &TargetGroup{Resource: c.create(c.arn(serviceELB, "targetgroup/"+settings.Name+"/%016x"), tags), GroupSettings: settings}

@@ -101,7 +101,7 @@ func addListenerCertificates(c *call, l *Listener) (fields, error) {
 	case l.Protocol != protocolTLS:
 		return nil, validation("Certificates cannot be added to %s listeners", l.Protocol)
 	case slices.Contains(l.Certificates, arn):
-	case count >= c.sim.limits.Certificates:
+	case count >= c.cloud.limits.Certificates:
 		return nil, refuse("TooManyCertificates", "The quota for the number of certificates per load balancer has been reached")
 	default:
 		l.Certificates = append(l.Certificates, arn)

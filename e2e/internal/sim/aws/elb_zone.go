@@ -116,14 +116,14 @@ func (c *call) addZones(lb *LoadBalancer, mappings []Mapping) error {
 	for _, m := range mappings {
 		eni := c.newInterface(byID(c.Subnets, m.Subnet), m.PrivateIPv4, lb.Groups)
 		eni.Description, eni.LoadBalancer, eni.DeviceIndex = "ELB "+lb.path(), lb.ID, 1
-		eni.Visible = c.after(c.sim.delays.InterfaceCreate)
+		eni.Visible = c.after(c.cloud.delays.InterfaceCreate)
 		z := &Zone{Name: eni.Zone, Mapping: m, Interface: eni.ID, PrivateIP: eni.PrivateIP, IPv4: eni.PrivateIP}
 		lb.Zones = append(lb.Zones, z)
 		var err error
 		if eip := byID(c.ElasticIPs, m.Allocation); eip != nil {
 			eip.Interface, eni.Allocation, eni.PublicIP, z.IPv4 = eni.ID, eip.ID, eip.IP, eip.IP
 		} else if lb.Scheme != schemeInternal {
-			eni.PublicIP, err = c.lease(eni, sim.IPv4)
+			eni.PublicIP, err = c.allocateAddress(eni, sim.IPv4)
 			z.IPv4 = eni.PublicIP
 		}
 		if err := cmp.Or(err, c.applyFamily(lb, z)); err != nil {
@@ -133,10 +133,10 @@ func (c *call) addZones(lb *LoadBalancer, mappings []Mapping) error {
 	return nil
 }
 
-func (c *call) lease(eni *Interface, family sim.Family) (netip.Addr, error) {
-	addr, err := c.sim.world.Network().Allocate(family)
+func (c *call) allocateAddress(eni *Interface, family sim.Family) (netip.Addr, error) {
+	addr, err := c.cloud.world.Network().Allocate(family)
 	if err == nil {
-		eni.leased = append(eni.leased, addr)
+		eni.allocated = append(eni.allocated, addr)
 	}
 	return addr, err
 }
@@ -159,14 +159,14 @@ func (c *call) applyFamily(lb *LoadBalancer, z *Zone) (err error) {
 	case z.IPv6Address.IsValid():
 		z.IPv6 = z.IPv6Address
 	case !z.IPv6.IsValid():
-		z.IPv6, err = c.lease(eni, sim.IPv6)
+		z.IPv6, err = c.allocateAddress(eni, sim.IPv6)
 	}
 	eni.Addresses = []netip.Addr{z.IPv6}
 	return err
 }
 
-func (c *call) retire(z *Zone) {
-	byID(c.Interfaces, z.Interface).Gone = c.after(c.sim.delays.InterfaceDelete)
+func (c *call) removeZone(z *Zone) {
+	byID(c.Interfaces, z.Interface).Gone = c.after(c.cloud.delays.InterfaceDelete)
 }
 
 func (lb *LoadBalancer) zoneIn(subnet string) *Zone {
@@ -209,7 +209,7 @@ func setSubnets(c *call, lb *LoadBalancer) (fields, error) {
 	}
 	for _, z := range lb.Zones {
 		if !slices.Contains(kept, z) {
-			c.retire(z)
+			c.removeZone(z)
 		}
 	}
 	lb.Zones = kept

@@ -24,10 +24,10 @@ func misconfigured(format string, args ...any) error {
 	return refuse("InvalidConfigurationRequest", format, args...)
 }
 
-// failure is a kind of error that EC2 names differently from ELB and STS.
-type failure struct{ query, ec2 Error }
+// serviceError is a kind of error that EC2 names differently from ELB and STS.
+type serviceError struct{ query, ec2 Error }
 
-func (f failure) of(svc service) *Error {
+func (f serviceError) of(svc service) *Error {
 	if svc == serviceEC2 {
 		return &f.ec2
 	}
@@ -35,27 +35,27 @@ func (f failure) of(svc service) *Error {
 }
 
 var (
-	throttled = failure{
+	throttled = serviceError{
 		Error{http.StatusBadRequest, "Throttling", "Rate exceeded"},
 		Error{http.StatusServiceUnavailable, "RequestLimitExceeded", "Request limit exceeded."},
 	}
-	unknownKey = failure{
+	unknownKey = serviceError{
 		Error{http.StatusForbidden, "InvalidClientTokenId", "The security token included in the request is invalid."},
 		Error{http.StatusUnauthorized, "AuthFailure", "AWS was not able to validate the provided access credentials"},
 	}
-	badSignature = failure{
+	badSignature = serviceError{
 		Error{http.StatusForbidden, "SignatureDoesNotMatch", "The request signature we calculated does not match the signature you provided."},
 		unknownKey.ec2,
 	}
-	expiredToken = failure{
+	expiredToken = serviceError{
 		Error{http.StatusForbidden, "ExpiredToken", "The security token included in the request is expired"},
 		Error{http.StatusBadRequest, "RequestExpired", "Request has expired."},
 	}
-	internalFailure = failure{
+	internalFailure = serviceError{
 		Error{http.StatusInternalServerError, "InternalFailure", "The request processing has failed because of an unknown error."},
 		Error{http.StatusInternalServerError, "InternalError", "An internal error has occurred"},
 	}
-	unavailable = failure{
+	unavailable = serviceError{
 		Error{http.StatusServiceUnavailable, "ServiceUnavailable", "The request has failed due to a temporary failure of the server."},
 		Error{http.StatusServiceUnavailable, "Unavailable", "The server is overloaded and can't handle the request."},
 	}

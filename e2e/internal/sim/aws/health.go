@@ -18,14 +18,14 @@ const (
 	healthDraining  = "draining"
 	healthUnused    = "unused"
 
-	// monitorPort numbers the one listener of a monitor's plane.
-	monitorPort = 1
+	// checkerPort numbers the one listener of a monitor's plane.
+	checkerPort = 1
 )
 
-// monitor checks one target group, on a plane with no address. Checks are kept
+// healthChecker checks one target group, on a plane with no address. Checks are kept
 // apart from traffic because security groups may admit one and not the other,
 // and because the groups of one listener each have their own.
-type monitor struct {
+type healthChecker struct {
 	plane     *sim.Plane
 	endpoints []*endpoint
 }
@@ -61,30 +61,32 @@ func (r *region) resolve(lb *LoadBalancer, g *TargetGroup, t *Target) *endpoint 
 	return e
 }
 
-func (lb *LoadBalancer) routes() bool { return lb.State == stateActive || lb.State == stateImpaired }
+func (lb *LoadBalancer) servesTraffic() bool {
+	return lb.State == stateActive || lb.State == stateImpaired
+}
 
-func (r *region) updateMonitors(now time.Time) {
-	old := r.monitors
-	r.monitors = map[*TargetGroup]*monitor{}
+func (r *region) updateCheckers(now time.Time) {
+	old := r.checkers
+	r.checkers = map[*TargetGroup]*healthChecker{}
 	for _, g := range r.TargetGroups {
 		m := old[g]
 		delete(old, g)
 		if m == nil {
-			m = &monitor{plane: r.sim.world.NewPlane(provider, r.name)}
+			m = &healthChecker{plane: r.cloud.world.NewPlane(provider, r.name)}
 		}
-		r.monitors[g] = m
+		r.checkers[g] = m
 		lb := r.balancerOf(g)
 		m.endpoints = lists.Map(g.Targets, func(t *Target) *endpoint { return r.resolve(lb, g, t) })
 		var targets []sim.Target
 		for _, e := range m.endpoints {
-			if e.checked = e.unused == "" && !e.draining() && lb.routes() && !now.Before(e.Registered); e.checked {
+			if e.checked = e.unused == "" && !e.draining() && lb.servesTraffic() && !now.Before(e.Registered); e.checked {
 				from := r.sourceOf(lb, cmp.Or(lb.zoneNamed(e.Zone), lb.Zones[0]), e)
 				open := r.firewall(e.eni, "tcp", g.checkPort(e.Target)).admits(from)
 				targets = append(targets, sim.Target{ID: e.id, Addr: e.addr, Unreachable: !open})
 			}
 		}
 		// With no address there is no socket that could fail.
-		_ = m.plane.Configure(nil, []sim.Listener{{Protocol: sim.TCP, Port: monitorPort, Targets: targets, Check: g.check()}})
+		_ = m.plane.Configure(nil, []sim.Listener{{Protocol: sim.TCP, Port: checkerPort, Targets: targets, Check: g.check()}})
 	}
 	for _, m := range old {
 		m.plane.Close()
@@ -111,9 +113,9 @@ func (g *TargetGroup) proxyVersion() int {
 
 // readHealth copies the verdicts to the targets, and tells if any changed.
 func (r *region) readHealth(now time.Time) (changed bool) {
-	for _, m := range r.monitors {
+	for _, m := range r.checkers {
 		for _, e := range m.endpoints {
-			health, reason := m.judge(e, now)
+			health, reason := m.targetHealth(e, now)
 			changed = changed || health != e.Health
 			e.Health, e.Reason = health, reason
 		}
@@ -123,14 +125,14 @@ func (r *region) readHealth(now time.Time) (changed bool) {
 
 // finishRegistering notices targets whose first check has become due.
 func (r *region) finishRegistering(now time.Time) {
-	for _, m := range r.monitors {
+	for _, m := range r.checkers {
 		for _, e := range m.endpoints {
 			r.changed = r.changed || e.Reason == "Elb.RegistrationInProgress" && !now.Before(e.Registered)
 		}
 	}
 }
 
-func (m *monitor) judge(e *endpoint, now time.Time) (health, reason string) {
+func (m *healthChecker) targetHealth(e *endpoint, now time.Time) (health, reason string) {
 	switch {
 	case e.draining():
 		return healthDraining, "Target.DeregistrationInProgress"
@@ -141,7 +143,7 @@ func (m *monitor) judge(e *endpoint, now time.Time) (health, reason string) {
 	case !e.checked:
 		return healthInitial, "Elb.InitialHealthChecking"
 	}
-	switch verdict := m.plane.Health(sim.TCP, monitorPort, e.id); {
+	switch verdict := m.plane.Health(sim.TCP, checkerPort, e.id); {
 	case verdict == sim.Healthy:
 		return healthHealthy, ""
 	case verdict == sim.Unhealthy:

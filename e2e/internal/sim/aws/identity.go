@@ -94,7 +94,7 @@ var sessionName = regexp.MustCompile(`^[\w+=,.@-]{2,64}$`)
 func assumeRole(c *call) (fields, error) {
 	seconds, err := c.intIn("DurationSeconds", 3600, 900, 3600)
 	arn, session := c.str("RoleArn"), c.str("RoleSessionName")
-	role := c.sim.roles[arn]
+	role := c.cloud.roles[arn]
 	switch {
 	case err != nil:
 		return nil, err
@@ -112,7 +112,7 @@ func assumeRole(c *call) (fields, error) {
 		expires: c.now.Add(time.Duration(seconds) * time.Second),
 	}
 	id := "ASIA" + rand.Text()[:16]
-	c.sim.keys[id] = who
+	c.cloud.keys[id] = who
 	return fields{
 		nested("AssumedRoleUser", text("Arn", who.arn), text("AssumedRoleId", who.userID)),
 		nested("Credentials", text("AccessKeyId", id), text("SecretAccessKey", who.secret),

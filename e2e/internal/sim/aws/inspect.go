@@ -40,8 +40,8 @@ func (r Region) State() State {
 // at one of the region's balancer addresses. It sends nothing.
 func (r Region) Admits(client netip.Addr, protocol sim.Protocol, to netip.AddrPort) bool {
 	return inspect(r, func(live *region) bool {
-		for _, lb := range lists.Filter(live.LoadBalancers, (*LoadBalancer).routes) {
-			for _, f := range lists.Filter(live.frontsOf(lb), func(f front) bool { return f.addr == to.Addr() }) {
+		for _, lb := range lists.Filter(live.LoadBalancers, (*LoadBalancer).servesTraffic) {
+			for _, f := range lists.Filter(live.frontendsOf(lb), func(f frontend) bool { return f.addr == to.Addr() }) {
 				return slices.ContainsFunc(f.listeners(), func(l sim.Listener) bool {
 					return l.Protocol == protocol && l.Port == int(to.Port()) && l.Admit(client)
 				})
@@ -92,7 +92,7 @@ func (s *Cloud) Balancers() []sim.Balancer {
 func (r *region) summarize(lb *LoadBalancer) sim.Balancer {
 	b := sim.Balancer{
 		Provider: provider, Region: r.name, ID: lb.ID, Name: lb.Name, Tags: maps.Clone(lb.Tags),
-		Addresses: lists.Map(r.frontsOf(lb), func(f front) string { return f.addr.String() }),
+		Addresses: lists.Map(r.frontendsOf(lb), func(f frontend) string { return f.addr.String() }),
 	}
 	healthy := map[string]bool{}
 	for _, l := range r.listenersOf(lb) {
@@ -100,7 +100,7 @@ func (r *region) summarize(lb *LoadBalancer) sim.Balancer {
 		for _, forward := range lists.Filter(l.Forward, func(f Forward) bool { return f.Weight > 0 }) {
 			g := byID(r.TargetGroups, forward.TargetGroup)
 			port.TargetPort = g.Port
-			for _, e := range lists.Filter(r.monitors[g].endpoints, func(e *endpoint) bool { return !e.draining() }) {
+			for _, e := range lists.Filter(r.checkers[g].endpoints, func(e *endpoint) bool { return !e.draining() }) {
 				name := r.nameOf(e)
 				soFar, seen := healthy[name]
 				healthy[name], port.TargetPort = (soFar || !seen) && e.Health == healthHealthy, e.Port

@@ -9,8 +9,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
 )
 
-// scene has one of everything, and gives what expands $names in a request.
-func (f *fixture) scene() *strings.Replacer {
+// seedOneOfEach has one of everything, and gives what expands $names in a request.
+func (f *fixture) seedOneOfEach() *strings.Replacer {
 	node, _, _ := f.node("a", zoneA)
 	spare, _, _ := f.node("b", zoneB)
 	own, group := f.securityGroup("web"), f.group("web", "TCP", node)
@@ -57,7 +57,7 @@ func (f *fixture) refuses(names *strings.Replacer, request, want string) {
 
 func TestBadRequestsChangeNothing(t *testing.T) {
 	f := start(t)
-	names := f.scene()
+	names := f.seedOneOfEach()
 	for want, requests := range map[string][]string{
 		"ValidationError": {
 			newBalancer + "Name=-x", newBalancer + "Name=internal-x", newBalancer + "Name=" + strings.Repeat("x", 33),
@@ -105,7 +105,7 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 
 func TestLimits(t *testing.T) {
 	f := start(t)
-	names := f.scene()
+	names := f.seedOneOfEach()
 	const register = "RegisterTargets TargetGroupArn=$tg Targets.member.1.Id=$spare "
 	for _, c := range []struct {
 		lower         func(*aws.Limits)

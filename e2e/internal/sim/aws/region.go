@@ -14,7 +14,7 @@ import (
 // region is one account's part of one region. The cloud's lock guards it.
 type region struct {
 	State
-	sim           *Cloud
+	cloud         *Cloud
 	account, name string
 	buckets       map[Bucket]*rate.Limiter
 
@@ -24,12 +24,12 @@ type region struct {
 
 	// changed says that monitors and planes are behind the state.
 	changed  bool
-	monitors map[*TargetGroup]*monitor
+	checkers map[*TargetGroup]*healthChecker
 	planes   map[netip.Addr]*sim.Plane
 }
 
 func newRegion(s *Cloud, account, name string) *region {
-	return &region{sim: s, account: account, name: name, buckets: map[Bucket]*rate.Limiter{}, nodes: map[string]string{}}
+	return &region{cloud: s, account: account, name: name, buckets: map[Bucket]*rate.Limiter{}, nodes: map[string]string{}}
 }
 
 func (r *region) arn(svc service, tail string) string {
@@ -38,27 +38,27 @@ func (r *region) arn(svc service, tail string) string {
 
 // takeToken tells whether the bucket's rate allows one more request.
 func (r *region) takeToken(b Bucket) bool {
-	limit, limited := r.sim.limits.Rates[b]
+	limit, limited := r.cloud.limits.Rates[b]
 	if !limited {
 		return true
 	}
 	if r.buckets[b] == nil {
-		r.buckets[b] = r.sim.world.NewTokenBucket(limit.Burst, limit.PerSecond)
+		r.buckets[b] = r.cloud.world.NewTokenBucket(limit.Burst, limit.PerSecond)
 	}
 	return r.buckets[b].Allow()
 }
 
 // advance does what has become due, and makes checks and traffic follow.
 func (r *region) advance(now time.Time) {
-	if r.sim.base.Closed() {
+	if r.cloud.base.Closed() {
 		return
 	}
 	r.finishProvisioning(now)
 	r.finishRegistering(now)
 	r.finishDraining(now)
-	r.reapInterfaces(now)
+	r.removeGoneInterfaces(now)
 	if r.changed {
-		r.updateMonitors(now)
+		r.updateCheckers(now)
 	}
 	if r.readHealth(now) || r.changed {
 		r.updatePlanes()
@@ -68,7 +68,7 @@ func (r *region) advance(now time.Time) {
 
 func (r *region) finishProvisioning(now time.Time) {
 	for _, lb := range r.LoadBalancers {
-		if lb.State != stateProvisioning || now.Before(lb.Provisioned) || holds(lb.held) {
+		if lb.State != stateProvisioning || now.Before(lb.Provisioned) || hanging(lb.hang) {
 			continue
 		}
 		lb.State, r.changed = stateActive, true
@@ -78,12 +78,12 @@ func (r *region) finishProvisioning(now time.Time) {
 	}
 }
 
-func holds(released <-chan struct{}) bool {
+func hanging(hang <-chan struct{}) bool {
 	select {
-	case <-released:
+	case <-hang:
 		return false
 	default:
-		return released != nil
+		return hang != nil
 	}
 }
 
@@ -97,31 +97,31 @@ func (r *region) finishDraining(now time.Time) {
 	}
 }
 
-func (r *region) reapInterfaces(now time.Time) {
+func (r *region) removeGoneInterfaces(now time.Time) {
 	for _, eni := range lists.Filter(r.Interfaces, func(eni *Interface) bool { return due(eni.Gone, now) }) {
 		if eip := byID(r.ElasticIPs, eni.Allocation); eip != nil {
-			eip.Interface, eip.BusyUntil = "", eni.Gone.Add(r.sim.world.Scaled(r.sim.delays.AddressRelease))
+			eip.Interface, eip.BusyUntil = "", eni.Gone.Add(r.cloud.world.Scaled(r.cloud.delays.AddressRelease))
 		}
-		r.release(eni.leased...)
+		r.release(eni.allocated...)
 		r.Interfaces = lists.Without(r.Interfaces, eni)
 	}
 }
 
 func (r *region) release(addrs ...netip.Addr) {
 	for _, addr := range addrs {
-		r.sim.world.Network().Release(addr)
+		r.cloud.world.Network().Release(addr)
 	}
 }
 
 func (r *region) close() {
-	for _, m := range r.monitors {
+	for _, m := range r.checkers {
 		m.plane.Close()
 	}
 	for _, p := range r.planes {
 		p.Close()
 	}
 	for _, eni := range r.Interfaces {
-		r.release(eni.leased...)
+		r.release(eni.allocated...)
 	}
 	for _, eip := range r.ElasticIPs {
 		r.release(eip.IP)

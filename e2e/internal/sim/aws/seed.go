@@ -60,8 +60,8 @@ func (r Region) Network() Network {
 }
 
 func (c *call) clusterTags(tags Tags, value string) Tags {
-	if c.sim.cluster != "" {
-		tags["kubernetes.io/cluster/"+c.sim.cluster] = value
+	if c.cloud.cluster != "" {
+		tags["kubernetes.io/cluster/"+c.cloud.cluster] = value
 	}
 	return tags
 }

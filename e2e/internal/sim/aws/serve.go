@@ -136,11 +136,11 @@ func (req request) writeError(w http.ResponseWriter, err error) {
 		writeXML(w, e.Status, id, nested("Response", nested("Errors", nested("Error", code, message)), text("RequestID", id)), "")
 		return
 	}
-	party := "Sender"
+	errorType := "Sender"
 	if e.Status >= http.StatusInternalServerError {
-		party = "Receiver"
+		errorType = "Receiver"
 	}
-	doc := nested("ErrorResponse", nested("Error", text("Type", party), code, message), text("RequestId", id))
+	doc := nested("ErrorResponse", nested("Error", text("Type", errorType), code, message), text("RequestId", id))
 	writeXML(w, e.Status, id, doc, apis[req.service].namespace)
 }
 

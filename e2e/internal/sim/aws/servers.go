@@ -65,7 +65,7 @@ func (r *region) instanceNamed(name string) *Instance {
 func (c *call) addInstance(server sim.Server, id string, subnet *Subnet) string {
 	instance := c.instanceNamed(server.Name)
 	if instance == nil || instance.Subnet != subnet.ID || instanceID.MatchString(id) && instance.ID != id {
-		for _, r := range c.sim.regions {
+		for _, r := range c.cloud.regions {
 			r.terminate(server.Name)
 		}
 		instance = c.launch(server.Name, id, subnet)
@@ -75,7 +75,7 @@ func (c *call) addInstance(server sim.Server, id string, subnet *Subnet) string 
 	if server.PublicIPv6.IsValid() {
 		eni.Addresses = append([]netip.Addr{server.PublicIPv6}, lists.Without(eni.Addresses, server.PublicIPv6)...)
 	}
-	c.cover(eni.VPC, eni.PrivateIP)
+	c.extendVPC(eni.VPC, eni.PrivateIP)
 	return instance.ID
 }
 
@@ -95,8 +95,8 @@ func (c *call) launch(name, id string, subnet *Subnet) *Instance {
 	return instance
 }
 
-// cover adds a secondary range to a VPC for an address chosen outside it.
-func (s *State) cover(id string, addr netip.Addr) {
+// extendVPC adds a secondary range to a VPC for an address chosen outside it.
+func (s *State) extendVPC(id string, addr netip.Addr) {
 	vpc := byID(s.VPCs, id)
 	if addr.Is4() && !slices.ContainsFunc(vpc.CIDRs, func(p netip.Prefix) bool { return p.Contains(addr) }) {
 		vpc.CIDRs = append(vpc.CIDRs, netip.PrefixFrom(addr, 16).Masked())
@@ -137,7 +137,7 @@ func (s *Cloud) AddPodAddress(server string, addr netip.Addr, groups ...string) 
 			return unknown
 		}
 		c.removePodAddress(addr)
-		c.cover(instance.VPC, addr)
+		c.extendVPC(instance.VPC, addr)
 		eni := c.primaryInterface(instance)
 		if len(groups) > 0 {
 			eni = c.newInterface(byID(c.Subnets, instance.Subnet), netip.Addr{}, slices.Clone(groups))

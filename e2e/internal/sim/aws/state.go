@@ -128,8 +128,8 @@ type Interface struct {
 	// Gone is when the interface of a removed zone disappears.
 	Gone time.Time
 
-	// leased are the addresses to give back to the network.
-	leased []netip.Addr
+	// allocated are the addresses to give back to the network.
+	allocated []netip.Addr
 }
 
 // ElasticIP is a reserved public address.
@@ -169,7 +169,7 @@ type LoadBalancer struct {
 	Capacity                    Capacity
 
 	fails bool
-	held  <-chan struct{}
+	hang  <-chan struct{}
 }
 
 // Zone is a load balancer's presence in one zone.

@@ -38,7 +38,7 @@ func (c *call) parseTags(list []query) (Tags, error) {
 
 func (c *call) checkTagCount(tags Tags) error {
 	switch {
-	case len(tags) <= c.sim.limits.Tags:
+	case len(tags) <= c.cloud.limits.Tags:
 		return nil
 	case c.isEC2():
 		return refuse("TagLimitExceeded", "The maximum number of tags for a resource has been reached")

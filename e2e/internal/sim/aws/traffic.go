@@ -11,34 +11,34 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-// front is one address of a balancer. Each has a plane of its own, since zones
+// frontend is one address of a balancer. Each has a plane of its own, since zones
 // differ in their targets and families in their clients.
-type front struct {
+type frontend struct {
 	*region
 	lb   *LoadBalancer
 	zone *Zone
 	addr netip.Addr
 }
 
-func (r *region) frontsOf(lb *LoadBalancer) []front {
-	var fronts []front
+func (r *region) frontendsOf(lb *LoadBalancer) []frontend {
+	var frontends []frontend
 	for _, z := range lb.Zones {
 		for _, addr := range lists.Filter([]netip.Addr{z.IPv4, z.IPv6}, netip.Addr.IsValid) {
-			fronts = append(fronts, front{r, lb, z, addr})
+			frontends = append(frontends, frontend{r, lb, z, addr})
 		}
 	}
-	return fronts
+	return frontends
 }
 
 func (r *region) updatePlanes() {
 	old := r.planes
 	r.planes = map[netip.Addr]*sim.Plane{}
-	for _, lb := range lists.Filter(r.LoadBalancers, (*LoadBalancer).routes) {
-		for _, f := range r.frontsOf(lb) {
+	for _, lb := range lists.Filter(r.LoadBalancers, (*LoadBalancer).servesTraffic) {
+		for _, f := range r.frontendsOf(lb) {
 			plane := cmp.Or(old[f.addr], r.planes[f.addr])
 			delete(old, f.addr)
 			if plane == nil {
-				plane = r.sim.world.NewPlane(provider, r.name)
+				plane = r.cloud.world.NewPlane(provider, r.name)
 			}
 			r.planes[f.addr] = plane
 			if err := plane.Configure([]netip.Addr{f.addr}, f.listeners()); err != nil {
@@ -51,7 +51,7 @@ func (r *region) updatePlanes() {
 	}
 }
 
-func (f front) listeners() []sim.Listener {
+func (f frontend) listeners() []sim.Listener {
 	var out []sim.Listener
 	for _, l := range f.listenersOf(f.lb) {
 		if carriesTCP(l.Protocol) {
@@ -64,7 +64,7 @@ func (f front) listeners() []sim.Listener {
 	return out
 }
 
-func (f front) listener(l *Listener, protocol sim.Protocol) sim.Listener {
+func (f frontend) listener(l *Listener, protocol sim.Protocol) sim.Listener {
 	main := byID(f.TargetGroups, slices.MaxFunc(l.Forward, func(a, b Forward) int { return a.Weight - b.Weight }).TargetGroup)
 	out := sim.Listener{
 		Protocol: protocol, Port: l.Port, Proxy: main.proxyVersion(),
@@ -74,23 +74,23 @@ func (f front) listener(l *Listener, protocol sim.Protocol) sim.Listener {
 	if main.Attributes["stickiness.enabled"] == "true" {
 		out.Algorithm = sim.SourceHash
 	}
-	var doors []func(netip.Addr) bool
+	var targetAdmits []func(netip.Addr) bool
 	for _, forward := range l.Forward {
 		g := byID(f.TargetGroups, forward.TargetGroup)
-		chosen := f.choose(g)
-		for _, e := range f.monitors[g].endpoints {
-			door, reachable := f.door(g, e, protocol)
+		chosen := f.activeTargets(g)
+		for _, e := range f.checkers[g].endpoints {
+			admits, reachable := f.targetAdmission(g, e, protocol)
 			// A target out of use stays listed, so that its connections run on.
 			t := sim.Target{ID: g.Name + "/" + e.id, Addr: e.addr, Unreachable: !reachable, Draining: true}
 			if forward.Weight > 0 && slices.Contains(chosen, e) {
 				t.Draining, t.Weight = false, max(1, forward.Weight*weightUnit/len(chosen))
-				doors = append(doors, door)
+				targetAdmits = append(targetAdmits, admits)
 			}
 			out.Targets = append(out.Targets, t)
 		}
 	}
 	reduceWeights(out.Targets)
-	out.Admit = f.admission(f.firewall(byID(f.Interfaces, f.zone.Interface), string(protocol), l.Port), doors)
+	out.Admit = f.admission(f.firewall(byID(f.Interfaces, f.zone.Interface), string(protocol), l.Port), targetAdmits)
 	return out
 }
 
@@ -112,7 +112,7 @@ func reduceWeights(targets []sim.Target) {
 }
 
 // admission lets in a client whom the balancer's groups and a target's admit.
-func (f front) admission(own firewall, doors []func(netip.Addr) bool) func(netip.Addr) bool {
+func (f frontend) admission(own firewall, targetAdmits []func(netip.Addr) bool) func(netip.Addr) bool {
 	ipv6 := f.addr.Is6()
 	return func(client netip.Addr) bool {
 		if client = client.Unmap(); ipv6 && client.Is4() {
@@ -120,27 +120,27 @@ func (f front) admission(own firewall, doors []func(netip.Addr) bool) func(netip
 			client = netip.IPv6Loopback()
 		}
 		return own.admits(source{addr: client}) &&
-			slices.ContainsFunc(doors, func(admits func(netip.Addr) bool) bool { return admits(client) })
+			slices.ContainsFunc(targetAdmits, func(admits func(netip.Addr) bool) bool { return admits(client) })
 	}
 }
 
-// door tells which clients a target's groups let through, and if there are any.
-func (f front) door(g *TargetGroup, e *endpoint, protocol sim.Protocol) (admits func(netip.Addr) bool, reachable bool) {
-	wall, from := f.firewall(e.eni, string(protocol), e.Port), f.sourceOf(f.lb, f.zone, e)
+// targetAdmission tells which clients a target's groups let through, and if there are any.
+func (f frontend) targetAdmission(g *TargetGroup, e *endpoint, protocol sim.Protocol) (admits func(netip.Addr) bool, reachable bool) {
+	rules, from := f.firewall(e.eni, string(protocol), e.Port), f.sourceOf(f.lb, f.zone, e)
 	if g.Attributes[attrPreserveClient] != "true" || f.addr.Is6() != e.addr.Addr().Is6() {
-		open := wall.admits(from)
+		open := rules.admits(from)
 		return func(netip.Addr) bool { return open }, open
 	}
-	return func(client netip.Addr) bool { return wall.admits(source{client, from.groups}) },
-		len(wall.ranges) > 0 || wall.admits(source{groups: from.groups})
+	return func(client netip.Addr) bool { return rules.admits(source{client, from.groups}) },
+		len(rules.ranges) > 0 || rules.admits(source{groups: from.groups})
 }
 
-// choose gives the targets that get this zone's new connections: the healthy
+// activeTargets gives the targets that get this zone's new connections: the healthy
 // ones, or all when too few are healthy.
-func (f front) choose(g *TargetGroup) []*endpoint {
+func (f frontend) activeTargets(g *TargetGroup) []*endpoint {
 	const threshold = "target_group_health.unhealthy_state_routing.minimum_healthy_targets."
 	across := crossZone(f.lb, g)
-	candidates := lists.Filter(f.monitors[g].endpoints, func(e *endpoint) bool {
+	candidates := lists.Filter(f.checkers[g].endpoints, func(e *endpoint) bool {
 		return e.checked && (across || e.Zone == f.zone.Name || e.Zone == allZones)
 	})
 	healthy := lists.Filter(candidates, func(e *endpoint) bool { return e.Health == healthHealthy })
@@ -150,7 +150,7 @@ func (f front) choose(g *TargetGroup) []*endpoint {
 	return healthy
 }
 
-func (f front) keyPairs(l *Listener) []tls.Certificate {
+func (f frontend) keyPairs(l *Listener) []tls.Certificate {
 	var pairs []tls.Certificate
 	for _, arn := range append([]string{l.Certificate}, l.Certificates...) {
 		if c := byID(f.Certificates, arn); c != nil {

@@ -98,8 +98,8 @@ func TestErrorCodesAreTheSnapshots(t *testing.T) {
 	}
 }
 
-// tour makes every call succeed once. Actions that it omits need no parameter.
-var tour = []string{
+// successfulCalls makes every call succeed once. Actions that it omits need no parameter.
+var successfulCalls = []string{
 	newMapped + "AllocationId=$eip IpAddressType=dualstack EnablePrefixForIpv6SourceNat=on SecurityGroups.member.1=$sg Tags.member.1.Key=k",
 	newGroup + "HealthCheckProtocol=HTTP HealthCheckPath=/healthz Matcher.HttpCode=200,204",
 	newTLS + "AlpnPolicy.member.1=HTTP2Only",
@@ -136,13 +136,13 @@ var tour = []string{
 
 func TestEveryCallHasTheSDKsShape(t *testing.T) {
 	f := start(t)
-	names := f.scene()
+	names := f.seedOneOfEach()
 	more := strings.NewReplacer("$unusedGroup", f.securityGroup("unused"), "$unusedIP", must(f.region.AddElasticIP(nil)).ID, "$role", f.cloud.AddRole(aws.Role{Name: "r"}))
-	dirs, serviceOf, steps := moduleDirs(f), map[string]string{}, slices.Clone(tour)
+	dirs, serviceOf, steps := moduleDirs(f), map[string]string{}, slices.Clone(successfulCalls)
 	for service := range dirs {
 		for _, action := range aws.Actions(service) {
 			serviceOf[action] = service
-			if !slices.ContainsFunc(tour, func(step string) bool { return strings.HasPrefix(step, action+" ") }) {
+			if !slices.ContainsFunc(successfulCalls, func(step string) bool { return strings.HasPrefix(step, action+" ") }) {
 				steps = append(steps, action)
 			}
 		}

@@ -31,8 +31,8 @@ type resourceRef struct {
 	Type string `json:"type"`
 }
 
-// work is what an action does. Its functions run with the cloud locked.
-type work struct {
+// actionSpec is what an action does. Its functions run with the cloud locked.
+type actionSpec struct {
 	command string
 	on      resourceRef
 	takes   time.Duration
@@ -42,7 +42,7 @@ type work struct {
 	ended func(error)
 }
 
-func (p *Project) start(w work, effects sim.Effects) *action {
+func (p *Project) start(w actionSpec, effects sim.Effects) *action {
 	c := p.cloud
 	a := &action{Command: w.command, Status: "running", Resources: []resourceRef{w.on}}
 	a.ID = int64(c.base.NextID())
@@ -72,9 +72,9 @@ func (a *action) finish(err error) {
 	}
 }
 
-// concerns reports whether the action is on that kind of resource; on any, if
+// isOn reports whether the action is on that kind of resource; on any, if
 // kind is empty. An id, unless empty, names the resource.
-func (a *action) concerns(kind, id string) bool {
+func (a *action) isOn(kind, id string) bool {
 	on := a.Resources[0]
 	return (kind == "" || on.Type == kind) && (id == "" || strconv.FormatInt(on.ID, 10) == id)
 }
@@ -91,52 +91,52 @@ var actionOrders = map[string]func(a, b *action) int{
 }
 
 // pollActions answers without paging, and leaves out unknown ids.
-func (p *Project) pollActions(r *request) (answer, error) {
+func (p *Project) pollActions(r *request) (response, error) {
 	query := r.URL.Query()
 	if !query.Has("id") {
-		return answer{}, invalid("id", "is required")
+		return response{}, invalid("id", "is required")
 	}
 	found := table[*action]{}
 	for _, param := range query["id"] {
 		id, err := strconv.ParseInt(param, 10, 64)
 		if err != nil {
-			return answer{}, invalid("id", "must be a number")
+			return response{}, invalid("id", "must be a number")
 		}
 		if a := p.actions.get(id); a != nil {
 			found.put(a)
 		}
 	}
-	return answer{http.StatusOK, envelope{"actions": found}}, order(found, query, actionOrders)
+	return response{http.StatusOK, envelope{"actions": found}}, order(found, query, actionOrders)
 }
 
-func (p *Project) pageOfActions(kind, id string, query url.Values) (answer, error) {
+func (p *Project) pageOfActions(kind, id string, query url.Values) (response, error) {
 	found := slices.DeleteFunc(slices.Clone(p.actions), func(a *action) bool {
-		return !a.concerns(kind, id) || !allows(query, "status", a.Status) || !allows(query, "id", strconv.FormatInt(a.ID, 10))
+		return !a.isOn(kind, id) || !filterMatches(query, "status", a.Status) || !filterMatches(query, "id", strconv.FormatInt(a.ID, 10))
 	})
 	if err := order(found, query, actionOrders); err != nil {
-		return answer{}, err
+		return response{}, err
 	}
 	return paged("actions", found, query, func(a *action) *action { return a })
 }
 
 func listActions(kind string) handler {
-	return func(p *Project, r *request) (answer, error) { return p.pageOfActions(kind, "", r.URL.Query()) }
+	return func(p *Project, r *request) (response, error) { return p.pageOfActions(kind, "", r.URL.Query()) }
 }
 
 func getAction(kind string) handler {
-	return func(p *Project, r *request) (answer, error) {
+	return func(p *Project, r *request) (response, error) {
 		a := p.actions.get(r.id())
-		if a == nil || !a.concerns(kind, r.PathValue("resource")) {
-			return answer{}, fail("not_found", "action with ID '%s' not found", r.PathValue("id"))
+		if a == nil || !a.isOn(kind, r.PathValue("resource")) {
+			return response{}, fail("not_found", "action with ID '%s' not found", r.PathValue("id"))
 		}
-		return answer{http.StatusOK, envelope{"action": a}}, nil
+		return response{http.StatusOK, envelope{"action": a}}, nil
 	}
 }
 
 // resourceActions serves both /{id}/actions and /actions/{id} under a kind,
 // which the router cannot tell apart.
 func resourceActions(kind string) handler {
-	return func(p *Project, r *request) (answer, error) {
+	return func(p *Project, r *request) (response, error) {
 		switch id, last := r.PathValue("id"), r.PathValue("action"); {
 		case id == "actions":
 			r.SetPathValue("id", last)
@@ -144,6 +144,6 @@ func resourceActions(kind string) handler {
 		case last == "actions" && (p.balancers.get(r.id()) != nil || p.certificates.get(r.id()) != nil):
 			return p.pageOfActions(kind, id, r.URL.Query())
 		}
-		return answer{}, fail("not_found", "%s not found", r.URL.Path)
+		return response{}, fail("not_found", "%s not found", r.URL.Path)
 	}
 }

@@ -17,7 +17,7 @@ const maxBodyBytes = 1 << 20
 // envelope is the outer object of an answer, whose keys name the resources in it.
 type envelope map[string]any
 
-type answer struct {
+type response struct {
 	status int
 	body   envelope
 }
@@ -30,7 +30,7 @@ type request struct {
 }
 
 // handler runs with the cloud locked.
-type handler func(*Project, *request) (answer, error)
+type handler func(*Project, *request) (response, error)
 
 func (c *Cloud) routes() *http.ServeMux {
 	mux := http.NewServeMux()
@@ -39,7 +39,7 @@ func (c *Cloud) routes() *http.ServeMux {
 		mux.Handle(method+" "+path, serve)
 		mux.Handle(method+" /v1"+path, serve)
 	}
-	for name, v := range views() {
+	for name, v := range readHandlersByKind() {
 		route("GET", "/"+name+"s", "list_"+name+"s", v.list)
 		route("GET", "/"+name+"s/{id}", "get_"+name, v.get)
 	}
@@ -54,14 +54,14 @@ func (c *Cloud) routes() *http.ServeMux {
 	route("PUT", "/load_balancers/{id}", "update_load_balancer", (*Project).updateBalancer)
 	route("DELETE", "/load_balancers/{id}", "delete_load_balancer", (*Project).deleteBalancer)
 	for command, change := range changes() {
-		route("POST", "/load_balancers/{id}/actions/"+command, command, act(command, change))
+		route("POST", "/load_balancers/{id}/actions/"+command, command, actionHandler(command, change))
 	}
 	route("POST", "/certificates", "create_certificate", (*Project).createCertificate)
 	route("PUT", "/certificates/{id}", "update_certificate", (*Project).updateCertificate)
 	route("DELETE", "/certificates/{id}", "delete_certificate", (*Project).deleteCertificate)
 	route("POST", "/certificates/{id}/actions/retry", "retry", (*Project).retryCertificate)
-	mux.Handle("/", c.serve("unknown", func(_ *Project, r *request) (answer, error) {
-		return answer{}, fail("not_found", "the simulator has no %s %s", r.Method, r.URL.Path)
+	mux.Handle("/", c.serve("unknown", func(_ *Project, r *request) (response, error) {
+		return response{}, fail("not_found", "the simulator has no %s %s", r.Method, r.URL.Path)
 	}))
 	return mux
 }
@@ -73,7 +73,7 @@ func (c *Cloud) serve(operation string, h handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		body, err := sim.PeekBody(w, r, maxBodyBytes)
 		if err != nil {
-			errorAnswer(fail("json_error", "cannot read a body of at most 1 MiB: %v", err)).write(w)
+			errorResponse(fail("json_error", "cannot read a body of at most 1 MiB: %v", err)).write(w)
 			return
 		}
 		token, bearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
@@ -94,25 +94,25 @@ func (c *Cloud) serve(operation string, h handler) http.HandlerFunc {
 	}
 }
 
-func (c *Cloud) handle(header http.Header, token string, r *request, h handler) answer {
-	granted, known := c.tokens[token]
+func (c *Cloud) handle(header http.Header, token string, r *request, h handler) response {
+	access, known := c.tokens[token]
 	if !known {
-		return errorAnswer(errUnauthorized)
+		return errorResponse(errUnauthorized)
 	}
-	p, now := granted.project, time.Now()
+	p, now := access.project, time.Now()
 	allowed := p.budget.AllowN(now, 1)
 	setRateLimitHeaders(header, p.budget, now)
 	switch {
 	case !allowed:
-		return errorAnswer(errRateLimit)
-	case r.Method != http.MethodGet && (granted.readOnly || r.effects.LostScope):
-		return errorAnswer(fail("forbidden", "insufficient permissions for this request"))
+		return errorResponse(errRateLimit)
+	case r.Method != http.MethodGet && (access.readOnly || r.effects.LostScope):
+		return errorResponse(fail("forbidden", "insufficient permissions for this request"))
 	case r.effects.LostScope:
 		p = &Project{cloud: c}
 	}
 	result, err := h(p, r)
 	if err != nil {
-		return errorAnswer(err)
+		return errorResponse(err)
 	}
 	return result
 }
@@ -121,7 +121,7 @@ func (c *Cloud) refuse(w http.ResponseWriter, r sim.Refusal) {
 	if r.Kind == sim.Throttle {
 		setRateLimitHeaders(w.Header(), c.newBudget(0), time.Now())
 	}
-	refusalAnswer(r).write(w)
+	refusalResponse(r).write(w)
 }
 
 // regionOf returns the location of the balancer that a request is about, if any.
@@ -141,7 +141,7 @@ func (c *Cloud) regionOf(token, operation string, r *request) string {
 	return ""
 }
 
-func (a answer) write(w http.ResponseWriter) {
+func (a response) write(w http.ResponseWriter) {
 	w.Header().Set("X-Correlation-Id", fmt.Sprintf("%016x", rand.Uint64()))
 	if a.body == nil {
 		w.WriteHeader(a.status)

@@ -104,40 +104,40 @@ func (in createRequest) location() (location, error) {
 	return location{}, invalid("location", "unknown location")
 }
 
-func (p *Project) createBalancer(r *request) (answer, error) {
+func (p *Project) createBalancer(r *request) (response, error) {
 	in := createRequest{Algorithm: algorithmJSON{roundRobin}, PublicInterface: true}
 	if err := decode(r.body, &in); err != nil {
-		return answer{}, err
+		return response{}, err
 	}
-	wanted, err := p.draft(in)
+	wanted, err := p.buildBalancer(in)
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
 	c := p.cloud
 	if r.effects.QuotaFull || c.balancerCount() >= c.opts.Quota {
-		return answer{}, overLimit("load_balancer_limit", "load balancer limit reached")
+		return response{}, overLimit("load_balancer_limit", "load balancer limit reached")
 	}
 	b, err := p.insert(wanted)
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
 	a := p.startOn(b, "create_load_balancer", r, func() error { return p.sync(b) }, func(err error) {
 		if err != nil && !c.opts.KeepFailedCreates {
 			p.destroy(b)
 		}
 	})
-	return answer{http.StatusCreated, envelope{"load_balancer": p.balancerJSON(b), "action": a}}, nil
+	return response{http.StatusCreated, envelope{"load_balancer": p.balancerJSON(b), "action": a}}, nil
 }
 
-// draft builds the balancer that a request asks for, by the rules of the
+// buildBalancer builds the balancer that a request asks for, by the rules of the
 // actions that could have built it step by step.
-func (p *Project) draft(in createRequest) (LoadBalancer, error) {
+func (p *Project) buildBalancer(in createRequest) (LoadBalancer, error) {
 	at, err := in.location()
 	b := LoadBalancer{
 		Meta: Meta{Name: in.Name, Labels: in.Labels}, Location: at.Name, Internal: !in.PublicInterface,
 		IPv4: PublicIP{PrimaryIP: in.PublicNet.IPv4}, IPv6: PublicIP{PrimaryIP: in.PublicNet.IPv6},
 	}
-	if err := cmp.Or(err, p.setType(&b, in.Type), p.setAlgorithm(&b, in.Algorithm), p.balancers.admit(&b.Meta)); err != nil {
+	if err := cmp.Or(err, p.setType(&b, in.Type), p.setAlgorithm(&b, in.Algorithm), p.balancers.validateMeta(&b.Meta)); err != nil {
 		return b, err
 	}
 	if in.Network != 0 {
@@ -165,10 +165,10 @@ func (p *Project) insert(wanted LoadBalancer) (*balancer, error) {
 	if err := cmp.Or(p.checkPrimaryIP(b, b.IPv4, sim.IPv4), p.checkPrimaryIP(b, b.IPv6, sim.IPv6)); err != nil {
 		return nil, err
 	}
-	p.cloud.stamp(&b.Meta)
+	p.cloud.initMeta(&b.Meta)
 	b.plane = p.cloud.world.NewPlane(Provider, b.Location)
 	p.balancers.put(b)
-	if err := cmp.Or(p.takeAddress(b, &b.IPv4, sim.IPv4), p.takeAddress(b, &b.IPv6, sim.IPv6)); err != nil {
+	if err := cmp.Or(p.assignAddress(b, &b.IPv4, sim.IPv4), p.assignAddress(b, &b.IPv6, sim.IPv6)); err != nil {
 		p.destroy(b)
 		return nil, err
 	}
@@ -181,32 +181,32 @@ func (p *Project) destroy(b *balancer) {
 	}
 	b.plane.Close()
 	p.balancers.remove(b.ID)
-	p.returnAddress(b.IPv4)
-	p.returnAddress(b.IPv6)
+	p.releaseAddress(b.IPv4)
+	p.releaseAddress(b.IPv6)
 }
 
-func (p *Project) updateBalancer(r *request) (answer, error) {
+func (p *Project) updateBalancer(r *request) (response, error) {
 	b, err := find(p.balancers, "load_balancer", r)
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
-	err = p.balancers.rename(&b.Meta, r)
-	return answer{http.StatusOK, envelope{"load_balancer": p.balancerJSON(b)}}, err
+	err = p.balancers.updateMeta(&b.Meta, r)
+	return response{http.StatusOK, envelope{"load_balancer": p.balancerJSON(b)}}, err
 }
 
-func (p *Project) deleteBalancer(r *request) (answer, error) {
+func (p *Project) deleteBalancer(r *request) (response, error) {
 	b, err := p.idleBalancer(r)
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
 	if b.Protected {
-		return answer{}, fail("protected", "load balancer deletion is protected")
+		return response{}, fail("protected", "load balancer deletion is protected")
 	}
 	a := p.startOn(b, "delete_load_balancer", r, func() error {
 		p.destroy(b)
 		return nil
 	}, nil)
-	return answer{http.StatusCreated, envelope{"action": a}}, nil
+	return response{http.StatusCreated, envelope{"action": a}}, nil
 }
 
 // idleBalancer returns the balancer that the path names, if it can take an action.
@@ -224,7 +224,7 @@ func (p *Project) idleBalancer(r *request) (*balancer, error) {
 // startOn starts an action that keeps the balancer busy. ended may be nil.
 func (p *Project) startOn(b *balancer, command string, r *request, apply func() error, ended func(error)) *action {
 	b.running++
-	return p.start(work{
+	return p.start(actionSpec{
 		command: command, on: resourceRef{b.ID, "load_balancer"}, takes: p.cloud.opts.ActionTime,
 		apply: func() error {
 			if p.balancers.get(b.ID) == nil {

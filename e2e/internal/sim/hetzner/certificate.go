@@ -58,10 +58,10 @@ func (p *Project) Certificates() []Certificate {
 }
 
 func (p *Project) insertCertificate(c *certificate) error {
-	if err := p.certificates.admit(&c.Meta); err != nil {
+	if err := p.certificates.validateMeta(&c.Meta); err != nil {
 		return err
 	}
-	p.cloud.stamp(&c.Meta)
+	p.cloud.initMeta(&c.Meta)
 	p.certificates.put(c)
 	return nil
 }
@@ -96,28 +96,28 @@ func (in certificateRequest) parse() (*certificate, error) {
 	return c, nil
 }
 
-func (p *Project) createCertificate(r *request) (answer, error) {
+func (p *Project) createCertificate(r *request) (response, error) {
 	var in certificateRequest
 	if err := decode(r.body, &in); err != nil {
-		return answer{}, err
+		return response{}, err
 	}
 	c, err := in.parse()
 	if err == nil {
 		err = p.insertCertificate(c)
 	}
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
 	var a *action
 	if c.Type == managed {
 		a = p.issue(c, "create_certificate", r)
 	}
-	return answer{http.StatusCreated, envelope{"certificate": p.certificateJSON(c), "action": a}}, nil
+	return response{http.StatusCreated, envelope{"certificate": p.certificateJSON(c), "action": a}}, nil
 }
 
 func (p *Project) issue(c *certificate, command string, r *request) *action {
 	c.Issuance = "pending"
-	return p.start(work{
+	return p.start(actionSpec{
 		command: command, on: resourceRef{c.ID, "certificate"}, takes: p.cloud.opts.IssueTime,
 		apply: func() error {
 			signed, err := sim.SelfSigned(c.Domains...)
@@ -134,43 +134,43 @@ func (p *Project) issue(c *certificate, command string, r *request) *action {
 	}, r.effects)
 }
 
-func (p *Project) retryCertificate(r *request) (answer, error) {
+func (p *Project) retryCertificate(r *request) (response, error) {
 	c, err := find(p.certificates, "certificate", r)
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
 	if c.Issuance != "failed" {
-		return answer{}, fail("unsupported_error", "only a managed certificate that failed can be retried")
+		return response{}, fail("unsupported_error", "only a managed certificate that failed can be retried")
 	}
-	return answer{http.StatusCreated, envelope{"action": p.issue(c, "issue_certificate", r)}}, nil
+	return response{http.StatusCreated, envelope{"action": p.issue(c, "issue_certificate", r)}}, nil
 }
 
-func (p *Project) updateCertificate(r *request) (answer, error) {
+func (p *Project) updateCertificate(r *request) (response, error) {
 	c, err := find(p.certificates, "certificate", r)
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
-	err = p.certificates.rename(&c.Meta, r)
-	return answer{http.StatusOK, envelope{"certificate": p.certificateJSON(c)}}, err
+	err = p.certificates.updateMeta(&c.Meta, r)
+	return response{http.StatusOK, envelope{"certificate": p.certificateJSON(c)}}, err
 }
 
-func (p *Project) deleteCertificate(r *request) (answer, error) {
+func (p *Project) deleteCertificate(r *request) (response, error) {
 	c, err := find(p.certificates, "certificate", r)
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
 	if slices.ContainsFunc(p.balancers, c.usedBy) {
-		return answer{}, fail("resource_in_use", "the certificate is still in use")
+		return response{}, fail("resource_in_use", "the certificate is still in use")
 	}
 	p.certificates.remove(c.ID)
-	return answer{status: http.StatusNoContent}, nil
+	return response{status: http.StatusNoContent}, nil
 }
 
 func (c *certificate) usedBy(b *balancer) bool {
 	return slices.ContainsFunc(b.Services, func(s Service) bool { return slices.Contains(s.HTTP.Certificates, c.ID) })
 }
 
-func (c *certificate) matches(query url.Values) bool { return allows(query, "type", c.Type) }
+func (c *certificate) matches(query url.Values) bool { return filterMatches(query, "type", c.Type) }
 
 type certificateJSON struct {
 	Meta

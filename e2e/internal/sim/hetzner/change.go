@@ -45,14 +45,14 @@ func decoded[T any](edit func(*Project, *LoadBalancer, T) error) change {
 	}
 }
 
-func act(command string, edit change) handler {
-	return func(p *Project, r *request) (answer, error) {
+func actionHandler(command string, edit change) handler {
+	return func(p *Project, r *request) (response, error) {
 		b, err := p.idleBalancer(r)
 		if err != nil {
-			return answer{}, err
+			return response{}, err
 		}
 		if err := edit(p, new(b.clone()), r.body); err != nil {
-			return answer{}, err
+			return response{}, err
 		}
 		a := p.startOn(b, command, r, func() error {
 			next := b.clone()
@@ -62,7 +62,7 @@ func act(command string, edit change) handler {
 			b.LoadBalancer = next
 			return p.sync(b)
 		}, nil)
-		return answer{http.StatusCreated, envelope{"action": a}}, nil
+		return response{http.StatusCreated, envelope{"action": a}}, nil
 	}
 }
 
@@ -80,14 +80,14 @@ func (p *Project) setType(b *LoadBalancer, ref typeRef) error {
 		return invalid("load_balancer_type", "unknown load balancer type")
 	}
 	b.Type = t.Name
-	if p.fits(b) != nil {
+	if p.checkTypeLimits(b) != nil {
 		return fail("invalid_load_balancer_type", "the load balancer does not fit type %s", t.Name)
 	}
 	return nil
 }
 
-// fits checks a balancer against the limits of its type.
-func (p *Project) fits(b *LoadBalancer) error {
+// checkTypeLimits checks a balancer against the limits of its type.
+func (p *Project) checkTypeLimits(b *LoadBalancer) error {
 	t, _ := p.cloud.typeOf(b.Type)
 	certificates := map[int64]bool{}
 	for _, s := range b.Services {

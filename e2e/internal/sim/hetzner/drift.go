@@ -33,7 +33,7 @@ func (p *Project) AddLoadBalancer(seed LoadBalancer) (LoadBalancer, error) {
 	wanted.Algorithm = cmp.Or(seed.Algorithm, roundRobin)
 	at, err := createRequest{Location: seed.Location}.location()
 	wanted.Location = at.Name
-	err = cmp.Or(err, p.balancers.admit(&wanted.Meta), p.setType(&wanted, typeRef(cmp.Or(seed.Type, "1"))))
+	err = cmp.Or(err, p.balancers.validateMeta(&wanted.Meta), p.setType(&wanted, typeRef(cmp.Or(seed.Type, "1"))))
 	if err == nil && seed.Network != 0 {
 		err = p.attach(&wanted, attachRequest{Network: seed.Network, IP: seed.PrivateIP})
 	}

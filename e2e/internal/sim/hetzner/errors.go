@@ -96,17 +96,17 @@ func asAPIError(err error) *apiError {
 	return fail("server_error", "%v", err)
 }
 
-func errorAnswer(err error) answer {
+func errorResponse(err error) response {
 	known := asAPIError(err)
-	return answer{cmp.Or(statuses[known.Code], http.StatusUnprocessableEntity), envelope{"error": known}}
+	return response{cmp.Or(statuses[known.Code], http.StatusUnprocessableEntity), envelope{"error": known}}
 }
 
-func refusalAnswer(r sim.Refusal) answer {
+func refusalResponse(r sim.Refusal) response {
 	switch r.Kind {
 	case sim.Throttle:
-		return errorAnswer(errRateLimit)
+		return errorResponse(errRateLimit)
 	case sim.RevokedToken:
-		return errorAnswer(errUnauthorized)
+		return errorResponse(errUnauthorized)
 	}
 	code := "server_error"
 	for name, status := range statuses {
@@ -114,7 +114,7 @@ func refusalAnswer(r sim.Refusal) answer {
 			code = name
 		}
 	}
-	return answer{r.Status, envelope{"error": fail(code, "%s", strings.ToLower(http.StatusText(r.Status)))}}
+	return response{r.Status, envelope{"error": fail(code, "%s", strings.ToLower(http.StatusText(r.Status)))}}
 }
 
 // decode reads a JSON object over what into already holds, so fields that the

@@ -93,11 +93,11 @@ type Cloud struct {
 
 	base      *sim.Base // its lock guards everything below, and every project
 	projects  []*Project
-	tokens    map[string]grant
+	tokens    map[string]tokenAccess
 	dedicated map[string]sim.Server // by name; all projects share them
 }
 
-type grant struct {
+type tokenAccess struct {
 	project  *Project
 	readOnly bool
 }
@@ -130,7 +130,7 @@ func New(world *sim.World, opts Options) *Cloud {
 	c := &Cloud{
 		world: world, opts: opts,
 		base:   sim.NewBase(5_000_000), // clear of the ids in test nodes' providerIDs
-		tokens: map[string]grant{}, dedicated: map[string]sim.Server{},
+		tokens: map[string]tokenAccess{}, dedicated: map[string]sim.Server{},
 	}
 	c.Project = c.AddProject(opts.Token)
 	c.mux = c.routes()
@@ -145,14 +145,14 @@ func (c *Cloud) AddProject(token string) *Project {
 	defer c.base.Lock()()
 	p := &Project{cloud: c, budget: c.newBudget(c.opts.RateLimit)}
 	c.projects = append(c.projects, p)
-	c.tokens[token] = grant{project: p}
+	c.tokens[token] = tokenAccess{project: p}
 	return p
 }
 
 // AddToken gives the project another token.
 func (p *Project) AddToken(token string, readOnly bool) {
 	defer p.cloud.base.Lock()()
-	p.cloud.tokens[token] = grant{p, readOnly}
+	p.cloud.tokens[token] = tokenAccess{p, readOnly}
 }
 
 // RevokeToken makes a token of any project unknown.

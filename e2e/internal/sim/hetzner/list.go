@@ -19,42 +19,42 @@ const (
 	maxPageSize     = 50
 )
 
-// view is the two reads that every kind of resource has.
-type view struct{ list, get handler }
+// readHandlers is the two reads that every kind of resource has.
+type readHandlers struct{ list, get handler }
 
-func views() map[string]view {
-	return map[string]view{
-		"load_balancer": newView("load_balancer",
+func readHandlersByKind() map[string]readHandlers {
+	return map[string]readHandlers{
+		"load_balancer": newReadHandlers("load_balancer",
 			func(p *Project) table[*balancer] { return p.balancers }, (*Project).balancerJSON, nil),
-		"load_balancer_type": newView("load_balancer_type",
+		"load_balancer_type": newReadHandlers("load_balancer_type",
 			func(p *Project) table[*typeRow] { return p.cloud.types() }, (*Project).typeRowJSON, nil),
-		"location": newView("location",
+		"location": newReadHandlers("location",
 			func(*Project) table[*locationRow] { return locationRows() }, (*Project).locationRowJSON, nil),
-		"server": newView("server",
+		"server": newReadHandlers("server",
 			func(p *Project) table[*server] { return p.servers }, (*Project).serverJSON, (*server).matches),
-		"network": newView("network",
+		"network": newReadHandlers("network",
 			func(p *Project) table[*Network] { return p.networks }, (*Project).networkJSON, nil),
-		"primary_ip": newView("primary_ip",
+		"primary_ip": newReadHandlers("primary_ip",
 			func(p *Project) table[*PrimaryIP] { return p.primaryIPs }, (*Project).primaryIPJSON, (*PrimaryIP).matches),
-		"certificate": newView("certificate",
+		"certificate": newReadHandlers("certificate",
 			func(p *Project) table[*certificate] { return p.certificates }, (*Project).certificateJSON, (*certificate).matches),
 	}
 }
 
-// newView takes, in matches, the filters that only this kind has.
-func newView[T resource, J any](kind string, rows func(*Project) table[T], render func(*Project, T) J, matches func(T, url.Values) bool) view {
-	get := func(p *Project, r *request) (answer, error) {
+// newReadHandlers takes, in matches, the filters that only this kind has.
+func newReadHandlers[T resource, J any](kind string, rows func(*Project) table[T], render func(*Project, T) J, matches func(T, url.Values) bool) readHandlers {
+	get := func(p *Project, r *request) (response, error) {
 		found, err := find(rows(p), kind, r)
 		if err != nil {
-			return answer{}, err
+			return response{}, err
 		}
-		return answer{http.StatusOK, envelope{kind: render(p, found)}}, nil
+		return response{http.StatusOK, envelope{kind: render(p, found)}}, nil
 	}
-	list := func(p *Project, r *request) (answer, error) {
+	list := func(p *Project, r *request) (response, error) {
 		query := r.URL.Query()
 		selector, err := labels.Parse(query.Get("label_selector"))
 		if err != nil {
-			return answer{}, invalid("label_selector", "%v", err)
+			return response{}, invalid("label_selector", "%v", err)
 		}
 		name := query.Get("name")
 		selected := slices.DeleteFunc(slices.Clone(rows(p)), func(row T) bool {
@@ -63,11 +63,11 @@ func newView[T resource, J any](kind string, rows func(*Project) table[T], rende
 				!selector.Matches(labels.Set(m.Labels)) || (matches != nil && !matches(row, query))
 		})
 		if err := order(selected, query, resourceOrders[T]()); err != nil {
-			return answer{}, err
+			return response{}, err
 		}
 		return paged(kind+"s", selected, query, func(row T) J { return render(p, row) })
 	}
-	return view{list, get}
+	return readHandlers{list, get}
 }
 
 func resourceOrders[T resource]() map[string]func(a, b T) int {
@@ -104,14 +104,14 @@ type pagination struct {
 	TotalEntries int  `json:"total_entries"`
 }
 
-func paged[T, J any](key string, rows []T, query url.Values, render func(T) J) (answer, error) {
+func paged[T, J any](key string, rows []T, query url.Values, render func(T) J) (response, error) {
 	page, err := positive(query, "page", 1)
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
 	size, err := positive(query, "per_page", defaultPageSize)
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
 	size = min(size, maxPageSize)
 	shown, pages := sim.PageByNumber(rows, page, size)
@@ -119,7 +119,7 @@ func paged[T, J any](key string, rows []T, query url.Values, render func(T) J) (
 	if page < pages {
 		meta.NextPage = new(page + 1)
 	}
-	return answer{http.StatusOK, envelope{key: lists.Map(shown, render), "meta": envelope{"pagination": meta}}}, nil
+	return response{http.StatusOK, envelope{key: lists.Map(shown, render), "meta": envelope{"pagination": meta}}}, nil
 }
 
 func positive(query url.Values, name string, fallback int) (int, error) {
@@ -133,8 +133,8 @@ func positive(query url.Values, name string, fallback int) (int, error) {
 	return int(n), nil
 }
 
-// allows reports whether a repeatable filter is absent or names the value.
-func allows(query url.Values, name, value string) bool {
+// filterMatches reports whether a repeatable filter is absent or names the value.
+func filterMatches(query url.Values, name, value string) bool {
 	return !query.Has(name) || slices.Contains(query[name], value)
 }
 

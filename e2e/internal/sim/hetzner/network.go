@@ -29,7 +29,7 @@ func (p *Project) AddNetwork(name, ipRange string, subnets ...Subnet) int64 {
 	if len(subnets) == 0 {
 		n.Subnets = []Subnet{{IPRange: n.IPRange, Zone: euCentral}}
 	}
-	p.cloud.stamp(&n.Meta)
+	p.cloud.initMeta(&n.Meta)
 	p.networks.put(n)
 	return n.ID
 }

@@ -51,14 +51,14 @@ func (p *Project) AddPrimaryIP(name, location string, family sim.Family) (Primar
 
 func (p *Project) newPrimaryIP(name, location string, family sim.Family) (*PrimaryIP, error) {
 	ip := &PrimaryIP{Meta: Meta{Name: name}, Location: location}
-	err := p.primaryIPs.admit(&ip.Meta)
+	err := p.primaryIPs.validateMeta(&ip.Meta)
 	if err != nil {
 		return nil, err
 	}
 	if ip.Addr, err = p.cloud.allocate(family); err != nil {
 		return nil, err
 	}
-	p.cloud.stamp(&ip.Meta)
+	p.cloud.initMeta(&ip.Meta)
 	p.primaryIPs.put(ip)
 	return ip, nil
 }
@@ -119,7 +119,7 @@ func (p *Project) checkPrimaryIP(b *balancer, wanted PublicIP, family sim.Family
 	return nil
 }
 
-func (p *Project) takeAddress(b *balancer, slot *PublicIP, family sim.Family) (err error) {
+func (p *Project) assignAddress(b *balancer, slot *PublicIP, family sim.Family) (err error) {
 	ip := p.primaryIPs.get(slot.PrimaryIP)
 	if ip == nil && !p.cloud.opts.ImplicitPrimaryIPs {
 		slot.Addr, err = p.cloud.allocate(family)
@@ -135,7 +135,7 @@ func (p *Project) takeAddress(b *balancer, slot *PublicIP, family sim.Family) (e
 	return nil
 }
 
-func (p *Project) returnAddress(slot PublicIP) {
+func (p *Project) releaseAddress(slot PublicIP) {
 	if ip := p.primaryIPs.get(slot.PrimaryIP); ip != nil && !ip.AutoDelete {
 		ip.Assignee = 0
 		return
@@ -148,7 +148,7 @@ func (p *Project) returnAddress(slot PublicIP) {
 
 // matches does not find a /64 by an address inside it: the API promises no such thing.
 func (ip *PrimaryIP) matches(query url.Values) bool {
-	return allows(query, "ip", ip.String()) || (ip.Addr.Is6() && allows(query, "ip", subnet64(ip.Addr).Addr().String()))
+	return filterMatches(query, "ip", ip.String()) || (ip.Addr.Is6() && filterMatches(query, "ip", subnet64(ip.Addr).Addr().String()))
 }
 
 type primaryIPJSON struct {

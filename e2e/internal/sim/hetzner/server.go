@@ -36,7 +36,7 @@ func (p *Project) AddServer(machine sim.Server) error {
 		c.resyncIPTargets()
 		return nil
 	}
-	c.stamp(&s.Meta)
+	c.initMeta(&s.Meta)
 	old := p.servers.named(s.Name)
 	if id, err := strconv.ParseInt(strings.TrimPrefix(machine.ProviderID, "hcloud://"), 10, 64); err == nil && id > 0 {
 		s.ID = id
@@ -106,7 +106,7 @@ func (p *Project) ServerID(name string) int64 {
 	return 0
 }
 
-func (c *Cloud) dedicatedAt(ip netip.Addr) (sim.Server, bool) {
+func (c *Cloud) dedicatedServerAt(ip netip.Addr) (sim.Server, bool) {
 	for _, machine := range c.dedicated {
 		if slices.Contains(machine.Addresses(), ip) || subnet64(machine.PublicIPv6).Contains(ip) {
 			return machine, true
@@ -117,7 +117,7 @@ func (c *Cloud) dedicatedAt(ip netip.Addr) (sim.Server, bool) {
 
 func subnet64(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, 64).Masked() }
 
-func (*server) matches(query url.Values) bool { return allows(query, "status", "running") }
+func (*server) matches(query url.Values) bool { return filterMatches(query, "status", "running") }
 
 type serverJSON struct {
 	Meta

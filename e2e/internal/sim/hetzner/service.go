@@ -76,20 +76,20 @@ func (s Service) ports() []int {
 	return []int{s.ListenPort}
 }
 
-// serviceHead is the fields on which the defaults of the others depend.
-type serviceHead struct {
+// serviceBasics is the fields on which the defaults of the others depend.
+type serviceBasics struct {
 	Protocol        string `json:"protocol"`
 	ListenPort      int    `json:"listen_port"`
 	DestinationPort int    `json:"destination_port"`
 }
 
-func headOf(body []byte) (head serviceHead) {
-	_ = json.Unmarshal(body, &head) // overlay reports a bad body
-	return head
+func basicsOf(body []byte) (basics serviceBasics) {
+	_ = json.Unmarshal(body, &basics) // overlay reports a bad body
+	return basics
 }
 
-// overlay lays a request over a service, and drops what its protocols do not use.
-func (s *Service) overlay(body []byte) error {
+// applyRequest lays a request over a service, and drops what its protocols do not use.
+func (s *Service) applyRequest(body []byte) error {
 	if s.Protocol == protocolTCP {
 		s.HTTP = ServiceHTTP{CookieName: "HCLBSTICKY", CookieLifetime: 300, TimeoutIdle: 50}
 	}
@@ -113,16 +113,16 @@ func (s *Service) overlay(body []byte) error {
 }
 
 func (p *Project) addService(b *LoadBalancer, body []byte) error {
-	head := headOf(body)
-	s := TCPService(0, head.DestinationPort)
-	if port, web := map[string]int{protocolHTTP: 80, protocolHTTPS: 443}[head.Protocol]; web {
-		s = TCPService(port, cmp.Or(head.DestinationPort, 80))
+	basics := basicsOf(body)
+	s := TCPService(0, basics.DestinationPort)
+	if port, web := map[string]int{protocolHTTP: 80, protocolHTTPS: 443}[basics.Protocol]; web {
+		s = TCPService(port, cmp.Or(basics.DestinationPort, 80))
 		s.HealthCheck.Protocol, s.HealthCheck.HTTP.Path = protocolHTTP, "/"
 	}
-	if err := s.overlay(body); err != nil {
+	if err := s.applyRequest(body); err != nil {
 		return err
 	}
-	s.Protocol = head.Protocol // it has no default
+	s.Protocol = basics.Protocol // it has no default
 	b.Services = append(b.Services, s)
 	return p.checkService(b, len(b.Services)-1)
 }
@@ -131,16 +131,16 @@ func (p *Project) updateService(b *LoadBalancer, body []byte) error {
 	if err := decode(body, new(Service)); err != nil {
 		return err
 	}
-	head := headOf(body)
-	i, err := b.serviceOn(head.ListenPort)
+	basics := basicsOf(body)
+	i, err := b.serviceOn(basics.ListenPort)
 	if err != nil {
 		return err
 	}
 	s := &b.Services[i]
-	if head.Protocol == protocolHTTP {
+	if basics.Protocol == protocolHTTP {
 		s.HTTP.Certificates, s.HTTP.RedirectHTTP = nil, false
 	}
-	if err := s.overlay(body); err != nil {
+	if err := s.applyRequest(body); err != nil {
 		return err
 	}
 	return p.checkService(b, i)
@@ -188,7 +188,7 @@ func (p *Project) checkService(b *LoadBalancer, index int) error {
 			used[port] = true
 		}
 	}
-	return p.fits(b)
+	return p.checkTypeLimits(b)
 }
 
 var (

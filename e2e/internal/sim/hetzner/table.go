@@ -30,8 +30,8 @@ func (m *Meta) clone() Meta {
 	return copied
 }
 
-// stamp gives a new resource its id and time.
-func (c *Cloud) stamp(m *Meta) {
+// initMeta gives a new resource its id and time.
+func (c *Cloud) initMeta(m *Meta) {
 	*m = m.clone()
 	m.ID, m.Created = int64(c.base.NextID()), time.Now().UTC()
 }
@@ -72,8 +72,8 @@ func (t *table[T]) remove(id int64) {
 	}
 }
 
-// admit checks the name and labels that a resource is to have.
-func (t table[T]) admit(m *Meta) error {
+// validateMeta checks the name and labels that a resource is to have.
+func (t table[T]) validateMeta(m *Meta) error {
 	if n := len([]rune(m.Name)); n < 1 || n > 128 || strings.TrimSpace(m.Name) != m.Name || strings.Contains(m.Name, "\n") {
 		return invalid("name", "must be 1 to 128 characters, with no whitespace at either end")
 	}
@@ -93,8 +93,8 @@ func (t table[T]) admit(m *Meta) error {
 	return nil
 }
 
-// rename serves a PUT, which replaces the name, all the labels, or both.
-func (t table[T]) rename(m *Meta, r *request) error {
+// updateMeta serves a PUT, which replaces the name, all the labels, or both.
+func (t table[T]) updateMeta(m *Meta, r *request) error {
 	var in struct {
 		Name   *string           `json:"name"`
 		Labels map[string]string `json:"labels"`
@@ -109,7 +109,7 @@ func (t table[T]) rename(m *Meta, r *request) error {
 	if in.Labels != nil {
 		next.Labels = in.Labels
 	}
-	if err := t.admit(&next); err != nil {
+	if err := t.validateMeta(&next); err != nil {
 		return err
 	}
 	*m = next

@@ -90,13 +90,13 @@ func (p *Project) addTarget(b *LoadBalancer, in targetJSON) error {
 	case t.IP.IsValid():
 		err = p.checkIPTarget(b, t.IP)
 	case t.isServer():
-		_, err = p.reach(b, p.servers.get(t.Server), t)
+		_, err = p.serverAddress(b, p.servers.get(t.Server), t)
 	}
 	if err != nil {
 		return err
 	}
 	b.Targets = append(b.Targets, t)
-	return p.fits(b)
+	return p.checkTypeLimits(b)
 }
 
 func (p *Project) checkIPTarget(b *LoadBalancer, ip netip.Addr) error {
@@ -107,14 +107,14 @@ func (p *Project) checkIPTarget(b *LoadBalancer, ip netip.Addr) error {
 		if !slices.ContainsFunc(p.networks.get(b.Network).Subnets, func(s Subnet) bool { return s.VSwitch != 0 && s.IPRange.Contains(ip) }) {
 			return fail("ip_not_in_vswitch_subnet", "%s is in no vSwitch subnet of the network", ip)
 		}
-	} else if _, owned := p.cloud.dedicatedAt(ip); !owned {
+	} else if _, owned := p.cloud.dedicatedServerAt(ip); !owned {
 		return fail("ip_not_owned", "%s belongs to no dedicated server of the project's owner", ip)
 	}
 	return nil
 }
 
-// reach returns the address at which a balancer reaches a server, which may be nil.
-func (p *Project) reach(b *LoadBalancer, s *server, t Target) (netip.Addr, error) {
+// serverAddress returns the address at which a balancer reaches a server, which may be nil.
+func (p *Project) serverAddress(b *LoadBalancer, s *server, t Target) (netip.Addr, error) {
 	switch {
 	case s == nil:
 		return netip.Addr{}, serverNotFound(t.Server)
@@ -163,13 +163,13 @@ func (p *Project) members(b *LoadBalancer) []member {
 
 func (p *Project) membersOf(b *LoadBalancer, t Target) []member {
 	if t.IP.IsValid() {
-		if machine, known := p.cloud.dedicatedAt(t.IP); known {
+		if machine, known := p.cloud.dedicatedServerAt(t.IP); known {
 			return []member{{name: machine.Name, addr: t.IP}}
 		}
 		return []member{{name: t.IP.String(), addr: t.IP}}
 	}
 	if s := p.servers.get(t.Server); s != nil {
-		addr, _ := p.reach(b, s, t)
+		addr, _ := p.serverAddress(b, s, t)
 		return []member{{s.Name, s.ID, addr}}
 	}
 	selector, err := labels.Parse(t.Selector)
@@ -181,7 +181,7 @@ func (p *Project) membersOf(b *LoadBalancer, t Target) []member {
 		if !selector.Matches(labels.Set(s.Labels)) {
 			continue
 		}
-		if addr, err := p.reach(b, s, t); err == nil {
+		if addr, err := p.serverAddress(b, s, t); err == nil {
 			selected = append(selected, member{s.Name, s.ID, addr})
 		}
 	}

@@ -58,8 +58,8 @@ func AccountUUID(account string) string {
 	return fmt.Sprintf("%X-%X-%X-%X", sum[:4], sum[4:6], sum[6:8], sum[8:16])
 }
 
-// admit checks the token, its rate limit and its scopes.
-func (r *request) admit(h http.Header, rt route, token string) error {
+// authorize checks the token, its rate limit and its scopes.
+func (r *request) authorize(h http.Header, rt route, token string) error {
 	accepted := rt.acceptedScope()
 	h.Set("X-Accepted-OAuth-Scopes", accepted)
 	if r.user = r.users[token]; r.user == nil {
@@ -75,11 +75,11 @@ func (r *request) admit(h http.Header, rt route, token string) error {
 	}
 	h.Set("X-OAuth-Scopes", r.Scopes)
 	h.Set("X-Customer-UUID", AccountUUID(r.Account))
-	if !r.spend(h, rt) {
+	if !r.countRequest(h, rt) {
 		return errThrottled
 	}
-	held := strings.Fields(r.Scopes)
-	if accepted != scopeAny && r.Scopes != scopeAny && !slices.Contains(held, accepted) && !slices.Contains(held, rt.scope+":read_write") {
+	scopes := strings.Fields(r.Scopes)
+	if accepted != scopeAny && r.Scopes != scopeAny && !slices.Contains(scopes, accepted) && !slices.Contains(scopes, rt.scope+":read_write") {
 		return errScope
 	}
 	return nil
@@ -95,8 +95,8 @@ func (rt route) acceptedScope() string {
 	return rt.scope + ":read_only"
 }
 
-// spend counts the request against its window, and reports whether it fits.
-func (r *request) spend(h http.Header, rt route) bool {
+// countRequest counts the request against its window, and reports whether it fits.
+func (r *request) countRequest(h http.Header, rt route) bool {
 	name, limit := "requests", r.limits.Requests
 	switch {
 	case strings.Contains(rt.operation, "ReservedIPAddress"):
@@ -111,7 +111,7 @@ func (r *request) spend(h http.Header, rt route) bool {
 		r.windows[name] = new(sim.FixedWindow)
 	}
 	count, left := r.windows[name].Count(time.Now(), r.world.Scaled(r.limits.Window))
-	describeWindow(h, limit, max(0, limit-count), left)
+	setRateLimitHeaders(h, limit, max(0, limit-count), left)
 	return count <= limit
 }
 
@@ -141,8 +141,8 @@ func onGranted[T resource](param string, get func(*State, int) T, h func(*reques
 	}
 }
 
-// sees reports whether a listing shows the resource.
-func (r *request) sees(m Meta) bool { return r.mayUse(m) == nil && !r.effects.Hides(m.Created) }
+// canSee reports whether a listing shows the resource.
+func (r *request) canSee(m Meta) bool { return r.mayUse(m) == nil && !r.effects.Hides(m.Created) }
 
 // owns is for addresses and VPCs, which take no grant.
 func (r *request) owns(account string) bool { return account == r.Account && !r.effects.LostScope }
@@ -208,5 +208,5 @@ func (r *request) getGrants() (any, error) {
 }
 
 func (r *request) viewGrants(resources []Meta) []grantView {
-	return lists.Map(lists.Filter(resources, r.sees), func(m Meta) grantView { return grantView{m.ID, m.Label, new("read_write")} })
+	return lists.Map(lists.Filter(resources, r.canSee), func(m Meta) grantView { return grantView{m.ID, m.Label, new("read_write")} })
 }

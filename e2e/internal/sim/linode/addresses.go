@@ -78,11 +78,11 @@ func (r *request) allAddresses() []addressView {
 }
 
 func (r *request) listReserved() (any, error) {
-	return listing(r, r.reservedAddresses(), addressColumns, same)
+	return listing(r, r.reservedAddresses(), addressColumns, identity)
 }
 
 func (r *request) listAddresses() (any, error) {
-	return listing(r, r.allAddresses(), addressColumns, same)
+	return listing(r, r.allAddresses(), addressColumns, identity)
 }
 
 func (r *request) getAddress() (any, error) {

@@ -115,9 +115,9 @@ func (r *request) listTypes() (any, error) {
 	}, {
 		ID: "nodebalancer-pr100", Label: "Nodebalancer Premium", Price: price{"", 0.225, new(150.0)},
 		RegionPrices: []price{{"br-gru", 0.315, new(210.0)}, {"id-cgk", 0.27, new(180.0)}},
-	}}, nil, same)
+	}}, nil, identity)
 }
 
 func (r *request) listReservedTypes() (any, error) {
-	return listing(r, []typeView{{ID: "reserved-ipv4", Label: "Reserved IPv4", Price: price{Hourly: 0.0068}, RegionPrices: []price{}}}, nil, same)
+	return listing(r, []typeView{{ID: "reserved-ipv4", Label: "Reserved IPv4", Price: price{Hourly: 0.0068}, RegionPrices: []price{}}}, nil, identity)
 }

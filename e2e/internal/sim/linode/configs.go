@@ -131,7 +131,7 @@ func (r *request) rebuildConfig(nb *NodeBalancer, c *Config) (any, error) {
 }
 
 func (r *request) deleteConfig(nb *NodeBalancer, c *Config) (any, error) {
-	if nb.partsLocked() {
+	if nb.subresourcesLocked() {
 		return nil, errLocked
 	}
 	nb.Configs = lists.Without(nb.Configs, c)

@@ -19,8 +19,8 @@ func (c *Cloud) Edit(change func(*State)) {
 
 func (c *Cloud) edit(change func(*State)) {
 	change(c.state)
-	c.complete()
-	for id := range c.running {
+	c.fillDefaults()
+	for id := range c.planes {
 		if c.state.NodeBalancer(id) == nil {
 			c.state.Detach(id)
 			c.apply(id)
@@ -72,51 +72,51 @@ func (c *Cloud) AddVPC(region, label, subnetLabel, cidr string) (vpcID, subnetID
 	return vpc.ID, subnet.ID
 }
 
-// complete fills in what seeded resources lack.
-func (c *Cloud) complete() {
+// fillDefaults fills in what seeded resources lack.
+func (c *Cloud) fillDefaults() {
 	for _, vpc := range c.state.VPCs {
-		c.completeMeta(&vpc.Meta)
+		c.fillMeta(&vpc.Meta)
 		for _, subnet := range vpc.Subnets {
-			c.completeMeta(&subnet.Meta)
+			c.fillMeta(&subnet.Meta)
 		}
 	}
 	for _, in := range c.state.Instances {
-		c.completeMeta(&in.Meta)
+		c.fillMeta(&in.Meta)
 	}
 	for _, ip := range c.state.ReservedIPs {
 		fill(&ip.Account, DefaultAccount)
 		must(c.allocate(&ip.Address, sim.IPv4))
 	}
 	for _, nb := range c.state.NodeBalancers {
-		c.completeBalancer(nb)
+		c.fillBalancerDefaults(nb)
 	}
 	for _, f := range c.state.Firewalls {
-		c.completeMeta(&f.Meta)
+		c.fillMeta(&f.Meta)
 		fill(&f.Status, enabled)
 		fill(&f.Version, 1)
 		fill(&f.Rules.InboundPolicy, accept)
 		fill(&f.Rules.OutboundPolicy, accept)
 		for _, d := range f.Devices {
-			c.completeID(&d.ID)
+			c.fillID(&d.ID)
 			fill(&d.Type, deviceBalancer)
 			fill(&d.Created, f.Created)
 		}
 	}
 }
 
-func (c *Cloud) completeBalancer(nb *NodeBalancer) {
-	c.completeMeta(&nb.Meta)
+func (c *Cloud) fillBalancerDefaults(nb *NodeBalancer) {
+	c.fillMeta(&nb.Meta)
 	must(c.giveAddresses(nb))
 	fill(&nb.Type, typeCommon)
 	for i := range nb.VPCs {
-		c.completeID(&nb.VPCs[i].ID)
+		c.fillID(&nb.VPCs[i].ID)
 		if _, vpc := c.state.Subnet(nb.VPCs[i].SubnetID); vpc != nil {
 			nb.VPCs[i].VPCID = vpc.ID
 		}
 		fill(&nb.Connectivity, connectVPC)
 	}
 	for _, config := range nb.Configs {
-		c.completeConfig(config)
+		c.fillConfigDefaults(config)
 		for _, node := range config.Nodes {
 			fill(&nb.Connectivity, node.connectivity())
 		}
@@ -124,8 +124,8 @@ func (c *Cloud) completeBalancer(nb *NodeBalancer) {
 	fill(&nb.Connectivity, connectUndefined)
 }
 
-func (c *Cloud) completeConfig(config *Config) {
-	c.completeID(&config.ID)
+func (c *Cloud) fillConfigDefaults(config *Config) {
+	c.fillID(&config.ID)
 	defaults := defaultConfig(cmp.Or(config.Protocol, protoTCP))
 	fill(&config.Protocol, defaults.Protocol)
 	fill(&config.ProxyProtocol, defaults.ProxyProtocol)
@@ -139,14 +139,14 @@ func (c *Cloud) completeConfig(config *Config) {
 	fill(&config.CipherSuite, defaults.CipherSuite)
 	config.readCertificate(newProblems())
 	for _, node := range config.Nodes {
-		c.completeID(&node.ID)
+		c.fillID(&node.ID)
 		fill(&node.Label, "backend")
 		fill(&node.Weight, defaultWeight)
 		fill(&node.Mode, config.defaultMode())
 	}
 }
 
-func (c *Cloud) completeMeta(m *Meta) {
+func (c *Cloud) fillMeta(m *Meta) {
 	if m.ID != 0 && !m.Created.IsZero() {
 		return
 	}
@@ -155,7 +155,7 @@ func (c *Cloud) completeMeta(m *Meta) {
 	*m = fresh
 }
 
-func (c *Cloud) completeID(id *int) {
+func (c *Cloud) fillID(id *int) {
 	if *id == 0 {
 		*id = c.base.NextID()
 	}

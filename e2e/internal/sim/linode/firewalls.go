@@ -16,8 +16,8 @@ const (
 )
 
 var (
-	firewallLabel = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_.-]*[A-Za-z0-9]$`)
-	doubledMark   = regexp.MustCompile(`--|__|\.\.`)
+	firewallLabel       = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_.-]*[A-Za-z0-9]$`)
+	repeatedPunctuation = regexp.MustCompile(`--|__|\.\.`)
 )
 
 type firewallUpdate struct {
@@ -105,14 +105,14 @@ var firewallColumns = columns[*Firewall]{
 func onFirewall(h func(*request, *Firewall) (any, error)) handler {
 	return onGranted("firewall", (*State).Firewall, func(r *request, f *Firewall) (any, error) {
 		for _, d := range f.Devices {
-			r.touch(d.EntityID)
+			r.markChanged(d.EntityID)
 		}
 		return h(r, f)
 	})
 }
 
 func (r *request) listFirewalls() (any, error) {
-	visible := lists.Filter(r.state.Firewalls, func(f *Firewall) bool { return r.sees(f.Meta) })
+	visible := lists.Filter(r.state.Firewalls, func(f *Firewall) bool { return r.canSee(f.Meta) })
 	return listing(r, visible, firewallColumns, r.viewFirewall)
 }
 
@@ -164,10 +164,10 @@ func (r *request) applyFirewall(p problems, f *Firewall, in firewallUpdate) {
 	}
 	p.oneOf("status", f.Status, enabled, "disabled")
 	if p.length("label", f.Label, 3, 32) {
-		p.require(firewallLabel.MatchString(f.Label) && !doubledMark.MatchString(f.Label), "label",
+		p.require(firewallLabel.MatchString(f.Label) && !repeatedPunctuation.MatchString(f.Label), "label",
 			"Label must begin with a letter, end with a letter or number, and hold no two dashes, underscores or periods in a row")
 	}
-	taken := slices.ContainsFunc(r.state.Firewalls, func(other *Firewall) bool { return other.clashes(f.Meta) })
+	taken := slices.ContainsFunc(r.state.Firewalls, func(other *Firewall) bool { return other.sameLabel(f.Meta) })
 	p.require(!taken, "label", "Label must be unique among your Cloud Firewalls")
 }
 
@@ -228,7 +228,7 @@ func (r *request) createDevice(f *Firewall) (any, error) {
 
 func (r *request) checkDevice(p problems, field string, in deviceInput) {
 	m, ok := r.state.entity(in.Type, in.ID)
-	if p.require(ok && r.sees(m), field, fmt.Sprintf("No %s with id %d", in.Type, in.ID)) {
+	if p.require(ok && r.canSee(m), field, fmt.Sprintf("No %s with id %d", in.Type, in.ID)) {
 		p.require(r.state.attachedTo(in.Type, in.ID) == nil, field, "A service can have one assigned Firewall at a time")
 	}
 }
@@ -236,7 +236,7 @@ func (r *request) checkDevice(p problems, field string, in deviceInput) {
 func (r *request) attach(f *Firewall, kind string, id int) *Device {
 	d := &Device{ID: r.base.NextID(), Type: kind, EntityID: id, Created: time.Now()}
 	f.Devices = append(f.Devices, d)
-	r.touch(id)
+	r.markChanged(id)
 	return d
 }
 

@@ -24,10 +24,10 @@ func (c *Cloud) State() *State {
 // Balancers implements [sim.Cloud]. Backends in mode reject are left out.
 func (c *Cloud) Balancers() []sim.Balancer {
 	defer c.base.Lock()()
-	return lists.Map(c.state.NodeBalancers, c.summarise)
+	return lists.Map(c.state.NodeBalancers, c.summarize)
 }
 
-func (c *Cloud) summarise(nb *NodeBalancer) sim.Balancer {
+func (c *Cloud) summarize(nb *NodeBalancer) sim.Balancer {
 	b := sim.Balancer{
 		Provider: provider, Region: nb.Region, ID: strconv.Itoa(nb.ID), Name: nb.Label,
 		Addresses: []string{nb.IPv4.String(), nb.IPv6.String()}, Tags: map[string]string{},

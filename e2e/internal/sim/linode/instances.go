@@ -47,14 +47,14 @@ type vpcAddressView struct {
 	SubnetMask   string        `json:"subnet_mask"`
 }
 
-func present(addrs ...netip.Addr) []netip.Addr {
+func validAddrs(addrs ...netip.Addr) []netip.Addr {
 	return orEmpty(lists.Filter(addrs, netip.Addr.IsValid))
 }
 
 func viewInstance(in *Instance) instanceView {
 	v := instanceView{
 		metaView: in.view(), Region: in.Region, Status: "running", Type: "g6-standard-2",
-		IPv4: present(in.PublicIPv4, in.PrivateIPv4), Tags: orEmpty(in.Tags),
+		IPv4: validAddrs(in.PublicIPv4, in.PrivateIPv4), Tags: orEmpty(in.Tags),
 	}
 	if in.IPv6.IsValid() {
 		v.IPv6 = new(netip.PrefixFrom(in.IPv6, 128))
@@ -63,7 +63,7 @@ func viewInstance(in *Instance) instanceView {
 }
 
 func (in *Instance) viewAddresses(addrs ...netip.Addr) []addressView {
-	return lists.Map(present(addrs...), func(addr netip.Addr) addressView {
+	return lists.Map(validAddrs(addrs...), func(addr netip.Addr) addressView {
 		v := viewAddress(addr, in.Region)
 		v.LinodeID, v.Holder = &in.ID, new(viewEntity(deviceInstance, in.Meta))
 		return v
@@ -75,13 +75,13 @@ var instanceColumns = columns[*Instance]{
 	"label":  func(in *Instance) []string { return text(in.Label) },
 	"region": func(in *Instance) []string { return text(in.Region) },
 	"ipv4": func(in *Instance) []string {
-		return lists.Map(present(in.PublicIPv4, in.PrivateIPv4), netip.Addr.String)
+		return lists.Map(validAddrs(in.PublicIPv4, in.PrivateIPv4), netip.Addr.String)
 	},
 	"tags": func(in *Instance) []string { return in.Tags },
 }
 
 func (r *request) visibleInstances() []*Instance {
-	return lists.Filter(r.state.Instances, func(in *Instance) bool { return r.sees(in.Meta) })
+	return lists.Filter(r.state.Instances, func(in *Instance) bool { return r.canSee(in.Meta) })
 }
 
 func (r *request) listInstances() (any, error) {
@@ -127,13 +127,13 @@ var vpcAddressColumns = columns[vpcAddressView]{
 }
 
 func (r *request) listAllVPCAddresses() (any, error) {
-	return listing(r, r.vpcAddresses(r.visibleInstances()...), vpcAddressColumns, same)
+	return listing(r, r.vpcAddresses(r.visibleInstances()...), vpcAddressColumns, identity)
 }
 
 func (r *request) listVPCAddresses(vpc *VPC) (any, error) {
 	inside := slices.DeleteFunc(r.vpcAddresses(r.visibleInstances()...), func(v vpcAddressView) bool { return v.VPCID != vpc.ID })
-	return listing(r, inside, vpcAddressColumns, same)
+	return listing(r, inside, vpcAddressColumns, identity)
 }
 
 // listVPCIPv6 is empty: the simulated VPCs are IPv4 only.
-func (r *request) listVPCIPv6(*VPC) (any, error) { return listing(r, nil, vpcAddressColumns, same) }
+func (r *request) listVPCIPv6(*VPC) (any, error) { return listing(r, nil, vpcAddressColumns, identity) }

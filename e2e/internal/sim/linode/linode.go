@@ -98,7 +98,7 @@ type Cloud struct {
 	limits    Limits
 	users     map[string]*user   // by token
 	servers   map[int]sim.Server // by instance id
-	running   map[int]*running   // by balancer id
+	planes    map[int]*dataPlane // by balancer id
 	allocated map[netip.Addr]bool
 	socketErr error
 }
@@ -109,7 +109,7 @@ var _ sim.Cloud = (*Cloud)(nil)
 func New(world *sim.World, options Options) *Cloud {
 	c := &Cloud{
 		world: world, options: options, state: &State{}, base: sim.NewBase(firstID), limits: options.Limits.withDefaults(),
-		users: map[string]*user{}, servers: map[int]sim.Server{}, running: map[int]*running{}, allocated: map[netip.Addr]bool{},
+		users: map[string]*user{}, servers: map[int]sim.Server{}, planes: map[int]*dataPlane{}, allocated: map[netip.Addr]bool{},
 	}
 	c.mux = c.newMux()
 	c.AddToken(Token, Access{})
@@ -130,8 +130,8 @@ func (c *Cloud) SetLimits(limits Limits) {
 func (c *Cloud) Close() error {
 	defer c.base.Lock()()
 	c.base.Close()
-	for _, run := range c.running {
-		run.plane.Close()
+	for _, dp := range c.planes {
+		dp.plane.Close()
 	}
 	for addr := range c.allocated {
 		c.world.Network().Release(addr)

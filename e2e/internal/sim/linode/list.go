@@ -190,4 +190,4 @@ func allOf[T any](tests []func(T) bool) func(T) bool {
 	}
 }
 
-func same[T any](v T) T { return v }
+func identity[T any](v T) T { return v }

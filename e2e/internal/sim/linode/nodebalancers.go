@@ -89,7 +89,7 @@ var balancerColumns = columns[*NodeBalancer]{
 }
 
 func (r *request) listBalancers() (any, error) {
-	visible := lists.Filter(r.state.NodeBalancers, func(nb *NodeBalancer) bool { return r.sees(nb.Meta) })
+	visible := lists.Filter(r.state.NodeBalancers, func(nb *NodeBalancer) bool { return r.canSee(nb.Meta) })
 	return listing(r, visible, balancerColumns, r.viewBalancer)
 }
 
@@ -97,7 +97,7 @@ func (r *request) listBalancers() (any, error) {
 // the data plane.
 func onBalancer(h func(*request, *NodeBalancer) (any, error)) handler {
 	return onGranted("balancer", (*State).NodeBalancer, func(r *request, nb *NodeBalancer) (any, error) {
-		r.touch(nb.ID)
+		r.markChanged(nb.ID)
 		return h(r, nb)
 	})
 }
@@ -133,7 +133,7 @@ func (r *request) createBalancer() (any, error) {
 		r.attach(firewall, deviceBalancer, nb.ID)
 	}
 	r.grant(nb.ID)
-	r.touch(nb.ID)
+	r.markChanged(nb.ID)
 	return r.viewBalancer(nb), nil
 }
 
@@ -160,7 +160,7 @@ func (r *request) draftBalancer(in balancerCreate) (*NodeBalancer, *Firewall, er
 	var firewall *Firewall
 	if in.FirewallID != nil {
 		firewall = r.state.Firewall(*in.FirewallID)
-		p.require(firewall != nil && r.sees(firewall.Meta), "firewall_id", "Firewall not found")
+		p.require(firewall != nil && r.canSee(firewall.Meta), "firewall_id", "Firewall not found")
 	}
 	return nb, firewall, p.err()
 }
@@ -194,13 +194,13 @@ func (r *request) applyBalancer(p problems, nb *NodeBalancer, in balancerUpdate)
 	if p.length("label", nb.Label, 3, 32) {
 		p.require(balancerLabel.MatchString(nb.Label), "label", "Label may only contain letters, numbers, dashes and underscores")
 	}
-	taken := slices.ContainsFunc(r.state.NodeBalancers, func(other *NodeBalancer) bool { return other.clashes(nb.Meta) })
+	taken := slices.ContainsFunc(r.state.NodeBalancers, func(other *NodeBalancer) bool { return other.sameLabel(nb.Meta) })
 	p.require(!taken, "label", "Label must be unique among your NodeBalancers")
 	p.between("client_conn_throttle", nb.Throttle, 0, 20)
 	p.between("client_udp_sess_throttle", nb.UDPThrottle, 0, 20)
 }
 
-func (m Meta) clashes(other Meta) bool {
+func (m Meta) sameLabel(other Meta) bool {
 	return m.ID != other.ID && m.Account == other.Account && strings.EqualFold(m.Label, other.Label)
 }
 
@@ -220,6 +220,6 @@ func (r *request) deleteBalancer(nb *NodeBalancer) (any, error) {
 	return empty{}, nil
 }
 
-func (nb *NodeBalancer) partsLocked() bool {
+func (nb *NodeBalancer) subresourcesLocked() bool {
 	return slices.Contains(nb.Locks, "cannot_delete_with_subresources")
 }

@@ -109,7 +109,7 @@ func (r *request) editNode(p problems, nb *NodeBalancer, c *Config, node *Node) 
 }
 
 func (r *request) deleteNode(nb *NodeBalancer, c *Config, node *Node) (any, error) {
-	if nb.partsLocked() {
+	if nb.subresourcesLocked() {
 		return nil, errLocked
 	}
 	c.Nodes = lists.Without(c.Nodes, node)

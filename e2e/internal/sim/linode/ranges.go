@@ -69,13 +69,13 @@ func (r *request) chooseRange(p problems, subnet *Subnet, in vpcInput) netip.Pre
 		p.require(!slices.ContainsFunc(taken, wanted.Overlaps), field, "Overlaps addresses already in use in the subnet")
 		return wanted
 	}
-	free, ok := firstFree(wanted, smallestRange, append(taken, subnet.ownAddresses()))
+	free, ok := firstFree(wanted, smallestRange, append(taken, subnet.reservedAddresses()))
 	p.require(ok, field, "No free /30 is left in "+wanted.String())
 	return free
 }
 
-// ownAddresses are the subnet's network address and its gateway.
-func (s *Subnet) ownAddresses() netip.Prefix { return netip.PrefixFrom(s.Range.Addr(), 31) }
+// reservedAddresses are the subnet's network address and its gateway.
+func (s *Subnet) reservedAddresses() netip.Prefix { return netip.PrefixFrom(s.Range.Addr(), 31) }
 
 // takenIn lists what balancers and instances use of a subnet.
 func (s *State) takenIn(subnetID int) []netip.Prefix {

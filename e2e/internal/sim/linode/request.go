@@ -24,7 +24,7 @@ type request struct {
 	effects sim.Effects
 	body    []byte
 	beta    bool
-	touched []int
+	changed []int
 }
 
 // ServeHTTP implements [sim.Cloud].
@@ -39,7 +39,7 @@ func (c *Cloud) serve(w http.ResponseWriter, r *http.Request, rt route) {
 	token, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	req := &request{Cloud: c, Request: r, body: body, beta: strings.HasPrefix(r.URL.Path, "/v4beta/")}
 	c.world.Serve(w, r, sim.Call{
-		Provider: provider, Operation: rt.operation, Region: req.subjectRegion(), Credential: token,
+		Provider: provider, Operation: rt.operation, Region: req.requestRegion(), Credential: token,
 		Write: rt.write(), Listing: rt.listing(), Refuse: refuseForFault,
 		Handle: func(w http.ResponseWriter, r *http.Request, effects sim.Effects) {
 			defer c.base.Lock()()
@@ -50,7 +50,7 @@ func (c *Cloud) serve(w http.ResponseWriter, r *http.Request, rt route) {
 }
 
 func (r *request) run(w http.ResponseWriter, rt route, token string) {
-	if err := r.admit(w.Header(), rt, token); err != nil {
+	if err := r.authorize(w.Header(), rt, token); err != nil {
 		respond(w, nil, err)
 		return
 	}
@@ -59,7 +59,7 @@ func (r *request) run(w http.ResponseWriter, rt route, token string) {
 	if err != nil || !rt.write() {
 		return
 	}
-	for _, id := range r.touched {
+	for _, id := range r.changed {
 		r.schedule(id, r.effects.ActionHangs)
 	}
 	if rt.method == http.MethodDelete {
@@ -67,8 +67,8 @@ func (r *request) run(w http.ResponseWriter, rt route, token string) {
 	}
 }
 
-// subjectRegion is the region that a request is about, if it has one.
-func (r *request) subjectRegion() string {
+// requestRegion is the region that a request is about, if it has one.
+func (r *request) requestRegion() string {
 	defer r.base.Lock()()
 	if nb := r.state.NodeBalancer(r.pathID("balancer")); nb != nil {
 		return nb.Region
@@ -95,8 +95,8 @@ func (r *request) pathAddress() netip.Addr {
 	return addr
 }
 
-// touch marks a balancer whose traffic must follow if this write succeeds.
-func (r *request) touch(id int) { r.touched = append(r.touched, id) }
+// markChanged marks a balancer whose traffic must follow if this write succeeds.
+func (r *request) markChanged(id int) { r.changed = append(r.changed, id) }
 
 func overLimit(owned, limit int) bool { return limit >= 0 && owned >= limit }
 
@@ -124,7 +124,7 @@ func respond(w http.ResponseWriter, view any, err error) {
 func refuseForFault(w http.ResponseWriter, refusal sim.Refusal) {
 	switch {
 	case refusal.Kind == sim.Throttle:
-		describeWindow(w.Header(), 1600, 0, refusal.RetryAfter)
+		setRateLimitHeaders(w.Header(), 1600, 0, refusal.RetryAfter)
 		respond(w, nil, errThrottled)
 	case refusal.Kind == sim.RevokedToken:
 		respond(w, nil, errBadToken)
@@ -138,8 +138,8 @@ func refuseForFault(w http.ResponseWriter, refusal sim.Refusal) {
 	}
 }
 
-// describeWindow sets the rate-limit headers, which come with successes too.
-func describeWindow(h http.Header, limit, remaining int, left time.Duration) {
+// setRateLimitHeaders sets the rate-limit headers, which come with successes too.
+func setRateLimitHeaders(h http.Header, limit, remaining int, left time.Duration) {
 	seconds := int64(math.Ceil(left.Seconds()))
 	h.Set("X-RateLimit-Limit", strconv.Itoa(limit))
 	h.Set("X-RateLimit-Remaining", strconv.Itoa(remaining))

@@ -107,21 +107,21 @@ func parsePort(s string) int {
 // admits returns the test that a client of one TCP port must pass. It shares
 // nothing with rs, so the data plane can call it without the lock.
 func (rs Rules) admits(port int) func(netip.Addr) bool {
-	type verdict struct {
+	type matcher struct {
 		network netip.Prefix
 		admit   bool
 	}
-	var verdicts []verdict
+	var matchers []matcher
 	for _, rule := range lists.Filter(rs.Inbound, func(rule Rule) bool { return rule.covers(port) }) {
 		for _, network := range slices.Concat(rule.Addresses.IPv4, rule.Addresses.IPv6) {
 			if prefix, err := netip.ParsePrefix(network); err == nil {
-				verdicts = append(verdicts, verdict{prefix, rule.Action == accept})
+				matchers = append(matchers, matcher{prefix, rule.Action == accept})
 			}
 		}
 	}
 	fallback := rs.InboundPolicy == accept
 	return func(client netip.Addr) bool {
-		for _, v := range verdicts {
+		for _, v := range matchers {
 			if v.network.Contains(client.Unmap()) {
 				return v.admit
 			}

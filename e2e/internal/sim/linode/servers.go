@@ -38,7 +38,7 @@ func (c *Cloud) AddServer(s sim.Server) error {
 		return fmt.Errorf("server %s: instance %d is already %s", s.Name, in.ID, other.Label)
 	}
 	in.Region, in.PublicIPv4, in.IPv6 = strings.ToLower(s.Region), s.PublicIPv4, s.PublicIPv6
-	c.placePrivately(&in, s.PrivateIPv4)
+	c.assignPrivateAddress(&in, s.PrivateIPv4)
 	if old == nil {
 		c.state.Instances = append(c.state.Instances, &in)
 	} else {
@@ -50,7 +50,7 @@ func (c *Cloud) AddServer(s sim.Server) error {
 	return nil
 }
 
-func (c *Cloud) placePrivately(in *Instance, addr netip.Addr) {
+func (c *Cloud) assignPrivateAddress(in *Instance, addr netip.Addr) {
 	if !addr.IsValid() || privateRange.Contains(addr) {
 		in.PrivateIPv4 = addr
 		return
@@ -93,7 +93,7 @@ func (c *Cloud) JoinSubnet(server string, subnetID int) netip.Addr {
 	}
 	addr := c.servers[in.ID].PrivateIPv4
 	if !subnet.Range.Contains(addr) {
-		free, ok := firstFree(subnet.Range, 32, append(c.state.takenIn(subnetID), subnet.ownAddresses()))
+		free, ok := firstFree(subnet.Range, 32, append(c.state.takenIn(subnetID), subnet.reservedAddresses()))
 		if !ok {
 			panic(fmt.Sprintf("linode: subnet %s is full", subnet.Range))
 		}

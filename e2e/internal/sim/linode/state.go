@@ -265,11 +265,11 @@ func (f *Firewall) clone() *Firewall {
 }
 
 // copies copies each item, then lets deepen copy what the item points to.
-func copies[T any](items []*T, deepen func(*T)) []*T {
+func copies[T any](items []*T, copyFields func(*T)) []*T {
 	return lists.Map(items, func(item *T) *T {
 		out := *item
-		if deepen != nil {
-			deepen(&out)
+		if copyFields != nil {
+			copyFields(&out)
 		}
 		return &out
 	})

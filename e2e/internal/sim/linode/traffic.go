@@ -14,53 +14,53 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-// running is a balancer as the data plane has it.
-type running struct {
+// dataPlane is a balancer as the data plane has it.
+type dataPlane struct {
 	plane    *sim.Plane
 	throttle throttle
-	held     int // writes whose effect hangs
+	hanging  int // writes whose effect hangs
 }
 
 // schedule carries a write over to the data plane, once hold is closed and the
 // delay has passed. A deletion acts at once.
-func (c *Cloud) schedule(id int, hold <-chan struct{}) {
+func (c *Cloud) schedule(id int, hang <-chan struct{}) {
 	nb := c.state.NodeBalancer(id)
 	delay := c.world.Scaled(c.options.ApplyDelay)
-	if nb == nil || hold == nil && delay <= 0 || c.base.Closed() {
+	if nb == nil || hang == nil && delay <= 0 || c.base.Closed() {
 		c.apply(id)
 		return
 	}
-	run, holds := c.start(nb), 0
-	if hold != nil {
-		holds = 1
+	dp, hangs := c.start(nb), 0
+	if hang != nil {
+		hangs = 1
 	}
-	run.held += holds
-	go c.base.RunAfter(hold, delay, func() {
-		run.held -= holds
+	dp.hanging += hangs
+	go c.base.RunAfter(hang, delay, func() {
+		dp.hanging -= hangs
 		c.apply(id)
 	})
 }
 
-func (c *Cloud) start(nb *NodeBalancer) *running {
-	if c.running[nb.ID] == nil {
-		c.running[nb.ID] = &running{plane: c.world.NewPlane(provider, nb.Region)}
+func (c *Cloud) start(nb *NodeBalancer) *dataPlane {
+	if c.planes[nb.ID] == nil {
+		c.planes[nb.ID] = &dataPlane{plane: c.world.NewPlane(provider, nb.Region)}
 	}
-	return c.running[nb.ID]
+	return c.planes[nb.ID]
 }
 
 // apply makes the data plane match a balancer, which may be gone.
 func (c *Cloud) apply(id int) {
 	nb := c.state.NodeBalancer(id)
 	if nb == nil || c.base.Closed() {
-		if run := c.running[id]; run != nil {
-			run.plane.Close()
-			delete(c.running, id)
+		if dp := c.planes[id]; dp != nil {
+			dp.plane.Close()
+			delete(c.planes, id)
 		}
 		return
 	}
-	if run := c.start(nb); run.held == 0 {
-		listeners := lists.Map(nb.Configs, func(config *Config) sim.Listener { return c.listener(nb, config, run) })
-		c.socketErr = cmp.Or(c.socketErr, run.plane.Configure([]netip.Addr{nb.IPv4, nb.IPv6}, listeners))
+	if dp := c.start(nb); dp.hanging == 0 {
+		listeners := lists.Map(nb.Configs, func(config *Config) sim.Listener { return c.listener(nb, config, dp) })
+		c.socketErr = cmp.Or(c.socketErr, dp.plane.Configure([]netip.Addr{nb.IPv4, nb.IPv6}, listeners))
 	}
 }
 
@@ -72,7 +72,7 @@ func (c *Cloud) applyRegion(region string) {
 	}
 }
 
-func (c *Cloud) listener(nb *NodeBalancer, config *Config, run *running) sim.Listener {
+func (c *Cloud) listener(nb *NodeBalancer, config *Config, dp *dataPlane) sim.Listener {
 	l := sim.Listener{
 		Protocol: config.planeProtocol(), Port: config.Port, Algorithm: config.planeAlgorithm(),
 		Check: config.planeCheck(), Proxy: config.proxyVersion(), UseUnknown: true, CutRemoved: true,
@@ -85,19 +85,19 @@ func (c *Cloud) listener(nb *NodeBalancer, config *Config, run *running) sim.Lis
 		l.StickyCookie = "NB_SRVID"
 	}
 	if config.Protocol != protoUDP {
-		l.Admit = c.gate(nb, config.Port, run)
+		l.Admit = c.admitFunc(nb, config.Port, dp)
 	}
 	return l
 }
 
-// gate puts the firewall before the throttle.
-func (c *Cloud) gate(nb *NodeBalancer, port int, run *running) func(netip.Addr) bool {
+// admitFunc puts the firewall before the throttle.
+func (c *Cloud) admitFunc(nb *NodeBalancer, port int, dp *dataPlane) func(netip.Addr) bool {
 	rules, limit := Rules{InboundPolicy: accept}, nb.Throttle
 	if f := c.state.FirewallOf(nb.ID); f != nil && f.Status == enabled {
 		rules = f.Rules
 	}
 	admits := rules.admits(port)
-	return func(client netip.Addr) bool { return admits(client) && run.throttle.allow(client, limit, time.Now()) }
+	return func(client netip.Addr) bool { return admits(client) && dp.throttle.allow(client, limit, time.Now()) }
 }
 
 func (c *Cloud) target(nb *NodeBalancer, node *Node) sim.Target {
@@ -113,8 +113,8 @@ func (c *Cloud) target(nb *NodeBalancer, node *Node) sim.Target {
 
 func (c *Cloud) status(nb *NodeBalancer, config *Config, node *Node) string {
 	// Linode stops checking a backend in mode reject. What it shows then is a guess.
-	if run := c.running[nb.ID]; run != nil && node.Mode != modeReject {
-		switch run.plane.Health(config.planeProtocol(), config.Port, strconv.Itoa(node.ID)) {
+	if dp := c.planes[nb.ID]; dp != nil && node.Mode != modeReject {
+		switch dp.plane.Health(config.planeProtocol(), config.Port, strconv.Itoa(node.ID)) {
 		case sim.Healthy:
 			return statusUp
 		case sim.Unhealthy:

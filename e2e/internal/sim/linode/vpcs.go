@@ -118,7 +118,7 @@ func (r *request) createVPC() (any, error) {
 	}
 	v, p := &VPC{Meta: r.newMeta(r.Account, in.Label), Region: in.Region, Description: in.Description}, newProblems()
 	p.length("label", v.Label, 1, 64)
-	p.require(!slices.ContainsFunc(r.state.VPCs, func(other *VPC) bool { return other.clashes(v.Meta) }), "label", "Label must be unique among your VPCs")
+	p.require(!slices.ContainsFunc(r.state.VPCs, func(other *VPC) bool { return other.sameLabel(v.Meta) }), "label", "Label must be unique among your VPCs")
 	p.require(regions[v.Region].vpcs, "region", "This region does not support VPCs")
 	for i, given := range in.Subnets {
 		v.Subnets = append(v.Subnets, r.draftSubnet(p.item("subnets", i), v, given))
@@ -153,7 +153,7 @@ func (r *request) draftSubnet(p problems, v *VPC, in subnetInput) *Subnet {
 			"ipv4", "Must be a private /29 or larger outside "+privateRange.String())
 	}
 	for _, other := range v.Subnets {
-		p.require(!other.clashes(s.Meta), "label", "Label must be unique within the VPC")
+		p.require(!other.sameLabel(s.Meta), "label", "Label must be unique within the VPC")
 		p.require(!other.Range.Overlaps(s.Range), "ipv4", "Overlaps another subnet of the VPC")
 	}
 	return s
