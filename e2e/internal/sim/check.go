@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// However small the time scale, checks must not hog the machine, nor fail
-// because it is busy.
+// Lower bounds that ignore the time scale, so that checks neither overload the test
+// machine nor fail when it is busy.
 const (
 	minCheckInterval = 25 * time.Millisecond
 	minCheckTimeout  = 2 * time.Second

@@ -17,7 +17,7 @@ type Server struct {
 	Zone       string
 	ProviderID string // such as hcloud://42; the simulator takes the instance id from it
 
-	// An address that the machine lacks is the zero value.
+	// An address is the zero value if the machine does not have one of that kind.
 	PublicIPv4, PublicIPv6, PrivateIPv4 netip.Addr
 
 	Labels map[string]string
@@ -39,7 +39,7 @@ type Cloud interface {
 	AddServer(Server) error
 	// RemoveServer deletes the machine of that name, if there is one.
 	RemoveServer(name string)
-	// Balancers lists what really exists, in all accounts, whatever faults are on.
+	// Balancers lists the balancers of all accounts. Faults do not affect it.
 	Balancers() []Balancer
 	// Close stops the cloud's balancers and timers.
 	Close() error
@@ -52,8 +52,8 @@ type Balancer struct {
 	ID        string   `json:"id"`
 	Name      string   `json:"name"`
 	Addresses []string `json:"addresses"`
-	// Targets are sorted node names, each once. A target that is no known
-	// machine appears as its address.
+	// Targets are node names, sorted and without duplicates. A target that is not a known
+	// server appears as its address.
 	Targets []string `json:"targets"`
 	// Healthy are the Targets that pass their check on every port they serve.
 	Healthy []string `json:"healthy"`

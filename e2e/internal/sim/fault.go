@@ -28,20 +28,20 @@ const (
 	// LostReply commits a write and then cuts the connection, or answers with
 	// [Fault.Status] if that is set.
 	LostReply FaultKind = "lost-reply"
-	// LateCommit fails a write at once, as LostReply does, yet commits it after
-	// [Fault.Delay]; with no delay, when the fault is removed.
+	// LateCommit fails a write at once, as LostReply does, but still commits it after
+	// [Fault.Delay]. With no delay, it commits when the fault is removed.
 	LateCommit FaultKind = "late-commit"
 	// ActionFails accepts a write whose background work then fails.
 	ActionFails FaultKind = "action-fails"
 	// ActionHangs accepts a write whose background work does not end until the
 	// fault is removed.
 	ActionHangs FaultKind = "action-hangs"
-	// StaleListing makes a listing repeat its last answer. One that was never
-	// asked for before leaves out what was created since the fault began.
+	// StaleListing makes a listing repeat its last response. A listing with no earlier
+	// response leaves out what was created since the fault was added.
 	StaleListing FaultKind = "stale-listing"
 	// RevokedToken refuses the credential.
 	RevokedToken FaultKind = "revoked-token"
-	// LostScope accepts the credential but shows it nothing.
+	// LostScope accepts the credential, but responds as if the account were empty.
 	LostScope FaultKind = "lost-scope"
 	// QuotaFull refuses to create balancers.
 	QuotaFull FaultKind = "quota-full"
@@ -58,9 +58,9 @@ func FaultKinds() []FaultKind {
 	}
 }
 
-// Fault is a misbehaviour and the requests it applies to. An empty selector
-// matches everything. When several faults would each answer a request, the
-// oldest does.
+// Fault is an injected failure and the requests it applies to. An empty selector matches
+// everything. If several faults would each decide the reply to a request, the oldest one
+// applies.
 type Fault struct {
 	Kind FaultKind `json:"kind"`
 
@@ -71,7 +71,7 @@ type Fault struct {
 	WritesOnly bool   `json:"writesOnly,omitempty"`
 	// Skip lets that many matching requests pass first.
 	Skip int `json:"skip,omitempty"`
-	// Count is how many requests it hits; zero means all.
+	// Count is how many requests the fault applies to; zero means all.
 	Count int `json:"count,omitempty"`
 
 	Status int           `json:"status,omitempty"` // 500 to 599
@@ -101,7 +101,8 @@ func (f Fault) matches(c Call) bool {
 		selects(f.Credential, c.Credential) && selects(f.Operation, c.Operation)
 }
 
-// canAffect keeps a counted fault from being used up by requests it cannot affect.
+// canAffect reports whether this kind of fault has an effect on the call. Other calls
+// must not use up its Count.
 func (f Fault) canAffect(c Call) bool {
 	switch f.Kind {
 	case LostReply, LateCommit, ActionFails, ActionHangs, QuotaFull:
@@ -187,14 +188,14 @@ func (w *World) ClearFaults() {
 	}
 }
 
-// Faults lists the faults, oldest first, with those whose count is used up.
+// Faults lists the faults, oldest first, including those whose Count is used up.
 func (w *World) Faults() []FaultStatus {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	return lists.Map(w.faults, func(f *activeFault) FaultStatus { return f.FaultStatus })
 }
 
-// matchFaults returns the faults that apply to a call, and counts it against them.
+// matchFaults returns the faults that apply to a call, and adds one to their Hits.
 func (w *World) matchFaults(c Call) []*activeFault {
 	w.mu.Lock()
 	defer w.mu.Unlock()

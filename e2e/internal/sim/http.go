@@ -70,8 +70,8 @@ func (p *port) forwardHTTP(rw http.ResponseWriter, r *http.Request, l Listener, 
 
 func cookieFor(targetID string) string { return strconv.FormatUint(uint64(hash(targetID)), 36) }
 
-// singleConnListener is a connection that is also a listener: it accepts itself, once,
-// and ends when it is closed.
+// singleConnListener lets an http.Server serve one existing connection. Accept returns
+// that connection once, then blocks until it is closed.
 type singleConnListener struct {
 	net.Conn
 	accepted bool

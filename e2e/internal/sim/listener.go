@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Protocol is how a listener forwards, or how a check asks.
+// Protocol is the protocol of a listener or of a health check.
 type Protocol string
 
 // The protocols. A listener takes TCP, UDP or HTTP, and terminates TLS if it
@@ -40,14 +40,14 @@ type Listener struct {
 	Check *Check
 	// FailOpen uses all targets when none is healthy.
 	FailOpen bool
-	// UseUnknown sends traffic to a target before its first verdict.
+	// UseUnknown sends traffic to a target before its first check result.
 	UseUnknown bool
-	// CutRemoved ends the connections to a target when it leaves Targets.
-	// Otherwise they run on.
+	// CutRemoved closes the connections to a target when it is removed from Targets.
+	// Otherwise they stay open.
 	CutRemoved bool
 
-	// Admit says which clients get in; nil admits all. It runs on the traffic's
-	// goroutine, so it should work on a copy of the rules. See [AllowRanges].
+	// Admit reports whether a client may connect; nil admits all. It runs on the
+	// connection's goroutine, so it should use a copy of the rules. See [AllowRanges].
 	Admit func(client netip.Addr) bool
 	// Proxy is the version of the PROXY header sent to backends: 1, 2, or 0
 	// for none. UDP sends none.
@@ -86,21 +86,21 @@ type Check struct {
 	Port     int // zero means the target's own
 
 	Interval, Timeout time.Duration
-	// Rise and Fall are the results in a row that turn a verdict. Zero means 1.
+	// Rise and Fall are how many passes or failures in a row change a target's health. Zero means 1.
 	Rise, Fall int
 	// Proxy is the version of the PROXY header sent first, or 0.
 	Proxy int
 
 	Host, Path string
-	// Accept judges an HTTP answer; nil accepts 200 to 399. Like
+	// Accept reports whether an HTTP response passes; nil accepts 200 to 399. Like
 	// [Listener.Admit], it runs on another goroutine.
 	Accept func(status int, body []byte) bool
 }
 
-// Health is the verdict on a target.
+// Health is the result of a target's health checks.
 type Health int
 
-// The verdicts on a target.
+// The health states of a target.
 const (
 	Unknown Health = iota
 	Healthy

@@ -13,10 +13,11 @@ import (
 )
 
 const (
-	// claimPort is held on a block's first address, so that two processes
-	// never choose the same block.
+	// claimPort stays bound on a block's first address, so that two processes never
+	// choose the same block.
 	claimPort = 19999
-	// privilegedShift moves a port that needs root to one that is easy to guess.
+	// privilegedShift is added to a port that only root may bind, which gives a port that
+	// is easy to guess.
 	privilegedShift = 20000
 	// hostsPerBlock leaves out x.x.0.x, and addresses that end in 0 or 255.
 	hostsPerBlock = 255 * 254
@@ -74,8 +75,8 @@ func (l *Loopback) Block() netip.Prefix { return netip.PrefixFrom(l.firstAddr(),
 
 func (l *Loopback) firstAddr() netip.Addr { return netip.AddrFrom4([4]byte{127, l.block, 0, 1}) }
 
-// Allocate implements [Network]. A released address comes round again only
-// after all the others, so a test can tell a new balancer from an old one.
+// Allocate implements [Network]. A released address is reused only after all the others,
+// so a test can tell a new balancer from an old one.
 func (l *Loopback) Allocate(family Family) (netip.Addr, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -187,7 +188,7 @@ func (l *Loopback) DialBalancer(ctx context.Context, network, address string) (n
 	return new(net.Dialer).DialContext(ctx, network, local.String())
 }
 
-// Route makes a loopback listener stand for a backend, until remove is called.
+// Route sends connections for a backend address to a loopback listener, until remove is called.
 func (l *Loopback) Route(network string, backend, local netip.AddrPort) (remove func()) {
 	s := socket{network, backend}
 	l.mu.Lock()

@@ -16,8 +16,8 @@ const (
 	IPv6 Family = 6
 )
 
-// ErrUnlistenable says that a network cannot receive traffic for an address.
-// The balancer still has the address, but serves only its others.
+// ErrUnlistenable means that a network cannot receive traffic for an address. The
+// balancer keeps the address, but serves only on its other addresses.
 var ErrUnlistenable = errors.New("this network cannot listen on the address")
 
 // Network connects balancers to their clients and backends. Nothing it does
@@ -34,7 +34,7 @@ type Network interface {
 	// [ErrUnlistenable].
 	ListenTCP(addr netip.AddrPort) (net.Listener, error)
 	ListenUDP(addr netip.AddrPort) (net.PacketConn, error)
-	// Dial connects over "tcp" or "udp" to whatever stands for a node's or a
+	// Dial connects over "tcp" or "udp" to the listener that simulates a node's or a
 	// Pod's address and port.
 	Dial(ctx context.Context, network string, backend netip.AddrPort) (net.Conn, error)
 }

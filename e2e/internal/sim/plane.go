@@ -9,8 +9,8 @@ import (
 	"sync"
 )
 
-// Plane carries the traffic of one balancer. It is safe for concurrent use,
-// and a simulator may call it while holding its own lock.
+// Plane is the data plane of one balancer: its listeners, health checks and connections.
+// It is safe for concurrent use, and a simulator may call it while holding its own lock.
 type Plane struct {
 	world            *World
 	provider, region string
@@ -35,11 +35,12 @@ func (w *World) NewPlane(provider, region string) *Plane {
 }
 
 // Configure makes the plane serve exactly these listeners on exactly these
-// addresses. What stays keeps its sockets, health and open connections; a
-// listener that goes loses its connections. With no address, checks still run.
-// The plane keeps the listeners' slices, so do not change them afterwards.
+// addresses. A listener that stays keeps its sockets, health and open
+// connections; one that is removed has its connections closed. With no address,
+// checks still run. The plane keeps the listeners' slices, so do not change them
+// afterwards.
 //
-// An error names the sockets that could not be opened; the rest is in force.
+// An error names the sockets that could not be opened; everything else is applied.
 func (p *Plane) Configure(addrs []netip.Addr, listeners []Listener) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -67,8 +68,8 @@ func (p *Plane) Configure(addrs []netip.Addr, listeners []Listener) error {
 	return errors.Join(errs...)
 }
 
-// Health returns the verdict on a target of the listener with that protocol
-// and port. Only UDP differs from the other protocols here.
+// Health returns the health of a target of the listener with that protocol and port. All
+// protocols except UDP refer to the same listener.
 func (p *Plane) Health(protocol Protocol, port int, targetID string) Health {
 	switch {
 	case p.dead():

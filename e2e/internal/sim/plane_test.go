@@ -54,7 +54,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// configure applies an edit to a copy of the rig's listener.
+// configure applies an edit to a copy of the fixture's listener.
 func (r *fixture) configure(edit func(*sim.Listener)) {
 	r.t.Helper()
 	l := r.listener
@@ -72,7 +72,7 @@ func (r *fixture) waitHealth(a, b sim.Health) {
 	}, []sim.Health{a, b})
 }
 
-// wantSpread checks who answers 12 requests; failures count under "".
+// wantSpread sends 12 requests and checks the answers by server. Failures count under "".
 func (r *fixture) wantSpread(want map[string]int) {
 	r.t.Helper()
 	if got := r.Spread(r.url, 12); !maps.Equal(got, want) {
@@ -80,7 +80,7 @@ func (r *fixture) wantSpread(want map[string]int) {
 	}
 }
 
-// open returns a function that asks over one connection, which has been used once.
+// open opens a connection and sends one request on it. ask sends another on the same connection.
 func (r *fixture) open() (ask func() error) {
 	conn, err := r.Net.DialBalancer(r.t.Context(), "tcp", r.front.String())
 	check(r.t, err)
@@ -152,7 +152,7 @@ func TestHealthChecksSteerTraffic(t *testing.T) {
 	r.wantSpread(map[string]int{"a": 6, "b": 6})
 }
 
-// scriptedCheck makes each check of target a wait for the test's answer.
+// scriptedCheck makes every health check of target "a" block until the test supplies its result.
 func (r *fixture) scriptedCheck(edit func(*sim.Check)) (answer func(pass bool) sim.Health) {
 	arrived, statuses := make(chan struct{}), make(chan int)
 	server := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, req *http.Request) {

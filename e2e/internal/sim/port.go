@@ -10,7 +10,7 @@ import (
 	"sync"
 )
 
-// port is a running [Listener]: its targets, their health and the choice among them.
+// port is a running [Listener]. It tracks its targets' health and picks a target for each connection.
 type port struct {
 	plane   *Plane
 	sockets map[netip.Addr]io.Closer
@@ -19,7 +19,7 @@ type port struct {
 	config   Listener
 	backends map[string]*backend
 	turn     int
-	conns    context.Context // ends to cut every open connection
+	conns    context.Context // cancelled to close every open connection
 	cut      context.CancelFunc
 }
 
@@ -68,7 +68,7 @@ func (p *port) configure(l Listener) {
 	}
 }
 
-// updateCheck starts the backend's check afresh if it is to ask another address.
+// updateCheck restarts the backend's health check if the address to check has changed.
 func (p *port) updateCheck(b *backend, check *Check) {
 	var addr netip.AddrPort
 	if check != nil {
@@ -115,7 +115,8 @@ func (p *port) cutConnections() {
 	p.conns, p.cut = context.WithCancel(context.Background())
 }
 
-// admit returns the settings for a client's connection, and the context that ends it.
+// admit returns the listener's settings, a context that ends when the connection must be
+// closed, and whether the client may connect.
 func (p *port) admit(client netip.Addr) (Listener, context.Context, bool) {
 	p.mu.Lock()
 	l, ctx := p.config, p.conns
@@ -123,15 +124,15 @@ func (p *port) admit(client netip.Addr) (Listener, context.Context, bool) {
 	return l, ctx, !p.plane.dead() && (l.Admit == nil || l.Admit(client))
 }
 
-// pickedTarget is one connection's hold on a target.
+// pickedTarget is the target of one connection. Call release when the connection ends.
 type pickedTarget struct {
 	Target
-	ctx     context.Context // ends when the connection must
+	ctx     context.Context // ends when the connection must be closed
 	release func()
 }
 
-// pick chooses a target, or returns nil if none is usable. A sticky client
-// names the one it prefers by its [cookieFor] value.
+// pick chooses a target, or returns nil if none is usable. sticky is the client's cookie,
+// if any: the [cookieFor] value of the target it prefers.
 func (p *port) pick(ctx context.Context, client netip.Addr, sticky string) *pickedTarget {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -185,7 +186,7 @@ func (p *port) choose(usable []*backend, client netip.Addr, sticky string) *back
 	case SourceHash:
 		return usable[hash(client.String())%uint32(len(usable))]
 	case LeastConnections:
-		// Ties go round, or short connections would all reach one target.
+		// Rotate among tied targets, or short connections would all reach the same one.
 		start := p.turn % len(usable)
 		return slices.MinFunc(slices.Concat(usable[start:], usable[:start]), func(a, b *backend) int { return a.open - b.open })
 	default:
@@ -193,8 +194,8 @@ func (p *port) choose(usable []*backend, client netip.Addr, sticky string) *back
 	}
 }
 
-// byWeight deals turns out in rounds; a target takes part in as many rounds as
-// its weight. Equal weights thus alternate, however large they are.
+// byWeight is interleaved weighted round robin: a target is in as many rounds as its
+// weight. Targets of equal weight therefore alternate, however large the weight is.
 func byWeight(usable []*backend, turn int) *backend {
 	total := 0
 	for _, b := range usable {

@@ -8,8 +8,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-// maxRequests bounds the log of a sandbox that is left running. When it is
-// full, the older half goes.
+// maxRequests bounds the log of a sandbox that is left running. When the log is full, its
+// older half is dropped.
 const maxRequests = 400_000
 
 // Request is an entry of the request log. It never holds a credential.

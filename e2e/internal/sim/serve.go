@@ -25,8 +25,8 @@ type Call struct {
 	Region     string
 	Credential string
 	Write      bool
-	// Listing marks a read of a collection that can go stale. Leave it off for
-	// polls of running work.
+	// Listing marks a read of a collection, which a [StaleListing] fault can affect.
+	// Leave it false for polls of running operations.
 	Listing bool
 
 	// Handle does the work, authentication and rate limits included. A write
@@ -37,27 +37,27 @@ type Call struct {
 	Refuse func(http.ResponseWriter, Refusal)
 }
 
-// Refusal is an error that a fault asks a simulator to answer with.
+// Refusal describes the error that a simulator must send because of a fault.
 type Refusal struct {
 	// Kind is Throttle, RevokedToken or ServerError.
 	Kind FaultKind
-	// Status is 429, 401 or the 5xx. A provider that uses another status for
-	// the first two answers with its own.
+	// Status is 429, 401 or a 5xx. If the cloud uses another status for throttling or a
+	// bad credential, the simulator sends that one.
 	Status int
 	// RetryAfter is set for Throttle.
 	RetryAfter time.Duration
 }
 
-// Effects are the faults that a simulator acts out itself.
+// Effects are the faults that a simulator has to implement itself.
 type Effects struct {
-	// LostScope: answer as for an account that holds nothing.
+	// LostScope: respond as if the account were empty.
 	LostScope bool
 	// QuotaFull: refuse to create a balancer.
 	QuotaFull bool
 	// ActionFails: accept the write, then fail its background work. A cloud
 	// that works synchronously ignores this and ActionHangs.
 	ActionFails bool
-	// ActionHangs, if not nil, holds the write's background work until it is closed.
+	// ActionHangs, if not nil, blocks the write's background work until it is closed.
 	ActionHangs <-chan struct{}
 
 	staleSince time.Time
@@ -71,7 +71,7 @@ func (e Effects) Hides(created time.Time) bool {
 // Verdict is a hook's decision.
 type Verdict int
 
-// The verdicts.
+// The decisions of a hook.
 const (
 	Proceed Verdict = iota
 	Drop            // cut the connection without an answer
@@ -111,10 +111,11 @@ func (w *World) Serve(rw http.ResponseWriter, r *http.Request, call Call) {
 	_, _ = rw.Write(reply.Body.Bytes()) // the client may have gone
 }
 
-// reply is an answer that is held back until its fate is known. Nil is no answer.
+// reply is a buffered response, which a fault or hook may still drop. Nil means that the
+// client gets no response.
 type reply = *httptest.ResponseRecorder
 
-// exchange is one request on its way through the faults.
+// exchange is the state of one request while faults and hooks are applied to it.
 type exchange struct {
 	world   *World
 	call    Call
@@ -134,7 +135,8 @@ func (x *exchange) run(r *http.Request) reply {
 	}
 
 	delay, fault := x.collectFaults()
-	// A request that is on the wire arrives even if its client has gone.
+	// Keep going if the client disconnects meanwhile: a request already sent still
+	// reaches a real cloud.
 	if !sleep(x.world.ctx, delay) {
 		return nil
 	}
@@ -168,8 +170,8 @@ func (x *exchange) run(r *http.Request) reply {
 	return x.refuse(Refusal{Kind: ServerError, Status: fault.Status})
 }
 
-// collectFaults fills in the effects, and returns the latency and the fault that
-// answers, if any.
+// collectFaults fills in x.effects. It returns the total latency and the fault that
+// decides the reply, if any.
 func (x *exchange) collectFaults() (delay time.Duration, answering *activeFault) {
 	delay = x.world.opts.Latency
 	for _, f := range x.world.matchFaults(x.call) {
@@ -268,7 +270,8 @@ func (x *exchange) list() reply {
 	return answer
 }
 
-// listingKey holds every place where a provider puts a listing's parameters.
+// listingKey identifies a listing. Clouds put its parameters in the URL, the X-Filter
+// header or the body.
 type listingKey struct{ provider, region, credential, uri, filter, body string }
 
 // listingCache keeps the last answer to each listing, for [StaleListing].

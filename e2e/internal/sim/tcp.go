@@ -22,7 +22,7 @@ func (p *port) serveTCP(ln net.Listener, front netip.AddrPort) {
 			go p.serveConn(conn, front)
 		case errors.Is(err, net.ErrClosed):
 			return
-		case !sleep(p.plane.world.ctx, minCheckInterval): // out of descriptors, for now
+		case !sleep(p.plane.world.ctx, minCheckInterval): // probably out of file descriptors: retry
 			return
 		}
 	}
@@ -50,8 +50,8 @@ func (p *port) serveConn(raw net.Conn, front netip.AddrPort) {
 	}
 }
 
-// forward reports whether it reached a target. Like the real balancers, it
-// does not try a second one.
+// forward proxies the connection to one target, and reports whether it could connect.
+// Like the real balancers, it does not try a second target.
 func (p *port) forward(ctx context.Context, conn net.Conn, pre preamble) bool {
 	target := p.pick(ctx, pre.client.Addr(), "")
 	if target == nil {
@@ -76,7 +76,7 @@ func (p *port) forward(ctx context.Context, conn net.Conn, pre preamble) bool {
 	return true
 }
 
-// relay copies one direction, and passes on how it ended.
+// relay copies src to dst. It then closes dst for writing, or resets it if the copy failed.
 func relay(dst, src net.Conn) {
 	_, err := io.Copy(dst, src)
 	if half, ok := dst.(interface{ CloseWrite() error }); ok && err == nil {
@@ -132,7 +132,8 @@ func (p *port) connect(ctx context.Context, target Target, pre preamble) (net.Co
 func (pre preamble) header() *proxyproto.Header {
 	client := pre.client
 	if client.Addr().Is4() != pre.front.Addr().Is4() {
-		// An IPv6 address served on a loopback port: a header has one family.
+		// The loopback network serves IPv6 frontends over IPv4, but both addresses in a
+		// PROXY header must be of one family.
 		client = netip.AddrPortFrom(netip.IPv6Loopback(), client.Port())
 	}
 	return proxyproto.HeaderProxyFromAddrs(byte(pre.proxy), net.TCPAddrFromAddrPort(client), net.TCPAddrFromAddrPort(pre.front))

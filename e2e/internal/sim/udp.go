@@ -67,7 +67,7 @@ func (f *udpFlows) upstream(from net.Addr) net.Conn {
 	return upstream
 }
 
-// relayReplies passes replies back until the flow is idle or cut.
+// relayReplies sends the target's replies to the client until the flow is idle or closed.
 func (f *udpFlows) relayReplies(upstream net.Conn, client net.Addr) {
 	buf := make([]byte, maxDatagram)
 	for {

@@ -17,12 +17,13 @@ type Options struct {
 	TimeScale float64
 	// Latency is added to every API request. It is not scaled.
 	Latency time.Duration
-	// NoTraffic makes balancers open no socket, run no check and call every
-	// target healthy, so that a benchmark can have thousands.
+	// NoTraffic makes balancers open no socket, run no check and report every target as
+	// healthy, so that a benchmark can have thousands.
 	NoTraffic bool
 }
 
-// World is the surroundings of a set of clouds. It is safe for concurrent use.
+// World holds what a set of simulated clouds share: the network, the time scale, faults
+// and the request log. It is safe for concurrent use.
 type World struct {
 	opts   Options
 	ctx    context.Context // ends at Close

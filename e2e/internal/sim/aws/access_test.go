@@ -14,7 +14,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
 )
 
-// reads gives the error codes of an ELB and an EC2 listing.
+// reads returns the error codes of an ELB and an EC2 listing.
 func (f *fixture) reads() []string {
 	return []string{code(f.elb.DescribeLoadBalancers(f.Context(), nil)), code(f.ec2.DescribeVpcs(f.Context(), nil))}
 }

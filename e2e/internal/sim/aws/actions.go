@@ -2,7 +2,7 @@ package aws
 
 import "strings"
 
-// service is a signing name.
+// service is an AWS service, by the name it has in a SigV4 signature.
 type service string
 
 const (
@@ -85,7 +85,7 @@ var apis = map[service]api{
 	}},
 }
 
-// writes tells whether an action changes resources.
+// writes reports whether an action changes resources.
 func writes(action string) bool {
 	return !strings.HasPrefix(action, "Describe") && !strings.HasPrefix(action, "Get") && action != "AssumeRole"
 }

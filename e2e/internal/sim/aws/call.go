@@ -16,13 +16,14 @@ type call struct {
 	query
 	caller *identity
 	now    time.Time
-	// seeding marks a call that a test makes behind the client's back. It sees
-	// everything at once, and what it makes is no leftover.
+	// seeding marks a call that a test makes through [Region]. It ignores eventual
+	// consistency, and [Cloud.Leftovers] does not list what it creates.
 	seeding bool
 	effects sim.Effects
 }
 
-// create makes the common part of a resource. The format takes its serial.
+// create returns the common fields of a new resource. Its id is format with the serial
+// number filled in.
 func (c *call) create(format string, tags Tags) Resource {
 	serial := c.cloud.base.NextID()
 	r := Resource{ID: fmt.Sprintf(format, serial), Tags: Tags{}, Serial: serial, Created: c.now, Seeded: c.seeding}
@@ -33,7 +34,7 @@ func (c *call) create(format string, tags Tags) Resource {
 	return r
 }
 
-// after gives the time at which a delay of the real cloud ends.
+// after returns the time at which a delay of the real cloud ends.
 func (c *call) after(d time.Duration) time.Time { return c.now.Add(c.cloud.world.Scaled(d)) }
 
 func (c *call) canSee(r resource) bool {
@@ -63,7 +64,7 @@ func (k kind) missing(id string) error {
 	return refuse(k.code, "The %s '%s' does not exist", k.noun, id)
 }
 
-// lookup finds a resource that the caller can see by now.
+// lookup finds a resource by id, unless eventual consistency or a stale listing still hides it.
 func lookup[T resource](c *call, k kind, list []T, id string) (T, error) {
 	for _, item := range list {
 		if item.resource().ID == id && c.canSee(item) {
@@ -74,7 +75,7 @@ func lookup[T resource](c *call, k kind, list []T, id string) (T, error) {
 	return none, k.missing(id)
 }
 
-// listed is what a listing that names no resource shows.
+// listed returns the resources that a Describe call without ids shows.
 func listed[T resource](c *call, list []T) []T {
 	return lists.Filter(list, func(item T) bool { return c.canSee(item) })
 }
@@ -92,7 +93,8 @@ func elbPage[T resource](c *call, name string, list []T, render func(T) fields) 
 	return fields{members(name, list, render), text("NextMarker", next)}, nil
 }
 
-// elbLookup finds an ELB resource, telling a bad ARN from an unknown one.
+// elbLookup finds an ELB resource. A malformed ARN is a ValidationError, and an unknown
+// one is the kind's NotFound error.
 func elbLookup[T resource](c *call, k kind, list []T, arn string) (T, error) {
 	if !strings.HasPrefix(arn, c.arn(serviceELB, strings.ReplaceAll(k.noun, " ", "")+"/")) {
 		var none T

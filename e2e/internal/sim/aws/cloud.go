@@ -19,8 +19,8 @@
 //     socket does not see it. A blocked connection is reset, not dropped.
 //   - Security and ALPN policies, access logs and idle timeouts are checked and
 //     stored, and do not affect traffic. QUIC is carried as UDP.
-//   - The groups of a weighted listener share the PROXY and TLS settings of
-//     the heaviest one.
+//   - The target groups of a weighted listener all use the PROXY and TLS
+//     settings of the one with the highest weight.
 package aws
 
 import (
@@ -42,7 +42,7 @@ const (
 
 const (
 	provider = "aws"
-	// tick is how soon traffic follows a health verdict or a timer.
+	// tick is how often health check results and expired delays are applied to traffic.
 	tick = 25 * time.Millisecond
 )
 
@@ -89,7 +89,7 @@ func New(world *sim.World, opts Options) *Cloud {
 // Provider implements [sim.Cloud].
 func (*Cloud) Provider() string { return provider }
 
-// SetDelays changes the delays of what begins from now on.
+// SetDelays changes the delays of operations that start after this call.
 func (s *Cloud) SetDelays(d Delays) {
 	defer s.base.Lock()()
 	s.delays = d
@@ -157,7 +157,7 @@ var enabledRegions = lists.Filter(regionNames, func(name string) bool {
 	}, name)
 })
 
-// enabled tells whether an account can use a region. Seeding one opts in.
+// enabled reports whether an account can use a region. Seeding a region opts the account in to it.
 func (s *Cloud) enabled(account, name string) bool {
 	return slices.Contains(enabledRegions, name) ||
 		slices.ContainsFunc(s.regions, func(r *region) bool { return r.account == account && r.name == name })

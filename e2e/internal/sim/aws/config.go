@@ -15,15 +15,15 @@ type Delays struct {
 	// InterfaceCreate and InterfaceDelete are how far a load balancer's ENIs
 	// lag behind it. A lingering ENI blocks the deletion of its groups.
 	InterfaceCreate, InterfaceDelete time.Duration
-	// AddressRelease is how long an Elastic IP stays busy after its ENI went.
+	// AddressRelease is how long an Elastic IP stays busy after its ENI is deleted.
 	AddressRelease time.Duration
-	// GroupRelease is how long a target group stays in use after its listener.
+	// GroupRelease is how long a target group stays in use after its listener is deleted.
 	GroupRelease time.Duration
 	// Register is how long a new target waits for its first health check.
 	Register time.Duration
 }
 
-// DefaultDelays are about those reported of AWS.
+// DefaultDelays are roughly the delays that AWS users report.
 func DefaultDelays() Delays {
 	return Delays{
 		Provision: 3 * time.Minute, Consistency: 2 * time.Second,
@@ -42,7 +42,7 @@ type Limits struct {
 	TargetsPerGroup, RulesPerGroup, GroupsPerBalancer, Tags int
 	// Per call. PageSize caps every page, whatever size the client asks for.
 	PageSize, ARNsPerCall, AttributesPerCall, TargetsPerCall, FilterValues int
-	// Rates throttle each account in each region. A bucket left out is free.
+	// Rates throttle each account in each region. A bucket that is left out has no limit.
 	Rates map[Bucket]Rate
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-// groupText is the alphabet of names and descriptions of groups and rules.
+// groupText matches a valid name or description of a security group or rule.
 var groupText = regexp.MustCompile(`^[a-zA-Z0-9 ._\-:/()#,@\[\]+=&;{}!$*]{0,255}$`)
 
 func (c *call) checkGroupText(what, value string) error {

@@ -47,8 +47,9 @@ func (eni *Interface) interfaceType() string {
 	return "interface"
 }
 
-// newInterface makes an ENI, with the subnet's next address if addr is zero.
-// Addresses are dealt out across regions, which share one simulated network.
+// newInterface creates an ENI, with the subnet's next address if addr is zero. All
+// regions take addresses from one counter per CIDR, because they share one simulated
+// network.
 func (c *call) newInterface(subnet *Subnet, addr netip.Addr, groups []string) *Interface {
 	for tries := 1 << (32 - subnet.CIDR.Bits()); !addr.IsValid() && tries > 0; tries-- {
 		next := c.cloud.lastHost[subnet.CIDR].Next()
@@ -86,7 +87,8 @@ func (c *call) groupSet(ids []string) element {
 	})
 }
 
-// renderInterface gives an ENI as shown alone, or more briefly inside an instance.
+// renderInterface renders an ENI for DescribeNetworkInterfaces if alone is set, or else
+// with fewer fields for DescribeInstances.
 func (c *call) renderInterface(eni *Interface, alone bool) fields {
 	allocation := when(alone, text("allocationId", eni.Allocation))
 	association := when(eni.PublicIP.IsValid(), nested("association", address("publicIp", eni.PublicIP), allocation))

@@ -50,7 +50,7 @@ func (l listing[T]) describe(c *call, all []T) (fields, error) {
 	return fields{items(l.set, list, l.render), text("nextToken", next)}, nil
 }
 
-// apply keeps what matches a value of every filter.
+// apply keeps the items that match every filter. A filter matches if one of its values does.
 func (f filters[T]) apply(c *call, list []T) ([]T, error) {
 	total := 0
 	for _, filter := range c.list("Filter") {
@@ -94,7 +94,7 @@ func (f filters[T]) lookup(name string) func(T) []string {
 
 var wildcardToken = regexp.MustCompile(`(?s)\\.|.`)
 
-// wildcard compiles a filter value: * and ? are wild, and \ escapes.
+// wildcard compiles a filter value, in which * and ? are wildcards and \ escapes.
 func wildcard(pattern string) func(string) bool {
 	if !strings.ContainsAny(pattern, `*?\`) {
 		return func(value string) bool { return value == pattern }

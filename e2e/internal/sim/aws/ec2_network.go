@@ -35,7 +35,8 @@ func describeAccountAttributes(*call) (fields, error) {
 	})}, nil
 }
 
-// selectNames keeps the names that a list parameter gives, if it gives any.
+// selectNames returns the known names that a list parameter gives, or all of them if it
+// is empty. An unknown name is an error.
 func (c *call) selectNames(param string, known []string) ([]string, error) {
 	asked := c.strs(param)
 	for _, name := range asked {

@@ -169,8 +169,8 @@ func (c *call) checkPeer(g *SecurityGroup, r *Rule) error {
 	return err
 }
 
-// ruleCount counts as the quota does: each family apart, a group in both, and
-// a prefix list by its size.
+// ruleCount counts rules as the quota does. IPv4 and IPv6 are counted separately, a
+// security group source counts in both, and a prefix list counts once per entry.
 func (s *State) ruleCount(rules []*Rule) int {
 	count := map[bool]int{}
 	for _, r := range rules {

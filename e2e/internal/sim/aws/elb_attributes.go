@@ -72,7 +72,7 @@ func groupAttributes(g *TargetGroup) attributeRules {
 	}
 }
 
-// listenerAttributes has no idle timeout for TLS and UDP, whose is fixed.
+// listenerAttributes has no idle timeout for TLS and UDP listeners, where it cannot be changed.
 func listenerAttributes(protocol string) attributeRules {
 	if !strings.HasPrefix(protocol, "TCP") {
 		return nil
@@ -99,7 +99,7 @@ func (a Attributes) render() fields {
 	})}
 }
 
-// changedAttributes gives a copy of current with the request's changes.
+// changedAttributes returns a copy of current with the request's changes.
 func (c *call) changedAttributes(current Attributes, rules attributeRules) (Attributes, error) {
 	changes := c.list("Attributes")
 	if n := len(changes); n == 0 || n > c.cloud.limits.AttributesPerCall {

@@ -59,7 +59,7 @@ func createLoadBalancer(c *call) (fields, error) {
 	}
 	lb.VPC = byID(c.Subnets, mappings[0].Subnet).VPC
 	if old := lists.Find(c.LoadBalancers, func(o *LoadBalancer) bool { return o.Name == lb.Name }); old != nil {
-		// Tags are no setting: the caller may get another owner's balancer.
+		// AWS does not compare tags here, so the caller may get another owner's balancer.
 		if !old.sameSettings(lb, mappings) {
 			return nil, refuse("DuplicateLoadBalancerName", "A load balancer with the same name '%s' exists, but with different settings", lb.Name)
 		}
@@ -108,7 +108,7 @@ func (c *call) checkBalancerGroups(vpc string, ids []string) error {
 	return nil
 }
 
-// alreadyGone tells whether a lookup failed because there is no such resource
+// alreadyGone reports whether a lookup failed because there is no such resource
 // at all, rather than one too new to be seen.
 func alreadyGone[T resource](err error, k kind, list []T, id string) bool {
 	var e *Error

@@ -52,7 +52,7 @@ func (c *call) parseTargets(g *TargetGroup) ([]*Target, error) {
 	})
 }
 
-// resolveZone finds a target's zone, or says why it cannot be registered.
+// resolveZone sets a target's zone, or returns why it cannot be registered.
 func (c *call) resolveZone(g *TargetGroup, t *Target) error {
 	if strings.HasSuffix(g.Protocol, "QUIC") != (t.QUICServerID != "") || t.QUICServerID != "" && !quicServerID.MatchString(t.QUICServerID) {
 		return validation("A QUIC server ID, 0x and 16 hexadecimal digits, is required for QUIC target groups and allowed for no other")
@@ -106,7 +106,7 @@ func registerTargets(c *call, g *TargetGroup) (fields, error) {
 		if err := c.resolveZone(g, t); err != nil {
 			return nil, err
 		}
-		// Registering a draining target starts it afresh.
+		// Registering a draining target replaces it with a new one.
 		if old := next.target(t); old == nil || old.draining() {
 			t.Registered = c.after(c.cloud.delays.Register)
 			next.Targets = append(lists.Without(next.Targets, old), t)

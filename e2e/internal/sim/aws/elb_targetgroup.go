@@ -174,7 +174,7 @@ func (l *Listener) forwardsTo(g *TargetGroup) bool {
 	return slices.ContainsFunc(l.Forward, func(f Forward) bool { return f.TargetGroup == g.ID })
 }
 
-// balancerOf gives the one load balancer that a group serves, or nil.
+// balancerOf returns the one load balancer that a group serves, or nil.
 func (s *State) balancerOf(g *TargetGroup) *LoadBalancer {
 	if l := lists.Find(s.Listeners, func(l *Listener) bool { return l.forwardsTo(g) }); l != nil {
 		return byID(s.LoadBalancers, l.LoadBalancer)

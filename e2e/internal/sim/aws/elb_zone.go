@@ -14,8 +14,8 @@ const (
 	autoAssigned     = "auto_assigned"
 )
 
-// parseMappings reads a balancer's subnets, and checks what does not depend on
-// who holds which address.
+// parseMappings reads and validates a balancer's subnets. checkNewZones checks separately
+// that the addresses are free.
 func (c *call) parseMappings(lb *LoadBalancer) ([]Mapping, error) {
 	mappings, err := lists.TryMap(c.list("SubnetMappings"), parseMapping)
 	if err := cmp.Or(err, c.exclusive("Subnets", "SubnetMappings")); err != nil {
@@ -80,7 +80,8 @@ func checkMapping(lb *LoadBalancer, subnet *Subnet, m Mapping) error {
 	return nil
 }
 
-// assignable leaves out the first four and the last address, which AWS keeps.
+// assignable reports whether an interface can have addr. AWS reserves the first four
+// addresses of a subnet and the last one.
 func assignable(cidr netip.Prefix, addr netip.Addr) bool {
 	return cidr.Contains(addr.Prev().Prev().Prev().Prev()) && cidr.Contains(addr.Next())
 }
@@ -141,7 +142,8 @@ func (c *call) allocateAddress(eni *Interface, family sim.Family) (netip.Addr, e
 	return addr, err
 }
 
-// applyFamily gives a zone, or takes from it, its IPv6 address and prefix.
+// applyFamily sets or clears a zone's IPv6 address and source NAT prefix, to match the
+// balancer's settings.
 func (c *call) applyFamily(lb *LoadBalancer, z *Zone) (err error) {
 	eni := byID(c.Interfaces, z.Interface)
 	switch {
@@ -222,7 +224,7 @@ func setSubnets(c *call, lb *LoadBalancer) (fields, error) {
 	}, nil
 }
 
-// parseFamily gives a copy of lb with the requested address type and source NAT.
+// parseFamily returns a copy of lb with the requested address type and source NAT.
 func (c *call) parseFamily(lb *LoadBalancer) (*LoadBalancer, error) {
 	next := *lb
 	var badFamily, badNAT error

@@ -5,7 +5,7 @@ import (
 	"net/http"
 )
 
-// Error is a refusal with the code that AWS gives it.
+// Error is an API error, with the status and code that AWS gives it.
 type Error struct {
 	Status  int
 	Code    string

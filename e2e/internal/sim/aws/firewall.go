@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// firewall is who may reach one port of an interface. It is a copy, so traffic
-// can consult it without the cloud's lock.
+// firewall holds the sources that may reach one port of an interface. It is a copy of the
+// rules, so the data plane can use it without the cloud's lock.
 type firewall struct {
 	open   bool
 	ranges []netip.Prefix
@@ -19,7 +19,7 @@ type source struct {
 	groups []string
 }
 
-// firewall gathers the rules for a port. No group at all means no limit.
+// firewall collects the rules for a port. An interface with no security group is open to all.
 func (s *State) firewall(eni *Interface, protocol string, port int) firewall {
 	if eni == nil || len(eni.Groups) == 0 {
 		return firewall{open: true}
@@ -55,7 +55,8 @@ func (f firewall) admits(from source) bool {
 		slices.ContainsFunc(f.groups, func(id string) bool { return slices.Contains(from.groups, id) })
 }
 
-// sourceOf is how a zone's own connections appear to a target.
+// sourceOf returns the source that a target's security groups see on connections from the
+// balancer itself in zone z.
 func (s *State) sourceOf(lb *LoadBalancer, z *Zone, e *endpoint) source {
 	if e.addr.Addr().Is6() {
 		// The zone's own IPv6 address may lie outside its subnet.

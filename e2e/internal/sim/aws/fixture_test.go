@@ -66,7 +66,7 @@ func (f *fixture) limit(change func(*aws.Limits)) {
 	f.cloud.SetLimits(limits)
 }
 
-// must stops the test binary at a step that only sets the scene.
+// must panics if a setup step fails.
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
@@ -74,7 +74,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// code gives a call's error code, "" if it succeeded.
+// code returns a call's error code, "" if it succeeded.
 func code[T any](_ T, err error) string {
 	var api interface{ ErrorCode() string }
 	var direct *aws.Error
@@ -210,12 +210,12 @@ func (f *fixture) interfaces(name string) []ec2types.NetworkInterface {
 	return must(f.ec2.DescribeNetworkInterfaces(f.Context(), in)).NetworkInterfaces
 }
 
-// front gives the public address of a balancer's nth zone.
+// front returns the public address of a balancer's nth zone.
 func (f *fixture) front(name string, n int, port uint16) netip.AddrPort {
 	return netip.AddrPortFrom(netip.MustParseAddr(*f.interfaces(name)[n].Association.PublicIp), port)
 }
 
-// spread counts who answers n requests; failures count under "".
+// spread sends n requests and counts the answers by server. Failures count under "".
 func (f *fixture) spread(to netip.AddrPort, n int) map[string]int {
 	return f.env.Spread("http://"+to.String(), n)
 }

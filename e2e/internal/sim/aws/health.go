@@ -18,26 +18,26 @@ const (
 	healthDraining  = "draining"
 	healthUnused    = "unused"
 
-	// checkerPort numbers the one listener of a monitor's plane.
+	// checkerPort is the port of the only listener of a healthChecker's plane.
 	checkerPort = 1
 )
 
-// healthChecker checks one target group, on a plane with no address. Checks are kept
-// apart from traffic because security groups may admit one and not the other,
-// and because the groups of one listener each have their own.
+// healthChecker checks the targets of one target group, on a plane with no address.
+// Checks and traffic use separate planes because security groups may admit one and not
+// the other, and because each target group of a listener has its own check.
 type healthChecker struct {
 	plane     *sim.Plane
 	endpoints []*endpoint
 }
 
-// endpoint is a target with what stands behind it.
+// endpoint is a target with its resolved address and interface.
 type endpoint struct {
 	*Target
 	id   string
 	addr netip.AddrPort
-	// eni is nil for an address on no interface, which no group guards.
+	// eni is nil if no interface has the address. No security group applies then.
 	eni *Interface
-	// unused is why the target gets neither checks nor traffic, if it does not.
+	// unused, if set, is the reason code for a target that gets neither checks nor traffic.
 	unused  string
 	checked bool
 }
@@ -111,7 +111,8 @@ func (g *TargetGroup) proxyVersion() int {
 	return 0
 }
 
-// readHealth copies the verdicts to the targets, and tells if any changed.
+// readHealth copies the check results to the targets, and reports whether any target's
+// health changed.
 func (r *region) readHealth(now time.Time) (changed bool) {
 	for _, m := range r.checkers {
 		for _, e := range m.endpoints {
@@ -123,7 +124,7 @@ func (r *region) readHealth(now time.Time) (changed bool) {
 	return changed
 }
 
-// finishRegistering notices targets whose first check has become due.
+// finishRegistering sets r.changed if a target's first check has become due.
 func (r *region) finishRegistering(now time.Time) {
 	for _, m := range r.checkers {
 		for _, e := range m.endpoints {
@@ -149,7 +150,7 @@ func (m *healthChecker) targetHealth(e *endpoint, now time.Time) (health, reason
 	case verdict == sim.Unhealthy:
 		return healthUnhealthy, "Target.FailedHealthChecks"
 	case e.Health == healthHealthy || e.Health == healthUnhealthy:
-		// The check has moved to another port; the verdict stands meanwhile.
+		// The check has moved to another port. Keep the last result until there is a new one.
 		return e.Health, e.Reason
 	}
 	return healthInitial, "Elb.InitialHealthChecking"

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Key is a user's access key. An account exists once it has one.
+// Key is a user's access key. Adding the first key of an account creates the account.
 type Key struct {
 	// Account defaults to AccountID.
 	Account, ID, Secret string
@@ -30,7 +30,7 @@ type Role struct {
 	Allow []string
 }
 
-// identity is who a key or a session stands for.
+// identity is the user or role session that an access key belongs to.
 type identity struct {
 	account, arn, userID string
 	secret, sessionToken string
@@ -75,7 +75,8 @@ func (s *Cloud) authenticate(sig signature, now time.Time) (*identity, error) {
 	}
 }
 
-// permit applies the identity's policy. STS is governed by trust alone.
+// permit applies the identity's policy. STS calls always pass: only the role's Trusts
+// restrict AssumeRole.
 func (who *identity) permit(svc service, action string) error {
 	permission := string(svc) + ":" + action
 	allowed := slices.ContainsFunc(who.allow, func(pattern string) bool { return wildcard(pattern)(permission) })

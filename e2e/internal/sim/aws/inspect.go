@@ -31,13 +31,13 @@ func inspect[T any](r Region, f func(*region) T) T {
 	return f(live)
 }
 
-// State gives a copy of all that exists, whatever is hidden from the API.
+// State returns a copy of the region's resources, including those that the API does not show yet.
 func (r Region) State() State {
 	return inspect(r, func(live *region) State { return clone(live.State) })
 }
 
-// Admits tells whether a client with any address would get through to a target
-// at one of the region's balancer addresses. It sends nothing.
+// Admits reports whether a client would reach a target through one of the region's
+// balancer addresses. It only evaluates the rules, so the client can have any address.
 func (r Region) Admits(client netip.Addr, protocol sim.Protocol, to netip.AddrPort) bool {
 	return inspect(r, func(live *region) bool {
 		for _, lb := range lists.Filter(live.LoadBalancers, (*LoadBalancer).servesTraffic) {
@@ -51,9 +51,9 @@ func (r Region) Admits(client netip.Addr, protocol sim.Protocol, to netip.AddrPo
 	})
 }
 
-// Leftovers describes everything that API clients made and have not deleted,
-// in all accounts and regions: balancers, listeners, target groups, security
-// groups, and rules in other people's groups. ENIs go by themselves.
+// Leftovers describes everything that API clients created and have not deleted, in all
+// accounts and regions: balancers, listeners, target groups, security groups, and rules
+// in seeded groups. ENIs are left out, because AWS deletes them itself.
 func (s *Cloud) Leftovers() []string {
 	var left []string
 	s.eachRegion(func(r *region) {
@@ -81,8 +81,8 @@ func (s *Cloud) Leftovers() []string {
 	return left
 }
 
-// Balancers implements [sim.Cloud]. Draining targets are left out, and an ip
-// target on a server's ENI goes by the server's name.
+// Balancers implements [sim.Cloud]. Draining targets are left out, and an ip target on a
+// server's ENI is listed under the server's name.
 func (s *Cloud) Balancers() []sim.Balancer {
 	var all []sim.Balancer
 	s.eachRegion(func(r *region) { all = append(all, lists.Map(r.LoadBalancers, r.summarize)...) })

@@ -51,7 +51,7 @@ func (q query) strOr(name, fallback string) string {
 	return q.str(name)
 }
 
-// intIn reads a number in [low, high], or gives fallback if it is absent.
+// intIn reads a number in [low, high], or returns fallback if it is absent.
 func (q query) intIn(name string, fallback, low, high int) (int, error) {
 	if !q.has(name) {
 		return fallback, nil
@@ -63,7 +63,7 @@ func (q query) intIn(name string, fallback, low, high int) (int, error) {
 	return n, nil
 }
 
-// oneOf reads an enumeration, or gives fallback if it is absent.
+// oneOf reads an enumeration, or returns fallback if it is absent.
 func (q query) oneOf(name, fallback string, allowed ...string) (string, error) {
 	value := q.strOr(name, fallback)
 	if slices.Contains(allowed, value) {

@@ -9,7 +9,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
 )
 
-// seedOneOfEach has one of everything, and gives what expands $names in a request.
+// seedOneOfEach creates one resource of each kind. The replacer that it returns turns
+// each $name in a request into that resource's id.
 func (f *fixture) seedOneOfEach() *strings.Replacer {
 	node, _, _ := f.node("a", zoneA)
 	spare, _, _ := f.node("b", zoneB)

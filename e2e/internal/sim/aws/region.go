@@ -22,7 +22,7 @@ type region struct {
 	// nodes maps an instance id to the name of the server it was made for.
 	nodes map[string]string
 
-	// changed says that monitors and planes are behind the state.
+	// changed means that checkers and planes must be updated from the state.
 	changed  bool
 	checkers map[*TargetGroup]*healthChecker
 	planes   map[netip.Addr]*sim.Plane
@@ -36,7 +36,7 @@ func (r *region) arn(svc service, tail string) string {
 	return "arn:aws:" + string(svc) + ":" + r.name + ":" + r.account + ":" + tail
 }
 
-// takeToken tells whether the bucket's rate allows one more request.
+// takeToken reports whether the bucket's rate allows one more request.
 func (r *region) takeToken(b Bucket) bool {
 	limit, limited := r.cloud.limits.Rates[b]
 	if !limited {
@@ -48,7 +48,7 @@ func (r *region) takeToken(b Bucket) bool {
 	return r.buckets[b].Allow()
 }
 
-// advance does what has become due, and makes checks and traffic follow.
+// advance applies the delayed changes that are due, then updates health checks and traffic.
 func (r *region) advance(now time.Time) {
 	if r.cloud.base.Closed() {
 		return

@@ -12,18 +12,18 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-// Region lets a test seed, inspect and disturb one account's region. What it
-// does is not logged, throttled, delayed or hit by faults. Its Add methods
-// panic when they are given an id that does not exist.
+// Region lets a test seed, inspect and change one account's region. Its calls are not
+// logged, throttled, delayed or affected by faults. Its Add methods panic when they are
+// given an id that does not exist.
 type Region struct {
 	cloud         *Cloud
 	account, name string
 }
 
-// Region gives a region of the account AccountID.
+// Region returns a region of the account AccountID.
 func (s *Cloud) Region(name string) Region { return s.AccountRegion(AccountID, name) }
 
-// AccountRegion gives a region of any account.
+// AccountRegion returns a region of any account.
 func (s *Cloud) AccountRegion(account, name string) Region { return Region{s, account, name} }
 
 func seed[T any](r Region, f func(*call) T) T {
@@ -53,8 +53,8 @@ type Network struct {
 	NodeGroup string
 }
 
-// Network gives the default VPC, making it if need be. It has 172.31.0.0/16,
-// IPv6, and zones a to c. To EC2 it is an ordinary VPC, not the default one.
+// Network returns the default VPC, and creates it if needed. It has 172.31.0.0/16, IPv6,
+// and zones a to c. The EC2 API reports it with isDefault false.
 func (r Region) Network() Network {
 	return seed(r, func(c *call) Network { return clone(*c.network()) })
 }
@@ -107,8 +107,8 @@ func (c *call) addVPC(cidr, ipv6 netip.Prefix) *VPC {
 	return vpc
 }
 
-// AddSubnet makes a subnet, in the default VPC if it names none. A public one
-// is routed to the internet gateway; another uses the main route table.
+// AddSubnet creates a subnet, in the default VPC if s.VPC is empty. A public subnet is
+// routed to the internet gateway; a private one uses the main route table.
 func (r Region) AddSubnet(s Subnet, public bool) string {
 	return seed(r, func(c *call) string { return c.addSubnet(s, public) })
 }
@@ -138,7 +138,7 @@ func (r Region) AddSecurityGroup(vpc, name string, tags Tags) string {
 	return seed(r, func(c *call) string { return c.newSecurityGroup(c.vpcOrDefault(vpc), name, name, tags).ID })
 }
 
-// AddRule adds an ingress rule of somebody else's to a group.
+// AddRule seeds an ingress rule in a security group, as if another client had added it.
 func (r Region) AddRule(group string, p Permission) string {
 	return seed(r, func(c *call) string { return c.addRule(existing(c.SecurityGroups, group), p) })
 }
@@ -188,7 +188,7 @@ func (r Region) AddCertificate(domains ...string) (string, error) {
 // Reply is the result of [Region.Do].
 type Reply struct{ fields fields }
 
-// Text gives the text of the first element of that name, at any depth.
+// Text returns the text of the first element of that name, at any depth.
 func (r Reply) Text(name string) string {
 	for _, e := range r.fields {
 		if e.name == name {
@@ -201,8 +201,8 @@ func (r Reply) Text(name string) string {
 	return ""
 }
 
-// Do makes an API call as somebody else with access to the account would: it
-// is how a test makes drift and foreign resources. Each parameter is written
+// Do makes an API call as another client of the account. Tests use it to cause
+// drift and to create foreign resources. Each parameter is written
 // as on the wire, without escaping.
 //
 //	r.Do("DeregisterTargets", "TargetGroupArn="+arn, "Targets.member.1.Id="+id)
@@ -226,9 +226,9 @@ func (r Region) Do(action string, params ...string) (Reply, error) {
 	return reply, err
 }
 
-// Edit changes the live state, for what no API call can do: an instance's or
-// a balancer's State, an interface's Groups, a subnet's Occupied. Delete things
-// with Do instead, which keeps references intact. Keep no pointer afterwards.
+// Edit changes the live state, for what no API call can do: an instance's or a balancer's
+// State, an interface's Groups, a subnet's Occupied. Delete resources with Do instead,
+// which keeps references intact. change must not keep a pointer into the state.
 func (r Region) Edit(change func(*State)) {
 	seed(r, func(c *call) struct{} {
 		change(&c.State)

@@ -49,7 +49,8 @@ func (s *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	})
 }
 
-// isListing tells a search, which can go stale, from a poll of one resource.
+// isListing reports whether the request is a search, which can go stale. A poll of
+// resources by ARN is not.
 func (req request) isListing() bool {
 	switch req.action {
 	case "DescribeLoadBalancers", "DescribeTargetGroups", "DescribeListeners":

@@ -80,7 +80,7 @@ func (c *call) addInstance(server sim.Server, id string, subnet *Subnet) string 
 }
 
 func (c *call) launch(name, id string, subnet *Subnet) *Instance {
-	// The leading f keeps a made-up id clear of those in providerIDs.
+	// The leading f keeps a generated id from colliding with the ids in providerIDs.
 	instance := &Instance{Resource: c.create("i-f%016x", Tags{"Name": name}), VPC: subnet.VPC, Subnet: subnet.ID, Zone: subnet.Zone, State: instanceRunning}
 	if instanceID.MatchString(id) {
 		instance.ID = id
@@ -95,7 +95,7 @@ func (c *call) launch(name, id string, subnet *Subnet) *Instance {
 	return instance
 }
 
-// extendVPC adds a secondary range to a VPC for an address chosen outside it.
+// extendVPC adds a secondary CIDR to a VPC if addr is an IPv4 address outside its ranges.
 func (s *State) extendVPC(id string, addr netip.Addr) {
 	vpc := byID(s.VPCs, id)
 	if addr.Is4() && !slices.ContainsFunc(vpc.CIDRs, func(p netip.Prefix) bool { return p.Contains(addr) }) {

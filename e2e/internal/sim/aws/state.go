@@ -37,7 +37,7 @@ type Resource struct {
 	Created time.Time
 	// Visible is when eventual consistency stops hiding the resource.
 	Visible time.Time
-	// Seeded is true of what a test or the sandbox made, not an API client.
+	// Seeded is true if a test or the sandbox created the resource, and false if an API client did.
 	Seeded bool
 }
 
@@ -63,7 +63,7 @@ type Subnet struct {
 	Occupied int
 }
 
-// RouteTable routes the listed subnets and, if Main, all that no table lists.
+// RouteTable applies to the listed subnets and, if Main, to every subnet that no table lists.
 type RouteTable struct {
 	Resource
 	VPC     string
@@ -138,7 +138,7 @@ type ElasticIP struct {
 	IP netip.Addr
 	// Interface is the ENI that holds it.
 	Interface string
-	// BusyUntil is when a load balancer that let it go stops blocking it.
+	// BusyUntil is when the address can be used again after a load balancer released it.
 	BusyUntil time.Time
 }
 
@@ -159,7 +159,7 @@ type LoadBalancer struct {
 	Name, DNSName, VPC, Scheme, IPAddressType string
 	// State is provisioning, active, active_impaired or failed.
 	State string
-	// Provisioned is when it leaves provisioning, unless a fault holds it.
+	// Provisioned is when it leaves provisioning, unless an ActionHangs fault delays that.
 	Provisioned time.Time
 	Zones       []*Zone
 	Groups      []string
@@ -172,7 +172,7 @@ type LoadBalancer struct {
 	hang  <-chan struct{}
 }
 
-// Zone is a load balancer's presence in one zone.
+// Zone is a load balancer's subnet, interface and addresses in one Availability Zone.
 type Zone struct {
 	Name string
 	Mapping
@@ -202,11 +202,11 @@ type TargetGroup struct {
 	GroupSettings
 	Attributes Attributes
 	Targets    []*Target
-	// InUseUntil is when a deleted listener stops blocking its deletion.
+	// InUseUntil is when the group can be deleted, after a listener stopped using it.
 	InUseUntil time.Time
 }
 
-// GroupSettings is what a repeated CreateTargetGroup must repeat.
+// GroupSettings must be the same for a repeated CreateTargetGroup to succeed.
 type GroupSettings struct {
 	Name, VPC, Protocol, TargetType, IPAddressType string
 	Port                                           int
@@ -237,12 +237,12 @@ type Listener struct {
 	Resource
 	LoadBalancer string
 	ListenerSettings
-	// Certificates are those beside the default one.
+	// Certificates are the additional certificates, without the default one.
 	Certificates []string
 	Attributes   Attributes
 }
 
-// ListenerSettings is what a repeated CreateListener must repeat.
+// ListenerSettings must be the same for a repeated CreateListener to succeed.
 type ListenerSettings struct {
 	Protocol                     string
 	Port                         int
@@ -257,7 +257,7 @@ type Forward struct {
 	Weight      int
 }
 
-// byID gives the resource with an id, or nil.
+// byID returns the resource with an id, or nil.
 func byID[T resource](list []T, id string) T {
 	return lists.Find(list, func(item T) bool { return idOf(item) == id })
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-// elbTagText is the alphabet of ELB tags. EC2 takes any character.
+// elbTagText matches the characters allowed in ELB tags. EC2 allows any character.
 var elbTagText = regexp.MustCompile(`^[\p{L}\p{Z}\p{N}_.:/=+\-@]*$`)
 
 func (c *call) parseTags(list []query) (Tags, error) {
@@ -46,7 +46,7 @@ func (c *call) checkTagCount(tags Tags) error {
 	return refuse("TooManyTags", "The quota for the number of tags per resource has been reached")
 }
 
-// elbTags reads the tags of an ELB call, which need a permission of their own.
+// elbTags reads the tags of an ELB call. Setting tags also needs the AddTags permission.
 func (c *call) elbTags() (Tags, error) {
 	if !c.has("Tags") {
 		return nil, nil

@@ -11,8 +11,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-// frontend is one address of a balancer. Each has a plane of its own, since zones
-// differ in their targets and families in their clients.
+// frontend is one address of a balancer. Each has its own plane, because zones have
+// different targets, and IPv4 and IPv6 admit different clients.
 type frontend struct {
 	*region
 	lb   *LoadBalancer
@@ -80,7 +80,8 @@ func (f frontend) listener(l *Listener, protocol sim.Protocol) sim.Listener {
 		chosen := f.activeTargets(g)
 		for _, e := range f.checkers[g].endpoints {
 			admits, reachable := f.targetAdmission(g, e, protocol)
-			// A target out of use stays listed, so that its connections run on.
+			// A target that gets no new connections is listed as draining, so that its
+			// open ones are kept.
 			t := sim.Target{ID: g.Name + "/" + e.id, Addr: e.addr, Unreachable: !reachable, Draining: true}
 			if forward.Weight > 0 && slices.Contains(chosen, e) {
 				t.Draining, t.Weight = false, max(1, forward.Weight*weightUnit/len(chosen))
@@ -111,7 +112,7 @@ func reduceWeights(targets []sim.Target) {
 	}
 }
 
-// admission lets in a client whom the balancer's groups and a target's admit.
+// admission admits a client if the balancer's security groups do, and those of at least one target.
 func (f frontend) admission(own firewall, targetAdmits []func(netip.Addr) bool) func(netip.Addr) bool {
 	ipv6 := f.addr.Is6()
 	return func(client netip.Addr) bool {
@@ -124,7 +125,8 @@ func (f frontend) admission(own firewall, targetAdmits []func(netip.Addr) bool) 
 	}
 }
 
-// targetAdmission tells which clients a target's groups let through, and if there are any.
+// targetAdmission returns a function that reports whether a target's security groups
+// admit a client, and whether they admit any client at all.
 func (f frontend) targetAdmission(g *TargetGroup, e *endpoint, protocol sim.Protocol) (admits func(netip.Addr) bool, reachable bool) {
 	rules, from := f.firewall(e.eni, string(protocol), e.Port), f.sourceOf(f.lb, f.zone, e)
 	if g.Attributes[attrPreserveClient] != "true" || f.addr.Is6() != e.addr.Addr().Is6() {
@@ -135,8 +137,8 @@ func (f frontend) targetAdmission(g *TargetGroup, e *endpoint, protocol sim.Prot
 		len(rules.ranges) > 0 || rules.admits(source{groups: from.groups})
 }
 
-// activeTargets gives the targets that get this zone's new connections: the healthy
-// ones, or all when too few are healthy.
+// activeTargets returns the targets that get this zone's new connections: the healthy
+// ones, or all of them if too few are healthy.
 func (f frontend) activeTargets(g *TargetGroup) []*endpoint {
 	const threshold = "target_group_health.unhealthy_state_routing.minimum_healthy_targets."
 	across := crossZone(f.lb, g)

@@ -23,7 +23,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
 )
 
-// moduleDirs gives the SDK module of each signing name, in the module cache.
+// moduleDirs returns the SDK module of each signing name, in the module cache.
 func moduleDirs(f *fixture) map[string]string {
 	const base = "github.com/aws/aws-sdk-go-v2/service/"
 	out := must(exec.CommandContext(f.Context(), "go", "list", "-m", "-f", "{{.Dir}}", base+"elasticloadbalancingv2", base+"ec2", base+"sts").Output())
@@ -63,8 +63,8 @@ func paths(document []byte) (all []string) {
 	}
 }
 
-// The snapshots set every parameter to nonsense, so each must be refused or
-// answered, and none may be an unknown action or break the simulator.
+// The SDK's request snapshots set every parameter to a dummy value. The simulator may
+// accept or refuse each, but must know the action and must not crash.
 func TestRequestSnapshots(t *testing.T) {
 	f := start(t)
 	for service, dir := range moduleDirs(f) {
@@ -98,7 +98,7 @@ func TestErrorCodesAreTheSnapshots(t *testing.T) {
 	}
 }
 
-// successfulCalls makes every call succeed once. Actions that it omits need no parameter.
+// successfulCalls has one valid request for each action. Actions that it omits need no parameter.
 var successfulCalls = []string{
 	newMapped + "AllocationId=$eip IpAddressType=dualstack EnablePrefixForIpv6SourceNat=on SecurityGroups.member.1=$sg Tags.member.1.Key=k",
 	newGroup + "HealthCheckProtocol=HTTP HealthCheckPath=/healthz Matcher.HttpCode=200,204",
@@ -176,8 +176,9 @@ func TestEveryCallHasTheSDKsShape(t *testing.T) {
 	}
 }
 
-// decoders maps each of the EC2 SDK's decoders to the elements that it reads,
-// and those to their own decoders. That module ships no response snapshots.
+// decoders maps each decoder function of the EC2 SDK to the XML elements that it reads,
+// and each element to its own decoder. It is needed because that module ships no response
+// snapshots.
 type decoders map[string]map[string]string
 
 func ec2Decoders(dir string) decoders {

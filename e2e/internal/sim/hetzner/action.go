@@ -11,7 +11,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 )
 
-// maxActions bounds a project's history. When it is full, the older half goes.
+// maxActions bounds a project's action history. When it is full, the older half is dropped.
 const maxActions = 200_000
 
 type action struct {
@@ -31,7 +31,7 @@ type resourceRef struct {
 	Type string `json:"type"`
 }
 
-// actionSpec is what an action does. Its functions run with the cloud locked.
+// actionSpec describes an action to start. Its functions run with the cloud locked.
 type actionSpec struct {
 	command string
 	on      resourceRef
@@ -72,8 +72,8 @@ func (a *action) finish(err error) {
 	}
 }
 
-// isOn reports whether the action is on that kind of resource; on any, if
-// kind is empty. An id, unless empty, names the resource.
+// isOn reports whether the action is on the resource of that kind and id. An empty kind
+// or id matches any.
 func (a *action) isOn(kind, id string) bool {
 	on := a.Resources[0]
 	return (kind == "" || on.Type == kind) && (id == "" || strconv.FormatInt(on.ID, 10) == id)
@@ -90,7 +90,7 @@ var actionOrders = map[string]func(a, b *action) int{
 	},
 }
 
-// pollActions answers without paging, and leaves out unknown ids.
+// pollActions serves GET /actions. It has no paging, and leaves out unknown ids.
 func (p *Project) pollActions(r *request) (response, error) {
 	query := r.URL.Query()
 	if !query.Has("id") {

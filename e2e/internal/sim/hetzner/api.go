@@ -150,7 +150,7 @@ func (a response) write(w http.ResponseWriter) {
 	sim.WriteJSON(w, a.status, a.body)
 }
 
-// id is the id in the path, or 0, which nothing has.
+// id returns the id in the path. If that is not a number it returns 0, which no resource has.
 func (r *request) id() int64 {
 	id, _ := strconv.ParseInt(r.PathValue("id"), 10, 64)
 	return id

@@ -29,7 +29,7 @@ type LoadBalancer struct {
 
 // PublicIP is one of a balancer's two public addresses.
 type PublicIP struct {
-	// PrimaryIP is 0 for an address that comes and goes with the balancer.
+	// PrimaryIP is 0 for an address that is created and deleted with the balancer.
 	PrimaryIP int64
 	Addr      netip.Addr
 	DNSPtr    string
@@ -38,8 +38,8 @@ type PublicIP struct {
 type balancer struct {
 	LoadBalancer
 	plane   *sim.Plane
-	live    bool // it has been given traffic
-	running int  // actions
+	live    bool // sync has configured its plane
+	running int  // number of running actions
 }
 
 func (b *LoadBalancer) clone() LoadBalancer {
@@ -53,7 +53,7 @@ func (b *LoadBalancer) clone() LoadBalancer {
 	return copied
 }
 
-// addresses are those that the balancer answers on.
+// addresses returns the addresses that the balancer listens on.
 func (b *LoadBalancer) addresses() []netip.Addr {
 	var addrs []netip.Addr
 	if !b.Internal {
@@ -129,8 +129,8 @@ func (p *Project) createBalancer(r *request) (response, error) {
 	return response{http.StatusCreated, envelope{"load_balancer": p.balancerJSON(b), "action": a}}, nil
 }
 
-// buildBalancer builds the balancer that a request asks for, by the rules of the
-// actions that could have built it step by step.
+// buildBalancer returns the balancer that a create request asks for. It validates each
+// part with the code of the matching action, such as add_service.
 func (p *Project) buildBalancer(in createRequest) (LoadBalancer, error) {
 	at, err := in.location()
 	b := LoadBalancer{
@@ -159,7 +159,8 @@ func (c *Cloud) balancerCount() (n int) {
 	return n
 }
 
-// insert gives a balancer its id and addresses, but no traffic yet.
+// insert stores a balancer and gives it an id and addresses. It carries no traffic until
+// sync is called.
 func (p *Project) insert(wanted LoadBalancer) (*balancer, error) {
 	b := &balancer{LoadBalancer: wanted}
 	if err := cmp.Or(p.checkPrimaryIP(b, b.IPv4, sim.IPv4), p.checkPrimaryIP(b, b.IPv6, sim.IPv6)); err != nil {

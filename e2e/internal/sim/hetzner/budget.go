@@ -24,8 +24,7 @@ func setRateLimitHeaders(h http.Header, budget *rate.Limiter, now time.Time) {
 	h.Set("RateLimit-Reset", strconv.FormatInt(now.Add(untilFull+time.Second-1).Unix(), 10))
 }
 
-// SetBudget leaves the project that many requests, as if another client had
-// spent the rest.
+// SetBudget sets how many requests the project has left, as if another client had used the rest.
 func (p *Project) SetBudget(remaining int) {
 	defer p.cloud.base.Lock()()
 	p.budget = p.cloud.newBudget(remaining)

@@ -13,8 +13,8 @@ const (
 	leastConnections = "least_connections"
 )
 
-// change edits a copy of a balancer as an action's body asks. It runs twice:
-// to judge the request, and again when the action ends.
+// change edits a copy of a balancer as an action's body asks. It runs twice: to validate
+// the request, and to apply it when the action ends.
 type change func(p *Project, b *LoadBalancer, body []byte) error
 
 func changes() map[string]change {

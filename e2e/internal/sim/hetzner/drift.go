@@ -23,9 +23,9 @@ func (p *Project) LoadBalancer(id int64) (LoadBalancer, bool) {
 	return LoadBalancer{}, false
 }
 
-// AddLoadBalancer seeds a working balancer, as someone else might have made it,
-// and returns it with its id and addresses. It needs a name and a location.
-// Services and targets are taken as they are; see [TCPService].
+// AddLoadBalancer seeds a working balancer, as if another client had created it, and
+// returns it with its id and addresses. It needs a name and a location. Services and
+// targets are not validated; see [TCPService].
 func (p *Project) AddLoadBalancer(seed LoadBalancer) (LoadBalancer, error) {
 	defer p.cloud.base.Lock()()
 	wanted := seed.clone()

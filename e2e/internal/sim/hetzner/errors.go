@@ -117,8 +117,8 @@ func refusalResponse(r sim.Refusal) response {
 	return response{r.Status, envelope{"error": fail(code, "%s", strings.ToLower(http.StatusText(r.Status)))}}
 }
 
-// decode reads a JSON object over what into already holds, so fields that the
-// client left out keep their defaults.
+// decode unmarshals body into a value that may already hold defaults. Fields that the
+// client left out keep them.
 func decode[T any](body []byte, into *T) error {
 	if !json.Valid(body) {
 		return fail("json_error", "invalid JSON")

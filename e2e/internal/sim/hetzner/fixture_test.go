@@ -59,7 +59,7 @@ func (f *fixture) wantCode(err error, code hcloud.ErrorCode) {
 	}
 }
 
-// basic asks for a balancer in nbg1 that forwards port 80 to 30080.
+// basic returns the create options of a balancer in nbg1 that forwards port 80 to 30080.
 func basic(name string) hcloud.LoadBalancerCreateOpts {
 	return hcloud.LoadBalancerCreateOpts{
 		Name: name, LoadBalancerType: &hcloud.LoadBalancerType{Name: "lb11"}, Location: &hcloud.Location{Name: "nbg1"},

@@ -4,14 +4,14 @@
 //	client := hcloud.NewClient(hcloud.WithEndpoint(url+"/v1"), hcloud.WithToken(hetzner.Token))
 //
 // A [Cloud] is also its first [Project], whose methods seed resources, show
-// their full state, and change them behind the API's back.
+// their full state, and change them without going through the API.
 //
 // It follows the published API and has never been compared with the live one.
-// Where that is silent it takes the reading that is hardest on a client;
-// [Options] can change some:
+// Where the documentation is silent, it does what is hardest for a client.
+// [Options] can change some of these choices:
 //
 //   - A change shows only once its action has succeeded. A new balancer is
-//     listed at once, but carries traffic only then.
+//     listed at once, but carries no traffic until its create action succeeds.
 //   - A balancer with a running action refuses further actions and deletion.
 //   - Health checks of a service with PROXY protocol carry the header.
 //   - A check's timeout, 10 s unless given, may not exceed its interval.
@@ -45,10 +45,10 @@ const Provider = "hetzner"
 // Like a real one, it has 64 characters.
 const Token = "simulated0hetzner0token00000000000000000000000000000000000000000"
 
-// Busy is what a write meets while an action is running on its balancer.
+// Busy selects the response to a write while an action is running on its balancer.
 type Busy int
 
-// The answers of a busy balancer.
+// The responses of a busy balancer.
 const (
 	Locked   Busy = iota // 423 locked
 	Conflict             // 409 conflict
@@ -63,7 +63,7 @@ type Options struct {
 	Quota int
 	// RateLimit is the size of each project's request budget: 3600.
 	RateLimit int
-	// RefillEvery is how long one request takes to come back: 1 s.
+	// RefillEvery is how often the budget regains one request: 1 s.
 	RefillEvery time.Duration
 	// ActionTime is how long an action runs: 1 s.
 	ActionTime time.Duration
@@ -75,8 +75,8 @@ type Options struct {
 	Busy Busy
 	// PlainChecks leaves the PROXY header out of health checks.
 	PlainChecks bool
-	// KeepFailedCreates leaves a balancer whose creation failed in place,
-	// without traffic until an action on it succeeds. Otherwise it vanishes.
+	// KeepFailedCreates keeps a balancer whose creation failed. It carries no traffic
+	// until an action on it succeeds. By default such a balancer is deleted.
 	KeepFailedCreates bool
 	// ImplicitPrimaryIPs makes each address that the client did not supply a
 	// Primary IP with auto_delete. Otherwise it has no id.
@@ -129,7 +129,7 @@ func New(world *sim.World, opts Options) *Cloud {
 	}
 	c := &Cloud{
 		world: world, opts: opts,
-		base:   sim.NewBase(5_000_000), // clear of the ids in test nodes' providerIDs
+		base:   sim.NewBase(5_000_000), // above the ids in test nodes' providerIDs
 		tokens: map[string]tokenAccess{}, dedicated: map[string]sim.Server{},
 	}
 	c.Project = c.AddProject(opts.Token)

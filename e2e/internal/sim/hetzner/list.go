@@ -19,7 +19,7 @@ const (
 	maxPageSize     = 50
 )
 
-// readHandlers is the two reads that every kind of resource has.
+// readHandlers are the list and get handlers that every kind of resource has.
 type readHandlers struct{ list, get handler }
 
 func readHandlersByKind() map[string]readHandlers {
@@ -41,7 +41,8 @@ func readHandlersByKind() map[string]readHandlers {
 	}
 }
 
-// newReadHandlers takes, in matches, the filters that only this kind has.
+// newReadHandlers builds the handlers of one kind. matches, if not nil, applies the query
+// filters that only this kind has.
 func newReadHandlers[T resource, J any](kind string, rows func(*Project) table[T], render func(*Project, T) J, matches func(T, url.Values) bool) readHandlers {
 	get := func(p *Project, r *request) (response, error) {
 		found, err := find(rows(p), kind, r)
@@ -133,7 +134,7 @@ func positive(query url.Values, name string, fallback int) (int, error) {
 	return int(n), nil
 }
 
-// filterMatches reports whether a repeatable filter is absent or names the value.
+// filterMatches reports whether a repeatable query filter is absent or includes the value.
 func filterMatches(query url.Values, name, value string) bool {
 	return !query.Has(name) || slices.Contains(query[name], value)
 }

@@ -73,7 +73,7 @@ func (p *Project) attach(b *LoadBalancer, in attachRequest) error {
 				addr = addr.Next()
 			}
 		}
-		// A subnet's first and last addresses are no hosts.
+		// A subnet's first and last addresses cannot be assigned.
 		if !taken[addr] && s.IPRange.Contains(addr.Prev()) && s.IPRange.Contains(addr.Next()) {
 			b.Network, b.PrivateIP = n.ID, addr
 			return nil

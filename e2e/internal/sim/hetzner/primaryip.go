@@ -9,8 +9,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-// PrimaryIP is an address that can outlive its holder. The API only reads
-// them; tests make and change them in Go.
+// PrimaryIP is an address that can outlive the balancer or server it is assigned to. The
+// simulated API can only read Primary IPs; tests create and change them in Go.
 type PrimaryIP struct {
 	Meta
 	Location string
@@ -69,7 +69,8 @@ func (p *Project) PrimaryIPs() []PrimaryIP {
 	return lists.Map(p.primaryIPs, (*PrimaryIP).snapshot)
 }
 
-// ChangePrimaryIP edits one, to block or assign it, say, and reports whether it exists.
+// ChangePrimaryIP edits a Primary IP, for example to block or assign it, and reports
+// whether it exists.
 func (p *Project) ChangePrimaryIP(id int64, edit func(*PrimaryIP)) bool {
 	defer p.cloud.base.Lock()()
 	ip := p.primaryIPs.get(id)
@@ -79,7 +80,7 @@ func (p *Project) ChangePrimaryIP(id int64, edit func(*PrimaryIP)) bool {
 	return ip != nil
 }
 
-// DeletePrimaryIP deletes one that no balancer holds, and reports whether it did.
+// DeletePrimaryIP deletes a Primary IP unless a balancer uses it, and reports whether it did.
 func (p *Project) DeletePrimaryIP(id int64) bool {
 	defer p.cloud.base.Lock()()
 	ip := p.primaryIPs.get(id)
@@ -146,7 +147,8 @@ func (p *Project) releaseAddress(slot PublicIP) {
 	}
 }
 
-// matches does not find a /64 by an address inside it: the API promises no such thing.
+// matches applies the ip filter. An IPv6 Primary IP matches its /64 or that network's
+// address, but not a host inside it, because the API does not promise that.
 func (ip *PrimaryIP) matches(query url.Values) bool {
 	return filterMatches(query, "ip", ip.String()) || (ip.Addr.Is6() && filterMatches(query, "ip", subnet64(ip.Addr).Addr().String()))
 }

@@ -94,7 +94,7 @@ func (p *Project) targetJSON(b *balancer, t Target) targetJSON {
 	case t.IP.IsValid():
 		return targetJSON{Type: "ip", IP: &ipJSON{t.IP.String()}, Health: b.healthJSON(members[0])}
 	case t.isServer() && len(members) == 0:
-		return serverTarget(member{server: t.Server}) // seeded, with no such server
+		return serverTarget(member{server: t.Server}) // a seeded target whose server does not exist
 	case t.isServer():
 		return serverTarget(members[0])
 	}

@@ -56,8 +56,8 @@ func (p *Project) AddServer(machine sim.Server) error {
 	return nil
 }
 
-// RemoveServer implements [sim.Cloud]. A cloud server leaves the balancers that
-// targeted it; a dedicated server's address stays a target.
+// RemoveServer implements [sim.Cloud]. A cloud server is removed from the targets of
+// every balancer; a dedicated server's IP target stays.
 func (c *Cloud) RemoveServer(name string) {
 	defer c.base.Lock()()
 	c.removeServer(name)
@@ -132,7 +132,7 @@ type serverJSON struct {
 	LoadBalancers []int64          `json:"load_balancers"`
 	trafficJSON
 
-	// The API always has these, and balancers do not depend on them.
+	// The API always returns these fields. They do not affect balancers.
 	Type       json.RawMessage `json:"server_type"`
 	Protection json.RawMessage `json:"protection"`
 	Image      json.RawMessage `json:"image"`

@@ -68,7 +68,7 @@ func (s Service) clone() Service {
 	return s
 }
 
-// ports are those that the service occupies: a redirect takes 80 as well.
+// ports returns the ports that the service listens on. An HTTP redirect also uses port 80.
 func (s Service) ports() []int {
 	if s.HTTP.RedirectHTTP {
 		return []int{s.ListenPort, 80}
@@ -76,7 +76,7 @@ func (s Service) ports() []int {
 	return []int{s.ListenPort}
 }
 
-// serviceBasics is the fields on which the defaults of the others depend.
+// serviceBasics are the fields of a request that decide the defaults of the other fields.
 type serviceBasics struct {
 	Protocol        string `json:"protocol"`
 	ListenPort      int    `json:"listen_port"`
@@ -84,11 +84,12 @@ type serviceBasics struct {
 }
 
 func basicsOf(body []byte) (basics serviceBasics) {
-	_ = json.Unmarshal(body, &basics) // overlay reports a bad body
+	_ = json.Unmarshal(body, &basics) // applyRequest reports a bad body
 	return basics
 }
 
-// applyRequest lays a request over a service, and drops what its protocols do not use.
+// applyRequest sets the fields that body gives, then clears the HTTP settings of a tcp
+// service or check.
 func (s *Service) applyRequest(body []byte) error {
 	if s.Protocol == protocolTCP {
 		s.HTTP = ServiceHTTP{CookieName: "HCLBSTICKY", CookieLifetime: 300, TimeoutIdle: 50}

@@ -22,7 +22,7 @@ type Meta struct {
 
 func (m *Meta) meta() *Meta { return m }
 
-// clone never has nil labels, which the API would show as null.
+// clone returns a copy whose Labels are never nil, since nil would be sent as null.
 func (m *Meta) clone() Meta {
 	copied := *m
 	copied.Labels = map[string]string{}
@@ -30,7 +30,7 @@ func (m *Meta) clone() Meta {
 	return copied
 }
 
-// initMeta gives a new resource its id and time.
+// initMeta gives a new resource its id and creation time.
 func (c *Cloud) initMeta(m *Meta) {
 	*m = m.clone()
 	m.ID, m.Created = int64(c.base.NextID()), time.Now().UTC()

@@ -18,13 +18,13 @@ type Target struct {
 
 func (t Target) private() bool { return t.UsePrivateIP || t.IP.IsPrivate() }
 
-// same ignores UsePrivateIP: a server is a target one way or the other.
+// same ignores UsePrivateIP, because a server can be a target only once.
 func (t Target) same(other Target) bool {
 	other.UsePrivateIP = t.UsePrivateIP
 	return t == other
 }
 
-// targetJSON is a target in a request and, with the last two fields, in an answer.
+// targetJSON is a target in a request or a response. Only responses have Health and Targets.
 type targetJSON struct {
 	Type         string        `json:"type"`
 	Server       *idJSON       `json:"server,omitempty"`
@@ -72,7 +72,7 @@ func (in targetJSON) parse() (Target, error) {
 	return t, nil
 }
 
-// isServer also holds for a server target whose id is 0.
+// isServer reports whether t is a server target, even one whose id is 0.
 func (t Target) isServer() bool { return t.Selector == "" && !t.IP.IsValid() }
 
 func serverNotFound(id int64) error { return invalid("server", "server with ID %d was not found", id) }
@@ -113,7 +113,8 @@ func (p *Project) checkIPTarget(b *LoadBalancer, ip netip.Addr) error {
 	return nil
 }
 
-// serverAddress returns the address at which a balancer reaches a server, which may be nil.
+// serverAddress returns the address at which a balancer reaches s, or the API's error if
+// it cannot or s is nil.
 func (p *Project) serverAddress(b *LoadBalancer, s *server, t Target) (netip.Addr, error) {
 	switch {
 	case s == nil:
@@ -146,7 +147,7 @@ func (p *Project) removeTarget(b *LoadBalancer, in targetJSON) error {
 	return nil
 }
 
-// member is a machine that a target stands for.
+// member is one machine behind a target. A label selector target can have several.
 type member struct {
 	name   string
 	server int64      // 0 for an IP target

@@ -11,7 +11,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 )
 
-// sync makes a balancer's traffic follow its state.
+// sync configures a balancer's data plane from its state.
 func (p *Project) sync(b *balancer) error {
 	members := p.members(&b.LoadBalancer)
 	var listeners []sim.Listener
@@ -25,11 +25,11 @@ func (p *Project) sync(b *balancer) error {
 	return b.plane.Configure(b.addresses(), listeners)
 }
 
-// resync follows a change to something that the matching balancers depend on.
+// resync syncs the matching balancers, after a server or certificate that they use has changed.
 func (p *Project) resync(matches func(*balancer) bool) {
 	for _, b := range p.balancers {
 		if b.live && matches(b) {
-			_ = p.sync(b) // no socket is new, so the action that opened them has reported it
+			_ = p.sync(b) // this opens no new socket, so an earlier action has reported any error
 		}
 	}
 }
@@ -62,7 +62,7 @@ func (p *Project) listener(b *balancer, s Service, members []member) sim.Listene
 		}
 	}
 	if s.Protocol == protocolHTTPS && len(l.Certificates) == 0 {
-		l.Admit = sim.AllowRanges() // still being issued
+		l.Admit = sim.AllowRanges() // admit no client while the certificate is being issued
 	}
 	return l
 }

@@ -15,12 +15,12 @@ import (
 
 // Access is what a token may do. The zero value is full access to [DefaultAccount].
 type Access struct {
-	// Account exists as soon as a token names it.
+	// Account is the account's name. It need not be created first.
 	Account string
 	// Scopes is as in "nodebalancers:read_write ips:read_only". Empty means all.
 	Scopes string
-	// Restricted hides every balancer, firewall and instance but those in Grants,
-	// which grows by what the token creates.
+	// Restricted hides every balancer, firewall and instance whose id is not in Grants.
+	// What the token creates is added to Grants.
 	Restricted bool
 	Grants     []int
 	// MayCreate lets a restricted token create balancers and firewalls.
@@ -144,7 +144,7 @@ func onGranted[T resource](param string, get func(*State, int) T, h func(*reques
 // canSee reports whether a listing shows the resource.
 func (r *request) canSee(m Meta) bool { return r.mayUse(m) == nil && !r.effects.Hides(m.Created) }
 
-// owns is for addresses and VPCs, which take no grant.
+// owns is the access check for addresses and VPCs, which have no grants.
 func (r *request) owns(account string) bool { return account == r.Account && !r.effects.LostScope }
 
 func (r *request) mayCreate() error {
@@ -189,7 +189,7 @@ type grantView struct {
 	Permissions *string `json:"permissions"`
 }
 
-// getGrants has no content for an unrestricted user.
+// getGrants responds with 204 No Content for an unrestricted user.
 func (r *request) getGrants() (any, error) {
 	if !r.Restricted {
 		return nil, nil

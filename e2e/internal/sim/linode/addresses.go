@@ -68,7 +68,8 @@ func (r *request) reservedAddresses() []addressView {
 	return lists.Map(lists.Filter(r.state.ReservedIPs, func(ip *ReservedIP) bool { return r.owns(ip.Account) }), r.viewReserved)
 }
 
-// allAddresses leaves out the ordinary addresses of balancers.
+// allAddresses lists reserved and instance addresses. A balancer's address is listed only
+// if it is reserved.
 func (r *request) allAddresses() []addressView {
 	all := r.reservedAddresses()
 	for _, in := range r.visibleInstances() {
@@ -137,13 +138,14 @@ func (r *request) updateReserved(ip *ReservedIP) (any, error) {
 	return r.viewReserved(ip), err
 }
 
-// release leaves a balancer its address, which then goes when the balancer does.
+// release ends a reservation. A balancer that uses the address keeps it until the
+// balancer is deleted.
 func (r *request) release(ip *ReservedIP) (any, error) {
 	r.state.ReservedIPs = lists.Without(r.state.ReservedIPs, ip)
 	return empty{}, nil
 }
 
-// claimReserved checks the ipv4 of a create. Its errors name no field.
+// claimReserved validates the ipv4 field of a balancer create. Its errors name no field.
 func (r *request) claimReserved(raw, region string) (netip.Addr, error) {
 	addr, _ := netip.ParseAddr(raw)
 	ip, holder := r.state.ReservedIP(addr), r.state.holder(addr)

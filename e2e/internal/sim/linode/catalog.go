@@ -107,7 +107,7 @@ type typeView struct {
 	Transfer     int     `json:"transfer"`
 }
 
-// listTypes uses ids of its own, not the values of a balancer's type field.
+// listTypes returns the price list. Its ids differ from the values of a balancer's type field.
 func (r *request) listTypes() (any, error) {
 	return listing(r, []typeView{{
 		ID: "nodebalancer", Label: "NodeBalancer", Price: price{"", 0.015, new(10.0)},

@@ -90,7 +90,8 @@ func (r *request) getConfig(nb *NodeBalancer, c *Config) (any, error) {
 	return r.viewConfig(nb, c), nil
 }
 
-// createConfig ignores nodes, as the API has been seen to: they take a rebuild.
+// createConfig ignores the nodes in the request, as the real API has been seen to do. A
+// client must set them with a rebuild.
 func (r *request) createConfig(nb *NodeBalancer) (any, error) {
 	in, err := decode[configInput](r)
 	if err != nil {

@@ -8,10 +8,10 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-// Edit changes the cloud behind the API's back: nothing is checked or logged,
-// and traffic follows at once. Whatever change adds is given the ids, addresses,
-// account and defaults that it lacks. change must not call the cloud, nor keep
-// anything of the state.
+// Edit changes the state directly, without the API: nothing is validated or logged, and
+// traffic follows at once. Resources that change adds get the ids, addresses, account and
+// defaults that they lack. change must not call the cloud or keep a pointer into the
+// state.
 func (c *Cloud) Edit(change func(*State)) {
 	defer c.base.Lock()()
 	c.edit(change)

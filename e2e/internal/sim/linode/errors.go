@@ -13,7 +13,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-// apiError is a refusal as the API words it.
+// apiError is the API's error body, with its HTTP status.
 type apiError struct {
 	status int
 	Errors []reason `json:"errors"`
@@ -86,8 +86,8 @@ func (p problems) oneOf(field, v string, allowed ...string) bool {
 	return p.require(slices.Contains(allowed, v), field, "Must be one of "+strings.Join(allowed, ", "))
 }
 
-// tags checks tags and returns them as a sorted set: the API promises no order,
-// so a client must not get its own back.
+// tags validates tags and returns them sorted and without duplicates. The API promises no
+// order, so a client must not rely on the order it sent.
 func (p problems) tags(tags []string) []string {
 	for _, tag := range tags {
 		p.length("tags", tag, 3, 50)

@@ -189,7 +189,7 @@ func (r *request) replaceRules(f *Firewall) (any, error) {
 	return f.viewRules(), err
 }
 
-// deleteFirewall works on an attached firewall too, and leaves its devices open.
+// deleteFirewall also deletes an attached firewall, which leaves its devices unprotected.
 func (r *request) deleteFirewall(f *Firewall) (any, error) {
 	r.state.Firewalls = lists.Without(r.state.Firewalls, f)
 	return empty{}, nil

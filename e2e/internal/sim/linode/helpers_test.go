@@ -76,7 +76,8 @@ func backendAt(addr netip.Addr) nodeOptions {
 	return nodeOptions{Label: "backend", Address: netip.AddrPortFrom(addr, nodePort).String()}
 }
 
-// web is a balancer with one checked TCP port in front of the servers.
+// web returns the create options of a balancer with one health-checked TCP port in front
+// of the servers.
 func web(servers ...sim.Server) createOptions {
 	config := configOptions{Port: 8080, Protocol: "tcp", Check: "connection", CheckInterval: 5, CheckTimeout: 3, CheckAttempts: 2}
 	config.Nodes = []nodeOptions{}
@@ -100,7 +101,7 @@ func (f *fixture) nodes(nb *linodego.NodeBalancer) []linodego.NodeBalancerNode {
 
 func front(nb *linodego.NodeBalancer) string { return "http://" + *nb.IPv4 + ":8080/" }
 
-// waitStatus waits for the first config's nodes to be, say, "UP DOWN".
+// waitStatus waits until the first config's nodes have the given statuses, such as "UP DOWN".
 func (f *fixture) waitStatus(nb *linodego.NodeBalancer, want string) {
 	f.t.Helper()
 	simtest.Becomes(f.t, func() string {

@@ -5,12 +5,12 @@
 //	client.SetBaseURL(url).SetToken(linode.Token).SetAPIVersion("v4beta")
 //
 // Tests seed it with [Cloud.AddServer], [Cloud.AddVPC], [Cloud.ReserveIP] and
-// [Cloud.AddToken], read it with [Cloud.State], and change it behind the API's
-// back with [Cloud.Edit]. The operations in faults and in the request log are
+// [Cloud.AddToken], read it with [Cloud.State], and change it without the
+// API with [Cloud.Edit]. The operations in faults and in the request log are
 // named after linodego's methods, such as "CreateNodeBalancer".
 //
-// Where the real API's behaviour is unknown, the simulator takes the side that
-// is harder on a client:
+// Where the real API's behaviour is unknown, the simulator does what is hardest
+// for a client:
 //
 //   - Tags come back sorted. Filters and unique labels ignore letter case.
 //   - Creating a config ignores its nodes. A rebuild resets settings left out.
@@ -51,23 +51,23 @@ const (
 // Options configure a [Cloud]. The zero value behaves like the real API.
 type Options struct {
 	Limits Limits
-	// ApplyDelay passes between a write and its effect on traffic. It is scaled.
+	// ApplyDelay is the time between a write and its effect on traffic. It is scaled.
 	ApplyDelay time.Duration
 	// NoPremium lists regions that offer only the common type.
 	NoPremium []string
 	// SwitchBackends lets a balancer's nodes move between IPv4 and IPv6, as
 	// they could before backend_connectivity existed.
 	SwitchBackends bool
-	// RefuseUnknownBackends refuses a node whose address is no instance's in the
-	// balancer's account and region. Otherwise such a node is merely unreachable.
+	// RefuseUnknownBackends refuses a node whose address belongs to no instance in the
+	// balancer's account and region. By default such a node is accepted but unreachable.
 	RefuseUnknownBackends bool
 }
 
 // Limits are the API's. Zero means the default, and a negative value no limit.
 type Limits struct {
-	// Requests, Listings and ReservedIPRequests are per user and Window: 1600,
-	// 200 and 10. The last counts each operation on reserved addresses by
-	// itself, and leaves out reserving one.
+	// Requests, Listings and ReservedIPRequests are per user and Window: 1600, 200 and
+	// 10. ReservedIPRequests applies separately to each operation on reserved addresses,
+	// except ReserveIPAddress.
 	Requests, Listings, ReservedIPRequests int
 	// Window is one minute. It is scaled.
 	Window time.Duration

@@ -24,8 +24,8 @@ type page[V any] struct {
 	Results int `json:"results"`
 }
 
-// columns names what a listing can be filtered on. A column may hold several
-// values, as tags do; a condition holds when it holds for any of them.
+// columns has the fields that a listing can be filtered on. A field may have several
+// values, as tags does; a condition matches if it matches any of them.
 type columns[T any] map[string]func(T) []string
 
 func text(s string) []string { return []string{s} }
@@ -94,7 +94,7 @@ func (cols columns[T]) apply(header string, items []T) ([]T, error) {
 	return items, nil
 }
 
-// object compiles a filter object, all of whose keys must hold.
+// object compiles a filter object. An item must match all of its keys.
 func (cols columns[T]) object(filter filterObject) (func(T) bool, error) {
 	var tests []func(T) bool
 	for key, value := range filter {
@@ -154,8 +154,7 @@ func (cols columns[T]) condition(name string, value json.RawMessage) (func(T) bo
 	return allOf(tests), nil
 }
 
-// operators ignore letter case, so a client that trusts a filter to be exact is
-// caught out.
+// operators ignore letter case, so that tests catch a client that expects a filter to match exactly.
 var operators = map[string]func(have, want string) bool{
 	"+eq":       func(h, w string) bool { return compare(h, w) == 0 },
 	"+neq":      func(h, w string) bool { return compare(h, w) != 0 },

@@ -93,8 +93,8 @@ func (r *request) listBalancers() (any, error) {
 	return listing(r, visible, balancerColumns, r.viewBalancer)
 }
 
-// onBalancer finds the balancer in the path, and carries a write to it over to
-// the data plane.
+// onBalancer adapts a handler of the balancer in the path. After a successful write, that
+// balancer's data plane is updated.
 func onBalancer(h func(*request, *NodeBalancer) (any, error)) handler {
 	return onGranted("balancer", (*State).NodeBalancer, func(r *request, nb *NodeBalancer) (any, error) {
 		r.markChanged(nb.ID)

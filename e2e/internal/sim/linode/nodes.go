@@ -36,7 +36,8 @@ type nodeInput struct {
 	SubnetID int     `json:"subnet_id"`
 }
 
-// nodeView shows the VPC config that a node's subnet_id led to, not the subnet.
+// nodeView is a node in a response. In place of the request's subnet_id it has the id of
+// the balancer's VPC config for that subnet.
 type nodeView struct {
 	Node
 	ConfigID    int  `json:"config_id"`
@@ -127,8 +128,8 @@ func (c *Config) defaultMode() string {
 	return modeAccept
 }
 
-// draftNodes returns the set that replaces c's: a node given with an id is
-// updated, and one without is new even if its address is not.
+// draftNodes returns the nodes that replace c.Nodes. A node given with an id is updated.
+// One without an id is a new node, even if an old one had its address.
 func (r *request) draftNodes(p problems, nb *NodeBalancer, c *Config, given []nodeInput) []*Node {
 	p.require(given != nil, "nodes", "nodes is required")
 	r.checkNodeCount(p, nb, len(given))
@@ -184,8 +185,8 @@ func (r *request) applyNode(p problems, nb *NodeBalancer, c *Config, node *Node,
 	}
 }
 
-// checkBackend holds a node's address against the way its balancer reaches
-// backends, which the first node decides if nothing else has.
+// checkBackend checks a node's address against the balancer's backend_connectivity. If
+// that is still undefined, this node sets it.
 func (r *request) checkBackend(p problems, nb *NodeBalancer, node *Node) {
 	if !r.checkAddress(p, nb, node) {
 		return

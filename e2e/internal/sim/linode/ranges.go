@@ -74,7 +74,7 @@ func (r *request) chooseRange(p problems, subnet *Subnet, in vpcInput) netip.Pre
 	return free
 }
 
-// reservedAddresses are the subnet's network address and its gateway.
+// reservedAddresses returns the subnet's network address and its gateway.
 func (s *Subnet) reservedAddresses() netip.Prefix { return netip.PrefixFrom(s.Range.Addr(), 31) }
 
 // takenIn lists what balancers and instances use of a subnet.

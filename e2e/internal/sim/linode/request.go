@@ -67,7 +67,7 @@ func (r *request) run(w http.ResponseWriter, rt route, token string) {
 	}
 }
 
-// requestRegion is the region that a request is about, if it has one.
+// requestRegion returns the region that a request is about, if it has one.
 func (r *request) requestRegion() string {
 	defer r.base.Lock()()
 	if nb := r.state.NodeBalancer(r.pathID("balancer")); nb != nil {
@@ -84,7 +84,7 @@ func (r *request) requestRegion() string {
 	return body.Region
 }
 
-// pathID is zero, which no resource has, for anything but a number.
+// pathID returns an id from the path. If that is not a number it returns 0, which no resource has.
 func (r *request) pathID(name string) int {
 	id, _ := strconv.Atoi(r.PathValue(name))
 	return id
@@ -95,7 +95,7 @@ func (r *request) pathAddress() netip.Addr {
 	return addr
 }
 
-// markChanged marks a balancer whose traffic must follow if this write succeeds.
+// markChanged records a balancer whose data plane must be updated if this write succeeds.
 func (r *request) markChanged(id int) { r.changed = append(r.changed, id) }
 
 func overLimit(owned, limit int) bool { return limit >= 0 && owned >= limit }
@@ -129,7 +129,7 @@ func refuseForFault(w http.ResponseWriter, refusal sim.Refusal) {
 	case refusal.Kind == sim.RevokedToken:
 		respond(w, nil, errBadToken)
 	case refusal.Status == http.StatusBadGateway:
-		// This one comes from the proxy in front of the API.
+		// A 502 comes from the proxy in front of the API, so its body is HTML.
 		w.Header().Set("Content-Type", "text/html")
 		w.WriteHeader(refusal.Status)
 		_, _ = io.WriteString(w, "<html><body><h1>502 Bad Gateway</h1></body></html>")

@@ -52,7 +52,7 @@ func (rs Rules) check(p problems) {
 func (rule Rule) check(p problems) {
 	p.oneOf("action", rule.Action, accept, drop)
 	p.oneOf("protocol", rule.Protocol, "TCP", "UDP", "ICMP", "IPENCAP", "ALL")
-	// A rule may go without a label, but linodego then sends "", which is too short.
+	// The API allows a rule with no label, but linodego then sends "", which is too short.
 	p.length("label", rule.Label, 3, 32)
 	p.length("description", rule.Description, 0, 100)
 	if rule.Ports != "" && p.require(rule.Protocol == "TCP" || rule.Protocol == "UDP", "ports", "Only TCP and UDP rules take ports") {
@@ -104,8 +104,8 @@ func parsePort(s string) int {
 	return int(port)
 }
 
-// admits returns the test that a client of one TCP port must pass. It shares
-// nothing with rs, so the data plane can call it without the lock.
+// admits returns a function that reports whether a client may reach a TCP port. It works
+// on a copy of the rules, so the data plane can call it without the lock.
 func (rs Rules) admits(port int) func(netip.Addr) bool {
 	type matcher struct {
 		network netip.Prefix

@@ -16,8 +16,9 @@ import (
 // linode://ID providerID, and a new one is in [DefaultAccount].
 //
 // A PrivateIPv4 in 192.168.128.0/17 becomes its private address, and one inside
-// a subnet of its region its VPC address. Any other stands behind a private
-// address that the simulator chooses. Without one it has no private address.
+// a subnet of its region its VPC address. For any other, the simulator chooses a
+// private address and forwards its traffic to PrivateIPv4. A server without a
+// PrivateIPv4 gets no private address.
 func (c *Cloud) AddServer(s sim.Server) error {
 	if checkRegion(strings.ToLower(s.Region)) != nil {
 		return fmt.Errorf("server %s: Linode has no region %q", s.Name, s.Region)
@@ -63,7 +64,7 @@ func (c *Cloud) assignPrivateAddress(in *Instance, addr netip.Addr) {
 		}
 	}
 	if !in.PrivateIPv4.IsValid() {
-		// The upper half, so as not to meet servers that bring their own.
+		// Use the upper half of privateRange, to avoid the addresses that servers come with.
 		pool := netip.MustParsePrefix("192.168.192.0/18")
 		taken := lists.Map(c.state.Instances, func(other *Instance) netip.Prefix { return netip.PrefixFrom(other.PrivateIPv4, 32) })
 		free, _ := firstFree(pool, 32, append(taken, netip.PrefixFrom(pool.Addr(), 32)))
@@ -71,7 +72,8 @@ func (c *Cloud) assignPrivateAddress(in *Instance, addr netip.Addr) {
 	}
 }
 
-// RemoveServer implements [sim.Cloud]. Nodes that pointed at it stay, and go down.
+// RemoveServer implements [sim.Cloud]. Balancer nodes with the server's address stay, and
+// their status becomes DOWN.
 func (c *Cloud) RemoveServer(name string) {
 	defer c.base.Lock()()
 	if in := c.instanceNamed(name); in != nil {
@@ -111,8 +113,8 @@ func (c *Cloud) instanceNamed(name string) *Instance {
 // nameOf is the node's name, even if the instance has been given another label.
 func (c *Cloud) nameOf(in *Instance) string { return cmp.Or(c.servers[in.ID].Name, in.Label) }
 
-// dialAddress turns an address that only the simulator knows into one of the
-// server's own, which the network can reach.
+// dialAddress returns where to connect for addr. If the simulator made addr up, the
+// network cannot reach it, so one of the server's own addresses is used.
 func (c *Cloud) dialAddress(in *Instance, addr netip.AddrPort) netip.AddrPort {
 	s := c.servers[in.ID]
 	if slices.Contains(s.Addresses(), addr.Addr()) {

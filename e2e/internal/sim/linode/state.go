@@ -18,7 +18,7 @@ type State struct {
 	Instances     []*Instance
 }
 
-// Meta is what every resource with a number has.
+// Meta has the fields common to all resources with a numeric id.
 type Meta struct {
 	ID               int
 	Account          string
@@ -41,7 +41,7 @@ type NodeBalancer struct {
 	Type       string // common, premium, premium_40gb or enterprise
 	IPv4, IPv6 netip.Addr
 	Tags       []string
-	// Throttle and UDPThrottle limit new connections a second from one address.
+	// Throttle and UDPThrottle limit the new connections per second from one address.
 	Throttle, UDPThrottle int
 	// Connectivity is legacy, vpc, ipv6, ipv6_and_vpc, or undefined until the
 	// first node decides it.
@@ -143,7 +143,7 @@ type Device struct {
 	Created  time.Time
 }
 
-// ReservedIP is an address that outlives whatever holds it.
+// ReservedIP is an address that outlives the balancer that uses it.
 type ReservedIP struct {
 	Address netip.Addr
 	Account string
@@ -165,7 +165,7 @@ type Subnet struct {
 	Range netip.Prefix
 }
 
-// Instance is a server. An address it lacks is the zero Addr.
+// Instance is a server. An address that it does not have is the zero Addr.
 type Instance struct {
 	Meta
 	Region                        string
@@ -264,7 +264,8 @@ func (f *Firewall) clone() *Firewall {
 	return &out
 }
 
-// copies copies each item, then lets deepen copy what the item points to.
+// copies returns a shallow copy of each item. copyFields, if not nil, then copies the
+// item's slices and pointers.
 func copies[T any](items []*T, copyFields func(*T)) []*T {
 	return lists.Map(items, func(item *T) *T {
 		out := *item

@@ -14,15 +14,15 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-// dataPlane is a balancer as the data plane has it.
+// dataPlane is the traffic state of one balancer.
 type dataPlane struct {
 	plane    *sim.Plane
 	throttle throttle
-	hanging  int // writes whose effect hangs
+	hanging  int // number of writes that an ActionHangs fault is blocking
 }
 
-// schedule carries a write over to the data plane, once hold is closed and the
-// delay has passed. A deletion acts at once.
+// schedule applies a write to the balancer's data plane, after hang is closed and
+// ApplyDelay has passed. A deletion is applied at once.
 func (c *Cloud) schedule(id int, hang <-chan struct{}) {
 	nb := c.state.NodeBalancer(id)
 	delay := c.world.Scaled(c.options.ApplyDelay)
@@ -48,7 +48,7 @@ func (c *Cloud) start(nb *NodeBalancer) *dataPlane {
 	return c.planes[nb.ID]
 }
 
-// apply makes the data plane match a balancer, which may be gone.
+// apply configures a balancer's data plane from its state, or closes it if the balancer was deleted.
 func (c *Cloud) apply(id int) {
 	nb := c.state.NodeBalancer(id)
 	if nb == nil || c.base.Closed() {
@@ -90,7 +90,7 @@ func (c *Cloud) listener(nb *NodeBalancer, config *Config, dp *dataPlane) sim.Li
 	return l
 }
 
-// admitFunc puts the firewall before the throttle.
+// admitFunc checks the firewall before the throttle, so a blocked connection is not counted.
 func (c *Cloud) admitFunc(nb *NodeBalancer, port int, dp *dataPlane) func(netip.Addr) bool {
 	rules, limit := Rules{InboundPolicy: accept}, nb.Throttle
 	if f := c.state.FirewallOf(nb.ID); f != nil && f.Status == enabled {
@@ -112,7 +112,7 @@ func (c *Cloud) target(nb *NodeBalancer, node *Node) sim.Target {
 }
 
 func (c *Cloud) status(nb *NodeBalancer, config *Config, node *Node) string {
-	// Linode stops checking a backend in mode reject. What it shows then is a guess.
+	// Linode stops checking a backend in mode reject. That its status is then Unknown is a guess.
 	if dp := c.planes[nb.ID]; dp != nil && node.Mode != modeReject {
 		switch dp.plane.Health(config.planeProtocol(), config.Port, strconv.Itoa(node.ID)) {
 		case sim.Healthy:
@@ -143,7 +143,8 @@ func (c *Config) planeAlgorithm() sim.Algorithm {
 
 func (c *Config) proxyVersion() int { return map[string]int{"v1": 1, "v2": 2}[c.ProxyProtocol] }
 
-// planeCheck asks the traffic port; only UDP has a port for checks.
+// planeCheck returns the config's health check. It uses the traffic port, except for UDP,
+// which has udp_check_port.
 func (c *Config) planeCheck() *sim.Check {
 	if c.Check == none {
 		return nil
@@ -167,8 +168,8 @@ func (c *Config) planeCheck() *sim.Check {
 	return check
 }
 
-// throttle counts each client's connections within one second, which is not
-// scaled, since clients are not.
+// throttle counts each client's connections per second. The second is not scaled, because
+// clients run in real time.
 type throttle struct {
 	mu     sync.Mutex
 	since  time.Time

@@ -127,7 +127,7 @@ func (e *Env) Client() *http.Client {
 	}
 }
 
-// Get asks a [Backend] through a balancer. Any status but 200 is an error.
+// Get sends a request to a [Backend] through a balancer. Any status but 200 is an error.
 func (e *Env) Get(url string) (Reply, error) {
 	resp, err := e.Client().Get(url)
 	if err != nil {
@@ -146,7 +146,7 @@ func (e *Env) Get(url string) (Reply, error) {
 	return reply, err
 }
 
-// WaitReply asks until the named server answers; any server, if the name is empty.
+// WaitReply repeats Get until the named server answers, or any server if the name is empty.
 func (e *Env) WaitReply(url, server string) Reply {
 	e.t.Helper()
 	var reply Reply
