@@ -90,7 +90,8 @@ func (f Fault) validate() error {
 		return errors.New(`latency needs a delay, such as "200ms"`)
 	case f.Kind == DeadRegion && f.Region == "":
 		return errors.New("dead-region needs a region")
-	case f.Kind == DeadRegion && (f.Skip != 0 || f.Count != 0 || f.Credential != "" || f.Operation != "" || f.WritesOnly):
+	case f.Kind == DeadRegion &&
+		(f.Skip != 0 || f.Count != 0 || f.Credential != "" || f.Operation != "" || f.WritesOnly):
 		return errors.New("dead-region takes only a provider and a region")
 	}
 	return nil
@@ -116,7 +117,8 @@ func (f Fault) canAffect(c Call) bool {
 
 // decidesReply reports whether the fault decides what the client gets back.
 func (f Fault) decidesReply() bool {
-	return slices.Contains([]FaultKind{Hang, Throttle, ServerError, LostReply, LateCommit, RevokedToken, DeadRegion}, f.Kind)
+	kinds := []FaultKind{Hang, Throttle, ServerError, LostReply, LateCommit, RevokedToken, DeadRegion}
+	return slices.Contains(kinds, f.Kind)
 }
 
 func selects(selector, value string) bool { return selector == "" || selector == value }

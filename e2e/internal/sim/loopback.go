@@ -60,7 +60,8 @@ func NewLoopback(backends DialFunc) (*Loopback, error) {
 	var err error
 	for _, n := range rand.Perm(253) {
 		l.block = byte(n + 2)
-		if l.claim, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(l.firstAddr(), claimPort))); err == nil {
+		addr := netip.AddrPortFrom(l.firstAddr(), claimPort)
+		if l.claim, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr)); err == nil {
 			return l, nil
 		}
 	}

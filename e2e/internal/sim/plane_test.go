@@ -42,7 +42,8 @@ func newFixture(t *testing.T) *fixture {
 	for _, name := range []string{"a", "b"} {
 		s := r.NewServer("cloud", name, "north")
 		r.backends[name] = r.Backend(s, 30080)
-		r.listener.Targets = append(r.listener.Targets, sim.Target{ID: name, Addr: netip.AddrPortFrom(s.PublicIPv4, 30080)})
+		r.listener.Targets = append(r.listener.Targets,
+			sim.Target{ID: name, Addr: netip.AddrPortFrom(s.PublicIPv4, 30080)})
 	}
 	return r
 }
@@ -115,13 +116,17 @@ func TestChoiceOfTarget(t *testing.T) {
 		edit func(*sim.Listener)
 		want map[string]int
 	}{
-		"round robin":       {unchanged, map[string]int{"a": 6, "b": 6}},
-		"weights":           {func(l *sim.Listener) { l.Targets[0].Weight = 3 }, map[string]int{"a": 9, "b": 3}},
-		"draining":          {func(l *sim.Listener) { l.Targets[0].Draining = true }, map[string]int{"b": 12}},
-		"backup":            {func(l *sim.Listener) { l.Targets[1].Backup = true }, map[string]int{"a": 12}},
-		"only backup":       {func(l *sim.Listener) { l.Targets[0].Draining, l.Targets[1].Backup = true, true }, map[string]int{"b": 12}},
-		"client admitted":   {func(l *sim.Listener) { l.Admit = sim.AllowRanges(netip.MustParsePrefix("127.0.0.0/8")) }, map[string]int{"a": 6, "b": 6}},
-		"client turned out": {func(l *sim.Listener) { l.Admit = sim.AllowRanges(netip.MustParsePrefix("192.0.2.0/24")) }, map[string]int{"": 12}},
+		"round robin": {unchanged, map[string]int{"a": 6, "b": 6}},
+		"weights":     {func(l *sim.Listener) { l.Targets[0].Weight = 3 }, map[string]int{"a": 9, "b": 3}},
+		"draining":    {func(l *sim.Listener) { l.Targets[0].Draining = true }, map[string]int{"b": 12}},
+		"backup":      {func(l *sim.Listener) { l.Targets[1].Backup = true }, map[string]int{"a": 12}},
+		"only backup": {func(l *sim.Listener) { l.Targets[0].Draining, l.Targets[1].Backup = true, true },
+			map[string]int{"b": 12}},
+		"client admitted": {func(l *sim.Listener) { l.Admit = sim.AllowRanges(netip.MustParsePrefix("127.0.0.0/8")) },
+			map[string]int{"a": 6, "b": 6}},
+		"client turned out": {func(l *sim.Listener) {
+			l.Admit = sim.AllowRanges(netip.MustParsePrefix("192.0.2.0/24"))
+		}, map[string]int{"": 12}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newFixture(t)
@@ -143,7 +148,9 @@ func TestHealthChecksSteerTraffic(t *testing.T) {
 	r.waitHealth(sim.Healthy, sim.Unhealthy)
 
 	refusing := func(l *sim.Listener) {
-		l.Check.Protocol, l.Check.Accept = sim.HTTP, func(status int, _ []byte) bool { return status == http.StatusTeapot }
+		l.Check.Protocol, l.Check.Accept = sim.HTTP, func(status int, _ []byte) bool {
+			return status == http.StatusTeapot
+		}
 	}
 	r.configure(refusing)
 	r.waitHealth(sim.Unhealthy, sim.Unhealthy)
@@ -168,7 +175,8 @@ func (r *fixture) scriptedCheck(edit func(*sim.Check)) (answer func(pass bool) s
 		}
 	}))
 	r.t.Cleanup(func() { r.Close(); server.Close() })
-	r.Net.Route("tcp", netip.AddrPortFrom(r.listener.Targets[0].Addr.Addr(), 32000), netip.MustParseAddrPort(server.Listener.Addr().String()))
+	r.Net.Route("tcp", netip.AddrPortFrom(r.listener.Targets[0].Addr.Addr(), 32000),
+		netip.MustParseAddrPort(server.Listener.Addr().String()))
 	r.configure(func(l *sim.Listener) {
 		l.Check.Protocol, l.Check.Port, l.Check.Timeout = sim.HTTP, 32000, time.Hour
 		edit(l.Check)
@@ -195,7 +203,8 @@ func TestThresholds(t *testing.T) {
 
 func TestChecksCanCarryProxyHeaderAndTLS(t *testing.T) {
 	r := newFixture(t)
-	for i, server := range []*httptest.Server{httptest.NewServer(http.RedirectHandler("/", http.StatusFound)), httptest.NewTLSServer(http.RedirectHandler("/", http.StatusFound))} {
+	redirect := http.RedirectHandler("/", http.StatusFound)
+	for i, server := range []*httptest.Server{httptest.NewServer(redirect), httptest.NewTLSServer(redirect)} {
 		t.Cleanup(server.Close)
 		r.Net.Route("tcp", r.listener.Targets[i].Addr, netip.MustParseAddrPort(server.Listener.Addr().String()))
 	}
@@ -311,8 +320,10 @@ func TestNoTrafficOpensNothing(t *testing.T) {
 	addr, err := env.Net.Allocate(sim.IPv4)
 	check(t, err)
 	plane := env.NewPlane("cloud", "north")
-	check(t, plane.Configure([]netip.Addr{addr}, []sim.Listener{{Protocol: sim.TCP, Port: 8080, Check: &sim.Check{}, Targets: []sim.Target{{ID: "a"}}}}))
-	if _, bound := env.Net.Resolve("tcp", netip.AddrPortFrom(addr, 8080)); bound || plane.Health(sim.TCP, 8080, "a") != sim.Healthy {
+	check(t, plane.Configure([]netip.Addr{addr},
+		[]sim.Listener{{Protocol: sim.TCP, Port: 8080, Check: &sim.Check{}, Targets: []sim.Target{{ID: "a"}}}}))
+	_, bound := env.Net.Resolve("tcp", netip.AddrPortFrom(addr, 8080))
+	if bound || plane.Health(sim.TCP, 8080, "a") != sim.Healthy {
 		t.Error("want no socket and a healthy target")
 	}
 }
@@ -336,7 +347,8 @@ func TestLoopbacksDoNotShareAddresses(t *testing.T) {
 func TestLoopbackNeverDialsABackendAsSuch(t *testing.T) {
 	server := httptest.NewServer(http.NotFoundHandler())
 	defer server.Close()
-	if _, err := simtest.New(t).Net.Dial(t.Context(), "tcp", netip.MustParseAddrPort(server.Listener.Addr().String())); err == nil {
+	unrouted := netip.MustParseAddrPort(server.Listener.Addr().String())
+	if _, err := simtest.New(t).Net.Dial(t.Context(), "tcp", unrouted); err == nil {
 		t.Error("a backend without a route was dialled")
 	}
 }

@@ -188,7 +188,9 @@ func (p *port) choose(usable []*backend, client netip.Addr, sticky string) *back
 	case LeastConnections:
 		// Rotate among tied targets, or short connections would all reach the same one.
 		start := p.turn % len(usable)
-		return slices.MinFunc(slices.Concat(usable[start:], usable[:start]), func(a, b *backend) int { return a.open - b.open })
+		return slices.MinFunc(slices.Concat(usable[start:], usable[:start]), func(a, b *backend) int {
+			return a.open - b.open
+		})
 	default:
 		return byWeight(usable, p.turn)
 	}

@@ -80,15 +80,18 @@ func TestFaults(t *testing.T) {
 		faults []sim.Fault
 		want   [4]string // for GET, POST, POST, GET
 	}{
-		"none":           {nil, [4]string{"200 0", "200 1", "200 2", "200 2"}},
-		"throttle once":  {[]sim.Fault{{Kind: sim.Throttle, Count: 1}}, [4]string{"429", "200 1", "200 2", "200 2"}},
-		"second write":   {[]sim.Fault{{Kind: sim.ServerError, WritesOnly: true, Skip: 1}}, [4]string{"200 0", "200 1", "500", "200 1"}},
-		"revoked":        {[]sim.Fault{{Kind: sim.RevokedToken, Credential: "secret"}}, [4]string{"401", "401", "401", "401"}},
-		"lost reply":     {[]sim.Fault{{Kind: sim.LostReply, Count: 1}}, [4]string{"200 0", "cut", "200 2", "200 2"}},
-		"lost to a 504":  {[]sim.Fault{{Kind: sim.LostReply, Status: 504}}, [4]string{"200 0", "504", "504", "200 2"}},
-		"stale listing":  {[]sim.Fault{{Kind: sim.StaleListing}}, [4]string{"200 0", "200 1", "200 2", "200 0"}},
-		"dead region":    {[]sim.Fault{{Kind: sim.DeadRegion, Region: "north"}}, [4]string{"503", "503", "503", "503"}},
-		"one after next": {[]sim.Fault{{Kind: sim.Throttle, Count: 1}, {Kind: sim.ServerError, Count: 1}}, [4]string{"429", "500", "200 1", "200 1"}},
+		"none":          {nil, [4]string{"200 0", "200 1", "200 2", "200 2"}},
+		"throttle once": {[]sim.Fault{{Kind: sim.Throttle, Count: 1}}, [4]string{"429", "200 1", "200 2", "200 2"}},
+		"second write": {[]sim.Fault{{Kind: sim.ServerError, WritesOnly: true, Skip: 1}},
+			[4]string{"200 0", "200 1", "500", "200 1"}},
+		"revoked": {[]sim.Fault{{Kind: sim.RevokedToken, Credential: "secret"}},
+			[4]string{"401", "401", "401", "401"}},
+		"lost reply":    {[]sim.Fault{{Kind: sim.LostReply, Count: 1}}, [4]string{"200 0", "cut", "200 2", "200 2"}},
+		"lost to a 504": {[]sim.Fault{{Kind: sim.LostReply, Status: 504}}, [4]string{"200 0", "504", "504", "200 2"}},
+		"stale listing": {[]sim.Fault{{Kind: sim.StaleListing}}, [4]string{"200 0", "200 1", "200 2", "200 0"}},
+		"dead region":   {[]sim.Fault{{Kind: sim.DeadRegion, Region: "north"}}, [4]string{"503", "503", "503", "503"}},
+		"one after next": {[]sim.Fault{{Kind: sim.Throttle, Count: 1}, {Kind: sim.ServerError, Count: 1}},
+			[4]string{"429", "500", "200 1", "200 1"}},
 		"aimed elsewhere": {[]sim.Fault{
 			{Kind: sim.Throttle, Provider: "x"}, {Kind: sim.Throttle, Region: "x"},
 			{Kind: sim.Throttle, Credential: "x"}, {Kind: sim.Throttle, Operation: "x"},
@@ -173,7 +176,8 @@ func TestControlAPI(t *testing.T) {
 			t.Errorf("%s %s %s answered\n%s\nwant\n%s", method, path, body, got, prefix)
 		}
 	}
-	want("GET", "/balancers", "", `200 [{"provider":"counter","region":"","id":"","name":"one","addresses":[],"targets":[],`)
+	want("GET", "/balancers", "",
+		`200 [{"provider":"counter","region":"","id":"","name":"one","addresses":[],"targets":[],`)
 	want("GET", "/requests", "", "200 []")
 	want("POST", "/faults", `{"kind":"throttle","provider":"counter","delay":"2s"}`, `201 {"id":1}`)
 	c.want("POST", "429")

@@ -124,7 +124,8 @@ func (p *port) connect(ctx context.Context, target Target, pre preamble) (net.Co
 		}
 	}
 	if pre.tls {
-		return tls.Client(conn, &tls.Config{InsecureSkipVerify: true}), nil //nolint:gosec // Cloud balancers do not verify backends.
+		config := &tls.Config{InsecureSkipVerify: true} //nolint:gosec // Cloud balancers do not verify backends.
+		return tls.Client(conn, config), nil
 	}
 	return conn, nil
 }
@@ -136,5 +137,6 @@ func (pre preamble) header() *proxyproto.Header {
 		// PROXY header must be of one family.
 		client = netip.AddrPortFrom(netip.IPv6Loopback(), client.Port())
 	}
-	return proxyproto.HeaderProxyFromAddrs(byte(pre.proxy), net.TCPAddrFromAddrPort(client), net.TCPAddrFromAddrPort(pre.front))
+	return proxyproto.HeaderProxyFromAddrs(byte(pre.proxy), net.TCPAddrFromAddrPort(client),
+		net.TCPAddrFromAddrPort(pre.front))
 }

@@ -58,14 +58,19 @@ func TestAssumeRole(t *testing.T) {
 	base := sts.NewFromConfig(config)
 	equal(f, *must(base.GetCallerIdentity(f.Context(), nil)).Account, aws.AccountID)
 	equal(f, code(stscreds.NewAssumeRoleProvider(base, role).Retrieve(f.Context())), "AccessDenied")
-	config.Credentials = stscreds.NewAssumeRoleProvider(base, role, func(o *stscreds.AssumeRoleOptions) { o.ExternalID, o.RoleSessionName = new("x1"), "test" })
-	equal(f, *must(sts.NewFromConfig(config).GetCallerIdentity(f.Context(), nil)).Arn, "arn:aws:sts::444455556666:assumed-role/balancers/test")
+	config.Credentials = stscreds.NewAssumeRoleProvider(base, role, func(o *stscreds.AssumeRoleOptions) {
+		o.ExternalID, o.RoleSessionName = new("x1"), "test"
+	})
+	equal(f, *must(sts.NewFromConfig(config).GetCallerIdentity(f.Context(), nil)).Arn,
+		"arn:aws:sts::444455556666:assumed-role/balancers/test")
 }
 
 func TestThrottlingIsPerBucketAndRegion(t *testing.T) {
 	f := start(t)
 	f.limit(func(l *aws.Limits) {
-		l.Rates = map[aws.Bucket]aws.Rate{aws.BucketDescribe: {Burst: 1}, aws.BucketEC2Describe: {Burst: 2}, aws.BucketModify: {Burst: 1}}
+		l.Rates = map[aws.Bucket]aws.Rate{
+			aws.BucketDescribe: {Burst: 1}, aws.BucketEC2Describe: {Burst: 2}, aws.BucketModify: {Burst: 1},
+		}
 	})
 	equal(f, f.reads(), []string{"", ""})
 	equal(f, f.reads(), []string{"Throttling", ""})

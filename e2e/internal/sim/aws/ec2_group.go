@@ -15,7 +15,8 @@ var groupText = regexp.MustCompile(`^[a-zA-Z0-9 ._\-:/()#,@\[\]+=&;{}!$*]{0,255}
 
 func (c *call) checkGroupText(what, value string) error {
 	if !groupText.MatchString(value) {
-		return c.invalid("Invalid %s. Valid values are strings less than 256 characters from the following set: a-zA-Z0-9. _-:/()#,@[]+=&;{}!$*", what)
+		return c.invalid("Invalid %s. Valid values are strings less than 256 characters from the following set: "+
+			"a-zA-Z0-9. _-:/()#,@[]+=&;{}!$*", what)
 	}
 	return nil
 }
@@ -42,13 +43,17 @@ func createSecurityGroup(c *call) (fields, error) {
 		return nil, err
 	case name == "" || description == "" || strings.HasPrefix(name, "sg-"):
 		return nil, c.invalid("A group needs a name and a description, and its name may not be in the format sg-*")
-	case slices.ContainsFunc(c.SecurityGroups, func(g *SecurityGroup) bool { return g.VPC == vpc.ID && strings.EqualFold(g.Name, name) }):
-		return nil, refuse("InvalidGroup.Duplicate", "The security group '%s' already exists for VPC '%s'", name, vpc.ID)
+	case slices.ContainsFunc(c.SecurityGroups, func(g *SecurityGroup) bool {
+		return g.VPC == vpc.ID && strings.EqualFold(g.Name, name)
+	}):
+		return nil, refuse("InvalidGroup.Duplicate",
+			"The security group '%s' already exists for VPC '%s'", name, vpc.ID)
 	case len(c.SecurityGroups) >= c.cloud.limits.SecurityGroups:
 		return nil, refuse("SecurityGroupLimitExceeded", "The maximum number of security groups has been reached")
 	}
 	g := c.newSecurityGroup(vpc.ID, name, description, tags)
-	return append(succeeded(), text("groupId", g.ID), text("securityGroupArn", c.arn(serviceEC2, "security-group/"+g.ID)), g.Tags.tagSet()), nil
+	return append(succeeded(), text("groupId", g.ID),
+		text("securityGroupArn", c.arn(serviceEC2, "security-group/"+g.ID)), g.Tags.tagSet()), nil
 }
 
 func (c *call) newSecurityGroup(vpc, name, description string, tags Tags) *SecurityGroup {
@@ -60,7 +65,9 @@ func (c *call) newSecurityGroup(vpc, name, description string, tags Tags) *Secur
 }
 
 func deleteSecurityGroup(c *call, g *SecurityGroup) (fields, error) {
-	attached := slices.ContainsFunc(c.Interfaces, func(eni *Interface) bool { return slices.Contains(eni.Groups, g.ID) })
+	attached := slices.ContainsFunc(c.Interfaces, func(eni *Interface) bool {
+		return slices.Contains(eni.Groups, g.ID)
+	})
 	referred := slices.ContainsFunc(c.rules(), func(r ownedRule) bool { return r.Group == g.ID && r.owner != g })
 	if attached || referred {
 		return nil, refuse("DependencyViolation", "resource %s has a dependent object", g.ID)
@@ -99,7 +106,8 @@ func describeSecurityGroups(c *call) (fields, error) {
 		render: func(g *SecurityGroup) fields {
 			return fields{
 				text("groupId", g.ID), text("groupName", g.Name), text("groupDescription", g.Description),
-				text("vpcId", g.VPC), text("ownerId", c.account), text("securityGroupArn", c.arn(serviceEC2, "security-group/"+g.ID)),
+				text("vpcId", g.VPC), text("ownerId", c.account),
+				text("securityGroupArn", c.arn(serviceEC2, "security-group/"+g.ID)),
 				c.permissions("ipPermissions", g.ingress()),
 				c.permissions("ipPermissionsEgress", lists.Filter(g.Rules, func(r *Rule) bool { return r.Egress })),
 				g.Tags.tagSet(),
@@ -133,13 +141,18 @@ func (c *call) permissions(name string, rules []*Rule) element {
 	}
 	return items(name, order, func(p Permission) fields {
 		sources := func(list, field string, value func(*Rule) string) element {
-			return items(list, lists.Filter(merged[p], func(r *Rule) bool { return value(r) != "" }), func(r *Rule) fields {
-				return fields{text(field, value(r)), text("description", r.Description), when(r.Group != "", text("userId", c.account))}
+			given := lists.Filter(merged[p], func(r *Rule) bool { return value(r) != "" })
+			return items(list, given, func(r *Rule) fields {
+				return fields{
+					text(field, value(r)), text("description", r.Description),
+					when(r.Group != "", text("userId", c.account)),
+				}
 			})
 		}
 		hasPorts := p.Protocol != allProtocols
 		return fields{
-			text("ipProtocol", p.Protocol), when(hasPorts, number("fromPort", p.FromPort)), when(hasPorts, number("toPort", p.ToPort)),
+			text("ipProtocol", p.Protocol), when(hasPorts, number("fromPort", p.FromPort)),
+			when(hasPorts, number("toPort", p.ToPort)),
 			sources("ipRanges", "cidrIp", (*Rule).cidr4),
 			sources("ipv6Ranges", "cidrIpv6", (*Rule).cidr6),
 			sources("groups", "groupId", func(r *Rule) string { return r.Group }),

@@ -12,7 +12,9 @@ import (
 
 const instanceRunning = "running"
 
-var instanceStateCodes = map[string]int{"pending": 0, instanceRunning: 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
+var instanceStateCodes = map[string]int{
+	"pending": 0, instanceRunning: 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80,
+}
 
 func (s *State) interfacesOf(i *Instance) []*Interface {
 	return lists.Filter(s.Interfaces, func(eni *Interface) bool { return eni.Instance == i.ID })
@@ -20,7 +22,8 @@ func (s *State) interfacesOf(i *Instance) []*Interface {
 
 // primaryInterface is empty for a terminated instance.
 func (s *State) primaryInterface(i *Instance) *Interface {
-	if eni := lists.Find(s.Interfaces, func(eni *Interface) bool { return eni.Instance == i.ID && eni.DeviceIndex == 0 }); eni != nil {
+	primary := func(eni *Interface) bool { return eni.Instance == i.ID && eni.DeviceIndex == 0 }
+	if eni := lists.Find(s.Interfaces, primary); eni != nil {
 		return eni
 	}
 	return &Interface{}
@@ -61,7 +64,10 @@ func (c *call) newInterface(subnet *Subnet, addr netip.Addr, groups []string) *I
 			addr = next
 		}
 	}
-	eni := &Interface{Resource: c.create("eni-%017x", nil), VPC: subnet.VPC, Subnet: subnet.ID, Zone: subnet.Zone, PrivateIP: addr, Groups: groups}
+	eni := &Interface{
+		Resource: c.create("eni-%017x", nil), VPC: subnet.VPC, Subnet: subnet.ID, Zone: subnet.Zone, PrivateIP: addr,
+		Groups: groups,
+	}
 	c.Interfaces = append(c.Interfaces, eni)
 	return eni
 }
@@ -93,15 +99,22 @@ func (c *call) renderInterface(eni *Interface, alone bool) fields {
 	allocation := when(alone, text("allocationId", eni.Allocation))
 	association := when(eni.PublicIP.IsValid(), nested("association", address("publicIp", eni.PublicIP), allocation))
 	return fields{
-		text("networkInterfaceId", eni.ID), text("vpcId", eni.VPC), text("subnetId", eni.Subnet), text("ownerId", c.account),
+		text("networkInterfaceId", eni.ID), text("vpcId", eni.VPC), text("subnetId", eni.Subnet),
+		text("ownerId", c.account),
 		always("description", eni.Description), text("status", "in-use"), text("interfaceType", eni.interfaceType()),
 		address("privateIpAddress", eni.PrivateIP), text("privateDnsName", c.privateDNSName(eni.PrivateIP)),
 		association, c.groupSet(eni.Groups),
-		nested("attachment", number("deviceIndex", eni.DeviceIndex), text("status", "attached"), when(alone, text("instanceId", eni.Instance))),
+		nested("attachment", number("deviceIndex", eni.DeviceIndex), text("status", "attached"),
+			when(alone, text("instanceId", eni.Instance))),
 		items("privateIpAddressesSet", eni.ipv4s(), func(addr netip.Addr) fields {
-			return fields{address("privateIpAddress", addr), flag("primary", addr == eni.PrivateIP), when(addr == eni.PrivateIP, association)}
+			return fields{
+				address("privateIpAddress", addr), flag("primary", addr == eni.PrivateIP),
+				when(addr == eni.PrivateIP, association),
+			}
 		}),
-		items("ipv6AddressesSet", eni.ipv6s(), func(addr netip.Addr) fields { return fields{address("ipv6Address", addr)} }),
+		items("ipv6AddressesSet", eni.ipv6s(), func(addr netip.Addr) fields {
+			return fields{address("ipv6Address", addr)}
+		}),
 	}
 }
 
@@ -150,7 +163,9 @@ func describeInstances(c *call) (fields, error) {
 			"ip-address":          func(i *Instance) []string { return addressTexts(c.primaryInterface(i).PublicIP) },
 			"ipv6-address":        func(i *Instance) []string { return addressTexts(c.primaryInterface(i).ipv6()) },
 			"private-ip-address":  func(i *Instance) []string { return addressTexts(c.primaryInterface(i).PrivateIP) },
-			"private-dns-name":    func(i *Instance) []string { return one(c.privateDNSName(c.primaryInterface(i).PrivateIP)) },
+			"private-dns-name": func(i *Instance) []string {
+				return one(c.privateDNSName(c.primaryInterface(i).PrivateIP))
+			},
 
 			"network-interface.addresses.private-ip-address": ofInterfaces((*Interface).ipv4s),
 			"network-interface.ipv6-addresses.ipv6-address":  ofInterfaces((*Interface).ipv6s),
@@ -170,9 +185,12 @@ func (c *call) renderInstance(i *Instance) fields {
 		text("instanceId", i.ID), text("instanceType", "m6i.large"), instant("launchTime", i.Created),
 		nested("instanceState", number("code", instanceStateCodes[i.State]), text("name", i.State)),
 		nested("placement", text("availabilityZone", i.Zone)), text("vpcId", eni.VPC), text("subnetId", eni.Subnet),
-		address("privateIpAddress", eni.PrivateIP), address("ipAddress", eni.PublicIP), address("ipv6Address", eni.ipv6()),
+		address("privateIpAddress", eni.PrivateIP), address("ipAddress", eni.PublicIP),
+		address("ipv6Address", eni.ipv6()),
 		always("privateDnsName", c.privateDNSName(eni.PrivateIP)), c.groupSet(eni.Groups), i.Tags.tagSet(),
-		items("networkInterfaceSet", c.interfacesOf(i), func(eni *Interface) fields { return c.renderInterface(eni, false) }),
+		items("networkInterfaceSet", c.interfacesOf(i), func(eni *Interface) fields {
+			return c.renderInterface(eni, false)
+		}),
 	}
 }
 
@@ -201,9 +219,13 @@ func describeAddresses(c *call) (fields, error) {
 			"network-interface-id": func(e *ElasticIP) []string { return one(e.Interface) },
 		},
 		render: func(e *ElasticIP) fields {
-			out := fields{text("allocationId", e.ID), address("publicIp", e.IP), text("domain", "vpc"), text("networkBorderGroup", c.name), e.Tags.tagSet()}
+			out := fields{
+				text("allocationId", e.ID), address("publicIp", e.IP), text("domain", "vpc"),
+				text("networkBorderGroup", c.name), e.Tags.tagSet(),
+			}
 			if eni := byID(c.Interfaces, e.Interface); eni != nil && c.canSee(eni) {
-				out = append(out, text("associationId", "eipassoc"+strings.TrimPrefix(eni.ID, "eni")), text("networkInterfaceId", eni.ID),
+				out = append(out, text("associationId", "eipassoc"+strings.TrimPrefix(eni.ID, "eni")),
+					text("networkInterfaceId", eni.ID),
 					text("instanceId", eni.Instance), address("privateIpAddress", eni.PrivateIP))
 			}
 			return out

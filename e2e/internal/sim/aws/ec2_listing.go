@@ -30,7 +30,8 @@ func (l listing[T]) describe(c *call, all []T) (fields, error) {
 	switch {
 	case err != nil:
 	case len(ids) > 0 && c.has("MaxResults"):
-		err = refuse("InvalidParameterCombination", "The parameter %s cannot be used with the parameter maxResults", l.ids)
+		err = refuse("InvalidParameterCombination",
+			"The parameter %s cannot be used with the parameter maxResults", l.ids)
 	case len(ids) > 0:
 		list, err = lists.TryMap(ids, func(id string) (T, error) { return lookup(c, l.kind, all, id) })
 	}
@@ -62,11 +63,14 @@ func (f filters[T]) apply(c *call, list []T) ([]T, error) {
 		case len(patterns) == 0:
 			return nil, c.invalid("The filter '%s' has no value", name)
 		case total > c.cloud.limits.FilterValues:
-			return nil, refuse("FilterLimitExceeded", "The maximum number of filter values specified on a single call is %d", c.cloud.limits.FilterValues)
+			return nil, refuse("FilterLimitExceeded",
+				"The maximum number of filter values specified on a single call is %d", c.cloud.limits.FilterValues)
 		}
 		list = lists.Filter(list, func(item T) bool {
 			has := values(item)
-			return slices.ContainsFunc(patterns, func(match func(string) bool) bool { return slices.ContainsFunc(has, match) })
+			return slices.ContainsFunc(patterns, func(match func(string) bool) bool {
+				return slices.ContainsFunc(has, match)
+			})
 		})
 	}
 	return list, nil

@@ -29,9 +29,14 @@ func zoneID(zone string) string {
 }
 
 func describeAccountAttributes(*call) (fields, error) {
-	attributes := Tags{"supported-platforms": "VPC", "default-vpc": "none", "vpc-max-security-groups-per-interface": "5"}
+	attributes := Tags{
+		"supported-platforms": "VPC", "default-vpc": "none", "vpc-max-security-groups-per-interface": "5",
+	}
 	return fields{items("accountAttributeSet", attributes.keys(), func(name string) fields {
-		return fields{text("attributeName", name), nested("attributeValueSet", nested("item", text("attributeValue", attributes[name])))}
+		return fields{
+			text("attributeName", name),
+			nested("attributeValueSet", nested("item", text("attributeValue", attributes[name]))),
+		}
 	})}, nil
 }
 
@@ -63,9 +68,14 @@ func describeRegions(c *call) (fields, error) {
 	if err != nil {
 		return nil, err
 	}
-	names, err = filters[string]{"region-name": one, "opt-in-status": func(name string) []string { return one(status(name)) }}.apply(c, names)
+	names, err = filters[string]{
+		"region-name": one, "opt-in-status": func(name string) []string { return one(status(name)) },
+	}.apply(c, names)
 	return fields{items("regionInfo", names, func(name string) fields {
-		return fields{text("regionName", name), text("regionEndpoint", "ec2."+name+".amazonaws.com"), text("optInStatus", status(name))}
+		return fields{
+			text("regionName", name), text("regionEndpoint", "ec2."+name+".amazonaws.com"),
+			text("optInStatus", status(name)),
+		}
 	})}, err
 }
 
@@ -81,7 +91,8 @@ func describeAvailabilityZones(c *call) (fields, error) {
 	}.apply(c, lists.Filter(zones, func(zone string) bool { return slices.Contains(ids, zoneID(zone)) }))
 	return fields{items("availabilityZoneInfo", zones, func(zone string) fields {
 		return fields{
-			text("zoneName", zone), text("zoneId", zoneID(zone)), text("zoneState", available), text("zoneType", "availability-zone"),
+			text("zoneName", zone), text("zoneId", zoneID(zone)), text("zoneState", available),
+			text("zoneType", "availability-zone"),
 			text("regionName", c.name), text("optInStatus", "opt-in-not-required"),
 		}
 	})}, cmp.Or(badName, badID, badFilter)
@@ -135,7 +146,8 @@ func describeSubnets(c *call) (fields, error) {
 				text("subnetId", s.ID), text("subnetArn", c.arn(serviceEC2, "subnet/"+s.ID)), text("vpcId", s.VPC),
 				text("ownerId", c.account), text("state", available),
 				text("availabilityZone", s.Zone), text("availabilityZoneId", zoneID(s.Zone)),
-				text("cidrBlock", s.CIDR.String()), ipv6Blocks(s.IPv6), number("availableIpAddressCount", c.freeAddresses(s)),
+				text("cidrBlock", s.CIDR.String()), ipv6Blocks(s.IPv6),
+				number("availableIpAddressCount", c.freeAddresses(s)),
 				s.Tags.tagSet(),
 			}
 		},
@@ -159,14 +171,17 @@ func describeRouteTables(c *call) (fields, error) {
 			associations := items("associationSet", t.Subnets, func(id string) fields {
 				return fields{text("routeTableId", t.ID), text("subnetId", id), flag("main", false)}
 			})
-			associations.children = append(associations.children, when(t.Main, nested("item", text("routeTableId", t.ID), flag("main", true))))
+			associations.children = append(associations.children,
+				when(t.Main, nested("item", text("routeTableId", t.ID), flag("main", true))))
 			vpc := byID(c.VPCs, t.VPC)
 			return fields{
-				text("routeTableId", t.ID), text("vpcId", t.VPC), text("ownerId", c.account), associations, t.Tags.tagSet(),
+				text("routeTableId", t.ID), text("vpcId", t.VPC), text("ownerId", c.account), associations,
+				t.Tags.tagSet(),
 				nested("routeSet",
 					route(text("destinationCidrBlock", vpc.CIDRs[0].String()), "local"),
 					when(t.Gateway != "", route(text("destinationCidrBlock", "0.0.0.0/0"), t.Gateway)),
-					when(t.Gateway != "" && vpc.IPv6.IsValid(), route(text("destinationIpv6CidrBlock", "::/0"), t.Gateway)),
+					when(t.Gateway != "" && vpc.IPv6.IsValid(),
+						route(text("destinationIpv6CidrBlock", "::/0"), t.Gateway)),
 				),
 			}
 		},
@@ -188,7 +203,10 @@ func describeInternetGateways(c *call) (fields, error) {
 			"attachment.vpc-id":   func(g *gateway) []string { return one(g.vpc) },
 		},
 		render: func(g *gateway) fields {
-			return fields{text("internetGatewayId", g.ID), nested("attachmentSet", nested("item", text("vpcId", g.vpc), text("state", available)))}
+			return fields{
+				text("internetGatewayId", g.ID),
+				nested("attachmentSet", nested("item", text("vpcId", g.vpc), text("state", available))),
+			}
 		},
 	}.describe(c, gateways)
 }
@@ -209,7 +227,8 @@ func describePrefixLists(c *call) (fields, error) {
 			}
 			return fields{
 				text("prefixListId", l.ID), text("prefixListName", l.Name), text("addressFamily", family),
-				text("state", "create-complete"), number("maxEntries", len(l.Entries)), text("ownerId", c.account), l.Tags.tagSet(),
+				text("state", "create-complete"), number("maxEntries", len(l.Entries)), text("ownerId", c.account),
+				l.Tags.tagSet(),
 			}
 		},
 	}.describe(c, c.PrefixLists)

@@ -24,7 +24,9 @@ func (g *SecurityGroup) withOwner(rules []*Rule) []ownedRule {
 }
 
 func (s *State) rules() []ownedRule {
-	return slices.Concat(lists.Map(s.SecurityGroups, func(g *SecurityGroup) []ownedRule { return g.withOwner(g.Rules) })...)
+	return slices.Concat(lists.Map(s.SecurityGroups, func(g *SecurityGroup) []ownedRule {
+		return g.withOwner(g.Rules)
+	})...)
 }
 
 func (r *Rule) cidr4() string { return cidrIf(r.CIDR, netip.Addr.Is4) }
@@ -78,7 +80,10 @@ func (c *call) parsePermission(q query) ([]*Rule, error) {
 		return nil, err
 	}
 	var rules []*Rule
-	for _, from := range [][2]string{{"IpRanges", "CidrIp"}, {"Ipv6Ranges", "CidrIpv6"}, {"Groups", "GroupId"}, {"PrefixListIds", "PrefixListId"}} {
+	sources := [][2]string{
+		{"IpRanges", "CidrIp"}, {"Ipv6Ranges", "CidrIpv6"}, {"Groups", "GroupId"}, {"PrefixListIds", "PrefixListId"},
+	}
+	for _, from := range sources {
 		for _, item := range q.list(from[0]) {
 			r, value := &Rule{Permission: ports, Description: item.str("Description")}, item.str(from[1])
 			switch cidr, _ := netip.ParsePrefix(value); {
@@ -145,7 +150,8 @@ func authorizeIngress(c *call, g *SecurityGroup) (fields, error) {
 		}
 	}
 	if c.ruleCount(append(g.ingress(), rules...)) > c.cloud.limits.RulesPerGroup {
-		return nil, refuse("RulesPerSecurityGroupLimitExceeded", "The maximum number of rules per security group has been reached.")
+		return nil, refuse("RulesPerSecurityGroupLimitExceeded",
+			"The maximum number of rules per security group has been reached.")
 	}
 	for _, r := range rules {
 		r.Resource = c.create("sgr-%017x", tags)
@@ -195,7 +201,9 @@ func (g *SecurityGroup) ruleLike(asked *Rule) (*Rule, error) {
 }
 
 func revokeIngress(c *call, g *SecurityGroup) (fields, error) {
-	rules, err := lists.TryMap(c.strs("SecurityGroupRuleId"), func(id string) (*Rule, error) { return lookup(c, ruleKind, g.ingress(), id) })
+	rules, err := lists.TryMap(c.strs("SecurityGroupRuleId"), func(id string) (*Rule, error) {
+		return lookup(c, ruleKind, g.ingress(), id)
+	})
 	switch {
 	case err != nil:
 	case len(rules) > 0 && len(c.list("IpPermissions")) > 0:
@@ -243,7 +251,8 @@ func (r ownedRule) render() fields {
 	return fields{
 		text("securityGroupRuleId", r.ID), text("groupId", r.owner.ID), flag("isEgress", r.Egress),
 		text("ipProtocol", r.Protocol), number("fromPort", r.FromPort), number("toPort", r.ToPort),
-		text("cidrIpv4", r.cidr4()), text("cidrIpv6", r.cidr6()), text("prefixListId", r.PrefixList), text("description", r.Description),
+		text("cidrIpv4", r.cidr4()), text("cidrIpv6", r.cidr6()), text("prefixListId", r.PrefixList),
+		text("description", r.Description),
 	}
 }
 

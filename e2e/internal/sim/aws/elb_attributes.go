@@ -41,15 +41,16 @@ func between(initial string, low, high int, words ...string) attribute {
 func balancerAttributes(lb *LoadBalancer) attributeRules {
 	free := attribute{"", func(v string) bool { return len(v) <= 1024 }}
 	return attributeRules{
-		"deletion_protection.enabled":      boolean(false),
-		attrCrossZone:                      boolean(false),
-		"access_logs.s3.enabled":           boolean(false),
-		"access_logs.s3.bucket":            free,
-		"access_logs.s3.prefix":            free,
-		"ipv6.deny_all_igw_traffic":        boolean(lb.Scheme == schemeInternal),
-		"zonal_shift.config.enabled":       boolean(false),
-		"dns_record.client_routing_policy": choice("any_availability_zone", "availability_zone_affinity", "partial_availability_zone_affinity"),
-		attrSecondaryIPs:                   between("0", 0, 7),
+		"deletion_protection.enabled": boolean(false),
+		attrCrossZone:                 boolean(false),
+		"access_logs.s3.enabled":      boolean(false),
+		"access_logs.s3.bucket":       free,
+		"access_logs.s3.prefix":       free,
+		"ipv6.deny_all_igw_traffic":   boolean(lb.Scheme == schemeInternal),
+		"zonal_shift.config.enabled":  boolean(false),
+		"dns_record.client_routing_policy": choice("any_availability_zone", "availability_zone_affinity",
+			"partial_availability_zone_affinity"),
+		attrSecondaryIPs: between("0", 0, 7),
 	}
 }
 
@@ -139,7 +140,8 @@ func modifyBalancerAttributes(c *call, lb *LoadBalancer) (fields, error) {
 	changed := *lb
 	changed.Attributes = next
 	if c.checkTargetQuota(&changed, c.groupsOf(lb)) != nil {
-		return nil, misconfigured("Cross-zone load balancing allows no more than %d targets", c.cloud.limits.TargetsPerZone)
+		return nil, misconfigured("Cross-zone load balancing allows no more than %d targets",
+			c.cloud.limits.TargetsPerZone)
 	}
 	lb.Attributes = next
 	return next.render(), nil

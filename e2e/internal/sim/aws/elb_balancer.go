@@ -24,13 +24,17 @@ var namePattern = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9-]{0,30}[A-Za-z0-9]
 
 func checkName(name string) error {
 	if !namePattern.MatchString(name) {
-		return validation("The name '%s' must be 1 to 32 alphanumeric characters or hyphens, and cannot begin or end with a hyphen", name)
+		return validation(
+			"The name '%s' must be 1 to 32 alphanumeric characters or hyphens, and cannot begin or end with a hyphen",
+			name)
 	}
 	return nil
 }
 
 func (c *call) parseBalancer() (*LoadBalancer, error) {
-	lb := &LoadBalancer{Name: c.str("Name"), Groups: c.strs("SecurityGroups"), PrivateLinkRules: "on", State: stateProvisioning}
+	lb := &LoadBalancer{
+		Name: c.str("Name"), Groups: c.strs("SecurityGroups"), PrivateLinkRules: "on", State: stateProvisioning,
+	}
 	var badScheme, badFamily, badNAT error
 	lb.Scheme, badScheme = c.oneOf("Scheme", "internet-facing", "internet-facing", schemeInternal)
 	lb.IPAddressType, badFamily = c.oneOf("IpAddressType", "ipv4", "ipv4", dualStack)
@@ -61,7 +65,8 @@ func createLoadBalancer(c *call) (fields, error) {
 	if old := lists.Find(c.LoadBalancers, func(o *LoadBalancer) bool { return o.Name == lb.Name }); old != nil {
 		// AWS does not compare tags here, so the caller may get another owner's balancer.
 		if !old.sameSettings(lb, mappings) {
-			return nil, refuse("DuplicateLoadBalancerName", "A load balancer with the same name '%s' exists, but with different settings", lb.Name)
+			return nil, refuse("DuplicateLoadBalancerName",
+				"A load balancer with the same name '%s' exists, but with different settings", lb.Name)
 		}
 		return fields{members("LoadBalancers", []*LoadBalancer{old}, c.renderBalancer)}, nil
 	}
@@ -89,12 +94,14 @@ func (lb *LoadBalancer) sameSettings(other *LoadBalancer, mappings []Mapping) bo
 		z := lb.zoneIn(m.Subnet)
 		return z == nil || !z.sameAddresses(m)
 	})
-	return lb.Scheme == other.Scheme && lb.IPAddressType == other.IPAddressType && sameGroups && !moved && len(mappings) == len(lb.Zones)
+	return lb.Scheme == other.Scheme && lb.IPAddressType == other.IPAddressType && sameGroups && !moved &&
+		len(mappings) == len(lb.Zones)
 }
 
 func (c *call) checkBalancerGroups(vpc string, ids []string) error {
 	if len(ids) > c.cloud.limits.GroupsPerBalancer {
-		return misconfigured("A load balancer cannot have more than %d security groups", c.cloud.limits.GroupsPerBalancer)
+		return misconfigured("A load balancer cannot have more than %d security groups",
+			c.cloud.limits.GroupsPerBalancer)
 	}
 	for _, id := range ids {
 		group, err := c.securityGroup(id)
@@ -123,7 +130,8 @@ func deleteLoadBalancer(c *call) (fields, error) {
 	case err != nil:
 		return nil, err
 	case lb.Attributes["deletion_protection.enabled"] == "true":
-		return nil, refuse("OperationNotPermitted", "Load balancer '%s' cannot be deleted because deletion protection is enabled", lb.ID)
+		return nil, refuse("OperationNotPermitted",
+			"Load balancer '%s' cannot be deleted because deletion protection is enabled", lb.ID)
 	}
 	c.removeBalancer(lb)
 	return nil, nil
@@ -171,8 +179,10 @@ func (c *call) renderBalancer(lb *LoadBalancer) fields {
 	return fields{
 		text("LoadBalancerArn", lb.ID), text("LoadBalancerName", lb.Name), text("DNSName", lb.DNSName),
 		text("CanonicalHostedZoneId", "Z2SIMULATEDNLB"), instant("CreatedTime", lb.Created),
-		text("Type", "network"), text("Scheme", lb.Scheme), text("VpcId", lb.VPC), text("IpAddressType", lb.IPAddressType),
-		nested("State", text("Code", lb.State), when(lb.State == stateFailed, text("Reason", "An internal error occurred during provisioning"))),
+		text("Type", "network"), text("Scheme", lb.Scheme), text("VpcId", lb.VPC),
+		text("IpAddressType", lb.IPAddressType),
+		nested("State", text("Code", lb.State),
+			when(lb.State == stateFailed, text("Reason", "An internal error occurred during provisioning"))),
 		members("AvailabilityZones", lb.Zones, renderZone),
 		text("EnablePrefixForIpv6SourceNat", lb.SourceNAT),
 		when(len(lb.Groups) > 0, memberTexts("SecurityGroups", lb.Groups)),
@@ -188,7 +198,8 @@ func setSecurityGroups(c *call, lb *LoadBalancer) (fields, error) {
 	case err != nil:
 		return nil, err
 	case len(lb.Groups) == 0:
-		return nil, misconfigured("You cannot set security groups on a Network Load Balancer which was created without any security groups")
+		return nil, misconfigured(
+			"You cannot set security groups on a Network Load Balancer which was created without any security groups")
 	case len(groups) == 0:
 		return nil, validation("At least one security group must be specified")
 	}
@@ -218,7 +229,10 @@ func describeCapacity(c *call, lb *LoadBalancer) (fields, error) {
 		number("DecreaseRequestsRemaining", decreasesPerDay-lb.Capacity.Decreases),
 		when(units > 0, nested("MinimumLoadBalancerCapacity", number("CapacityUnits", units))),
 		when(units > 0, members("CapacityReservationState", lb.Zones, func(z *Zone) fields {
-			return fields{text("AvailabilityZone", z.Name), nested("State", text("Code", state)), number("EffectiveCapacityUnits", units/len(lb.Zones))}
+			return fields{
+				text("AvailabilityZone", z.Name), nested("State", text("Code", state)),
+				number("EffectiveCapacityUnits", units/len(lb.Zones)),
+			}
 		})),
 	}, nil
 }
@@ -237,7 +251,8 @@ func modifyCapacity(c *call, lb *LoadBalancer) (fields, error) {
 	case c.capacityPending(lb):
 		return nil, refuse("CapacityReservationPending", "There is a pending capacity reservation")
 	case decrease && lb.Capacity.Decreases >= decreasesPerDay:
-		return nil, refuse("CapacityDecreaseRequestLimitExceeded", "You've exceeded the daily capacity decrease limit for this reservation")
+		return nil, refuse("CapacityDecreaseRequestLimitExceeded",
+			"You've exceeded the daily capacity decrease limit for this reservation")
 	case decrease:
 		lb.Capacity.Decreases++
 	}

@@ -33,7 +33,8 @@ func (c *call) parseListener(lb *LoadBalancer, s ListenerSettings) (ListenerSett
 		return s, err
 	}
 	if carriesUDP(s.Protocol) && lb.IPAddressType == dualStack && lb.SourceNAT != "on" {
-		return s, misconfigured("A %s listener on a dualstack load balancer requires EnablePrefixForIpv6SourceNat to be 'on'", s.Protocol)
+		return s, misconfigured(
+			"A %s listener on a dualstack load balancer requires EnablePrefixForIpv6SourceNat to be 'on'", s.Protocol)
 	}
 	return s, c.checkForward(lb, s)
 }
@@ -41,7 +42,8 @@ func (c *call) parseListener(lb *LoadBalancer, s ListenerSettings) (ListenerSett
 func (c *call) parseAction() (forward []Forward, sticky bool, err error) {
 	actions := c.list("DefaultActions")
 	if len(actions) != 1 || actions[0].str("Type") != "forward" {
-		return nil, false, refuse("InvalidLoadBalancerAction", "A Network Load Balancer's listener takes exactly one action, of type 'forward'")
+		return nil, false, refuse("InvalidLoadBalancerAction",
+			"A Network Load Balancer's listener takes exactly one action, of type 'forward'")
 	}
 	action := actions[0]
 	forward, err = lists.TryMap(action.list("ForwardConfig.TargetGroups"), func(q query) (Forward, error) {
@@ -62,7 +64,9 @@ func (c *call) parseAction() (forward []Forward, sticky bool, err error) {
 }
 
 func (c *call) checkForward(lb *LoadBalancer, s ListenerSettings) error {
-	groups, err := lists.TryMap(s.Forward, func(f Forward) (*TargetGroup, error) { return c.targetGroup(f.TargetGroup) })
+	groups, err := lists.TryMap(s.Forward, func(f Forward) (*TargetGroup, error) {
+		return c.targetGroup(f.TargetGroup)
+	})
 	if err != nil {
 		return err
 	}
@@ -73,11 +77,14 @@ func (c *call) checkForward(lb *LoadBalancer, s ListenerSettings) error {
 		case slices.Contains(groups[:i], g):
 			return validation("The target group '%s' appears more than once in the action", g.ID)
 		case owner != nil && owner != lb:
-			return refuse("TargetGroupAssociationLimit", "The following target groups cannot be associated with more than one load balancer: %s", g.ID)
+			return refuse("TargetGroupAssociationLimit",
+				"The following target groups cannot be associated with more than one load balancer: %s", g.ID)
 		case g.VPC != lb.VPC:
-			return misconfigured("The following target groups are in a different VPC than load balancer '%s': %s", lb.ID, g.ID)
+			return misconfigured("The following target groups are in a different VPC than load balancer '%s': %s",
+				lb.ID, g.ID)
 		case !compatible(s.Protocol, g.Protocol) || g.Protocol != groups[0].Protocol:
-			return refuse("IncompatibleProtocols", "The listener and the following target groups have incompatible protocols: %s", g.ID)
+			return refuse("IncompatibleProtocols",
+				"The listener and the following target groups have incompatible protocols: %s", g.ID)
 		case g.IPAddressType != groups[0].IPAddressType:
 			return misconfigured("The target groups of an action must have the same IP address type")
 		case g.IPAddressType == "ipv6" && lb.IPAddressType != dualStack:
@@ -114,11 +121,13 @@ func createListener(c *call, lb *LoadBalancer) (fields, error) {
 		return nil, duplicateListener()
 	case l != nil:
 	case len(c.listenersOf(lb)) >= c.cloud.limits.Listeners:
-		return nil, refuse("TooManyListeners", "The quota for the number of listeners per load balancer has been reached")
+		return nil, refuse("TooManyListeners",
+			"The quota for the number of listeners per load balancer has been reached")
 	default:
 		l = &Listener{
 			Resource:     c.create(c.arn(serviceELB, "listener/"+lb.path()+"/%016x"), tags),
-			LoadBalancer: lb.ID, ListenerSettings: settings, Attributes: defaults(listenerAttributes(settings.Protocol)),
+			LoadBalancer: lb.ID, ListenerSettings: settings,
+			Attributes: defaults(listenerAttributes(settings.Protocol)),
 		}
 		c.Listeners = append(c.Listeners, l)
 	}
@@ -197,7 +206,8 @@ func renderListener(l *Listener) fields {
 		),
 	)
 	return fields{
-		text("ListenerArn", l.ID), text("LoadBalancerArn", l.LoadBalancer), text("Protocol", l.Protocol), number("Port", l.Port),
+		text("ListenerArn", l.ID), text("LoadBalancerArn", l.LoadBalancer), text("Protocol", l.Protocol),
+		number("Port", l.Port),
 		nested("DefaultActions", action), text("SslPolicy", l.SSLPolicy),
 		when(l.Certificate != "", nested("Certificates", nested("member", text("CertificateArn", l.Certificate)))),
 		when(cmp.Or(l.ALPN, "None") != "None", memberTexts("AlpnPolicy", []string{l.ALPN})),

@@ -54,8 +54,10 @@ func (c *call) parseTargets(g *TargetGroup) ([]*Target, error) {
 
 // resolveZone sets a target's zone, or returns why it cannot be registered.
 func (c *call) resolveZone(g *TargetGroup, t *Target) error {
-	if strings.HasSuffix(g.Protocol, "QUIC") != (t.QUICServerID != "") || t.QUICServerID != "" && !quicServerID.MatchString(t.QUICServerID) {
-		return validation("A QUIC server ID, 0x and 16 hexadecimal digits, is required for QUIC target groups and allowed for no other")
+	if strings.HasSuffix(g.Protocol, "QUIC") != (t.QUICServerID != "") ||
+		t.QUICServerID != "" && !quicServerID.MatchString(t.QUICServerID) {
+		return validation("A QUIC server ID, 0x and 16 hexadecimal digits, is required for QUIC target groups and " +
+			"allowed for no other")
 	}
 	if g.TargetType != targetInstance {
 		return c.resolveAddressZone(g, t)
@@ -64,7 +66,8 @@ func (c *call) resolveZone(g *TargetGroup, t *Target) error {
 	case instance == nil:
 		return refuse("InvalidTarget", "The following targets are not valid instances: '%s'", t.ID)
 	case instance.State != instanceRunning:
-		return refuse("InvalidTarget", "The following targets are not in a running state and cannot be registered: '%s'", t.ID)
+		return refuse("InvalidTarget",
+			"The following targets are not in a running state and cannot be registered: '%s'", t.ID)
 	case instance.VPC != g.VPC:
 		return refuse("InvalidTarget", "The following targets are not in the target group VPC '%s': '%s'", g.VPC, t.ID)
 	case g.IPAddressType == "ipv6" && !c.primaryInterface(instance).ipv6().IsValid():
@@ -77,9 +80,10 @@ func (c *call) resolveZone(g *TargetGroup, t *Target) error {
 
 func (c *call) resolveAddressZone(g *TargetGroup, t *Target) error {
 	addr, zone := netip.MustParseAddr(t.ID), ""
+	contains := func(s *Subnet) bool { return s.VPC == g.VPC && (s.CIDR.Contains(addr) || s.IPv6.Contains(addr)) }
 	if eni := c.interfaceWith(g.VPC, addr); eni != nil {
 		zone = eni.Zone
-	} else if s := lists.Find(c.Subnets, func(s *Subnet) bool { return s.VPC == g.VPC && (s.CIDR.Contains(addr) || s.IPv6.Contains(addr)) }); s != nil {
+	} else if s := lists.Find(c.Subnets, contains); s != nil {
 		zone = s.Zone
 	}
 	switch {
@@ -88,7 +92,8 @@ func (c *call) resolveAddressZone(g *TargetGroup, t *Target) error {
 	case zone != "":
 		t.Zone = cmp.Or(t.Zone, zone)
 	case addr.Is6() || !addr.IsPrivate() && !sharedAddress.Contains(addr):
-		return refuse("InvalidTarget", "The following targets are not within the VPC, RFC 1918 or RFC 6598 ranges: '%s'", addr)
+		return refuse("InvalidTarget",
+			"The following targets are not within the VPC, RFC 1918 or RFC 6598 ranges: '%s'", addr)
 	case t.Zone != allZones && !slices.Contains(c.zones(), t.Zone):
 		return validation("The Availability Zone is required for IP address '%s' because it is not in the VPC", addr)
 	}
@@ -185,7 +190,8 @@ func describeTargetHealth(c *call, g *TargetGroup) (fields, error) {
 			nested("Target", text("Id", t.ID), number("Port", t.Port), text("QuicServerId", t.QUICServerID),
 				when(g.TargetType != targetInstance, text("AvailabilityZone", t.Zone))),
 			number("HealthCheckPort", g.checkPort(t)),
-			nested("TargetHealth", text("State", t.Health), text("Reason", t.Reason), text("Description", reasonTexts[t.Reason])),
+			nested("TargetHealth", text("State", t.Health), text("Reason", t.Reason),
+				text("Description", reasonTexts[t.Reason])),
 		}
 	})}, nil
 }
@@ -196,11 +202,12 @@ func (g *TargetGroup) checkPort(t *Target) int {
 }
 
 var reasonTexts = map[string]string{
-	"Elb.RegistrationInProgress":      "Target registration is in progress",
-	"Elb.InitialHealthChecking":       "Initial health checks in progress",
-	"Target.FailedHealthChecks":       "Health checks failed",
-	"Target.NotRegistered":            "Target is not registered to the target group",
-	"Target.NotInUse":                 "Target group is not in use, or the target's Availability Zone is not enabled for the load balancer",
+	"Elb.RegistrationInProgress": "Target registration is in progress",
+	"Elb.InitialHealthChecking":  "Initial health checks in progress",
+	"Target.FailedHealthChecks":  "Health checks failed",
+	"Target.NotRegistered":       "Target is not registered to the target group",
+	"Target.NotInUse": "Target group is not in use, or the target's Availability Zone is not enabled " +
+		"for the load balancer",
 	"Target.InvalidState":             "Target is in the stopped or terminated state",
 	"Target.DeregistrationInProgress": "Target deregistration is in progress",
 }

@@ -30,8 +30,11 @@ func (c *call) parseGroup() (GroupSettings, error) {
 	s.Port, errs[1] = c.intIn("Port", 0, 1, 65535)
 	s.TargetType, errs[2] = c.oneOf("TargetType", targetInstance, targetInstance, "ip")
 	s.IPAddressType, errs[3] = c.oneOf("IpAddressType", "ipv4", "ipv4", "ipv6")
-	s.Check, errs[4] = c.parseCheck(HealthCheck{Protocol: protocolTCP, Port: trafficPort, Interval: 30, Healthy: 5, Unhealthy: 2})
-	if err := cmp.Or(c.require("Name", "Protocol", "Port", "VpcId"), checkName(s.Name), cmp.Or(errs[:]...)); err != nil {
+	s.Check, errs[4] = c.parseCheck(HealthCheck{
+		Protocol: protocolTCP, Port: trafficPort, Interval: 30, Healthy: 5, Unhealthy: 2,
+	})
+	missing := c.require("Name", "Protocol", "Port", "VpcId")
+	if err := cmp.Or(missing, checkName(s.Name), cmp.Or(errs[:]...)); err != nil {
 		return s, err
 	}
 	switch vpc := byID(c.VPCs, s.VPC); {
@@ -52,7 +55,8 @@ func (c *call) parseCheck(h HealthCheck) (HealthCheck, error) {
 	if h.Protocol == "HTTP" {
 		defaultTimeout = 6
 	}
-	h.Timeout, errs[2] = c.intIn("HealthCheckTimeoutSeconds", cmp.Or(h.Timeout, min(defaultTimeout, h.Interval)), 2, 120)
+	h.Timeout, errs[2] = c.intIn("HealthCheckTimeoutSeconds",
+		cmp.Or(h.Timeout, min(defaultTimeout, h.Interval)), 2, 120)
 	h.Healthy, errs[3] = c.intIn("HealthyThresholdCount", h.Healthy, 2, 10)
 	h.Unhealthy, errs[4] = c.intIn("UnhealthyThresholdCount", h.Unhealthy, 2, 10)
 	_, errs[5] = c.oneOf("HealthCheckEnabled", "true", "true")
@@ -63,7 +67,8 @@ func (c *call) parseCheck(h HealthCheck) (HealthCheck, error) {
 		return h, err
 	}
 	if h.Timeout > h.Interval {
-		return h, validation("Health check timeout '%d' must be smaller than or equal to the interval '%d'", h.Timeout, h.Interval)
+		return h, validation("Health check timeout '%d' must be smaller than or equal to the interval '%d'",
+			h.Timeout, h.Interval)
 	}
 	if h.Protocol == protocolTCP {
 		if c.has("HealthCheckPath") || c.has("Matcher") {
@@ -74,8 +79,10 @@ func (c *call) parseCheck(h HealthCheck) (HealthCheck, error) {
 	}
 	h.Path = c.strOr("HealthCheckPath", cmp.Or(h.Path, "/"))
 	h.Matcher = c.strOr("Matcher.HttpCode", cmp.Or(h.Matcher, "200-399"))
-	if !strings.HasPrefix(h.Path, "/") || len(h.Path) > 1024 || strings.ContainsFunc(h.Path, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return h, validation("Health check path '%s' must begin with a '/' character and can only contain printable ASCII characters, without spaces", h.Path)
+	if !strings.HasPrefix(h.Path, "/") || len(h.Path) > 1024 ||
+		strings.ContainsFunc(h.Path, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return h, validation("Health check path '%s' must begin with a '/' character and can only contain printable "+
+			"ASCII characters, without spaces", h.Path)
 	}
 	if parseMatcher(h.Matcher) == nil {
 		return h, validation("Health check matcher HTTP code '%s' must be within '200-599' inclusive", h.Matcher)
@@ -112,12 +119,15 @@ func createTargetGroup(c *call) (fields, error) {
 	g := lists.Find(c.TargetGroups, func(g *TargetGroup) bool { return g.Name == settings.Name })
 	switch {
 	case g != nil && g.GroupSettings != settings:
-		return nil, refuse("DuplicateTargetGroupName", "A target group with the same name '%s' exists, but with different settings", g.Name)
+		return nil, refuse("DuplicateTargetGroupName",
+			"A target group with the same name '%s' exists, but with different settings", g.Name)
 	case g != nil:
 	case len(c.TargetGroups) >= c.cloud.limits.TargetGroups:
 		return nil, refuse("TooManyTargetGroups", "The quota for the number of target groups has been reached")
 	default:
-		g = &TargetGroup{Resource: c.create(c.arn(serviceELB, "targetgroup/"+settings.Name+"/%016x"), tags), GroupSettings: settings}
+		g = &TargetGroup{
+			Resource: c.create(c.arn(serviceELB, "targetgroup/"+settings.Name+"/%016x"), tags), GroupSettings: settings,
+		}
 		g.Attributes = defaults(groupAttributes(g))
 		c.TargetGroups = append(c.TargetGroups, g)
 	}
@@ -202,7 +212,8 @@ func (c *call) renderGroup(g *TargetGroup) fields {
 	h := g.Check
 	return fields{
 		text("TargetGroupArn", g.ID), text("TargetGroupName", g.Name), text("VpcId", g.VPC),
-		text("Protocol", g.Protocol), number("Port", g.Port), text("TargetType", g.TargetType), text("IpAddressType", g.IPAddressType),
+		text("Protocol", g.Protocol), number("Port", g.Port), text("TargetType", g.TargetType),
+		text("IpAddressType", g.IPAddressType),
 		flag("HealthCheckEnabled", true), text("HealthCheckProtocol", h.Protocol), text("HealthCheckPort", h.Port),
 		text("HealthCheckPath", h.Path), when(h.Matcher != "", nested("Matcher", text("HttpCode", h.Matcher))),
 		number("HealthCheckIntervalSeconds", h.Interval), number("HealthCheckTimeoutSeconds", h.Timeout),

@@ -19,10 +19,12 @@ var sslPolicies = func() map[string][]string {
 	}
 	add(all[:3], "2016-08", "2015-05", "FS-2018-06")
 	add(all[1:3], "TLS-1-1-2017-01", "FS-1-1-2019-08")
-	add(all[2:3], "TLS-1-2-2017-01", "TLS-1-2-Ext-2018-06", "FS-1-2-2019-08", "FS-1-2-Res-2019-08", "FS-1-2-Res-2020-10")
+	add(all[2:3], "TLS-1-2-2017-01", "TLS-1-2-Ext-2018-06", "FS-1-2-2019-08", "FS-1-2-Res-2019-08",
+		"FS-1-2-Res-2020-10")
 	add(all, "TLS13-1-0-2021-06", "TLS13-1-0-FIPS-2023-04")
 	add(all[1:], "TLS13-1-1-2021-06", "TLS13-1-1-FIPS-2023-04")
-	add(all[2:], "TLS13-1-2-2021-06", "TLS13-1-2-Res-2021-06", "TLS13-1-2-Ext1-2021-06", "TLS13-1-2-Ext2-2021-06", "TLS13-1-2-FIPS-2023-04")
+	add(all[2:], "TLS13-1-2-2021-06", "TLS13-1-2-Res-2021-06", "TLS13-1-2-Ext1-2021-06", "TLS13-1-2-Ext2-2021-06",
+		"TLS13-1-2-FIPS-2023-04")
 	add(all[3:], "TLS13-1-3-2021-06", "TLS13-1-3-FIPS-2023-04")
 	return policies
 }()
@@ -37,7 +39,8 @@ func (c *call) parseTLS(s *ListenerSettings) (err error) {
 	alpn, hasCertificate := c.strs("AlpnPolicy"), len(c.list("Certificates")) > 0
 	if s.Protocol != protocolTLS {
 		if hasCertificate || c.has("SslPolicy") || len(alpn) > 0 {
-			return validation("A certificate, security policy or ALPN policy cannot be specified for %s listeners", s.Protocol)
+			return validation("A certificate, security policy or ALPN policy cannot be specified for %s listeners",
+				s.Protocol)
 		}
 		s.Certificate, s.SSLPolicy, s.ALPN = "", "", ""
 		return nil
@@ -102,7 +105,8 @@ func addListenerCertificates(c *call, l *Listener) (fields, error) {
 		return nil, validation("Certificates cannot be added to %s listeners", l.Protocol)
 	case slices.Contains(l.Certificates, arn):
 	case count >= c.cloud.limits.Certificates:
-		return nil, refuse("TooManyCertificates", "The quota for the number of certificates per load balancer has been reached")
+		return nil, refuse("TooManyCertificates",
+			"The quota for the number of certificates per load balancer has been reached")
 	default:
 		l.Certificates = append(l.Certificates, arn)
 	}
@@ -133,6 +137,9 @@ func describeSSLPolicies(c *call) (fields, error) {
 		names = slices.Sorted(maps.Keys(sslPolicies))
 	}
 	return fields{members("SslPolicies", names, func(name string) fields {
-		return fields{text("Name", name), memberTexts("SslProtocols", sslPolicies[name]), memberTexts("SupportedLoadBalancerTypes", []string{"network"})}
+		return fields{
+			text("Name", name), memberTexts("SslProtocols", sslPolicies[name]),
+			memberTexts("SupportedLoadBalancerTypes", []string{"network"}),
+		}
 	})}, nil
 }

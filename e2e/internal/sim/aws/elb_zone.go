@@ -39,7 +39,8 @@ func (c *call) parseMappings(lb *LoadBalancer) ([]Mapping, error) {
 		case vpc != "" && subnet.VPC != vpc:
 			return nil, misconfigured("The subnets must all belong to the load balancer's VPC")
 		case zones[subnet.Zone]:
-			return nil, misconfigured("A load balancer cannot be attached to multiple subnets in the same Availability Zone")
+			return nil, misconfigured(
+				"A load balancer cannot be attached to multiple subnets in the same Availability Zone")
 		}
 		vpc, zones[subnet.Zone] = subnet.VPC, true
 		if err := checkMapping(lb, subnet, m); err != nil {
@@ -50,8 +51,11 @@ func (c *call) parseMappings(lb *LoadBalancer) ([]Mapping, error) {
 }
 
 func parseMapping(q query) (Mapping, error) {
-	m := Mapping{Subnet: q.str("SubnetId"), Allocation: q.str("AllocationId"), SourceNATPrefix: q.str("SourceNatIpv6Prefix")}
-	for name, addr := range map[string]*netip.Addr{"PrivateIPv4Address": &m.PrivateIPv4, "IPv6Address": &m.IPv6Address} {
+	m := Mapping{
+		Subnet: q.str("SubnetId"), Allocation: q.str("AllocationId"), SourceNATPrefix: q.str("SourceNatIpv6Prefix"),
+	}
+	addrs := map[string]*netip.Addr{"PrivateIPv4Address": &m.PrivateIPv4, "IPv6Address": &m.IPv6Address}
+	for name, addr := range addrs {
 		if addr.UnmarshalText([]byte(q.str(name))) != nil {
 			return m, validation("The %s '%s' is not valid", name, q.str(name))
 		}
@@ -71,10 +75,12 @@ func checkMapping(lb *LoadBalancer, subnet *Subnet, m Mapping) error {
 	case m.PrivateIPv4.IsValid() && !assignable(subnet.CIDR, m.PrivateIPv4):
 		return validation("The address '%s' is not a usable address of subnet '%s'", m.PrivateIPv4, subnet.ID)
 	case m.IPv6Address.IsValid() && (lb.IPAddressType != dualStack || !subnet.IPv6.Contains(m.IPv6Address)):
-		return validation("The address '%s' needs a dualstack load balancer and must belong to subnet '%s'", m.IPv6Address, subnet.ID)
+		return validation("The address '%s' needs a dualstack load balancer and must belong to subnet '%s'",
+			m.IPv6Address, subnet.ID)
 	case m.SourceNATPrefix != "" && lb.SourceNAT != "on":
 		return misconfigured("A source NAT prefix requires EnablePrefixForIpv6SourceNat to be 'on'")
-	case m.SourceNATPrefix != "" && m.SourceNATPrefix != autoAssigned && (nat.Bits() != 80 || !subnet.IPv6.Contains(nat.Addr())):
+	case m.SourceNATPrefix != "" && m.SourceNATPrefix != autoAssigned &&
+		(nat.Bits() != 80 || !subnet.IPv6.Contains(nat.Addr())):
 		return validation("The source NAT prefix '%s' must be a /80 of subnet '%s'", m.SourceNATPrefix, subnet.ID)
 	}
 	return nil
@@ -93,7 +99,9 @@ func (c *call) checkNewZones(lb *LoadBalancer, mappings []Mapping) error {
 	}
 	for i, m := range mappings {
 		if c.freeAddresses(byID(c.Subnets, m.Subnet)) < minFreeAddresses {
-			return refuse("InvalidSubnet", "Not enough IP space available in %s. ELB requires at least %d free IP addresses in each subnet.", m.Subnet, minFreeAddresses)
+			return refuse("InvalidSubnet",
+				"Not enough IP space available in %s. ELB requires at least %d free IP addresses in each subnet.",
+				m.Subnet, minFreeAddresses)
 		}
 		for _, addr := range []netip.Addr{m.PrivateIPv4, m.IPv6Address} {
 			if addr.IsValid() && c.interfaceWith(lb.VPC, addr) != nil {
@@ -199,7 +207,8 @@ func setSubnets(c *call, lb *LoadBalancer) (fields, error) {
 		case z == nil:
 			added = append(added, m)
 		case z.Subnet != m.Subnet:
-			return nil, misconfigured("You cannot replace the subnet of Availability Zone '%s'; remove the zone, then add it", z.Name)
+			return nil, misconfigured(
+				"You cannot replace the subnet of Availability Zone '%s'; remove the zone, then add it", z.Name)
 		case !z.sameAddresses(m) && m != Mapping{Subnet: m.Subnet, SourceNATPrefix: m.SourceNATPrefix}:
 			return nil, misconfigured("You cannot change the addresses of subnet '%s'", m.Subnet)
 		default:
@@ -239,7 +248,8 @@ func (c *call) parseFamily(lb *LoadBalancer) (*LoadBalancer, error) {
 	case badFamily != nil || badNAT != nil:
 		return nil, cmp.Or(badFamily, badNAT)
 	case udp && next.IPAddressType == dualStack && next.SourceNAT != "on":
-		return nil, misconfigured("A dualstack load balancer with UDP listeners requires EnablePrefixForIpv6SourceNat to be 'on'")
+		return nil, misconfigured(
+			"A dualstack load balancer with UDP listeners requires EnablePrefixForIpv6SourceNat to be 'on'")
 	case ipv6 && next.IPAddressType != dualStack:
 		return nil, misconfigured("A load balancer with IPv6 target groups must be dualstack")
 	}

@@ -44,7 +44,10 @@ var (
 		Error{http.StatusUnauthorized, "AuthFailure", "AWS was not able to validate the provided access credentials"},
 	}
 	badSignature = serviceError{
-		Error{http.StatusForbidden, "SignatureDoesNotMatch", "The request signature we calculated does not match the signature you provided."},
+		Error{
+			http.StatusForbidden, "SignatureDoesNotMatch",
+			"The request signature we calculated does not match the signature you provided.",
+		},
 		unknownKey.ec2,
 	}
 	expiredToken = serviceError{
@@ -52,19 +55,30 @@ var (
 		Error{http.StatusBadRequest, "RequestExpired", "Request has expired."},
 	}
 	internalFailure = serviceError{
-		Error{http.StatusInternalServerError, "InternalFailure", "The request processing has failed because of an unknown error."},
+		Error{
+			http.StatusInternalServerError, "InternalFailure",
+			"The request processing has failed because of an unknown error.",
+		},
 		Error{http.StatusInternalServerError, "InternalError", "An internal error has occurred"},
 	}
 	unavailable = serviceError{
-		Error{http.StatusServiceUnavailable, "ServiceUnavailable", "The request has failed due to a temporary failure of the server."},
+		Error{
+			http.StatusServiceUnavailable, "ServiceUnavailable",
+			"The request has failed due to a temporary failure of the server.",
+		},
 		Error{http.StatusServiceUnavailable, "Unavailable", "The server is overloaded and can't handle the request."},
 	}
 )
 
 func denied(svc service, who, permission string) *Error {
-	message := fmt.Sprintf("User: %s is not authorized to perform: %s because no identity-based policy allows the %s action", who, permission, permission)
+	message := fmt.Sprintf(
+		"User: %s is not authorized to perform: %s because no identity-based policy allows the %s action",
+		who, permission, permission)
 	if svc == serviceEC2 {
-		return &Error{http.StatusForbidden, "UnauthorizedOperation", "You are not authorized to perform this operation. " + message}
+		return &Error{
+			http.StatusForbidden, "UnauthorizedOperation",
+			"You are not authorized to perform this operation. " + message,
+		}
 	}
 	return &Error{http.StatusForbidden, "AccessDenied", message}
 }

@@ -53,7 +53,8 @@ func start(t *testing.T) *fixture {
 // config is built by hand, so that no credential chain or metadata is consulted.
 func (f *fixture) config(region, key, secret string) sdk.Config {
 	return sdk.Config{
-		Region: region, BaseEndpoint: &f.url, HTTPClient: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}},
+		Region: region, BaseEndpoint: &f.url,
+		HTTPClient:  &http.Client{Transport: &http.Transport{DisableKeepAlives: true}},
 		Credentials: credentials.NewStaticCredentialsProvider(key, secret, ""),
 		Retryer:     func() sdk.Retryer { return sdk.NopRetryer{} },
 	}
@@ -104,7 +105,9 @@ func (f *fixture) node(name, zone string) (string, sim.Server, *simtest.Backend)
 }
 
 func (f *fixture) balancerInput(name string) *elb.CreateLoadBalancerInput {
-	return &elb.CreateLoadBalancerInput{Name: &name, Type: "network", Subnets: []string{f.net.Public[zoneA], f.net.Public[zoneB]}}
+	return &elb.CreateLoadBalancerInput{
+		Name: &name, Type: "network", Subnets: []string{f.net.Public[zoneA], f.net.Public[zoneB]},
+	}
 }
 
 func (f *fixture) balancer(name string, groups ...string) *string {
@@ -136,7 +139,8 @@ func targets(ids ...string) (list []types.TargetDescription) {
 }
 
 func (f *fixture) register(group *string, ids ...string) (*elb.RegisterTargetsOutput, error) {
-	return f.elb.RegisterTargets(f.Context(), &elb.RegisterTargetsInput{TargetGroupArn: group, Targets: targets(ids...)})
+	return f.elb.RegisterTargets(f.Context(),
+		&elb.RegisterTargetsInput{TargetGroupArn: group, Targets: targets(ids...)})
 }
 
 func listenerInput(lb, group *string, protocol types.ProtocolEnum, port int32) *elb.CreateListenerInput {
@@ -151,7 +155,8 @@ func (f *fixture) listen(lb, group *string, protocol types.ProtocolEnum, port in
 }
 
 func (f *fixture) securityGroup(name string) string {
-	return *must(f.ec2.CreateSecurityGroup(f.Context(), &ec2.CreateSecurityGroupInput{GroupName: &name, Description: &name, VpcId: &f.net.VPC})).GroupId
+	return *must(f.ec2.CreateSecurityGroup(f.Context(),
+		&ec2.CreateSecurityGroupInput{GroupName: &name, Description: &name, VpcId: &f.net.VPC})).GroupId
 }
 
 // permission admits a range, a security group or a prefix list to one port.
@@ -170,8 +175,11 @@ func permission(protocol string, port int32, from string) []ec2types.IpPermissio
 	return []ec2types.IpPermission{p}
 }
 
-func (f *fixture) allow(group, protocol string, port int32, from string) (*ec2.AuthorizeSecurityGroupIngressOutput, error) {
-	return f.ec2.AuthorizeSecurityGroupIngress(f.Context(), &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &group, IpPermissions: permission(protocol, port, from)})
+func (f *fixture) allow(
+	group, protocol string, port int32, from string,
+) (*ec2.AuthorizeSecurityGroupIngressOutput, error) {
+	return f.ec2.AuthorizeSecurityGroupIngress(f.Context(),
+		&ec2.AuthorizeSecurityGroupIngressInput{GroupId: &group, IpPermissions: permission(protocol, port, from)})
 }
 
 func (f *fixture) openNodes() {
@@ -193,7 +201,8 @@ func (f *fixture) setBalancerAttribute(lb *string, key, value string) {
 func (f *fixture) waitHealth(group *string, want ...string) {
 	f.Helper()
 	simtest.Becomes(f, func() (states []string) {
-		for _, d := range must(f.elb.DescribeTargetHealth(f.Context(), &elb.DescribeTargetHealthInput{TargetGroupArn: group})).TargetHealthDescriptions {
+		in := &elb.DescribeTargetHealthInput{TargetGroupArn: group}
+		for _, d := range must(f.elb.DescribeTargetHealth(f.Context(), in)).TargetHealthDescriptions {
 			states = append(states, string(d.TargetHealth.State))
 		}
 		return states

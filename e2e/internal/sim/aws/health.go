@@ -79,14 +79,16 @@ func (r *region) updateCheckers(now time.Time) {
 		m.endpoints = lists.Map(g.Targets, func(t *Target) *endpoint { return r.resolve(lb, g, t) })
 		var targets []sim.Target
 		for _, e := range m.endpoints {
-			if e.checked = e.unused == "" && !e.draining() && lb.servesTraffic() && !now.Before(e.Registered); e.checked {
+			e.checked = e.unused == "" && !e.draining() && lb.servesTraffic() && !now.Before(e.Registered)
+			if e.checked {
 				from := r.sourceOf(lb, cmp.Or(lb.zoneNamed(e.Zone), lb.Zones[0]), e)
 				open := r.firewall(e.eni, "tcp", g.checkPort(e.Target)).admits(from)
 				targets = append(targets, sim.Target{ID: e.id, Addr: e.addr, Unreachable: !open})
 			}
 		}
 		// With no address there is no socket that could fail.
-		_ = m.plane.Configure(nil, []sim.Listener{{Protocol: sim.TCP, Port: checkerPort, Targets: targets, Check: g.check()}})
+		_ = m.plane.Configure(nil,
+			[]sim.Listener{{Protocol: sim.TCP, Port: checkerPort, Targets: targets, Check: g.check()}})
 	}
 	for _, m := range old {
 		m.plane.Close()

@@ -63,7 +63,9 @@ func (s *Cloud) AddRole(r Role) string {
 func (s *Cloud) authenticate(sig signature, now time.Time) (*identity, error) {
 	switch who := s.keys[sig.keyID]; {
 	case sig.keyID == "":
-		return nil, &Error{http.StatusForbidden, "MissingAuthenticationToken", "Request is missing Authentication Token"}
+		return nil, &Error{
+			http.StatusForbidden, "MissingAuthenticationToken", "Request is missing Authentication Token",
+		}
 	case who == nil || who.sessionToken != sig.sessionToken || !s.enabled(who.account, sig.region):
 		return nil, unknownKey.of(sig.service)
 	case !sig.madeWith(who.secret):
@@ -100,11 +102,16 @@ func assumeRole(c *call) (fields, error) {
 	case err != nil:
 		return nil, err
 	case !sessionName.MatchString(session):
-		return nil, validation("Value '%s' at 'roleSessionName' must satisfy regular expression pattern: %s", session, sessionName)
+		return nil, validation("Value '%s' at 'roleSessionName' must satisfy regular expression pattern: %s",
+			session, sessionName)
 	case !strings.HasPrefix(arn, "arn:aws:iam::"):
 		return nil, validation("%s is invalid", arn)
-	case !slices.Contains(role.Trusts, c.caller.account) || role.ExternalID != "" && role.ExternalID != c.str("ExternalId"):
-		return nil, &Error{http.StatusForbidden, "AccessDenied", "User: " + c.caller.arn + " is not authorized to perform: sts:AssumeRole on resource: " + arn}
+	case !slices.Contains(role.Trusts, c.caller.account) ||
+		role.ExternalID != "" && role.ExternalID != c.str("ExternalId"):
+		return nil, &Error{
+			http.StatusForbidden, "AccessDenied",
+			"User: " + c.caller.arn + " is not authorized to perform: sts:AssumeRole on resource: " + arn,
+		}
 	}
 	who := &identity{
 		account: role.Account, arn: "arn:aws:sts::" + role.Account + ":assumed-role/" + role.Name + "/" + session,

@@ -19,7 +19,8 @@ import (
 const forever = 1000 * time.Hour
 
 func (f *fixture) state(lb *string) string {
-	out, err := f.elb.DescribeLoadBalancers(f.Context(), &elb.DescribeLoadBalancersInput{LoadBalancerArns: []string{*lb}})
+	out, err := f.elb.DescribeLoadBalancers(f.Context(),
+		&elb.DescribeLoadBalancersInput{LoadBalancerArns: []string{*lb}})
 	if err != nil {
 		return code(out, err)
 	}
@@ -45,7 +46,9 @@ func TestDefaultDelaysAllEnd(t *testing.T) {
 	own, group := f.securityGroup("web"), f.group("web", "TCP")
 	f.cloud.SetDelays(aws.DefaultDelays())
 	lb := f.balancer("web", own)
-	simtest.Becomes(f, func() string { return code(f.elb.CreateListener(f.Context(), listenerInput(lb, group, "TCP", 80))) }, "")
+	simtest.Becomes(f, func() string {
+		return code(f.elb.CreateListener(f.Context(), listenerInput(lb, group, "TCP", 80)))
+	}, "")
 	must(f.register(group, a))
 	f.waitHealth(group, "healthy")
 	equal(f, f.state(lb), "active")
@@ -60,7 +63,9 @@ func TestDefaultDelaysAllEnd(t *testing.T) {
 func TestWhatLagsBehind(t *testing.T) {
 	f := start(t)
 	own, group := f.securityGroup("web"), f.group("web", "TCP")
-	f.cloud.SetDelays(aws.Delays{Provision: forever, InterfaceCreate: forever, InterfaceDelete: forever, GroupRelease: forever})
+	f.cloud.SetDelays(aws.Delays{
+		Provision: forever, InterfaceCreate: forever, InterfaceDelete: forever, GroupRelease: forever,
+	})
 	lb := f.balancer("web", own)
 	f.listen(lb, group, "TCP", 80)
 	equal(f, f.state(lb), "provisioning")
@@ -95,7 +100,9 @@ func TestDeletionOrderAndLeftovers(t *testing.T) {
 		equal(f, f.deleteGroup(group), "")
 	}
 	equal(f, f.deleteSecurityGroup(own), "DependencyViolation")
-	revoke := &ec2.RevokeSecurityGroupIngressInput{GroupId: &f.net.NodeGroup, IpPermissions: permission("tcp", nodePort, own)}
+	revoke := &ec2.RevokeSecurityGroupIngressInput{
+		GroupId: &f.net.NodeGroup, IpPermissions: permission("tcp", nodePort, own),
+	}
 	must(f.ec2.RevokeSecurityGroupIngress(f.Context(), revoke))
 	equal(f, code(f.ec2.RevokeSecurityGroupIngress(f.Context(), revoke)), "InvalidPermission.NotFound")
 	equal(f, f.deleteSecurityGroup(own), "")
@@ -104,7 +111,8 @@ func TestDeletionOrderAndLeftovers(t *testing.T) {
 
 func TestCreateReturnsAnotherOwnersBalancer(t *testing.T) {
 	f := start(t)
-	theirs := must(f.region.Do("CreateLoadBalancer", "Name=web", "Type=network", "Tags.member.1.Key=owner", "Tags.member.1.Value=them",
+	theirs := must(f.region.Do("CreateLoadBalancer", "Name=web", "Type=network", "Tags.member.1.Key=owner",
+		"Tags.member.1.Value=them",
 		"Subnets.member.1="+f.net.Public[zoneB], "Subnets.member.2="+f.net.Public[zoneA])).Text("LoadBalancerArn")
 	in := f.balancerInput("web")
 	in.Tags = []types.Tag{{Key: new("owner"), Value: new("us")}}
@@ -126,7 +134,8 @@ func TestElasticIP(t *testing.T) {
 	eip := must(f.region.AddElasticIP(nil))
 	create := func(name string) (*elb.CreateLoadBalancerOutput, error) {
 		return f.elb.CreateLoadBalancer(f.Context(), &elb.CreateLoadBalancerInput{
-			Name: &name, Type: "network", SubnetMappings: []types.SubnetMapping{{SubnetId: new(f.net.Public[zoneA]), AllocationId: &eip.ID}},
+			Name: &name, Type: "network",
+			SubnetMappings: []types.SubnetMapping{{SubnetId: new(f.net.Public[zoneA]), AllocationId: &eip.ID}},
 		})
 	}
 	release := func() string {
@@ -134,7 +143,8 @@ func TestElasticIP(t *testing.T) {
 	}
 	lb := must(create("one")).LoadBalancers[0]
 	equal(f, *lb.AvailabilityZones[0].LoadBalancerAddresses[0].IpAddress, eip.IP.String())
-	described := must(f.ec2.DescribeAddresses(f.Context(), &ec2.DescribeAddressesInput{PublicIps: []string{eip.IP.String()}})).Addresses[0]
+	described := must(f.ec2.DescribeAddresses(f.Context(),
+		&ec2.DescribeAddressesInput{PublicIps: []string{eip.IP.String()}})).Addresses[0]
 	equal(f, described.NetworkInterfaceId, f.interfaces("one")[0].NetworkInterfaceId)
 	equal(f, code(create("one")), "")
 	equal(f, code(create("two")), "ResourceInUse")
@@ -174,7 +184,8 @@ func TestPagingSurvivesDeletion(t *testing.T) {
 		sizes = append(sizes, len(groups))
 		equal(f, f.deleteGroup(groups[0].TargetGroupArn), "")
 	}
-	for pages := ec2.NewDescribeSubnetsPaginator(f.ec2, &ec2.DescribeSubnetsInput{Filters: filter("tag:kubernetes.io/role/elb", "", "1")}); pages.HasMorePages(); {
+	public := &ec2.DescribeSubnetsInput{Filters: filter("tag:kubernetes.io/role/elb", "", "1")}
+	for pages := ec2.NewDescribeSubnetsPaginator(f.ec2, public); pages.HasMorePages(); {
 		sizes = append(sizes, len(must(pages.NextPage(f.Context())).Subnets))
 	}
 	equal(f, sizes, []int{2, 2, 1, 2, 1})
@@ -184,19 +195,26 @@ func TestTaggedRules(t *testing.T) {
 	f := start(t)
 	in := &ec2.AuthorizeSecurityGroupIngressInput{
 		GroupId: &f.net.NodeGroup, IpPermissions: permission("tcp", 80, "2001:db8::1/32"),
-		TagSpecifications: []ec2types.TagSpecification{{ResourceType: "security-group-rule", Tags: []ec2types.Tag{{Key: new("owner"), Value: new("a*<b>")}}}},
+		TagSpecifications: []ec2types.TagSpecification{{
+			ResourceType: "security-group-rule", Tags: []ec2types.Tag{{Key: new("owner"), Value: new("a*<b>")}},
+		}},
 	}
 	must(f.ec2.AuthorizeSecurityGroupIngress(f.Context(), in))
 	equal(f, code(f.ec2.AuthorizeSecurityGroupIngress(f.Context(), in)), "InvalidPermission.Duplicate")
 	in.IpPermissions[0].Ipv6Ranges[0].Description = new("ours")
-	must(f.ec2.UpdateSecurityGroupRuleDescriptionsIngress(f.Context(), &ec2.UpdateSecurityGroupRuleDescriptionsIngressInput{GroupId: in.GroupId, IpPermissions: in.IpPermissions}))
+	must(f.ec2.UpdateSecurityGroupRuleDescriptionsIngress(f.Context(),
+		&ec2.UpdateSecurityGroupRuleDescriptionsIngressInput{GroupId: in.GroupId, IpPermissions: in.IpPermissions}))
 	find := func(value string) []ec2types.SecurityGroupRule {
-		return must(f.ec2.DescribeSecurityGroupRules(f.Context(), &ec2.DescribeSecurityGroupRulesInput{Filters: filter("tag:owner", value)})).SecurityGroupRules
+		return must(f.ec2.DescribeSecurityGroupRules(f.Context(),
+			&ec2.DescribeSecurityGroupRulesInput{Filters: filter("tag:owner", value)})).SecurityGroupRules
 	}
 	equal(f, []int{len(find(`a*`)), len(find(`a\*`)), len(find(`a\*<b>`))}, []int{1, 0, 1})
 	rule := find("*")[0]
-	equal(f, []string{*rule.CidrIpv6, *rule.Description, *rule.Tags[0].Value}, []string{"2001:db8::/32", "ours", "a*<b>"})
-	must(f.ec2.RevokeSecurityGroupIngress(f.Context(), &ec2.RevokeSecurityGroupIngressInput{GroupId: in.GroupId, SecurityGroupRuleIds: []string{*rule.SecurityGroupRuleId}}))
+	equal(f, []string{*rule.CidrIpv6, *rule.Description, *rule.Tags[0].Value},
+		[]string{"2001:db8::/32", "ours", "a*<b>"})
+	must(f.ec2.RevokeSecurityGroupIngress(f.Context(), &ec2.RevokeSecurityGroupIngressInput{
+		GroupId: in.GroupId, SecurityGroupRuleIds: []string{*rule.SecurityGroupRuleId},
+	}))
 	equal(f, f.cloud.Leftovers(), nil)
 }
 
@@ -209,13 +227,20 @@ func TestServersBecomeInstances(t *testing.T) {
 	}
 	pod := netip.MustParseAddr("10.244.0.5")
 	equal(f, f.cloud.AddPodAddress("a", pod), nil)
-	byPod := &ec2.DescribeInstancesInput{Filters: filter("network-interface.addresses.private-ip-address", pod.String())}
+	byPod := &ec2.DescribeInstancesInput{
+		Filters: filter("network-interface.addresses.private-ip-address", pod.String()),
+	}
 	found := must(f.ec2.DescribeInstances(f.Context(), byPod)).Reservations
 	equal(f, len(found), 1)
 	i := found[0].Instances[0]
 	equal(f,
-		[]string{*i.InstanceId, *i.Placement.AvailabilityZone, string(i.State.Name), *i.PrivateIpAddress, *i.VpcId, *i.NetworkInterfaces[0].Groups[0].GroupId},
-		[]string{"i-0123456789abcdef0", "eu-west-1d", "running", server.PrivateIPv4.String(), f.net.VPC, f.net.NodeGroup})
+		[]string{
+			*i.InstanceId, *i.Placement.AvailabilityZone, string(i.State.Name), *i.PrivateIpAddress, *i.VpcId,
+			*i.NetworkInterfaces[0].Groups[0].GroupId,
+		},
+		[]string{
+			"i-0123456789abcdef0", "eu-west-1d", "running", server.PrivateIPv4.String(), f.net.VPC, f.net.NodeGroup,
+		})
 	f.cloud.RemovePodAddress(pod)
 	equal(f, len(must(f.ec2.DescribeInstances(f.Context(), byPod)).Reservations), 0)
 

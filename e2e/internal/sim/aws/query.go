@@ -58,7 +58,8 @@ func (q query) intIn(name string, fallback, low, high int) (int, error) {
 	}
 	n, err := strconv.Atoi(q.str(name))
 	if err != nil || n < low || n > high {
-		return 0, q.invalid("Value '%s' at '%s' failed to satisfy constraint: Member must be between %d and %d", q.str(name), q.key(name), low, high)
+		return 0, q.invalid("Value '%s' at '%s' failed to satisfy constraint: Member must be between %d and %d",
+			q.str(name), q.key(name), low, high)
 	}
 	return n, nil
 }
@@ -69,7 +70,8 @@ func (q query) oneOf(name, fallback string, allowed ...string) (string, error) {
 	if slices.Contains(allowed, value) {
 		return value, nil
 	}
-	return "", q.invalid("Value '%s' at '%s' failed to satisfy constraint: Member must satisfy enum value set: %v", value, q.key(name), allowed)
+	return "", q.invalid("Value '%s' at '%s' failed to satisfy constraint: Member must satisfy enum value set: %v",
+		value, q.key(name), allowed)
 }
 
 func (q query) list(name string) []query {

@@ -29,7 +29,9 @@ type region struct {
 }
 
 func newRegion(s *Cloud, account, name string) *region {
-	return &region{cloud: s, account: account, name: name, buckets: map[Bucket]*rate.Limiter{}, nodes: map[string]string{}}
+	return &region{
+		cloud: s, account: account, name: name, buckets: map[Bucket]*rate.Limiter{}, nodes: map[string]string{},
+	}
 }
 
 func (r *region) arn(svc service, tail string) string {

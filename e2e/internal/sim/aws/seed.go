@@ -28,7 +28,10 @@ func (s *Cloud) AccountRegion(account, name string) Region { return Region{s, ac
 
 func seed[T any](r Region, f func(*call) T) T {
 	defer r.cloud.base.Lock()()
-	c := &call{region: r.cloud.region(r.account, r.name), caller: &identity{account: r.account}, now: time.Now(), seeding: true}
+	c := &call{
+		region: r.cloud.region(r.account, r.name), caller: &identity{account: r.account}, now: time.Now(),
+		seeding: true,
+	}
 	c.advance(c.now)
 	result := f(c)
 	c.changed = true
@@ -83,8 +86,10 @@ func (c *call) network() *Network {
 func (c *call) addDefaultZone(zone string) {
 	add := func(n byte, kind, role string) string {
 		return c.addSubnet(Subnet{
-			Resource: Resource{Tags: c.clusterTags(Tags{"Name": kind + "-" + zone, "kubernetes.io/role/" + role: "1"}, "shared")},
-			VPC:      c.defaults.VPC, Zone: zone,
+			Resource: Resource{
+				Tags: c.clusterTags(Tags{"Name": kind + "-" + zone, "kubernetes.io/role/" + role: "1"}, "shared"),
+			},
+			VPC: c.defaults.VPC, Zone: zone,
 			CIDR: netip.PrefixFrom(netip.AddrFrom4([4]byte{172, 31, n * 16, 0}), 20),
 			IPv6: netip.MustParsePrefix(fmt.Sprintf("2001:db8:aa00:%x::/64", n)),
 		}, kind == "public")
@@ -99,7 +104,10 @@ func (r Region) AddVPC(cidr, ipv6 netip.Prefix) string {
 }
 
 func (c *call) addVPC(cidr, ipv6 netip.Prefix) *VPC {
-	vpc := &VPC{Resource: c.create("vpc-%017x", nil), CIDRs: []netip.Prefix{cidr}, IPv6: ipv6, Gateway: c.create("igw-%017x", nil).ID}
+	vpc := &VPC{
+		Resource: c.create("vpc-%017x", nil), CIDRs: []netip.Prefix{cidr}, IPv6: ipv6,
+		Gateway: c.create("igw-%017x", nil).ID,
+	}
 	c.VPCs = append(c.VPCs, vpc)
 	c.RouteTables = append(c.RouteTables,
 		&RouteTable{Resource: c.create("rtb-%017x", nil), VPC: vpc.ID, Main: true},
@@ -127,7 +135,8 @@ func (c *call) addSubnet(s Subnet, public bool) string {
 	s.VPC = c.vpcOrDefault(s.VPC)
 	s.Resource = c.create("subnet-%017x", s.Tags)
 	c.Subnets = append(c.Subnets, &s)
-	if table := lists.Find(c.RouteTables, func(t *RouteTable) bool { return t.VPC == s.VPC && t.Gateway != "" }); public && table != nil {
+	table := lists.Find(c.RouteTables, func(t *RouteTable) bool { return t.VPC == s.VPC && t.Gateway != "" })
+	if public && table != nil {
 		table.Subnets = append(table.Subnets, s.ID)
 	}
 	return s.ID

@@ -85,9 +85,12 @@ func (s *Cloud) handle(req request, effects sim.Effects) (fields, error) {
 	}
 	run, version := apis[req.service].actions[req.action], req.query.str("Version")
 	if run == nil || version != apis[req.service].version {
-		return nil, refuse("InvalidAction", "Could not find operation %s for version %s of %s", req.action, version, req.service)
+		return nil, refuse("InvalidAction", "Could not find operation %s for version %s of %s",
+			req.action, version, req.service)
 	}
-	c := &call{region: s.region(caller.account, req.region), query: req.query, caller: caller, now: now, effects: effects}
+	c := &call{
+		region: s.region(caller.account, req.region), query: req.query, caller: caller, now: now, effects: effects,
+	}
 	if !c.takeToken(bucketOf(req.service, req.action)) {
 		return nil, throttled.of(req.service)
 	}
@@ -102,7 +105,9 @@ func (s *Cloud) handle(req request, effects sim.Effects) (fields, error) {
 	case effects.LostScope:
 		c.region = newRegion(s, caller.account, req.region)
 	case c.str("DryRun") == "true":
-		return nil, &Error{http.StatusPreconditionFailed, "DryRunOperation", "Request would have succeeded, but DryRun flag is set."}
+		return nil, &Error{
+			http.StatusPreconditionFailed, "DryRunOperation", "Request would have succeeded, but DryRun flag is set.",
+		}
 	}
 	return c.run(run, writes(req.action))
 }
@@ -134,7 +139,8 @@ func (req request) writeError(w http.ResponseWriter, err error) {
 	}
 	id, code, message := requestID(), text("Code", e.Code), text("Message", e.Message)
 	if req.service == serviceEC2 {
-		writeXML(w, e.Status, id, nested("Response", nested("Errors", nested("Error", code, message)), text("RequestID", id)), "")
+		writeXML(w, e.Status, id,
+			nested("Response", nested("Errors", nested("Error", code, message)), text("RequestID", id)), "")
 		return
 	}
 	errorType := "Sender"

@@ -26,7 +26,8 @@ func (r Region) AddServer(server sim.Server, subnet string) (string, error) {
 		return "", fmt.Errorf("server %s: AWS has no region %q: use one of %v", server.Name, r.name, regionNames)
 	}
 	zone := r.name + "a"
-	if rest, ok := strings.CutPrefix(server.ProviderID, "aws:///"); ok && path.Dir(rest) != "." && path.Dir(rest) != "/" {
+	rest, ok := strings.CutPrefix(server.ProviderID, "aws:///")
+	if ok && path.Dir(rest) != "." && path.Dir(rest) != "/" {
 		zone = path.Dir(rest)
 	}
 	zone = cmp.Or(server.Zone, zone)
@@ -81,7 +82,10 @@ func (c *call) addInstance(server sim.Server, id string, subnet *Subnet) string 
 
 func (c *call) launch(name, id string, subnet *Subnet) *Instance {
 	// The leading f keeps a generated id from colliding with the ids in providerIDs.
-	instance := &Instance{Resource: c.create("i-f%016x", Tags{"Name": name}), VPC: subnet.VPC, Subnet: subnet.ID, Zone: subnet.Zone, State: instanceRunning}
+	instance := &Instance{
+		Resource: c.create("i-f%016x", Tags{"Name": name}), VPC: subnet.VPC, Subnet: subnet.ID, Zone: subnet.Zone,
+		State: instanceRunning,
+	}
 	if instanceID.MatchString(id) {
 		instance.ID = id
 	}

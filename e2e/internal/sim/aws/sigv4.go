@@ -12,7 +12,9 @@ import (
 	"strings"
 )
 
-var authorization = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=([^/]+)/(\d{8}/([^/]+)/([^/]+)/aws4_request), ?SignedHeaders=([^,]+), ?Signature=([0-9a-f]+)$`)
+var authorization = regexp.MustCompile(
+	`^AWS4-HMAC-SHA256 Credential=([^/]+)/(\d{8}/([^/]+)/([^/]+)/aws4_request)` +
+		`, ?SignedHeaders=([^,]+), ?Signature=([0-9a-f]+)$`)
 
 // signature is a request's SigV4 signature; it is zero for an unsigned one.
 type signature struct {
@@ -40,11 +42,13 @@ func parseSignature(r *http.Request, body []byte) signature {
 	// RequestURI keeps a prefix that a router has stripped from the URL.
 	path, _, _ := strings.Cut(r.RequestURI, "?")
 	params := strings.ReplaceAll(r.URL.Query().Encode(), "+", "%20")
-	canonical := fmt.Appendf(nil, "%s\n%s\n%s\n%s\n%s\n%x", r.Method, cmp.Or(path, "/"), params, &headers, m[5], sha256.Sum256(body))
+	canonical := fmt.Appendf(nil, "%s\n%s\n%s\n%s\n%s\n%x",
+		r.Method, cmp.Or(path, "/"), params, &headers, m[5], sha256.Sum256(body))
 	return signature{
 		keyID: m[1], scope: m[2], region: m[3], service: service(m[4]), value: m[6],
 		sessionToken: r.Header.Get("X-Amz-Security-Token"),
-		signed:       fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", r.Header.Get("X-Amz-Date"), m[2], sha256.Sum256(canonical)),
+		signed: fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x",
+			r.Header.Get("X-Amz-Date"), m[2], sha256.Sum256(canonical)),
 	}
 }
 

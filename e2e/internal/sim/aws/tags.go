@@ -52,7 +52,8 @@ func (c *call) elbTags() (Tags, error) {
 		return nil, nil
 	}
 	if len(c.list("Tags")) == 0 {
-		return nil, validation("Value at 'tags' failed to satisfy constraint: Member must have length greater than or equal to 1")
+		return nil, validation(
+			"Value at 'tags' failed to satisfy constraint: Member must have length greater than or equal to 1")
 	}
 	if err := c.caller.permit(serviceELB, "AddTags"); err != nil {
 		return nil, err
@@ -65,7 +66,8 @@ func (c *call) ec2Tags(resourceType string) (Tags, error) {
 	var list []query
 	for _, spec := range c.list("TagSpecification") {
 		if spec.str("ResourceType") != resourceType {
-			return nil, c.invalid("'%s' is not a valid taggable resource type for this operation", spec.str("ResourceType"))
+			return nil, c.invalid("'%s' is not a valid taggable resource type for this operation",
+				spec.str("ResourceType"))
 		}
 		if len(spec.list("Tag")) == 0 {
 			return nil, c.invalid("Tag specification must have at least one tag")

@@ -65,7 +65,8 @@ func (f frontend) listeners() []sim.Listener {
 }
 
 func (f frontend) listener(l *Listener, protocol sim.Protocol) sim.Listener {
-	main := byID(f.TargetGroups, slices.MaxFunc(l.Forward, func(a, b Forward) int { return a.Weight - b.Weight }).TargetGroup)
+	heaviest := slices.MaxFunc(l.Forward, func(a, b Forward) int { return a.Weight - b.Weight })
+	main := byID(f.TargetGroups, heaviest.TargetGroup)
 	out := sim.Listener{
 		Protocol: protocol, Port: l.Port, Proxy: main.proxyVersion(),
 		Certificates: f.keyPairs(l), BackendTLS: main.Protocol == protocolTLS,
@@ -127,7 +128,9 @@ func (f frontend) admission(own firewall, targetAdmits []func(netip.Addr) bool) 
 
 // targetAdmission returns a function that reports whether a target's security groups
 // admit a client, and whether they admit any client at all.
-func (f frontend) targetAdmission(g *TargetGroup, e *endpoint, protocol sim.Protocol) (admits func(netip.Addr) bool, reachable bool) {
+func (f frontend) targetAdmission(
+	g *TargetGroup, e *endpoint, protocol sim.Protocol,
+) (admits func(netip.Addr) bool, reachable bool) {
 	rules, from := f.firewall(e.eni, string(protocol), e.Port), f.sourceOf(f.lb, f.zone, e)
 	if g.Attributes[attrPreserveClient] != "true" || f.addr.Is6() != e.addr.Addr().Is6() {
 		open := rules.admits(from)
@@ -146,7 +149,8 @@ func (f frontend) activeTargets(g *TargetGroup) []*endpoint {
 		return e.checked && (across || e.Zone == f.zone.Name || e.Zone == allZones)
 	})
 	healthy := lists.Filter(candidates, func(e *endpoint) bool { return e.Health == healthHealthy })
-	if len(healthy) < g.Attributes.number(threshold+"count") || 100*len(healthy) < g.Attributes.number(threshold+"percentage")*len(candidates) {
+	if len(healthy) < g.Attributes.number(threshold+"count") ||
+		100*len(healthy) < g.Attributes.number(threshold+"percentage")*len(candidates) {
 		return candidates
 	}
 	return healthy

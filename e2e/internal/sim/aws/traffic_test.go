@@ -42,7 +42,8 @@ func TestCrossZone(t *testing.T) {
 }
 
 func (f *fixture) checkOverHTTP(group *string, port string) {
-	must(f.elb.ModifyTargetGroup(f.Context(), &elb.ModifyTargetGroupInput{TargetGroupArn: group, HealthCheckProtocol: "HTTP", HealthCheckPort: &port}))
+	must(f.elb.ModifyTargetGroup(f.Context(),
+		&elb.ModifyTargetGroupInput{TargetGroupArn: group, HealthCheckProtocol: "HTTP", HealthCheckPort: &port}))
 }
 
 func TestHealthFailOpenAndDraining(t *testing.T) {
@@ -64,7 +65,8 @@ func TestHealthFailOpenAndDraining(t *testing.T) {
 	equal(f, f.spread(front, 4), counts{"a": 2, "b": 2})
 
 	deregister := func(id string) {
-		must(f.elb.DeregisterTargets(f.Context(), &elb.DeregisterTargetsInput{TargetGroupArn: group, Targets: targets(id)}))
+		must(f.elb.DeregisterTargets(f.Context(),
+			&elb.DeregisterTargetsInput{TargetGroupArn: group, Targets: targets(id)}))
 	}
 	f.setGroupAttribute(group, "deregistration_delay.timeout_seconds", "3600")
 	deregister(a)
@@ -132,7 +134,8 @@ func TestProxyProtocolAlsoPrefixesChecks(t *testing.T) {
 	a, server, _ := f.node("a", zoneA)
 	plain := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer plain.Close()
-	f.env.Net.Route("tcp", netip.AddrPortFrom(server.PrivateIPv4, 32000), netip.MustParseAddrPort(plain.Listener.Addr().String()))
+	f.env.Net.Route("tcp", netip.AddrPortFrom(server.PrivateIPv4, 32000),
+		netip.MustParseAddrPort(plain.Listener.Addr().String()))
 	group := f.group("web", "TCP", a)
 	f.checkOverHTTP(group, "32000")
 	f.listen(f.balancer("web"), group, "TCP", 80)
@@ -173,20 +176,24 @@ func TestTLSChoosesACertificateByName(t *testing.T) {
 	in.Certificates = []types.Certificate{{CertificateArn: new(must(f.region.AddCertificate("one.example")))}}
 	listener := must(f.elb.CreateListener(f.Context(), in)).Listeners[0].ListenerArn
 	extra := []types.Certificate{{CertificateArn: new(must(f.region.AddCertificate("two.example")))}}
-	must(f.elb.AddListenerCertificates(f.Context(), &elb.AddListenerCertificatesInput{ListenerArn: listener, Certificates: extra}))
+	must(f.elb.AddListenerCertificates(f.Context(),
+		&elb.AddListenerCertificatesInput{ListenerArn: listener, Certificates: extra}))
 	front := f.front("web", 0, 443).String()
 	f.env.WaitReply("https://"+front, "a")
 
 	served := func() string {
-		conn := tls.Client(must(f.env.Net.DialBalancer(f.Context(), "tcp", front)), &tls.Config{ServerName: "two.example", InsecureSkipVerify: true}) //nolint:gosec // Self-signed.
+		config := &tls.Config{ServerName: "two.example", InsecureSkipVerify: true} //nolint:gosec // Self-signed.
+		conn := tls.Client(must(f.env.Net.DialBalancer(f.Context(), "tcp", front)), config)
 		defer func() { _ = conn.Close() }()
 		equal(f, conn.HandshakeContext(f.Context()), nil)
 		return conn.ConnectionState().PeerCertificates[0].DNSNames[0]
 	}
 	equal(f, served(), "two.example")
-	must(f.elb.RemoveListenerCertificates(f.Context(), &elb.RemoveListenerCertificatesInput{ListenerArn: listener, Certificates: extra}))
+	must(f.elb.RemoveListenerCertificates(f.Context(),
+		&elb.RemoveListenerCertificatesInput{ListenerArn: listener, Certificates: extra}))
 	equal(f, served(), "one.example")
-	equal(f, code(f.elb.RemoveListenerCertificates(f.Context(), &elb.RemoveListenerCertificatesInput{ListenerArn: listener, Certificates: in.Certificates})), "OperationNotPermitted")
+	removeDefault := &elb.RemoveListenerCertificatesInput{ListenerArn: listener, Certificates: in.Certificates}
+	equal(f, code(f.elb.RemoveListenerCertificates(f.Context(), removeDefault)), "OperationNotPermitted")
 }
 
 func TestWeightedForward(t *testing.T) {
@@ -197,10 +204,16 @@ func TestWeightedForward(t *testing.T) {
 	blue, green := f.group("blue", "TCP", a), f.group("green", "TCP", b)
 	listener := f.listen(f.balancer("web"), blue, "TCP", 80)
 	weigh := func(x, y int32) {
-		must(f.elb.ModifyListener(f.Context(), &elb.ModifyListenerInput{ListenerArn: listener, DefaultActions: []types.Action{{
-			Type:          "forward",
-			ForwardConfig: &types.ForwardActionConfig{TargetGroups: []types.TargetGroupTuple{{TargetGroupArn: blue, Weight: &x}, {TargetGroupArn: green, Weight: &y}}},
-		}}}))
+		must(f.elb.ModifyListener(f.Context(), &elb.ModifyListenerInput{
+			ListenerArn: listener, DefaultActions: []types.Action{{
+				Type: "forward",
+				ForwardConfig: &types.ForwardActionConfig{
+					TargetGroups: []types.TargetGroupTuple{
+						{TargetGroupArn: blue, Weight: &x}, {TargetGroupArn: green, Weight: &y},
+					},
+				},
+			}},
+		}))
 	}
 	weigh(1, 0)
 	f.waitHealth(green, "healthy")
@@ -224,7 +237,9 @@ func TestInternalDualStackWithPodTargets(t *testing.T) {
 
 	lb := must(f.elb.CreateLoadBalancer(f.Context(), &elb.CreateLoadBalancerInput{
 		Name: new("web"), Type: "network", Scheme: "internal", IpAddressType: "dualstack",
-		SubnetMappings: []types.SubnetMapping{{SubnetId: new(f.net.Private[zoneA]), PrivateIPv4Address: new("172.31.128.50")}},
+		SubnetMappings: []types.SubnetMapping{{
+			SubnetId: new(f.net.Private[zoneA]), PrivateIPv4Address: new("172.31.128.50"),
+		}},
 	})).LoadBalancers[0]
 	f.listen(lb.LoadBalancerArn, group, "TCP", 80)
 	f.waitHealth(group, "unhealthy")
@@ -234,6 +249,7 @@ func TestInternalDualStackWithPodTargets(t *testing.T) {
 	equal(f, eni.Association == nil, true)
 	f.env.WaitReply("http://172.31.128.50:80", "pod")
 	f.env.WaitReply("http://["+*eni.Ipv6Addresses[0].Ipv6Address+"]:80", "pod")
-	must(f.elb.SetIpAddressType(f.Context(), &elb.SetIpAddressTypeInput{LoadBalancerArn: lb.LoadBalancerArn, IpAddressType: "ipv4"}))
+	must(f.elb.SetIpAddressType(f.Context(),
+		&elb.SetIpAddressTypeInput{LoadBalancerArn: lb.LoadBalancerArn, IpAddressType: "ipv4"}))
 	equal(f, f.cloud.Balancers()[0].Addresses, []string{"172.31.128.50"})
 }

@@ -26,7 +26,8 @@ import (
 // moduleDirs returns the SDK module of each signing name, in the module cache.
 func moduleDirs(f *fixture) map[string]string {
 	const base = "github.com/aws/aws-sdk-go-v2/service/"
-	out := must(exec.CommandContext(f.Context(), "go", "list", "-m", "-f", "{{.Dir}}", base+"elasticloadbalancingv2", base+"ec2", base+"sts").Output())
+	out := must(exec.CommandContext(f.Context(), "go", "list", "-m", "-f", "{{.Dir}}", base+"elasticloadbalancingv2",
+		base+"ec2", base+"sts").Output())
 	dirs := strings.Split(strings.TrimSpace(string(out)), "\n")
 	return map[string]string{"elasticloadbalancing": dirs[0], "ec2": dirs[1], "sts": dirs[2]}
 }
@@ -40,7 +41,8 @@ func (f *fixture) post(service, body string) (int, []byte) {
 	req := must(http.NewRequestWithContext(f.Context(), http.MethodPost, f.url, strings.NewReader(body)))
 	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	key := sdk.Credentials{AccessKeyID: aws.AccessKeyID, SecretAccessKey: aws.SecretAccessKey}
-	equal(f, v4.NewSigner().SignHTTP(f.Context(), key, req, fmt.Sprintf("%x", sha256.Sum256([]byte(body))), service, home, time.Now()), nil)
+	bodyHash := fmt.Sprintf("%x", sha256.Sum256([]byte(body)))
+	equal(f, v4.NewSigner().SignHTTP(f.Context(), key, req, bodyHash, service, home, time.Now()), nil)
 	answer, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
 	equal(f, err, nil)
 	defer func() { _ = answer.Body.Close() }()
@@ -69,9 +71,11 @@ func TestRequestSnapshots(t *testing.T) {
 	f := start(t)
 	for service, dir := range moduleDirs(f) {
 		for _, action := range aws.Actions(service) {
-			body := strings.Replace(snapshotBody(dir, "request_snapshot", action+".request.snap"), "DryRun=true", "DryRun=false", 1)
+			snapshot := snapshotBody(dir, "request_snapshot", action+".request.snap")
+			body := strings.Replace(snapshot, "DryRun=true", "DryRun=false", 1)
 			status, answer := f.post(service, body)
-			if status != http.StatusOK && status != http.StatusBadRequest || bytes.Contains(answer, []byte("InvalidAction")) {
+			if status != http.StatusOK && status != http.StatusBadRequest ||
+				bytes.Contains(answer, []byte("InvalidAction")) {
 				t.Errorf("%s: %d %s", action, status, answer)
 			}
 		}
@@ -93,56 +97,70 @@ func TestErrorCodesAreTheSnapshots(t *testing.T) {
 		}
 	}
 	_, answer := f.post("elasticloadbalancing", "Action=DescribeLoadBalancers&Version=2015-12-01&Names.member.1=x")
-	for _, path := range paths([]byte(snapshotBody(dir, "response_snapshot", "LoadBalancerNotFoundException.error.snap"))) {
+	notFound := snapshotBody(dir, "response_snapshot", "LoadBalancerNotFoundException.error.snap")
+	for _, path := range paths([]byte(notFound)) {
 		equal(f, slices.Contains(paths(answer), path), true)
 	}
 }
 
 // successfulCalls has one valid request for each action. Actions that it omits need no parameter.
 var successfulCalls = []string{
-	newMapped + "AllocationId=$eip IpAddressType=dualstack EnablePrefixForIpv6SourceNat=on SecurityGroups.member.1=$sg Tags.member.1.Key=k",
+	newMapped + "AllocationId=$eip IpAddressType=dualstack EnablePrefixForIpv6SourceNat=on " +
+		"SecurityGroups.member.1=$sg Tags.member.1.Key=k",
 	newGroup + "HealthCheckProtocol=HTTP HealthCheckPath=/healthz Matcher.HttpCode=200,204",
 	newTLS + "AlpnPolicy.member.1=HTTP2Only",
 	"ModifyListener ListenerArn=$listener Port=82",
-	"ModifyListenerAttributes ListenerArn=$listener Attributes.member.1.Key=tcp.idle_timeout.seconds Attributes.member.1.Value=60",
+	"ModifyListenerAttributes ListenerArn=$listener Attributes.member.1.Key=tcp.idle_timeout.seconds " +
+		"Attributes.member.1.Value=60",
 	"DescribeListenerAttributes ListenerArn=$listener",
 	"ModifyListener ListenerArn=$listener Protocol=TLS Certificates.member.1.CertificateArn=$cert",
 	"AddListenerCertificates ListenerArn=$listener Certificates.member.1.CertificateArn=$cert",
 	"DescribeListenerCertificates ListenerArn=$listener PageSize=1",
 	"RemoveListenerCertificates ListenerArn=$listener Certificates.member.1.CertificateArn=$cert",
 	"DescribeListeners LoadBalancerArn=$lb",
-	"ModifyLoadBalancerAttributes LoadBalancerArn=$lb Attributes.member.1.Key=zonal_shift.config.enabled Attributes.member.1.Value=true",
+	"ModifyLoadBalancerAttributes LoadBalancerArn=$lb Attributes.member.1.Key=zonal_shift.config.enabled " +
+		"Attributes.member.1.Value=true",
 	"DescribeLoadBalancerAttributes LoadBalancerArn=$lb",
 	"ModifyCapacityReservation LoadBalancerArn=$lb MinimumLoadBalancerCapacity.CapacityUnits=6000",
 	"DescribeCapacityReservation LoadBalancerArn=$lb",
 	"SetIpAddressType LoadBalancerArn=$lb IpAddressType=dualstack",
 	"SetSubnets LoadBalancerArn=$lb Subnets.member.1=$public EnablePrefixForIpv6SourceNat=on",
-	"SetSecurityGroups LoadBalancerArn=$lb SecurityGroups.member.1=$sg EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic=off",
+	"SetSecurityGroups LoadBalancerArn=$lb SecurityGroups.member.1=$sg " +
+		"EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic=off",
 	"ModifyTargetGroup TargetGroupArn=$tg HealthyThresholdCount=3",
-	"ModifyTargetGroupAttributes TargetGroupArn=$tg Attributes.member.1.Key=proxy_protocol_v2.enabled Attributes.member.1.Value=true",
+	"ModifyTargetGroupAttributes TargetGroupArn=$tg Attributes.member.1.Key=proxy_protocol_v2.enabled " +
+		"Attributes.member.1.Value=true",
 	"DescribeTargetGroupAttributes TargetGroupArn=$tg",
 	"RegisterTargets TargetGroupArn=$tg Targets.member.1.Id=$spare Targets.member.1.Port=1",
 	"DeregisterTargets TargetGroupArn=$tg Targets.member.1.Id=$node",
 	"DescribeTargetHealth TargetGroupArn=$tg",
 	newTag, "DescribeTags ResourceArns.member.1=$lb", "RemoveTags ResourceArns.member.1=$lb TagKeys.member.1=k",
-	"CreateSecurityGroup GroupName=x GroupDescription=x VpcId=$vpc TagSpecification.1.ResourceType=security-group TagSpecification.1.Tag.1.Key=k",
-	newRule + "IpPermissions.1.Groups.1.GroupId=$sg IpPermissions.1.PrefixListIds.1.PrefixListId=$pl IpPermissions.1.Ipv6Ranges.1.CidrIpv6=::/0",
-	strings.Replace(newRule, "AuthorizeSecurityGroup", "UpdateSecurityGroupRuleDescriptions", 1) + "IpPermissions.1.IpRanges.1.Description=x",
-	"CreateTags ResourceId.1=$sg Tag.1.Key=k Tag.1.Value=v", "GetSecurityGroupsForVpc VpcId=$vpc", "DeleteTags ResourceId.1=$sg Tag.1.Key=k",
+	"CreateSecurityGroup GroupName=x GroupDescription=x VpcId=$vpc TagSpecification.1.ResourceType=security-group " +
+		"TagSpecification.1.Tag.1.Key=k",
+	newRule + "IpPermissions.1.Groups.1.GroupId=$sg IpPermissions.1.PrefixListIds.1.PrefixListId=$pl " +
+		"IpPermissions.1.Ipv6Ranges.1.CidrIpv6=::/0",
+	strings.Replace(newRule, "AuthorizeSecurityGroup", "UpdateSecurityGroupRuleDescriptions", 1) +
+		"IpPermissions.1.IpRanges.1.Description=x",
+	"CreateTags ResourceId.1=$sg Tag.1.Key=k Tag.1.Value=v", "GetSecurityGroupsForVpc VpcId=$vpc",
+	"DeleteTags ResourceId.1=$sg Tag.1.Key=k",
 	strings.Replace(newRule, "Authorize", "Revoke", 1),
-	"DeleteLoadBalancer LoadBalancerArn=$bare", "DeleteListener ListenerArn=$listener", "DeleteTargetGroup TargetGroupArn=$udp",
-	"DeleteSecurityGroup GroupId=$unusedGroup", "ReleaseAddress AllocationId=$unusedIP", "AssumeRole RoleArn=$role RoleSessionName=tour",
+	"DeleteLoadBalancer LoadBalancerArn=$bare", "DeleteListener ListenerArn=$listener",
+	"DeleteTargetGroup TargetGroupArn=$udp",
+	"DeleteSecurityGroup GroupId=$unusedGroup", "ReleaseAddress AllocationId=$unusedIP",
+	"AssumeRole RoleArn=$role RoleSessionName=tour",
 }
 
 func TestEveryCallHasTheSDKsShape(t *testing.T) {
 	f := start(t)
 	names := f.seedOneOfEach()
-	more := strings.NewReplacer("$unusedGroup", f.securityGroup("unused"), "$unusedIP", must(f.region.AddElasticIP(nil)).ID, "$role", f.cloud.AddRole(aws.Role{Name: "r"}))
+	more := strings.NewReplacer("$unusedGroup", f.securityGroup("unused"),
+		"$unusedIP", must(f.region.AddElasticIP(nil)).ID, "$role", f.cloud.AddRole(aws.Role{Name: "r"}))
 	dirs, serviceOf, steps := moduleDirs(f), map[string]string{}, slices.Clone(successfulCalls)
 	for service := range dirs {
 		for _, action := range aws.Actions(service) {
 			serviceOf[action] = service
-			if !slices.ContainsFunc(successfulCalls, func(step string) bool { return strings.HasPrefix(step, action+" ") }) {
+			callsAction := func(step string) bool { return strings.HasPrefix(step, action+" ") }
+			if !slices.ContainsFunc(successfulCalls, callsAction) {
 				steps = append(steps, action)
 			}
 		}

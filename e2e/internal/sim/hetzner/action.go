@@ -111,7 +111,8 @@ func (p *Project) pollActions(r *request) (response, error) {
 
 func (p *Project) pageOfActions(kind, id string, query url.Values) (response, error) {
 	found := slices.DeleteFunc(slices.Clone(p.actions), func(a *action) bool {
-		return !a.isOn(kind, id) || !filterMatches(query, "status", a.Status) || !filterMatches(query, "id", strconv.FormatInt(a.ID, 10))
+		return !a.isOn(kind, id) || !filterMatches(query, "status", a.Status) ||
+			!filterMatches(query, "id", strconv.FormatInt(a.ID, 10))
 	})
 	if err := order(found, query, actionOrders); err != nil {
 		return response{}, err

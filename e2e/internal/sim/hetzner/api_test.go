@@ -20,7 +20,8 @@ func TestRefusals(t *testing.T) {
 	f := start(t, hetzner.Options{Types: []hetzner.Type{
 		{Name: "small", Services: 2, Targets: 1}, {Name: "tiny", Services: 1},
 	}})
-	a, b, far := f.AddServer(f.cloud, "a", "nbg1"), f.AddServer(f.cloud, "b", "fsn1"), f.AddServer(f.cloud, "far", "ash")
+	a, b := f.AddServer(f.cloud, "a", "nbg1"), f.AddServer(f.cloud, "b", "fsn1")
+	far := f.AddServer(f.cloud, "far", "ash")
 	f.check(f.cloud.AddServer(sim.Server{Name: "dark", Region: "nbg1", ProviderID: "hcloud://9"}))
 	network := itoa(f.cloud.AddNetwork("elsewhere", "10.9.0.0/16"))
 	lb := f.seed(hetzner.LoadBalancer{
@@ -45,20 +46,29 @@ func TestRefusals(t *testing.T) {
 		{create, `{"name":"web","load_balancer_type":1,"location":"hel1"}`, "409 uniqueness_error name"},
 		{create, head + `"location":"nbg1","labels":{"a":"b/c"}}`, "422 invalid_input labels"},
 		{create, head + `"location":"nbg1","labels":{"hetzner.cloud/a":"b"}}`, "422 invalid_input labels"},
-		{create, head + `"location":"nbg1","services":[` + tcp(1) + "," + tcp(2) + "," + tcp(3) + `]}`, "403 resource_limit_exceeded"},
+		{create, head + `"location":"nbg1","services":[` + tcp(1) + "," + tcp(2) + "," + tcp(3) + `]}`,
+			"403 resource_limit_exceeded"},
 		{create, head + `"network_zone":"us-east","network":` + network + `}`, "422 no_subnet_available"},
-		{create, head + `"location":"nbg1","network":` + network + `,"targets":[` + server(a) + `,"use_private_ip":true}]}`, "422 resolve_cloud_private_targets_error"},
-		{create, head + `"location":"nbg1","network":` + network + `,"targets":[{"type":"ip","ip":{"ip":"10.9.0.5"}}]}`, "422 ip_not_in_vswitch_subnet"},
+		{create, head + `"location":"nbg1","network":` + network + `,"targets":[` + server(a) +
+			`,"use_private_ip":true}]}`, "422 resolve_cloud_private_targets_error"},
+		{create, head + `"location":"nbg1","network":` + network + `,"targets":[{"type":"ip","ip":{"ip":"10.9.0.5"}}]}`,
+			"422 ip_not_in_vswitch_subnet"},
 		{act + "add_service", tcp(80), "412 source_port_already_used"},
-		{act + "add_service", `{"protocol":"udp","listen_port":53,"destination_port":53}`, "422 invalid_input protocol"},
+		{act + "add_service", `{"protocol":"udp","listen_port":53,"destination_port":53}`,
+			"422 invalid_input protocol"},
 		{act + "add_service", `{"protocol":"tcp","listen_port":81}`, "422 invalid_input destination_port"},
 		{act + "add_service", `{"protocol":"https"}`, "422 invalid_input http.certificates"},
 		{act + "update_service", `{"listen_port":81}`, "422 invalid_input listen_port"},
-		{act + "update_service", `{"listen_port":80,"health_check":{"interval":5,"timeout":15}}`, "422 invalid_input health_check.timeout"},
-		{act + "update_service", `{"listen_port":80,"health_check":{"interval":2,"timeout":1}}`, "422 invalid_input health_check.interval"},
-		{act + "update_service", `{"listen_port":80,"health_check":{"retries":6}}`, "422 invalid_input health_check.retries"},
-		{act + "update_service", `{"listen_port":80,"health_check":{"protocol":"https"}}`, "422 invalid_input health_check.protocol"},
-		{act + "update_service", `{"listen_port":80,"health_check":{"protocol":"http","http":{"domain":"a b"}}}`, "422 invalid_input health_check.http.domain"},
+		{act + "update_service", `{"listen_port":80,"health_check":{"interval":5,"timeout":15}}`,
+			"422 invalid_input health_check.timeout"},
+		{act + "update_service", `{"listen_port":80,"health_check":{"interval":2,"timeout":1}}`,
+			"422 invalid_input health_check.interval"},
+		{act + "update_service", `{"listen_port":80,"health_check":{"retries":6}}`,
+			"422 invalid_input health_check.retries"},
+		{act + "update_service", `{"listen_port":80,"health_check":{"protocol":"https"}}`,
+			"422 invalid_input health_check.protocol"},
+		{act + "update_service", `{"listen_port":80,"health_check":{"protocol":"http","http":{"domain":"a b"}}}`,
+			"422 invalid_input health_check.http.domain"},
 		{act + "add_target", server(a) + "}", "422 target_already_defined"},
 		{act + "add_target", server(b) + "}", "403 resource_limit_exceeded"},
 		{act + "add_target", server(far) + "}", "422 unsupported_error"},
@@ -117,7 +127,8 @@ func TestListings(t *testing.T) {
 	}
 	count := func(selector string, perPage int) (found, requests int) {
 		f.ResetRequests()
-		all, err := f.api.LoadBalancer.AllWithOpts(ctx, hcloud.LoadBalancerListOpts{ListOpts: hcloud.ListOpts{LabelSelector: selector, PerPage: perPage}})
+		all, err := f.api.LoadBalancer.AllWithOpts(ctx,
+			hcloud.LoadBalancerListOpts{ListOpts: hcloud.ListOpts{LabelSelector: selector, PerPage: perPage}})
 		f.check(err)
 		return len(all), len(f.Requests())
 	}
@@ -140,7 +151,8 @@ func TestListings(t *testing.T) {
 	f.check(err)
 	hil, _, err := f.api.Location.Get(ctx, "hil")
 	f.check(err)
-	if price := types[0].Pricings[0].Monthly.Net; len(types) != 3 || !strings.HasPrefix(price, "7.49") || hil.NetworkZone != "us-west" {
+	if price := types[0].Pricings[0].Monthly.Net; len(types) != 3 || !strings.HasPrefix(price, "7.49") ||
+		hil.NetworkZone != "us-west" {
 		t.Errorf("%d types, lb11 costs %s, hil is in %s", len(types), price, hil.NetworkZone)
 	}
 }
@@ -172,7 +184,8 @@ func TestRateLimit(t *testing.T) {
 		_, resp, err := f.api.Location.List(t.Context(), hcloud.LocationListOpts{})
 		f.check(err)
 		limit := resp.Meta.Ratelimit
-		if limit.Limit != 3 || limit.Remaining != 3-spent || time.Until(limit.Reset).Round(refill) != time.Duration(spent)*refill {
+		if limit.Limit != 3 || limit.Remaining != 3-spent ||
+			time.Until(limit.Reset).Round(refill) != time.Duration(spent)*refill {
 			t.Errorf("after %d requests: %+v", spent, limit)
 		}
 	}
@@ -188,20 +201,24 @@ func TestBudgetRefills(t *testing.T) {
 }
 
 func TestRunningActionKeepsBalancerBusy(t *testing.T) {
-	for busy, code := range map[hetzner.Busy]hcloud.ErrorCode{hetzner.Locked: "locked", hetzner.Conflict: "conflict", hetzner.Overlap: ""} {
+	for busy, code := range map[hetzner.Busy]hcloud.ErrorCode{
+		hetzner.Locked: "locked", hetzner.Conflict: "conflict", hetzner.Overlap: "",
+	} {
 		t.Run(string(code), func(t *testing.T) {
 			f := start(t, hetzner.Options{Busy: busy})
 			lb := f.create(basic("web"))
 			release := f.Inject(sim.Fault{Kind: sim.ActionHangs})
 			first, resp, err := f.api.LoadBalancer.DeleteService(t.Context(), lb, 80)
 			f.check(err)
-			_, _, err = f.api.LoadBalancer.ChangeAlgorithm(t.Context(), lb, hcloud.LoadBalancerChangeAlgorithmOpts{Type: "round_robin"})
+			_, _, err = f.api.LoadBalancer.ChangeAlgorithm(t.Context(), lb,
+				hcloud.LoadBalancerChangeAlgorithmOpts{Type: "round_robin"})
 			if busy == hetzner.Overlap {
 				f.check(err)
 			} else {
 				f.wantCode(err, code)
 			}
-			running, err := f.api.LoadBalancer.Action.AllFor(t.Context(), lb, hcloud.ActionListOpts{Status: []hcloud.ActionStatus{"running"}})
+			running, err := f.api.LoadBalancer.Action.AllFor(t.Context(), lb,
+				hcloud.ActionListOpts{Status: []hcloud.ActionStatus{"running"}})
 			f.check(err)
 			if running[0].ID != first.ID || len(f.get(lb).Services) != 1 {
 				t.Error("the change shows before its action has ended")
@@ -253,7 +270,8 @@ func TestFaultsAnswerInTheAPIsTerms(t *testing.T) {
 		lift()
 	}
 	lb := f.create(basic("web"))
-	if !slices.ContainsFunc(f.Requests(), func(r sim.Request) bool { return r.Operation == "list_actions" && !r.Write }) {
+	isPoll := func(r sim.Request) bool { return r.Operation == "list_actions" && !r.Write }
+	if !slices.ContainsFunc(f.Requests(), isPoll) {
 		t.Errorf("no poll in the log: %v", f.Requests())
 	}
 
@@ -286,7 +304,8 @@ func BenchmarkList5000Balancers(b *testing.B) {
 	api := hcloud.NewClient(hcloud.WithEndpoint(env.Start(cloud)), hcloud.WithToken(hetzner.Token))
 	seed := hetzner.LoadBalancer{Location: "nbg1", Services: []hetzner.Service{hetzner.TCPService(80, 30080)}}
 	for i := range 10 {
-		seed.Targets = append(seed.Targets, hetzner.Target{Server: cloud.ServerID(env.AddServer(cloud, fmt.Sprint(i), "nbg1").Name)})
+		seed.Targets = append(seed.Targets,
+			hetzner.Target{Server: cloud.ServerID(env.AddServer(cloud, fmt.Sprint(i), "nbg1").Name)})
 	}
 	for i := range 5000 {
 		seed.Name = fmt.Sprint(i)

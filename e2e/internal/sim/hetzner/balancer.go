@@ -137,7 +137,8 @@ func (p *Project) buildBalancer(in createRequest) (LoadBalancer, error) {
 		Meta: Meta{Name: in.Name, Labels: in.Labels}, Location: at.Name, Internal: !in.PublicInterface,
 		IPv4: PublicIP{PrimaryIP: in.PublicNet.IPv4}, IPv6: PublicIP{PrimaryIP: in.PublicNet.IPv6},
 	}
-	if err := cmp.Or(err, p.setType(&b, in.Type), p.setAlgorithm(&b, in.Algorithm), p.balancers.validateMeta(&b.Meta)); err != nil {
+	err = cmp.Or(err, p.setType(&b, in.Type), p.setAlgorithm(&b, in.Algorithm), p.balancers.validateMeta(&b.Meta))
+	if err != nil {
 		return b, err
 	}
 	if in.Network != 0 {

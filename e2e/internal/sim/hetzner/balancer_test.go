@@ -52,12 +52,15 @@ func TestBalancerFromCreateToDelete(t *testing.T) {
 	}
 
 	f.wait(api.RemoveServerTarget(ctx, lb, f.server(a)))
-	f.wait(api.ChangeType(ctx, lb, hcloud.LoadBalancerChangeTypeOpts{LoadBalancerType: &hcloud.LoadBalancerType{ID: 2}}))
+	f.wait(api.ChangeType(ctx, lb,
+		hcloud.LoadBalancerChangeTypeOpts{LoadBalancerType: &hcloud.LoadBalancerType{ID: 2}}))
 	f.wait(api.ChangeAlgorithm(ctx, lb, hcloud.LoadBalancerChangeAlgorithmOpts{Type: "least_connections"}))
 	f.wait(api.ChangeDNSPtr(ctx, lb, lb.PublicNet.IPv6.IP.String(), new("web.example.com")))
-	f.check(errorOf(api.Update(ctx, lb, hcloud.LoadBalancerUpdateOpts{Name: "shop", Labels: map[string]string{"a": "b"}})))
+	f.check(errorOf(api.Update(ctx, lb,
+		hcloud.LoadBalancerUpdateOpts{Name: "shop", Labels: map[string]string{"a": "b"}})))
 	got := f.get(lb)
-	summary := fmt.Sprintln(got.Name, got.Labels, len(got.Targets), got.LoadBalancerType.MaxTargets, got.Algorithm.Type, got.PublicNet.IPv6.DNSPtr)
+	summary := fmt.Sprintln(got.Name, got.Labels, len(got.Targets), got.LoadBalancerType.MaxTargets, got.Algorithm.Type,
+		got.PublicNet.IPv6.DNSPtr)
 	if summary != "shop map[a:b] 1 75 least_connections web.example.com\n" {
 		t.Errorf("after the changes: %s", summary)
 	}
@@ -80,7 +83,8 @@ func TestUpdateServiceKeepsWhatItOmits(t *testing.T) {
 	f.wait(f.api.LoadBalancer.UpdateService(t.Context(), lb, 80, hcloud.LoadBalancerUpdateServiceOpts{
 		Proxyprotocol: new(true),
 		HealthCheck: &hcloud.LoadBalancerUpdateServiceOptsHealthCheck{
-			Protocol: "http", Port: new(32000), HTTP: &hcloud.LoadBalancerUpdateServiceOptsHealthCheckHTTP{Path: new("/healthz")},
+			Protocol: "http", Port: new(32000),
+			HTTP: &hcloud.LoadBalancerUpdateServiceOptsHealthCheckHTTP{Path: new("/healthz")},
 		},
 	}))
 	want := hetzner.TCPService(80, 30080)
@@ -106,7 +110,8 @@ func TestHTTPSWithManagedCertificate(t *testing.T) {
 	ctx := t.Context()
 	a, _ := f.node("a")
 	lift := f.Inject(sim.Fault{Kind: sim.ActionFails})
-	made, _, err := f.api.Certificate.CreateCertificate(ctx, hcloud.CertificateCreateOpts{Name: "web", Type: "managed", DomainNames: []string{"example.com"}})
+	made, _, err := f.api.Certificate.CreateCertificate(ctx,
+		hcloud.CertificateCreateOpts{Name: "web", Type: "managed", DomainNames: []string{"example.com"}})
 	f.check(err)
 	if f.api.Action.WaitFor(ctx, made.Action) == nil || f.cloud.Certificates()[0].Issuance != "failed" {
 		t.Fatal("issuance did not fail")
@@ -116,11 +121,14 @@ func TestHTTPSWithManagedCertificate(t *testing.T) {
 	opts := basic("web")
 	opts.Services = []hcloud.LoadBalancerCreateOptsService{{
 		Protocol: "https", DestinationPort: new(30080),
-		HTTP: &hcloud.LoadBalancerCreateOptsServiceHTTP{Certificates: []*hcloud.Certificate{made.Certificate}, RedirectHTTP: new(true)},
+		HTTP: &hcloud.LoadBalancerCreateOptsServiceHTTP{
+			Certificates: []*hcloud.Certificate{made.Certificate}, RedirectHTTP: new(true),
+		},
 	}}
 	lb := f.create(opts, a)
 	f.wait(f.api.Certificate.RetryIssuance(ctx, made.Certificate))
-	if reply := f.WaitReply(urlOf("https", lb.PublicNet.IPv4.IP, 443), "a"); reply.Header.Get("X-Forwarded-Proto") != "https" {
+	reply := f.WaitReply(urlOf("https", lb.PublicNet.IPv4.IP, 443), "a")
+	if reply.Header.Get("X-Forwarded-Proto") != "https" {
 		t.Errorf("headers: %v", reply.Header)
 	}
 	resp, err := f.Client().Get(urlOf("http", lb.PublicNet.IPv4.IP, 80))
@@ -141,7 +149,9 @@ func TestUploadedCertificate(t *testing.T) {
 	f := start(t, hetzner.Options{})
 	signed, err := sim.SelfSigned("example.com")
 	f.check(err)
-	opts := hcloud.CertificateCreateOpts{Name: "web", Certificate: string(signed.CertPEM), PrivateKey: string(signed.KeyPEM)}
+	opts := hcloud.CertificateCreateOpts{
+		Name: "web", Certificate: string(signed.CertPEM), PrivateKey: string(signed.KeyPEM),
+	}
 	f.check(errorOf(f.api.Certificate.Create(t.Context(), opts)))
 	f.wantCode(errorOf(f.api.Certificate.Create(t.Context(), opts)), "uniqueness_error")
 	got, _, err := f.api.Certificate.GetByName(t.Context(), "web")
@@ -208,7 +218,8 @@ func TestTargetsFollowServers(t *testing.T) {
 	}
 	servers, err := f.api.Server.All(ctx)
 	f.check(err)
-	if len(servers) != 2 || servers[0].PublicNet.IPv4.IP.String() != plain.PublicIPv4.String() || len(servers[0].LoadBalancers) != 1 {
+	if len(servers) != 2 || servers[0].PublicNet.IPv4.IP.String() != plain.PublicIPv4.String() ||
+		len(servers[0].LoadBalancers) != 1 {
 		t.Errorf("cloud servers: %+v", servers)
 	}
 
@@ -230,7 +241,9 @@ func TestPrimaryIPs(t *testing.T) {
 	}
 	with := func(name string, v4, v6 hetzner.PrimaryIP) hcloud.LoadBalancerCreateOpts {
 		opts := basic(name)
-		opts.PublicNet = &hcloud.LoadBalancerCreateOptsPublicNet{IPv4: &hcloud.PrimaryIP{ID: v4.ID}, IPv6: &hcloud.PrimaryIP{ID: v6.ID}}
+		opts.PublicNet = &hcloud.LoadBalancerCreateOptsPublicNet{
+			IPv4: &hcloud.PrimaryIP{ID: v4.ID}, IPv6: &hcloud.PrimaryIP{ID: v6.ID},
+		}
 		return opts
 	}
 	v4, v6, far := add("v4", "nbg1", sim.IPv4), add("v6", "nbg1", sim.IPv6), add("far", "hel1", sim.IPv4)
@@ -244,11 +257,13 @@ func TestPrimaryIPs(t *testing.T) {
 	f.wantCode(errorOf(f.api.LoadBalancer.Create(ctx, with("x", v4, v6))), "primary_ip_assigned")
 	listed, _, err := f.api.PrimaryIP.GetByIP(ctx, v6.String())
 	f.check(err)
-	if lb.PublicNet.IPv4.IP.String() != v4.Addr.String() || !listed.Network.Contains(lb.PublicNet.IPv6.IP) || listed.AssigneeID != lb.ID {
+	if lb.PublicNet.IPv4.IP.String() != v4.Addr.String() || !listed.Network.Contains(lb.PublicNet.IPv6.IP) ||
+		listed.AssigneeID != lb.ID {
 		t.Errorf("balancer has %+v, Primary IP is %+v", lb.PublicNet, listed)
 	}
 	f.delete(lb)
-	if diff := cmp.Diff([]hetzner.PrimaryIP{v4, far}, f.cloud.PrimaryIPs(), cmp.Comparer(func(a, b netip.Addr) bool { return a == b })); diff != "" {
+	sameAddr := cmp.Comparer(func(a, b netip.Addr) bool { return a == b })
+	if diff := cmp.Diff([]hetzner.PrimaryIP{v4, far}, f.cloud.PrimaryIPs(), sameAddr); diff != "" {
 		t.Errorf("want v4 free again and v6 deleted: %s", diff)
 	}
 }

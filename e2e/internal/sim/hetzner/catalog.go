@@ -132,7 +132,8 @@ func (c *Cloud) typeJSON(name string) typeJSON {
 		MaxServices: t.Services, MaxTargets: t.Targets, MaxCertificates: t.Certificates,
 	}
 	for _, l := range locations {
-		out.Prices = append(out.Prices, priceJSON{l.Name, euros(t.MonthlyEUR / billedHours), euros(t.MonthlyEUR), 1, includedTraffic})
+		out.Prices = append(out.Prices,
+			priceJSON{l.Name, euros(t.MonthlyEUR / billedHours), euros(t.MonthlyEUR), 1, includedTraffic})
 	}
 	return out
 }

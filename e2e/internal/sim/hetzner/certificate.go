@@ -76,7 +76,11 @@ type certificateRequest struct {
 }
 
 func (in certificateRequest) parse() (*certificate, error) {
-	c := &certificate{Certificate: Certificate{Meta: Meta{Name: in.Name, Labels: in.Labels}, Type: cmp.Or(in.Type, uploaded), Domains: in.Domains}}
+	c := &certificate{
+		Certificate: Certificate{
+			Meta: Meta{Name: in.Name, Labels: in.Labels}, Type: cmp.Or(in.Type, uploaded), Domains: in.Domains,
+		},
+	}
 	var err error
 	switch c.Type {
 	case uploaded:
@@ -191,7 +195,9 @@ type issuanceJSON struct {
 }
 
 func (p *Project) certificateJSON(c *certificate) certificateJSON {
-	out := certificateJSON{Meta: c.Meta, Type: c.Type, Domains: append([]string{}, c.Domains...), UsedBy: []resourceRef{}}
+	out := certificateJSON{
+		Meta: c.Meta, Type: c.Type, Domains: append([]string{}, c.Domains...), UsedBy: []resourceRef{},
+	}
 	if leaf := c.pair.Leaf; leaf != nil {
 		out.PEM = new(string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: leaf.Raw})))
 		out.Fingerprint = new(strings.ReplaceAll(fmt.Sprintf("% x", sha256.Sum256(leaf.Raw)), " ", ":"))

@@ -58,7 +58,8 @@ func (p *Project) ChangeLoadBalancer(id int64, edit func(*LoadBalancer)) error {
 	}
 	next := b.clone()
 	edit(&next)
-	if next.ID != b.ID || next.Location != b.Location || next.IPv4.Addr != b.IPv4.Addr || next.IPv6.Addr != b.IPv6.Addr {
+	if next.ID != b.ID || next.Location != b.Location || next.IPv4.Addr != b.IPv4.Addr ||
+		next.IPv6.Addr != b.IPv6.Addr {
 		return fmt.Errorf("the id, location and public addresses of load balancer %d are fixed", id)
 	}
 	if next.Network != 0 && p.networks.get(next.Network) == nil {

@@ -63,7 +63,9 @@ func (f *fixture) wantCode(err error, code hcloud.ErrorCode) {
 func basic(name string) hcloud.LoadBalancerCreateOpts {
 	return hcloud.LoadBalancerCreateOpts{
 		Name: name, LoadBalancerType: &hcloud.LoadBalancerType{Name: "lb11"}, Location: &hcloud.Location{Name: "nbg1"},
-		Services: []hcloud.LoadBalancerCreateOptsService{{Protocol: "tcp", ListenPort: new(80), DestinationPort: new(30080)}},
+		Services: []hcloud.LoadBalancerCreateOptsService{{
+			Protocol: "tcp", ListenPort: new(80), DestinationPort: new(30080),
+		}},
 	}
 }
 

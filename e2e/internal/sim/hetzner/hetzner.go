@@ -183,7 +183,8 @@ func (p *Project) summary(b *balancer) sim.Balancer {
 		Name: b.Name, Tags: maps.Clone(b.Labels), Addresses: lists.Map(b.addresses(), netip.Addr.String),
 	}
 	for _, svc := range b.Services {
-		s.Ports = append(s.Ports, sim.Port{Protocol: svc.Protocol, Port: svc.ListenPort, TargetPort: svc.DestinationPort})
+		s.Ports = append(s.Ports,
+			sim.Port{Protocol: svc.Protocol, Port: svc.ListenPort, TargetPort: svc.DestinationPort})
 	}
 	healthy := map[string]bool{}
 	for _, m := range p.members(&b.LoadBalancer) {

@@ -37,13 +37,16 @@ func readHandlersByKind() map[string]readHandlers {
 		"primary_ip": newReadHandlers("primary_ip",
 			func(p *Project) table[*PrimaryIP] { return p.primaryIPs }, (*Project).primaryIPJSON, (*PrimaryIP).matches),
 		"certificate": newReadHandlers("certificate",
-			func(p *Project) table[*certificate] { return p.certificates }, (*Project).certificateJSON, (*certificate).matches),
+			func(p *Project) table[*certificate] { return p.certificates }, (*Project).certificateJSON,
+			(*certificate).matches),
 	}
 }
 
 // newReadHandlers builds the handlers of one kind. matches, if not nil, applies the query
 // filters that only this kind has.
-func newReadHandlers[T resource, J any](kind string, rows func(*Project) table[T], render func(*Project, T) J, matches func(T, url.Values) bool) readHandlers {
+func newReadHandlers[T resource, J any](
+	kind string, rows func(*Project) table[T], render func(*Project, T) J, matches func(T, url.Values) bool,
+) readHandlers {
 	get := func(p *Project, r *request) (response, error) {
 		found, err := find(rows(p), kind, r)
 		if err != nil {
@@ -116,7 +119,9 @@ func paged[T, J any](key string, rows []T, query url.Values, render func(T) J) (
 	}
 	size = min(size, maxPageSize)
 	shown, pages := sim.PageByNumber(rows, page, size)
-	meta := pagination{Page: page, PerPage: size, PreviousPage: orNull(page - 1), LastPage: pages, TotalEntries: len(rows)}
+	meta := pagination{
+		Page: page, PerPage: size, PreviousPage: orNull(page - 1), LastPage: pages, TotalEntries: len(rows),
+	}
 	if page < pages {
 		meta.NextPage = new(page + 1)
 	}

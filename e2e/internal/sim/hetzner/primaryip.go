@@ -150,7 +150,8 @@ func (p *Project) releaseAddress(slot PublicIP) {
 // matches applies the ip filter. An IPv6 Primary IP matches its /64 or that network's
 // address, but not a host inside it, because the API does not promise that.
 func (ip *PrimaryIP) matches(query url.Values) bool {
-	return filterMatches(query, "ip", ip.String()) || (ip.Addr.Is6() && filterMatches(query, "ip", subnet64(ip.Addr).Addr().String()))
+	return filterMatches(query, "ip", ip.String()) ||
+		(ip.Addr.Is6() && filterMatches(query, "ip", subnet64(ip.Addr).Addr().String()))
 }
 
 type primaryIPJSON struct {
@@ -168,7 +169,8 @@ type primaryIPJSON struct {
 
 func (p *Project) primaryIPJSON(ip *PrimaryIP) primaryIPJSON {
 	out := primaryIPJSON{
-		Meta: ip.Meta, Type: "ipv6", IP: ip.String(), Location: locationOf(ip.Location), AssigneeID: orNull(ip.Assignee),
+		Meta: ip.Meta, Type: "ipv6", IP: ip.String(), Location: locationOf(ip.Location),
+		AssigneeID:   orNull(ip.Assignee),
 		AssigneeType: "unassigned", AutoDelete: ip.AutoDelete, Blocked: ip.Blocked, DNSPtr: []dnsPtrJSON{},
 	}
 	if ip.Addr.Is4() {

@@ -72,7 +72,10 @@ func (p *Project) balancerJSON(b *balancer) balancerJSON {
 
 func (p *Project) publicIPJSON(ip PublicIP) publicIPJSON {
 	primary := p.primaryIPs.get(ip.PrimaryIP)
-	return publicIPJSON{orNull(ip.PrimaryIP), ip.Addr, primary != nil && primary.Blocked, orNull(cmp.Or(ip.DNSPtr, defaultPtr(ip.Addr)))}
+	return publicIPJSON{
+		orNull(ip.PrimaryIP), ip.Addr, primary != nil && primary.Blocked,
+		orNull(cmp.Or(ip.DNSPtr, defaultPtr(ip.Addr))),
+	}
 }
 
 // defaultPtr is empty for IPv6.
@@ -88,7 +91,9 @@ func defaultPtr(addr netip.Addr) string {
 func (p *Project) targetJSON(b *balancer, t Target) targetJSON {
 	members := p.membersOf(&b.LoadBalancer, t)
 	serverTarget := func(m member) targetJSON {
-		return targetJSON{Type: "server", Server: &idJSON{m.server}, UsePrivateIP: &t.UsePrivateIP, Health: b.healthJSON(m)}
+		return targetJSON{
+			Type: "server", Server: &idJSON{m.server}, UsePrivateIP: &t.UsePrivateIP, Health: b.healthJSON(m),
+		}
 	}
 	switch {
 	case t.IP.IsValid():
@@ -105,5 +110,7 @@ func (p *Project) targetJSON(b *balancer, t Target) targetJSON {
 }
 
 func (b *balancer) healthJSON(m member) []healthJSON {
-	return lists.Map(b.Services, func(s Service) healthJSON { return healthJSON{s.ListenPort, b.health(s, m).String()} })
+	return lists.Map(b.Services, func(s Service) healthJSON {
+		return healthJSON{s.ListenPort, b.health(s, m).String()}
+	})
 }

@@ -26,9 +26,13 @@ type server struct {
 func (p *Project) AddServer(machine sim.Server) error {
 	c := p.cloud
 	defer c.base.Lock()()
-	s := &server{Meta: Meta{Name: machine.Name, Labels: machine.Labels}, machine: machine, location: locationOf(strings.ToLower(machine.Region))}
+	s := &server{
+		Meta: Meta{Name: machine.Name, Labels: machine.Labels}, machine: machine,
+		location: locationOf(strings.ToLower(machine.Region)),
+	}
 	if s.location.ID == 0 {
-		return fmt.Errorf("server %s: Hetzner has no location %q: use fsn1, nbg1, hel1, ash, hil or sin", machine.Name, machine.Region)
+		return fmt.Errorf("server %s: Hetzner has no location %q: use fsn1, nbg1, hel1, ash, hil or sin",
+			machine.Name, machine.Region)
 	}
 	if strings.HasPrefix(machine.ProviderID, "hrobot://") || strings.HasPrefix(machine.ProviderID, "hcloud://bm-") {
 		c.removeServer(machine.Name)
@@ -156,9 +160,11 @@ const serverTypeJSON = `{"id": 114, "name": "cx23", "description": "CX23", "arch
 func (p *Project) serverJSON(s *server) serverJSON {
 	out := serverJSON{
 		Meta: s.Meta, Status: "running", Location: s.location, PrivateNet: []privateNetJSON{},
-		LoadBalancers: p.balancerIDs(func(b *balancer) bool { return slices.ContainsFunc(b.Targets, Target{Server: s.ID}.same) }),
-		trafficJSON:   trafficJSON{Included: includedTraffic},
-		Type:          json.RawMessage(serverTypeJSON), DiskSize: 40,
+		LoadBalancers: p.balancerIDs(func(b *balancer) bool {
+			return slices.ContainsFunc(b.Targets, Target{Server: s.ID}.same)
+		}),
+		trafficJSON: trafficJSON{Included: includedTraffic},
+		Type:        json.RawMessage(serverTypeJSON), DiskSize: 40,
 		Protection: json.RawMessage(`{"delete": false, "rebuild": false}`),
 	}
 	out.PublicNet.FloatingIPs = []int64{}

@@ -214,14 +214,16 @@ func (p *Project) checkHTTP(s Service) error {
 			return invalid("http.certificates", "certificate %d was not found", id)
 		}
 	}
-	return cmp.Or(within("http.cookie_lifetime", s.HTTP.CookieLifetime, 30, 86400), within("http.timeout_idle", s.HTTP.TimeoutIdle, 30, 300))
+	return cmp.Or(within("http.cookie_lifetime", s.HTTP.CookieLifetime, 30, 86400),
+		within("http.timeout_idle", s.HTTP.TimeoutIdle, 30, 300))
 }
 
 func (h HealthCheck) validate() error {
 	switch {
 	case h.Protocol != protocolTCP && h.Protocol != protocolHTTP:
 		return invalid("health_check.protocol", "must be tcp or http")
-	case h.Protocol == protocolHTTP && (!strings.HasPrefix(h.HTTP.Path, "/") || strings.ContainsAny(h.HTTP.Path, " \t\r\n")):
+	case h.Protocol == protocolHTTP &&
+		(!strings.HasPrefix(h.HTTP.Path, "/") || strings.ContainsAny(h.HTTP.Path, " \t\r\n")):
 		return invalid("health_check.http.path", "must start with a slash and hold no whitespace")
 	case strings.ContainsAny(h.HTTP.Domain, ` %\`):
 		return invalid("health_check.http.domain", "must hold no space, percent sign or backslash")

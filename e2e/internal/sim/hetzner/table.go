@@ -74,7 +74,8 @@ func (t *table[T]) remove(id int64) {
 
 // validateMeta checks the name and labels that a resource is to have.
 func (t table[T]) validateMeta(m *Meta) error {
-	if n := len([]rune(m.Name)); n < 1 || n > 128 || strings.TrimSpace(m.Name) != m.Name || strings.Contains(m.Name, "\n") {
+	n := len([]rune(m.Name))
+	if n < 1 || n > 128 || strings.TrimSpace(m.Name) != m.Name || strings.Contains(m.Name, "\n") {
 		return invalid("name", "must be 1 to 128 characters, with no whitespace at either end")
 	}
 	for key, value := range m.Labels {

@@ -104,7 +104,8 @@ func (p *Project) checkIPTarget(b *LoadBalancer, ip netip.Addr) error {
 		return fail("unsupported_error", "IP targets exist only in network zone eu-central")
 	}
 	if ip.IsPrivate() {
-		if !slices.ContainsFunc(p.networks.get(b.Network).Subnets, func(s Subnet) bool { return s.VSwitch != 0 && s.IPRange.Contains(ip) }) {
+		inVSwitch := func(s Subnet) bool { return s.VSwitch != 0 && s.IPRange.Contains(ip) }
+		if !slices.ContainsFunc(p.networks.get(b.Network).Subnets, inVSwitch) {
 			return fail("ip_not_in_vswitch_subnet", "%s is in no vSwitch subnet of the network", ip)
 		}
 	} else if _, owned := p.cloud.dedicatedServerAt(ip); !owned {
@@ -122,7 +123,8 @@ func (p *Project) serverAddress(b *LoadBalancer, s *server, t Target) (netip.Add
 	case s.location.NetworkZone != b.zone():
 		return netip.Addr{}, fail("unsupported_error", "server %d is not in network zone %s", s.ID, b.zone())
 	case t.UsePrivateIP && (b.Network == 0 || p.networkOf(s) != b.Network):
-		return netip.Addr{}, fail("resolve_cloud_private_targets_error", "server %d is not attached to the load balancer's network", s.ID)
+		return netip.Addr{}, fail("resolve_cloud_private_targets_error",
+			"server %d is not attached to the load balancer's network", s.ID)
 	case t.UsePrivateIP:
 		return s.machine.PrivateIPv4, nil
 	case !s.machine.PublicIPv4.IsValid():

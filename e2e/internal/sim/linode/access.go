@@ -79,7 +79,8 @@ func (r *request) authorize(h http.Header, rt route, token string) error {
 		return errThrottled
 	}
 	scopes := strings.Fields(r.Scopes)
-	if accepted != scopeAny && r.Scopes != scopeAny && !slices.Contains(scopes, accepted) && !slices.Contains(scopes, rt.scope+":read_write") {
+	if accepted != scopeAny && r.Scopes != scopeAny && !slices.Contains(scopes, accepted) &&
+		!slices.Contains(scopes, rt.scope+":read_write") {
 		return errScope
 	}
 	return nil
@@ -180,7 +181,10 @@ func (r *request) getAccount() (any, error) {
 		Company      string   `json:"company"`
 		Email        string   `json:"email"`
 		Capabilities []string `json:"capabilities"`
-	}{AccountUUID(r.Account), r.Account, "billing@example.com", []string{"Linodes", "NodeBalancers", "Cloud Firewall", "VPCs"}}, nil
+	}{
+		AccountUUID(r.Account), r.Account, "billing@example.com",
+		[]string{"Linodes", "NodeBalancers", "Cloud Firewall", "VPCs"},
+	}, nil
 }
 
 type grantView struct {
@@ -208,5 +212,7 @@ func (r *request) getGrants() (any, error) {
 }
 
 func (r *request) viewGrants(resources []Meta) []grantView {
-	return lists.Map(lists.Filter(resources, r.canSee), func(m Meta) grantView { return grantView{m.ID, m.Label, new("read_write")} })
+	return lists.Map(lists.Filter(resources, r.canSee), func(m Meta) grantView {
+		return grantView{m.ID, m.Label, new("read_write")}
+	})
 }

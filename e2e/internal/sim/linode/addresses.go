@@ -65,7 +65,8 @@ var addressColumns = columns[addressView]{
 }
 
 func (r *request) reservedAddresses() []addressView {
-	return lists.Map(lists.Filter(r.state.ReservedIPs, func(ip *ReservedIP) bool { return r.owns(ip.Account) }), r.viewReserved)
+	owned := lists.Filter(r.state.ReservedIPs, func(ip *ReservedIP) bool { return r.owns(ip.Account) })
+	return lists.Map(owned, r.viewReserved)
 }
 
 // allAddresses lists reserved and instance addresses. A balancer's address is listed only
@@ -121,7 +122,8 @@ func (r *request) reserve() (any, error) {
 		return nil, err
 	}
 	if overLimit(len(r.reservedAddresses()), r.limits.ReservedIPs) {
-		return nil, invalid("", "Additional Reserved IPv4 addresses require technical justification. Please contact support describing your requirement.")
+		return nil, invalid("", "Additional Reserved IPv4 addresses require technical justification. "+
+			"Please contact support describing your requirement.")
 	}
 	if err := r.allocate(&ip.Address, sim.IPv4); err != nil {
 		return nil, err
@@ -149,7 +151,9 @@ func (r *request) release(ip *ReservedIP) (any, error) {
 func (r *request) claimReserved(raw, region string) (netip.Addr, error) {
 	addr, _ := netip.ParseAddr(raw)
 	ip, holder := r.state.ReservedIP(addr), r.state.holder(addr)
-	onInstance := slices.ContainsFunc(r.visibleInstances(), func(in *Instance) bool { return addr.IsValid() && in.PublicIPv4 == addr })
+	onInstance := slices.ContainsFunc(r.visibleInstances(), func(in *Instance) bool {
+		return addr.IsValid() && in.PublicIPv4 == addr
+	})
 	switch {
 	case ip == nil && (onInstance || holder != nil && r.owns(holder.Account)):
 		return addr, invalid("", "IPv4 address is not reserved")

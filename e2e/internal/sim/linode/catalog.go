@@ -119,5 +119,7 @@ func (r *request) listTypes() (any, error) {
 }
 
 func (r *request) listReservedTypes() (any, error) {
-	return listing(r, []typeView{{ID: "reserved-ipv4", Label: "Reserved IPv4", Price: price{Hourly: 0.0068}, RegionPrices: []price{}}}, nil, identity)
+	return listing(r, []typeView{{
+		ID: "reserved-ipv4", Label: "Reserved IPv4", Price: price{Hourly: 0.0068}, RegionPrices: []price{},
+	}}, nil, identity)
 }

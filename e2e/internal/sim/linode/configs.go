@@ -206,7 +206,8 @@ func (r *request) applyConfig(p problems, nb *NodeBalancer, c *Config, in config
 func (c *Config) checkProtocol(p problems) {
 	p.oneOf("protocol", c.Protocol, protoHTTP, protoHTTPS, protoTCP, protoUDP)
 	if p.oneOf("proxy_protocol", c.ProxyProtocol, none, "v1", "v2") {
-		p.require(c.ProxyProtocol == none || c.Protocol == protoTCP, "proxy_protocol", "Proxy protocol requires the tcp protocol")
+		p.require(c.ProxyProtocol == none || c.Protocol == protoTCP, "proxy_protocol",
+			"Proxy protocol requires the tcp protocol")
 	}
 	if c.Protocol == protoUDP {
 		p.oneOf("algorithm", c.Algorithm, "roundrobin", "leastconn", "ring_hash")

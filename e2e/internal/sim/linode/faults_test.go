@@ -44,7 +44,8 @@ func TestAccountsAndTokens(t *testing.T) {
 }
 
 func TestRateLimitsAndQuota(t *testing.T) {
-	f, ctx := start(t, linode.Options{Limits: linode.Limits{Listings: 1, Window: 100 * time.Hour, NodeBalancers: 1}}), t.Context()
+	limits := linode.Limits{Listings: 1, Window: 100 * time.Hour, NodeBalancers: 1}
+	f, ctx := start(t, linode.Options{Limits: limits}), t.Context()
 	must(f.api.ListNodeBalancers(ctx, nil))
 	refused(t, errOf(f.api.ListFirewalls(ctx, nil)), 429, "Too many requests")
 	addr := f.cloud.ReserveIP(region).String()

@@ -165,7 +165,8 @@ func (r *request) applyFirewall(p problems, f *Firewall, in firewallUpdate) {
 	p.oneOf("status", f.Status, enabled, "disabled")
 	if p.length("label", f.Label, 3, 32) {
 		p.require(firewallLabel.MatchString(f.Label) && !repeatedPunctuation.MatchString(f.Label), "label",
-			"Label must begin with a letter, end with a letter or number, and hold no two dashes, underscores or periods in a row")
+			"Label must begin with a letter, end with a letter or number, and hold no two dashes, "+
+				"underscores or periods in a row")
 	}
 	taken := slices.ContainsFunc(r.state.Firewalls, func(other *Firewall) bool { return other.sameLabel(f.Meta) })
 	p.require(!taken, "label", "Label must be unique among your Cloud Firewalls")
@@ -229,7 +230,8 @@ func (r *request) createDevice(f *Firewall) (any, error) {
 func (r *request) checkDevice(p problems, field string, in deviceInput) {
 	m, ok := r.state.entity(in.Type, in.ID)
 	if p.require(ok && r.canSee(m), field, fmt.Sprintf("No %s with id %d", in.Type, in.ID)) {
-		p.require(r.state.attachedTo(in.Type, in.ID) == nil, field, "A service can have one assigned Firewall at a time")
+		p.require(r.state.attachedTo(in.Type, in.ID) == nil, field,
+			"A service can have one assigned Firewall at a time")
 	}
 }
 

@@ -79,7 +79,9 @@ func backendAt(addr netip.Addr) nodeOptions {
 // web returns the create options of a balancer with one health-checked TCP port in front
 // of the servers.
 func web(servers ...sim.Server) createOptions {
-	config := configOptions{Port: 8080, Protocol: "tcp", Check: "connection", CheckInterval: 5, CheckTimeout: 3, CheckAttempts: 2}
+	config := configOptions{
+		Port: 8080, Protocol: "tcp", Check: "connection", CheckInterval: 5, CheckTimeout: 3, CheckAttempts: 2,
+	}
 	config.Nodes = []nodeOptions{}
 	for _, s := range servers {
 		config.Nodes = append(config.Nodes, backendAt(s.PrivateIPv4))
@@ -112,14 +114,16 @@ func (f *fixture) waitStatus(nb *linodego.NodeBalancer, want string) {
 
 func equal[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{})); diff != "" {
+	addresses := cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{})
+	if diff := cmp.Diff(want, got, addresses); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }
 
 func refused(t *testing.T, err error, status int, text string) {
 	t.Helper()
-	if apiErr, ok := errors.AsType[*linodego.Error](err); !ok || apiErr.Code != status || !strings.Contains(apiErr.Message, text) {
+	apiErr, ok := errors.AsType[*linodego.Error](err)
+	if !ok || apiErr.Code != status || !strings.Contains(apiErr.Message, text) {
 		t.Errorf("got %v, want %d with %q", err, status, text)
 	}
 }

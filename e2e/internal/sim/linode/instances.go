@@ -110,8 +110,10 @@ func (r *request) vpcAddresses(instances ...*Instance) []vpcAddressView {
 	for _, in := range instances {
 		if subnet, vpc := r.state.Subnet(in.SubnetID); subnet != nil {
 			views = append(views, vpcAddressView{
-				Address: in.VPCIPv4, VPCID: vpc.ID, SubnetID: subnet.ID, Region: in.Region, LinodeID: in.ID, Active: true,
-				NAT: in.PublicIPv4, Gateway: gateway(subnet.Range), Prefix: subnet.Range.Bits(), SubnetMask: mask(subnet.Range),
+				Address: in.VPCIPv4, VPCID: vpc.ID, SubnetID: subnet.ID, Region: in.Region,
+				LinodeID: in.ID, Active: true,
+				NAT: in.PublicIPv4, Gateway: gateway(subnet.Range), Prefix: subnet.Range.Bits(),
+				SubnetMask: mask(subnet.Range),
 			})
 		}
 	}
@@ -131,7 +133,9 @@ func (r *request) listAllVPCAddresses() (any, error) {
 }
 
 func (r *request) listVPCAddresses(vpc *VPC) (any, error) {
-	inside := slices.DeleteFunc(r.vpcAddresses(r.visibleInstances()...), func(v vpcAddressView) bool { return v.VPCID != vpc.ID })
+	inside := slices.DeleteFunc(r.vpcAddresses(r.visibleInstances()...), func(v vpcAddressView) bool {
+		return v.VPCID != vpc.ID
+	})
 	return listing(r, inside, vpcAddressColumns, identity)
 }
 

@@ -82,7 +82,8 @@ func (l Limits) withDefaults() Limits {
 	return Limits{
 		Requests: cmp.Or(l.Requests, 1600), Listings: cmp.Or(l.Listings, 200),
 		ReservedIPRequests: cmp.Or(l.ReservedIPRequests, 10), Window: cmp.Or(l.Window, time.Minute),
-		NodeBalancers: cmp.Or(l.NodeBalancers, -1), Firewalls: cmp.Or(l.Firewalls, -1), ReservedIPs: cmp.Or(l.ReservedIPs, -1),
+		NodeBalancers: cmp.Or(l.NodeBalancers, -1), Firewalls: cmp.Or(l.Firewalls, -1),
+		ReservedIPs: cmp.Or(l.ReservedIPs, -1),
 		CommonNodes: cmp.Or(l.CommonNodes, 1000), PremiumNodes: cmp.Or(l.PremiumNodes, 2000),
 	}
 }
@@ -108,8 +109,10 @@ var _ sim.Cloud = (*Cloud)(nil)
 // New returns a cloud with one empty account.
 func New(world *sim.World, options Options) *Cloud {
 	c := &Cloud{
-		world: world, options: options, state: &State{}, base: sim.NewBase(firstID), limits: options.Limits.withDefaults(),
-		users: map[string]*user{}, servers: map[int]sim.Server{}, planes: map[int]*dataPlane{}, allocated: map[netip.Addr]bool{},
+		world: world, options: options, state: &State{}, base: sim.NewBase(firstID),
+		limits: options.Limits.withDefaults(),
+		users:  map[string]*user{}, servers: map[int]sim.Server{}, planes: map[int]*dataPlane{},
+		allocated: map[netip.Addr]bool{},
 	}
 	c.mux = c.newMux()
 	c.AddToken(Token, Access{})

@@ -13,7 +13,8 @@ func TestReservedAddress(t *testing.T) {
 	f, ctx := start(t, linode.Options{Limits: linode.Limits{ReservedIPs: 2}}), t.Context()
 	addr := must(f.api.ReserveIPAddress(ctx, linodego.ReserveIPOptions{Region: region})).Address
 	elsewhere := f.cloud.ReserveIP("us-east").String()
-	refused(t, errOf(f.api.ReserveIPAddress(ctx, linodego.ReserveIPOptions{Region: region})), 400, "Additional Reserved")
+	refused(t, errOf(f.api.ReserveIPAddress(ctx, linodego.ReserveIPOptions{Region: region})), 400,
+		"Additional Reserved")
 	create := func(ip string) (*linodego.NodeBalancer, error) {
 		return f.api.CreateNodeBalancer(ctx, createOptions{Region: region, IPv4: &ip})
 	}
@@ -50,26 +51,32 @@ func TestVPCBackends(t *testing.T) {
 
 	config := must(f.api.GetNodeBalancerVPCConfig(ctx, nb.ID, f.nodes(nb)[0].VPCConfigID))
 	equal(t, "range beside the instance", config.IPv4Range, "10.0.0.4/30")
-	equal(t, "ranges in use", must(f.api.GetVPC(ctx, vpcID)).Subnets[0].Nodebalancers, []linodego.VPCSubnetNodebalancers{{ID: nb.ID, Ipv4Range: "10.0.0.4/30"}})
+	equal(t, "ranges in use", must(f.api.GetVPC(ctx, vpcID)).Subnets[0].Nodebalancers,
+		[]linodego.VPCSubnetNodebalancers{{ID: nb.ID, Ipv4Range: "10.0.0.4/30"}})
 	refused(t, f.api.DeleteVPC(ctx, vpcID), 400, "cannot be deleted")
 }
 
 func TestVPCRanges(t *testing.T) {
 	f, ctx := start(t, linode.Options{}), t.Context()
 	vpc := must(f.api.CreateVPC(ctx, linodego.VPCCreateOptions{Label: "cluster", Region: region}))
-	subnet := must(f.api.CreateVPCSubnet(ctx, linodego.VPCSubnetCreateOptions{Label: "default", IPv4: "10.0.0.0/16"}, vpc.ID))
+	subnet := must(f.api.CreateVPCSubnet(ctx,
+		linodego.VPCSubnetCreateOptions{Label: "default", IPv4: "10.0.0.0/16"}, vpc.ID))
 	create := func(cidr string, auto bool) (*linodego.NodeBalancer, error) {
-		return f.api.CreateNodeBalancer(ctx, createOptions{Region: region, VPCs: []vpcOptions{{SubnetID: subnet.ID, IPv4Range: cidr, IPv4RangeAutoAssign: auto}}})
+		return f.api.CreateNodeBalancer(ctx, createOptions{
+			Region: region, VPCs: []vpcOptions{{SubnetID: subnet.ID, IPv4Range: cidr, IPv4RangeAutoAssign: auto}},
+		})
 	}
 	first, second := must(create("10.0.9.0/30", false)), must(create("10.0.9.0/29", true))
 	equal(t, "carved range", must(f.api.ListNodeBalancerVPCConfigs(ctx, second.ID, nil))[0].IPv4Range, "10.0.9.4/30")
 	refused(t, errOf(create("10.0.9.0/29", true)), 400, "No free /30")
 	for cidr, want := range map[string]string{
-		"10.0.9.0/30": "Overlaps", "10.0.8.0/31": "/30 or larger", "10.1.0.0/30": "within the subnet", "10.0.0.0/8": "within the subnet", "10.0.8.1/30": "CIDR",
+		"10.0.9.0/30": "Overlaps", "10.0.8.0/31": "/30 or larger", "10.1.0.0/30": "within the subnet",
+		"10.0.0.0/8": "within the subnet", "10.0.8.1/30": "CIDR",
 	} {
 		refused(t, errOf(create(cidr, false)), 400, want)
 	}
-	refused(t, errOf(f.api.CreateNodeBalancer(ctx, createOptions{Region: "us-sea", VPCs: []vpcOptions{{SubnetID: subnet.ID}}})), 400, "region")
+	refused(t, errOf(f.api.CreateNodeBalancer(ctx,
+		createOptions{Region: "us-sea", VPCs: []vpcOptions{{SubnetID: subnet.ID}}})), 400, "region")
 	check(f.api.DeleteNodeBalancer(ctx, first.ID))
 	must(create("10.0.9.0/30", false))
 }
@@ -103,7 +110,9 @@ func TestServersBecomeInstances(t *testing.T) {
 func TestCatalog(t *testing.T) {
 	f, ctx := start(t, linode.Options{NoPremium: []string{"us-east"}}), t.Context()
 	types := must(f.api.ListNodeBalancerTypes(ctx, nil))
-	equal(t, "monthly prices", []float64{types[0].Price.Monthly, types[1].Price.Monthly, types[0].RegionPrices[0].Monthly}, []float64{10, 150, 12})
-	equal(t, "capabilities", must(f.api.GetRegion(ctx, "us-east")).Capabilities, []string{"Linodes", "NodeBalancers", "Cloud Firewall"})
+	monthly := []float64{types[0].Price.Monthly, types[1].Price.Monthly, types[0].RegionPrices[0].Monthly}
+	equal(t, "monthly prices", monthly, []float64{10, 150, 12})
+	equal(t, "capabilities", must(f.api.GetRegion(ctx, "us-east")).Capabilities,
+		[]string{"Linodes", "NodeBalancers", "Cloud Firewall"})
 	refused(t, errOf(f.api.GetRegion(ctx, "nbg1")), 404, "Not found")
 }

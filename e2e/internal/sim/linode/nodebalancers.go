@@ -145,7 +145,8 @@ func (r *request) draftBalancer(in balancerCreate) (*NodeBalancer, *Firewall, er
 	p := newProblems()
 	r.applyBalancer(p, nb, in.balancerUpdate)
 	if p.oneOf("type", nb.Type, typeCommon, "premium", "premium_40gb", "enterprise") && nb.Type != typeCommon {
-		p.require(!slices.Contains(r.options.NoPremium, nb.Region), "type", "Premium NodeBalancers are not available in this region")
+		p.require(!slices.Contains(r.options.NoPremium, nb.Region), "type",
+			"Premium NodeBalancers are not available in this region")
 	}
 	for i, vpc := range in.VPCs {
 		r.joinSubnet(p.item("vpcs", i), nb, vpc)
@@ -181,7 +182,8 @@ func (r *request) chooseConnectivity(p problems, nb *NodeBalancer, in balancerCr
 	} else {
 		p.require(len(in.VPCs) == 0, "vpcs", "Not allowed when backend_connectivity is "+nb.Connectivity)
 	}
-	p.require(nb.Connectivity != connectLegacy || nb.Type == typeCommon, field, "Premium NodeBalancers require VPC or IPv6 backends")
+	p.require(nb.Connectivity != connectLegacy || nb.Type == typeCommon, field,
+		"Premium NodeBalancers require VPC or IPv6 backends")
 }
 
 func (r *request) applyBalancer(p problems, nb *NodeBalancer, in balancerUpdate) {
@@ -192,9 +194,12 @@ func (r *request) applyBalancer(p problems, nb *NodeBalancer, in balancerUpdate)
 		nb.Tags = p.tags(in.Tags)
 	}
 	if p.length("label", nb.Label, 3, 32) {
-		p.require(balancerLabel.MatchString(nb.Label), "label", "Label may only contain letters, numbers, dashes and underscores")
+		p.require(balancerLabel.MatchString(nb.Label), "label",
+			"Label may only contain letters, numbers, dashes and underscores")
 	}
-	taken := slices.ContainsFunc(r.state.NodeBalancers, func(other *NodeBalancer) bool { return other.sameLabel(nb.Meta) })
+	taken := slices.ContainsFunc(r.state.NodeBalancers, func(other *NodeBalancer) bool {
+		return other.sameLabel(nb.Meta)
+	})
 	p.require(!taken, "label", "Label must be unique among your NodeBalancers")
 	p.between("client_conn_throttle", nb.Throttle, 0, 20)
 	p.between("client_udp_sess_throttle", nb.UDPThrottle, 0, 20)

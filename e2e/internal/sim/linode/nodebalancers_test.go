@@ -20,7 +20,8 @@ func TestCreateUpdateDelete(t *testing.T) {
 	nb := f.create(options)
 	equal(t, "type", nb.Type, linodego.NBTypeCommon)
 	equal(t, "connectivity", *nb.BackendConnectivity, linodego.NBBackendConnectivityLegacy)
-	equal(t, "connectivity in v4", must(f.client(linode.Token, "v4").GetNodeBalancer(ctx, nb.ID)).BackendConnectivity, nil)
+	inV4 := must(f.client(linode.Token, "v4").GetNodeBalancer(ctx, nb.ID))
+	equal(t, "connectivity in v4", inV4.BackendConnectivity, nil)
 	refused(t, errOf(f.api.CreateNodeBalancer(ctx, options)), 400, "[label] Label must be unique")
 
 	nb = must(f.api.UpdateNodeBalancer(ctx, nb.ID, linodego.NodeBalancerUpdateOptions{ClientConnThrottle: new(5)}))
@@ -44,7 +45,9 @@ func TestCreateUpdateDelete(t *testing.T) {
 }
 
 func TestRefusedCreateLeavesNothing(t *testing.T) {
-	f := start(t, linode.Options{NoPremium: []string{"us-west"}, Limits: linode.Limits{CommonNodes: 2}, RefuseUnknownBackends: true})
+	f := start(t, linode.Options{
+		NoPremium: []string{"us-west"}, Limits: linode.Limits{CommonNodes: 2}, RefuseUnknownBackends: true,
+	})
 	type o = createOptions
 	type c = configOptions
 	type n = nodeOptions
@@ -61,7 +64,9 @@ func TestRefusedCreateLeavesNothing(t *testing.T) {
 		{"[type] Premium", func(o *o, _ *c, _ *n) { o.Type, o.Region = "premium", "us-west" }},
 		{"[firewall_id]", func(o *o, _ *c, _ *n) { o.FirewallID = 7 }},
 		{"[vpcs] Required", func(o *o, _ *c, _ *n) { o.BackendConnectivity = new(linodego.NBBackendConnectivityVPC) }},
-		{"backend_connectivity, ipv6", func(o *o, _ *c, _ *n) { o.BackendConnectivity = new(linodego.NBBackendConnectivityIPv6) }},
+		{"backend_connectivity, ipv6", func(o *o, _ *c, _ *n) {
+			o.BackendConnectivity = new(linodego.NBBackendConnectivityIPv6)
+		}},
 		{"require VPC or IPv6", func(o *o, _ *c, _ *n) { o.Type = "premium" }},
 		{"[configs[1].port]", func(o *o, c *c, _ *n) { o.Configs = append(o.Configs, *c) }},
 		{"[configs[0].protocol] UDP requires", func(_ *o, c *c, _ *n) { c.Protocol = "udp" }},
@@ -110,7 +115,8 @@ func TestRebuild(t *testing.T) {
 		{NodeBalancerNodeCreateOptions: backendAt(f.a.PrivateIPv4), ID: before[0].ID},
 		{NodeBalancerNodeCreateOptions: backendAt(f.b.PrivateIPv4)},
 	}
-	equal(t, "check left out", must(f.api.RebuildNodeBalancerConfig(ctx, nb.ID, config.ID, options)).Check, linodego.CheckNone)
+	equal(t, "check left out", must(f.api.RebuildNodeBalancerConfig(ctx, nb.ID, config.ID, options)).Check,
+		linodego.CheckNone)
 	after := f.nodes(nb)
 	equal(t, "ids kept", []bool{after[0].ID == before[0].ID, after[1].ID == before[1].ID}, []bool{true, false})
 
@@ -129,17 +135,22 @@ func TestConfigsAndNodesOneByOne(t *testing.T) {
 	f, ctx := start(t, linode.Options{}), t.Context()
 	nb := f.create(createOptions{Region: region})
 	equal(t, "connectivity", *nb.BackendConnectivity, linodego.NBBackendConnectivityUndefined)
-	config := must(f.api.CreateNodeBalancerConfig(ctx, nb.ID, configOptions{Port: 8080, Nodes: []nodeOptions{backendAt(f.a.PrivateIPv4)}}))
+	config := must(f.api.CreateNodeBalancerConfig(ctx, nb.ID,
+		configOptions{Port: 8080, Nodes: []nodeOptions{backendAt(f.a.PrivateIPv4)}}))
 	equal(t, "defaults", *config, linodego.NodeBalancerConfig{
-		ID: config.ID, NodeBalancerID: nb.ID, Port: 8080, Protocol: "http", ProxyProtocol: "none", Algorithm: "roundrobin",
+		ID: config.ID, NodeBalancerID: nb.ID, Port: 8080, Protocol: "http", ProxyProtocol: "none",
+		Algorithm:  "roundrobin",
 		Stickiness: "none", Check: "none", CheckInterval: 31, CheckTimeout: 30, CheckAttempts: 3, CheckPassive: true,
-		CipherSuite: "recommended", UDPCheckPort: 80, UDPSessionTimeout: 16, NodesStatus: &linodego.NodeBalancerNodeStatus{},
+		CipherSuite: "recommended", UDPCheckPort: 80, UDPSessionTimeout: 16,
+		NodesStatus: &linodego.NodeBalancerNodeStatus{},
 	})
 	node := must(f.api.CreateNodeBalancerNode(ctx, nb.ID, config.ID, backendAt(f.a.PrivateIPv4)))
 	equal(t, "first status", node.Status, "Unknown")
-	refused(t, errOf(f.api.CreateNodeBalancerNode(ctx, nb.ID, config.ID, backendAt(f.b.PublicIPv6))), 400, "backend_connectivity, legacy")
+	refused(t, errOf(f.api.CreateNodeBalancerNode(ctx, nb.ID, config.ID, backendAt(f.b.PublicIPv6))), 400,
+		"backend_connectivity, legacy")
 
-	must(f.api.UpdateNodeBalancerNode(ctx, nb.ID, config.ID, node.ID, linodego.NodeBalancerNodeUpdateOptions{Mode: "drain"}))
+	must(f.api.UpdateNodeBalancerNode(ctx, nb.ID, config.ID, node.ID,
+		linodego.NodeBalancerNodeUpdateOptions{Mode: "drain"}))
 	must(f.api.UpdateNodeBalancerConfig(ctx, nb.ID, config.ID, linodego.NodeBalancerConfigUpdateOptions{Port: 8081}))
 	got := must(f.api.GetNodeBalancerNode(ctx, nb.ID, config.ID, node.ID))
 	equal(t, "node", []string{got.Address, string(got.Mode)}, []string{node.Address, "drain"})
@@ -153,7 +164,10 @@ func TestConfigsAndNodesOneByOne(t *testing.T) {
 func TestFiltersAndPages(t *testing.T) {
 	f := start(t, linode.Options{})
 	for i := range 130 {
-		f.cloud.AddNodeBalancer(linode.NodeBalancer{Meta: linode.Meta{Label: fmt.Sprintf("nb-%03d", i)}, Region: region, Tags: []string{"all", fmt.Sprint("mod-", i%2)}})
+		f.cloud.AddNodeBalancer(linode.NodeBalancer{
+			Meta: linode.Meta{Label: fmt.Sprintf("nb-%03d", i)}, Region: region,
+			Tags: []string{"all", fmt.Sprint("mod-", i%2)},
+		})
 	}
 	list := func(options linodego.ListOptions) ([]linodego.NodeBalancer, error) {
 		return f.api.ListNodeBalancers(t.Context(), &options)
@@ -170,7 +184,8 @@ func TestFiltersAndPages(t *testing.T) {
 	} {
 		equal(t, filter, len(must(list(linodego.ListOptions{Filter: filter, PageSize: 25}))), want)
 	}
-	equal(t, "first, descending", *must(list(linodego.ListOptions{Filter: `{"+order_by":"label","+order":"desc"}`}))[0].Label, "nb-129")
+	equal(t, "first, descending",
+		*must(list(linodego.ListOptions{Filter: `{"+order_by":"label","+order":"desc"}`}))[0].Label, "nb-129")
 	refused(t, errOf(list(linodego.ListOptions{Filter: `{"hostname":"x"}`})), 400, "Cannot filter on hostname")
 	refused(t, errOf(list(linodego.ListOptions{Filter: `{"label":"a"b"}`})), 400, "X-Filter")
 	refused(t, errOf(list(linodego.ListOptions{PageSize: 501})), 400, "[page_size]")

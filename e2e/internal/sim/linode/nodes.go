@@ -164,7 +164,8 @@ func (r *request) applyNode(p problems, nb *NodeBalancer, c *Config, node *Node,
 	set(&node.Weight, in.Weight)
 	set(&node.Mode, in.Mode)
 	if p.require(node.Label != "", "label", "label is required") && p.length("label", node.Label, 3, 32) {
-		p.require(nodeLabel.MatchString(node.Label), "label", "Label may only contain letters, numbers, dashes, underscores and periods")
+		p.require(nodeLabel.MatchString(node.Label), "label",
+			"Label may only contain letters, numbers, dashes, underscores and periods")
 	}
 	p.between("weight", node.Weight, 1, 255)
 	switch {
@@ -179,7 +180,8 @@ func (r *request) applyNode(p problems, nb *NodeBalancer, c *Config, node *Node,
 		return
 	}
 	addr, err := netip.ParseAddrPort(*in.Address)
-	if p.require(err == nil && addr.Port() != 0 && addr.Addr().Zone() == "", "address", "Must be in address:port format") {
+	valid := err == nil && addr.Port() != 0 && addr.Addr().Zone() == ""
+	if p.require(valid, "address", "Must be in address:port format") {
 		node.Address, node.SubnetID = addr, in.SubnetID
 		r.checkBackend(p, nb, node)
 	}
@@ -229,7 +231,8 @@ func (r *request) checkAddress(p problems, nb *NodeBalancer, node *Node) bool {
 		return p.require(joined && subnet != nil, "subnet_id", "This NodeBalancer is not in that subnet") &&
 			p.require(subnet.Range.Contains(addr), "address", "Must be within the subnet "+subnet.Range.String())
 	default:
-		return p.require(privateRange.Contains(addr), "address", "Must begin with 192.168 and lie in "+privateRange.String()) &&
+		return p.require(privateRange.Contains(addr), "address",
+			"Must begin with 192.168 and lie in "+privateRange.String()) &&
 			p.require(nb.Type == typeCommon, "address", "Premium NodeBalancers require VPC or IPv6 backends")
 	}
 }

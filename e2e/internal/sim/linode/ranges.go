@@ -48,10 +48,12 @@ func (r *request) joinSubnet(p problems, nb *NodeBalancer, in vpcInput) {
 	_, twice := nb.vpcConfig(in.SubnetID)
 	if !p.require(subnet != nil && r.owns(vpc.Account), "subnet_id", "Subnet not found") ||
 		!p.require(vpc.Region == nb.Region, "subnet_id", "The subnet must be in the NodeBalancer's region") ||
-		!p.require(!twice && (len(nb.VPCs) == 0 || nb.VPCs[0].VPCID == vpc.ID), "subnet_id", "Subnets must be distinct and in one VPC") {
+		!p.require(!twice && (len(nb.VPCs) == 0 || nb.VPCs[0].VPCID == vpc.ID), "subnet_id",
+			"Subnets must be distinct and in one VPC") {
 		return
 	}
-	nb.VPCs = append(nb.VPCs, VPCConfig{ID: r.base.NextID(), VPCID: vpc.ID, SubnetID: subnet.ID, Range: r.chooseRange(p, subnet, in)})
+	nb.VPCs = append(nb.VPCs,
+		VPCConfig{ID: r.base.NextID(), VPCID: vpc.ID, SubnetID: subnet.ID, Range: r.chooseRange(p, subnet, in)})
 }
 
 func (r *request) chooseRange(p problems, subnet *Subnet, in vpcInput) netip.Prefix {
@@ -61,12 +63,14 @@ func (r *request) chooseRange(p problems, subnet *Subnet, in vpcInput) netip.Pre
 		wanted, ok = parseRange(p, field, in.Range)
 	}
 	if !ok || !p.require(wanted.Bits() <= smallestRange, field, "Must be a /30 or larger") ||
-		!p.require(wanted.Bits() >= subnet.Range.Bits() && subnet.Range.Overlaps(wanted), field, "Must be within the subnet "+subnet.Range.String()) {
+		!p.require(wanted.Bits() >= subnet.Range.Bits() && subnet.Range.Overlaps(wanted), field,
+			"Must be within the subnet "+subnet.Range.String()) {
 		return wanted
 	}
 	taken := r.state.takenIn(subnet.ID)
 	if in.Range != "" && !in.AutoAssign {
-		p.require(!slices.ContainsFunc(taken, wanted.Overlaps), field, "Overlaps addresses already in use in the subnet")
+		p.require(!slices.ContainsFunc(taken, wanted.Overlaps), field,
+			"Overlaps addresses already in use in the subnet")
 		return wanted
 	}
 	free, ok := firstFree(wanted, smallestRange, append(taken, subnet.reservedAddresses()))

@@ -50,7 +50,8 @@ func routes() []route {
 		{"GetNodeBalancer", get, balancer, scopeBalancers, onBalancer((*r).getBalancer)},
 		{"UpdateNodeBalancer", put, balancer, scopeBalancers, onBalancer((*r).updateBalancer)},
 		{"DeleteNodeBalancer", del, balancer, scopeBalancers, onBalancer((*r).deleteBalancer)},
-		{"ListNodeBalancerFirewalls", get, balancer + "/firewalls", scopeBalancers, onBalancer((*r).listBalancerFirewalls)},
+		{"ListNodeBalancerFirewalls", get, balancer + "/firewalls", scopeBalancers,
+			onBalancer((*r).listBalancerFirewalls)},
 		{"ListNodeBalancerVPCConfigs", get, balancer + "/vpcs", scopeBalancers, onBalancer((*r).listVPCConfigs)},
 		{"GetNodeBalancerVPCConfig", get, balancer + "/vpcs/{vpc}", scopeBalancers, onBalancer((*r).getVPCConfig)},
 
@@ -121,7 +122,9 @@ func (c *Cloud) newMux() *http.ServeMux {
 		add(rt.method+" /v4beta/"+rt.path, rt)
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		c.serve(w, r, route{operation: "Unknown", method: r.Method, handle: func(*request) (any, error) { return nil, errNotFound }})
+		c.serve(w, r, route{
+			operation: "Unknown", method: r.Method, handle: func(*request) (any, error) { return nil, errNotFound },
+		})
 	})
 	return mux
 }

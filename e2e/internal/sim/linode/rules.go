@@ -40,7 +40,8 @@ func (rs Rules) fingerprint() string {
 func (rs Rules) check(p problems) {
 	p.oneOf("inbound_policy", rs.InboundPolicy, accept, drop)
 	p.oneOf("outbound_policy", rs.OutboundPolicy, accept, drop)
-	p.require(len(rs.Inbound)+len(rs.Outbound) <= maxRules, "inbound", fmt.Sprintf("A Firewall may have at most %d rules", maxRules))
+	p.require(len(rs.Inbound)+len(rs.Outbound) <= maxRules, "inbound",
+		fmt.Sprintf("A Firewall may have at most %d rules", maxRules))
 	for i, rule := range rs.Inbound {
 		rule.check(p.item("inbound", i))
 	}
@@ -55,9 +56,11 @@ func (rule Rule) check(p problems) {
 	// The API allows a rule with no label, but linodego then sends "", which is too short.
 	p.length("label", rule.Label, 3, 32)
 	p.length("description", rule.Description, 0, 100)
-	if rule.Ports != "" && p.require(rule.Protocol == "TCP" || rule.Protocol == "UDP", "ports", "Only TCP and UDP rules take ports") {
+	if rule.Ports != "" &&
+		p.require(rule.Protocol == "TCP" || rule.Protocol == "UDP", "ports", "Only TCP and UDP rules take ports") {
 		_, ok := parsePorts(rule.Ports)
-		p.require(ok, "ports", fmt.Sprintf("Must be ports or ranges within 1-65535, in at most %d pieces", maxPortPieces))
+		p.require(ok, "ports",
+			fmt.Sprintf("Must be ports or ranges within 1-65535, in at most %d pieces", maxPortPieces))
 	}
 	count := len(rule.Addresses.IPv4) + len(rule.Addresses.IPv6)
 	p.require(1 <= count && count <= maxAddresses, "addresses", fmt.Sprintf("Must hold 1-%d addresses", maxAddresses))
@@ -135,5 +138,6 @@ func (rule Rule) covers(port int) bool {
 		return false
 	}
 	ranges, _ := parsePorts(rule.Ports)
-	return rule.Ports == "" || slices.ContainsFunc(ranges, func(r portRange) bool { return r.low <= port && port <= r.high })
+	return rule.Ports == "" ||
+		slices.ContainsFunc(ranges, func(r portRange) bool { return r.low <= port && port <= r.high })
 }

@@ -66,7 +66,9 @@ func (c *Cloud) assignPrivateAddress(in *Instance, addr netip.Addr) {
 	if !in.PrivateIPv4.IsValid() {
 		// Use the upper half of privateRange, to avoid the addresses that servers come with.
 		pool := netip.MustParsePrefix("192.168.192.0/18")
-		taken := lists.Map(c.state.Instances, func(other *Instance) netip.Prefix { return netip.PrefixFrom(other.PrivateIPv4, 32) })
+		taken := lists.Map(c.state.Instances, func(other *Instance) netip.Prefix {
+			return netip.PrefixFrom(other.PrivateIPv4, 32)
+		})
 		free, _ := firstFree(pool, 32, append(taken, netip.PrefixFrom(pool.Addr(), 32)))
 		in.PrivateIPv4 = free.Addr()
 	}

@@ -42,7 +42,8 @@ func TestHTTPChecks(t *testing.T) {
 	f.Backend(f.a, nodePort).SetStatus(http.StatusServiceUnavailable)
 	f.Backend(f.b, nodePort)
 	for _, tc := range []struct{ check, body, want string }{
-		{"connection", "", "UP UP"}, {"http", "", "DOWN UP"}, {"http_body", "node-b", "DOWN UP"}, {"http_body", "absent", "DOWN DOWN"},
+		{"connection", "", "UP UP"}, {"http", "", "DOWN UP"}, {"http_body", "node-b", "DOWN UP"},
+		{"http_body", "absent", "DOWN DOWN"},
 	} {
 		options := web(f.a, f.b)
 		config := &options.Configs[0]
@@ -56,17 +57,23 @@ func TestHTTPS(t *testing.T) {
 	f.Backend(f.a, nodePort)
 	first, second := must(sim.SelfSigned("one.example.com")), must(sim.SelfSigned("two.example.com"))
 	options := web(f.a)
-	options.Configs[0].Protocol, options.Configs[0].SSLCert, options.Configs[0].SSLKey = "https", string(first.CertPEM), string(first.KeyPEM)
+	options.Configs[0].Protocol = "https"
+	options.Configs[0].SSLCert, options.Configs[0].SSLKey = string(first.CertPEM), string(first.KeyPEM)
 	nb := f.create(options)
 	url := "https://" + *nb.IPv4 + ":8080/"
 	equal(t, "forwarded protocol", f.WaitReply(url, "node-a").Header.Get("X-Forwarded-Proto"), "https")
 
 	config := f.config(nb)
-	equal(t, "shown", []string{config.SSLCert, config.SSLKey, config.SSLCommonName}, []string{"<REDACTED>", "<REDACTED>", "one.example.com"})
-	equal(t, "fingerprint", strings.ReplaceAll(config.SSLFingerprint, ":", ""), fmt.Sprintf("%X", sha1.Sum(first.TLS.Certificate[0])))
-	refused(t, errOf(f.api.RebuildNodeBalancerConfig(ctx, nb.ID, config.ID, config.GetRebuildOptions())), 400, "[ssl_cert]")
+	equal(t, "shown", []string{config.SSLCert, config.SSLKey, config.SSLCommonName},
+		[]string{"<REDACTED>", "<REDACTED>", "one.example.com"})
+	equal(t, "fingerprint", strings.ReplaceAll(config.SSLFingerprint, ":", ""),
+		fmt.Sprintf("%X", sha1.Sum(first.TLS.Certificate[0])))
+	refused(t, errOf(f.api.RebuildNodeBalancerConfig(ctx, nb.ID, config.ID, config.GetRebuildOptions())),
+		400, "[ssl_cert]")
 
-	must(f.api.UpdateNodeBalancerConfig(ctx, nb.ID, config.ID, linodego.NodeBalancerConfigUpdateOptions{Port: 8080, SSLCert: string(second.CertPEM), SSLKey: string(second.KeyPEM)}))
+	must(f.api.UpdateNodeBalancerConfig(ctx, nb.ID, config.ID, linodego.NodeBalancerConfigUpdateOptions{
+		Port: 8080, SSLCert: string(second.CertPEM), SSLKey: string(second.KeyPEM),
+	}))
 	resp, err := f.Client().Get(url)
 	check(err)
 	check(resp.Body.Close())
@@ -83,7 +90,8 @@ func TestUDPOverIPv6Backends(t *testing.T) {
 	refused(t, errOf(f.client(linode.Token, "v4").CreateNodeBalancer(ctx, options)), 400, "v4beta")
 	nb := f.create(options)
 	config := f.config(nb)
-	equal(t, "defaults", fmt.Sprintln(config.Stickiness, config.CipherSuite, config.CheckPassive), "session none false\n")
+	equal(t, "defaults", fmt.Sprintln(config.Stickiness, config.CipherSuite, config.CheckPassive),
+		"session none false\n")
 	f.waitStatus(nb, "DOWN")
 	f.Backend(f.a, 10256)
 	f.waitStatus(nb, "UP")
@@ -127,7 +135,10 @@ func TestFirewall(t *testing.T) {
 	f, ctx := start(t, linode.Options{}), t.Context()
 	f.Backend(f.a, nodePort)
 	rule := func(action, ports, network string) linodego.FirewallRuleInbound {
-		return linodego.FirewallRuleInbound{Action: action, Label: "rule", Protocol: "TCP", Ports: ports, Addresses: linodego.NetworkAddresses{IPv4: []string{network}}}
+		return linodego.FirewallRuleInbound{
+			Action: action, Label: "rule", Protocol: "TCP", Ports: ports,
+			Addresses: linodego.NetworkAddresses{IPv4: []string{network}},
+		}
 	}
 	closed := linodego.FirewallRulesCreateOptions{InboundPolicy: "DROP", OutboundPolicy: "ACCEPT"}
 	firewall := must(f.api.CreateFirewall(ctx, linodego.FirewallCreateOptions{Label: "acl", Rules: closed}))
@@ -137,7 +148,8 @@ func TestFirewall(t *testing.T) {
 	f.waitStatus(nb, "UP")
 	open := func() bool { return errOf(f.Get(front(nb))) == nil }
 	setRules := func(rules ...linodego.FirewallRuleInbound) error {
-		return errOf(f.api.UpdateFirewallRules(ctx, firewall.ID, linodego.FirewallRulesUpdateOptions{Inbound: rules, InboundPolicy: "DROP", OutboundPolicy: "ACCEPT"}))
+		return errOf(f.api.UpdateFirewallRules(ctx, firewall.ID,
+			linodego.FirewallRulesUpdateOptions{Inbound: rules, InboundPolicy: "DROP", OutboundPolicy: "ACCEPT"}))
 	}
 	equal(t, "open with no rule", open(), false)
 	check(setRules(rule("ACCEPT", "22, 8000-8090", "127.0.0.0/8")))
@@ -154,7 +166,8 @@ func TestFirewall(t *testing.T) {
 	refused(t, setRules(unlabelled), 400, "[inbound[0].label]")
 	equal(t, "version", must(f.api.ListNodeBalancerFirewalls(ctx, nb.ID, nil))[0].Rules.Version, 4)
 
-	refused(t, errOf(f.api.CreateFirewall(ctx, linodego.FirewallCreateOptions{Label: "a--b", Rules: closed})), 400, "[label]")
+	refused(t, errOf(f.api.CreateFirewall(ctx, linodego.FirewallCreateOptions{Label: "a--b", Rules: closed})),
+		400, "[label]")
 	other := f.cloud.AddFirewall("other", linode.Rules{InboundPolicy: "DROP"})
 	device := linodego.FirewallDeviceCreateOptions{ID: nb.ID, Type: "nodebalancer"}
 	refused(t, errOf(f.api.CreateFirewallDevice(ctx, other, device)), 400, "one assigned Firewall")

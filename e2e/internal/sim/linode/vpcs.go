@@ -118,7 +118,8 @@ func (r *request) createVPC() (any, error) {
 	}
 	v, p := &VPC{Meta: r.newMeta(r.Account, in.Label), Region: in.Region, Description: in.Description}, newProblems()
 	p.length("label", v.Label, 1, 64)
-	p.require(!slices.ContainsFunc(r.state.VPCs, func(other *VPC) bool { return other.sameLabel(v.Meta) }), "label", "Label must be unique among your VPCs")
+	taken := slices.ContainsFunc(r.state.VPCs, func(other *VPC) bool { return other.sameLabel(v.Meta) })
+	p.require(!taken, "label", "Label must be unique among your VPCs")
 	p.require(regions[v.Region].vpcs, "region", "This region does not support VPCs")
 	for i, given := range in.Subnets {
 		v.Subnets = append(v.Subnets, r.draftSubnet(p.item("subnets", i), v, given))
@@ -161,7 +162,8 @@ func (r *request) draftSubnet(p problems, v *VPC, in subnetInput) *Subnet {
 
 func parseRange(p problems, field, raw string) (netip.Prefix, bool) {
 	prefix, err := netip.ParsePrefix(raw)
-	return prefix, p.require(err == nil && prefix.Addr().Is4() && prefix == prefix.Masked(), field, "Must be an IPv4 network in CIDR format")
+	valid := err == nil && prefix.Addr().Is4() && prefix == prefix.Masked()
+	return prefix, p.require(valid, field, "Must be an IPv4 network in CIDR format")
 }
 
 func (r *request) deleteVPC(v *VPC) (any, error) {

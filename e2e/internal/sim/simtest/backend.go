@@ -91,7 +91,9 @@ func (b *Backend) SetHealthy(healthy bool) {
 func (b *Backend) SetStatus(status int) { b.status.Store(int32(status)) }
 
 func (b *Backend) serveHTTP(rw http.ResponseWriter, r *http.Request) {
-	reply := Reply{Server: b.server.Name, Port: b.port, Client: r.RemoteAddr, Host: r.Host, Path: r.URL.Path, Header: r.Header}
+	reply := Reply{
+		Server: b.server.Name, Port: b.port, Client: r.RemoteAddr, Host: r.Host, Path: r.URL.Path, Header: r.Header,
+	}
 	if conn, ok := r.Context().Value(connKey{}).(*proxyproto.Conn); ok && conn.ProxyHeader() != nil {
 		reply.Proxy = int(conn.ProxyHeader().Version)
 	}

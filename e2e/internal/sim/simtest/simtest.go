@@ -122,7 +122,9 @@ func (e *Env) Client() *http.Client {
 		Transport: &http.Transport{
 			DialContext:       e.Net.DialBalancer,
 			DisableKeepAlives: true,
-			TLSClientConfig:   &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // Test certificates are self-signed.
+			TLSClientConfig: &tls.Config{
+				InsecureSkipVerify: true, //nolint:gosec // Test certificates are self-signed.
+			},
 		},
 	}
 }
