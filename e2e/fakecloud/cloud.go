@@ -1,5 +1,5 @@
-// Package fakecloud is a cloud in memory and its driver, for tests of the rules
-// above the drivers. It opens no socket, so it runs under testing/synctest.
+// Package fakecloud is the imaginary cloud of providers/sample, in memory, for tests of the rules above the
+// drivers. It opens no socket, so it runs under testing/synctest.
 //
 // It is no part of spanlb's API. It is outside internal only because both the
 // orchestrator's tests and the conformance suite import it.
@@ -161,6 +161,8 @@ func withID(id string) func(Balancer) bool { return func(b Balancer) bool { retu
 type reply struct {
 	Balancers []Balancer
 	Reserved  []providers.Reservation
+	Regions   []string
+	Message   string
 }
 
 // RoundTrip serves the driver's requests.
@@ -204,11 +206,12 @@ func (c *Cloud) handle(operation string, b Balancer, effects sim.Effects) (statu
 	case effects.LostScope:
 		return http.StatusUnauthorized, answer
 	case slices.Contains(c.rejected, operation):
-		return http.StatusUnprocessableEntity, answer
+		// A real cloud may echo what it was sent, control characters included.
+		return http.StatusUnprocessableEntity, reply{Message: "\n\x1b[2Jno"}
 	case operation == "search":
 		answer.Balancers = c.checked(c.balancers)
 	case operation == "addresses":
-		answer.Reserved = slices.Clone(c.reserved)
+		answer.Reserved, answer.Regions = slices.Clone(c.reserved), c.Regions
 	case operation == "create" && effects.QuotaFull:
 		return http.StatusPaymentRequired, answer
 	case operation == "create" && has(func(o Balancer) bool { return o.Name == b.Name }), operation != "create" && !has(withID(b.ID)):

@@ -1,40 +1,62 @@
 package fakecloud
 
 import (
-	"slices"
+	"context"
+	"time"
 
 	"github.com/spanlb/spanlb/providers"
-	"github.com/spanlb/spanlb/regions/v1alpha1"
+	"github.com/spanlb/spanlb/providers/sample"
 )
 
-// Provider returns the cloud's provider. It takes the nodes whose providerID
-// begins with the cloud's name, and gives an edit Hetzner's share. An account's
-// Transport must lead to the Cloud.
-func (c *Cloud) Provider() providers.Provider { return provider{c} }
+// Provider returns the sample driver's provider, under the cloud's name. It takes the nodes whose providerID begins
+// with that name. An account's Transport, if it has one, must lead to the Cloud.
+func (c *Cloud) Provider() providers.Provider { return provider{sample.New(c.name), c} }
 
-type provider struct{ cloud *Cloud }
+type provider struct {
+	providers.Provider
+	cloud *Cloud
+}
 
+// Info adds Hetzner's share of the request budget, for the tests of shares.
 func (p provider) Info() providers.Info {
-	return providers.Info{Name: p.cloud.name, FixedAddresses: true, EditShare: providers.Share{PerMinute: 300, PerHour: 900, PerPort: 1}}
+	info := p.Provider.Info()
+	info.EditShare = providers.Share{PerMinute: 300, PerHour: 900, PerPort: 1}
+	return info
 }
-
-func (provider) Read(providers.Options, []v1alpha1.Port) (providers.Reading, error) {
-	return providers.Reading{}, nil
-}
-
-func (provider) Assess(_ providers.Account, spec providers.Spec) (a providers.Assessment) {
-	if slices.ContainsFunc(spec.Ports, func(p v1alpha1.Port) bool { return p.NodePort == 0 }) {
-		a.Refusals = append(a.Refusals, providers.Problemf(providers.ReasonNoNodePort, "every port needs a nodePort"))
-	}
-	return a
-}
-
-func (provider) Validate(providers.Account) error { return nil }
 
 func (p provider) Open(account providers.Account) (providers.Driver, error) {
-	d := &driver{cloud: p.cloud, transport: account.Transport, listings: map[string]listing{}}
-	if d.transport == nil {
-		d.transport = p.cloud
+	if account.Endpoint = "fake://" + p.cloud.name; account.Transport == nil {
+		account.Transport = p.cloud
 	}
-	return d, nil
+	d, err := p.Provider.Open(account)
+	return driver{d, p.cloud}, err
+}
+
+// driver notes calls that overlap, which the engine's lock would hide.
+type driver struct {
+	providers.Driver
+	cloud *Cloud
+}
+
+func (d driver) Ensure(ctx context.Context, spec providers.Spec) (providers.Outcome, error) {
+	defer d.cloud.enter(spec.Owner)()
+	return d.Driver.Ensure(ctx, spec)
+}
+
+func (d driver) Delete(ctx context.Context, spec providers.Spec) error {
+	defer d.cloud.enter(spec.Owner)()
+	return d.Driver.Delete(ctx, spec)
+}
+
+// List asks for all regions at once, unless the test has given each its own API.
+func (d driver) List(ctx context.Context, q providers.Query) ([]providers.Balancer, error) {
+	if len(d.cloud.Regions) == 0 {
+		q.Regions = []string{""}
+	}
+	// Under synctest the clock stands still, so a listing from before the last write could pass for a new one.
+	if !q.Since.Before(time.Now()) {
+		time.Sleep(time.Nanosecond)
+		q.Since = time.Now()
+	}
+	return d.Driver.List(ctx, q)
 }

@@ -57,7 +57,7 @@ func (d *driver) Ensure(ctx context.Context, spec providers.Spec) (out providers
 	case spec.Mode == providers.Preserve:
 		// The addresses stay in the account, so there is nothing to keep.
 		return out, d.Delete(ctx, spec)
-	case spec.Mode == providers.Close:
+	case spec.Mode != providers.Serve:
 		out.ID = spec.ID
 		return out, nil
 	case len(spec.Adopt) > 0 && spec.ID == "":

@@ -20,7 +20,7 @@ func TestConformance(t *testing.T) {
 	t.Parallel()
 	conformance.Test(t, harness,
 		// A site adopts nothing, and no address goes with its child.
-		"adoption/takes-over", "adoption/other-region", "addresses/hold",
+		"adoption/takes-over", "adoption/other-region", "adoption/two-candidates", "addresses/hold",
 		// These are a cloud simulator's. TestFaults has the API server's.
 		"faults")
 }

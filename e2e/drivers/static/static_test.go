@@ -40,9 +40,9 @@ func TestConformance(t *testing.T) {
 	},
 		// These need a resource that outlives the process, and the driver makes none.
 		"contract/restart", "contract/shared-listing", "contract/long-names", "contract/preserve", "contract/orphan", "contract/cancelled",
-		"drift", "ownership", "adoption/takes-over", "adoption/other-region", "crashes", "faults",
+		"drift", "ownership", "adoption/takes-over", "adoption/other-region", "adoption/two-candidates", "crashes", "faults",
 		// The balancer's targets and addresses are not spanlb's to see or to change.
-		"contract/close", "targets/unplaced", "targets/standby", "targets/health", "addresses/in-use", "addresses/hold")
+		"contract/close", "contract/unknown-mode", "targets/unplaced", "targets/standby", "targets/health", "addresses/in-use", "addresses/hold")
 }
 
 func ensure(t *testing.T, spec providers.Spec) (providers.Outcome, error) {

@@ -25,6 +25,7 @@ func contractCases() []Case {
 		check("contract/long-names", longNames),
 		check("contract/at-once", atOnce),
 		check("contract/close", closing),
+		check("contract/unknown-mode", unknownMode),
 		check("contract/preserve", preserve),
 		check("contract/orphan", orphan),
 		check("contract/cancelled", cancelled),
@@ -233,6 +234,26 @@ func closing(t *trial) {
 	out = t.ensure(p, &spec)
 	t.wantServing(spec, out)
 	t.wantAddresses(out.Balancer, first.Balancer)
+}
+
+// unknownMode checks that a mode which a later version may add counts as Close: it creates nothing, and removes only
+// the targets.
+func unknownMode(t *trial) {
+	const unknown = providers.Preserve + 1
+	p, spec := t.start(), t.spec("web")
+	spec.Mode = unknown
+	if out := t.ensure(p, &spec); out.ID != "" {
+		t.errorf("an unknown mode created %s", out.ID)
+	}
+	spec.Mode = providers.Serve
+	first := t.ensure(p, &spec)
+	edited := spec
+	edited.Mode, edited.Ports = unknown, []v1alpha1.Port{port(443, SecondNodePort)}
+	out := t.ensure(p, &edited)
+	if t.wantTargets(out); out.Preserved || out.ID != first.ID {
+		t.errorf("in an unknown mode, the balancer is %+v", out.Balancer)
+	}
+	t.wantPorts(spec)
 }
 
 func preserve(t *trial) {

@@ -35,7 +35,9 @@ func faultCases() (cases []Case) {
 		}
 		cases = append(cases, check("faults/"+string(kind), run, needWorld, needInspect, needOtherRegion))
 	}
-	return append(cases, check("faults/each-read", eachRead, needWorld), check("faults/sight-returns", sightReturns, needWorld, needInspect))
+	return append(cases, check("faults/each-read", eachRead, needWorld),
+		check("faults/sight-returns", sightReturns, needWorld, needInspect),
+		check("faults/lost-create", lostCreate, needWorld, needInspect))
 }
 
 // eachRead fails the requests of a new process one at a time. No failed read
@@ -171,6 +173,46 @@ func lateCommit(t *trial) {
 		_ = t.settle(p, string(op), func() *providers.Error { return t.attempt(p, op, spec) })
 		t.sleep(2 * delay)
 	})
+}
+
+// lostCreate deletes a Service whose create got no reply and has not taken effect yet. The Delete must not finish
+// before the balancer appears, since nothing would delete it afterwards.
+func lostCreate(t *trial) {
+	create := t.createOperation()
+	p, spec := t.start(), t.spec("web")
+	commit := t.World.Inject(sim.Fault{Kind: sim.LateCommit, Operation: create, Count: 1})
+	t.waitFor("the create", func() bool {
+		_, _ = t.ensureOnce(p, &spec)
+		return t.World.Faults()[0].Hits > 0
+	})
+	closed := spec
+	closed.Mode = providers.Close
+	if _, e := t.ensureOnce(p, &closed); e == nil || e.Kind != providers.KindWorking {
+		t.errorf("Close gives %#v while the balancer may still appear, want Working", e)
+	}
+	if e := t.deleteOnce(p, &spec); e == nil || e.Kind != providers.KindWorking {
+		t.errorf("Delete gives %#v while the balancer may still appear, want Working", e)
+	}
+	commit()
+	t.waitFor("the late balancer", func() bool { return len(t.made()) > 0 })
+	t.finish(p, deleting, &spec)
+}
+
+// createOperation returns the simulator's name for the request that creates a balancer. It finds that request by
+// stopping a process after each write in turn.
+func (t *trial) createOperation() string {
+	for n := 1; ; n++ {
+		p, spec := t.start(), t.spec(fmt.Sprint("probe-", n))
+		p.crashAt(n, true)
+		_, e := t.tryEnsure(p, &spec)
+		if !p.crashed() {
+			t.fatalf("Ensure gives %#v before any write has created a balancer", e)
+		}
+		created, writes := len(t.made()) > 0, t.World.Writes()
+		if t.delete(t.start(), spec); created {
+			return writes[len(writes)-1].Operation
+		}
+	}
 }
 
 func actionHangs(t *trial) {

@@ -13,7 +13,7 @@ import (
 // Cases returns the whole suite. Names are "group/case". The group "faults" is
 // for simulators only.
 func Cases() []Case {
-	return slices.Concat(contractCases(), targetCases(), ownershipCases(), addressCases(), crashCases(), faultCases())
+	return slices.Concat(contractCases(), targetCases(), ownershipCases(), adoptionCases(), addressCases(), crashCases(), faultCases())
 }
 
 // Result is how one case went.
