@@ -129,7 +129,7 @@ func (c *Cloud) Reserve(r providers.Reservation) {
 	c.reserved = append(c.reserved, r)
 }
 
-// Reject has these operations, and no others, fail until the user acts.
+// Reject makes these operations fail with an error that needs the user. It replaces the earlier list.
 func (c *Cloud) Reject(operations ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -172,7 +172,7 @@ func (c *Cloud) RoundTrip(r *http.Request) (_ *http.Response, err error) {
 		return nil, err
 	}
 	defer func() {
-		// This is how the world cuts a connection.
+		// sim.World panics with this value to cut a connection.
 		if cause := recover(); cause == http.ErrAbortHandler { //nolint:errorlint // It is a panic's value.
 			err = errors.New("the connection was cut")
 		} else if cause != nil {
@@ -181,8 +181,9 @@ func (c *Cloud) RoundTrip(r *http.Request) (_ *http.Response, err error) {
 	}()
 	w, operation := httptest.NewRecorder(), strings.TrimPrefix(r.URL.Path, "/")
 	c.Serve(w, r, sim.Call{
-		Provider: c.name, Operation: operation, Region: r.URL.RawQuery, Write: r.Method != http.MethodGet, Listing: operation == "list",
-		Refuse: func(w http.ResponseWriter, why sim.Refusal) { w.WriteHeader(why.Status) },
+		Provider: c.name, Operation: operation, Region: r.URL.RawQuery, Write: r.Method != http.MethodGet,
+		Listing: operation == "list",
+		Refuse:  func(w http.ResponseWriter, why sim.Refusal) { w.WriteHeader(why.Status) },
 		Handle: func(w http.ResponseWriter, r *http.Request, effects sim.Effects) {
 			var b Balancer
 			_ = json.NewDecoder(r.Body).Decode(&b) // Only the driver sends requests.
@@ -214,7 +215,8 @@ func (c *Cloud) handle(operation string, b Balancer, effects sim.Effects) (statu
 		answer.Reserved, answer.Regions = slices.Clone(c.reserved), c.Regions
 	case operation == "create" && effects.QuotaFull:
 		return http.StatusPaymentRequired, answer
-	case operation == "create" && has(func(o Balancer) bool { return o.Name == b.Name }), operation != "create" && !has(withID(b.ID)):
+	case operation == "create" && has(func(o Balancer) bool { return o.Name == b.Name }),
+		operation != "create" && !has(withID(b.ID)):
 		return http.StatusConflict, answer
 	case operation == "delete":
 		c.balancers = slices.DeleteFunc(c.balancers, withID(b.ID))

@@ -26,7 +26,9 @@ func harness(t *testing.T) conformance.Harness {
 	var unhealthy sync.Map
 	cloud.Passes = func(node string, nodePort int32) bool {
 		_, down := unhealthy.Load(node)
-		return !down && slices.Contains([]int32{conformance.NodePort, conformance.SecondNodePort, conformance.MovedNodePort}, nodePort)
+		return !down &&
+			slices.Contains([]int32{conformance.NodePort, conformance.SecondNodePort, conformance.MovedNodePort},
+				nodePort)
 	}
 	var nodes []*regions.Node
 	for i := range 5 {
@@ -57,7 +59,10 @@ func harness(t *testing.T) conformance.Harness {
 			}
 		},
 		Foreign: func(name string) (string, error) {
-			return cloud.Put(fakecloud.Balancer{Name: name, Region: "north", Ports: map[int32]int32{80: conformance.NodePort}, Targets: []string{"node-0"}}).ID, nil
+			return cloud.Put(fakecloud.Balancer{
+				Name: name, Region: "north", Ports: map[int32]int32{80: conformance.NodePort},
+				Targets: []string{"node-0"},
+			}).ID, nil
 		},
 		Destroy: func(id string) error { cloud.Remove(id); return nil },
 		Drifts: map[string]func(string) error{
@@ -66,7 +71,9 @@ func harness(t *testing.T) conformance.Harness {
 			"made internal":   edit(func(b *fakecloud.Balancer) { b.Access.Internal = true }),
 		},
 		Reserve: func() ([]string, error) {
-			cloud.Reserve(providers.Reservation{Prefix: netip.MustParsePrefix("203.0.113.7/32"), Name: "web-ipv4", Region: "north"})
+			cloud.Reserve(providers.Reservation{
+				Prefix: netip.MustParsePrefix("203.0.113.7/32"), Name: "web-ipv4", Region: "north",
+			})
 			return []string{"web-ipv4", "203.0.113.7"}, nil
 		},
 	}

@@ -28,8 +28,9 @@ func TestConformance(t *testing.T) {
 	}
 	conformance.Test(t, func(*testing.T) conformance.Harness {
 		return conformance.Harness{
-			Provider: static.New(), Region: "lon", Nodes: nodes, OtherRegion: "par", OtherNodes: []*regions.Node{{Name: "par-0"}},
-			Direct: true, Patience: time.Minute, MaxWait: 10 * time.Millisecond,
+			Provider: static.New(), Region: "lon", Nodes: nodes, OtherRegion: "par",
+			OtherNodes: []*regions.Node{{Name: "par-0"}},
+			Direct:     true, Patience: time.Minute, MaxWait: 10 * time.Millisecond,
 			// With the check off, nothing is dialled.
 			Account: providers.Account{Regions: map[string]providers.RegionSettings{
 				"lon": {Options: providers.Options{"public-addresses": "192.0.2.1", "health-check": "false"}},
@@ -39,10 +40,13 @@ func TestConformance(t *testing.T) {
 		}
 	},
 		// These need a resource that outlives the process, and the driver makes none.
-		"contract/restart", "contract/shared-listing", "contract/long-names", "contract/preserve", "contract/orphan", "contract/cancelled",
-		"drift", "ownership", "adoption/takes-over", "adoption/other-region", "adoption/two-candidates", "crashes", "faults",
+		"contract/restart", "contract/shared-listing", "contract/long-names", "contract/preserve", "contract/orphan",
+		"contract/cancelled",
+		"drift", "ownership", "adoption/takes-over", "adoption/other-region", "adoption/two-candidates",
+		"crashes", "faults",
 		// The balancer's targets and addresses are not spanlb's to see or to change.
-		"contract/close", "contract/unknown-mode", "targets/unplaced", "targets/standby", "targets/health", "addresses/in-use", "addresses/hold")
+		"contract/close", "contract/unknown-mode", "targets/unplaced", "targets/standby", "targets/health",
+		"addresses/in-use", "addresses/hold")
 }
 
 func ensure(t *testing.T, spec providers.Spec) (providers.Outcome, error) {
@@ -53,7 +57,8 @@ func ensure(t *testing.T, spec providers.Spec) (providers.Outcome, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	spec.Owner, spec.Internal, spec.Targets = providers.Owner{Namespace: "shop", Service: "web", Region: "lon"}, true, []*regions.Node{{Name: "a"}}
+	spec.Owner, spec.Internal, spec.Targets =
+		providers.Owner{Namespace: "shop", Service: "web", Region: "lon"}, true, []*regions.Node{{Name: "a"}}
 	return driver.Ensure(t.Context(), spec)
 }
 
@@ -80,7 +85,10 @@ func TestHealth(t *testing.T) {
 		}
 	}()
 	idle := v1alpha1.Port{Protocol: corev1.ProtocolTCP, Port: int32(proxy.Addr().(*net.TCPAddr).Port), NodePort: 30003}
-	open := v1alpha1.Port{Protocol: corev1.ProtocolTCP, Port: int32(netip.MustParseAddrPort(appliance.Listener.Addr().String()).Port()), NodePort: 30001}
+	open := v1alpha1.Port{
+		Protocol: corev1.ProtocolTCP, Port: int32(netip.MustParseAddrPort(appliance.Listener.Addr().String()).Port()),
+		NodePort: 30001,
+	}
 	shut := v1alpha1.Port{Protocol: corev1.ProtocolTCP, Port: int32(closed.Port()), NodePort: 30002}
 	udp := v1alpha1.Port{Protocol: corev1.ProtocolUDP, Port: shut.Port}
 
@@ -93,17 +101,22 @@ func TestHealth(t *testing.T) {
 		"a proxy with no backend hangs up":  {ports: []v1alpha1.Port{open, idle}, warning: "nodePort 30003"},
 		"the path answers":                  {ports: []v1alpha1.Port{open}, path: "/up"},
 		"the path fails":                    {ports: []v1alpha1.Port{open}, path: "/down", warning: "nodePort 30001"},
-		"the path names another port":       {ports: []v1alpha1.Port{shut}, path: "@" + appliance.Listener.Addr().String() + "/up", warning: "nodePort 30002"},
+		"the path names another port": {
+			ports: []v1alpha1.Port{shut}, path: "@" + appliance.Listener.Addr().String() + "/up",
+			warning: "nodePort 30002",
+		},
 	} {
 		out, err := ensure(t, providers.Spec{Ports: c.ports, HealthCheck: v1alpha1.HealthCheck{Path: c.path}})
-		if err != nil || len(out.Addresses) != 1 || out.Healthy+len(out.Warnings) != 1 || (out.Healthy == 1) != (c.warning == "") || !strings.Contains(fmt.Sprint(out.Warnings), c.warning) {
+		if err != nil || len(out.Addresses) != 1 || out.Healthy+len(out.Warnings) != 1 ||
+			(out.Healthy == 1) != (c.warning == "") || !strings.Contains(fmt.Sprint(out.Warnings), c.warning) {
 			t.Errorf("%s: %+v, %v", name, out, err)
 		}
 	}
 }
 
 func TestAServiceCannotListAnothersAddress(t *testing.T) {
-	_, err := ensure(t, providers.Spec{Reserved: []providers.Reservation{{Prefix: netip.MustParsePrefix("192.0.2.1/32")}}})
+	_, err := ensure(t,
+		providers.Spec{Reserved: []providers.Reservation{{Prefix: netip.MustParsePrefix("192.0.2.1/32")}}})
 	if e := providers.AsError(err); e == nil || e.Reason != providers.ReasonAddressUnavailable {
 		t.Errorf("got %v", err)
 	}

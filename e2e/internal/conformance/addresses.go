@@ -32,7 +32,8 @@ func (t *trial) reserved(p *process) (providers.Spec, string) {
 	spec := t.spec("web")
 	for _, name := range names {
 		r := t.resolve(p, name)
-		if r == nil || r.Region != t.Region || !r.Prefix.IsValid() || (len(spec.Reserved) > 0 && *r != spec.Reserved[0]) {
+		if r == nil || r.Region != t.Region || !r.Prefix.IsValid() ||
+			(len(spec.Reserved) > 0 && *r != spec.Reserved[0]) {
 			t.fatalf("Resolve(%q) gives %+v, want the same address in %s by each of %q", name, r, t.Region, names)
 		}
 		spec.Reserved = []providers.Reservation{*r}
@@ -55,7 +56,9 @@ func addressKept(t *trial) {
 	for range 2 {
 		out := t.ensure(p, &spec)
 		if !slices.Equal(out.Holds, spec.Reserved) || out.Hold != "" ||
-			!slices.ContainsFunc(out.Addresses, func(a providers.Address) bool { return spec.Reserved[0].Prefix.Contains(a.IP) }) {
+			!slices.ContainsFunc(out.Addresses, func(a providers.Address) bool {
+				return spec.Reserved[0].Prefix.Contains(a.IP)
+			}) {
 			t.errorf("the outcome is %+v, want it to hold and publish %v", out, spec.Reserved)
 		}
 		spec.Retiring = true
@@ -85,7 +88,7 @@ func addressReleased(t *trial) {
 	p := t.start()
 	spec, name := t.reserved(p)
 	t.ensure(p, &spec)
-	// An address that a Service lists but does not hold is not its to release.
+	// A Service must not release an address that it lists but that another balancer holds.
 	other := t.spec("other")
 	other.Reserved, other.Release = spec.Reserved, true
 	t.wantNoWrite(p, "releasing another balancer's address", func() { t.delete(p, other) })
@@ -106,7 +109,9 @@ func addressHeld(t *trial) {
 	}
 	spec.Retiring = true
 	p = t.start()
-	t.wantNoWrite(p, "retiring a balancer with a hold", func() { t.wantRefusal("retiring a balancer with a hold", t.tryDelete(p, spec)) })
+	t.wantNoWrite(p, "retiring a balancer with a hold", func() {
+		t.wantRefusal("retiring a balancer with a hold", t.tryDelete(p, spec))
+	})
 	spec.Retiring = false
 	t.delete(p, spec)
 	t.wantNothing(p)

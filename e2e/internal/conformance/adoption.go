@@ -35,7 +35,7 @@ func adopts(t *trial) {
 	})
 	t.wantServing(spec, t.ensure(p, &spec))
 	t.wantOnly(p, id)
-	// From now on the tags alone say whose it is.
+	// After adoption the tags alone identify the balancer.
 	p, spec = t.start(), t.spec("web")
 	t.wantNoWrite(p, "Ensure of an adopted balancer", func() { t.ensure(p, &spec) })
 	t.wantOnly(p, id)
@@ -57,7 +57,8 @@ func adopteeOwned(t *trial) {
 	intruder.Adopt = []string{spec.ID}
 	t.wantNoWrite(p, "adopting another Service's balancer", func() {
 		_, e := t.tryEnsure(p, &intruder)
-		t.wantRefusal("adopting another Service's balancer", e, providers.ReasonAdoptionFailed, providers.ReasonNotOwned)
+		t.wantRefusal("adopting another Service's balancer", e, providers.ReasonAdoptionFailed,
+			providers.ReasonNotOwned)
 	})
 }
 

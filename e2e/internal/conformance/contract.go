@@ -53,7 +53,8 @@ func providerWithoutIO(t *trial) {
 		t.errorf("Assess refuses a plain Service: %v", verdict.Refusals)
 	}
 	spec.Ports = []v1alpha1.Port{port(80, 0)}
-	if refusals := t.Provider.Assess(bare, spec).Refusals; !t.Direct && !slices.ContainsFunc(refusals, func(p providers.Problem) bool { return p.Reason == providers.ReasonNoNodePort }) {
+	if refusals := t.Provider.Assess(bare, spec).Refusals; !t.Direct && !slices.ContainsFunc(refusals,
+		func(p providers.Problem) bool { return p.Reason == providers.ReasonNoNodePort }) {
 		t.errorf("Assess of a port without a nodePort gives %v, want %s", refusals, providers.ReasonNoNodePort)
 	}
 	if opened := t.start(); len(opened.requests) > 0 {
@@ -71,14 +72,16 @@ func createAndDelete(t *trial) {
 	t.wantNoWrite(p, "deleting what never was", func() { t.delete(p, spec) })
 	out := t.ensure(p, &spec)
 	t.wantServing(spec, out)
-	if out.Owner.Key() != spec.Owner.Key() || out.Owner.Install != spec.Owner.Install || out.Preserved || len(out.Changes) == 0 {
+	if out.Owner.Key() != spec.Owner.Key() || out.Owner.Install != spec.Owner.Install || out.Preserved ||
+		len(out.Changes) == 0 {
 		t.errorf("the outcome is %+v, want the spec's owner and some changes", out)
 	}
 	if !slices.ContainsFunc(out.Addresses, func(a providers.Address) bool { return a.IP.Is4() }) {
 		t.errorf("the addresses %v have none of the family asked for", out.Addresses)
 	}
 	for _, a := range out.Addresses {
-		if !a.IP.IsValid() || a.IP.Is4In6() || a.IP.IsUnspecified() || (a.Mode != corev1.LoadBalancerIPModeProxy && a.Mode != corev1.LoadBalancerIPModeVIP) {
+		if !a.IP.IsValid() || a.IP.Is4In6() || a.IP.IsUnspecified() ||
+			(a.Mode != corev1.LoadBalancerIPModeProxy && a.Mode != corev1.LoadBalancerIPModeVIP) {
 			t.errorf("bad address %+v", a)
 		}
 	}
@@ -111,8 +114,10 @@ func restart(t *trial) {
 		}
 		t.wantNoWrite(p, "Ensure with nothing changed", func() {
 			out := t.ensure(p, &spec)
-			if t.wantAddresses(out.Balancer, first.Balancer); len(out.Changes) > 0 || !slices.Equal(out.Warnings, first.Warnings) {
-				t.errorf("with nothing changed, the changes are %q and the warnings %v, after %v", out.Changes, out.Warnings, first.Warnings)
+			if t.wantAddresses(out.Balancer, first.Balancer); len(out.Changes) > 0 ||
+				!slices.Equal(out.Warnings, first.Warnings) {
+				t.errorf("with nothing changed, the changes are %q and the warnings %v, after %v",
+					out.Changes, out.Warnings, first.Warnings)
 			}
 		})
 		p = t.start()
@@ -137,8 +142,8 @@ func changePorts(t *trial) {
 	}
 }
 
-// noPorts is what a balancer is given when its Service has given up every
-// nodePort, and the new ones wait for their share of the request budget.
+// noPorts checks a spec with no ports. A balancer gets one when its Service has released all its old nodePorts, and the
+// new ones wait for the namespace's share of the request budget.
 func noPorts(t *trial) {
 	if t.Direct {
 		return
@@ -169,7 +174,7 @@ func sharedListing(t *trial) {
 			t.errorf("a List whose Since is before the last listing sent %s", again[0].line)
 		}
 	}
-	// Another process's balancer must show as soon as Since asks for it.
+	// A listing with a later Since must show the balancer that another process has created.
 	t.ensure(t.start(), &spec)
 	t.wantOnly(p, spec.ID)
 }
@@ -287,7 +292,7 @@ func orphan(t *trial) {
 	t.wantNothing(p)
 }
 
-// cancelled checks that a call that cannot look does not report an absence.
+// cancelled checks that a call with a cancelled context fails, and does not report the balancer as absent.
 func cancelled(t *trial) {
 	spec := t.spec("web")
 	t.ensure(t.start(), &spec)

@@ -53,7 +53,7 @@ func (t *trial) finish(p *process, op operation, spec *providers.Spec) {
 	}
 }
 
-// aftermath is what the next process does.
+// aftermath is what the next process does after a crash.
 type aftermath string
 
 const (
@@ -78,7 +78,8 @@ func crashCases() (cases []Case) {
 					writes++
 				}
 				if writes == 0 {
-					t.errorf("no write was seen: the driver must use the account's Transport, and IsWrite must know its writes")
+					t.errorf("no write was seen: the driver must use the account's Transport, and IsWrite must " +
+						"know its writes")
 				}
 			}))
 		}

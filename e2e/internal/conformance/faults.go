@@ -12,12 +12,13 @@ import (
 
 // faultChecks has an entry for each kind of fault, or faultCases fails.
 var faultChecks = map[sim.FaultKind]func(*trial){
-	sim.Latency:      passing(sim.Fault{Kind: sim.Latency, Delay: 30 * time.Millisecond}),
-	sim.LostReply:    passing(sim.Fault{Kind: sim.LostReply, Count: 3}),
-	sim.ActionFails:  passing(sim.Fault{Kind: sim.ActionFails, Count: 1}),
-	sim.Throttle:     stopping(sim.Fault{Kind: sim.Throttle}, providers.KindThrottled, ""),
-	sim.ServerError:  stopping(sim.Fault{Kind: sim.ServerError}, providers.KindRetry, ""),
-	sim.RevokedToken: stopping(sim.Fault{Kind: sim.RevokedToken}, providers.KindNeedsUser, providers.ReasonUnauthorized),
+	sim.Latency:     passing(sim.Fault{Kind: sim.Latency, Delay: 30 * time.Millisecond}),
+	sim.LostReply:   passing(sim.Fault{Kind: sim.LostReply, Count: 3}),
+	sim.ActionFails: passing(sim.Fault{Kind: sim.ActionFails, Count: 1}),
+	sim.Throttle:    stopping(sim.Fault{Kind: sim.Throttle}, providers.KindThrottled, ""),
+	sim.ServerError: stopping(sim.Fault{Kind: sim.ServerError}, providers.KindRetry, ""),
+	sim.RevokedToken: stopping(sim.Fault{Kind: sim.RevokedToken}, providers.KindNeedsUser,
+		providers.ReasonUnauthorized),
 	sim.Hang:         hang,
 	sim.LateCommit:   lateCommit,
 	sim.ActionHangs:  actionHangs,
@@ -40,14 +41,15 @@ func faultCases() (cases []Case) {
 		check("faults/lost-create", lostCreate, needWorld, needInspect))
 }
 
-// eachRead fails the requests of a new process one at a time. No failed read
-// may pass for an absence.
+// eachRead fails the requests of a new process one at a time. The driver must never
+// conclude from a failed read that the balancer does not exist.
 func eachRead(t *trial) {
 	spec := t.spec("web")
 	t.ensure(t.start(), &spec)
 	for call, f := range map[string]func(*process){
 		"List": func(p *process) {
-			if listed, err := p.List(t.ctx, t.query(t.Region)); t.vet(err) == nil && (len(listed) != 1 || listed[0].ID != spec.ID) {
+			if listed, err := p.List(t.ctx, t.query(t.Region)); t.vet(err) == nil &&
+				(len(listed) != 1 || listed[0].ID != spec.ID) {
 				t.errorf("List returns %+v without an error", listed)
 			}
 		},
@@ -63,8 +65,7 @@ func eachRead(t *trial) {
 	}
 }
 
-// throughLife takes one balancer through its three operations. disturb acts
-// before each is left to finish.
+// throughLife creates, updates and deletes one balancer. disturb runs before each of those is finished.
 func (t *trial) throughLife(disturb func(*process, operation, *providers.Spec)) {
 	p := t.start()
 	for _, op := range []operation{creating, updating, deleting} {
@@ -76,7 +77,7 @@ func (t *trial) throughLife(disturb func(*process, operation, *providers.Spec)) 
 	}
 }
 
-// tryAFewTimes calls under a fault, and checks that no call claims more than is so.
+// tryAFewTimes calls under a fault, and checks that there is no duplicate and no Delete succeeds too early.
 func (t *trial) tryAFewTimes(p *process, op operation, spec *providers.Spec) {
 	for range 5 {
 		e := t.attempt(p, op, spec)
@@ -91,7 +92,7 @@ func (t *trial) tryAFewTimes(p *process, op operation, spec *providers.Spec) {
 	}
 }
 
-// passing is for faults that a driver gets past with no help.
+// passing is for temporary faults, after which the driver must converge by itself.
 func passing(fault sim.Fault) func(*trial) {
 	return func(t *trial) {
 		t.throughLife(func(*process, operation, *providers.Spec) { t.World.Inject(fault) })
@@ -116,7 +117,8 @@ func stopping(fault sim.Fault, kind providers.ErrorKind, reason string) func(*tr
 					t.errorf("one call repeated %s", r.line)
 				}
 			}
-			a, b := want(t, string(op), t.attempt(t.start(), op, spec)), want(t, string(op), t.attempt(t.start(), op, spec))
+			a, b :=
+				want(t, string(op), t.attempt(t.start(), op, spec)), want(t, string(op), t.attempt(t.start(), op, spec))
 			if a != b {
 				t.errorf("the same failure reads %q, %q and %q", first, a, b)
 			}
@@ -130,7 +132,7 @@ func stopping(fault sim.Fault, kind providers.ErrorKind, reason string) func(*tr
 	}
 }
 
-// hang has an impatient call join a patient one, whose request it may share.
+// hang checks that a call keeps to its own deadline while it shares another call's hanging request.
 func hang(t *trial) {
 	t.throughLife(func(p *process, op operation, spec *providers.Spec) {
 		lift := t.World.Inject(sim.Fault{Kind: sim.Hang})
@@ -251,7 +253,7 @@ func staleListing(t *trial) {
 	lift()
 	t.finish(p, deleting, &spec)
 
-	// The orchestrator gives a delete up when it hears that the balancer is another's.
+	// The orchestrator abandons a delete if the balancer has another owner, so a lagging listing must not suggest that.
 	t.stage = "listings that still show the deleted balancer: "
 	p, spec = t.start(), t.spec("lagging")
 	t.ensure(p, &spec)
@@ -299,8 +301,8 @@ func lostScope(t *trial) {
 	}
 }
 
-// sightReturns has the credentials see nothing for the first requests of a
-// Delete, while the balancer with the stored id has become someone else's.
+// sightReturns hides all resources from the first requests of a Delete, after another install has taken over the
+// balancer with the stored id. The driver must not delete by that id without seeing the tags.
 func sightReturns(t *trial) {
 	spec := t.spec("web")
 	t.ensure(t.start(), &spec)

@@ -62,8 +62,8 @@ type Harness struct {
 	// ReleasesAddresses says that the driver honours Spec.Release.
 	ReleasesAddresses bool
 
-	// Inspect shows every balancer of the account. Without it, the suite has only
-	// the driver's word.
+	// Inspect shows every balancer of the account. Without it, the suite can check only
+	// what the driver reports.
 	Inspect func(ctx context.Context) ([]Seen, error)
 	// Leftovers names whatever else a driver has made and not deleted, such as
 	// certificates, firewalls and target groups.
@@ -79,7 +79,7 @@ type Harness struct {
 	Drifts map[string]func(id string) error
 	// Reserve makes a free reserved address in Region, and returns all its names.
 	Reserve func() (names []string, err error)
-	// Endanger makes a reserved address one that the balancer's deletion would take with it.
+	// Endanger sets a reserved address to be deleted with its balancer, as Hetzner's auto-delete does.
 	Endanger func(providers.Reservation) error
 	// World injects faults.
 	World *sim.World

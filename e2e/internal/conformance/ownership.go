@@ -7,7 +7,7 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// tagsGoStale is more than a driver may trust tags for before it writes.
+// tagsGoStale is longer than a driver may use cached tags before a write.
 const tagsGoStale = 11 * time.Second
 
 func ownershipCases() []Case {
@@ -43,13 +43,13 @@ func otherInstall(t *trial) {
 	out := t.ensure(p, &restored)
 	t.wantServing(restored, out)
 	t.wantAddresses(out.Balancer, first.Balancer)
-	// Every part is now the new install's, so it needs Inherits no more.
+	// Every part now has the new install's tags, so Inherits is no longer needed.
 	restored.Owner.Inherits = ""
 	t.delete(t.start(), restored)
 	t.wantNothing(t.start())
 }
 
-// oldTags has a process that accepts any listing write after another install has taken over.
+// oldTags checks that a process with cached tags writes nothing after another install has taken over.
 func oldTags(t *trial) {
 	p, spec := t.start(), t.spec("web")
 	t.ensure(p, &spec)
@@ -85,8 +85,8 @@ func otherService(t *trial) {
 	t.wantServing(spec, t.ensure(p, &spec))
 }
 
-// laterBalancer has a process go on with a delete that another has finished,
-// after which the Service was made again.
+// laterBalancer checks that a paused process, which resumes a delete that another has finished, does not delete the
+// balancer of a new Service of the same name.
 func laterBalancer(t *trial) {
 	paused, old := t.start(), t.spec("web")
 	t.ensure(paused, &old)

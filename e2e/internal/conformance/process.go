@@ -12,15 +12,15 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// process is one life of a controller: a driver, and a tap on its requests.
+// process stands for one run of the controller: a driver with empty caches, and a record of its requests.
 type process struct {
 	providers.Driver
 	isWrite func(*http.Request, []byte) bool
 
 	mu       sync.Mutex
 	requests []request
-	// fuse counts down the writes until a crash. Zero means that none is due.
-	fuse       int
+	// writesLeft counts down the writes until a crash. Zero means that none is due.
+	writesLeft int
 	crashAfter bool
 	dead       bool
 }
@@ -36,7 +36,9 @@ var errCrashed = errors.New("the process has died")
 func (t *trial) start() *process {
 	p := &process{isWrite: t.IsWrite}
 	if p.isWrite == nil {
-		p.isWrite = func(r *http.Request, _ []byte) bool { return r.Method != http.MethodGet && r.Method != http.MethodHead }
+		p.isWrite = func(r *http.Request, _ []byte) bool {
+			return r.Method != http.MethodGet && r.Method != http.MethodHead
+		}
 	}
 	account := t.Account
 	account.Transport = p.tap(account.Transport)
@@ -69,7 +71,9 @@ func (p *process) tap(next http.RoundTripper) http.RoundTripper {
 			req = req.Clone(req.Context())
 			req.Body = io.NopCloser(bytes.NewReader(body))
 		}
-		send, hear := p.admit(request{req.Method + " " + req.URL.String(), req.Header.Get("X-Filter") + string(body), p.isWrite(req, body)})
+		send, hear := p.admit(request{
+			req.Method + " " + req.URL.String(), req.Header.Get("X-Filter") + string(body), p.isWrite(req, body),
+		})
 		if !send {
 			return nil, errCrashed
 		}
@@ -81,15 +85,15 @@ func (p *process) tap(next http.RoundTripper) http.RoundTripper {
 	})
 }
 
-// admit says whether a request leaves the process, and whether its reply comes back.
+// admit records a request, and says whether it is sent and whether its reply arrives before the crash.
 func (p *process) admit(r request) (send, hear bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.dead {
 		return false, false
 	}
-	if r.write && p.fuse > 0 {
-		if p.fuse--; p.fuse == 0 {
+	if r.write && p.writesLeft > 0 {
+		if p.writesLeft--; p.writesLeft == 0 {
 			p.dead = true
 			return p.crashAfter, false
 		}
@@ -102,7 +106,7 @@ func (p *process) admit(r request) (send, hear bool) {
 func (p *process) crashAt(n int, after bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.fuse, p.crashAfter = n, after
+	p.writesLeft, p.crashAfter = n, after
 }
 
 func (p *process) crashed() bool {

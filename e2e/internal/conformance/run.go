@@ -13,7 +13,8 @@ import (
 // Cases returns the whole suite. Names are "group/case". The group "faults" is
 // for simulators only.
 func Cases() []Case {
-	return slices.Concat(contractCases(), targetCases(), ownershipCases(), adoptionCases(), addressCases(), crashCases(), faultCases())
+	return slices.Concat(contractCases(), targetCases(), ownershipCases(), adoptionCases(), addressCases(),
+		crashCases(), faultCases())
 }
 
 // Result is how one case went.
@@ -60,7 +61,7 @@ func (c Case) Run(ctx context.Context, h Harness) Result {
 	return result
 }
 
-// together runs functions that may end their goroutine, and waits for them.
+// together runs each function on its own goroutine, which fatalf may end, and waits for all.
 func together(fs ...func()) {
 	var wg sync.WaitGroup
 	for _, f := range fs {

@@ -60,7 +60,8 @@ func NodeOf(s sim.Server) *regions.Node {
 		return all
 	}
 	return &regions.Node{
-		Name: s.Name, Region: regions.Region{Provider: s.Provider, Name: s.Region}, Zone: s.Zone, ProviderID: s.ProviderID,
+		Name: s.Name, Region: regions.Region{Provider: s.Provider, Name: s.Region}, Zone: s.Zone,
+		ProviderID:  s.ProviderID,
 		InternalIPs: valid(s.PrivateIPv4), ExternalIPs: valid(s.PublicIPv4, s.PublicIPv6), Labels: s.Labels,
 	}
 }

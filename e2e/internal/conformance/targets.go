@@ -50,12 +50,15 @@ func unplaced(t *trial) {
 	p, spec := t.start(), t.spec("web")
 	first := t.ensure(p, &spec)
 	spec.Targets = t.Nodes[:1]
-	spec.Unplaced = []*regions.Node{withoutRegion(t.Nodes[1]), withoutRegion(t.Nodes[2]), {Name: "stranger", ProviderID: "k3s://stranger"}}
+	spec.Unplaced = []*regions.Node{
+		withoutRegion(t.Nodes[1]), withoutRegion(t.Nodes[2]), {Name: "stranger", ProviderID: "k3s://stranger"},
+	}
 	for _, p := range []*process{p, t.start()} {
 		t.wantNoWrite(p, "a target's loss of its labels", func() {
 			out := t.ensure(p, &spec)
 			if t.wantTargets(out, t.Nodes[:2]...); out.Unplaced != 1 || !slices.Equal(out.Warnings, first.Warnings) {
-				t.errorf("the outcome has %d unplaced targets and warnings %v, want 1 and no new warning", out.Unplaced, out.Warnings)
+				t.errorf("the outcome has %d unplaced targets and warnings %v, want 1 and no new warning",
+					out.Unplaced, out.Warnings)
 			}
 		})
 	}
@@ -71,7 +74,8 @@ func published(t *trial) {
 		t.errorf("the outcome has %d targets, %d of them standby; want some, and all of them", out.Targets, out.Standby)
 	}
 	for _, seen := range t.made() {
-		if len(seen.Targets) == 0 || slices.ContainsFunc(seen.Targets, func(n string) bool { return !slices.Contains(names(spec.Standby), n) }) {
+		if len(seen.Targets) == 0 ||
+			slices.ContainsFunc(seen.Targets, func(n string) bool { return !slices.Contains(names(spec.Standby), n) }) {
 			t.errorf("the targets are %q, want some of %q", seen.Targets, names(spec.Standby))
 		}
 	}
@@ -82,7 +86,9 @@ func published(t *trial) {
 // unknownNode allows a driver that needs no cloud server to take the node.
 func unknownNode(t *trial) {
 	p, spec := t.start(), t.spec("web")
-	stranger := &regions.Node{Name: "stranger", Region: t.Nodes[0].Region, Zone: t.Nodes[0].Zone, ProviderID: "k3s://stranger"}
+	stranger := &regions.Node{
+		Name: "stranger", Region: t.Nodes[0].Region, Zone: t.Nodes[0].Zone, ProviderID: "k3s://stranger",
+	}
 	spec.Targets = append(slices.Clone(spec.Targets), stranger)
 	slices.SortFunc(spec.Targets, func(a, b *regions.Node) int { return strings.Compare(a.Name, b.Name) })
 	out := t.ensure(p, &spec)
@@ -123,15 +129,21 @@ func health(t *trial) {
 	p, spec := t.start(), t.spec("web")
 	t.ensureHealthy(p, &spec)
 	t.SetHealthy(t.Nodes[0].Name, false)
-	t.ensureUntil(p, &spec, "one healthy target of two", func(o providers.Outcome) bool { return o.Targets == 2 && o.Healthy == 1 })
+	t.ensureUntil(p, &spec, "one healthy target of two", func(o providers.Outcome) bool {
+		return o.Targets == 2 && o.Healthy == 1
+	})
 	t.SetHealthy(t.Nodes[0].Name, true)
 	t.ensureHealthy(p, &spec)
 	if !t.Direct {
 		spec.Ports = []v1alpha1.Port{port(80, NodePort), port(443, MovedNodePort+2)}
-		t.ensureUntil(p, &spec, "unhealthy with one port of two closed", func(o providers.Outcome) bool { return o.Targets == 2 && o.Healthy == 0 })
+		t.ensureUntil(p, &spec, "unhealthy with one port of two closed", func(o providers.Outcome) bool {
+			return o.Targets == 2 && o.Healthy == 0
+		})
 		// Nothing listens there, so only a check that follows the nodePort fails.
 		spec.Ports = []v1alpha1.Port{port(80, MovedNodePort+1)}
-		t.ensureUntil(p, &spec, "unhealthy on a closed nodePort", func(o providers.Outcome) bool { return o.Targets == 2 && o.Healthy == 0 })
+		t.ensureUntil(p, &spec, "unhealthy on a closed nodePort", func(o providers.Outcome) bool {
+			return o.Targets == 2 && o.Healthy == 0
+		})
 	}
 	spec.Ports = []v1alpha1.Port{port(80, MovedNodePort)}
 	spec.Policy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, HealthNodePort

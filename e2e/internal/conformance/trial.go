@@ -33,7 +33,7 @@ type trial struct {
 
 	mu       sync.Mutex
 	failures []string
-	// owners are all that a driver has been called for.
+	// owners has every owner that the driver was called for, so that cleanUp can delete their balancers.
 	owners map[providers.Owner]bool
 	// foreign holds the ids of balancers that the harness has made.
 	foreign map[string]bool
@@ -65,7 +65,10 @@ func (t *trial) must(err error) {
 }
 
 func port(number, nodePort int32) v1alpha1.Port {
-	return v1alpha1.Port{Name: fmt.Sprint("p", number), Protocol: corev1.ProtocolTCP, Port: number, NodePort: nodePort, TargetPort: intstr.FromInt32(8080)}
+	return v1alpha1.Port{
+		Name: fmt.Sprint("p", number), Protocol: corev1.ProtocolTCP, Port: number, NodePort: nodePort,
+		TargetPort: intstr.FromInt32(8080),
+	}
 }
 
 // spec is a Service with one port, on the first two nodes.
@@ -75,7 +78,10 @@ func (t *trial) spec(service string) providers.Spec {
 
 func (t *trial) specIn(service, region string, nodes []*regions.Node) providers.Spec {
 	spec := providers.Spec{
-		Owner:  providers.Owner{Cluster: t.cluster, Namespace: "default", Service: service, Region: region, Generation: 1, Install: "first-install"},
+		Owner: providers.Owner{
+			Cluster: t.cluster, Namespace: "default", Service: service, Region: region, Generation: 1,
+			Install: "first-install",
+		},
 		Policy: corev1.ServiceExternalTrafficPolicyCluster, Ports: []v1alpha1.Port{port(80, NodePort)},
 		Selector: map[string]string{"app": "web"}, Families: []corev1.IPFamily{corev1.IPv4Protocol}, Targets: nodes,
 	}
@@ -85,7 +91,7 @@ func (t *trial) specIn(service, region string, nodes []*regions.Node) providers.
 	return spec
 }
 
-// call makes one call, and checks what holds for all of them.
+// call makes one driver call, and checks that it leaves the spec unchanged and returns a well-formed error.
 func (t *trial) call(spec *providers.Spec, f func(context.Context) error) *providers.Error {
 	t.mu.Lock()
 	t.owners[spec.Owner] = true
@@ -124,7 +130,7 @@ func (t *trial) vet(err error) *providers.Error {
 	return e
 }
 
-// ensureOnce keeps spec.ID as the orchestrator does: a process that has died records nothing.
+// ensureOnce stores the returned id in the spec, as the orchestrator does, unless the process has crashed.
 func (t *trial) ensureOnce(p *process, spec *providers.Spec) (out providers.Outcome, e *providers.Error) {
 	spec.Since = time.Now()
 	e = t.call(spec, func(ctx context.Context) (err error) {
@@ -190,7 +196,9 @@ func (t *trial) ensure(p *process, spec *providers.Spec) providers.Outcome {
 }
 
 // ensureUntil calls Ensure until the cloud matches and its outcome is as wanted.
-func (t *trial) ensureUntil(p *process, spec *providers.Spec, what string, wanted func(providers.Outcome) bool) providers.Outcome {
+func (t *trial) ensureUntil(
+	p *process, spec *providers.Spec, what string, wanted func(providers.Outcome) bool,
+) providers.Outcome {
 	for deadline := time.Now().Add(t.Patience); ; t.pause(0) {
 		out := t.ensure(p, spec)
 		if wanted(out) {
@@ -204,7 +212,9 @@ func (t *trial) ensureUntil(p *process, spec *providers.Spec, what string, wante
 
 func (t *trial) ensureHealthy(p *process, spec *providers.Spec) providers.Outcome {
 	n := len(spec.Targets)
-	return t.ensureUntil(p, spec, "only healthy targets", func(o providers.Outcome) bool { return o.Targets == n && o.Healthy == n })
+	return t.ensureUntil(p, spec, "only healthy targets", func(o providers.Outcome) bool {
+		return o.Targets == n && o.Healthy == n
+	})
 }
 
 func (t *trial) tryDelete(p *process, spec providers.Spec) *providers.Error {
@@ -254,7 +264,7 @@ func (t *trial) list(p *process) (all []providers.Balancer) {
 	return all
 }
 
-// cleanUp deletes what a listing shows, and then what it may not show.
+// cleanUp deletes the listed balancers, and then calls Delete for every owner in case the listing lags.
 func (t *trial) cleanUp() {
 	if t.stage = "cleaning up cluster " + t.cluster + ": "; len(t.owners) == 0 {
 		return
@@ -265,7 +275,7 @@ func (t *trial) cleanUp() {
 	p := t.start()
 	var deletions []func()
 	for _, b := range t.list(p) {
-		// A listing's owner is spelled as in the tags, like that of any orphan.
+		// The owner comes from the tags, with shortened names, as it does when gc deletes an orphan.
 		deletions = append(deletions, func() { t.delete(p, providers.Spec{Owner: b.Owner, ID: b.ID}) })
 	}
 	for _, d := range deletions {

@@ -23,11 +23,13 @@ type Config struct {
 	CreateLag time.Duration
 	// ReadsLag is set if even a read by id can miss a resource whose create has succeeded.
 	ReadsLag bool
-	// Deferrable picks the errors that [Call.TryDefer] keeps for the end of the call. Nil picks those that need the user.
+	// Deferrable picks the errors that [Call.TryDefer] keeps for the end of the call. Nil picks those that need the
+	// user.
 	Deferrable func(error) bool
 }
 
-// Engine implements Ensure and Delete of providers.Driver. M is what the driver remembers of one balancer between calls.
+// Engine implements Ensure and Delete of providers.Driver. M is what the driver remembers of one balancer between
+// calls.
 type Engine[B Balancer, M any] struct {
 	config Config
 	start  func(*Call[M]) (Operation[B], error)
