@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"time"
 
@@ -94,8 +95,10 @@ func (e *Engine[B, M]) call(ctx context.Context, c *Call[M], work func(run[B, M]
 	key := c.Spec.Owner.Key()
 	s := e.stateOf(key)
 	c.Memory, c.pending = &s.memory, s.pending
-	if !c.Serving() && c.AwaitCreates() != nil {
-		c.Spec.Since = time.Now() // An older listing cannot show a create that took effect late.
+	if !c.Serving() && len(c.pending) > 0 {
+		// An older listing cannot show a create that took effect late. The first call after the wait needs one too.
+		c.Spec.Since = time.Now()
+		maps.DeleteFunc(c.pending, func(part string, _ pendingCreate) bool { return !c.Pending(part) })
 	}
 	op, err := e.start(c)
 	if err != nil {

@@ -31,6 +31,8 @@ type cloud struct {
 	mu        sync.Mutex
 	balancers []balancer
 	writes    []string
+	// since is the Since of the last lookup by tags.
+	since time.Time
 }
 
 func run(t *testing.T, readsLag bool, test func(*testing.T, *cloud)) {
@@ -70,6 +72,9 @@ func (op *operation) ByID(_ context.Context, id string) ([]balancer, error) {
 }
 
 func (op *operation) ByOwner(context.Context) ([]balancer, error) {
+	op.mu.Lock()
+	op.since = op.Spec.Since
+	op.mu.Unlock()
 	return op.lookUp(func(balancer) bool { return true })
 }
 
@@ -222,7 +227,10 @@ func TestALostCreateHoldsUpAllButAnotherCreate(t *testing.T) {
 		}
 		c.want(t, c.Delete(t.Context(), spec), "Working")
 		time.Sleep(time.Second)
-		c.want(t, c.Delete(t.Context(), spec), "delete parts")
+		waitEnded := time.Now()
+		if c.want(t, c.Delete(t.Context(), spec), "delete parts"); c.since.Before(waitEnded) {
+			t.Errorf("the last Delete accepted a listing from %s", c.since)
+		}
 	})
 }
 
