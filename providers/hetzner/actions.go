@@ -15,11 +15,11 @@ const (
 	actionsPerPoll = 25
 	// pollGrid lines up the times at which balancers ask again, so that one
 	// request serves all whose actions began together.
-	pollGrid = 200 * time.Millisecond
-	maxPoll  = 10 * time.Second
+	pollGrid        = 200 * time.Millisecond
+	maxPollInterval = 10 * time.Second
 	// An action that outlasts its patience is given up, and the balancer read again.
-	patience         = 20 * time.Second
-	creatingPatience = 5 * time.Minute
+	actionTimeout = 20 * time.Second
+	createTimeout = 5 * time.Minute
 )
 
 // change is one write to a balancer.
@@ -28,12 +28,12 @@ type change struct {
 	// apply gives the balancer as it is after the action. If nil, it is read again.
 	apply func(*balancer) *balancer
 	// adds is the target that the change adds, if any.
-	adds route
+	addedTarget targetRoute
 }
 
 func (c change) String() string { return c.verb + " " + c.what }
 
-func (c change) done() string {
+func (c change) pastTense() string {
 	if c.verb[len(c.verb)-1] == 'e' {
 		return c.verb + "d " + c.what
 	}
@@ -49,119 +49,121 @@ func (c change) is(other change) bool { return c.verb == other.verb && c.what ==
 
 // job is a change whose action Hetzner has accepted. Writes to one balancer
 // are serial, so it has at most one.
-type job struct {
+type trackedAction struct {
 	change
 	balancer int64
 	// action is the last state seen, or nil if Hetzner no longer knows it.
-	action     *hcloud.Action
-	began, due time.Time
+	action            *hcloud.Action
+	started, nextPoll time.Time
 }
 
-func (j job) running() bool { return j.action != nil && j.action.Status == hcloud.ActionStatusRunning }
+func (t trackedAction) running() bool {
+	return t.action != nil && t.action.Status == hcloud.ActionStatusRunning
+}
 
-func (j job) overdue() bool {
-	if j.is(creation) {
-		return time.Since(j.began) > creatingPatience
+func (t trackedAction) timedOut() bool {
+	if t.is(creation) {
+		return time.Since(t.started) > createTimeout
 	}
-	return time.Since(j.began) > patience
+	return time.Since(t.started) > actionTimeout
 }
 
-func (j job) working() error {
-	return providers.Working(max(time.Until(j.due), time.Millisecond), "waiting for Hetzner to %s", j.change)
+func (t trackedAction) waitError() error {
+	return providers.Working(max(time.Until(t.nextPoll), time.Millisecond), "waiting for Hetzner to %s", t.change)
 }
 
 // actions follows the account's running actions, and polls them together.
-type actions struct {
+type actionTracker struct {
 	api *hcloud.Client
 	// polling has room for one, and is a lock that a caller can give up on.
-	polling chan struct{}
+	pollLock chan struct{}
 
-	mu   sync.Mutex
-	jobs map[providers.Owner]*job
+	mu      sync.Mutex
+	byOwner map[providers.Owner]*trackedAction
 	// usual is how long actions have lately taken.
-	usual time.Duration
-	epoch time.Time
+	typicalDuration time.Duration
+	gridStart       time.Time
 }
 
-func newActions(api *hcloud.Client) *actions {
-	return &actions{api: api, polling: make(chan struct{}, 1), jobs: map[providers.Owner]*job{}, usual: time.Second}
+func newActionTracker(api *hcloud.Client) *actionTracker {
+	return &actionTracker{api: api, pollLock: make(chan struct{}, 1), byOwner: map[providers.Owner]*trackedAction{}, typicalDuration: time.Second}
 }
 
-func (a *actions) start(owner providers.Owner, j job) job {
+func (a *actionTracker) start(owner providers.Owner, t trackedAction) trackedAction {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	j.began = time.Now()
-	if j.due = j.began.Add(a.usual); len(a.jobs) == 0 {
-		a.epoch = j.due // An action by itself waits for no other.
+	t.started = time.Now()
+	if t.nextPoll = t.started.Add(a.typicalDuration); len(a.byOwner) == 0 {
+		a.gridStart = t.nextPoll // An action by itself waits for no other.
 	}
-	j.due = a.onGrid(j.due)
-	a.jobs[owner.Key()] = &j
-	return j
+	t.nextPoll = a.onGrid(t.nextPoll)
+	a.byOwner[owner.Key()] = &t
+	return t
 }
 
-func (a *actions) onGrid(t time.Time) time.Time {
-	return a.epoch.Add((t.Sub(a.epoch) + pollGrid - 1).Truncate(pollGrid))
+func (a *actionTracker) onGrid(t time.Time) time.Time {
+	return a.gridStart.Add((t.Sub(a.gridStart) + pollGrid - 1).Truncate(pollGrid))
 }
 
-func (a *actions) of(owner providers.Owner) (job, bool) {
+func (a *actionTracker) of(owner providers.Owner) (trackedAction, bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if j, ok := a.jobs[owner.Key()]; ok {
-		return *j, true
+	if t, ok := a.byOwner[owner.Key()]; ok {
+		return *t, true
 	}
-	return job{}, false
+	return trackedAction{}, false
 }
 
-func (a *actions) forget(owner providers.Owner) {
+func (a *actionTracker) forget(owner providers.Owner) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	delete(a.jobs, owner.Key())
+	delete(a.byOwner, owner.Key())
 }
 
 // refresh returns the owner's job, which must exist, after a poll if one is due.
-func (a *actions) refresh(ctx context.Context, owner providers.Owner) (job, error) {
-	due := func() (job, bool) {
-		j, _ := a.of(owner)
-		return j, j.running() && !time.Now().Before(j.due)
+func (a *actionTracker) refresh(ctx context.Context, owner providers.Owner) (trackedAction, error) {
+	due := func() (trackedAction, bool) {
+		t, _ := a.of(owner)
+		return t, t.running() && !time.Now().Before(t.nextPoll)
 	}
-	j, ok := due()
+	t, ok := due()
 	if !ok {
-		return j, nil
+		return t, nil
 	}
 	select {
-	case a.polling <- struct{}{}:
-		defer func() { <-a.polling }()
+	case a.pollLock <- struct{}{}:
+		defer func() { <-a.pollLock }()
 	case <-ctx.Done():
-		return j, explain(ctx.Err(), "follow an action")
+		return t, explain(ctx.Err(), "follow an action")
 	}
-	if j, ok = due(); !ok { // The poll that held the lock has covered it.
-		return j, nil
+	if t, ok = due(); !ok { // The poll that held the lock has covered it.
+		return t, nil
 	}
-	began, ids := time.Now(), a.batch(j.action.ID)
+	began, ids := time.Now(), a.batch(t.action.ID)
 	found, _, err := a.api.Action.List(ctx, hcloud.ActionListOpts{ID: ids})
 	if err != nil && !hcloud.IsError(err, hcloud.ErrorCodeNotFound) {
-		return j, explain(err, "follow an action")
+		return t, explain(err, "follow an action")
 	}
 	a.record(ids, found, began)
-	j, _ = a.of(owner)
-	return j, nil
+	t, _ = a.of(owner)
+	return t, nil
 }
 
 // batch is id and the oldest other running actions.
-func (a *actions) batch(id int64) []int64 {
+func (a *actionTracker) batch(id int64) []int64 {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var others []int64
-	for _, j := range a.jobs {
-		if j.running() && j.action.ID != id && !j.overdue() {
-			others = append(others, j.action.ID)
+	for _, t := range a.byOwner {
+		if t.running() && t.action.ID != id && !t.timedOut() {
+			others = append(others, t.action.ID)
 		}
 	}
 	slices.Sort(others)
 	return append(others[:min(len(others), actionsPerPoll-1)], id)
 }
 
-func (a *actions) record(asked []int64, found []*hcloud.Action, began time.Time) {
+func (a *actionTracker) record(asked []int64, found []*hcloud.Action, began time.Time) {
 	states := make(map[int64]*hcloud.Action, len(asked))
 	for _, id := range asked {
 		states[id] = nil
@@ -169,26 +171,26 @@ func (a *actions) record(asked []int64, found []*hcloud.Action, began time.Time)
 	for _, action := range found {
 		states[action.ID] = action
 		if action.Status == hcloud.ActionStatusSuccess && !action.Finished.IsZero() {
-			a.learn(action.Finished.Sub(action.Started))
+			a.recordDuration(action.Finished.Sub(action.Started))
 		}
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, j := range a.jobs {
-		if !j.running() {
+	for _, t := range a.byOwner {
+		if !t.running() {
 			continue
 		}
-		if state, ok := states[j.action.ID]; ok {
-			j.action = state
-			if !began.Before(j.due) {
-				j.due = a.onGrid(time.Now().Add(min(time.Since(j.began)/3, maxPoll)))
+		if state, ok := states[t.action.ID]; ok {
+			t.action = state
+			if !began.Before(t.nextPoll) {
+				t.nextPoll = a.onGrid(time.Now().Add(min(time.Since(t.started)/3, maxPollInterval)))
 			}
 		}
 	}
 }
 
-func (a *actions) learn(took time.Duration) {
+func (a *actionTracker) recordDuration(took time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.usual = (a.usual + 2*min(max(took, 50*time.Millisecond), 3*time.Second)) / 3
+	a.typicalDuration = (a.typicalDuration + 2*min(max(took, 50*time.Millisecond), 3*time.Second)) / 3
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-func (op *operation) Adopt(ctx context.Context, s sighting) error {
+func (op *operation) Adopt(ctx context.Context, s cachedBalancer) error {
 	if err := checkAdoptable(s.Value, op.Spec); err != nil {
 		return err
 	}

@@ -135,7 +135,7 @@ var (
 )
 
 // Old releases of Hetzner's controller wrote these on Services, so they must not stop one.
-var leftovers = []providers.Option[string]{
+var obsoleteAnnotations = []providers.Option[string]{
 	declare("id", providers.Text(64), "", "Has no effect. To take a balancer over, use `spanlb.dev/adopt`."),
 	declare("ipv4", providers.Text(64), "", "Has no effect. To choose an address, list a Primary IP."),
 	declare("ipv6", providers.Text(64), "", "Has no effect. To choose an address, list a Primary IP."),
@@ -157,7 +157,7 @@ func hasCertificates(options providers.Options) bool {
 }
 
 // setAmong returns those of keys that the Service sets.
-func setAmong(options providers.Options, keys ...string) (set []string) {
+func presentKeys(options providers.Options, keys ...string) (set []string) {
 	for _, key := range keys {
 		if _, ok := options[key]; ok {
 			set = append(set, key)

@@ -28,7 +28,7 @@ func (provider) Assess(account providers.Account, spec providers.Spec) providers
 	a.access(networkingOf(account, spec))
 	a.size()
 	a.healthCheck()
-	a.idleSettings()
+	a.ineffectiveSettings()
 	return a.Assessment
 }
 
@@ -96,10 +96,10 @@ func (a *assessment) access(n networking) {
 }
 
 func (a *assessment) size() {
-	need := loadOf(a.spec, len(a.spec.Targets))
+	need := neededCapacity(a.spec, len(a.spec.Targets))
 	t, _ := pickType(knownTypes, optType.Get(a.spec.Options), need)
 	a.MonthlyPrice = t.price
-	if err := t.refuse(need); err != nil {
+	if err := t.checkFits(need); err != nil {
 		a.Refusals = append(a.Refusals, providers.AsError(err).Problem)
 	}
 	if need.targets > t.targets {
@@ -119,35 +119,35 @@ func (a *assessment) healthCheck() {
 }
 
 // idleSettings warns of annotations that the other settings leave without effect.
-func (a *assessment) idleSettings() {
+func (a *assessment) ineffectiveSettings() {
 	options := a.spec.Options
-	idle := func(why string, keys ...string) {
-		if set := setAmong(options, keys...); len(set) > 0 {
+	warnIfSet := func(why string, keys ...string) {
+		if set := presentKeys(options, keys...); len(set) > 0 {
 			a.warn("no effect %s: %s", why, strings.Join(set, ", "))
 		}
 	}
 	managedKeys := []string{optManagedDomains.Key, optManagedName.Key, optManagedStaging.Key}
 	switch {
 	case !terminatesTLS(a.spec):
-		idle("without protocol https", append(managedKeys, optCertificateType.Key, optCertificates.Key)...)
+		warnIfSet("without protocol https", append(managedKeys, optCertificateType.Key, optCertificates.Key)...)
 	case managed(options):
-		idle("with a managed certificate", optCertificates.Key)
+		warnIfSet("with a managed certificate", optCertificates.Key)
 	default:
-		idle("unless certificate-type is managed", managedKeys...)
+		warnIfSet("unless certificate-type is managed", managedKeys...)
 	}
 	if !terminatesTLS(a.spec) && optProtocol.Get(options) == protocolTCP {
-		idle("with protocol tcp", optSticky.Key, optCookieName.Key, optCookieLifetime.Key, optIdleTimeout.Key)
+		warnIfSet("with protocol tcp", optSticky.Key, optCookieName.Key, optCookieLifetime.Key, optIdleTimeout.Key)
 	}
 	if optRedirect.Get(options) && !redirects(a.spec) {
-		idle("without HTTPS on port 443", optRedirect.Key)
+		warnIfSet("without HTTPS on port 443", optRedirect.Key)
 	}
 	if !slices.ContainsFunc(a.spec.Ports, func(p v1alpha1.Port) bool { return checksByHTTP(a.spec, p) }) {
-		idle("unless health-check-protocol is http or https", httpCheckKeys...)
+		warnIfSet("unless health-check-protocol is http or https", httpCheckKeys...)
 	}
 	if a.spec.Internal {
-		idle("on an internal balancer", optIPv4RDNS.Key, optIPv6RDNS.Key)
+		warnIfSet("on an internal balancer", optIPv4RDNS.Key, optIPv6RDNS.Key)
 	}
-	for _, o := range leftovers {
-		idle("in spanlb or in Hetzner's own controller", o.Key)
+	for _, o := range obsoleteAnnotations {
+		warnIfSet("in spanlb or in Hetzner's own controller", o.Key)
 	}
 }

@@ -16,7 +16,7 @@ import (
 // balancer is what the driver keeps of a cloud balancer. It is shared between
 // goroutines and never changed.
 type balancer struct {
-	shape
+	balancerFields
 	labels   map[string]string
 	private  []attachment
 	services map[int]service
@@ -24,10 +24,10 @@ type balancer struct {
 }
 
 // shape is the part of a balancer that compares with ==.
-type shape struct {
+type balancerFields struct {
 	id                        int64
 	name, location, algorithm string
-	kind                      balancerType
+	lbType                    balancerType
 	public, protected         bool
 	ipv4, ipv6                publicAddress
 }
@@ -46,9 +46,9 @@ type attachment struct {
 func balancerOf(lb *hcloud.LoadBalancer) *balancer {
 	v4, v6 := lb.PublicNet.IPv4, lb.PublicNet.IPv6
 	b := &balancer{
-		shape: shape{
+		balancerFields: balancerFields{
 			id: lb.ID, name: lb.Name, location: lb.Location.Name, algorithm: string(lb.Algorithm.Type),
-			kind: typeOf(lb.LoadBalancerType, lb.Location.Name), public: lb.PublicNet.Enabled, protected: lb.Protection.Delete,
+			lbType: typeOf(lb.LoadBalancerType, lb.Location.Name), public: lb.PublicNet.Enabled, protected: lb.Protection.Delete,
 			ipv4: publicAddress{addrOf(v4.IP), v4.DNSPtr, v4.Blocked}, ipv6: publicAddress{addrOf(v6.IP), v6.DNSPtr, v6.Blocked},
 		},
 		labels: lb.Labels, services: map[int]service{}, targets: map[targetKey]target{},
@@ -86,7 +86,7 @@ func addrOf(ip net.IP) netip.Addr {
 
 // sameAs compares all but health.
 func (b *balancer) sameAs(o *balancer) bool {
-	return b.shape == o.shape && maps.Equal(b.labels, o.labels) && slices.Equal(b.private, o.private) &&
+	return b.balancerFields == o.balancerFields && maps.Equal(b.labels, o.labels) && slices.Equal(b.private, o.private) &&
 		maps.EqualFunc(b.services, o.services, service.equal) &&
 		maps.EqualFunc(b.targets, o.targets, func(x, y target) bool { return x.private == y.private })
 }
@@ -118,7 +118,7 @@ func (b *balancer) addresses() []netip.Addr {
 // addresses. Hetzner goes on showing those of an interface that is switched off.
 func (b *balancer) report(internal, ipv6 bool) providers.Balancer {
 	r := b.Resource().Describe()
-	r.MonthlyPrice = b.kind.price
+	r.MonthlyPrice = b.lbType.price
 	publish := func(ip netip.Addr, usable bool) {
 		if usable && ip.IsValid() {
 			r.Addresses = append(r.Addresses, providers.Address{IP: ip, Mode: corev1.LoadBalancerIPModeProxy})

@@ -17,11 +17,11 @@ import (
 
 // sharedPages is the longest listing that a single balancer waits for. A longer
 // one is out of date before it ends, so the next balancer would begin another.
-const sharedPages = 8
+const maxSharedPages = 8
 
 // balancers is the project's balancers, foreign ones included, since those can
 // be in the way or be adopted.
-type balancers struct {
+type balancerCache struct {
 	*listing.Cache[*balancer]
 	api *hcloud.Client
 
@@ -29,14 +29,14 @@ type balancers struct {
 	// pages is the cost of the last listing, and reads counts the reads by id
 	// that have stood in for one since counted.
 	pages, reads int
-	counted      time.Time
+	countedSince time.Time
 }
 
-func newBalancers(api *hcloud.Client) *balancers {
-	b := &balancers{api: api}
-	list := everyPage("balancers", func(ctx context.Context, page hcloud.ListOpts) ([]*balancer, *hcloud.Response, error) {
-		found, resp, err := api.LoadBalancer.List(ctx, hcloud.LoadBalancerListOpts{ListOpts: page, Sort: byID})
-		return convert(found, balancerOf), resp, err
+func newBalancerCache(api *hcloud.Client) *balancerCache {
+	b := &balancerCache{api: api}
+	list := listAllPages("balancers", func(ctx context.Context, page hcloud.ListOpts) ([]*balancer, *hcloud.Response, error) {
+		found, resp, err := api.LoadBalancer.List(ctx, hcloud.LoadBalancerListOpts{ListOpts: page, Sort: sortByID})
+		return mapSlice(found, balancerOf), resp, err
 	})
 	b.Cache = listing.New(listing.Source[*balancer]{
 		List: func(ctx context.Context) ([]*balancer, error) {
@@ -50,7 +50,7 @@ func newBalancers(api *hcloud.Client) *balancers {
 		},
 		ID: func(lb *balancer) string { return idText(lb.id) },
 		Keys: func(lb *balancer) []string {
-			keys := nameAndOwner(lb.name, lb.labels)
+			keys := indexKeys(lb.name, lb.labels)
 			for _, ip := range lb.addresses() {
 				keys = append(keys, ip.String())
 			}
@@ -62,7 +62,7 @@ func newBalancers(api *hcloud.Client) *balancers {
 	return b
 }
 
-func convert[T, U any](all []T, f func(T) U) []U {
+func mapSlice[T, U any](all []T, f func(T) U) []U {
 	converted := make([]U, len(all))
 	for i, v := range all {
 		converted[i] = f(v)
@@ -72,13 +72,13 @@ func convert[T, U any](all []T, f func(T) U) []U {
 
 // get returns a balancer as the cloud has shown it at or after since. Its
 // value is nil only if the cloud says of that id that it is gone.
-func (b *balancers) get(ctx context.Context, id string, since time.Time) (listing.Entry[*balancer], error) {
+func (b *balancerCache) get(ctx context.Context, id string, since time.Time) (listing.Entry[*balancer], error) {
 	e, known := b.Get(id)
 	if known && e.Fresh(since) {
 		return e, nil
 	}
 	if doubted := known && e.Seen.IsZero(); !doubted && b.worthListing() {
-		if err := b.Sync(ctx, since); err != nil && !errors.Is(err, errShifted) {
+		if err := b.Sync(ctx, since); err != nil && !errors.Is(err, errPagesShifted) {
 			return e, err
 		}
 		if e, known = b.Get(id); known && e.Fresh(since) {
@@ -91,21 +91,21 @@ func (b *balancers) get(ctx context.Context, id string, since time.Time) (listin
 // worthListing says no until reads by id have lately cost what a listing does.
 // One balancer then does not pay for a large project's pages, and a wave of
 // them pays at most twice.
-func (b *balancers) worthListing() bool {
+func (b *balancerCache) worthListing() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if time.Since(b.counted) > tagAge {
-		b.reads, b.counted = 0, time.Now()
+	if time.Since(b.countedSince) > maxLabelAge {
+		b.reads, b.countedSince = 0, time.Now()
 	}
 	b.reads++
-	return b.reads >= b.pages && b.pages <= sharedPages
+	return b.reads >= b.pages && b.pages <= maxSharedPages
 }
 
 // syncOwner makes the cache show the balancers that have had the owner's labels
 // at or after since. A large project is asked for those alone.
-func (b *balancers) syncOwner(ctx context.Context, owner providers.Owner, since time.Time) error {
+func (b *balancerCache) syncOwner(ctx context.Context, owner providers.Owner, since time.Time) error {
 	b.mu.Lock()
-	large := b.pages > sharedPages
+	large := b.pages > maxSharedPages
 	b.mu.Unlock()
 	if !large || b.Synced(since) {
 		return b.Sync(ctx, since)
@@ -118,9 +118,9 @@ func (b *balancers) syncOwner(ctx context.Context, owner providers.Owner, since 
 		}
 	}
 	slices.Sort(terms)
-	found, err := everyPage("balancers", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.LoadBalancer, *hcloud.Response, error) {
+	found, err := listAllPages("balancers", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.LoadBalancer, *hcloud.Response, error) {
 		page.LabelSelector = strings.Join(terms, ",")
-		return b.api.LoadBalancer.List(ctx, hcloud.LoadBalancerListOpts{ListOpts: page, Sort: byID})
+		return b.api.LoadBalancer.List(ctx, hcloud.LoadBalancerListOpts{ListOpts: page, Sort: sortByID})
 	})(ctx)
 	for _, lb := range found {
 		// A filtered listing can trail a write like any other.
@@ -131,7 +131,7 @@ func (b *balancers) syncOwner(ctx context.Context, owner providers.Owner, since 
 	return err
 }
 
-func (b *balancers) read(ctx context.Context, id string) (listing.Entry[*balancer], error) {
+func (b *balancerCache) read(ctx context.Context, id string) (listing.Entry[*balancer], error) {
 	number, err := strconv.ParseInt(id, 10, 64)
 	if err != nil || number <= 0 {
 		return listing.Entry[*balancer]{}, nil // No balancer has such an id.
@@ -148,7 +148,7 @@ func (b *balancers) read(ctx context.Context, id string) (listing.Entry[*balance
 }
 
 // readByName returns an entry with a nil value if no balancer has the name.
-func (b *balancers) readByName(ctx context.Context, name string) (listing.Entry[*balancer], error) {
+func (b *balancerCache) readByName(ctx context.Context, name string) (listing.Entry[*balancer], error) {
 	lb, _, err := b.api.LoadBalancer.GetByName(ctx, name)
 	if err != nil || lb == nil {
 		return listing.Entry[*balancer]{}, explain(err, "look the balancer up by its name")
@@ -156,7 +156,7 @@ func (b *balancers) readByName(ctx context.Context, name string) (listing.Entry[
 	return b.read(ctx, idText(lb.ID)) // A filtered listing can trail a write like any other.
 }
 
-func (b *balancers) put(lb *hcloud.LoadBalancer) listing.Entry[*balancer] {
+func (b *balancerCache) put(lb *hcloud.LoadBalancer) listing.Entry[*balancer] {
 	e := listing.Entry[*balancer]{Value: balancerOf(lb), Seen: time.Now()}
 	b.Put(e.Value)
 	return e

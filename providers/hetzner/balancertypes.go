@@ -17,20 +17,20 @@ import (
 const currency = "EUR"
 
 // load is what a balancer holds, or can hold.
-type load struct{ services, targets, certificates int }
+type capacity struct{ services, targets, certificates int }
 
 type balancerType struct {
 	name string
-	load
+	capacity
 	price providers.Price
 }
 
 // knownTypes serve estimates, and spare the smallest balancer a request. The
 // API's figures decide everything else.
 var knownTypes = []balancerType{
-	{"lb11", load{5, 25, 10}, providers.Price{Cents: 749, Currency: currency}},
-	{"lb21", load{15, 75, 25}, providers.Price{Cents: 2149, Currency: currency}},
-	{"lb31", load{30, 150, 50}, providers.Price{Cents: 4299, Currency: currency}},
+	{"lb11", capacity{5, 25, 10}, providers.Price{Cents: 749, Currency: currency}},
+	{"lb21", capacity{15, 75, 25}, providers.Price{Cents: 2149, Currency: currency}},
+	{"lb31", capacity{30, 150, 50}, providers.Price{Cents: 4299, Currency: currency}},
 }
 
 func typeNames() (names []string) {
@@ -41,7 +41,7 @@ func typeNames() (names []string) {
 }
 
 func typeOf(t *hcloud.LoadBalancerType, location string) balancerType {
-	bt := balancerType{name: t.Name, load: load{t.MaxServices, t.MaxTargets, t.MaxAssignedCertificates}}
+	bt := balancerType{name: t.Name, capacity: capacity{t.MaxServices, t.MaxTargets, t.MaxAssignedCertificates}}
 	for _, p := range t.Pricings {
 		if amount, err := strconv.ParseFloat(p.Monthly.Net, 64); err == nil && p.Location != nil && p.Location.Name == location {
 			bt.price = providers.Price{Cents: int64(math.Round(amount * 100)), Currency: currency}
@@ -50,20 +50,20 @@ func typeOf(t *hcloud.LoadBalancerType, location string) balancerType {
 	return bt
 }
 
-func loadOf(spec providers.Spec, targets int) load {
-	l := load{services: len(spec.Ports), targets: targets}
+func neededCapacity(spec providers.Spec, targets int) capacity {
+	need := capacity{services: len(spec.Ports), targets: targets}
 	if terminatesTLS(spec) && !managed(spec.Options) {
-		l.certificates = len(optCertificates.Get(spec.Options))
+		need.certificates = len(optCertificates.Get(spec.Options))
 	}
-	return l
+	return need
 }
 
-func (t balancerType) holds(need load) bool {
+func (t balancerType) fits(need capacity) bool {
 	return need.services <= t.services && need.targets <= t.targets && need.certificates <= t.certificates
 }
 
 // refuse fails for what cannot be left out, as targets can.
-func (t balancerType) refuse(need load) error {
+func (t balancerType) checkFits(need capacity) error {
 	const format = "the Service has %d %s, and type %s takes %d; split the Service, or allow a larger %s"
 	switch {
 	case need.services > t.services:
@@ -75,9 +75,9 @@ func (t balancerType) refuse(need load) error {
 }
 
 // pickType returns the fixed type, else the first that holds the load, else the last.
-func pickType(ascending []balancerType, fixed string, need load) (balancerType, bool) {
+func pickType(ascending []balancerType, fixed string, need capacity) (balancerType, bool) {
 	for i, t := range ascending {
-		if t.name == fixed || (fixed == "" && (t.holds(need) || i == len(ascending)-1)) {
+		if t.name == fixed || (fixed == "" && (t.fits(need) || i == len(ascending)-1)) {
 			return t, true
 		}
 	}
@@ -86,10 +86,10 @@ func pickType(ascending []balancerType, fixed string, need load) (balancerType, 
 
 // wantedType keeps the present type while it will do: a balancer never shrinks unasked.
 func (op *operation) wantedType(ctx context.Context, present balancerType) (balancerType, error) {
-	all := op.choose(0)
-	need, fixed := loadOf(op.Spec, len(all.Want)-all.Standby), optType.Get(op.Spec.Options)
-	if fixed == present.name || (fixed == "" && present.holds(need)) {
-		return present, present.refuse(need)
+	all := op.chooseTargets(0)
+	need, fixed := neededCapacity(op.Spec, len(all.Want)-all.Standby), optType.Get(op.Spec.Options)
+	if fixed == present.name || (fixed == "" && present.fits(need)) {
+		return present, present.checkFits(need)
 	}
 	if err := op.types.Sync(ctx, time.Now().Add(-time.Hour)); err != nil {
 		return present, err
@@ -105,7 +105,7 @@ func (op *operation) wantedType(ctx context.Context, present balancerType) (bala
 	if !ok {
 		return present, providers.NeedsUser(providers.ReasonCloudRejected, "Hetzner offers no such balancer type; change %s", optType.Key)
 	}
-	if err := t.refuse(need); err != nil {
+	if err := t.checkFits(need); err != nil {
 		return present, err
 	}
 	return t, nil
@@ -113,7 +113,7 @@ func (op *operation) wantedType(ctx context.Context, present balancerType) (bala
 
 // growType makes room before ports and targets are added.
 func (op *operation) growType(ctx context.Context) (err error) {
-	if op.size, err = op.wantedType(ctx, op.lb.kind); err != nil || op.size.targets <= op.lb.kind.targets {
+	if op.desiredType, err = op.wantedType(ctx, op.lb.lbType); err != nil || op.desiredType.targets <= op.lb.lbType.targets {
 		return err
 	}
 	return op.changeType(ctx)
@@ -121,15 +121,15 @@ func (op *operation) growType(ctx context.Context) (err error) {
 
 // shrinkType comes after the targets have been cut down to a smaller type.
 func (op *operation) shrinkType(ctx context.Context) error {
-	if op.size.name == op.lb.kind.name || op.size.targets > op.lb.kind.targets {
+	if op.desiredType.name == op.lb.lbType.name || op.desiredType.targets > op.lb.lbType.targets {
 		return nil
 	}
 	return op.changeType(ctx)
 }
 
 func (op *operation) changeType(ctx context.Context) error {
-	opts := hcloud.LoadBalancerChangeTypeOpts{LoadBalancerType: &hcloud.LoadBalancerType{Name: op.size.name}}
-	return op.act(ctx, change{verb: "change", what: "the type to " + op.size.name}, func() (*hcloud.Action, *hcloud.Response, error) {
+	opts := hcloud.LoadBalancerChangeTypeOpts{LoadBalancerType: &hcloud.LoadBalancerType{Name: op.desiredType.name}}
+	return op.runAction(ctx, change{verb: "change", what: "the type to " + op.desiredType.name}, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.ChangeType(ctx, op.lb.ref(), opts)
 	})
 }

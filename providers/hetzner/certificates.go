@@ -37,9 +37,9 @@ type tlsState struct {
 func newCertificates(api *hcloud.Client) *listing.Cache[*hcloud.Certificate] {
 	return listing.New(listing.Source[*hcloud.Certificate]{
 		ID:   func(c *hcloud.Certificate) string { return idText(c.ID) },
-		Keys: func(c *hcloud.Certificate) []string { return nameAndOwner(c.Name, c.Labels) },
-		List: everyPage("certificates", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Certificate, *hcloud.Response, error) {
-			return api.Certificate.List(ctx, hcloud.CertificateListOpts{ListOpts: page, Sort: byID})
+		Keys: func(c *hcloud.Certificate) []string { return indexKeys(c.Name, c.Labels) },
+		List: listAllPages("certificates", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Certificate, *hcloud.Response, error) {
+			return api.Certificate.List(ctx, hcloud.CertificateListOpts{ListOpts: page, Sort: sortByID})
 		}),
 		Lag:  listLag,
 		Same: func(known, listed *hcloud.Certificate) bool { return maps.Equal(known.Labels, listed.Labels) },
@@ -66,7 +66,7 @@ func (op *operation) findUploaded(ctx context.Context) error {
 	}
 	var ids []int64
 	for _, name := range optCertificates.Get(op.Spec.Options) {
-		c, ok := named(op.certificates, name)
+		c, ok := findByIDOrName(op.certificates, name)
 		if !ok {
 			return providers.NeedsUser(reasonCertificate, "the project has no certificate %q; upload it, or correct %s", name, optCertificates.Key)
 		}
@@ -99,7 +99,7 @@ func (op *operation) findManaged(ctx context.Context) error {
 	}
 	op.tls.wanted = c.ID
 	op.Seen(certificatePart)
-	if err := op.noteCertificate(ctx, idText(c.ID)); err != nil {
+	if err := op.setCertificateLabel(ctx, idText(c.ID)); err != nil {
 		return err
 	}
 	switch {
@@ -174,7 +174,7 @@ func (op *operation) certificatesInUse() (ids []int64) {
 }
 
 func (op *operation) createCertificate(ctx context.Context, domains []string) (*hcloud.Certificate, error) {
-	if err := op.verify(ctx); err != nil {
+	if err := op.verifyUnchanged(ctx); err != nil {
 		return nil, err
 	}
 	opts := hcloud.CertificateCreateOpts{
@@ -183,7 +183,7 @@ func (op *operation) createCertificate(ctx context.Context, domains []string) (*
 	}
 	if name, ok := optManagedName.Lookup(op.Spec.Options); ok {
 		unique := opts.Name[len(opts.Name)-8:]
-		if opts.Name = op.scoped(name); len(op.certificates.Find(nameKey(opts.Name))) > 0 {
+		if opts.Name = op.qualifiedName(name); len(op.certificates.Find(nameKey(opts.Name))) > 0 {
 			opts.Name += "-" + unique // The one for the old domains still has the name.
 		}
 	}
@@ -191,7 +191,7 @@ func (op *operation) createCertificate(ctx context.Context, domains []string) (*
 		opts.Labels[stagingLabel] = "true"
 	}
 	result, _, err := op.api.Certificate.CreateCertificate(ctx, opts)
-	if taken := hcloud.IsError(err, hcloud.ErrorCodeUniquenessError); taken || (err != nil && !refused(err)) {
+	if taken := hcloud.IsError(err, hcloud.ErrorCodeUniquenessError); taken || (err != nil && !changedNothing(err)) {
 		op.certificates.Expire()
 		op.RecordCreate(certificatePart, err)
 		if taken {
@@ -202,15 +202,15 @@ func (op *operation) createCertificate(ctx context.Context, domains []string) (*
 		return nil, explain(err, "create a managed certificate")
 	}
 	op.certificates.Put(result.Certificate)
-	op.reissued.put(result.Certificate.ID, struct{}{})
+	op.recentlyIssued.put(result.Certificate.ID, struct{}{})
 	op.Changed("created certificate %s", opts.Name)
 	return result.Certificate, nil
 }
 
 // reissue reports a failed issuance or renewal, and now and then has Hetzner try again.
 func (op *operation) reissue(ctx context.Context, c *hcloud.Certificate) error {
-	if !op.reissued.has(c.ID) && op.Spec.Owner.Admit(c.Labels) == nil {
-		op.reissued.put(c.ID, struct{}{})
+	if !op.recentlyIssued.has(c.ID) && op.Spec.Owner.Admit(c.Labels) == nil {
+		op.recentlyIssued.put(c.ID, struct{}{})
 		if _, _, err := op.api.Certificate.RetryIssuance(ctx, c); err != nil {
 			return explain(err, "have certificate "+c.Name+" issued again")
 		}
@@ -224,7 +224,7 @@ func (op *operation) reissue(ctx context.Context, c *hcloud.Certificate) error {
 }
 
 // dropOldCertificates deletes managed certificates that no port has or will have.
-func (op *operation) dropOldCertificates(ctx context.Context) error {
+func (op *operation) deleteOldCertificates(ctx context.Context) error {
 	if op.lb.labels[certificateLabel] == "" {
 		return nil
 	}
@@ -246,23 +246,23 @@ func (op *operation) dropOldCertificates(ctx context.Context) error {
 	if kept {
 		return nil
 	}
-	return op.noteCertificate(ctx, "")
+	return op.setCertificateLabel(ctx, "")
 }
 
-func (op *operation) noteCertificate(ctx context.Context, id string) error {
+func (op *operation) setCertificateLabel(ctx context.Context, id string) error {
 	if op.lb.labels[certificateLabel] == id {
 		return nil
 	}
-	labels := overlaid(op.lb.labels, map[string]string{certificateLabel: id})
+	labels := mergeLabels(op.lb.labels, map[string]string{certificateLabel: id})
 	if id == "" {
 		delete(labels, certificateLabel)
 	}
-	return op.update(ctx, change{verb: "update", what: "the labels"}, hcloud.LoadBalancerUpdateOpts{Labels: labels})
+	return op.updateBalancer(ctx, change{verb: "update", what: "the labels"}, hcloud.LoadBalancerUpdateOpts{Labels: labels})
 }
 
 // inheritCertificate moves a certificate to this install after a take-over.
 func (op *operation) inheritCertificate(ctx context.Context, c *hcloud.Certificate) error {
-	labels := overlaid(c.Labels, op.Spec.Owner.Tags())
+	labels := mergeLabels(c.Labels, op.Spec.Owner.Tags())
 	if maps.Equal(labels, c.Labels) {
 		return nil
 	}

@@ -13,7 +13,7 @@ import (
 // returns nil if p.lb is then ready for further writes.
 func (op *operation) Create(ctx context.Context) error {
 	name := op.wantedName()
-	if lb, taken := first(op.balancers.Cache, nameKey(name)); taken && op.Spec.Owner.Admit(lb.labels) != nil {
+	if lb, taken := firstByKey(op.balancers.Cache, nameKey(name)); taken && op.Spec.Owner.Admit(lb.labels) != nil {
 		return op.nameTaken(lb)
 	}
 	opts, err := op.createOpts(ctx, name)
@@ -21,7 +21,7 @@ func (op *operation) Create(ctx context.Context) error {
 		return err
 	}
 	result, _, err := op.api.LoadBalancer.Create(ctx, opts)
-	if len(opts.Targets) > 0 && hcloud.IsError(err, targetCodes...) {
+	if len(opts.Targets) > 0 && hcloud.IsError(err, badTargetCodes...) {
 		// Hetzner does not say which target it minds. Added one by one, they tell.
 		opts.Targets = nil
 		result, _, err = op.api.LoadBalancer.Create(ctx, opts)
@@ -32,35 +32,35 @@ func (op *operation) Create(ctx context.Context) error {
 	op.use(op.balancers.put(result.LoadBalancer))
 	op.RecordCreate(engine.TheBalancer, nil)
 	op.Changed("created balancer %s", name)
-	op.unborn = true
+	op.creating = true
 	c := creation
 	if op.lb.ipv4.ip.IsValid() && len(op.lb.services) == len(opts.Services) && len(op.lb.targets) == len(opts.Targets) && (opts.Network == nil || len(op.lb.private) > 0) {
 		c.apply = func(lb *balancer) *balancer { return lb } // The reply shows all of it.
 	}
-	if err := op.conclude(op.actions.start(op.Spec.Owner, job{change: c, balancer: op.lb.id, action: result.Action})); err != nil {
+	if err := op.checkAction(op.actions.start(op.Spec.Owner, trackedAction{change: c, balancer: op.lb.id, action: result.Action})); err != nil {
 		return err
 	}
-	if op.unborn = false; c.apply == nil {
+	if op.creating = false; c.apply == nil {
 		return op.reread(ctx)
 	}
 	return nil
 }
 
 func (op *operation) createOpts(ctx context.Context, name string) (opts hcloud.LoadBalancerCreateOpts, err error) {
-	if opts.PublicNet, err = op.freePrimaryIPs(ctx); err != nil {
+	if opts.PublicNet, err = op.availablePrimaryIPs(ctx); err != nil {
 		return opts, err
 	}
-	for _, look := range []func(context.Context) error{op.findNetwork, op.checkPrivateAddress, op.matchNodes, op.findUploaded} {
-		if err := look(ctx); err != nil {
+	for _, lookup := range []func(context.Context) error{op.findNetwork, op.checkPrivateAddress, op.matchNodes, op.findUploaded} {
+		if err := lookup(ctx); err != nil {
 			return opts, err
 		}
 	}
-	if op.size, err = op.wantedType(ctx, knownTypes[0]); err != nil {
+	if op.desiredType, err = op.wantedType(ctx, knownTypes[0]); err != nil {
 		return opts, err
 	}
 	opts.Name, opts.Labels = name, op.wantedLabels()
 	opts.Location = &hcloud.Location{Name: op.Spec.Owner.Region}
-	opts.LoadBalancerType = &hcloud.LoadBalancerType{Name: op.size.name}
+	opts.LoadBalancerType = &hcloud.LoadBalancerType{Name: op.desiredType.name}
 	opts.Algorithm = &hcloud.LoadBalancerAlgorithm{Type: hcloud.LoadBalancerAlgorithmType(optAlgorithm.Get(op.Spec.Options))}
 	opts.PublicInterface = new(!op.Spec.Internal)
 	// A chosen private address takes a request of its own, and private targets wait for it.
@@ -68,7 +68,7 @@ func (op *operation) createOpts(ctx context.Context, name string) (opts hcloud.L
 		opts.Network = op.network
 	}
 	if !op.net.privateTargets || opts.Network != nil {
-		for _, t := range op.choose(op.size.targets).Want {
+		for _, t := range op.chooseTargets(op.desiredType.targets).Want {
 			opts.Targets = append(opts.Targets, t.Key.createOpts(op.net.privateTargets))
 		}
 	}
@@ -80,7 +80,7 @@ func (op *operation) createOpts(ctx context.Context, name string) (opts hcloud.L
 }
 
 func (op *operation) createFailed(ctx context.Context, name string, err error) error {
-	if !refused(err) {
+	if !changedNothing(err) {
 		op.RecordCreate(engine.TheBalancer, err)
 		op.balancers.Expire()
 	}

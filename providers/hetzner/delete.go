@@ -13,9 +13,9 @@ import (
 
 // Delete ignores spec.Release: spanlb never deletes a Primary IP.
 func (d *driver) Delete(ctx context.Context, spec providers.Spec) error {
-	err := d.engine.Delete(urgently(ctx), spec)
+	err := d.engine.Delete(withUrgentPriority(ctx), spec)
 	if err == nil {
-		d.settled.forget(spec.Owner.Key())
+		d.appliedDigests.forget(spec.Owner.Key())
 	}
 	return err
 }
@@ -24,7 +24,7 @@ func (d *driver) Delete(ctx context.Context, spec providers.Spec) error {
 // forbidden to write.
 func (op *operation) StillExists(ctx context.Context, text string) (bool, error) {
 	id, _ := strconv.ParseInt(text, 10, 64)
-	if id <= 0 || text == op.deleted {
+	if id <= 0 || text == op.deletedID {
 		return false, nil
 	}
 	_, _, err := op.api.LoadBalancer.Update(ctx, &hcloud.LoadBalancer{ID: id}, hcloud.LoadBalancerUpdateOpts{})
@@ -40,7 +40,7 @@ func (op *operation) StillExists(ctx context.Context, text string) (bool, error)
 
 // RemoveParts has work only if someone else deleted the balancer, since Remove deletes the certificates first.
 func (op *operation) RemoveParts(ctx context.Context) error {
-	if op.deleted != "" {
+	if op.deletedID != "" {
 		return nil
 	}
 	return op.deleteCertificates(ctx)
@@ -51,14 +51,14 @@ func (op *operation) Remove(ctx context.Context) error {
 		return providers.NeedsUser(reasonProtected, "balancer %q has delete protection; turn it off in Hetzner's console", op.lb.name)
 	}
 	if op.Spec.Retiring {
-		if recent := time.Now().Add(-tagAge); op.Spec.Since.Before(recent) {
+		if recent := time.Now().Add(-maxLabelAge); op.Spec.Since.Before(recent) {
 			op.Spec.Since = recent
 		}
 		if err := op.readPrimaryIPs(ctx); err != nil {
 			return err
 		}
-		if hold := op.hold(); hold != "" {
-			return providers.NeedsUser(reasonAutoDelete, "%s", hold)
+		if warning := op.autoDeleteWarning(); warning != "" {
+			return providers.NeedsUser(reasonAutoDelete, "%s", warning)
 		}
 	}
 	if op.lb.labels[certificateLabel] != "" {
@@ -67,13 +67,13 @@ func (op *operation) Remove(ctx context.Context) error {
 		}
 	}
 	id := idText(op.lb.id)
-	err := op.act(ctx, deletion, func() (*hcloud.Action, *hcloud.Response, error) {
+	err := op.runAction(ctx, deletion, func() (*hcloud.Action, *hcloud.Response, error) {
 		result, resp, err := op.api.LoadBalancer.DeleteWithResult(ctx, op.lb.ref())
 		return result.Action, resp, err
 	})
 	if err != nil {
 		return err
 	}
-	op.deleted = id
+	op.deletedID = id
 	return engine.ErrChanged // Names can be changed, so a second balancer may have the owner's labels.
 }

@@ -20,20 +20,20 @@ const (
 	// whose reply was lost to take effect.
 	listLag = 15 * time.Second
 	// tagAge is the oldest that a balancer's labels may be when it is written to.
-	tagAge = 5 * time.Second
+	maxLabelAge = 5 * time.Second
 	// slowChange is how long servers and networks are trusted while all are found.
-	slowChange = 5 * time.Minute
+	inventoryTTL = 5 * time.Minute
 	// askAgain is how long a refusal of one node stands. It is under a resync.
-	askAgain = 45 * time.Second
+	nodeRetryAfter = 45 * time.Second
 )
 
 type driver struct {
 	account providers.Account
 	api     *hcloud.Client
-	actions *actions
-	engine  *engine.Engine[sighting, struct{}]
+	actions *actionTracker
+	engine  *engine.Engine[cachedBalancer, struct{}]
 
-	balancers    *balancers
+	balancers    *balancerCache
 	certificates *listing.Cache[*hcloud.Certificate]
 	networks     *listing.Cache[*hcloud.Network]
 	primaryIPs   *listing.Cache[*hcloud.PrimaryIP]
@@ -41,14 +41,14 @@ type driver struct {
 	types        *listing.Cache[*hcloud.LoadBalancerType]
 
 	// settled holds a digest of the routes that each owner's balancer last matched.
-	settled memo[providers.Owner, uint64]
+	appliedDigests ttlMap[providers.Owner, uint64]
 	// unfit holds why Hetzner refused a target, and stumbled the targets whose action failed once.
-	unfit    memo[route, error]
-	stumbled memo[route, struct{}]
+	rejectedTargets ttlMap[targetRoute, error]
+	failedOnce      ttlMap[targetRoute, struct{}]
 	// unmatched holds nodes that a fresh listing had no server for.
-	unmatched memo[string, struct{}]
+	nodesWithoutServer ttlMap[string, struct{}]
 	// reissued holds certificates whose issuance was lately begun.
-	reissued memo[int64, struct{}]
+	recentlyIssued ttlMap[int64, struct{}]
 }
 
 func newDriver(account providers.Account, token string) *driver {
@@ -57,7 +57,7 @@ func newDriver(account providers.Account, token string) *driver {
 		hcloud.WithApplication("spanlb", ""),
 		hcloud.WithRetryOpts(hcloud.RetryOpts{MaxRetries: 0}),
 		hcloud.WithHTTPClient(&http.Client{
-			Transport: newMeter(account),
+			Transport: newBudgetTransport(account),
 			// A followed redirect would turn a write into a read that succeeds.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return errors.New("the endpoint redirects") },
 		}),
@@ -68,18 +68,18 @@ func newDriver(account providers.Account, token string) *driver {
 	api := hcloud.NewClient(options...)
 	account.Credentials = nil
 	d := &driver{
-		account: account, api: api, actions: newActions(api), balancers: newBalancers(api),
+		account: account, api: api, actions: newActionTracker(api), balancers: newBalancerCache(api),
 		certificates: newCertificates(api), networks: newNetworks(api), primaryIPs: newPrimaryIPs(api), servers: newServers(api),
 		types: listing.New(listing.Source[*hcloud.LoadBalancerType]{
 			ID: func(t *hcloud.LoadBalancerType) string { return t.Name },
-			List: everyPage("balancer types", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.LoadBalancerType, *hcloud.Response, error) {
+			List: listAllPages("balancer types", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.LoadBalancerType, *hcloud.Response, error) {
 				return api.LoadBalancerType.List(ctx, hcloud.LoadBalancerTypeListOpts{ListOpts: page})
 			}),
 		}),
 	}
-	d.engine = engine.New(engine.Config{CreateLag: listLag, Deferrable: awaitsUser}, d.start)
-	d.settled.ttl, d.reissued.ttl = time.Hour, reissueEvery
-	d.unfit.ttl, d.stumbled.ttl, d.unmatched.ttl = askAgain, slowChange, askAgain
+	d.engine = engine.New(engine.Config{CreateLag: listLag, Deferrable: isSettingError}, d.start)
+	d.appliedDigests.ttl, d.recentlyIssued.ttl = time.Hour, reissueEvery
+	d.rejectedTargets.ttl, d.failedOnce.ttl, d.nodesWithoutServer.ttl = nodeRetryAfter, inventoryTTL, nodeRetryAfter
 	return d
 }
 
@@ -104,13 +104,13 @@ func (d *driver) List(ctx context.Context, q providers.Query) ([]providers.Balan
 	return owned, nil
 }
 
-var errShifted = errors.New("a deletion shifted the pages")
+var errPagesShifted = errors.New("a deletion shifted the pages")
 
 // byID orders pages so that a new resource shifts none of them.
-var byID = []string{"id:asc"}
+var sortByID = []string{"id:asc"}
 
 // everyPage makes a listing's List function from the SDK's call for one page.
-func everyPage[T any](what string, list func(context.Context, hcloud.ListOpts) ([]T, *hcloud.Response, error)) func(context.Context) ([]T, error) {
+func listAllPages[T any](what string, list func(context.Context, hcloud.ListOpts) ([]T, *hcloud.Response, error)) func(context.Context) ([]T, error) {
 	return func(ctx context.Context) (all []T, _ error) {
 		for page, total := 1, 0; ; page++ {
 			items, resp, err := list(ctx, hcloud.ListOpts{Page: page, PerPage: pageSize})
@@ -121,7 +121,7 @@ func everyPage[T any](what string, list func(context.Context, hcloud.ListOpts) (
 			case paging == nil:
 				return nil, providers.Retry(nil, "cannot list %s: the answer is not Hetzner's; check the account's endpoint", what)
 			case paging.TotalEntries < total:
-				return nil, providers.Retry(errShifted, "the %s changed while they were listed", what)
+				return nil, providers.Retry(errPagesShifted, "the %s changed while they were listed", what)
 			case paging.NextPage == 0:
 				return append(all, items...), nil
 			default:
@@ -134,14 +134,14 @@ func everyPage[T any](what string, list func(context.Context, hcloud.ListOpts) (
 func idText(id int64) string { return strconv.FormatInt(id, 10) }
 
 // named looks a resource up by id, then by name. The cache's Keys must include nameKey.
-func named[V any](c *listing.Cache[V], idOrName string) (v V, ok bool) {
+func findByIDOrName[V any](c *listing.Cache[V], idOrName string) (v V, ok bool) {
 	if e, ok := c.Get(idOrName); ok {
 		return e.Value, true
 	}
-	return first(c, nameKey(idOrName))
+	return firstByKey(c, nameKey(idOrName))
 }
 
-func first[V any](c *listing.Cache[V], key string) (v V, ok bool) {
+func firstByKey[V any](c *listing.Cache[V], key string) (v V, ok bool) {
 	if found := c.Find(key); len(found) > 0 {
 		return found[0].Value, true
 	}
@@ -153,7 +153,7 @@ func nameKey(name string) string { return "name/" + name }
 // ownerKey is the same for all resources of one balancer, whatever their install.
 func ownerKey(o providers.Owner) string { return "owner/" + o.Name("") }
 
-func nameAndOwner(name string, labels map[string]string) []string {
+func indexKeys(name string, labels map[string]string) []string {
 	if o, ok := providers.OwnerOf(labels); ok {
 		return []string{nameKey(name), ownerKey(o)}
 	}

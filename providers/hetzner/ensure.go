@@ -18,18 +18,18 @@ const ccmLabel = "hcloud-ccm/service-uid"
 
 func (d *driver) Ensure(ctx context.Context, spec providers.Spec) (providers.Outcome, error) {
 	// When the budget runs low, it goes to balancers whose traffic must move.
-	routes := routesDigest(spec)
-	if last, _ := d.settled.get(spec.Owner.Key()); spec.ID != "" && last != routes {
-		ctx = urgently(ctx)
+	digest := trafficDigest(spec)
+	if last, _ := d.appliedDigests.get(spec.Owner.Key()); spec.ID != "" && last != digest {
+		ctx = withUrgentPriority(ctx)
 	}
 	out, err := d.engine.Ensure(ctx, spec)
-	if err == nil || awaitsUser(err) {
-		d.settled.put(spec.Owner.Key(), routes)
+	if err == nil || isSettingError(err) {
+		d.appliedDigests.put(spec.Owner.Key(), digest)
 	}
 	return out, err
 }
 
-func routesDigest(spec providers.Spec) uint64 {
+func trafficDigest(spec providers.Spec) uint64 {
 	h := fnv.New64a()
 	fmt.Fprint(h, spec.Mode, spec.Internal, spec.HealthCheckNodePort)
 	for _, port := range spec.Ports {
@@ -50,18 +50,18 @@ func (op *operation) Steps() []engine.Step {
 	}
 	var first []engine.Step
 	if op.Spec.KeepClosed && !op.accessApplied() {
-		first = append(op.deferring(op.findNetwork, op.syncNetwork, op.closePublic),
+		first = append(op.deferring(op.findNetwork, op.syncNetwork, op.disablePublic),
 			func(context.Context) error { return op.Deferred() }) // No target is added unless those succeeded.
 	}
 	// Traffic comes first: ports and targets are added before anything is closed or made smaller.
 	return append(first, op.deferring(
-		op.syncLabels, op.findNetwork, op.matchNodes, op.growType, op.openPublic, op.syncNetwork,
-		op.findCertificates, op.syncServices, op.syncTargets, op.closePublic, op.shrinkType,
-		op.syncAlgorithm, op.syncReverseDNS, op.syncName, op.dropOldCertificates, op.readPrimaryIPs)...)
+		op.syncLabels, op.findNetwork, op.matchNodes, op.growType, op.enablePublic, op.syncNetwork,
+		op.findCertificates, op.syncServices, op.syncTargets, op.disablePublic, op.shrinkType,
+		op.syncAlgorithm, op.syncReverseDNS, op.syncName, op.deleteOldCertificates, op.readPrimaryIPs)...)
 }
 
 func (op *operation) deferring(steps ...engine.Step) []engine.Step {
-	return convert(steps, op.Deferring)
+	return mapSlice(steps, op.Deferring)
 }
 
 func (op *operation) Report(error) (out providers.Outcome) {
@@ -69,7 +69,7 @@ func (op *operation) Report(error) (out providers.Outcome) {
 		return out
 	}
 	out.Balancer = op.lb.report(op.Spec.Internal, !optNoIPv6.Get(op.Spec.Options))
-	if op.unborn || (len(op.lb.services) == 0 && terminatesTLS(op.Spec)) {
+	if op.creating || (len(op.lb.services) == 0 && terminatesTLS(op.Spec)) {
 		out.Addresses = nil
 	}
 	out.AccessApplied = op.accessApplied()
@@ -82,7 +82,7 @@ func (op *operation) Report(error) (out providers.Outcome) {
 func (op *operation) wantedLabels() map[string]string {
 	labels := op.Spec.Owner.Tags()
 	if op.lb != nil {
-		labels = overlaid(op.lb.labels, labels)
+		labels = mergeLabels(op.lb.labels, labels)
 	}
 	delete(labels, ccmLabel)
 	delete(labels, providers.PreservedTag)
@@ -95,10 +95,10 @@ func (op *operation) wantedLabels() map[string]string {
 	return labels
 }
 
-func overlaid(below, above map[string]string) map[string]string {
-	all := make(map[string]string, len(below)+len(above))
-	maps.Copy(all, below)
-	maps.Copy(all, above)
+func mergeLabels(base, overrides map[string]string) map[string]string {
+	all := make(map[string]string, len(base)+len(overrides))
+	maps.Copy(all, base)
+	maps.Copy(all, overrides)
 	return all
 }
 
@@ -111,25 +111,25 @@ func (op *operation) syncLabels(ctx context.Context) error {
 	if op.adopting {
 		c = change{verb: "adopt", what: "balancer " + op.lb.name}
 	}
-	return op.update(ctx, c, hcloud.LoadBalancerUpdateOpts{Labels: labels})
+	return op.updateBalancer(ctx, c, hcloud.LoadBalancerUpdateOpts{Labels: labels})
 }
 
-func (op *operation) update(ctx context.Context, c change, opts hcloud.LoadBalancerUpdateOpts) error {
-	if err := op.verify(ctx); err != nil {
+func (op *operation) updateBalancer(ctx context.Context, c change, opts hcloud.LoadBalancerUpdateOpts) error {
+	if err := op.verifyUnchanged(ctx); err != nil {
 		return err
 	}
 	lb, _, err := op.api.LoadBalancer.Update(ctx, op.lb.ref(), opts)
 	if err != nil {
-		return op.failed(ctx, c, err)
+		return op.writeFailed(ctx, c, err)
 	}
 	op.use(op.balancers.put(lb))
-	op.Changed("%s", c.done())
+	op.Changed("%s", c.pastTense())
 	op.adopting = false
 	return nil
 }
 
 // scoped makes a name of the user's unique among the Service's balancers.
-func (op *operation) scoped(name string) string {
+func (op *operation) qualifiedName(name string) string {
 	if _, pinned := optLocation.Lookup(op.Spec.Options); !pinned {
 		name += "-" + op.Spec.Owner.Region
 	}
@@ -141,7 +141,7 @@ func (op *operation) scoped(name string) string {
 
 func (op *operation) wantedName() string {
 	if name, ok := optName.Lookup(op.Spec.Options); ok {
-		return op.scoped(name)
+		return op.qualifiedName(name)
 	}
 	return op.Spec.Owner.Name("")
 }
@@ -154,7 +154,7 @@ func (op *operation) syncName(ctx context.Context) error {
 	if !ok || op.lb.name == name || op.lb.name == asked || slices.Contains(op.Spec.Adopt, op.lb.name) {
 		return nil
 	}
-	return op.update(ctx, change{verb: "rename", what: "the balancer to " + name}, hcloud.LoadBalancerUpdateOpts{Name: name})
+	return op.updateBalancer(ctx, change{verb: "rename", what: "the balancer to " + name}, hcloud.LoadBalancerUpdateOpts{Name: name})
 }
 
 func (op *operation) syncAlgorithm(ctx context.Context) error {
@@ -162,7 +162,7 @@ func (op *operation) syncAlgorithm(ctx context.Context) error {
 	if op.lb.algorithm == algorithm {
 		return nil
 	}
-	return op.act(ctx, change{verb: "change", what: "the algorithm to " + algorithm}, func() (*hcloud.Action, *hcloud.Response, error) {
+	return op.runAction(ctx, change{verb: "change", what: "the algorithm to " + algorithm}, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.ChangeAlgorithm(ctx, op.lb.ref(), hcloud.LoadBalancerChangeAlgorithmOpts{Type: hcloud.LoadBalancerAlgorithmType(algorithm)})
 	})
 }
@@ -172,7 +172,7 @@ func (op *operation) syncReverseDNS(ctx context.Context) error {
 		if name == "" || name == address.rdns || !op.lb.public || !address.ip.IsValid() {
 			return nil
 		}
-		return op.act(ctx, change{verb: "change", what: "the reverse DNS name of " + address.ip.String()}, func() (*hcloud.Action, *hcloud.Response, error) {
+		return op.runAction(ctx, change{verb: "change", what: "the reverse DNS name of " + address.ip.String()}, func() (*hcloud.Action, *hcloud.Response, error) {
 			return op.api.LoadBalancer.ChangeDNSPtr(ctx, op.lb.ref(), address.ip.String(), &name)
 		})
 	}

@@ -30,14 +30,14 @@ const (
 )
 
 // targetCodes can mean that one server or address is unfit to be a target.
-var targetCodes = []hcloud.ErrorCode{
+var badTargetCodes = []hcloud.ErrorCode{
 	hcloud.ErrorCodeNotFound, hcloud.ErrorCodeInvalidInput, hcloud.ErrorUnsupportedError,
 	hcloud.ErrorCodeIPNotOwned, hcloud.ErrorCodeCloudResourceIPNotAllowed, hcloud.ErrorCodeServerNotAttachedToNetwork,
 	hcloud.ErrorCodeMissingIPv4, codeNoPrivateRoute, codeNoPublicRoute, codeNotInVSwitch,
 }
 
 // passingCodes are refusals that need nobody: the cloud is busy, or the driver's view is behind.
-var passingCodes = []hcloud.ErrorCode{
+var transientCodes = []hcloud.ErrorCode{
 	hcloud.ErrorCodeConflict, hcloud.ErrorCodeLocked, hcloud.ErrorCodeResourceLocked, hcloud.ErrorCodeNotFound,
 	hcloud.ErrorCodeMaintenance, hcloud.ErrorCodeResourceUnavailable, hcloud.ErrorCodeServiceError,
 	hcloud.ErrorCodeTargetAlreadyDefined, hcloud.ErrorCodeLoadBalancerAlreadyAttached, hcloud.ErrorCodeSourcePortAlreadyUsed,
@@ -55,11 +55,11 @@ func explain(err error, doing string) error {
 	}
 	api, ok := errors.AsType[hcloud.Error](err)
 	if !ok {
-		return providers.Retry(err, "cannot %s: %s", doing, faultOf(err))
+		return providers.Retry(err, "cannot %s: %s", doing, describeFailure(err))
 	}
-	said := fmt.Sprintf("cannot %s: Hetzner says %s", doing, describe(api))
+	message := fmt.Sprintf("cannot %s: Hetzner says %s", doing, describe(api))
 	needsUser := func(reason, advice string) error {
-		return &providers.Error{Kind: providers.KindNeedsUser, Cause: err, Problem: providers.Problem{Reason: reason, Message: said + advice}}
+		return &providers.Error{Kind: providers.KindNeedsUser, Cause: err, Problem: providers.Problem{Reason: reason, Message: message + advice}}
 	}
 	switch {
 	case api.Code == hcloud.ErrorCodeUnauthorized:
@@ -72,14 +72,14 @@ func explain(err error, doing string) error {
 		return needsUser(reasonProtected, "; turn its protection off")
 	case strings.HasPrefix(string(api.Code), "primary_ip_"):
 		return needsUser(providers.ReasonAddressUnavailable, "")
-	case !refused(err), hcloud.IsError(err, passingCodes...):
-		return providers.Retry(err, "%s", said)
+	case !changedNothing(err), hcloud.IsError(err, transientCodes...):
+		return providers.Retry(err, "%s", message)
 	}
 	return needsUser(providers.ReasonCloudRejected, "")
 }
 
 // refused reports whether a request is known to have changed nothing.
-func refused(err error) bool {
+func changedNothing(err error) bool {
 	if own, ok := errors.AsType[*providers.Error](err); ok && own.Kind == providers.KindThrottled {
 		return true
 	}
@@ -102,7 +102,7 @@ func describe(api hcloud.Error) string {
 }
 
 // faultOf leaves out addresses and ports, for the same reason.
-func faultOf(err error) string {
+func describeFailure(err error) string {
 	switch {
 	case errors.Is(err, hcloud.ErrStatusCode):
 		return "Hetzner's API answers with status " + err.Error()[strings.LastIndexByte(err.Error(), ' ')+1:]
@@ -113,7 +113,7 @@ func faultOf(err error) string {
 }
 
 // awaitsUser reports whether err is about one setting, so that others can still be written.
-func awaitsUser(err error) bool {
+func isSettingError(err error) bool {
 	e := providers.AsError(err)
 	return e != nil && e.Kind == providers.KindNeedsUser && e.Reason != providers.ReasonUnauthorized &&
 		e.Reason != providers.ReasonNotOwned && e.Reason != providers.ReasonOtherInstall

@@ -11,36 +11,36 @@ import (
 )
 
 // sighting is a balancer, and when Hetzner showed it.
-type sighting listing.Entry[*balancer]
+type cachedBalancer listing.Entry[*balancer]
 
-func (s sighting) Resource() engine.Resource { return s.Value.Resource() }
+func (s cachedBalancer) Resource() engine.Resource { return s.Value.Resource() }
 
-func sighted(e listing.Entry[*balancer], err error) ([]sighting, error) {
+func oneOrNone(e listing.Entry[*balancer], err error) ([]cachedBalancer, error) {
 	if err != nil || e.Value == nil {
 		return nil, err
 	}
-	return []sighting{sighting(e)}, nil
+	return []cachedBalancer{cachedBalancer(e)}, nil
 }
 
-func (op *operation) Use(s sighting) { op.use(listing.Entry[*balancer](s)) }
+func (op *operation) Use(s cachedBalancer) { op.use(listing.Entry[*balancer](s)) }
 
 // freshSince is op.since, but accepts any view after a delete: only a duplicate is left to look for then.
 func (op *operation) freshSince() time.Time {
-	if op.deleted != "" {
+	if op.deletedID != "" {
 		return time.Time{}
 	}
 	return op.since
 }
 
-func (op *operation) ByID(ctx context.Context, id string) ([]sighting, error) {
-	if id == op.deleted {
+func (op *operation) ByID(ctx context.Context, id string) ([]cachedBalancer, error) {
+	if id == op.deletedID {
 		return nil, nil
 	}
-	return sighted(op.balancers.get(ctx, id, op.freshSince()))
+	return oneOrNone(op.balancers.get(ctx, id, op.freshSince()))
 }
 
 // ByOwner lists the balancers only if the cache has none of the owner's.
-func (op *operation) ByOwner(ctx context.Context) ([]sighting, error) {
+func (op *operation) ByOwner(ctx context.Context) ([]cachedBalancer, error) {
 	found, err := op.cachedByOwner(ctx)
 	if err != nil || slices.ContainsFunc(found, op.owns) {
 		return found, err
@@ -56,10 +56,10 @@ func (op *operation) ByOwner(ctx context.Context) ([]sighting, error) {
 	return op.cachedByOwner(ctx)
 }
 
-func (op *operation) owns(s sighting) bool { return op.Spec.Owner.Admit(s.Value.labels) == nil }
+func (op *operation) owns(s cachedBalancer) bool { return op.Spec.Owner.Admit(s.Value.labels) == nil }
 
 // cachedByOwner returns only the owner's balancer if there is one, since the engine stops at another install's.
-func (op *operation) cachedByOwner(ctx context.Context) (all []sighting, _ error) {
+func (op *operation) cachedByOwner(ctx context.Context) (all []cachedBalancer, _ error) {
 	for _, e := range op.balancers.Find(ownerKey(op.Spec.Owner)) {
 		found, err := op.ByID(ctx, idText(e.Value.id))
 		if err != nil || slices.ContainsFunc(found, op.owns) {
@@ -71,18 +71,18 @@ func (op *operation) cachedByOwner(ctx context.Context) (all []sighting, _ error
 }
 
 // ByName takes an id, a name or an address. Balancers in different networks can have the same private address.
-func (op *operation) ByName(ctx context.Context, name string) ([]sighting, error) {
-	lb, ok := named(op.balancers.Cache, name)
+func (op *operation) ByName(ctx context.Context, name string) ([]cachedBalancer, error) {
+	lb, ok := findByIDOrName(op.balancers.Cache, name)
 	if ip, err := netip.ParseAddr(name); !ok && err == nil {
 		key := ip.Unmap().String()
 		if found := op.balancers.Find(key); len(found) > 1 {
-			return convert(found, func(e listing.Entry[*balancer]) sighting { return sighting(e) }), nil
+			return mapSlice(found, func(e listing.Entry[*balancer]) cachedBalancer { return cachedBalancer(e) }), nil
 		}
-		lb, ok = first(op.balancers.Cache, key)
+		lb, ok = firstByKey(op.balancers.Cache, key)
 	}
 	if ok {
 		name = idText(lb.id)
 	}
 	// The listing's labels could be from before another Service adopted it.
-	return sighted(op.balancers.read(ctx, name))
+	return oneOrNone(op.balancers.read(ctx, name))
 }

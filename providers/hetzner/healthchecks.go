@@ -14,7 +14,7 @@ import (
 )
 
 // check is a port's health check. The fields after http are zero for a TCP check.
-type check struct {
+type healthCheck struct {
 	timings
 	port                   int
 	http, tls              bool
@@ -30,8 +30,8 @@ type timings struct {
 
 var httpCheckKeys = []string{optCheckDomain.Key, optCheckPath.Key, optCheckTLS.Key, optCheckCodes.Key}
 
-func checkOf(h hcloud.LoadBalancerServiceHealthCheck) check {
-	c := check{timings: timings{h.Interval, h.Timeout, h.Retries}, port: h.Port, http: h.Protocol != protocolTCP}
+func checkOf(h hcloud.LoadBalancerServiceHealthCheck) healthCheck {
+	c := healthCheck{timings: timings{h.Interval, h.Timeout, h.Retries}, port: h.Port, http: h.Protocol != protocolTCP}
 	if c.http && h.HTTP != nil {
 		c.tls, c.domain, c.path, c.response, c.codes = h.HTTP.TLS, h.HTTP.Domain, h.HTTP.Path, h.HTTP.Response, joinCodes(h.HTTP.StatusCodes)
 	}
@@ -72,12 +72,12 @@ func checksByHTTP(spec providers.Spec, port v1alpha1.Port) bool {
 	if protocol, ok := optCheckProtocol.Lookup(spec.Options); ok {
 		return protocol != protocolTCP
 	}
-	return spec.HealthCheck.Path != "" || (protocolOf(spec, port) != protocolTCP && len(setAmong(spec.Options, httpCheckKeys...)) > 0)
+	return spec.HealthCheck.Path != "" || (protocolOf(spec, port) != protocolTCP && len(presentKeys(spec.Options, httpCheckKeys...)) > 0)
 }
 
-func wantedCheck(spec providers.Spec, port v1alpha1.Port) check {
+func wantedCheck(spec providers.Spec, port v1alpha1.Port) healthCheck {
 	options := spec.Options
-	c := check{port: cmp.Or(optCheckPort.Get(options), int(port.NodePort))}
+	c := healthCheck{port: cmp.Or(optCheckPort.Get(options), int(port.NodePort))}
 	_, c.timings = checkTimings(spec)
 	switch {
 	case checksByHTTP(spec, port):
@@ -87,7 +87,7 @@ func wantedCheck(spec providers.Spec, port v1alpha1.Port) check {
 		if c.path = path; !own {
 			c.path = cmp.Or(spec.HealthCheck.Path, path)
 		}
-	case len(setAmong(options, optCheckProtocol.Key, optCheckPort.Key)) > 0:
+	case len(presentKeys(options, optCheckProtocol.Key, optCheckPort.Key)) > 0:
 	case spec.HealthCheckNodePort != 0 && port.ProxyProtocol == v1alpha1.NoProxyProtocol:
 		// Hetzner does not say whether checks carry the PROXY header, which
 		// kube-proxy cannot read. The nodePort of a node without a Pod fails a
@@ -102,7 +102,7 @@ func wantedCheck(spec providers.Spec, port v1alpha1.Port) check {
 	return c
 }
 
-func (c check) createOpts() *hcloud.LoadBalancerCreateOptsServiceHealthCheck {
+func (c healthCheck) createOpts() *hcloud.LoadBalancerCreateOptsServiceHealthCheck {
 	opts := &hcloud.LoadBalancerCreateOptsServiceHealthCheck{Protocol: protocolTCP, Port: &c.port, Interval: &c.interval, Timeout: &c.timeout, Retries: &c.retries}
 	if c.http {
 		opts.Protocol = protocolHTTP

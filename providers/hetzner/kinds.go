@@ -27,7 +27,7 @@ func refined[T any](name string, kind providers.Kind[T], refine func(T) (T, erro
 	}}
 }
 
-func unless(ok bool, problem string) error {
+func errorUnless(ok bool, problem string) error {
 	if ok {
 		return nil
 	}
@@ -36,7 +36,7 @@ func unless(ok bool, problem string) error {
 
 func matching(name, pattern string) providers.Kind[string] {
 	re := regexp.MustCompile("^(?:" + pattern + ")$")
-	return refined(name, providers.Text(255), func(s string) (string, error) { return s, unless(re.MatchString(s), "wrong form") })
+	return refined(name, providers.Text(255), func(s string) (string, error) { return s, errorUnless(re.MatchString(s), "wrong form") })
 }
 
 func cookieName() providers.Kind[string] {
@@ -66,7 +66,7 @@ func domainName(wildcard bool) providers.Kind[string] {
 		if wildcard {
 			bare = strings.TrimPrefix(s, "*.")
 		}
-		return s, unless(len(validation.IsDNS1123Subdomain(bare)) == 0, "not a domain name")
+		return s, errorUnless(len(validation.IsDNS1123Subdomain(bare)) == 0, "not a domain name")
 	})
 }
 
@@ -76,16 +76,16 @@ func labelSelector() providers.Kind[string] {
 		if _, err := labels.Parse(s); err != nil {
 			return "", err
 		}
-		return s, unless(s != "" && !strings.HasSuffix(s, ","), "an empty requirement")
+		return s, errorUnless(s != "" && !strings.HasSuffix(s, ","), "an empty requirement")
 	})
 }
 
 func ipv4Address() providers.Kind[netip.Addr] {
-	return refined("an IPv4 address", providers.IP(), func(ip netip.Addr) (netip.Addr, error) { return ip, unless(ip.Is4(), "not IPv4") })
+	return refined("an IPv4 address", providers.IP(), func(ip netip.Addr) (netip.Addr, error) { return ip, errorUnless(ip.Is4(), "not IPv4") })
 }
 
 func ipv4Network() providers.Kind[netip.Prefix] {
-	return refined("an IPv4 CIDR", providers.CIDR(), func(p netip.Prefix) (netip.Prefix, error) { return p, unless(p.Addr().Is4(), "not IPv4") })
+	return refined("an IPv4 CIDR", providers.CIDR(), func(p netip.Prefix) (netip.Prefix, error) { return p, errorUnless(p.Addr().Is4(), "not IPv4") })
 }
 
 // primaryIPList can only check the families of addresses. Those of names show
@@ -99,6 +99,6 @@ func primaryIPList() providers.Kind[[]string] {
 		a, isAddress := primaryPrefix(items[0])
 		b, isAddressToo := primaryPrefix(items[1])
 		sameFamily := isAddress && isAddressToo && a.Addr().Is4() == b.Addr().Is4()
-		return items, unless(len(items) == 2 && !sameFamily, "more than one of a family")
+		return items, errorUnless(len(items) == 2 && !sameFamily, "more than one of a family")
 	})
 }

@@ -31,8 +31,8 @@ func networkingOf(account providers.Account, spec providers.Spec) networking {
 	}
 	private, own := optPrivateTargets.Lookup(spec.Options)
 	n.privateTargets = spec.Internal || private || (!own && accountPrivateTargets.Get(region.Options))
-	hidden, said := optNoPrivateIngress.Lookup(spec.Options)
-	n.attach = n.privateTargets || n.ip.IsValid() || n.subnet.IsValid() || (said && !hidden && n.network != "")
+	hidden, set := optNoPrivateIngress.Lookup(spec.Options)
+	n.attach = n.privateTargets || n.ip.IsValid() || n.subnet.IsValid() || (set && !hidden && n.network != "")
 	return n
 }
 
@@ -40,8 +40,8 @@ func newNetworks(api *hcloud.Client) *listing.Cache[*hcloud.Network] {
 	return listing.New(listing.Source[*hcloud.Network]{
 		ID:   func(n *hcloud.Network) string { return idText(n.ID) },
 		Keys: func(n *hcloud.Network) []string { return []string{nameKey(n.Name)} },
-		List: everyPage("networks", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Network, *hcloud.Response, error) {
-			return api.Network.List(ctx, hcloud.NetworkListOpts{ListOpts: page, Sort: byID})
+		List: listAllPages("networks", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Network, *hcloud.Response, error) {
+			return api.Network.List(ctx, hcloud.NetworkListOpts{ListOpts: page, Sort: sortByID})
 		}),
 	})
 }
@@ -51,11 +51,11 @@ func (op *operation) findNetwork(ctx context.Context) error {
 		return nil
 	}
 	// An old listing is good enough to confirm a balancer's network, not to choose one.
-	for _, since := range []time.Time{time.Now().Add(-slowChange), op.Spec.Since} {
+	for _, since := range []time.Time{time.Now().Add(-inventoryTTL), op.Spec.Since} {
 		if err := op.networks.Sync(ctx, since); err != nil {
 			return err
 		}
-		if op.network, _ = named(op.networks, op.net.network); op.attached() {
+		if op.network, _ = findByIDOrName(op.networks, op.net.network); op.attached() {
 			return nil
 		}
 	}
@@ -83,7 +83,7 @@ func (op *operation) syncNetwork(ctx context.Context) error {
 		return err
 	}
 	for _, a := range op.lb.private {
-		err := op.act(ctx, change{verb: "detach", what: "network " + idText(a.network)}, func() (*hcloud.Action, *hcloud.Response, error) {
+		err := op.runAction(ctx, change{verb: "detach", what: "network " + idText(a.network)}, func() (*hcloud.Action, *hcloud.Response, error) {
 			return op.api.LoadBalancer.DetachFromNetwork(ctx, op.lb.ref(), hcloud.LoadBalancerDetachFromNetworkOpts{Network: &hcloud.Network{ID: a.network}})
 		})
 		if err != nil {
@@ -97,7 +97,7 @@ func (op *operation) syncNetwork(ctx context.Context) error {
 	if s := op.net.subnet; s.IsValid() {
 		opts.IPRange = &net.IPNet{IP: s.Addr().AsSlice(), Mask: net.CIDRMask(s.Bits(), 32)}
 	}
-	return op.act(ctx, change{verb: "attach", what: "network " + op.network.Name}, func() (*hcloud.Action, *hcloud.Response, error) {
+	return op.runAction(ctx, change{verb: "attach", what: "network " + op.network.Name}, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.AttachToNetwork(ctx, op.lb.ref(), opts)
 	})
 }
@@ -112,7 +112,7 @@ func (op *operation) checkPrivateAddress(ctx context.Context) error {
 	if err := op.networks.Sync(ctx, op.Spec.Since); err != nil {
 		return err
 	}
-	network, ok := named(op.networks, op.net.network)
+	network, ok := findByIDOrName(op.networks, op.net.network)
 	if !ok || !slices.ContainsFunc(network.Subnets, func(s hcloud.NetworkSubnet) bool {
 		return s.IPRange != nil && (!ip.IsValid() || s.IPRange.Contains(ip.AsSlice())) && (!subnet.IsValid() || s.IPRange.String() == subnet.String())
 	}) {
@@ -124,7 +124,7 @@ func (op *operation) checkPrivateAddress(ctx context.Context) error {
 	if err := op.servers.Sync(ctx, op.Spec.Since); err != nil {
 		return err
 	}
-	byServer := slices.ContainsFunc(op.servers.Find(blockOf(ip).String()), func(e listing.Entry[*server]) bool {
+	byServer := slices.ContainsFunc(op.servers.Find(addressBlock(ip).String()), func(e listing.Entry[*server]) bool {
 		return slices.ContainsFunc(network.Servers, func(s *hcloud.Server) bool { return s.ID == e.Value.id })
 	})
 	byBalancer := slices.ContainsFunc(op.balancers.Find(ip.String()), func(e listing.Entry[*balancer]) bool {
@@ -139,21 +139,21 @@ func (op *operation) checkPrivateAddress(ctx context.Context) error {
 // accessApplied goes by the public interface alone, as Hetzner has no access lists.
 func (op *operation) accessApplied() bool { return op.lb.public != op.Spec.Internal }
 
-func (op *operation) openPublic(ctx context.Context) error {
+func (op *operation) enablePublic(ctx context.Context) error {
 	if op.Spec.Internal || op.lb.public {
 		return nil
 	}
-	return op.act(ctx, change{verb: "enable", what: "the public interface"}, func() (*hcloud.Action, *hcloud.Response, error) {
+	return op.runAction(ctx, change{verb: "enable", what: "the public interface"}, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.EnablePublicInterface(ctx, op.lb.ref())
 	})
 }
 
 // closePublic comes after the targets, which Hetzner wants private by then.
-func (op *operation) closePublic(ctx context.Context) error {
+func (op *operation) disablePublic(ctx context.Context) error {
 	if !op.Spec.Internal || !op.lb.public || !op.attached() {
 		return nil
 	}
-	return op.act(ctx, change{verb: "disable", what: "the public interface"}, func() (*hcloud.Action, *hcloud.Response, error) {
+	return op.runAction(ctx, change{verb: "disable", what: "the public interface"}, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.DisablePublicInterface(ctx, op.lb.ref())
 	})
 }

@@ -18,10 +18,10 @@ func newPrimaryIPs(api *hcloud.Client) *listing.Cache[*hcloud.PrimaryIP] {
 	return listing.New(listing.Source[*hcloud.PrimaryIP]{
 		ID: func(ip *hcloud.PrimaryIP) string { return idText(ip.ID) },
 		Keys: func(ip *hcloud.PrimaryIP) []string {
-			return []string{nameKey(ip.Name), blockOf(addrOf(ip.IP)).String()}
+			return []string{nameKey(ip.Name), addressBlock(addrOf(ip.IP)).String()}
 		},
-		List: everyPage("Primary IPs", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.PrimaryIP, *hcloud.Response, error) {
-			return api.PrimaryIP.List(ctx, hcloud.PrimaryIPListOpts{ListOpts: page, Sort: byID})
+		List: listAllPages("Primary IPs", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.PrimaryIP, *hcloud.Response, error) {
+			return api.PrimaryIP.List(ctx, hcloud.PrimaryIPListOpts{ListOpts: page, Sort: sortByID})
 		}),
 	})
 }
@@ -32,7 +32,7 @@ func primaryPrefix(text string) (netip.Prefix, bool) {
 	if err != nil || p.Bits() < min(p.Addr().BitLen(), 64) {
 		return netip.Prefix{}, false
 	}
-	return blockOf(p.Addr()), true
+	return addressBlock(p.Addr()), true
 }
 
 func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*providers.Reservation, error) {
@@ -42,14 +42,14 @@ func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*
 	// An address means that address, even if another Primary IP has it as its name.
 	var ip *hcloud.PrimaryIP
 	if block, ok := primaryPrefix(name); ok {
-		ip, _ = first(d.primaryIPs, block.String())
-	} else if ip, ok = first(d.primaryIPs, nameKey(name)); !ok {
-		ip, _ = named(d.primaryIPs, name)
+		ip, _ = firstByKey(d.primaryIPs, block.String())
+	} else if ip, ok = firstByKey(d.primaryIPs, nameKey(name)); !ok {
+		ip, _ = findByIDOrName(d.primaryIPs, name)
 	}
 	if ip == nil {
 		return nil, nil
 	}
-	return &providers.Reservation{Prefix: blockOf(addrOf(ip.IP)), ID: idText(ip.ID), Name: ip.Name, Region: locationOf(ip)}, nil
+	return &providers.Reservation{Prefix: addressBlock(addrOf(ip.IP)), ID: idText(ip.ID), Name: ip.Name, Region: locationOf(ip)}, nil
 }
 
 func locationOf(ip *hcloud.PrimaryIP) string {
@@ -67,7 +67,7 @@ func (op *operation) readPrimaryIPs(ctx context.Context) error {
 }
 
 // freePrimaryIPs returns the reserved addresses for a new balancer, or why one cannot be had.
-func (op *operation) freePrimaryIPs(ctx context.Context) (*hcloud.LoadBalancerCreateOptsPublicNet, error) {
+func (op *operation) availablePrimaryIPs(ctx context.Context) (*hcloud.LoadBalancerCreateOptsPublicNet, error) {
 	if len(op.Spec.Reserved) == 0 {
 		return nil, nil
 	}
@@ -76,7 +76,7 @@ func (op *operation) freePrimaryIPs(ctx context.Context) (*hcloud.LoadBalancerCr
 	}
 	var chosen hcloud.LoadBalancerCreateOptsPublicNet
 	for _, r := range op.Spec.Reserved {
-		ip, _ := first(op.primaryIPs, r.Prefix.String())
+		ip, _ := firstByKey(op.primaryIPs, r.Prefix.String())
 		slot := &chosen.IPv6
 		if r.Prefix.Addr().Is4() {
 			slot = &chosen.IPv4
@@ -114,7 +114,7 @@ func describeIP(r providers.Reservation) string {
 	return fmt.Sprintf("Primary IP %q (%s)", r.Name, address)
 }
 
-func (op *operation) held() (held []providers.Reservation) {
+func (op *operation) heldReservations() (held []providers.Reservation) {
 	for _, r := range op.Spec.Reserved {
 		if slices.ContainsFunc(op.lb.addresses(), r.Prefix.Contains) {
 			held = append(held, r)
@@ -125,21 +125,21 @@ func (op *operation) held() (held []providers.Reservation) {
 
 // hold goes by the Service's own list. An address that Hetzner made for the
 // balancer may be a Primary IP with auto-delete too, and is meant to go with it.
-func (op *operation) hold() string {
-	var doomed []string
-	for _, r := range op.held() {
-		if ip, ok := first(op.primaryIPs, r.Prefix.String()); ok && ip.AutoDelete {
-			doomed = append(doomed, describeIP(r))
+func (op *operation) autoDeleteWarning() string {
+	var autoDeleted []string
+	for _, r := range op.heldReservations() {
+		if ip, ok := firstByKey(op.primaryIPs, r.Prefix.String()); ok && ip.AutoDelete {
+			autoDeleted = append(autoDeleted, describeIP(r))
 		}
 	}
-	if len(doomed) == 0 {
+	if len(autoDeleted) == 0 {
 		return ""
 	}
-	return "Hetzner would delete " + strings.Join(doomed, " and ") + " with the balancer; turn auto-delete off"
+	return "Hetzner would delete " + strings.Join(autoDeleted, " and ") + " with the balancer; turn auto-delete off"
 }
 
 func (op *operation) reportAddresses(out *providers.Outcome) {
-	if out.Holds, out.Hold = op.held(), op.hold(); out.Hold != "" {
+	if out.Holds, out.Hold = op.heldReservations(), op.autoDeleteWarning(); out.Hold != "" {
 		out.Warnings = append(out.Warnings, providers.Problem{Reason: reasonAutoDelete, Message: out.Hold})
 	}
 	for _, a := range []publicAddress{op.lb.ipv4, op.lb.ipv6} {

@@ -54,7 +54,7 @@ func (provider) Read(options providers.Options, ports []v1alpha1.Port) (provider
 	for _, value := range optPrimaryIPs.Get(options) {
 		reading.Addresses = append(reading.Addresses, v1alpha1.AddressRequest{Value: value, Required: true, Anchored: true})
 	}
-	return reading, checkTogether(options)
+	return reading, checkConflicts(options)
 }
 
 func demands(options providers.Options, ports []v1alpha1.Port) (all []providers.Demand) {
@@ -98,7 +98,7 @@ func uses(options providers.Options) (u v1alpha1.AllowedResources) {
 }
 
 // checkTogether refuses annotations that contradict each other.
-func checkTogether(options providers.Options) error {
+func checkConflicts(options providers.Options) error {
 	refuse := func(format string, args ...any) error {
 		return providers.NeedsUser(providers.ReasonInvalidAnnotation, format, args...)
 	}

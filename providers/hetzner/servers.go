@@ -28,7 +28,7 @@ type server struct {
 }
 
 // match is a node's target, or why it has none.
-type match struct {
+type nodeMatch struct {
 	key targetKey
 	err error
 }
@@ -39,9 +39,9 @@ func newServers(api *hcloud.Client) *listing.Cache[*server] {
 	return listing.New(listing.Source[*server]{
 		ID:   func(s *server) string { return idText(s.id) },
 		Keys: func(s *server) []string { return s.keys },
-		List: everyPage("servers", func(ctx context.Context, page hcloud.ListOpts) ([]*server, *hcloud.Response, error) {
-			found, resp, err := api.Server.List(ctx, hcloud.ServerListOpts{ListOpts: page, Sort: byID})
-			return convert(found, serverOf), resp, err
+		List: listAllPages("servers", func(ctx context.Context, page hcloud.ListOpts) ([]*server, *hcloud.Response, error) {
+			found, resp, err := api.Server.List(ctx, hcloud.ServerListOpts{ListOpts: page, Sort: sortByID})
+			return mapSlice(found, serverOf), resp, err
 		}),
 	})
 }
@@ -57,29 +57,29 @@ func serverOf(s *hcloud.Server) *server {
 	}
 	for _, ip := range addresses {
 		if ip.IsValid() {
-			out.keys = append(out.keys, blockOf(ip).String())
+			out.keys = append(out.keys, addressBlock(ip).String())
 		}
 	}
 	return out
 }
 
 // blockOf is the unit in which Hetzner hands addresses out: one IPv4 address, or an IPv6 /64.
-func blockOf(ip netip.Addr) netip.Prefix {
+func addressBlock(ip netip.Addr) netip.Prefix {
 	return netip.PrefixFrom(ip, min(ip.BitLen(), 64)).Masked()
 }
 
 // matchNodes lists servers only if a node does not carry its server's id.
 func (op *operation) matchNodes(ctx context.Context) error {
-	searched := op.matchKnown()
+	searched := op.matchCached()
 	if len(searched) == 0 {
 		return nil
 	}
-	if err := op.servers.Sync(ctx, time.Now().Add(-slowChange)); err != nil {
+	if err := op.servers.Sync(ctx, time.Now().Add(-inventoryTTL)); err != nil {
 		return err
 	}
-	op.matchKnown()
+	op.matchCached()
 	isNew := func(n *regions.Node) bool {
-		return op.nodes[n].err != nil && n.Region.Name != "" && !op.unmatched.has(n.Name)
+		return op.nodes[n].err != nil && n.Region.Name != "" && !op.nodesWithoutServer.has(n.Name)
 	}
 	if !slices.ContainsFunc(searched, isNew) {
 		return nil
@@ -87,10 +87,10 @@ func (op *operation) matchNodes(ctx context.Context) error {
 	if err := op.servers.Sync(ctx, op.Spec.Since); err != nil {
 		return err
 	}
-	op.matchKnown()
+	op.matchCached()
 	for _, n := range searched {
-		if isNew(n) && op.servers.Synced(time.Now().Add(-tagAge)) {
-			op.unmatched.put(n.Name, struct{}{})
+		if isNew(n) && op.servers.Synced(time.Now().Add(-maxLabelAge)) {
+			op.nodesWithoutServer.put(n.Name, struct{}{})
 		}
 	}
 	return nil
@@ -98,21 +98,21 @@ func (op *operation) matchNodes(ctx context.Context) error {
 
 // matchKnown goes by the servers already listed, and returns the nodes that it
 // had to search them for.
-func (op *operation) matchKnown() (searched []*regions.Node) {
-	op.nodes = map[*regions.Node]match{}
+func (op *operation) matchCached() (searched []*regions.Node) {
+	op.nodes = map[*regions.Node]nodeMatch{}
 	for _, nodes := range [][]*regions.Node{op.Spec.Targets, op.Spec.Standby, op.Spec.Unplaced} {
 		for _, n := range nodes {
 			if _, done := op.nodes[n]; !done && !isDedicated(n) && n.InstanceID == "" && serverID(n) == 0 {
-				op.nodes[n], searched = op.search(n), append(searched, n)
+				op.nodes[n], searched = op.searchServers(n), append(searched, n)
 			}
 		}
 	}
-	op.guessed = len(searched) > 0 && !op.servers.Synced(time.Time{}) && len(op.servers.All()) == 0
+	op.serversUnlisted = len(searched) > 0 && !op.servers.Synced(time.Time{}) && len(op.servers.All()) == 0
 	return searched
 }
 
 // match needs matchKnown to have run, for the nodes that state no id.
-func (op *operation) match(n *regions.Node) match {
+func (op *operation) matchNode(n *regions.Node) nodeMatch {
 	if m, searched := op.nodes[n]; searched {
 		return m
 	}
@@ -120,9 +120,9 @@ func (op *operation) match(n *regions.Node) match {
 		return op.matchDedicated(n)
 	}
 	if id := serverID(n); id != 0 {
-		return match{key: makeKey(byServer, idText(id))}
+		return nodeMatch{key: makeKey(byServer, idText(id))}
 	}
-	return match{err: errors.New("its annotation spanlb.dev/instance-id is not a server's id")}
+	return nodeMatch{err: errors.New("its annotation spanlb.dev/instance-id is not a server's id")}
 }
 
 func isDedicated(n *regions.Node) bool {
@@ -145,28 +145,28 @@ func serverID(n *regions.Node) int64 {
 }
 
 // matchDedicated gives a dedicated server's public address, or its vSwitch one.
-func (op *operation) matchDedicated(n *regions.Node) match {
+func (op *operation) matchDedicated(n *regions.Node) nodeMatch {
 	candidates, lacks := slices.Concat(n.ExternalIPs, n.InternalIPs), "a public IPv4 address"
 	if op.net.privateTargets {
 		candidates, lacks = n.InternalIPs, "a private IPv4 address on a vSwitch as its InternalIP"
 	}
 	for _, ip := range candidates {
 		if ip.Is4() && ip.IsPrivate() == op.net.privateTargets {
-			return match{key: makeKey(byIP, ip.String())}
+			return nodeMatch{key: makeKey(byIP, ip.String())}
 		}
 	}
-	return match{err: errors.New("a dedicated server needs " + lacks)}
+	return nodeMatch{err: errors.New("a dedicated server needs " + lacks)}
 }
 
 // search trusts a public address most. A private one comes after the name,
 // since it may be a VPN's and belong to another server in Hetzner's network.
-func (op *operation) search(n *regions.Node) match {
+func (op *operation) searchServers(n *regions.Node) nodeMatch {
 	var public, private []string
 	for _, ip := range slices.Concat(n.ExternalIPs, n.InternalIPs) {
 		if ip.IsPrivate() {
-			private = append(private, blockOf(ip).String())
+			private = append(private, addressBlock(ip).String())
 		} else {
-			public = append(public, blockOf(ip).String())
+			public = append(public, addressBlock(ip).String())
 		}
 	}
 	for _, key := range slices.Concat(public, []string{nameKey(n.Name)}, private) {
@@ -176,9 +176,9 @@ func (op *operation) search(n *regions.Node) match {
 		}
 		s := found[0].Value
 		if s.location != op.Spec.Owner.Region && s.location != "" {
-			return match{err: fmt.Errorf("its server is in %s; correct the node's region label", s.location)}
+			return nodeMatch{err: fmt.Errorf("its server is in %s; correct the node's region label", s.location)}
 		}
-		return match{key: makeKey(byServer, idText(s.id))}
+		return nodeMatch{key: makeKey(byServer, idText(s.id))}
 	}
-	return match{err: errNoServer}
+	return nodeMatch{err: errNoServer}
 }

@@ -17,7 +17,7 @@ type service struct {
 	listener
 	// certificates is sorted.
 	certificates []int64
-	check        check
+	check        healthCheck
 }
 
 type listener struct {
@@ -39,7 +39,7 @@ func serviceOf(s hcloud.LoadBalancerService) service {
 	}
 	if out.protocol == protocolHTTPS {
 		out.redirect = s.HTTP.RedirectHTTP
-		out.certificates = convert(s.HTTP.Certificates, func(c *hcloud.Certificate) int64 { return c.ID })
+		out.certificates = mapSlice(s.HTTP.Certificates, func(c *hcloud.Certificate) int64 { return c.ID })
 		slices.Sort(out.certificates)
 	}
 	return out
@@ -105,7 +105,7 @@ func (op *operation) syncServices(ctx context.Context) error {
 			if ok != exists || present.equal(wanted[port]) {
 				continue
 			}
-			if err := op.writeService(ctx, port, wanted[port], exists); awaitsUser(err) {
+			if err := op.writeService(ctx, port, wanted[port], exists); isSettingError(err) {
 				op.Defer(err)
 			} else if err != nil {
 				return err
@@ -117,17 +117,17 @@ func (op *operation) syncServices(ctx context.Context) error {
 
 func (op *operation) writeService(ctx context.Context, port int, s service, exists bool) error {
 	if exists {
-		return op.act(ctx, change{verb: "update", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
+		return op.runAction(ctx, change{verb: "update", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
 			return op.api.LoadBalancer.UpdateService(ctx, op.lb.ref(), port, s.updateOpts())
 		})
 	}
-	return op.act(ctx, change{verb: "add", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
+	return op.runAction(ctx, change{verb: "add", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.AddService(ctx, op.lb.ref(), s.addOpts(port))
 	})
 }
 
 func (op *operation) deleteService(ctx context.Context, port int) error {
-	return op.act(ctx, change{verb: "remove", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
+	return op.runAction(ctx, change{verb: "remove", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.DeleteService(ctx, op.lb.ref(), port)
 	})
 }
@@ -142,7 +142,7 @@ func (s service) createOpts(port int) hcloud.LoadBalancerCreateOptsService {
 		opts.HTTP = &hcloud.LoadBalancerCreateOptsServiceHTTP{
 			CookieName: &s.cookieName, CookieLifetime: &s.cookieLifetime, TimeoutIdle: &s.idleTimeout,
 			StickySessions: &s.sticky, RedirectHTTP: &s.redirect,
-			Certificates: convert(s.certificates, func(id int64) *hcloud.Certificate { return &hcloud.Certificate{ID: id} }),
+			Certificates: mapSlice(s.certificates, func(id int64) *hcloud.Certificate { return &hcloud.Certificate{ID: id} }),
 		}
 	}
 	return opts

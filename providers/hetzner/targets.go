@@ -25,7 +25,7 @@ type targetKey string
 type target struct{ private, healthy bool }
 
 // route is a target as balancers of one location reach it.
-type route struct {
+type targetRoute struct {
 	key      targetKey
 	location string
 	private  bool
@@ -75,16 +75,16 @@ func (k targetKey) createOpts(private bool) hcloud.LoadBalancerCreateOptsTarget 
 	return hcloud.LoadBalancerCreateOptsTarget{Type: byServer, Server: hcloud.LoadBalancerCreateOptsTargetServer{Server: k.server()}, UsePrivateIP: &private}
 }
 
-func (op *operation) routeTo(key targetKey) route {
-	return route{key: key, location: op.Spec.Owner.Region, private: op.net.privateTargets}
+func (op *operation) routeTo(key targetKey) targetRoute {
+	return targetRoute{key: key, location: op.Spec.Owner.Region, private: op.net.privateTargets}
 }
 
 // current holds the balancer's targets and their health.
-func (op *operation) current() map[targetKey]bool {
+func (op *operation) currentTargets() map[targetKey]bool {
 	current := map[targetKey]bool{}
 	if op.lb != nil {
 		for key, t := range op.lb.targets {
-			if !op.ghosts[key] {
+			if !op.unremovable[key] {
 				current[key] = t.healthy
 			}
 		}
@@ -92,24 +92,24 @@ func (op *operation) current() map[targetKey]bool {
 	return current
 }
 
-func (op *operation) choose(limit int) targets.Choice[targetKey] {
-	current := op.current()
+func (op *operation) chooseTargets(limit int) targets.Choice[targetKey] {
+	current := op.currentTargets()
 	return targets.Choose(op.Spec, targets.Cloud[targetKey]{Current: current, Limit: limit, Key: func(n *regions.Node) (targetKey, error) {
-		m := op.match(n)
+		m := op.matchNode(n)
 		if _, present := current[m.key]; m.err != nil || present {
 			return m.key, m.err
 		}
-		why, _ := op.unfit.get(op.routeTo(m.key))
+		why, _ := op.rejectedTargets.get(op.routeTo(m.key))
 		return m.key, why
 	}})
 }
 
 // limit is the smaller of the present type's and the wanted one's.
-func (op *operation) limit() int {
-	if op.size.name == "" {
-		return op.lb.kind.targets
+func (op *operation) targetLimit() int {
+	if op.desiredType.name == "" {
+		return op.lb.lbType.targets
 	}
-	return min(op.lb.kind.targets, op.size.targets)
+	return min(op.lb.lbType.targets, op.desiredType.targets)
 }
 
 func (op *operation) syncTargets(ctx context.Context) error {
@@ -139,10 +139,10 @@ func (op *operation) syncTargets(ctx context.Context) error {
 }
 
 func (op *operation) nextStep() (step targets.Step[targetKey], ok bool) {
-	choice, current := op.choose(op.limit()), op.current()
+	choice, current := op.chooseTargets(op.targetLimit()), op.currentTargets()
 	serving := slices.ContainsFunc(choice.Want, func(t targets.Target[targetKey]) bool { return current[t.Key] })
 	for _, step := range choice.Steps {
-		if step.Add || !op.superseded(step.Key) || serving || len(choice.Want) == 0 || len(current) >= op.limit() {
+		if step.Add || !op.superseded(step.Key) || serving || len(choice.Want) == 0 || len(current) >= op.targetLimit() {
 			return step, true
 		}
 	}
@@ -176,46 +176,46 @@ func (op *operation) superseded(key targetKey) bool {
 	}
 	ip, _ := netip.ParseAddr(key.value())
 	return key.kind() == bySelector || slices.ContainsFunc(op.Spec.Targets, func(n *regions.Node) bool {
-		return op.match(n).key != key && (slices.Contains(n.ExternalIPs, ip) || slices.Contains(n.InternalIPs, ip))
+		return op.matchNode(n).key != key && (slices.Contains(n.ExternalIPs, ip) || slices.Contains(n.InternalIPs, ip))
 	})
 }
 
 func (op *operation) addTarget(ctx context.Context, t targets.Target[targetKey]) error {
 	private := op.net.privateTargets && t.Key.kind() == byServer
-	c := change{verb: "add", what: "target " + t.String(), adds: op.routeTo(t.Key), apply: func(lb *balancer) *balancer {
+	c := change{verb: "add", what: "target " + t.String(), addedTarget: op.routeTo(t.Key), apply: func(lb *balancer) *balancer {
 		return lb.withTargets(func(all map[targetKey]target) { all[t.Key] = target{private: private, healthy: all[t.Key].healthy} })
 	}}
-	err := op.act(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
+	err := op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 		if t.Key.kind() == byIP {
 			return op.api.LoadBalancer.AddIPTarget(ctx, op.lb.ref(), hcloud.LoadBalancerAddIPTargetOpts{IP: net.ParseIP(t.Key.value())})
 		}
 		return op.api.LoadBalancer.AddServerTarget(ctx, op.lb.ref(), hcloud.LoadBalancerAddServerTargetOpts{Server: t.Key.server(), UsePrivateIP: &private})
 	})
-	if !hcloud.IsError(err, targetCodes...) {
+	if !hcloud.IsError(err, badTargetCodes...) {
 		return err
 	}
 	api, _ := errors.AsType[hcloud.Error](err)
-	op.unfit.put(c.adds, fmt.Errorf("the target is refused with %s", describe(api)))
+	op.rejectedTargets.put(c.addedTarget, fmt.Errorf("the target is refused with %s", describe(api)))
 	op.servers.Expire()
 	return nil
 }
 
 // stumble rules out a target whose action has failed twice, so that it holds up no other.
-func (op *operation) stumble(r route, said string) {
-	if r == (route{}) {
+func (op *operation) recordAddFailure(r targetRoute, detail string) {
+	if r == (targetRoute{}) {
 		return
 	}
-	if op.stumbled.has(r) {
-		op.unfit.put(r, fmt.Errorf("adding the target fails with %s", said))
+	if op.failedOnce.has(r) {
+		op.rejectedTargets.put(r, fmt.Errorf("adding the target fails with %s", detail))
 	}
-	op.stumbled.put(r, struct{}{})
+	op.failedOnce.put(r, struct{}{})
 }
 
 func (op *operation) removeTarget(ctx context.Context, t targets.Target[targetKey]) error {
 	c := change{verb: "remove", what: "target " + t.String(), apply: func(lb *balancer) *balancer {
 		return lb.withTargets(func(all map[targetKey]target) { delete(all, t.Key) })
 	}}
-	err := op.act(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
+	err := op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 		switch t.Key.kind() {
 		case byIP:
 			return op.api.LoadBalancer.RemoveIPTarget(ctx, op.lb.ref(), net.ParseIP(t.Key.value()))
@@ -228,12 +228,12 @@ func (op *operation) removeTarget(ctx context.Context, t targets.Target[targetKe
 	if !hcloud.IsError(err, codeTargetNotFound, hcloud.ErrorCodeNotFound, hcloud.ErrorCodeInvalidInput) {
 		return err
 	}
-	op.ghosts[t.Key] = true
+	op.unremovable[t.Key] = true
 	return nil
 }
 
 func (op *operation) removeTargets(ctx context.Context) error {
-	for _, key := range sortedKeys(op.current()) {
+	for _, key := range sortedKeys(op.currentTargets()) {
 		if err := op.removeTarget(ctx, targets.Target[targetKey]{Key: key}); err != nil {
 			return err
 		}
@@ -244,15 +244,15 @@ func (op *operation) removeTargets(ctx context.Context) error {
 func (op *operation) reportTargets(out *providers.Outcome) {
 	if op.Spec.Mode == providers.Serve {
 		if op.nodes == nil {
-			op.matchKnown() // The pass ended early, and the warnings must not come and go.
+			op.matchCached() // The pass ended early, and the warnings must not come and go.
 		}
-		choice := op.choose(op.limit())
+		choice := op.chooseTargets(op.targetLimit())
 		out.Standby, out.Unplaced, out.Warnings = choice.Standby, choice.Unplaced, choice.Warnings
-		if op.guessed {
+		if op.serversUnlisted {
 			out.Warnings = nil
 		}
 	}
-	for key, healthy := range op.current() {
+	for key, healthy := range op.currentTargets() {
 		out.Targets++
 		if healthy {
 			out.Healthy++

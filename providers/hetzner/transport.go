@@ -20,57 +20,59 @@ const (
 type urgentKey struct{}
 
 // urgently lets the requests made under a context spend the budget's reserve.
-func urgently(ctx context.Context) context.Context { return context.WithValue(ctx, urgentKey{}, true) }
+func withUrgentPriority(ctx context.Context) context.Context {
+	return context.WithValue(ctx, urgentKey{}, true)
+}
 
 // meter holds every request against the project's rate limit.
-type meter struct {
+type budgetTransport struct {
 	next   http.RoundTripper
 	budget *budget.Budget
 	report func(remaining int)
 }
 
-func newMeter(account providers.Account) *meter {
-	m := &meter{next: account.Transport, budget: budget.New(limitOf(hourlyLimit, 0), nil), report: account.ReportBudget}
-	if m.next == nil {
-		m.next = http.DefaultTransport
+func newBudgetTransport(account providers.Account) *budgetTransport {
+	t := &budgetTransport{next: account.Transport, budget: budget.New(limitOf(hourlyLimit, 0), nil), report: account.ReportBudget}
+	if t.next == nil {
+		t.next = http.DefaultTransport
 	}
-	return m
+	return t
 }
 
 func limitOf(burst int, perSecond float64) budget.Limit {
 	return budget.Limit{Burst: burst, PerSecond: max(perSecond, float64(burst)/3600), Reserve: burst / 10, Margin: min(burst/10, 32)}
 }
 
-func (m *meter) RoundTrip(req *http.Request) (*http.Response, error) {
+func (t *budgetTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	priority := budget.Routine
 	if req.Context().Value(urgentKey{}) != nil {
 		priority = budget.Urgent
 	}
-	ticket, err := m.budget.Take(priority)
+	ticket, err := t.budget.Take(priority)
 	if err != nil {
 		if req.Body != nil {
 			req.Body.Close()
 		}
 		return nil, err
 	}
-	resp, err := m.next.RoundTrip(req)
+	resp, err := t.next.RoundTrip(req)
 	if err != nil {
 		return nil, err
 	}
-	m.observe(ticket, resp.Header)
+	t.observe(ticket, resp.Header)
 	if resp.StatusCode == http.StatusTooManyRequests {
 		resp.Body.Close()
 		pause := pauseAfter429
 		if seconds, err := strconv.Atoi(resp.Header.Get("Retry-After")); err == nil && seconds > 0 {
 			pause = time.Duration(min(seconds, 60)) * time.Second
 		}
-		m.budget.Pause(pause)
+		t.budget.Pause(pause)
 		return nil, providers.Throttled(pause)
 	}
 	return resp, nil
 }
 
-func (m *meter) observe(ticket budget.Ticket, h http.Header) {
+func (t *budgetTransport) observe(ticket budget.Ticket, h http.Header) {
 	limit, _ := strconv.Atoi(h.Get("RateLimit-Limit"))
 	remaining, err := strconv.Atoi(h.Get("RateLimit-Remaining"))
 	if err != nil || limit <= 0 {
@@ -83,9 +85,9 @@ func (m *meter) observe(ticket budget.Ticket, h http.Header) {
 	if now, err := http.ParseTime(h.Get("Date")); err == nil && reset >= now.Unix() {
 		perSecond = float64(limit-remaining) / float64(reset-now.Unix()+2)
 	}
-	m.budget.SetLimit(limitOf(limit, perSecond))
-	m.budget.Observe(ticket, remaining)
-	if m.report != nil {
-		m.report(remaining)
+	t.budget.SetLimit(limitOf(limit, perSecond))
+	t.budget.Observe(ticket, remaining)
+	if t.report != nil {
+		t.report(remaining)
 	}
 }

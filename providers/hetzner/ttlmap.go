@@ -9,20 +9,20 @@ import (
 )
 
 // memo remembers values for a while. It is safe for concurrent use.
-type memo[K comparable, V any] struct {
+type ttlMap[K comparable, V any] struct {
 	ttl time.Duration
 
 	mu     sync.Mutex
-	values map[K]dated[V]
+	values map[K]ttlEntry[V]
 	swept  time.Time
 }
 
-type dated[V any] struct {
+type ttlEntry[V any] struct {
 	value V
 	at    time.Time
 }
 
-func (m *memo[K, V]) get(key K) (value V, ok bool) {
+func (m *ttlMap[K, V]) get(key K) (value V, ok bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if d, found := m.values[key]; found && time.Since(d.at) < m.ttl {
@@ -31,26 +31,26 @@ func (m *memo[K, V]) get(key K) (value V, ok bool) {
 	return value, false
 }
 
-func (m *memo[K, V]) has(key K) bool {
+func (m *ttlMap[K, V]) has(key K) bool {
 	_, ok := m.get(key)
 	return ok
 }
 
-func (m *memo[K, V]) put(key K, value V) {
+func (m *ttlMap[K, V]) put(key K, value V) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.values == nil {
-		m.values = map[K]dated[V]{}
+		m.values = map[K]ttlEntry[V]{}
 	}
 	now := time.Now()
 	if now.Sub(m.swept) > m.ttl {
-		maps.DeleteFunc(m.values, func(_ K, d dated[V]) bool { return now.Sub(d.at) >= m.ttl })
+		maps.DeleteFunc(m.values, func(_ K, d ttlEntry[V]) bool { return now.Sub(d.at) >= m.ttl })
 		m.swept = now
 	}
-	m.values[key] = dated[V]{value, now}
+	m.values[key] = ttlEntry[V]{value, now}
 }
 
-func (m *memo[K, V]) forget(key K) {
+func (m *ttlMap[K, V]) forget(key K) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.values, key)

@@ -6,10 +6,10 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-func (op *operation) Adopt(ctx context.Context, b sighting) error {
-	if len(b.marks) > 0 {
+func (op *operation) Adopt(ctx context.Context, b foundBalancer) error {
+	if len(b.ownerTags) > 0 {
 		// It has some of spanlb's tags, or those of two owners.
-		return op.Spec.Owner.Admit(b.marks)
+		return op.Spec.Owner.Admit(b.ownerTags)
 	}
 	for _, r := range op.Spec.Reserved {
 		if r.Prefix.Addr() != b.ipv4 {
@@ -18,7 +18,7 @@ func (op *operation) Adopt(ctx context.Context, b sighting) error {
 		}
 	}
 	op.balancer = b.balancer
-	err := op.put(ctx, "adopted NodeBalancer "+b.label, op.wantedTags(), op.wantedThrottle())
+	err := op.updateBalancer(ctx, "adopted NodeBalancer "+b.label, op.wantedTags(), op.wantedThrottle())
 	if err != nil {
 		op.balancer = nil
 	}

@@ -114,9 +114,9 @@ func (a *assessment) unusedPortOptions() {
 
 func (a *assessment) healthCheck() {
 	asked := askedTiming(a.spec)
-	fit := asked.fit()
-	if fit != (timing{cmp.Or(asked.interval, fit.interval), cmp.Or(asked.timeout, fit.timeout), cmp.Or(asked.attempts, fit.attempts)}) {
-		a.warn(reasonSettingAdjusted, "the health check is outside Linode's bounds; it runs every %d s with a timeout of %d s and %d attempts", fit.interval, fit.timeout, fit.attempts)
+	actual := asked.clamp()
+	if actual != (timing{cmp.Or(asked.interval, actual.interval), cmp.Or(asked.timeout, actual.timeout), cmp.Or(asked.attempts, actual.attempts)}) {
+		a.warn(reasonSettingAdjusted, "the health check is outside Linode's bounds; it runs every %d s with a timeout of %d s and %d attempts", actual.interval, actual.timeout, actual.attempts)
 	}
 	listeners := listenersOf(a.spec)
 	unused := func(key, needs string, used func(listener) bool) {
@@ -130,42 +130,42 @@ func (a *assessment) healthCheck() {
 }
 
 func (a *assessment) firewall() {
-	g := guardOf(a.spec, a.region)
-	if !g.wanted() {
+	want := firewallSpecOf(a.spec, a.region)
+	if !want.wanted() {
 		return
 	}
 	if slices.ContainsFunc(a.spec.Ports, func(p v1alpha1.Port) bool { return p.Protocol == corev1.ProtocolUDP }) {
 		a.refuse(providers.ReasonUnsupportedSetting, "access is limited, but Linode's firewalls filter only a NodeBalancer's TCP ports: move the UDP ports to another Service")
 	}
-	if g.id != 0 && len(a.spec.SourceRanges)+len(a.spec.DeniedRanges) > 0 {
-		a.warn(reasonSettingIgnored, "on Linode, firewall %d alone decides who gets in; the Service's ranges are not added to it", g.id)
+	if want.id != 0 && len(a.spec.SourceRanges)+len(a.spec.DeniedRanges) > 0 {
+		a.warn(reasonSettingIgnored, "on Linode, firewall %d alone decides who gets in; the Service's ranges are not added to it", want.id)
 	}
-	if n := len(g.rules.Inbound); n > maxRules {
+	if n := len(want.rules.Inbound); n > maxRules {
 		a.refuse(providers.ReasonUnsupportedSetting, "the access list needs %d firewall rules of %d ranges each, and Linode allows %d: merge ranges", n, maxRuleRanges, maxRules)
 	}
 }
 
 func (a *assessment) backends() {
-	n := networkOf(a.spec, a.region)
+	n := networkSpecOf(a.spec, a.region)
 	switch hasIPv6 := slices.Contains(a.spec.Families, corev1.IPv6Protocol); {
-	case n.path == overIPv6 && !hasIPv6:
+	case n.kind == overIPv6 && !hasIPv6:
 		a.warn("BackendFamily", "nodes are reached over IPv6, but the Service has no IPv6 nodePorts, so they will stay down: set ipFamilyPolicy to RequireDualStack")
-	case n.path != overIPv6 && hasIPv6 && !slices.Contains(a.spec.Families, corev1.IPv4Protocol):
+	case n.kind != overIPv6 && hasIPv6 && !slices.Contains(a.spec.Families, corev1.IPv4Protocol):
 		a.refuse(providers.ReasonUnsupportedSetting, "the Service is IPv6 only, but nodes are reached over IPv4: set %s to true", ipv6Backends.Key)
 	}
 	// An adopted balancer brings its own network.
-	if plan := balancerType.Get(a.spec.Options); plan != linodego.NBTypeCommon && n.path == overPrivate && len(a.spec.Adopt) == 0 {
+	if plan := balancerType.Get(a.spec.Options); plan != linodego.NBTypeCommon && n.kind == overPrivate && len(a.spec.Adopt) == 0 {
 		a.refuse(providers.ReasonUnsupportedSetting, "a NodeBalancer of type %s cannot reach private IPv4 addresses: give the region a network in the CloudAccount, or set %s to true", plan, ipv6Backends.Key)
 	}
 	asked := n.ipv4Range.IsValid() || len(namedSubnets(a.spec.Options)) > 0
 	switch {
-	case n.path == overIPv6 && asked:
+	case n.kind == overIPv6 && asked:
 		a.warn(reasonSettingIgnored, "the backend VPC annotations have no effect, since nodes are reached over IPv6")
-	case n.path == overPrivate && asked:
+	case n.kind == overPrivate && asked:
 		a.refuse(providers.ReasonUnsupportedSetting, "the Service names a backend subnet or range but no VPC: set %s, or give the region a network in the CloudAccount", backendVPC.Key)
-	case n.path == overPrivate && n.pool.IsValid():
+	case n.kind == overPrivate && n.pool.IsValid():
 		a.warn(reasonSettingIgnored, "%s has no effect, since the CloudAccount gives this region no network", optionName(backendPool))
-	case n.path != overVPC || !n.ipv4Range.IsValid():
+	case n.kind != overVPC || !n.ipv4Range.IsValid():
 	case n.ipv4Range.Overlaps(n.reserved):
 		a.refuse(providers.ReasonInvalidAnnotation, "%s is %s, which overlaps the reserved range %s", backendRange.Key, n.ipv4Range, n.reserved)
 	case n.pool.IsValid() && !within(n.ipv4Range, n.pool):
@@ -193,11 +193,11 @@ func priceOf(plan linodego.NodeBalancerPlanType, region string) providers.Price 
 
 // publishesIPv6 reports whether the balancer's IPv6 address is one of the Service's.
 func publishesIPv6(spec providers.Spec, region providers.RegionSettings) bool {
-	return slices.Contains(spec.Families, corev1.IPv6Protocol) || switchedOn(ipv6Ingress, spec, ipv6IngressDefault, region)
+	return slices.Contains(spec.Families, corev1.IPv6Protocol) || annotationOrOption(ipv6Ingress, spec, ipv6IngressDefault, region)
 }
 
 // switchedOn reads an annotation whose default is an account option.
-func switchedOn(annotation providers.Option[bool], spec providers.Spec, option providers.Option[bool], region providers.RegionSettings) bool {
+func annotationOrOption(annotation providers.Option[bool], spec providers.Spec, option providers.Option[bool], region providers.RegionSettings) bool {
 	if on, ok := annotation.Lookup(spec.Options); ok {
 		return on
 	}

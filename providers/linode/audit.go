@@ -12,7 +12,7 @@ import (
 // each config's count of backends shows most drift at no cost in listings.
 const (
 	// auditGap is how long changes and health polls go without an audit.
-	auditGap = 30 * time.Second
+	minAuditInterval = 30 * time.Second
 	// auditShare is the percentage of all listings that audits plan to use.
 	auditShare = 75
 )
@@ -20,27 +20,27 @@ const (
 // readConfigs brings the memory of configs and backends up to the spec's Since.
 func (op *operation) readConfigs(ctx context.Context) error {
 	m := op.Memory
-	if m.read.IsZero() {
+	if m.readAt.IsZero() {
 		m.configs = nil
 	}
 	listings := 1 + len(m.configs)
-	booked := op.auditDue() && op.limits.paged.book(listings, enough)
+	booked := op.auditDue() && op.limits.listings.book(listings, lowReserve)
 	if booked {
-		defer op.limits.paged.unbook(listings)
+		defer op.limits.listings.unbook(listings)
 	}
 	if read, audit := op.plannedRead(booked); read != nil {
 		if err := read(ctx); err != nil {
 			return err
 		}
-		if m.read = op.began; audit {
-			m.audited = op.began
+		if m.readAt = op.started; audit {
+			m.auditedAt = op.started
 		}
 		for _, c := range m.configs {
-			c.known = c.known && !audit
+			c.backendsKnown = c.backendsKnown && !audit
 		}
 	}
 	for _, c := range m.configs {
-		if !c.known {
+		if !c.backendsKnown {
 			if err := op.listBackends(ctx, c); err != nil {
 				return err
 			}
@@ -52,20 +52,20 @@ func (op *operation) readConfigs(ctx context.Context) error {
 // plannedRead picks the fullest way to read configs that the limits afford, or
 // nil if memory will do.
 func (op *operation) plannedRead(mayAudit bool) (read func(context.Context) error, audit bool) {
-	m, urgent := op.Memory, op.changed || op.Memory.waiting
-	unnumbered := slices.ContainsFunc(m.configs, func(c *config) bool { return c.id == 0 })
+	m, urgent := op.Memory, op.trafficChanged || op.Memory.awaitingHealth
+	missingIDs := slices.ContainsFunc(m.configs, func(c *config) bool { return c.id == 0 })
 	switch {
-	case m.read.IsZero():
+	case m.readAt.IsZero():
 		return op.listConfigs, true
-	case !unnumbered && !m.waiting && !m.read.Before(op.Spec.Since):
+	case !missingIDs && !m.awaitingHealth && !m.readAt.Before(op.Spec.Since):
 		return nil, false
 	case op.Spec.Mode != providers.Serve || mayAudit:
 		return op.listConfigs, true
-	case unnumbered || len(m.configs) == 0:
+	case missingIDs || len(m.configs) == 0:
 		return op.listConfigs, false
-	case (op.changed || op.polling) && len(m.configs) > 1 && op.limits.paged.has(plenty):
+	case (op.trafficChanged || op.healthPoll) && len(m.configs) > 1 && op.limits.listings.hasMoreThan(highReserve):
 		return op.listConfigs, false
-	case urgent || op.limits.plain.has(plenty):
+	case urgent || op.limits.general.hasMoreThan(highReserve):
 		return op.getConfigs, false
 	}
 	return nil, false
@@ -74,27 +74,27 @@ func (op *operation) plannedRead(mayAudit bool) (read func(context.Context) erro
 // auditDue spaces audits so that all balancers get their turn: at every resync
 // if there are few, and less often the more there are.
 func (op *operation) auditDue() bool {
-	age := op.began.Sub(op.Memory.audited)
-	if age < auditGap && (op.polling || op.changed) {
+	age := op.started.Sub(op.Memory.auditedAt)
+	if age < minAuditInterval && (op.healthPoll || op.trafficChanged) {
 		return false
 	}
 	listings := op.Balancers() * (1 + len(op.Memory.configs))
-	turn := windowLength * time.Duration(listings*100) / time.Duration(op.limits.paged.size()*auditShare)
-	return turn <= windowLength || age > turn-windowLength/2
+	interval := windowLength * time.Duration(listings*100) / time.Duration(op.limits.listings.size()*auditShare)
+	return interval <= windowLength || age > interval-windowLength/2
 }
 
 func (op *operation) listConfigs(ctx context.Context) error {
-	all, err := listAll(ctx, "the NodeBalancer's ports", under(op.balancer.id, op.api.ListNodeBalancerConfigs))
+	all, err := listAll(ctx, "the NodeBalancer's ports", childrenOf(op.balancer.id, op.api.ListNodeBalancerConfigs))
 	if err != nil {
 		return err
 	}
 	configs := make([]*config, len(all))
 	for i := range all {
-		c := op.Memory.config(settingsSeen(&all[i]))
+		c := op.Memory.config(settingsOfConfig(&all[i]))
 		if c == nil || c.id != 0 && c.id != all[i].ID {
 			c = &config{}
 		}
-		c.see(&all[i])
+		c.updateFrom(&all[i])
 		configs[i] = c
 	}
 	for _, c := range op.Memory.configs {
@@ -103,7 +103,7 @@ func (op *operation) listConfigs(ctx context.Context) error {
 		}
 		// The listing may be behind the driver's own write.
 		if seen, err := op.api.GetNodeBalancerConfig(ctx, op.balancer.id, c.id); err == nil {
-			c.see(seen)
+			c.updateFrom(seen)
 			configs = append(configs, c)
 		} else if !isNotFound(err) {
 			return explain(err, "read port %s", c.settings)
@@ -121,7 +121,7 @@ func (op *operation) getConfigs(ctx context.Context) error {
 		} else if err != nil {
 			return explain(err, "read port %s", c.settings)
 		}
-		c.see(seen)
+		c.updateFrom(seen)
 	}
 	return nil
 }

@@ -28,7 +28,7 @@ const (
 	// a rebuild, which costs a listing and a write.
 	maxEdits = 2
 	// rejectionLife is how long a refused address is not offered again.
-	rejectionLife = 5 * time.Minute
+	rejectionTTL = 5 * time.Minute
 )
 
 // backend is one node on one port. Linode's word for it is node.
@@ -39,9 +39,9 @@ type backend struct {
 	label   string
 	up      bool
 	// altered is set when the mode or the weight is not spanlb's.
-	altered bool
+	drifted bool
 	// benched is set while the mode is backup: see [pass.mode].
-	benched bool
+	backup bool
 	// draining is set while the mode is reject. Such a backend is no target.
 	draining bool
 }
@@ -74,15 +74,15 @@ func (l listener) node(t target) linodego.NodeBalancerNodeCreateOptions {
 // mode keeps a node that joins a published balancer from traffic until it is
 // up. Linode uses a backend before its first check, and under policy Cluster a
 // node is a target before its kube-proxy has started.
-func (op *operation) mode(c *config, l listener, e edit) linodego.NodeMode {
-	joining := e.old == nil || e.old.draining || e.old.benched && !e.old.up
+func (op *operation) backendMode(c *config, l listener, e backendEdit) linodego.NodeMode {
+	joining := e.old == nil || e.old.draining || e.old.backup && !e.old.up
 	switch {
 	case l.udp():
 		return ""
 	case e.new.drains():
 		return linodego.ModeReject
 	case joining && op.Spec.Published && op.Spec.HealthCheckNodePort == 0 && l.check != linodego.CheckNone &&
-		slices.ContainsFunc(c.backends, func(b backend) bool { return b.up && !b.benched }):
+		slices.ContainsFunc(c.backends, func(b backend) bool { return b.up && !b.backup }):
 		return linodego.ModeBackup
 	}
 	return linodego.ModeAccept
@@ -117,13 +117,13 @@ func (op *operation) listBackends(ctx context.Context, c *config) error {
 			return providers.Retry(nil, "Linode's listing of the backends of port %s is behind", c.settings)
 		}
 	}
-	c.backends, c.known, c.listed = make([]backend, len(nodes)), true, time.Now()
+	c.backends, c.backendsKnown, c.listedAt = make([]backend, len(nodes)), true, time.Now()
 	for i, n := range nodes {
 		address, _ := netip.ParseAddrPort(n.Address) // One that does not parse matches no node, and goes.
 		c.backends[i] = backend{
 			id: n.ID, address: address, label: n.Label, up: strings.EqualFold(n.Status, "up") && n.Mode != linodego.ModeReject,
-			altered: n.Weight != weight || !c.udp() && n.Mode != linodego.ModeAccept && n.Mode != linodego.ModeBackup,
-			benched: n.Mode == linodego.ModeBackup, draining: n.Mode == linodego.ModeReject,
+			drifted: n.Weight != weight || !c.udp() && n.Mode != linodego.ModeAccept && n.Mode != linodego.ModeBackup,
+			backup:  n.Mode == linodego.ModeBackup, draining: n.Mode == linodego.ModeReject,
 		}
 	}
 	return nil
@@ -131,8 +131,8 @@ func (op *operation) listBackends(ctx context.Context, c *config) error {
 
 // health returns the address of every backend, each true if it is healthy on
 // every port of the spec that the balancer has.
-func (op *operation) health() map[string]bool {
-	passes, ports := map[netip.Addr]int{}, 0
+func (op *operation) backendHealth() map[string]bool {
+	healthyPorts, ports := map[netip.Addr]int{}, 0
 	for _, c := range op.Memory.configs {
 		i := slices.IndexFunc(op.Spec.Ports, func(port v1alpha1.Port) bool {
 			return int(port.Port) == c.port && (port.Protocol == corev1.ProtocolUDP) == c.udp()
@@ -145,29 +145,29 @@ func (op *operation) health() map[string]bool {
 			if !ip.IsValid() || b.draining {
 				continue
 			}
-			n := passes[ip]
+			n := healthyPorts[ip]
 			if i >= 0 && n == ports-1 && int32(b.address.Port()) == op.Spec.Ports[i].NodePort && (b.up || c.check == linodego.CheckNone) {
 				n++
 			}
-			passes[ip] = n
+			healthyPorts[ip] = n
 		}
 	}
-	health := make(map[string]bool, len(passes))
-	for ip, n := range passes {
+	health := make(map[string]bool, len(healthyPorts))
+	for ip, n := range healthyPorts {
 		health[ip.String()] = ports > 0 && n == ports
 	}
 	return health
 }
 
 // edit is one change of a backend: an addition has no old, a removal no new.
-type edit struct {
+type backendEdit struct {
 	old *backend
 	new *target
 }
 
 // match pairs each wanted target with the backend of its address, if any, and
 // returns the backends left over.
-func match(c *config, l listener, want []target) (pairs []edit, extra []*backend) {
+func matchBackends(c *config, l listener, want []target) (pairs []backendEdit, extra []*backend) {
 	byIP := make(map[netip.Addr]*backend, len(c.backends))
 	for i := range c.backends {
 		b := &c.backends[i]
@@ -178,7 +178,7 @@ func match(c *config, l listener, want []target) (pairs []edit, extra []*backend
 	kept := make(map[*backend]bool, len(want))
 	for i := range want {
 		b := byIP[want[i].ip]
-		pairs, kept[b] = append(pairs, edit{old: b, new: &want[i]}), true
+		pairs, kept[b] = append(pairs, backendEdit{old: b, new: &want[i]}), true
 	}
 	for i := range c.backends {
 		if !kept[&c.backends[i]] {
@@ -190,17 +190,17 @@ func match(c *config, l listener, want []target) (pairs []edit, extra []*backend
 
 // diff returns the edits that make a config's backends the wanted ones,
 // removals last.
-func diff(c *config, l listener, want []target) []edit {
-	pairs, extra := match(c, l, want)
-	edits := slices.DeleteFunc(pairs, func(e edit) bool {
+func diffBackends(c *config, l listener, want []target) []backendEdit {
+	pairs, extra := matchBackends(c, l, want)
+	edits := slices.DeleteFunc(pairs, func(e backendEdit) bool {
 		if e.new.drains() {
 			return e.old == nil || e.old.draining
 		}
-		return e.old != nil && e.old.address.Port() == l.nodePort && !e.old.altered && !e.old.draining &&
-			(!e.old.benched || !e.old.up && l.check != linodego.CheckNone)
+		return e.old != nil && e.old.address.Port() == l.nodePort && !e.old.drifted && !e.old.draining &&
+			(!e.old.backup || !e.old.up && l.check != linodego.CheckNone)
 	})
 	for _, b := range extra {
-		edits = append(edits, edit{old: b})
+		edits = append(edits, backendEdit{old: b})
 	}
 	return edits
 }
@@ -210,7 +210,7 @@ func switchesFamily(c *config, want []target) bool {
 	return len(c.backends) > 0 && len(want) > 0 && c.backends[0].address.Addr().Is4() != want[0].ip.Is4()
 }
 
-func (e edit) describe(c *config) string {
+func (e backendEdit) describe(c *config) string {
 	switch {
 	case e.endsDrain():
 		return fmt.Sprintf("deleted the drained backend %s of port %s", e.old.label, c.settings)
@@ -223,13 +223,13 @@ func (e edit) describe(c *config) string {
 }
 
 // edit changes backends one by one.
-func (op *operation) edit(ctx context.Context, c *config, l listener, want []target) error {
-	edits := diff(c, l, want)
-	if slices.ContainsFunc(edits, func(e edit) bool { return e.old != nil && e.old.id == 0 }) {
+func (op *operation) editBackends(ctx context.Context, c *config, l listener, want []target) error {
+	edits := diffBackends(c, l, want)
+	if slices.ContainsFunc(edits, func(e backendEdit) bool { return e.old != nil && e.old.id == 0 }) {
 		if err := op.listBackends(ctx, c); err != nil {
 			return err
 		}
-		edits = diff(c, l, want)
+		edits = diffBackends(c, l, want)
 	}
 	// The edits point into the old slice, which apply leaves alone.
 	c.backends = slices.Clone(c.backends)
@@ -243,7 +243,7 @@ func (op *operation) edit(ctx context.Context, c *config, l listener, want []tar
 		if e.new != nil {
 			offered = []target{*e.new}
 		}
-		if err := op.write(ctx, offered, "change the backends of port "+c.String(), func() error { return op.apply(ctx, c, l, e) }); err != nil {
+		if err := op.writeConfig(ctx, offered, "change the backends of port "+c.String(), func() error { return op.applyEdit(ctx, c, l, e) }); err != nil {
 			return err
 		}
 		if op.Changed("%s", e.describe(c)); e.endsDrain() {
@@ -254,12 +254,12 @@ func (op *operation) edit(ctx context.Context, c *config, l listener, want []tar
 	return nil
 }
 
-func (op *operation) apply(ctx context.Context, c *config, l listener, e edit) (err error) {
+func (op *operation) applyEdit(ctx context.Context, c *config, l listener, e backendEdit) (err error) {
 	var n *linodego.NodeBalancerNode
 	var options linodego.NodeBalancerNodeCreateOptions
 	if e.new != nil {
 		options = l.node(*e.new)
-		options.Mode = op.mode(c, l, e)
+		options.Mode = op.backendMode(c, l, e)
 	}
 	switch {
 	case e.new == nil:
@@ -281,8 +281,8 @@ func (op *operation) apply(ctx context.Context, c *config, l listener, e edit) (
 	if n != nil {
 		address := l.address(*e.new)
 		c.backends = append(c.backends, backend{
-			id: n.ID, address: address, label: n.Label, benched: options.Mode == linodego.ModeBackup, draining: e.new.drains(),
-			up: e.old != nil && e.old.benched && e.old.up && e.old.address == address && !e.new.drains(),
+			id: n.ID, address: address, label: n.Label, backup: options.Mode == linodego.ModeBackup, draining: e.new.drains(),
+			up: e.old != nil && e.old.backup && e.old.up && e.old.address == address && !e.new.drains(),
 		})
 	}
 	return nil
@@ -294,7 +294,7 @@ var staleCounts = linodego.NodeBalancerNodeStatus{Up: -1}
 // rebuild sets a config and all its backends in one request.
 func (op *operation) rebuild(ctx context.Context, c *config, l listener, cert certificate, want []target) error {
 	// A backend sent without its id is made anew, which drops its connections.
-	if c.listed.Before(op.began) {
+	if c.listedAt.Before(op.started) {
 		if err := op.listBackends(ctx, c); err != nil {
 			return err
 		}
@@ -309,7 +309,7 @@ func (op *operation) rebuild(ctx context.Context, c *config, l listener, cert ce
 	if c.protocol == linodego.ProtocolHTTPS && l.protocol == c.protocol {
 		options.CipherSuite = c.cipher
 	}
-	pairs, _ := match(c, l, want)
+	pairs, _ := matchBackends(c, l, want)
 	backends := make([]backend, len(pairs))
 	for i, e := range pairs {
 		backends[i] = backend{address: l.address(*e.new), label: backendLabel(e.new.name), draining: e.new.drains()}
@@ -317,26 +317,26 @@ func (op *operation) rebuild(ctx context.Context, c *config, l listener, cert ce
 			backends[i].id, backends[i].up = e.old.id, e.old.up && e.old.address == backends[i].address && !e.new.drains()
 		}
 		options.Nodes[i] = linodego.NodeBalancerConfigRebuildNodeOptions{ID: backends[i].id, NodeBalancerNodeCreateOptions: l.node(*e.new)}
-		options.Nodes[i].Mode = op.mode(c, l, e)
-		backends[i].benched = options.Nodes[i].Mode == linodego.ModeBackup
+		options.Nodes[i].Mode = op.backendMode(c, l, e)
+		backends[i].backup = options.Nodes[i].Mode == linodego.ModeBackup
 	}
-	err := op.write(ctx, want, "update port "+l.String(), func() error {
+	err := op.writeConfig(ctx, want, "update port "+l.String(), func() error {
 		_, err := op.api.RebuildNodeBalancerConfig(ctx, op.balancer.id, c.id, options)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	edits := diff(c, l, want)
+	edits := diffBackends(c, l, want)
 	op.Changed("%s", describeRebuild(c, l, cert, edits))
-	if !c.differs(l, cert) && !slices.ContainsFunc(edits, func(e edit) bool { return !e.endsDrain() }) {
+	if !c.differs(l, cert) && !slices.ContainsFunc(edits, func(e backendEdit) bool { return !e.endsDrain() }) {
 		op.out.Deferred++
 	}
 	c.settings, c.fingerprint, c.backends, c.counts = l.settings, cert.fingerprint, backends, staleCounts
 	return nil
 }
 
-func describeRebuild(c *config, l listener, cert certificate, edits []edit) string {
+func describeRebuild(c *config, l listener, cert certificate, edits []backendEdit) string {
 	var parts []string
 	if c.settings != l.settings {
 		parts = append(parts, "updated port "+l.String())
@@ -358,8 +358,8 @@ var addressField = regexp.MustCompile(`^(?:configs\[\d+\]\.)?(?:nodes\[(\d+)\]\.
 
 // noteRejected remembers the offered addresses that err blames, so that one bad
 // node does not hold up the others. It reports whether there is a new one.
-func (op *operation) noteRejected(err error, offered []target) (found bool) {
-	maps.DeleteFunc(op.Memory.rejected, func(_ netip.Addr, r rejection) bool { return r.until.Before(op.began) })
+func (op *operation) recordRejected(err error, offered []target) (found bool) {
+	maps.DeleteFunc(op.Memory.rejected, func(_ netip.Addr, r rejection) bool { return r.until.Before(op.started) })
 	for _, r := range reasonsOf(err, http.StatusBadRequest) {
 		groups := addressField.FindStringSubmatch(r.Field)
 		if groups == nil || groups[1] == "" && len(offered) != 1 {
@@ -372,7 +372,7 @@ func (op *operation) noteRejected(err error, offered []target) (found bool) {
 		if op.Memory.rejected == nil {
 			op.Memory.rejected = map[netip.Addr]rejection{}
 		}
-		op.Memory.rejected[offered[i].ip] = rejection{reason: fmt.Sprintf("%.200s", r.Reason), until: op.began.Add(rejectionLife)}
+		op.Memory.rejected[offered[i].ip] = rejection{reason: fmt.Sprintf("%.200s", r.Reason), until: op.started.Add(rejectionTTL)}
 		found = true
 	}
 	if found {

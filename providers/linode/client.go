@@ -64,10 +64,10 @@ type transport struct {
 	limits *limits
 	report func(remaining int)
 	// bearer is what the last success said of the token.
-	bearer atomic.Pointer[bearer]
+	token atomic.Pointer[tokenInfo]
 }
 
-type bearer struct {
+type tokenInfo struct {
 	customer string
 	scopes   scopes
 }
@@ -81,9 +81,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	resp, err := t.next.RoundTrip(req)
-	wait := w.settle(resp)
+	wait := w.recordReply(resp)
 	if t.report != nil {
-		t.report(min(t.limits.plain.left(), t.limits.paged.left()))
+		t.report(min(t.limits.general.left(), t.limits.listings.left()))
 	}
 	if err != nil {
 		return nil, err
@@ -97,7 +97,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		// An empty listing or a 404 then says nothing of what exists.
 		err = &apiError{status: http.StatusUnauthorized, reasons: []linodego.APIErrorReason{{Reason: "the token lacks the scope " + needed[0]}}}
 	case resp.StatusCode/100 == 2:
-		t.bearer.Store(&bearer{customer: resp.Header.Get("X-Customer-UUID"), scopes: granted})
+		t.token.Store(&tokenInfo{customer: resp.Header.Get("X-Customer-UUID"), scopes: granted})
 		return resp, nil
 	default:
 		var body linodego.APIError
@@ -147,12 +147,12 @@ func listAll[T any](ctx context.Context, what string, list lister[T]) ([]T, erro
 }
 
 // under binds the id of the resource that a collection belongs to.
-func under[T any](id int, list func(context.Context, int, *linodego.ListOptions) ([]T, error)) lister[T] {
+func childrenOf[T any](id int, list func(context.Context, int, *linodego.ListOptions) ([]T, error)) lister[T] {
 	return func(ctx context.Context, options *linodego.ListOptions) ([]T, error) { return list(ctx, id, options) }
 }
 
 // unlessBlind makes a listing fail if it is empty for want of grants.
-func unlessBlind[T any](api *linodego.Client, list lister[T]) lister[T] {
+func checkGrantsIfEmpty[T any](api *linodego.Client, list lister[T]) lister[T] {
 	return func(ctx context.Context, options *linodego.ListOptions) ([]T, error) {
 		all, err := list(ctx, options)
 		if err == nil && len(all) == 0 && options.Pages > 0 {

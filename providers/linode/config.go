@@ -23,17 +23,17 @@ type config struct {
 	counts      linodego.NodeBalancerNodeStatus
 
 	// backends hold only if known is set. listed is when Linode last listed them.
-	backends []backend
-	known    bool
-	listed   time.Time
+	backends      []backend
+	backendsKnown bool
+	listedAt      time.Time
 }
 
 // see takes in a config as Linode shows it. The backends stay known if the
 // counts are unchanged, or say the same of them all.
-func (c *config) see(seen *linodego.NodeBalancerConfig) {
+func (c *config) updateFrom(seen *linodego.NodeBalancerConfig) {
 	c.id, c.cipher = seen.ID, seen.CipherSuite
 	c.fingerprint = strings.ToLower(strings.ReplaceAll(seen.SSLFingerprint, ":", ""))
-	c.settings = settingsSeen(seen)
+	c.settings = settingsOfConfig(seen)
 	var counts linodego.NodeBalancerNodeStatus
 	if seen.NodesStatus != nil {
 		counts = *seen.NodesStatus
@@ -44,12 +44,12 @@ func (c *config) see(seen *linodego.NodeBalancerConfig) {
 			c.backends[i].up = counts.Up > 0 && !c.backends[i].draining
 		}
 	case counts != c.counts:
-		c.known = false
+		c.backendsKnown = false
 	}
 	c.counts = counts
 }
 
-func settingsSeen(c *linodego.NodeBalancerConfig) settings {
+func settingsOfConfig(c *linodego.NodeBalancerConfig) settings {
 	return settings{
 		port: c.Port, protocol: c.Protocol, proxy: c.ProxyProtocol, algorithm: c.Algorithm, stickiness: c.Stickiness,
 		check: c.Check, interval: c.CheckInterval, timeout: c.CheckTimeout, attempts: c.CheckAttempts,
@@ -87,21 +87,21 @@ func (m *memory) config(s settings) *config {
 }
 
 // serve brings the configs and their backends to the spec.
-func (op *operation) serve(ctx context.Context) error {
-	link, err := op.uplink(ctx)
+func (op *operation) syncConfigs(ctx context.Context) error {
+	network, err := op.chooseNetwork(ctx)
 	if err != nil {
 		return err
 	}
-	want, err := op.choose(ctx, link, targetLimit(op.balancer.plan))
+	want, err := op.chooseTargets(ctx, network, targetLimit(op.balancer.plan))
 	if err != nil {
 		return err
 	}
-	op.noteDrains(want)
+	op.trackDrains(want)
 	// A port is not opened, nor its protocol changed, behind a firewall that
 	// could not follow.
-	frozen, listeners := op.Deferred() != nil, listenersOf(op.Spec)
+	noNewPorts, listeners := op.Deferred() != nil, listenersOf(op.Spec)
 	for _, l := range listeners {
-		if err := op.TryDefer(op.servePort(ctx, l, link, want, frozen)); err != nil {
+		if err := op.TryDefer(op.syncPort(ctx, l, network, want, noNewPorts)); err != nil {
 			return err
 		}
 	}
@@ -111,16 +111,16 @@ func (op *operation) serve(ctx context.Context) error {
 				return err
 			}
 		}
-		op.out.Settling = op.out.Settling || slices.ContainsFunc(c.backends, func(b backend) bool { return b.benched })
+		op.out.Settling = op.out.Settling || slices.ContainsFunc(c.backends, func(b backend) bool { return b.backup })
 	}
 	return nil
 }
 
-func (op *operation) servePort(ctx context.Context, l listener, link uplink, want []target, frozen bool) error {
+func (op *operation) syncPort(ctx context.Context, l listener, network backendNetwork, want []target, noNewPorts bool) error {
 	c := op.Memory.config(l.settings)
 	cert, err := op.certificate(l)
 	switch {
-	case c == nil && (err != nil || frozen):
+	case c == nil && (err != nil || noNewPorts):
 		return err
 	case c == nil:
 		if c, err = op.createConfig(ctx, l, cert, want); err != nil {
@@ -132,7 +132,7 @@ func (op *operation) servePort(ctx context.Context, l listener, link uplink, wan
 		op.Defer(err)
 		l.settings = c.settings
 	}
-	return op.converge(ctx, c, l, cert, op.withDraining(c, link, want))
+	return op.syncExistingConfig(ctx, c, l, cert, op.withDraining(c, network, want))
 }
 
 func (c *config) differs(l listener, cert certificate) bool {
@@ -140,7 +140,7 @@ func (c *config) differs(l listener, cert certificate) bool {
 }
 
 // converge makes one config that exists match its listener.
-func (op *operation) converge(ctx context.Context, c *config, l listener, cert certificate, want []target) error {
+func (op *operation) syncExistingConfig(ctx context.Context, c *config, l listener, cert certificate, want []target) error {
 	differs := c.differs(l, cert)
 	// A rebuild takes the certificate again, which cannot be read back.
 	canRebuild := l.protocol != linodego.ProtocolHTTPS || cert.fingerprint != ""
@@ -156,21 +156,21 @@ func (op *operation) converge(ctx context.Context, c *config, l listener, cert c
 			return err
 		}
 	}
-	edits := diff(c, l, want)
+	edits := diffBackends(c, l, want)
 	if canRebuild && (len(edits) > maxEdits || switchesFamily(c, want)) {
 		return op.rebuild(ctx, c, l, cert, want)
 	}
-	return op.edit(ctx, c, l, want)
+	return op.editBackends(ctx, c, l, want)
 }
 
 // write sends one request that changes a config or a backend.
-func (op *operation) write(ctx context.Context, want []target, what string, send func() error) error {
-	if err := op.confirm(ctx); err != nil {
+func (op *operation) writeConfig(ctx context.Context, want []target, what string, send func() error) error {
+	if err := op.confirmOwner(ctx); err != nil {
 		return err
 	}
 	err := send()
-	if op.noteRejected(err, want) {
-		return providers.Working(soon, "Linode refused a node's address; going on without that node")
+	if op.recordRejected(err, want) {
+		return providers.Working(retrySoon, "Linode refused a node's address; going on without that node")
 	}
 	// The port is taken, or a backend is gone: the last listing was wrong.
 	if slices.ContainsFunc(reasonsOf(err, http.StatusBadRequest), func(r linodego.APIErrorReason) bool {
@@ -179,17 +179,17 @@ func (op *operation) write(ctx context.Context, want []target, what string, send
 		err = providers.Retry(err, "%v", explain(err, "%s", what))
 	}
 	if err = explain(err, "%s", what); err != nil && !engine.IsKind(err, providers.KindThrottled) && !needsUser(err) {
-		op.Memory.read = time.Time{} // It may have taken effect.
+		op.Memory.readAt = time.Time{} // It may have taken effect.
 	}
 	return err
 }
 
 func (op *operation) createConfig(ctx context.Context, l listener, cert certificate, want []target) (*config, error) {
 	c := &config{}
-	err := op.write(ctx, want, "add port "+l.String(), func() error {
+	err := op.writeConfig(ctx, want, "add port "+l.String(), func() error {
 		seen, err := op.api.CreateNodeBalancerConfig(ctx, op.balancer.id, l.options(cert, want))
 		if err == nil {
-			c.see(seen)
+			c.updateFrom(seen)
 		}
 		return err
 	})
@@ -206,7 +206,7 @@ func (op *operation) createConfig(ctx context.Context, l listener, cert certific
 func (op *operation) updateConfig(ctx context.Context, c *config, l listener) error {
 	options := linodego.NodeBalancerConfigUpdateOptions(l.settings.options(certificate{}))
 	options.Protocol = ""
-	return op.write(ctx, nil, "update port "+l.String(), func() error {
+	return op.writeConfig(ctx, nil, "update port "+l.String(), func() error {
 		_, err := op.api.UpdateNodeBalancerConfig(ctx, op.balancer.id, c.id, options)
 		if err == nil {
 			c.settings = l.settings
@@ -217,7 +217,7 @@ func (op *operation) updateConfig(ctx context.Context, c *config, l listener) er
 }
 
 func (op *operation) deleteConfig(ctx context.Context, c *config) error {
-	return op.write(ctx, nil, "remove port "+c.String(), func() error {
+	return op.writeConfig(ctx, nil, "remove port "+c.String(), func() error {
 		if err := op.api.DeleteNodeBalancerConfig(ctx, op.balancer.id, c.id); err != nil && !isNotFound(err) {
 			return err
 		}
@@ -228,9 +228,9 @@ func (op *operation) deleteConfig(ctx context.Context, c *config) error {
 }
 
 // empty removes every backend, with no drain, and leaves the configs as they are.
-func (op *operation) empty(ctx context.Context) error {
+func (op *operation) removeBackends(ctx context.Context) error {
 	for _, c := range op.Memory.configs {
-		if err := op.converge(ctx, c, listener{settings: c.settings}, certificate{}, nil); err != nil {
+		if err := op.syncExistingConfig(ctx, c, listener{settings: c.settings}, certificate{}, nil); err != nil {
 			return err
 		}
 	}

@@ -14,31 +14,31 @@ import (
 
 // Create makes the whole balancer in one request, with its firewall ready, so no step is left to run.
 func (op *operation) Create(ctx context.Context) error {
-	label, g := op.Spec.Owner.Name(""), guardOf(op.Spec, op.region)
+	label, wantFirewall := op.Spec.Owner.Name(""), firewallSpecOf(op.Spec, op.region)
 	if b := op.balancers.first(label); b != nil {
 		// Labels are unique, so it is either the owner's or in the way.
 		if err := op.reload(ctx, b.id); err != nil {
 			return err
 		}
 		if op.balancer != nil {
-			return providers.Working(soon, "found the NodeBalancer")
+			return providers.Working(retrySoon, "found the NodeBalancer")
 		}
 	}
 	options := linodego.NodeBalancerCreateOptions{
 		Label: &label, Region: op.Spec.Owner.Region, ClientConnThrottle: new(op.wantedThrottle()),
-		Tags: marks(op.Spec.Owner.Tags()).with(guardedTag, g.wanted()).tags(userTags.Get(op.Spec.Options)),
-		Type: given(balancerType, op.Spec.Options),
+		Tags: ownerTags(op.Spec.Owner.Tags()).with(firewallAttachedTag, wantFirewall.wanted()).format(userTags.Get(op.Spec.Options)),
+		Type: valueIfSet(balancerType, op.Spec.Options),
 	}
 	var err error
-	if options.IPv4, err = op.freeAddress(ctx); err != nil {
+	if options.IPv4, err = op.availableAddress(ctx); err != nil {
 		return err
 	}
-	link, vpcs, err := op.newUplink(ctx)
+	network, vpcs, err := op.newNetwork(ctx)
 	if err != nil {
 		return err
 	}
 	options.VPCs = vpcs
-	want, err := op.choose(ctx, link, targetLimit(options.Type))
+	want, err := op.chooseTargets(ctx, network, targetLimit(options.Type))
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (op *operation) Create(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if options.FirewallID, err = op.firewallForNew(ctx, g); err != nil {
+	if options.FirewallID, err = op.firewallForNew(ctx, wantFirewall); err != nil {
 		return err
 	}
 	nb, err := op.api.CreateNodeBalancer(ctx, options)
@@ -60,12 +60,12 @@ func (op *operation) Create(ctx context.Context) error {
 	op.balancers.Put(b)
 	op.Changed("created NodeBalancer %s", label)
 	if options.FirewallID != 0 {
-		op.firewalls.Edit(strconv.Itoa(options.FirewallID), func(f *firewall) *firewall { return f.guarding(b.id) })
+		op.firewalls.Edit(strconv.Itoa(options.FirewallID), func(f *firewall) *firewall { return f.attachedTo(b.id) })
 	}
-	if err := op.take(b); err != nil {
+	if err := op.useIfOwned(b); err != nil {
 		return err
 	}
-	op.Memory.configs, op.Memory.read, op.Memory.audited, op.Memory.uplink = configs, op.began, op.began, &link
+	op.Memory.configs, op.Memory.readAt, op.Memory.auditedAt, op.Memory.network = configs, op.started, op.started, &network
 	return engine.ErrDone
 }
 
@@ -78,7 +78,7 @@ func (op *operation) newConfigs(want []target, options *linodego.NodeBalancerCre
 			return nil, err
 		}
 		options.Configs = append(options.Configs, l.options(cert, want))
-		c := &config{settings: l.settings, fingerprint: cert.fingerprint, known: true}
+		c := &config{settings: l.settings, fingerprint: cert.fingerprint, backendsKnown: true}
 		for _, t := range want {
 			c.backends = append(c.backends, backend{address: l.address(t), label: backendLabel(t.name)})
 		}
@@ -97,16 +97,16 @@ func (op *operation) createFailed(ctx context.Context, err error, want []target)
 	}
 	op.ranges.release(op.Spec.Owner)
 	switch {
-	case op.noteRejected(err, want):
-		return providers.Working(soon, "Linode refused a node's address; going on without that node")
+	case op.recordRejected(err, want):
+		return providers.Working(retrySoon, "Linode refused a node's address; going on without that node")
 	case rejects(err, "label"):
 		// An earlier create has committed, which the listing did not show.
 		op.balancers.Expire()
-		if err := op.balancers.Sync(ctx, op.began); err != nil {
+		if err := op.balancers.Sync(ctx, op.started); err != nil {
 			return err
 		}
 		if op.balancers.first(op.Spec.Owner.Name("")) != nil {
-			return providers.Working(soon, "found a NodeBalancer of the same name")
+			return providers.Working(retrySoon, "found a NodeBalancer of the same name")
 		}
 		return providers.Retry(err, "a NodeBalancer named %s exists, but Linode does not list it; if this lasts, check the grants of the token's user", op.Spec.Owner.Name(""))
 	case len(op.Spec.Reserved) > 0 && (rejects(err, "ipv4") || strings.Contains(err.Error(), "IPv4 address")):

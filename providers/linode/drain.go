@@ -12,7 +12,7 @@ import (
 // noteDrains keeps a clock for each backend that is not wanted. It runs only
 // while the backend is in mode reject on every port, so a write that fails does
 // not shorten the drain. A restart sets it back, which only lengthens it.
-func (op *operation) noteDrains(want []target) {
+func (op *operation) trackDrains(want []target) {
 	wanted := make(map[netip.Addr]bool, len(want))
 	for _, t := range want {
 		wanted[t.ip] = true
@@ -25,7 +25,7 @@ func (op *operation) noteDrains(want []target) {
 			switch _, noted := drains[ip]; {
 			case c.udp(), !ip.IsValid(), wanted[ip]:
 			case !b.draining || !running:
-				drains[ip] = op.began
+				drains[ip] = op.started
 			case !noted:
 				drains[ip] = since
 			}
@@ -35,7 +35,7 @@ func (op *operation) noteDrains(want []target) {
 }
 
 // withDraining returns want, and after it the config's backends that still drain.
-func (op *operation) withDraining(c *config, link uplink, want []target) []target {
+func (op *operation) withDraining(c *config, network backendNetwork, want []target) []target {
 	if c.udp() {
 		return want // Its backends have no mode.
 	}
@@ -45,11 +45,11 @@ func (op *operation) withDraining(c *config, link uplink, want []target) []targe
 		ip := b.address.Addr()
 		since, unwanted := op.Memory.drains[ip]
 		switch {
-		case !unwanted, seen[ip], op.began.Sub(since) >= drainTime.Get(op.region.Options):
-		case op.Memory.rejected[ip].until.After(op.began):
+		case !unwanted, seen[ip], op.started.Sub(since) >= drainTime.Get(op.region.Options):
+		case op.Memory.rejected[ip].until.After(op.started):
 		case len(want) > 0 && want[0].ip.Is4() != ip.Is4(): // A config has backends of one family.
 		default:
-			t := link.target(ip, b.label)
+			t := network.target(ip, b.label)
 			t.drainPort = b.address.Port()
 			draining, seen[ip] = append(draining, t), true
 		}
@@ -61,4 +61,4 @@ func (op *operation) withDraining(c *config, link uplink, want []target) []targe
 }
 
 // endsDrain reports whether the edit deletes a backend that takes no traffic.
-func (e edit) endsDrain() bool { return e.new == nil && e.old.draining }
+func (e backendEdit) endsDrain() bool { return e.new == nil && e.old.draining }

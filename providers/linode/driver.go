@@ -17,15 +17,15 @@ import (
 const createLag = 15 * time.Second
 
 type driver struct {
-	*engine.Engine[sighting, memory]
+	*engine.Engine[foundBalancer, memory]
 	account   providers.Account
 	api       *linodego.Client
 	transport *transport
 	limits    *limits
 
-	balancers    *shelf[balancer]
-	firewalls    *shelf[firewall]
-	instances    *shelf[instance]
+	balancers    *resourceCache[balancer]
+	firewalls    *resourceCache[firewall]
+	instances    *resourceCache[instance]
 	vpcs         *listing.Cache[linodego.VPC]
 	vpcAddresses *listing.Group[int, vpcAddress]
 
@@ -44,9 +44,9 @@ func (p provider) Open(account providers.Account) (providers.Driver, error) {
 	account.Credentials = nil
 	d := &driver{
 		account: account, api: api, transport: t, limits: t.limits,
-		balancers:    newShelf(&t.limits.paged, balancersOf(api)),
-		firewalls:    newShelf(&t.limits.paged, firewallsOf(api)),
-		instances:    newShelf(&t.limits.paged, instancesOf(api)),
+		balancers:    newResourceCache(&t.limits.listings, balancersOf(api)),
+		firewalls:    newResourceCache(&t.limits.listings, firewallsOf(api)),
+		instances:    newResourceCache(&t.limits.listings, instancesOf(api)),
 		vpcs:         listing.New(vpcsOf(api)),
 		vpcAddresses: listing.NewGroup(vpcAddressesOf(api)),
 		tagged:       taggedIDs{ids: map[int]bool{}},
@@ -62,7 +62,7 @@ func (d *driver) Check(ctx context.Context, _ providers.Query) (providers.Standi
 	if err := d.balancers.Sync(ctx, time.Now()); err != nil {
 		return providers.Standing{}, err
 	}
-	token := d.transport.bearer.Load()
+	token := d.transport.token.Load()
 	for _, scope := range neededScopes {
 		if !token.scopes.allow(scope) {
 			return providers.Standing{}, providers.NeedsUser(providers.ReasonUnauthorized,
@@ -81,16 +81,16 @@ func (d *driver) List(ctx context.Context, q providers.Query) ([]providers.Balan
 		return nil, err
 	}
 	var all []providers.Balancer
-	built := map[providers.Owner]bool{}
+	hasBalancer := map[providers.Owner]bool{}
 	for _, b := range balancers {
 		if b.Resource().InCluster(q.Cluster) {
 			seen := b.describe(true)
-			all, built[seen.Owner.Key()] = append(all, seen), true
+			all, hasBalancer[seen.Owner.Key()] = append(all, seen), true
 		}
 	}
 	for _, f := range d.firewalls.All() {
-		part := engine.Resource{ID: firewallPart + strconv.Itoa(f.id), Name: f.label, Tags: f.marks}
-		if seen := part.Describe(); part.InCluster(q.Cluster) && !built[seen.Owner.Key()] {
+		part := engine.Resource{ID: firewallPart + strconv.Itoa(f.id), Name: f.label, Tags: f.ownerTags}
+		if seen := part.Describe(); part.InCluster(q.Cluster) && !hasBalancer[seen.Owner.Key()] {
 			all = append(all, seen)
 		}
 	}

@@ -23,7 +23,7 @@ const (
 
 	// soon is the wait before a call that will go differently, with what this
 	// one has learnt.
-	soon = 100 * time.Millisecond
+	retrySoon = 100 * time.Millisecond
 )
 
 // apiError is a reply that is not a success.

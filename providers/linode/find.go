@@ -10,12 +10,12 @@ import (
 )
 
 // sighting is a balancer, and whether this call has read it by its id or taken it from a listing.
-type sighting struct {
+type foundBalancer struct {
 	*balancer
-	byID bool
+	readByID bool
 }
 
-func (op *operation) ByID(ctx context.Context, text string) ([]sighting, error) {
+func (op *operation) ByID(ctx context.Context, text string) ([]foundBalancer, error) {
 	id, _ := strconv.Atoi(text)
 	if id <= 0 {
 		return nil, nil
@@ -24,23 +24,23 @@ func (op *operation) ByID(ctx context.Context, text string) ([]sighting, error) 
 	if err != nil {
 		return nil, err
 	}
-	if b != nil && op.Spec.Owner.Admit(b.marks) == nil {
-		return []sighting{{balancer: b}}, nil
+	if b != nil && op.Spec.Owner.Admit(b.ownerTags) == nil {
+		return []foundBalancer{{balancer: b}}, nil
 	}
 	return op.read(ctx, id)
 }
 
-func (op *operation) read(ctx context.Context, id int) ([]sighting, error) {
+func (op *operation) read(ctx context.Context, id int) ([]foundBalancer, error) {
 	b, err := op.balancers.read(ctx, id)
 	if b == nil {
 		return nil, err
 	}
-	return []sighting{{balancer: b, byID: true}}, nil
+	return []foundBalancer{{balancer: b, readByID: true}}, nil
 }
 
 // ByOwner stops at the first balancer that has the owner's tags.
-func (op *operation) ByOwner(ctx context.Context) ([]sighting, error) {
-	tagged := func(s sighting) bool { return s.marks.claims(op.Spec.Owner) }
+func (op *operation) ByOwner(ctx context.Context) ([]foundBalancer, error) {
+	tagged := func(b foundBalancer) bool { return b.ownerTags.belongTo(op.Spec.Owner) }
 	// The last call may have created a balancer whose id the spec does not have yet.
 	if last := strconv.Itoa(op.Memory.id); last != op.Spec.ID {
 		found, err := op.ByID(ctx, last)
@@ -48,12 +48,12 @@ func (op *operation) ByOwner(ctx context.Context) ([]sighting, error) {
 			return found, err
 		}
 	}
-	op.Memory.about(0)
+	op.Memory.resetFor(0)
 	since := op.since
 	creates := op.Serving() && len(op.Spec.Adopt) == 0
-	if creates && (op.balancers.Len() > pageSize || !op.limits.paged.has(plenty)) {
+	if creates && (op.balancers.Len() > pageSize || !op.limits.listings.hasMoreThan(highReserve)) {
 		// A listing is expensive here, and an older one is safe: Linode refuses a second balancer with the label.
-		since = earlier(since, op.began.Add(-pollSlack))
+		since = earlier(since, op.started.Add(-maxCacheAge))
 	}
 	if err := op.balancers.Sync(ctx, since); err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func (op *operation) ByOwner(ctx context.Context) ([]sighting, error) {
 }
 
 // ByName takes an id, a label, a hostname or an address.
-func (op *operation) ByName(ctx context.Context, name string) (found []sighting, err error) {
+func (op *operation) ByName(ctx context.Context, name string) (found []foundBalancer, err error) {
 	if id, parseErr := ids.Parse(name); parseErr == nil {
 		found, err = op.read(ctx, id)
 	}
@@ -89,22 +89,22 @@ func (op *operation) ByName(ctx context.Context, name string) (found []sighting,
 // StillExists needs no request: Linode answers a token that has lost its grant with 403, not with 404.
 func (*operation) StillExists(context.Context, string) (bool, error) { return false, nil }
 
-func (op *operation) Use(s sighting) {
-	op.balancer, op.confirmed = s.balancer, s.byID
-	op.Memory.about(s.id)
-	op.tagged.set(s.id, true)
+func (op *operation) Use(b foundBalancer) {
+	op.balancer, op.ownerConfirmed = b.balancer, b.readByID
+	op.Memory.resetFor(b.id)
+	op.tagged.set(b.id, true)
 }
 
 // take goes on with a balancer that Linode has just returned, if it is the owner's. b is nil if it is gone.
-func (op *operation) take(b *balancer) error {
+func (op *operation) useIfOwned(b *balancer) error {
 	op.balancer = nil
 	if b == nil {
 		return nil
 	}
-	if err := op.Spec.Owner.Admit(b.marks); err != nil {
+	if err := op.Spec.Owner.Admit(b.ownerTags); err != nil {
 		return err
 	}
-	op.Use(sighting{balancer: b, byID: true})
+	op.Use(foundBalancer{balancer: b, readByID: true})
 	return nil
 }
 
@@ -113,16 +113,16 @@ func (op *operation) reload(ctx context.Context, id int) error {
 	if err != nil {
 		return err
 	}
-	return op.take(b)
+	return op.useIfOwned(b)
 }
 
 // confirm comes before every write. It fails unless the balancer is still the owner's.
-func (op *operation) confirm(ctx context.Context) error {
-	if op.confirmed || op.balancer == nil {
+func (op *operation) confirmOwner(ctx context.Context) error {
+	if op.ownerConfirmed || op.balancer == nil {
 		return nil
 	}
 	if err := op.reload(ctx, op.balancer.id); err != nil || op.balancer != nil {
 		return err
 	}
-	return providers.Working(soon, "the NodeBalancer has been deleted")
+	return providers.Working(retrySoon, "the NodeBalancer has been deleted")
 }

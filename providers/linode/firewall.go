@@ -18,41 +18,41 @@ const firewallPart = "firewall-"
 
 // firewall is a Cloud Firewall. It is shared, and never changed.
 type firewall struct {
-	id      int
-	label   string
-	enabled bool
-	tags    []string
-	marks   marks
-	rules   linodego.FirewallRules
+	id        int
+	label     string
+	enabled   bool
+	tags      []string
+	ownerTags ownerTags
+	rules     linodego.FirewallRules
 	// balancers are the ids of the NodeBalancers that it is attached to, and
 	// others counts its other devices.
-	balancers []int
-	others    int
+	balancers    []int
+	otherDevices int
 }
 
 func firewallOf(fw *linodego.Firewall) *firewall {
-	f := &firewall{id: fw.ID, label: fw.Label, enabled: fw.Status == linodego.FirewallEnabled, tags: fw.Tags, marks: marksOf(fw.Tags), rules: fw.Rules}
+	f := &firewall{id: fw.ID, label: fw.Label, enabled: fw.Status == linodego.FirewallEnabled, tags: fw.Tags, ownerTags: parseOwnerTags(fw.Tags), rules: fw.Rules}
 	for _, e := range fw.Entities {
 		if e.Type == linodego.FirewallDeviceNodeBalancer {
 			f.balancers = append(f.balancers, e.ID)
 		} else {
-			f.others++
+			f.otherDevices++
 		}
 	}
 	return f
 }
 
-func firewallsOf(api *linodego.Client) resource[linodego.Firewall, firewall] {
-	return resource[linodego.Firewall, firewall]{
-		noun: "firewall", list: api.ListFirewalls, get: api.GetFirewall, keep: firewallOf,
+func firewallsOf(api *linodego.Client) resourceSource[linodego.Firewall, firewall] {
+	return resourceSource[linodego.Firewall, firewall]{
+		noun: "firewall", list: api.ListFirewalls, get: api.GetFirewall, convert: firewallOf,
 		id:   func(f *firewall) int { return f.id },
-		keys: func(f *firewall) []string { return keysOf(f.marks, f.label) },
+		keys: func(f *firewall) []string { return keysOf(f.ownerTags, f.label) },
 		same: func(known, listed *firewall) bool { return reflect.DeepEqual(known, listed) },
 	}
 }
 
 // guarding returns a copy that is attached to a balancer.
-func (f firewall) guarding(id int) *firewall {
+func (f firewall) attachedTo(id int) *firewall {
 	f.balancers = append(slices.Clip(f.balancers), id)
 	return &f
 }
@@ -61,11 +61,11 @@ func (op *operation) firewallLabel() string { return op.Spec.Owner.Name("firewal
 
 // firewallForNew returns the id of the firewall that a new balancer is made
 // with, or 0 for none.
-func (op *operation) firewallForNew(ctx context.Context, g guard) (int, error) {
-	if !g.wanted() {
+func (op *operation) firewallForNew(ctx context.Context, want firewallSpec) (int, error) {
+	if !want.wanted() {
 		return 0, nil
 	}
-	f, err := op.prepareFirewall(ctx, g)
+	f, err := op.prepareFirewall(ctx, want)
 	if err != nil {
 		return 0, err
 	}
@@ -73,32 +73,32 @@ func (op *operation) firewallForNew(ctx context.Context, g guard) (int, error) {
 }
 
 // prepareFirewall returns the wanted firewall, ready to be attached.
-func (op *operation) prepareFirewall(ctx context.Context, g guard) (*firewall, error) {
-	if !g.own() {
-		return op.usersFirewall(ctx, g.id)
+func (op *operation) prepareFirewall(ctx context.Context, want firewallSpec) (*firewall, error) {
+	if !want.managed() {
+		return op.usersFirewall(ctx, want.id)
 	}
 	f, err := op.ownFirewall(ctx)
 	if err == nil && f == nil && op.balancer != nil {
-		f, err = op.inheritFirewall(ctx)
+		f, err = op.adoptFirewall(ctx)
 	}
 	switch {
 	case err != nil:
 		return nil, err
 	case f == nil:
-		return op.createFirewall(ctx, g)
-	case op.upToDate(f, g):
+		return op.createFirewall(ctx, want)
+	case op.upToDate(f, want):
 		return f, nil
 	}
 	// Its tags must be new before it is written to.
 	if f, err = op.firewalls.read(ctx, f.id); err != nil {
 		return nil, err
 	} else if f == nil {
-		return op.createFirewall(ctx, g)
+		return op.createFirewall(ctx, want)
 	}
-	if err := op.Spec.Owner.Admit(f.marks); err != nil {
+	if err := op.Spec.Owner.Admit(f.ownerTags); err != nil {
 		return nil, err
 	}
-	return op.updateFirewall(ctx, f, g)
+	return op.updateFirewall(ctx, f, want)
 }
 
 func (op *operation) usersFirewall(ctx context.Context, id int) (*firewall, error) {
@@ -108,7 +108,7 @@ func (op *operation) usersFirewall(ctx context.Context, id int) (*firewall, erro
 		return nil, err
 	case f == nil:
 		return nil, providers.NeedsUser(reasonFirewall, "%s names firewall %d, which the account does not have", firewallID.Key, id)
-	case len(f.marks) > 0:
+	case len(f.ownerTags) > 0:
 		return nil, providers.NeedsUser(reasonFirewall, "%s names firewall %d, which spanlb made for a Service and deletes with it: name one of your own", firewallID.Key, id)
 	case !f.enabled:
 		op.Warnf(reasonFirewall, "firewall %d is disabled, so everyone gets in", id)
@@ -133,48 +133,48 @@ func (op *operation) ownFirewall(ctx context.Context) (*firewall, error) {
 		return nil, err
 	}
 	op.Seen(firewallPart)
-	return f, op.Spec.Owner.Admit(f.marks)
+	return f, op.Spec.Owner.Admit(f.ownerTags)
 }
 
 // controllersLabel is how Linode's own controller names what it makes.
-var controllersLabel = regexp.MustCompile(`-[0-9a-f]{12}$`)
+var ccmLabel = regexp.MustCompile(`-[0-9a-f]{12}$`)
 
 // inheritFirewall takes over the firewall that Linode's own controller made
 // from an adopted balancer's firewall-acl. To replace it would leave the
 // balancer open for a moment, and the old one behind.
-func (op *operation) inheritFirewall(ctx context.Context) (*firewall, error) {
+func (op *operation) adoptFirewall(ctx context.Context) (*firewall, error) {
 	attached, err := op.attachedFirewalls(ctx)
 	if err != nil || len(attached) != 1 {
 		return nil, err
 	}
 	f := attached[0]
-	if f.marks.claims(op.Spec.Owner) {
+	if f.ownerTags.belongTo(op.Spec.Owner) {
 		return f, nil // The listing was behind.
 	}
-	if _, ok := firewallACL.Lookup(op.Spec.Options); !ok || len(f.marks) > 0 || op.balancer.marks.has(guardedTag) ||
-		!controllersLabel.MatchString(f.label) || !controllersLabel.MatchString(op.balancer.label) {
+	if _, ok := firewallACL.Lookup(op.Spec.Options); !ok || len(f.ownerTags) > 0 || op.balancer.ownerTags.has(firewallAttachedTag) ||
+		!ccmLabel.MatchString(f.label) || !ccmLabel.MatchString(op.balancer.label) {
 		return nil, nil
 	}
 	if devices, err := op.devices(ctx, f); err != nil || len(devices) != 1 {
 		return nil, err
 	}
-	return op.retag(ctx, f, "adopted firewall "+f.label)
+	return op.enableAndTag(ctx, f, "adopted firewall "+f.label)
 }
 
 func (op *operation) firewallTags() []string {
-	return marks(op.Spec.Owner.Tags()).tags(userTags.Get(op.Spec.Options))
+	return ownerTags(op.Spec.Owner.Tags()).format(userTags.Get(op.Spec.Options))
 }
 
-func (op *operation) upToDate(f *firewall, g guard) bool {
-	return f.enabled && sameTags(f.tags, op.firewallTags()) && g.matches(f.rules)
+func (op *operation) upToDate(f *firewall, want firewallSpec) bool {
+	return f.enabled && sameTags(f.tags, op.firewallTags()) && want.matches(f.rules)
 }
 
-func (op *operation) createFirewall(ctx context.Context, g guard) (*firewall, error) {
-	if err := op.confirm(ctx); err != nil {
+func (op *operation) createFirewall(ctx context.Context, want firewallSpec) (*firewall, error) {
+	if err := op.confirmOwner(ctx); err != nil {
 		return nil, err
 	}
 	fw, err := op.api.CreateFirewall(ctx, linodego.FirewallCreateOptions{
-		Label: op.firewallLabel(), Tags: op.firewallTags(), Rules: linodego.FirewallRulesCreateOptions(g.rules),
+		Label: op.firewallLabel(), Tags: op.firewallTags(), Rules: linodego.FirewallRulesCreateOptions(want.rules),
 	})
 	if err != nil {
 		op.firewalls.Expire() // It may exist all the same.
@@ -192,9 +192,9 @@ func (op *operation) createFirewall(ctx context.Context, g guard) (*firewall, er
 	return f, nil
 }
 
-func (op *operation) updateFirewall(ctx context.Context, f *firewall, g guard) (*firewall, error) {
-	if !g.matches(f.rules) {
-		rules, err := op.api.UpdateFirewallRules(ctx, f.id, g.rules)
+func (op *operation) updateFirewall(ctx context.Context, f *firewall, want firewallSpec) (*firewall, error) {
+	if !want.matches(f.rules) {
+		rules, err := op.api.UpdateFirewallRules(ctx, f.id, want.rules)
 		if err != nil {
 			op.firewalls.Doubt(strconv.Itoa(f.id))
 			return nil, explain(err, "update the rules of firewall %d", f.id)
@@ -207,11 +207,11 @@ func (op *operation) updateFirewall(ctx context.Context, f *firewall, g guard) (
 	if f.enabled && sameTags(f.tags, op.firewallTags()) {
 		return f, nil
 	}
-	return op.retag(ctx, f, "updated the firewall's status and tags")
+	return op.enableAndTag(ctx, f, "updated the firewall's status and tags")
 }
 
-func (op *operation) retag(ctx context.Context, f *firewall, change string) (*firewall, error) {
-	if err := op.confirm(ctx); err != nil {
+func (op *operation) enableAndTag(ctx context.Context, f *firewall, change string) (*firewall, error) {
+	if err := op.confirmOwner(ctx); err != nil {
 		return nil, err
 	}
 	fw, err := op.api.UpdateFirewall(ctx, f.id, linodego.FirewallUpdateOptions{Status: linodego.FirewallEnabled, Tags: op.firewallTags()})
@@ -230,7 +230,7 @@ func (op *operation) retag(ctx context.Context, f *firewall, change string) (*fi
 func (op *operation) RemoveParts(ctx context.Context) error {
 	since := op.since
 	if op.balancer == nil {
-		since = op.began // With no balancer to lead to a firewall, only a new listing shows one.
+		since = op.started // With no balancer to lead to a firewall, only a new listing shows one.
 	}
 	if err := op.firewalls.Sync(ctx, since); err != nil {
 		return err
@@ -242,10 +242,10 @@ func (op *operation) RemoveParts(ctx context.Context) error {
 			}
 		}
 	}
-	return op.removeSeenFirewalls(ctx)
+	return op.removeCachedFirewalls(ctx)
 }
 
-func (op *operation) removeSeenFirewalls(ctx context.Context) error {
+func (op *operation) removeCachedFirewalls(ctx context.Context) error {
 	for _, e := range op.firewalls.Find(ownerKey(op.Spec.Owner)) {
 		if err := op.removeFirewall(ctx, e.Value.id); err != nil {
 			return err
@@ -256,13 +256,13 @@ func (op *operation) removeSeenFirewalls(ctx context.Context) error {
 
 func (op *operation) removeFirewall(ctx context.Context, id int) error {
 	f, err := op.firewalls.read(ctx, id)
-	if f == nil || !f.marks.claims(op.Spec.Owner) {
+	if f == nil || !f.ownerTags.belongTo(op.Spec.Owner) {
 		return err
 	}
-	if err := op.Spec.Owner.Admit(f.marks); err != nil {
+	if err := op.Spec.Owner.Admit(f.ownerTags); err != nil {
 		return err
 	}
-	if f.others > 0 || slices.ContainsFunc(f.balancers, func(id int) bool { return op.balancer == nil || id != op.balancer.id }) {
+	if f.otherDevices > 0 || slices.ContainsFunc(f.balancers, func(id int) bool { return op.balancer == nil || id != op.balancer.id }) {
 		return providers.NeedsUser(reasonFirewall, "firewall %s is no longer needed, but it has been attached to something else: detach that, and spanlb will delete it", f.label)
 	}
 	if err := op.api.DeleteFirewall(ctx, id); err != nil && !isNotFound(err) {

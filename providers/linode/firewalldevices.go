@@ -10,12 +10,12 @@ import (
 
 // guard gives a balancer that exists the firewall of its spec. If that needs
 // the user, and the balancer lets in more than the spec allows, it is shut.
-func (op *operation) guard(ctx context.Context) error {
-	g := guardOf(op.Spec, op.region)
-	if !g.wanted() {
-		return op.unguard(ctx)
+func (op *operation) syncFirewall(ctx context.Context) error {
+	want := firewallSpecOf(op.Spec, op.region)
+	if !want.wanted() {
+		return op.dropFirewall(ctx)
 	}
-	f, err := op.prepareFirewall(ctx, g)
+	f, err := op.prepareFirewall(ctx, want)
 	if err == nil {
 		err = op.attach(ctx, f)
 	}
@@ -25,24 +25,24 @@ func (op *operation) guard(ctx context.Context) error {
 		if listErr != nil && !needsUser(listErr) {
 			return listErr
 		}
-		if op.shut = !op.balancer.marks.has(guardedTag); listErr == nil {
-			op.shut = !slices.ContainsFunc(attached, func(f *firewall) bool { return f.enabled && (!g.own() || g.matches(f.rules)) })
+		if op.tooOpen = !op.balancer.ownerTags.has(firewallAttachedTag); listErr == nil {
+			op.tooOpen = !slices.ContainsFunc(attached, func(f *firewall) bool { return f.enabled && (!want.managed() || want.matches(f.rules)) })
 		}
 	}
-	if err != nil || g.own() {
+	if err != nil || want.managed() {
 		return err
 	}
-	return op.removeSeenFirewalls(ctx)
+	return op.removeCachedFirewalls(ctx)
 }
 
 // unguard undoes what spanlb did. A firewall that was attached by hand stays.
-func (op *operation) unguard(ctx context.Context) error {
-	if op.balancer.marks.has(guardedTag) {
-		if err := op.confirm(ctx); err != nil {
+func (op *operation) dropFirewall(ctx context.Context) error {
+	if op.balancer.ownerTags.has(firewallAttachedTag) {
+		if err := op.confirmOwner(ctx); err != nil {
 			return err
 		}
 	}
-	if op.balancer.marks.has(guardedTag) {
+	if op.balancer.ownerTags.has(firewallAttachedTag) {
 		attached, err := op.attachedFirewalls(ctx)
 		if err != nil {
 			return err
@@ -53,26 +53,26 @@ func (op *operation) unguard(ctx context.Context) error {
 			}
 		}
 	}
-	if err := op.removeSeenFirewalls(ctx); err != nil {
+	if err := op.removeCachedFirewalls(ctx); err != nil {
 		return err
 	}
-	return op.markGuarded(ctx, false)
+	return op.setFirewallAttachedTag(ctx, false)
 }
 
-func (op *operation) markGuarded(ctx context.Context, on bool) error {
-	if op.balancer.marks.has(guardedTag) == on {
+func (op *operation) setFirewallAttachedTag(ctx context.Context, on bool) error {
+	if op.balancer.ownerTags.has(firewallAttachedTag) == on {
 		return nil
 	}
-	if err := op.confirm(ctx); err != nil {
+	if err := op.confirmOwner(ctx); err != nil {
 		return err
 	}
-	return op.put(ctx, "updated the NodeBalancer's tags", op.balancer.marks.with(guardedTag, on).tags(op.balancer.tags), op.balancer.throttle)
+	return op.updateBalancer(ctx, "updated the NodeBalancer's tags", op.balancer.ownerTags.with(firewallAttachedTag, on).format(op.balancer.tags), op.balancer.throttle)
 }
 
 // attach makes f the balancer's firewall. A balancer takes only one, so another
 // must go first; it is put back if f is refused.
 func (op *operation) attach(ctx context.Context, f *firewall) error {
-	if err := op.markGuarded(ctx, true); err != nil || slices.Contains(f.balancers, op.balancer.id) {
+	if err := op.setFirewallAttachedTag(ctx, true); err != nil || slices.Contains(f.balancers, op.balancer.id) {
 		return err
 	}
 	attached, err := op.attachedFirewalls(ctx)
@@ -80,10 +80,10 @@ func (op *operation) attach(ctx context.Context, f *firewall) error {
 		return err
 	}
 	// Running out of requests half way would leave the balancer open.
-	if err := op.limits.plain.keep(1); err != nil {
+	if err := op.limits.general.requireMoreThan(1); err != nil {
 		return err
 	}
-	if err := op.confirm(ctx); err != nil {
+	if err := op.confirmOwner(ctx); err != nil {
 		return err
 	}
 	for _, old := range attached {
@@ -123,12 +123,12 @@ func (op *operation) detach(ctx context.Context, f *firewall) error {
 }
 
 func (op *operation) devices(ctx context.Context, f *firewall) ([]linodego.FirewallDevice, error) {
-	return listAll(ctx, "the devices of firewall "+strconv.Itoa(f.id), under(f.id, op.api.ListFirewallDevices))
+	return listAll(ctx, "the devices of firewall "+strconv.Itoa(f.id), childrenOf(f.id, op.api.ListFirewallDevices))
 }
 
 // attachedFirewalls asks Linode for the balancer's firewalls.
 func (op *operation) attachedFirewalls(ctx context.Context) ([]*firewall, error) {
-	all, err := listAll(ctx, "the NodeBalancer's firewalls", under(op.balancer.id, op.api.ListNodeBalancerFirewalls))
+	all, err := listAll(ctx, "the NodeBalancer's firewalls", childrenOf(op.balancer.id, op.api.ListNodeBalancerFirewalls))
 	attached := make([]*firewall, len(all))
 	for i := range all {
 		attached[i] = firewallOf(&all[i])

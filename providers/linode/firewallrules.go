@@ -23,17 +23,17 @@ const accept, drop = "ACCEPT", "DROP"
 
 // guard is the firewall that a balancer should have: the user's, one made from
 // rules, or none.
-type guard struct {
+type firewallSpec struct {
 	id    int
 	rules linodego.FirewallRulesUpdateOptions
 }
 
-func (g guard) own() bool    { return len(g.rules.Inbound) > 0 }
-func (g guard) wanted() bool { return g.id != 0 || g.own() }
+func (want firewallSpec) managed() bool { return len(want.rules.Inbound) > 0 }
+func (want firewallSpec) wanted() bool  { return want.id != 0 || want.managed() }
 
-func guardOf(spec providers.Spec, region providers.RegionSettings) guard {
+func firewallSpecOf(spec providers.Spec, region providers.RegionSettings) firewallSpec {
 	if id, ok := firewallID.Lookup(spec.Options); ok {
-		return guard{id: id}
+		return firewallSpec{id: id}
 	}
 	allowed := spec.SourceRanges
 	all := func(ip netip.Addr) bool { return slices.Contains(spec.SourceRanges, netip.PrefixFrom(ip, 0)) }
@@ -49,7 +49,7 @@ func guardOf(spec providers.Spec, region providers.RegionSettings) guard {
 	if len(allowed) > 0 {
 		rules.InboundPolicy = drop
 	}
-	return guard{rules: rules}
+	return firewallSpec{rules: rules}
 }
 
 // rulePorts names no port, which means all, if the Service has too many for one rule.
@@ -81,8 +81,8 @@ func rulesFor(action string, ranges []netip.Prefix, ports string) (rules []linod
 
 // matches compares what rules do, not how Linode spells them. Outbound rules
 // have no effect on a NodeBalancer.
-func (g guard) matches(have linodego.FirewallRules) bool {
-	return have.InboundPolicy == g.rules.InboundPolicy && slices.EqualFunc(have.Inbound, g.rules.Inbound, func(a, b linodego.FirewallRuleInbound) bool {
+func (want firewallSpec) matches(have linodego.FirewallRules) bool {
+	return have.InboundPolicy == want.rules.InboundPolicy && slices.EqualFunc(have.Inbound, want.rules.Inbound, func(a, b linodego.FirewallRuleInbound) bool {
 		has, _ := parseRanges(a.Addresses) // A list that does not parse equals none of ours.
 		wants, _ := parseRanges(b.Addresses)
 		return a.Action == b.Action && a.Protocol == b.Protocol && strings.ReplaceAll(a.Ports, " ", "") == b.Ports && slices.Equal(has, wants)

@@ -21,8 +21,8 @@ import (
 // Addresses seldom change, so a listing of them serves for addressLife. While
 // it leaves a node in doubt, it serves for doubtLife at most.
 const (
-	addressLife = time.Minute
-	doubtLife   = 5 * time.Second
+	addressTTL    = time.Minute
+	unresolvedTTL = 5 * time.Second
 )
 
 var privateRange = netip.MustParsePrefix("192.168.128.0/17")
@@ -35,15 +35,15 @@ type instance struct {
 	ipv6          netip.Addr
 }
 
-func instancesOf(api *linodego.Client) resource[linodego.Instance, instance] {
-	return resource[linodego.Instance, instance]{
+func instancesOf(api *linodego.Client) resourceSource[linodego.Instance, instance] {
+	return resourceSource[linodego.Instance, instance]{
 		noun: "Linode", list: api.ListInstances, get: api.GetInstance,
-		keep: func(in *linodego.Instance) *instance {
-			kept := &instance{id: in.ID, label: in.Label, region: in.Region, ipv6: addressOf(in.IPv6)}
+		convert: func(in *linodego.Instance) *instance {
+			out := &instance{id: in.ID, label: in.Label, region: in.Region, ipv6: addressOf(in.IPv6)}
 			for _, ip := range in.IPv4 {
-				kept.ipv4 = append(kept.ipv4, addressOf(ip.String()))
+				out.ipv4 = append(out.ipv4, addressOf(ip.String()))
 			}
-			return kept
+			return out
 		},
 		id: func(in *instance) int { return in.id },
 		keys: func(in *instance) []string {
@@ -74,39 +74,39 @@ func instanceID(n *regions.Node) string {
 }
 
 // located is the result of looking for a node's backend address.
-type located struct {
+type nodeAddress struct {
 	target
 	// err says why there is none. guessed is set when only the name matched.
-	err     error
-	guessed bool
+	err      error
+	nameOnly bool
 }
 
 var errNoInstance = errors.New("no Linode of the account has its id, name or addresses; set the annotation spanlb.dev/instance-id on the node")
 
 // choose returns the targets that the balancer should have now.
-func (op *operation) choose(ctx context.Context, link uplink, limit int) ([]target, error) {
-	current := op.health()
-	found, err := op.locateNeeded(ctx, link, current)
+func (op *operation) chooseTargets(ctx context.Context, network backendNetwork, limit int) ([]target, error) {
+	current := op.backendHealth()
+	found, err := op.locateNeeded(ctx, network, current)
 	if err != nil {
 		return nil, err
 	}
 	choice := targets.Choose(op.Spec, targets.Cloud[string]{Current: current, Limit: limit, Key: func(n *regions.Node) (string, error) {
-		at, done := found[n]
+		addr, done := found[n]
 		if !done {
-			at = op.locate(link, n)
-			found[n] = at
+			addr = op.locate(network, n)
+			found[n] = addr
 		}
-		if r := op.Memory.rejected[at.ip]; at.err == nil && r.until.After(op.began) {
+		if r := op.Memory.rejected[addr.ip]; addr.err == nil && r.until.After(op.started) {
 			return "", fmt.Errorf("Linode refuses its address: %s", r.reason) //nolint:staticcheck // A name.
 		}
-		return at.ip.String(), at.err
+		return addr.ip.String(), addr.err
 	}})
 	op.out.Standby, op.out.Unplaced = choice.Standby, choice.Unplaced
 	op.Warn(choice.Warnings...)
 	want := make([]target, len(choice.Want))
 	for i, t := range choice.Want {
 		if want[i] = found[t.Node].target; t.Node == nil {
-			want[i] = link.target(addressOf(t.Key), t.Key)
+			want[i] = network.target(addressOf(t.Key), t.Key)
 		}
 	}
 	return want, nil
@@ -114,80 +114,80 @@ func (op *operation) choose(ctx context.Context, link uplink, limit int) ([]targ
 
 // locateNeeded does all the I/O that choosing takes. It leaves the standby nodes
 // out, of which there may be hundreds, unless one of them could be a backend now.
-func (op *operation) locateNeeded(ctx context.Context, link uplink, current map[string]bool) (map[*regions.Node]located, error) {
+func (op *operation) locateNeeded(ctx context.Context, network backendNetwork, current map[string]bool) (map[*regions.Node]nodeAddress, error) {
 	nodes := slices.Concat(op.Spec.Targets, op.Spec.Unplaced)
-	found := make(map[*regions.Node]located, len(nodes))
+	found := make(map[*regions.Node]nodeAddress, len(nodes))
 	if len(nodes)+len(op.Spec.Standby) == 0 {
 		return found, nil
 	}
 	locate := func(since time.Time) error {
-		if err := op.syncAddresses(ctx, link, since); err != nil {
+		if err := op.syncAddresses(ctx, network, since); err != nil {
 			return err
 		}
 		for _, n := range nodes {
-			found[n] = op.locate(link, n)
+			found[n] = op.locate(network, n)
 		}
 		return nil
 	}
-	if err := locate(earlier(op.Spec.Since, op.began.Add(-addressLife))); err != nil {
+	if err := locate(earlier(op.Spec.Since, op.started.Add(-addressTTL))); err != nil {
 		return nil, err
 	}
-	if !op.polling && slices.ContainsFunc(op.Spec.Targets, func(n *regions.Node) bool { return found[n].err != nil || found[n].guessed }) {
-		since := op.began.Add(-doubtLife)
-		if op.Spec.Since.After(since) && op.limits.paged.has(plenty) {
+	if !op.healthPoll && slices.ContainsFunc(op.Spec.Targets, func(n *regions.Node) bool { return found[n].err != nil || found[n].nameOnly }) {
+		since := op.started.Add(-unresolvedTTL)
+		if op.Spec.Since.After(since) && op.limits.listings.hasMoreThan(highReserve) {
 			since = op.Spec.Since
 		}
 		if err := locate(since); err != nil {
 			return nil, err
 		}
 	}
-	strangers := maps.Clone(current)
-	for _, at := range found {
-		if at.err == nil {
-			delete(strangers, at.ip.String())
+	unmatched := maps.Clone(current)
+	for _, addr := range found {
+		if addr.err == nil {
+			delete(unmatched, addr.ip.String())
 		}
 	}
-	if len(strangers) > 0 {
+	if len(unmatched) > 0 {
 		for _, n := range op.Spec.Standby {
 			if _, done := found[n]; !done {
-				found[n], nodes = op.locate(link, n), append(nodes, n)
+				found[n], nodes = op.locate(network, n), append(nodes, n)
 			}
 		}
 	}
 	for _, n := range nodes {
 		if errors.Is(found[n].err, errNoInstance) {
-			at, err := op.locateUnlisted(ctx, link, n)
+			addr, err := op.locateUnlisted(ctx, network, n)
 			if err != nil {
 				return nil, err
 			}
-			found[n] = at
+			found[n] = addr
 		}
 	}
 	return found, nil
 }
 
-func (op *operation) syncAddresses(ctx context.Context, link uplink, since time.Time) error {
-	if err := op.instances.Sync(ctx, since); err != nil || link.path != overVPC {
+func (op *operation) syncAddresses(ctx context.Context, network backendNetwork, since time.Time) error {
+	if err := op.instances.Sync(ctx, since); err != nil || network.kind != overVPC {
 		return err
 	}
-	return op.vpcAddresses.Of(link.vpc).Sync(ctx, since)
+	return op.vpcAddresses.Of(network.vpc).Sync(ctx, since)
 }
 
 // locateUnlisted keeps a node that is a backend now unless Linode says that its
 // instance is gone: a token that loses a grant just gets a shorter listing.
-func (op *operation) locateUnlisted(ctx context.Context, link uplink, n *regions.Node) (located, error) {
+func (op *operation) locateUnlisted(ctx context.Context, network backendNetwork, n *regions.Node) (nodeAddress, error) {
 	ip := op.Memory.backendOf(n)
 	if !ip.IsValid() {
-		return located{err: errNoInstance}, nil
+		return nodeAddress{err: errNoInstance}, nil
 	}
 	id, err := ids.Parse(instanceID(n))
 	if err != nil {
-		return located{target: link.target(ip, n.Name)}, nil
+		return nodeAddress{target: network.target(ip, n.Name)}, nil
 	}
 	if _, err := op.instances.read(ctx, id); err != nil {
-		return located{}, err
+		return nodeAddress{}, err
 	}
-	return op.locate(link, n), nil
+	return op.locate(network, n), nil
 }
 
 // backendOf returns the address under which a node is a backend, if it is one.
@@ -203,38 +203,38 @@ func (m *memory) backendOf(n *regions.Node) netip.Addr {
 	return netip.Addr{}
 }
 
-func (op *operation) locate(link uplink, n *regions.Node) located {
-	in, guessed := op.instanceOf(link, n)
+func (op *operation) locate(network backendNetwork, n *regions.Node) nodeAddress {
+	in, nameOnly := op.instanceOf(network, n)
 	if in == nil {
-		return located{err: errNoInstance}
+		return nodeAddress{err: errNoInstance}
 	}
 	if in.region != op.Spec.Owner.Region {
-		return located{err: fmt.Errorf("its Linode is in %s, and a NodeBalancer reaches only its own region", in.region)}
+		return nodeAddress{err: fmt.Errorf("its Linode is in %s, and a NodeBalancer reaches only its own region", in.region)}
 	}
-	at := located{target: target{name: n.Name}, guessed: guessed}
-	var lacks string
-	switch link.path {
+	addr := nodeAddress{target: target{name: n.Name}, nameOnly: nameOnly}
+	var problem string
+	switch network.kind {
 	case overVPC:
-		at.ip, at.subnet = op.vpcAddressOf(link, in, n)
-		lacks = "its Linode has no address in the NodeBalancer's VPC; add a VPC interface"
+		addr.ip, addr.subnet = op.vpcAddressOf(network, in, n)
+		problem = "its Linode has no address in the NodeBalancer's VPC; add a VPC interface"
 	case overIPv6:
-		if at.ip = addressOf(n.Annotations[nodePublicIPv6]); !at.ip.Is6() {
-			at.ip = in.ipv6
+		if addr.ip = addressOf(n.Annotations[nodePublicIPv6]); !addr.ip.Is6() {
+			addr.ip = in.ipv6
 		}
-		lacks = "its Linode has no public IPv6 address"
+		problem = "its Linode has no public IPv6 address"
 	default:
-		at.ip = privateAddressOf(in, n)
-		lacks = "its Linode has no private IPv4 address; add one, or give the region a network in the CloudAccount"
+		addr.ip = privateAddressOf(in, n)
+		problem = "its Linode has no private IPv4 address; add one, or give the region a network in the CloudAccount"
 	}
-	if !at.ip.IsValid() {
-		return located{err: errors.New(lacks)}
+	if !addr.ip.IsValid() {
+		return nodeAddress{err: errors.New(problem)}
 	}
-	return at
+	return addr
 }
 
 // instanceOf tries InternalIPs last: they may be a VPN's, and equal the private
 // address of another Linode.
-func (op *operation) instanceOf(link uplink, n *regions.Node) (in *instance, guessed bool) {
+func (op *operation) instanceOf(network backendNetwork, n *regions.Node) (in *instance, nameOnly bool) {
 	byID := func(id string) *instance {
 		e, _ := op.instances.Get(id)
 		return e.Value
@@ -250,9 +250,9 @@ func (op *operation) instanceOf(link uplink, n *regions.Node) (in *instance, gue
 	if in := op.instances.first(region + "/label/" + strings.ToLower(n.Name)); in != nil {
 		return in, true
 	}
-	if link.path == overVPC {
+	if network.kind == overVPC {
 		for _, ip := range n.InternalIPs {
-			if e, ok := op.vpcAddresses.Of(link.vpc).Get(ip.String()); ok {
+			if e, ok := op.vpcAddresses.Of(network.vpc).Get(ip.String()); ok {
 				return byID(strconv.Itoa(e.Value.instance)), false
 			}
 		}

@@ -80,7 +80,7 @@ func tagKind() providers.Kind[string] {
 		if n := utf8.RuneCountInString(s); n < 3 || n > 50 {
 			return fmt.Errorf("%d characters long", n)
 		}
-		if isOurs(s) {
+		if isSpanlbTag(s) {
 			return fmt.Errorf("tags that begin with %s are spanlb's own", providers.TagPrefix)
 		}
 		return nil

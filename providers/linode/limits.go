@@ -12,22 +12,22 @@ import (
 
 // limits mirrors Linode's rate limits. They are counts in fixed windows, which
 // a token bucket would overrun.
-type limits struct{ plain, paged, release window }
+type limits struct{ general, listings, reservedIPs window }
 
 const windowLength = time.Minute
 
 func newLimits() *limits {
-	return &limits{plain: window{limit: 1600}, paged: window{limit: 200}, release: window{limit: 5}}
+	return &limits{general: window{limit: 1600}, listings: window{limit: 200}, reservedIPs: window{limit: 5}}
 }
 
 func (l *limits) of(req *http.Request) *window {
 	switch {
 	case req.URL.Query().Has("page"):
-		return &l.paged
+		return &l.listings
 	case strings.Contains(req.URL.Path, "/networking/reserved/ips/"):
-		return &l.release
+		return &l.reservedIPs
 	}
-	return &l.plain
+	return &l.general
 }
 
 // window is one limit. It begins with the documented figure and then follows
@@ -35,7 +35,7 @@ func (l *limits) of(req *http.Request) *window {
 type window struct {
 	mu sync.Mutex
 	// used counts the answered requests of this window, and flying the unanswered.
-	limit, used, flying int
+	limit, used, inFlight int
 	// booked counts the requests that running audits have announced.
 	booked int
 	ends   time.Time
@@ -48,7 +48,7 @@ func (w *window) free() int {
 	if now := time.Now(); !now.Before(w.ends) {
 		w.used, w.reset, w.ends = 0, 0, now.Add(windowLength)
 	}
-	return w.limit - w.limit/50 - w.used - w.flying
+	return w.limit - w.limit/50 - w.used - w.inFlight
 }
 
 // take spends one request, or says how long to wait.
@@ -58,33 +58,33 @@ func (w *window) take() error {
 	if w.free() <= 0 {
 		return providers.Throttled(time.Until(w.ends))
 	}
-	w.flying++
+	w.inFlight++
 	return nil
 }
 
 // settle takes in the reply to a request, which is nil if none came. It returns
 // how long the window still lasts.
-func (w *window) settle(resp *http.Response) time.Duration {
+func (w *window) recordReply(resp *http.Response) time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.flying--
+	w.inFlight--
 	// A failure may have been counted on the way; a success would say so.
 	if resp == nil || !w.observe(resp.Header) && resp.StatusCode != http.StatusOK {
 		w.used++
 	}
 	if resp != nil && resp.StatusCode == http.StatusTooManyRequests {
 		w.used = w.limit
-		if seconds, ok := number(resp.Header, "Retry-After"); ok {
-			w.ends = time.Now().Add(lengthOf(seconds))
+		if seconds, ok := intHeader(resp.Header, "Retry-After"); ok {
+			w.ends = time.Now().Add(clampedWait(seconds))
 		}
 	}
 	return max(time.Until(w.ends), time.Second)
 }
 
 func (w *window) observe(header http.Header) bool {
-	limit, hasLimit := number(header, "X-RateLimit-Limit")
-	remaining, hasRemaining := number(header, "X-RateLimit-Remaining")
-	reset, hasReset := number(header, "X-RateLimit-Reset")
+	limit, hasLimit := intHeader(header, "X-RateLimit-Limit")
+	remaining, hasRemaining := intHeader(header, "X-RateLimit-Remaining")
+	reset, hasReset := intHeader(header, "X-RateLimit-Reset")
 	if !hasLimit || !hasRemaining || !hasReset || limit == 0 {
 		return false
 	}
@@ -93,21 +93,21 @@ func (w *window) observe(header http.Header) bool {
 		w.used = max(w.used, used) // Replies overtake each other, and the time is rounded.
 	case reset >= w.reset:
 		// Retry-After says the same as the reset time, with no need of equal clocks.
-		seconds, ok := number(header, "Retry-After")
+		seconds, ok := intHeader(header, "Retry-After")
 		if !ok {
 			seconds = reset - time.Now().Unix()
 		}
-		w.limit, w.used, w.reset, w.ends = int(limit), used, reset, time.Now().Add(lengthOf(seconds+1))
+		w.limit, w.used, w.reset, w.ends = int(limit), used, reset, time.Now().Add(clampedWait(seconds+1))
 	}
 	return true
 }
 
 // lengthOf bounds a wait, so that one odd header cannot stop the account.
-func lengthOf(seconds int64) time.Duration {
+func clampedWait(seconds int64) time.Duration {
 	return time.Duration(min(max(seconds, 1), 600)) * time.Second
 }
 
-func number(header http.Header, name string) (int64, bool) {
+func intHeader(header http.Header, name string) (int64, bool) {
 	n, err := strconv.ParseInt(header.Get(name), 10, 64)
 	return n, err == nil && n >= 0
 }
@@ -126,12 +126,12 @@ func (w *window) left() int {
 
 // Work that can wait leaves these shares of a window, in percent, to changes.
 const (
-	plenty = 50
-	enough = 20
+	highReserve = 50
+	lowReserve  = 20
 )
 
 // has reports whether more than a share of the window is left.
-func (w *window) has(percent int) bool {
+func (w *window) hasMoreThan(percent int) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.free()*100 > w.limit*percent
@@ -156,8 +156,8 @@ func (w *window) unbook(n int) {
 }
 
 // keep fails once no more than a share of the window is left.
-func (w *window) keep(percent int) error {
-	if w.has(percent) {
+func (w *window) requireMoreThan(percent int) error {
+	if w.hasMoreThan(percent) {
 		return nil
 	}
 	w.mu.Lock()

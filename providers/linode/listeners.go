@@ -52,14 +52,14 @@ func settingsOf(options providers.Options, port v1alpha1.Port) portSettings {
 			s.ProxyProtocol, s.proxyKey = v, o.Key
 		}
 	}
-	s.Algorithm = cmp.Or(s.Algorithm, given(defaultAlgorithm, options))
-	s.Stickiness = cmp.Or(s.Stickiness, given(defaultStickiness, options))
-	s.UDPCheckPort = cmp.Or(s.UDPCheckPort, given(udpCheckPort, options))
+	s.Algorithm = cmp.Or(s.Algorithm, valueIfSet(defaultAlgorithm, options))
+	s.Stickiness = cmp.Or(s.Stickiness, valueIfSet(defaultStickiness, options))
+	s.UDPCheckPort = cmp.Or(s.UDPCheckPort, valueIfSet(udpCheckPort, options))
 	return s
 }
 
 // given returns an option's value if it is set, and zero in place of its default.
-func given[T any](o providers.Option[T], options providers.Options) (value T) {
+func valueIfSet[T any](o providers.Option[T], options providers.Options) (value T) {
 	if v, ok := o.Lookup(options); ok {
 		return v
 	}
@@ -135,12 +135,12 @@ func listenerOf(spec providers.Spec, port v1alpha1.Port) listener {
 		proxy:        cmp.Or(linodego.ConfigProxyProtocol(port.ProxyProtocol), linodego.ProxyProtocolNone),
 		algorithm:    algorithmOf(own, spec.ClientAffinity),
 		stickiness:   stickinessOf(own),
-		path:         cmp.Or(given(checkPath, spec.Options), spec.HealthCheck.Path, checkPath.Default),
+		path:         cmp.Or(valueIfSet(checkPath, spec.Options), spec.HealthCheck.Path, checkPath.Default),
 		body:         checkBody.Get(spec.Options),
 		passive:      checkPassive.Get(spec.Options),
 		udpCheckPort: cmp.Or(own.UDPCheckPort, udpCheckPort.Get(nil)),
 	}
-	s.interval, s.timeout, s.attempts = askedTiming(spec).fit().values()
+	s.interval, s.timeout, s.attempts = askedTiming(spec).clamp().values()
 	switch check, ok := checkType.Lookup(spec.Options); {
 	case ok:
 		s.check = check
@@ -190,14 +190,14 @@ type timing struct{ interval, timeout, attempts int }
 
 func askedTiming(spec providers.Spec) timing {
 	return timing{
-		interval: cmp.Or(given(checkInterval, spec.Options), int(spec.HealthCheck.Interval.Duration/time.Second)),
-		timeout:  cmp.Or(given(checkTimeout, spec.Options), int(spec.HealthCheck.Timeout.Duration/time.Second)),
-		attempts: cmp.Or(given(checkAttempts, spec.Options), int(spec.HealthCheck.Threshold)),
+		interval: cmp.Or(valueIfSet(checkInterval, spec.Options), int(spec.HealthCheck.Interval.Duration/time.Second)),
+		timeout:  cmp.Or(valueIfSet(checkTimeout, spec.Options), int(spec.HealthCheck.Timeout.Duration/time.Second)),
+		attempts: cmp.Or(valueIfSet(checkAttempts, spec.Options), int(spec.HealthCheck.Threshold)),
 	}
 }
 
 // fit fills in defaults and returns the nearest timing that Linode takes.
-func (t timing) fit() timing {
+func (t timing) clamp() timing {
 	t.timeout = min(t.timeout, maxTimeout)
 	t.interval = min(max(cmp.Or(t.interval, max(checkInterval.Get(nil), t.timeout+1)), minInterval), maxInterval)
 	t.timeout = min(cmp.Or(t.timeout, checkTimeout.Get(nil)), t.interval-1)

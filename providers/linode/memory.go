@@ -18,19 +18,19 @@ type memory struct {
 	id int
 	// configs are as of read. They hold only if read is not zero.
 	configs []*config
-	read    time.Time
+	readAt  time.Time
 	// audited is when configs and backends were last listed in full.
-	audited time.Time
+	auditedAt time.Time
 	// uplink is how the balancer was built to reach nodes, or nil if unknown.
-	uplink *uplink
+	network *backendNetwork
 	// rejected holds the addresses that Linode refused as backends.
 	rejected map[netip.Addr]rejection
 	// drains holds when each backend that is not wanted began to drain.
 	drains map[netip.Addr]time.Time
 	// asked stands for the last spec's nodes and ports, and waiting says that
 	// not all its targets were healthy.
-	asked   uint64
-	waiting bool
+	digest         uint64
+	awaitingHealth bool
 }
 
 type rejection struct {
@@ -39,7 +39,7 @@ type rejection struct {
 }
 
 // about points the memory at a balancer, dropping what it held of another.
-func (m *memory) about(id int) {
+func (m *memory) resetFor(id int) {
 	if m.id != id {
 		*m = memory{id: id, rejected: m.rejected}
 	}
@@ -47,7 +47,7 @@ func (m *memory) about(id int) {
 
 var seed = maphash.MakeSeed()
 
-func digest(spec providers.Spec) uint64 {
+func trafficDigest(spec providers.Spec) uint64 {
 	var h maphash.Hash
 	h.SetSeed(seed)
 	for _, port := range spec.Ports {

@@ -24,7 +24,7 @@ type balancer struct {
 	throttle                int
 	locked                  bool
 	tags                    []string
-	marks                   marks
+	ownerTags               ownerTags
 }
 
 func balancerOf(nb *linodego.NodeBalancer) *balancer {
@@ -32,7 +32,7 @@ func balancerOf(nb *linodego.NodeBalancer) *balancer {
 		id: nb.ID, label: ptr.Deref(nb.Label, ""), region: nb.Region, hostname: ptr.Deref(nb.Hostname, ""),
 		ipv4: addressOf(ptr.Deref(nb.IPv4, "")), ipv6: addressOf(ptr.Deref(nb.IPv6, "")),
 		plan: nb.Type, connectivity: ptr.Deref(nb.BackendConnectivity, ""),
-		throttle: nb.ClientConnThrottle, locked: len(nb.Locks) > 0, tags: nb.Tags, marks: marksOf(nb.Tags),
+		throttle: nb.ClientConnThrottle, locked: len(nb.Locks) > 0, tags: nb.Tags, ownerTags: parseOwnerTags(nb.Tags),
 	}
 }
 
@@ -43,12 +43,12 @@ func addressOf(text string) netip.Addr {
 	return ip
 }
 
-func balancersOf(api *linodego.Client) resource[linodego.NodeBalancer, balancer] {
-	return resource[linodego.NodeBalancer, balancer]{
-		noun: "NodeBalancer", list: unlessBlind(api, api.ListNodeBalancers), get: api.GetNodeBalancer, keep: balancerOf,
+func balancersOf(api *linodego.Client) resourceSource[linodego.NodeBalancer, balancer] {
+	return resourceSource[linodego.NodeBalancer, balancer]{
+		noun: "NodeBalancer", list: checkGrantsIfEmpty(api, api.ListNodeBalancers), get: api.GetNodeBalancer, convert: balancerOf,
 		id: func(b *balancer) int { return b.id },
 		keys: func(b *balancer) []string {
-			return keysOf(b.marks, b.label, b.hostname, b.ipv4.String(), b.ipv6.String())
+			return keysOf(b.ownerTags, b.label, b.hostname, b.ipv4.String(), b.ipv6.String())
 		},
 		same: func(known, listed *balancer) bool {
 			return known.throttle == listed.throttle && sameTags(known.tags, listed.tags)
@@ -57,12 +57,12 @@ func balancersOf(api *linodego.Client) resource[linodego.NodeBalancer, balancer]
 }
 
 func (b *balancer) owned() bool {
-	_, ok := providers.OwnerOf(b.marks)
+	_, ok := providers.OwnerOf(b.ownerTags)
 	return ok
 }
 
 func (b *balancer) Resource() engine.Resource {
-	return engine.Resource{ID: strconv.Itoa(b.id), Name: b.label, Region: b.region, Tags: b.marks}
+	return engine.Resource{ID: strconv.Itoa(b.id), Name: b.label, Region: b.region, Tags: b.ownerTags}
 }
 
 func (b *balancer) describe(withIPv6 bool) providers.Balancer {
@@ -78,15 +78,15 @@ func (b *balancer) describe(withIPv6 bool) providers.Balancer {
 
 // wantedTags leaves the guarded mark as it is: that follows the firewall.
 func (op *operation) wantedTags() []string {
-	m, user := marks(op.Spec.Owner.Tags()), userTags.Get(op.Spec.Options)
+	t, user := ownerTags(op.Spec.Owner.Tags()), userTags.Get(op.Spec.Options)
 	if b := op.balancer; b != nil {
-		m = m.with(guardedTag, b.marks.has(guardedTag))
+		t = t.with(firewallAttachedTag, b.ownerTags.has(firewallAttachedTag))
 		if op.Spec.Mode != providers.Serve {
 			user = b.tags
-			m = m.with(providers.PreservedTag, op.Spec.Mode == providers.Preserve || b.marks.has(providers.PreservedTag))
+			t = t.with(providers.PreservedTag, op.Spec.Mode == providers.Preserve || b.ownerTags.has(providers.PreservedTag))
 		}
 	}
-	return m.tags(user)
+	return t.format(user)
 }
 
 func (op *operation) wantedThrottle() int {
@@ -97,7 +97,7 @@ func (op *operation) wantedThrottle() int {
 }
 
 // update brings the balancer's own record to the spec.
-func (op *operation) update(ctx context.Context) error {
+func (op *operation) syncBalancer(ctx context.Context) error {
 	matches := func() bool {
 		return sameTags(op.balancer.tags, op.wantedTags()) && op.balancer.throttle == op.wantedThrottle()
 	}
@@ -107,13 +107,13 @@ func (op *operation) update(ctx context.Context) error {
 	if matches() {
 		return nil
 	}
-	if err := op.confirm(ctx); err != nil || matches() {
+	if err := op.confirmOwner(ctx); err != nil || matches() {
 		return err
 	}
-	return op.put(ctx, "updated the NodeBalancer's tags and throttle", op.wantedTags(), op.wantedThrottle())
+	return op.updateBalancer(ctx, "updated the NodeBalancer's tags and throttle", op.wantedTags(), op.wantedThrottle())
 }
 
-func (op *operation) put(ctx context.Context, change string, tags []string, throttle int) error {
+func (op *operation) updateBalancer(ctx context.Context, change string, tags []string, throttle int) error {
 	nb, err := op.api.UpdateNodeBalancer(ctx, op.balancer.id, linodego.NodeBalancerUpdateOptions{Tags: tags, ClientConnThrottle: &throttle})
 	if err != nil {
 		op.balancers.Doubt(strconv.Itoa(op.balancer.id))
@@ -122,12 +122,12 @@ func (op *operation) put(ctx context.Context, change string, tags []string, thro
 	op.Changed("%s", change)
 	b := balancerOf(nb)
 	op.balancers.Put(b)
-	return op.take(b)
+	return op.useIfOwned(b)
 }
 
 // Remove leaves the firewall to RemoveParts: in the other order the balancer would be open to all in between.
 func (op *operation) Remove(ctx context.Context) error {
-	if !op.confirmed {
+	if !op.ownerConfirmed {
 		if err := op.reload(ctx, op.balancer.id); err != nil && !engine.HasReason(err, providers.ReasonNotOwned) {
 			return err
 		}
@@ -140,13 +140,13 @@ func (op *operation) Remove(ctx context.Context) error {
 		// Found out later, the lock would already have cost the reserved address.
 		return providers.NeedsUser(providers.ReasonCloudRejected, "NodeBalancer %d is locked against deletion: remove the lock in Linode", b.id)
 	}
-	if b.marks.has(guardedTag) {
+	if b.ownerTags.has(firewallAttachedTag) {
 		// Once the balancer is gone, only a listing would lead to its firewall.
 		if _, err := op.attachedFirewalls(ctx); err != nil {
 			return err
 		}
 	}
-	if err := op.release(ctx); err != nil {
+	if err := op.releaseAddress(ctx); err != nil {
 		return err
 	}
 	if err := op.api.DeleteNodeBalancer(ctx, b.id); err != nil && !isNotFound(err) {

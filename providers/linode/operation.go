@@ -13,59 +13,59 @@ import (
 type operation struct {
 	*engine.Call[memory]
 	*driver
-	region providers.RegionSettings
-	began  time.Time
+	region  providers.RegionSettings
+	started time.Time
 	// since is how fresh the balancer's own record and its firewall must be.
 	since time.Time
 	// asked is the digest of the spec's nodes and ports.
-	asked uint64
+	digest uint64
 	// changed is set when the nodes or ports differ from the last call's, and
 	// polling when the call only asks whether the targets are healthy yet.
-	changed, polling bool
+	trafficChanged, healthPoll bool
 
 	balancer *balancer
 	// confirmed is set once this call has read the balancer's tags by its id.
-	confirmed bool
+	ownerConfirmed bool
 	// shut is set while the balancer lacks the firewall that it must have.
-	shut bool
-	out  providers.Outcome
+	tooOpen bool
+	out     providers.Outcome
 }
 
 // pollSlack is how long a health poll goes without reading more than health.
-const pollSlack = 10 * time.Second
+const maxCacheAge = 10 * time.Second
 
-func (d *driver) start(call *engine.Call[memory]) (engine.Operation[sighting], error) {
+func (d *driver) start(call *engine.Call[memory]) (engine.Operation[foundBalancer], error) {
 	spec, last := call.Spec, call.Memory
 	op := &operation{
 		Call: call, driver: d, region: d.account.Region(spec.Owner.Region),
-		began: time.Now(), since: spec.Since, asked: digest(spec),
+		started: time.Now(), since: spec.Since, digest: trafficDigest(spec),
 	}
-	op.changed = op.asked != last.asked
-	op.polling = call.Serving() && last.waiting && !op.changed && op.began.Sub(last.audited) < auditGap
+	op.trafficChanged = op.digest != last.digest
+	op.healthPoll = call.Serving() && last.awaitingHealth && !op.trafficChanged && op.started.Sub(last.auditedAt) < minAuditInterval
 	switch {
-	case op.polling:
-		op.since = earlier(spec.Since, op.began.Add(-pollSlack))
-		return op, d.limits.plain.keep(enough)
+	case op.healthPoll:
+		op.since = earlier(spec.Since, op.started.Add(-maxCacheAge))
+		return op, d.limits.general.requireMoreThan(lowReserve)
 	case call.Deleting && spec.ID == "":
-		op.since = op.began // Only a new listing can show that there is no balancer.
+		op.since = op.started // Only a new listing can show that there is no balancer.
 	}
 	return op, nil
 }
 
 func (op *operation) Steps() []engine.Step {
 	if !op.Serving() {
-		return []engine.Step{op.readConfigs, op.empty, op.update}
+		return []engine.Step{op.readConfigs, op.removeBackends, op.syncBalancer}
 	}
-	return []engine.Step{op.update, op.readConfigs, op.Deferring(op.guard), op.emptyIfTooOpen, op.serve}
+	return []engine.Step{op.syncBalancer, op.readConfigs, op.Deferring(op.syncFirewall), op.closeIfTooOpen, op.syncConfigs}
 }
 
 // emptyIfTooOpen removes the targets, and ends the call, if the firewall lets in more than the spec allows.
-func (op *operation) emptyIfTooOpen(ctx context.Context) error {
+func (op *operation) closeIfTooOpen(ctx context.Context) error {
 	op.out.AccessApplied = op.Deferred() == nil
-	if op.shut = op.shut || op.Spec.KeepClosed && !op.out.AccessApplied; !op.shut {
+	if op.tooOpen = op.tooOpen || op.Spec.KeepClosed && !op.out.AccessApplied; !op.tooOpen {
 		return nil
 	}
-	if err := op.empty(ctx); err != nil {
+	if err := op.removeBackends(ctx); err != nil {
 		return err
 	}
 	op.out.Closed = true
@@ -82,7 +82,7 @@ func (op *operation) Report(error) providers.Outcome {
 
 func (op *operation) describeBalancer() {
 	op.out.Balancer = op.balancer.describe(publishesIPv6(op.Spec, op.region))
-	if op.shut {
+	if op.tooOpen {
 		op.out.Addresses = nil
 	}
 	for _, r := range op.Spec.Reserved {
@@ -94,7 +94,7 @@ func (op *operation) describeBalancer() {
 				op.balancer.ipv4, r.Prefix.Addr())
 		}
 	}
-	for _, healthy := range op.health() {
+	for _, healthy := range op.backendHealth() {
 		if op.out.Targets++; healthy {
 			op.out.Healthy++
 		}
@@ -105,7 +105,7 @@ func (op *operation) End(err error) error {
 	switch {
 	case isNotFound(err) && !op.Deleting:
 		// Someone else has removed a part, so the next call reads everything again.
-		op.Memory.read = time.Time{}
+		op.Memory.readAt = time.Time{}
 		op.balancers.Doubt(strconv.Itoa(op.Memory.id))
 		problem := providers.AsError(err).Problem
 		return &providers.Error{Kind: providers.KindWorking, After: time.Second, Cause: err, Problem: problem}
@@ -115,7 +115,7 @@ func (op *operation) End(err error) error {
 	case op.Spec.Mode == providers.Preserve:
 		op.Forget()
 	default:
-		op.Memory.asked, op.Memory.waiting = op.asked, op.out.Healthy < op.out.Targets
+		op.Memory.digest, op.Memory.awaitingHealth = op.digest, op.out.Healthy < op.out.Targets
 	}
 	return err
 }

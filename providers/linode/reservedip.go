@@ -40,7 +40,7 @@ func (d *driver) reservedIP(ctx context.Context, address netip.Addr) (*linodego.
 
 // freeAddress returns the reserved address for a new balancer, or nil if the
 // spec has none.
-func (op *operation) freeAddress(ctx context.Context) (*string, error) {
+func (op *operation) availableAddress(ctx context.Context) (*string, error) {
 	unavailable := func(format string, args ...any) (*string, error) {
 		return nil, providers.NeedsUser(providers.ReasonAddressUnavailable, format, args...)
 	}
@@ -71,7 +71,7 @@ func (op *operation) freeAddress(ctx context.Context) (*string, error) {
 
 // release ends the reservation while the balancer still has the address: after
 // the delete, nothing would show whose it was. It then goes with the balancer.
-func (op *operation) release(ctx context.Context) error {
+func (op *operation) releaseAddress(ctx context.Context) error {
 	address := op.balancer.ipv4
 	if !op.Spec.Release || !slices.ContainsFunc(op.Spec.Reserved, func(r providers.Reservation) bool { return r.Prefix.Addr() == address }) {
 		return nil

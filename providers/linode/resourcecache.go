@@ -14,55 +14,55 @@ import (
 const listingLag = 30 * time.Second
 
 // shelf holds one kind of resource, which can be listed or read by id.
-type shelf[V any] struct {
+type resourceCache[V any] struct {
 	*listing.Cache[*V]
-	noun  string
-	get   func(context.Context, int) (*V, error)
-	paged *window
+	noun     string
+	get      func(context.Context, int) (*V, error)
+	listings *window
 	// lastSince is the Since of the last call that the cache could not serve.
 	lastSince atomic.Int64
 }
 
 // resource says how to fetch one kind of resource as the SDK's type T, and how
 // to keep it as V.
-type resource[T, V any] struct {
-	noun string
-	list lister[T]
-	get  func(context.Context, int) (*T, error)
-	keep func(*T) *V
-	id   func(*V) int
-	keys func(*V) []string
-	same func(known, listed *V) bool
+type resourceSource[T, V any] struct {
+	noun    string
+	list    lister[T]
+	get     func(context.Context, int) (*T, error)
+	convert func(*T) *V
+	id      func(*V) int
+	keys    func(*V) []string
+	same    func(known, listed *V) bool
 }
 
-func newShelf[T, V any](paged *window, r resource[T, V]) *shelf[V] {
+func newResourceCache[T, V any](listings *window, r resourceSource[T, V]) *resourceCache[V] {
 	list := func(ctx context.Context) ([]*V, error) {
 		all, err := listAll(ctx, r.noun+"s", r.list)
-		kept := make([]*V, len(all))
+		converted := make([]*V, len(all))
 		for i := range all {
-			kept[i] = r.keep(&all[i])
+			converted[i] = r.convert(&all[i])
 		}
-		return kept, err
+		return converted, err
 	}
 	get := func(ctx context.Context, id int) (*V, error) {
 		t, err := r.get(ctx, id)
 		if err != nil {
 			return nil, err
 		}
-		if v := r.keep(t); r.id(v) == id {
+		if v := r.convert(t); r.id(v) == id {
 			return v, nil
 		}
 		return nil, providers.Retry(nil, "could not read %s %d: the reply is of something else", r.noun, id)
 	}
 	id := func(v *V) string { return strconv.Itoa(r.id(v)) }
-	return &shelf[V]{
+	return &resourceCache[V]{
 		Cache: listing.New(listing.Source[*V]{List: list, ID: id, Keys: r.keys, Same: r.same, Lag: listingLag}),
-		noun:  r.noun, get: get, paged: paged,
+		noun:  r.noun, get: get, listings: listings,
 	}
 }
 
 // read asks Linode for one resource. It returns nil if Linode says it is gone.
-func (s *shelf[V]) read(ctx context.Context, id int) (*V, error) {
+func (s *resourceCache[V]) read(ctx context.Context, id int) (*V, error) {
 	v, err := s.get(ctx, id)
 	switch {
 	case isNotFound(err):
@@ -76,7 +76,7 @@ func (s *shelf[V]) read(ctx context.Context, id int) (*V, error) {
 }
 
 // byID is read, unless the resource was seen at or after since.
-func (s *shelf[V]) byID(ctx context.Context, id int, since time.Time) (*V, error) {
+func (s *resourceCache[V]) byID(ctx context.Context, id int, since time.Time) (*V, error) {
 	if v, err := s.recent(ctx, id, since); v != nil || err != nil {
 		return v, err
 	}
@@ -84,19 +84,19 @@ func (s *shelf[V]) byID(ctx context.Context, id int, since time.Time) (*V, error
 }
 
 // recent returns a resource that was seen at or after since, or nil.
-func (s *shelf[V]) recent(ctx context.Context, id int, since time.Time) (*V, error) {
+func (s *resourceCache[V]) recent(ctx context.Context, id int, since time.Time) (*V, error) {
 	if v := s.fresh(id, since); v != nil {
 		return v, nil
 	}
 	// Listings are the scarcer request, and pay only when calls share a Since.
-	if at := since.UnixNano(); s.lastSince.Swap(at) != at || !s.paged.has(enough) {
+	if at := since.UnixNano(); s.lastSince.Swap(at) != at || !s.listings.hasMoreThan(lowReserve) {
 		return nil, nil
 	}
 	err := s.Sync(ctx, since)
 	return s.fresh(id, since), err
 }
 
-func (s *shelf[V]) fresh(id int, since time.Time) *V {
+func (s *resourceCache[V]) fresh(id int, since time.Time) *V {
 	if e, ok := s.Get(strconv.Itoa(id)); ok && e.Fresh(since) {
 		return e.Value
 	}
@@ -104,7 +104,7 @@ func (s *shelf[V]) fresh(id int, since time.Time) *V {
 }
 
 // first returns the first value that has one of the keys, or nil.
-func (s *shelf[V]) first(keys ...string) *V {
+func (s *resourceCache[V]) first(keys ...string) *V {
 	for _, key := range keys {
 		if found := s.Find(key); len(found) > 0 {
 			return found[0].Value
@@ -117,8 +117,8 @@ func (s *shelf[V]) first(keys ...string) *V {
 func ownerKey(owner providers.Owner) string { return "owner/" + owner.Name("") }
 
 // keysOf returns the index keys of a tagged resource.
-func keysOf(m marks, names ...string) []string {
-	if owner, ok := providers.OwnerOf(m); ok {
+func keysOf(t ownerTags, names ...string) []string {
+	if owner, ok := providers.OwnerOf(t); ok {
 		return append(names, ownerKey(owner))
 	}
 	return names

@@ -9,48 +9,50 @@ import (
 )
 
 // guardedTag is on a balancer whose firewall spanlb attached, and so may detach.
-const guardedTag = providers.TagPrefix + "firewall"
+const firewallAttachedTag = providers.TagPrefix + "firewall"
 
 // marks are spanlb's tags on a resource. Linode's tags are plain words, so each
 // is written as key:value.
-type marks map[string]string
+type ownerTags map[string]string
 
-func isOurs(tag string) bool { return strings.HasPrefix(strings.ToLower(tag), providers.TagPrefix) }
+func isSpanlbTag(tag string) bool {
+	return strings.HasPrefix(strings.ToLower(tag), providers.TagPrefix)
+}
 
-func marksOf(tags []string) marks {
-	m := marks{}
+func parseOwnerTags(tags []string) ownerTags {
+	t := ownerTags{}
 	for _, tag := range tags {
-		if key, value, _ := strings.Cut(tag, ":"); isOurs(key) {
-			if _, twice := m[key]; twice {
+		if key, value, _ := strings.Cut(tag, ":"); isSpanlbTag(key) {
+			if _, twice := t[key]; twice {
 				value = "" // Two owners are none.
 			}
-			m[key] = value
+			t[key] = value
 		}
 	}
-	return m
+	return t
 }
 
 // with returns a copy in which a flag is on or off.
-func (m marks) with(flag string, on bool) marks {
-	m = maps.Clone(m)
-	if delete(m, flag); on {
-		m[flag] = "true"
+func (t ownerTags) with(flag string, on bool) ownerTags {
+	t = maps.Clone(t)
+	if delete(t, flag); on {
+		t[flag] = "true"
 	}
-	return m
+	return t
 }
 
-func (m marks) has(flag string) bool { return m[flag] == "true" }
+func (t ownerTags) has(flag string) bool { return t[flag] == "true" }
 
 // claims reports whether the marks are those of the owner's balancer, in any install.
-func (m marks) claims(owner providers.Owner) bool {
-	found, ok := providers.OwnerOf(m)
+func (t ownerTags) belongTo(owner providers.Owner) bool {
+	found, ok := providers.OwnerOf(t)
 	return ok && found.Key() == owner.Key()
 }
 
 // tags returns the marks and the user's tags, sorted, without repeats.
-func (m marks) tags(user []string) []string {
-	tags := slices.DeleteFunc(slices.Clone(user), isOurs)
-	for key, value := range m {
+func (t ownerTags) format(user []string) []string {
+	tags := slices.DeleteFunc(slices.Clone(user), isSpanlbTag)
+	for key, value := range t {
 		tags = append(tags, key+":"+value)
 	}
 	return sortedTags(tags)

@@ -16,26 +16,26 @@ import (
 )
 
 // path is the kind of address on which a balancer reaches nodes.
-type path string
+type addressKind string
 
 const (
-	overPrivate path = "private IPv4"
-	overVPC     path = "a VPC"
-	overIPv6    path = "public IPv6"
+	overPrivate addressKind = "private IPv4"
+	overVPC     addressKind = "a VPC"
+	overIPv6    addressKind = "public IPv6"
 )
 
 // network is how the Service and the account want nodes to be reached.
-type network struct {
-	path path
+type networkSpec struct {
+	kind addressKind
 	// vpc and subnet are names or ids. Either may be empty.
 	vpc, subnet string
 	// ipv4Range is the Service's own choice; pool and reserved are the account's.
 	ipv4Range, pool, reserved netip.Prefix
 }
 
-func networkOf(spec providers.Spec, region providers.RegionSettings) network {
-	n := network{
-		path: overPrivate, vpc: region.Network,
+func networkSpecOf(spec providers.Spec, region providers.RegionSettings) networkSpec {
+	n := networkSpec{
+		kind: overPrivate, vpc: region.Network,
 		ipv4Range: backendRange.Get(spec.Options), pool: backendPool.Get(region.Options), reserved: reservedRange.Get(region.Options),
 	}
 	if len(region.Subnets) > 0 {
@@ -50,88 +50,88 @@ func networkOf(spec providers.Spec, region providers.RegionSettings) network {
 		n.vpc, n.subnet = "", strconv.Itoa(id)
 	}
 	switch {
-	case switchedOn(ipv6Backends, spec, ipv6BackendsDefault, region):
-		n.path = overIPv6
+	case annotationOrOption(ipv6Backends, spec, ipv6BackendsDefault, region):
+		n.kind = overIPv6
 	case byID || n.vpc != "":
-		n.path = overVPC
+		n.kind = overVPC
 	}
 	return n
 }
 
 // uplink is how one balancer reaches nodes.
-type uplink struct {
-	path        path
+type backendNetwork struct {
+	kind        addressKind
 	vpc, subnet int
 }
 
-func (u uplink) target(ip netip.Addr, name string) target {
-	if u.path == overVPC && ip.Is4() {
-		return target{ip: ip, name: name, subnet: u.subnet}
+func (n backendNetwork) target(ip netip.Addr, name string) target {
+	if n.kind == overVPC && ip.Is4() {
+		return target{ip: ip, name: name, subnet: n.subnet}
 	}
 	return target{ip: ip, name: name}
 }
 
 // uplink returns the wanted way to the nodes if the balancer can take it, and
 // else the one that it was built with.
-func (op *operation) uplink(ctx context.Context) (uplink, error) {
-	built, err := op.builtUplink(ctx)
+func (op *operation) chooseNetwork(ctx context.Context) (backendNetwork, error) {
+	current, err := op.currentNetwork(ctx)
 	if err != nil {
-		return uplink{}, err
+		return backendNetwork{}, err
 	}
-	wanted := networkOf(op.Spec, op.region).path
+	wanted := networkSpecOf(op.Spec, op.region).kind
 	// Balancers from before Linode fixed the kind of backend can still switch.
 	fixed := slices.Contains([]linodego.NodeBalancerBackendConnectivity{
 		linodego.NBBackendConnectivityLegacy, linodego.NBBackendConnectivityVPC, linodego.NBBackendConnectivityIPv6,
 	}, op.balancer.connectivity)
 	switch {
 	case wanted == overIPv6 && !fixed:
-		return uplink{path: overIPv6}, nil
-	case built.path == overIPv6 && !fixed && wanted == overPrivate:
-		return uplink{path: overPrivate}, nil
-	case wanted != built.path && wanted != overPrivate, built.path == overIPv6 && wanted == overPrivate:
-		op.Warnf(reasonSettingIgnored, "the NodeBalancer reaches nodes over %s and cannot change to %s; that takes a new balancer", built.path, wanted)
+		return backendNetwork{kind: overIPv6}, nil
+	case current.kind == overIPv6 && !fixed && wanted == overPrivate:
+		return backendNetwork{kind: overPrivate}, nil
+	case wanted != current.kind && wanted != overPrivate, current.kind == overIPv6 && wanted == overPrivate:
+		op.Warnf(reasonSettingIgnored, "the NodeBalancer reaches nodes over %s and cannot change to %s; that takes a new balancer", current.kind, wanted)
 	}
-	return built, nil
+	return current, nil
 }
 
-func (op *operation) builtUplink(ctx context.Context) (uplink, error) {
+func (op *operation) currentNetwork(ctx context.Context) (backendNetwork, error) {
 	switch op.balancer.connectivity {
 	case linodego.NBBackendConnectivityLegacy:
-		return uplink{path: overPrivate}, nil
+		return backendNetwork{kind: overPrivate}, nil
 	case linodego.NBBackendConnectivityIPv6:
-		return uplink{path: overIPv6}, nil
+		return backendNetwork{kind: overIPv6}, nil
 	}
-	if op.Memory.uplink == nil {
-		vpcs, err := listAll(ctx, "the NodeBalancer's VPCs", under(op.balancer.id, op.api.ListNodeBalancerVPCConfigs))
+	if op.Memory.network == nil {
+		vpcs, err := listAll(ctx, "the NodeBalancer's VPCs", childrenOf(op.balancer.id, op.api.ListNodeBalancerVPCConfigs))
 		if err != nil {
-			return uplink{}, err
+			return backendNetwork{}, err
 		}
-		op.Memory.uplink = &uplink{path: overPrivate}
+		op.Memory.network = &backendNetwork{kind: overPrivate}
 		if len(vpcs) > 0 {
-			op.Memory.uplink = &uplink{path: overVPC, vpc: vpcs[0].VPCID, subnet: vpcs[0].SubnetID}
+			op.Memory.network = &backendNetwork{kind: overVPC, vpc: vpcs[0].VPCID, subnet: vpcs[0].SubnetID}
 		}
 	}
-	return *op.Memory.uplink, nil
+	return *op.Memory.network, nil
 }
 
 // newUplink resolves the network for a balancer that is about to be made.
-func (op *operation) newUplink(ctx context.Context) (uplink, []linodego.NodeBalancerVPCOptions, error) {
-	n := networkOf(op.Spec, op.region)
-	if n.path != overVPC {
-		return uplink{path: n.path}, nil, nil
+func (op *operation) newNetwork(ctx context.Context) (backendNetwork, []linodego.NodeBalancerVPCOptions, error) {
+	n := networkSpecOf(op.Spec, op.region)
+	if n.kind != overVPC {
+		return backendNetwork{kind: n.kind}, nil, nil
 	}
-	vpc, subnet, err := op.findSubnet(ctx, n, earlier(op.Spec.Since, op.began.Add(-addressLife)))
+	vpc, subnet, err := op.findSubnet(ctx, n, earlier(op.Spec.Since, op.started.Add(-addressTTL)))
 	if needsUser(err) {
 		vpc, subnet, err = op.findSubnet(ctx, n, op.Spec.Since)
 	}
 	if err != nil {
-		return uplink{}, nil, err
+		return backendNetwork{}, nil, err
 	}
 	options, err := op.allocate(ctx, n, vpc, subnet)
-	return uplink{path: overVPC, vpc: vpc, subnet: subnet.ID}, []linodego.NodeBalancerVPCOptions{options}, err
+	return backendNetwork{kind: overVPC, vpc: vpc, subnet: subnet.ID}, []linodego.NodeBalancerVPCOptions{options}, err
 }
 
-func (op *operation) findSubnet(ctx context.Context, n network, since time.Time) (vpcID int, subnet linodego.VPCSubnet, err error) {
+func (op *operation) findSubnet(ctx context.Context, n networkSpec, since time.Time) (vpcID int, subnet linodego.VPCSubnet, err error) {
 	if err := op.vpcs.Sync(ctx, since); err != nil {
 		return 0, subnet, err
 	}
@@ -174,7 +174,7 @@ func vpcAddressesOf(api *linodego.Client) func(vpc int) listing.Source[vpcAddres
 	return func(vpc int) listing.Source[vpcAddress] {
 		return listing.Source[vpcAddress]{
 			List: func(ctx context.Context) (addresses []vpcAddress, err error) {
-				all, err := listAll(ctx, "the addresses of VPC "+strconv.Itoa(vpc), under(vpc, api.ListVPCIPAddresses))
+				all, err := listAll(ctx, "the addresses of VPC "+strconv.Itoa(vpc), childrenOf(vpc, api.ListVPCIPAddresses))
 				for _, a := range all {
 					// The rest are routed ranges, and addresses of balancers and databases.
 					if a.Address != nil && a.LinodeID != 0 && addressOf(*a.Address).Is4() {
@@ -190,12 +190,12 @@ func vpcAddressesOf(api *linodego.Client) func(vpc int) listing.Source[vpcAddres
 }
 
 // vpcAddressOf prefers the node's own address, and then one in the balancer's subnet.
-func (op *operation) vpcAddressOf(link uplink, in *instance, n *regions.Node) (ip netip.Addr, subnet int) {
-	for _, e := range op.vpcAddresses.Of(link.vpc).Find(strconv.Itoa(in.id)) {
+func (op *operation) vpcAddressOf(network backendNetwork, in *instance, n *regions.Node) (ip netip.Addr, subnet int) {
+	for _, e := range op.vpcAddresses.Of(network.vpc).Find(strconv.Itoa(in.id)) {
 		switch a := e.Value; {
 		case slices.Contains(n.InternalIPs, a.ip):
 			return a.ip, a.subnet
-		case !ip.IsValid() || a.subnet == link.subnet && subnet != link.subnet:
+		case !ip.IsValid() || a.subnet == network.subnet && subnet != network.subnet:
 			ip, subnet = a.ip, a.subnet
 		}
 	}

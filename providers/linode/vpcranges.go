@@ -18,7 +18,7 @@ const (
 	// rangeBits is the size of the range that a balancer takes in a VPC subnet.
 	rangeBits = 30
 	// claimLife outlasts a create, after which the subnet shows the range as used.
-	claimLife = 2 * time.Minute
+	claimTTL = 2 * time.Minute
 )
 
 func within(inner, outer netip.Prefix) bool {
@@ -85,7 +85,7 @@ func (c *rangeClaims) claim(owner providers.Owner, subnet int, pick func(claimed
 	if c.byOwner == nil {
 		c.byOwner = map[providers.Owner]rangeClaim{}
 	}
-	c.byOwner[owner.Key()] = rangeClaim{subnet: subnet, prefix: prefix, until: now.Add(claimLife)}
+	c.byOwner[owner.Key()] = rangeClaim{subnet: subnet, prefix: prefix, until: now.Add(claimTTL)}
 	return prefix, nil
 }
 
@@ -97,7 +97,7 @@ func (c *rangeClaims) release(owner providers.Owner) {
 
 // allocate says which range of a subnet a new balancer takes. Linode picks it
 // unless the Service does, or a reserved range must be kept clear.
-func (op *operation) allocate(ctx context.Context, n network, vpc int, subnet linodego.VPCSubnet) (linodego.NodeBalancerVPCOptions, error) {
+func (op *operation) allocate(ctx context.Context, n networkSpec, vpc int, subnet linodego.VPCSubnet) (linodego.NodeBalancerVPCOptions, error) {
 	options := linodego.NodeBalancerVPCOptions{SubnetID: subnet.ID}
 	whole, _ := netip.ParsePrefix(subnet.IPv4)
 	switch {
@@ -112,36 +112,36 @@ func (op *operation) allocate(ctx context.Context, n network, vpc int, subnet li
 		options.IPv4Range, options.IPv4RangeAutoAssign = n.pool.String(), true
 		return options, nil
 	}
-	now, err := op.api.GetVPCSubnet(ctx, vpc, subnet.ID)
+	current, err := op.api.GetVPCSubnet(ctx, vpc, subnet.ID)
 	if err != nil {
 		op.vpcs.Expire()
 		return options, explain(err, "read subnet %s", subnet.Label)
 	}
-	obstacles, err := op.obstacles(ctx, n, vpc)
+	instances, err := op.instanceRanges(ctx, n, vpc)
 	if err != nil {
 		return options, err
 	}
 	prefix, err := op.ranges.claim(op.Spec.Owner, subnet.ID, func(claimed []netip.Prefix) (netip.Prefix, error) {
-		return n.pick(slices.Concat(rangesIn(now), claimed), obstacles)
+		return n.pick(slices.Concat(rangesIn(current), claimed), instances)
 	})
 	options.IPv4Range = prefix.String()
 	return options, err
 }
 
 // obstacles returns the Linodes' addresses, which a picked range must avoid too.
-func (op *operation) obstacles(ctx context.Context, n network, vpc int) ([]netip.Prefix, error) {
+func (op *operation) instanceRanges(ctx context.Context, n networkSpec, vpc int) ([]netip.Prefix, error) {
 	if n.ipv4Range.IsValid() {
 		return nil, nil
 	}
 	addresses := op.vpcAddresses.Of(vpc)
-	if err := addresses.Sync(ctx, earlier(op.Spec.Since, op.began.Add(-addressLife))); err != nil {
+	if err := addresses.Sync(ctx, earlier(op.Spec.Since, op.started.Add(-addressTTL))); err != nil {
 		return nil, err
 	}
-	var obstacles []netip.Prefix
+	var instances []netip.Prefix
 	for _, a := range addresses.All() {
-		obstacles = append(obstacles, netip.PrefixFrom(a.ip, 32))
+		instances = append(instances, netip.PrefixFrom(a.ip, 32))
 	}
-	return obstacles, nil
+	return instances, nil
 }
 
 func rangesIn(subnet *linodego.VPCSubnet) (used []netip.Prefix) {
@@ -154,7 +154,7 @@ func rangesIn(subnet *linodego.VPCSubnet) (used []netip.Prefix) {
 }
 
 // pick chooses a range, given those that other balancers have.
-func (n network) pick(used, obstacles []netip.Prefix) (netip.Prefix, error) {
+func (n networkSpec) pick(used, instances []netip.Prefix) (netip.Prefix, error) {
 	if n.ipv4Range.IsValid() {
 		if slices.ContainsFunc(append(used, n.reserved), n.ipv4Range.Overlaps) {
 			return netip.Prefix{}, providers.NeedsUser(reasonSubnet, "%s is %s, which is reserved or has another NodeBalancer: choose a free range", backendRange.Key, n.ipv4Range)
@@ -164,7 +164,7 @@ func (n network) pick(used, obstacles []netip.Prefix) (netip.Prefix, error) {
 	if slices.ContainsFunc(used, n.reserved.Overlaps) {
 		return netip.Prefix{}, providers.NeedsUser(reasonSubnet, "the reserved range %s is assigned to a NodeBalancer: delete that one, or reserve another range", n.reserved)
 	}
-	free, ok := lowestFree(n.pool, slices.Concat(used, obstacles, []netip.Prefix{n.reserved}))
+	free, ok := lowestFree(n.pool, slices.Concat(used, instances, []netip.Prefix{n.reserved}))
 	if !ok {
 		return netip.Prefix{}, providers.NeedsUser(reasonSubnet, "every /30 of %s is in use or reserved: widen %s", n.pool, optionName(backendPool))
 	}
