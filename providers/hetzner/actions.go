@@ -13,11 +13,11 @@ import (
 
 const (
 	actionsPerPoll = 25
-	// pollGrid lines up the times at which balancers ask again, so that one
-	// request serves all whose actions began together.
+	// Poll times are rounded up to a multiple of pollGrid, so that one request covers all the actions that started at
+	// about the same time.
 	pollGrid        = 200 * time.Millisecond
 	maxPollInterval = 10 * time.Second
-	// An action that outlasts its patience is given up, and the balancer read again.
+	// After its timeout the driver stops waiting for an action, and reads the balancer again.
 	actionTimeout = 20 * time.Second
 	createTimeout = 5 * time.Minute
 )
@@ -25,9 +25,9 @@ const (
 // change is one write to a balancer.
 type change struct {
 	verb, what string
-	// apply gives the balancer as it is after the action. If nil, it is read again.
+	// apply returns the balancer as it is after the action. If apply is nil, the balancer is read again instead.
 	apply func(*balancer) *balancer
-	// adds is the target that the change adds, if any.
+	// addedTarget is the target that the change adds, if any.
 	addedTarget targetRoute
 }
 
@@ -47,8 +47,8 @@ var (
 
 func (c change) is(other change) bool { return c.verb == other.verb && c.what == other.what }
 
-// job is a change whose action Hetzner has accepted. Writes to one balancer
-// are serial, so it has at most one.
+// trackedAction is a change that Hetzner has accepted, with the action that carries it out. Writes to one balancer are
+// serial, so a balancer has at most one.
 type trackedAction struct {
 	change
 	balancer int64
@@ -72,15 +72,15 @@ func (t trackedAction) waitError() error {
 	return providers.Working(max(time.Until(t.nextPoll), time.Millisecond), "waiting for Hetzner to %s", t.change)
 }
 
-// actions follows the account's running actions, and polls them together.
+// actionTracker tracks the account's running actions, and polls them in batches.
 type actionTracker struct {
 	api *hcloud.Client
-	// polling has room for one, and is a lock that a caller can give up on.
+	// pollLock is a channel of size one, so that a caller can stop waiting for it when its context ends.
 	pollLock chan struct{}
 
 	mu      sync.Mutex
 	byOwner map[providers.Owner]*trackedAction
-	// usual is how long actions have lately taken.
+	// typicalDuration is a moving average of how long actions take. It sets the time of the first poll.
 	typicalDuration time.Duration
 	gridStart       time.Time
 }
@@ -94,7 +94,7 @@ func (a *actionTracker) start(owner providers.Owner, t trackedAction) trackedAct
 	defer a.mu.Unlock()
 	t.started = time.Now()
 	if t.nextPoll = t.started.Add(a.typicalDuration); len(a.byOwner) == 0 {
-		a.gridStart = t.nextPoll // An action by itself waits for no other.
+		a.gridStart = t.nextPoll // With no other action to batch with, do not delay the poll.
 	}
 	t.nextPoll = a.onGrid(t.nextPoll)
 	a.byOwner[owner.Key()] = &t
@@ -120,7 +120,7 @@ func (a *actionTracker) forget(owner providers.Owner) {
 	delete(a.byOwner, owner.Key())
 }
 
-// refresh returns the owner's job, which must exist, after a poll if one is due.
+// refresh polls if a poll is due, and returns the owner's action, which must exist.
 func (a *actionTracker) refresh(ctx context.Context, owner providers.Owner) (trackedAction, error) {
 	due := func() (trackedAction, bool) {
 		t, _ := a.of(owner)
@@ -136,7 +136,7 @@ func (a *actionTracker) refresh(ctx context.Context, owner providers.Owner) (tra
 	case <-ctx.Done():
 		return t, explain(ctx.Err(), "follow an action")
 	}
-	if t, ok = due(); !ok { // The poll that held the lock has covered it.
+	if t, ok = due(); !ok { // Another caller's poll has included this action.
 		return t, nil
 	}
 	began, ids := time.Now(), a.batch(t.action.ID)
@@ -149,7 +149,7 @@ func (a *actionTracker) refresh(ctx context.Context, owner providers.Owner) (tra
 	return t, nil
 }
 
-// batch is id and the oldest other running actions.
+// batch returns the ids for one poll: id and those of the oldest other running actions.
 func (a *actionTracker) batch(id int64) []int64 {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -17,9 +17,9 @@ func (op *operation) Adopt(ctx context.Context, s cachedBalancer) error {
 	return op.syncLabels(ctx)
 }
 
-// checkAdoptable refuses a balancer that adoption would open to the internet, or
-// whose Pods it would cut off. Hetzner's controller takes both settings from its
-// environment too, so the Service need not show them.
+// checkAdoptable refuses an adoption that would make an internal balancer public, or stop a PROXY header that the Pods
+// expect. Hetzner's controller can take both settings from its environment, so the Service's annotations may not show
+// them.
 func checkAdoptable(lb *balancer, spec providers.Spec) error {
 	if !lb.public && !spec.Internal {
 		return engine.AdoptionFailed(

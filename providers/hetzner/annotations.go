@@ -38,8 +38,8 @@ var protocols = providers.Enum(protocolTCP, protocolHTTP, protocolHTTPS)
 
 // The balancer.
 var (
-	// It is not CreateOnly, since Info.FixedAddresses covers reserved addresses
-	// however they are spelled.
+	// optPrimaryIPs is not CreateOnly, since Info.FixedAddresses covers reserved addresses, whichever annotation lists
+	// them.
 	optPrimaryIPs = providers.Declare(&annotations, primaryIPList(), providers.Declaration{
 		Key:  cfkePrefix + "primary-ips",
 		Help: "Your Primary IPs, by name or address. They apply when the balancer is created, in their own location.",
@@ -134,7 +134,7 @@ var (
 		"The status codes that pass an HTTP check.")
 )
 
-// Old releases of Hetzner's controller wrote these on Services, so they must not stop one.
+// Old releases of Hetzner's controller wrote these annotations on Services, so they are accepted with a warning.
 var obsoleteAnnotations = []providers.Option[string]{
 	declare("id", providers.Text(64), "", "Has no effect. To take a balancer over, use `spanlb.dev/adopt`."),
 	declare("ipv4", providers.Text(64), "", "Has no effect. To choose an address, list a Primary IP."),
@@ -156,7 +156,7 @@ func hasCertificates(options providers.Options) bool {
 	return managed(options) || len(optCertificates.Get(options)) > 0
 }
 
-// setAmong returns those of keys that the Service sets.
+// presentKeys returns those of keys that the Service sets.
 func presentKeys(options providers.Options, keys ...string) (set []string) {
 	for _, key := range keys {
 		if _, ok := options[key]; ok {

@@ -118,7 +118,7 @@ func (a *assessment) healthCheck() {
 	}
 }
 
-// idleSettings warns of annotations that the other settings leave without effect.
+// ineffectiveSettings warns of annotations that have no effect, given the other settings.
 func (a *assessment) ineffectiveSettings() {
 	options := a.spec.Options
 	warnIfSet := func(why string, keys ...string) {

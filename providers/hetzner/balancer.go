@@ -23,7 +23,7 @@ type balancer struct {
 	targets  map[targetKey]target
 }
 
-// shape is the part of a balancer that compares with ==.
+// balancerFields are the fields of a balancer that can be compared with ==.
 type balancerFields struct {
 	id                        int64
 	name, location, algorithm string
@@ -84,7 +84,7 @@ func addrOf(ip net.IP) netip.Addr {
 	return addr.Unmap()
 }
 
-// sameAs compares all but health.
+// sameAs compares everything except the targets' health.
 func (b *balancer) sameAs(o *balancer) bool {
 	return b.balancerFields == o.balancerFields && maps.Equal(b.labels, o.labels) && slices.Equal(b.private, o.private) &&
 		maps.EqualFunc(b.services, o.services, service.equal) &&
@@ -98,14 +98,14 @@ func (b *balancer) withTargets(edit func(map[targetKey]target)) *balancer {
 	return &changed
 }
 
-// ref names the balancer to the SDK.
+// ref returns a value that identifies the balancer in calls of the SDK.
 func (b *balancer) ref() *hcloud.LoadBalancer { return &hcloud.LoadBalancer{ID: b.id} }
 
 func (b *balancer) Resource() engine.Resource {
 	return engine.Resource{ID: idText(b.id), Name: b.name, Region: b.location, Tags: b.labels}
 }
 
-// addresses are all that it has, in use or not.
+// addresses returns all of the balancer's addresses, in use or not.
 func (b *balancer) addresses() []netip.Addr {
 	all := []netip.Addr{b.ipv4.ip, b.ipv6.ip}
 	for _, a := range b.private {
@@ -114,8 +114,8 @@ func (b *balancer) addresses() []netip.Addr {
 	return slices.DeleteFunc(all, func(ip netip.Addr) bool { return !ip.IsValid() })
 }
 
-// report gives an internal balancer's private address and a public one's public
-// addresses. Hetzner goes on showing those of an interface that is switched off.
+// report gives the private address if internal is set, and else the public ones. It leaves out those of a disabled
+// public interface, which Hetzner still shows.
 func (b *balancer) report(internal, ipv6 bool) providers.Balancer {
 	r := b.Resource().Describe()
 	r.MonthlyPrice = b.lbType.price

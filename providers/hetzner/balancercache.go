@@ -15,19 +15,19 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
-// sharedPages is the longest listing that a single balancer waits for. A longer
-// one is out of date before it ends, so the next balancer would begin another.
+// maxSharedPages is the most pages that a call for one balancer will list. A longer listing is out of date before it
+// ends, so the next call could not share it and would start another.
 const maxSharedPages = 8
 
-// balancers is the project's balancers, foreign ones included, since those can
-// be in the way or be adopted.
+// balancerCache holds all of the project's balancers. Those that spanlb does not own are included, since they can be
+// adopted or have a name or an address that spanlb needs.
 type balancerCache struct {
 	*listing.Cache[*balancer]
 	api *hcloud.Client
 
 	mu sync.Mutex
-	// pages is the cost of the last listing, and reads counts the reads by id
-	// that have stood in for one since counted.
+	// pages is the number of requests that the last listing took. reads counts the reads by id that were made in place
+	// of a listing since countedSince.
 	pages, reads int
 	countedSince time.Time
 }
@@ -70,8 +70,8 @@ func mapSlice[T, U any](all []T, f func(T) U) []U {
 	return converted
 }
 
-// get returns a balancer as the cloud has shown it at or after since. Its
-// value is nil only if the cloud says of that id that it is gone.
+// get returns a balancer as Hetzner has shown it at or after since. The value is nil only if a read by id has answered
+// "not found".
 func (b *balancerCache) get(ctx context.Context, id string, since time.Time) (listing.Entry[*balancer], error) {
 	e, known := b.Get(id)
 	if known && e.Fresh(since) {
@@ -88,9 +88,8 @@ func (b *balancerCache) get(ctx context.Context, id string, since time.Time) (li
 	return b.read(ctx, id)
 }
 
-// worthListing says no until reads by id have lately cost what a listing does.
-// One balancer then does not pay for a large project's pages, and a wave of
-// them pays at most twice.
+// worthListing returns true once the recent reads by id have cost as many requests as a listing. A single call then
+// does not list a large project, and a burst of calls costs at most two listings' worth of requests.
 func (b *balancerCache) worthListing() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -101,8 +100,8 @@ func (b *balancerCache) worthListing() bool {
 	return b.reads >= b.pages && b.pages <= maxSharedPages
 }
 
-// syncOwner makes the cache show the balancers that have had the owner's labels
-// at or after since. A large project is asked for those alone.
+// syncOwner loads the balancers with the owner's labels into the cache, as of since or later. In a large project it
+// uses a label selector instead of a full listing.
 func (b *balancerCache) syncOwner(ctx context.Context, owner providers.Owner, since time.Time) error {
 	b.mu.Lock()
 	large := b.pages > maxSharedPages
@@ -112,7 +111,7 @@ func (b *balancerCache) syncOwner(ctx context.Context, owner providers.Owner, si
 	}
 	var terms []string
 	for key, value := range owner.Key().Tags() {
-		// A key has no install, so another install's balancer shows too.
+		// Owner.Key has an empty Install, so the selector also matches another install's balancer.
 		if value != "" {
 			terms = append(terms, key+"="+value)
 		}
@@ -123,7 +122,7 @@ func (b *balancerCache) syncOwner(ctx context.Context, owner providers.Owner, si
 		return b.api.LoadBalancer.List(ctx, hcloud.LoadBalancerListOpts{ListOpts: page, Sort: sortByID})
 	})(ctx)
 	for _, lb := range found {
-		// A filtered listing can trail a write like any other.
+		// A filtered listing can be stale too, so read by id.
 		if _, err := b.read(ctx, idText(lb.ID)); err != nil {
 			return err
 		}
@@ -153,7 +152,7 @@ func (b *balancerCache) readByName(ctx context.Context, name string) (listing.En
 	if err != nil || lb == nil {
 		return listing.Entry[*balancer]{}, explain(err, "look the balancer up by its name")
 	}
-	return b.read(ctx, idText(lb.ID)) // A filtered listing can trail a write like any other.
+	return b.read(ctx, idText(lb.ID)) // A filtered listing can be stale too, so read by id.
 }
 
 func (b *balancerCache) put(lb *hcloud.LoadBalancer) listing.Entry[*balancer] {

@@ -16,7 +16,7 @@ import (
 // The API states prices without a currency.
 const currency = "EUR"
 
-// load is what a balancer holds, or can hold.
+// capacity counts what a balancer needs, or what a type allows.
 type capacity struct{ services, targets, certificates int }
 
 type balancerType struct {
@@ -25,8 +25,8 @@ type balancerType struct {
 	price providers.Price
 }
 
-// knownTypes serve estimates, and spare the smallest balancer a request. The
-// API's figures decide everything else.
+// knownTypes are for estimates without I/O, and save a listing of types when the smallest one is created. Everything
+// else uses the API's figures.
 var knownTypes = []balancerType{
 	{"lb11", capacity{5, 25, 10}, providers.Price{Cents: 749, Currency: currency}},
 	{"lb21", capacity{15, 75, 25}, providers.Price{Cents: 2149, Currency: currency}},
@@ -62,7 +62,7 @@ func (t balancerType) fits(need capacity) bool {
 	return need.services <= t.services && need.targets <= t.targets && need.certificates <= t.certificates
 }
 
-// refuse fails for what cannot be left out, as targets can.
+// checkFits fails if there are too many ports or certificates. Too many targets are no error, since a subset is used.
 func (t balancerType) checkFits(need capacity) error {
 	const format = "the Service has %d %s, and type %s takes %d; split the Service, or allow a larger %s"
 	switch {
@@ -74,7 +74,7 @@ func (t balancerType) checkFits(need capacity) error {
 	return nil
 }
 
-// pickType returns the fixed type, else the first that holds the load, else the last.
+// pickType returns the type named by fixed. If fixed is empty, it returns the first that fits, or else the last.
 func pickType(ascending []balancerType, fixed string, need capacity) (balancerType, bool) {
 	for i, t := range ascending {
 		if t.name == fixed || (fixed == "" && (t.fits(need) || i == len(ascending)-1)) {
@@ -84,7 +84,7 @@ func pickType(ascending []balancerType, fixed string, need capacity) (balancerTy
 	return balancerType{}, false
 }
 
-// wantedType keeps the present type while it will do: a balancer never shrinks unasked.
+// wantedType keeps the current type if it is large enough. A balancer shrinks only if the annotation asks for that.
 func (op *operation) wantedType(ctx context.Context, present balancerType) (balancerType, error) {
 	all := op.chooseTargets(0)
 	need, fixed := neededCapacity(op.Spec, len(all.Want)-all.Standby), optType.Get(op.Spec.Options)
@@ -119,7 +119,7 @@ func (op *operation) growType(ctx context.Context) (err error) {
 	return op.changeType(ctx)
 }
 
-// shrinkType comes after the targets have been cut down to a smaller type.
+// shrinkType runs after syncTargets, which has reduced the targets to the smaller type's limit.
 func (op *operation) shrinkType(ctx context.Context) error {
 	if op.desiredType.name == op.lb.lbType.name || op.desiredType.targets > op.lb.lbType.targets {
 		return nil

@@ -17,9 +17,9 @@ import (
 const (
 	// certificatePart names a managed certificate among the pending creates.
 	certificatePart = "certificate"
-	// certificateLabel is on a balancer from before its first managed certificate
-	// is made until the last is deleted. Others need no listing of certificates.
-	// Its value becomes the newest one's id, which a stale listing cannot hide.
+	// certificateLabel is set on a balancer before its first managed certificate is created, and removed after the last
+	// is deleted. A balancer without it needs no listing of certificates. Its value is the newest certificate's id, so
+	// that the certificate is found even if a listing is stale.
 	certificateLabel = providers.TagPrefix + "cert"
 	// stagingLabel is how Hetzner is asked for Let's Encrypt's staging service.
 	stagingLabel = "HC-Use-Staging-CA"
@@ -30,7 +30,7 @@ const (
 type tlsState struct {
 	// certificates are those for HTTPS ports, sorted, or none if they are not ready.
 	certificates []int64
-	// wanted is the managed certificate of the Service's domains, issued or not.
+	// wanted is the id of the managed certificate for the Service's domains, issued or not.
 	wanted int64
 }
 
@@ -85,7 +85,7 @@ func (op *operation) findManaged(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// One that an adopted balancer came with is used on, and stays its maker's.
+	// An adopted balancer's own certificate stays in use if its domains match, but spanlb does not take it over.
 	domains := domainSet(optManagedDomains.Get(op.Spec.Options))
 	candidates := slices.Concat(owned, inUse)
 	i := slices.IndexFunc(candidates, func(c *hcloud.Certificate) bool {
@@ -119,7 +119,7 @@ func domainSet(domains []string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(domains)))
 }
 
-// ownCertificates returns those made for the owner, and the others on its ports.
+// ownCertificates returns the certificates with the owner's labels, and the others that the balancer's ports use.
 func (op *operation) ownCertificates(ctx context.Context) (owned, others []*hcloud.Certificate, err error) {
 	if err := op.certificates.Sync(ctx, op.Spec.Since); err != nil {
 		return nil, nil, err
@@ -184,7 +184,7 @@ func (op *operation) createCertificate(ctx context.Context, domains []string) (*
 	if name, ok := optManagedName.Lookup(op.Spec.Options); ok {
 		unique := opts.Name[len(opts.Name)-8:]
 		if opts.Name = op.qualifiedName(name); len(op.certificates.Find(nameKey(opts.Name))) > 0 {
-			opts.Name += "-" + unique // The one for the old domains still has the name.
+			opts.Name += "-" + unique // The certificate for the old domains still has the name.
 		}
 	}
 	if optManagedStaging.Get(op.Spec.Options) {
@@ -207,7 +207,7 @@ func (op *operation) createCertificate(ctx context.Context, domains []string) (*
 	return result.Certificate, nil
 }
 
-// reissue reports a failed issuance or renewal, and now and then has Hetzner try again.
+// reissue reports a failed issuance or renewal, and asks Hetzner to retry at most once per reissueEvery.
 func (op *operation) reissue(ctx context.Context, c *hcloud.Certificate) error {
 	if !op.recentlyIssued.has(c.ID) && op.Spec.Owner.Admit(c.Labels) == nil {
 		op.recentlyIssued.put(c.ID, struct{}{})
@@ -223,7 +223,7 @@ func (op *operation) reissue(ctx context.Context, c *hcloud.Certificate) error {
 	return providers.NeedsUser(reasonCertificate, "Hetzner cannot issue certificate %q and gives %s; its domains must be in a zone of Hetzner's DNS", c.Name, why)
 }
 
-// dropOldCertificates deletes managed certificates that no port has or will have.
+// deleteOldCertificates deletes the owner's managed certificates that are neither in use nor wanted.
 func (op *operation) deleteOldCertificates(ctx context.Context) error {
 	if op.lb.labels[certificateLabel] == "" {
 		return nil
@@ -275,8 +275,8 @@ func (op *operation) inheritCertificate(ctx context.Context, c *hcloud.Certifica
 	return nil
 }
 
-// deleteCertificates comes before the balancer's deletion, so that no crash
-// leaves a certificate that a listing of balancers would not lead to.
+// deleteCertificates runs before the balancer is deleted. List looks only at balancers, so a certificate that a crash
+// left without its balancer would never be found.
 func (op *operation) deleteCertificates(ctx context.Context) error {
 	owned, _, err := op.ownCertificates(ctx)
 	if err != nil {
@@ -300,7 +300,7 @@ func (op *operation) deleteCertificates(ctx context.Context) error {
 	return op.AwaitCreate(certificatePart)
 }
 
-// deleteCertificate leaves one that someone has put on another balancer.
+// deleteCertificate skips a certificate that someone has put on another balancer.
 func (op *operation) deleteCertificate(ctx context.Context, listed *hcloud.Certificate) error {
 	c, err := op.readCertificate(ctx, listed.ID)
 	if err != nil || c == nil || op.Spec.Owner.Admit(c.Labels) != nil {

@@ -9,8 +9,8 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// Create makes the balancer, with its ports and targets, in one request. It
-// returns nil if p.lb is then ready for further writes.
+// Create makes the balancer, with its ports and targets, in one request. It returns nil if op.lb is then ready for
+// further writes.
 func (op *operation) Create(ctx context.Context) error {
 	name := op.wantedName()
 	if lb, taken := firstByKey(op.balancers.Cache, nameKey(name)); taken && op.Spec.Owner.Admit(lb.labels) != nil {
@@ -22,7 +22,7 @@ func (op *operation) Create(ctx context.Context) error {
 	}
 	result, _, err := op.api.LoadBalancer.Create(ctx, opts)
 	if len(opts.Targets) > 0 && hcloud.IsError(err, badTargetCodes...) {
-		// Hetzner does not say which target it minds. Added one by one, they tell.
+		// The error does not name the bad target. Create without targets, and add them one by one later.
 		opts.Targets = nil
 		result, _, err = op.api.LoadBalancer.Create(ctx, opts)
 	}
@@ -35,7 +35,7 @@ func (op *operation) Create(ctx context.Context) error {
 	op.creating = true
 	c := creation
 	if op.lb.ipv4.ip.IsValid() && len(op.lb.services) == len(opts.Services) && len(op.lb.targets) == len(opts.Targets) && (opts.Network == nil || len(op.lb.private) > 0) {
-		c.apply = func(lb *balancer) *balancer { return lb } // The reply shows all of it.
+		c.apply = func(lb *balancer) *balancer { return lb } // The reply is complete, so no read is needed.
 	}
 	if err := op.checkAction(op.actions.start(op.Spec.Owner, trackedAction{change: c, balancer: op.lb.id, action: result.Action})); err != nil {
 		return err
@@ -63,7 +63,8 @@ func (op *operation) createOpts(ctx context.Context, name string) (opts hcloud.L
 	opts.LoadBalancerType = &hcloud.LoadBalancerType{Name: op.desiredType.name}
 	opts.Algorithm = &hcloud.LoadBalancerAlgorithm{Type: hcloud.LoadBalancerAlgorithmType(optAlgorithm.Get(op.Spec.Options))}
 	opts.PublicInterface = new(!op.Spec.Internal)
-	// A chosen private address takes a request of its own, and private targets wait for it.
+	// A chosen private address or subnet needs a separate attach request, and private targets can only be added after
+	// it.
 	if !op.net.ip.IsValid() && !op.net.subnet.IsValid() {
 		opts.Network = op.network
 	}
@@ -87,7 +88,7 @@ func (op *operation) createFailed(ctx context.Context, name string, err error) e
 	if !hcloud.IsError(err, hcloud.ErrorCodeUniquenessError) {
 		return explain(err, creation.String())
 	}
-	// The name is what keeps a create whose reply was lost from being repeated.
+	// Names are unique, so this may be the owner's balancer, from an earlier create whose reply was lost.
 	op.RecordCreate(engine.TheBalancer, err)
 	switch e, lookErr := op.balancers.readByName(ctx, name); {
 	case lookErr != nil:

@@ -20,8 +20,8 @@ func (d *driver) Delete(ctx context.Context, spec providers.Spec) error {
 	return err
 }
 
-// StillExists sends an update that changes nothing. A token that has lost its access may read a 404, but is
-// forbidden to write.
+// StillExists sends an update that changes nothing. A token that has lost its access may get "not found" for a read,
+// but gets "forbidden" for a write.
 func (op *operation) StillExists(ctx context.Context, text string) (bool, error) {
 	id, _ := strconv.ParseInt(text, 10, 64)
 	if id <= 0 || text == op.deletedID {

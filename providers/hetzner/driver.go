@@ -16,14 +16,14 @@ import (
 
 const (
 	pageSize = 50
-	// listLag is how long a listing is allowed to trail a write, and a write
-	// whose reply was lost to take effect.
+	// listLag is how long a write may take to show in listings, or to take effect if its reply was lost.
 	listLag = 15 * time.Second
-	// tagAge is the oldest that a balancer's labels may be when it is written to.
+	// maxLabelAge is how recently a balancer's labels must have been read before a write to it.
 	maxLabelAge = 5 * time.Second
-	// slowChange is how long servers and networks are trusted while all are found.
+	// inventoryTTL is how long listings of servers and networks are reused, as long as every lookup succeeds.
 	inventoryTTL = 5 * time.Minute
-	// askAgain is how long a refusal of one node stands. It is under a resync.
+	// nodeRetryAfter is how long a rejected or unmatched node is skipped. It is shorter than the default resync
+	// period, so that each resync tries again.
 	nodeRetryAfter = 45 * time.Second
 )
 
@@ -40,14 +40,14 @@ type driver struct {
 	servers      *listing.Cache[*server]
 	types        *listing.Cache[*hcloud.LoadBalancerType]
 
-	// settled holds a digest of the routes that each owner's balancer last matched.
+	// appliedDigests holds the trafficDigest of the spec that each owner's balancer last matched.
 	appliedDigests ttlMap[providers.Owner, uint64]
-	// unfit holds why Hetzner refused a target, and stumbled the targets whose action failed once.
+	// rejectedTargets holds why Hetzner rejected a target, and failedOnce the targets whose add action has failed.
 	rejectedTargets ttlMap[targetRoute, error]
 	failedOnce      ttlMap[targetRoute, struct{}]
-	// unmatched holds nodes that a fresh listing had no server for.
+	// nodesWithoutServer holds the nodes that matched no server in a fresh listing.
 	nodesWithoutServer ttlMap[string, struct{}]
-	// reissued holds certificates whose issuance was lately begun.
+	// recentlyIssued holds the certificates whose issuance was started within reissueEvery.
 	recentlyIssued ttlMap[int64, struct{}]
 }
 
@@ -106,10 +106,10 @@ func (d *driver) List(ctx context.Context, q providers.Query) ([]providers.Balan
 
 var errPagesShifted = errors.New("a deletion shifted the pages")
 
-// byID orders pages so that a new resource shifts none of them.
+// sortByID puts new resources last, so that a create during a listing does not shift the pages.
 var sortByID = []string{"id:asc"}
 
-// everyPage makes a listing's List function from the SDK's call for one page.
+// listAllPages makes a listing.Source's List function from the SDK's call for one page.
 func listAllPages[T any](what string, list func(context.Context, hcloud.ListOpts) ([]T, *hcloud.Response, error)) func(context.Context) ([]T, error) {
 	return func(ctx context.Context) (all []T, _ error) {
 		for page, total := 1, 0; ; page++ {
@@ -133,7 +133,7 @@ func listAllPages[T any](what string, list func(context.Context, hcloud.ListOpts
 
 func idText(id int64) string { return strconv.FormatInt(id, 10) }
 
-// named looks a resource up by id, then by name. The cache's Keys must include nameKey.
+// findByIDOrName looks a resource up by id, then by name. The cache's Keys must include nameKey.
 func findByIDOrName[V any](c *listing.Cache[V], idOrName string) (v V, ok bool) {
 	if e, ok := c.Get(idOrName); ok {
 		return e.Value, true

@@ -13,11 +13,11 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// ccmLabel is how Hetzner's own controller finds a balancer, to change or delete it.
+// ccmLabel is the label by which Hetzner's own controller finds a balancer to change or delete.
 const ccmLabel = "hcloud-ccm/service-uid"
 
 func (d *driver) Ensure(ctx context.Context, spec providers.Spec) (providers.Outcome, error) {
-	// When the budget runs low, it goes to balancers whose traffic must move.
+	// If the ports or targets have changed, this call may use the rate limit's reserve.
 	digest := trafficDigest(spec)
 	if last, _ := d.appliedDigests.get(spec.Owner.Key()); spec.ID != "" && last != digest {
 		ctx = withUrgentPriority(ctx)
@@ -78,7 +78,7 @@ func (op *operation) Report(error) (out providers.Outcome) {
 	return out
 }
 
-// wantedLabels keeps the labels that are not spanlb's.
+// wantedLabels returns the owner's labels, together with the user's own labels on the balancer.
 func (op *operation) wantedLabels() map[string]string {
 	labels := op.Spec.Owner.Tags()
 	if op.lb != nil {
@@ -128,7 +128,8 @@ func (op *operation) updateBalancer(ctx context.Context, c change, opts hcloud.L
 	return nil
 }
 
-// scoped makes a name of the user's unique among the Service's balancers.
+// qualifiedName adds the location and generation to a name that the user chose, to make it unique among the Service's
+// balancers.
 func (op *operation) qualifiedName(name string) string {
 	if _, pinned := optLocation.Lookup(op.Spec.Options); !pinned {
 		name += "-" + op.Spec.Owner.Region
@@ -146,8 +147,8 @@ func (op *operation) wantedName() string {
 	return op.Spec.Owner.Name("")
 }
 
-// syncName leaves a name that Adopt lists, since the Service's other regions
-// must go on finding it.
+// syncName does not rename a balancer that Spec.Adopt lists by name, since the Service's other regions still look it up
+// by that name.
 func (op *operation) syncName(ctx context.Context) error {
 	asked, ok := optName.Lookup(op.Spec.Options)
 	name := op.wantedName()

@@ -13,7 +13,7 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// Reasons of this driver's own.
+// Reasons that only this driver uses.
 const (
 	reasonAutoDelete  = "AddressAutoDelete"
 	reasonCertificate = "CertificateUnavailable"
@@ -29,14 +29,14 @@ const (
 	codeNotInVSwitch   hcloud.ErrorCode = "ip_not_in_vswitch_subnet"
 )
 
-// targetCodes can mean that one server or address is unfit to be a target.
+// badTargetCodes can mean that one server or address cannot be a target.
 var badTargetCodes = []hcloud.ErrorCode{
 	hcloud.ErrorCodeNotFound, hcloud.ErrorCodeInvalidInput, hcloud.ErrorUnsupportedError,
 	hcloud.ErrorCodeIPNotOwned, hcloud.ErrorCodeCloudResourceIPNotAllowed, hcloud.ErrorCodeServerNotAttachedToNetwork,
 	hcloud.ErrorCodeMissingIPv4, codeNoPrivateRoute, codeNoPublicRoute, codeNotInVSwitch,
 }
 
-// passingCodes are refusals that need nobody: the cloud is busy, or the driver's view is behind.
+// transientCodes are errors that a retry can fix: Hetzner is busy, or the driver's cache is stale.
 var transientCodes = []hcloud.ErrorCode{
 	hcloud.ErrorCodeConflict, hcloud.ErrorCodeLocked, hcloud.ErrorCodeResourceLocked, hcloud.ErrorCodeNotFound,
 	hcloud.ErrorCodeMaintenance, hcloud.ErrorCodeResourceUnavailable, hcloud.ErrorCodeServiceError,
@@ -44,8 +44,7 @@ var transientCodes = []hcloud.ErrorCode{
 	hcloud.ErrorCodeResourceInUse,
 }
 
-// explain turns an error of the SDK into one that says what to do next. doing
-// completes "cannot ...".
+// explain turns an error of the SDK into a providers.Error. doing completes "cannot ...", as in "list servers".
 func explain(err error, doing string) error {
 	if err == nil {
 		return nil
@@ -78,7 +77,7 @@ func explain(err error, doing string) error {
 	return needsUser(providers.ReasonCloudRejected, "")
 }
 
-// refused reports whether a request is known to have changed nothing.
+// changedNothing reports whether a failed request is known to have had no effect.
 func changedNothing(err error) bool {
 	if own, ok := errors.AsType[*providers.Error](err); ok && own.Kind == providers.KindThrottled {
 		return true
@@ -90,7 +89,7 @@ func changedNothing(err error) bool {
 	return ok && api.Response() != nil && api.Response().StatusCode < http.StatusInternalServerError
 }
 
-// describe leaves out the request's id, which would make each failure a new status.
+// describe formats an API error without the request's id, which would make every failure cause a status update.
 func describe(api hcloud.Error) string {
 	parts := []string{api.Message}
 	if details, ok := api.Details.(hcloud.ErrorDetailsInvalidInput); ok {
@@ -101,7 +100,8 @@ func describe(api hcloud.Error) string {
 	return fmt.Sprintf("%.300q (%.60s)", strings.Join(parts, "; "), api.Code)
 }
 
-// faultOf leaves out addresses and ports, for the same reason.
+// describeFailure formats an error that is not the API's. It leaves out addresses and ports, which would make every
+// failure cause a status update.
 func describeFailure(err error) string {
 	switch {
 	case errors.Is(err, hcloud.ErrStatusCode):
@@ -112,7 +112,7 @@ func describeFailure(err error) string {
 	return "no usable answer from Hetzner's API; the controller's log has the cause"
 }
 
-// awaitsUser reports whether err is about one setting, so that others can still be written.
+// isSettingError reports whether err needs the user and is about one setting, so that the others can still be written.
 func isSettingError(err error) bool {
 	e := providers.AsError(err)
 	return e != nil && e.Kind == providers.KindNeedsUser && e.Reason != providers.ReasonUnauthorized &&

@@ -10,7 +10,7 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
-// sighting is a balancer, and when Hetzner showed it.
+// cachedBalancer is a balancer, with the time at which Hetzner last returned it.
 type cachedBalancer listing.Entry[*balancer]
 
 func (s cachedBalancer) Resource() engine.Resource { return s.Value.Resource() }
@@ -24,7 +24,8 @@ func oneOrNone(e listing.Entry[*balancer], err error) ([]cachedBalancer, error) 
 
 func (op *operation) Use(s cachedBalancer) { op.use(listing.Entry[*balancer](s)) }
 
-// freshSince is op.since, but accepts any view after a delete: only a duplicate is left to look for then.
+// freshSince returns op.since. After a delete it accepts a listing of any age, since only a duplicate is left to look
+// for.
 func (op *operation) freshSince() time.Time {
 	if op.deletedID != "" {
 		return time.Time{}

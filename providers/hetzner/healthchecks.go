@@ -13,7 +13,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// check is a port's health check. The fields after http are zero for a TCP check.
+// healthCheck is a port's health check. The fields after http are zero for a TCP check.
 type healthCheck struct {
 	timings
 	port                   int
@@ -45,8 +45,8 @@ func joinCodes(codes []string) string {
 	return strings.Join(slices.Compact(slices.Sorted(slices.Values(codes))), ",")
 }
 
-// checkTimings returns what the Service asks for, zero where it is silent, and
-// the nearest that Hetzner takes.
+// checkTimings returns the timings that the Service asks for, with zero for unset, and the nearest that Hetzner
+// accepts.
 func checkTimings(spec providers.Spec) (asked, used timings) {
 	portable := spec.HealthCheck
 	asked = timings{portable.Interval.Duration, portable.Timeout.Duration, int(portable.Threshold)}
@@ -89,13 +89,12 @@ func wantedCheck(spec providers.Spec, port v1alpha1.Port) healthCheck {
 		}
 	case len(presentKeys(options, optCheckProtocol.Key, optCheckPort.Key)) > 0:
 	case spec.HealthCheckNodePort != 0 && port.ProxyProtocol == v1alpha1.NoProxyProtocol:
-		// Hetzner does not say whether checks carry the PROXY header, which
-		// kube-proxy cannot read. The nodePort of a node without a Pod fails a
-		// TCP check just as well.
+		// Check kube-proxy's health port, but not with PROXY protocol: Hetzner does not document whether checks carry
+		// the header, and kube-proxy cannot read it. The TCP check of the nodePort also fails on a node without a Pod.
 		c.port, c.http, c.path, c.codes = int(spec.HealthCheckNodePort), true, "/healthz", joinCodes(nil)
 		if spec.Policy == corev1.ServiceExternalTrafficPolicyCluster {
-			// On the bridge a node needs no Pod. The check stays on its port, since
-			// one that moves may leave every target unchecked, and unused, for a moment.
+			// While the bridge is in use, a node without a Pod can serve, so accept kube-proxy's 503. Keep the check's
+			// port: changing it may leave every target unchecked, and so unused, for a moment.
 			c.codes = joinCodes([]string{"2??", "3??", "503"})
 		}
 	}

@@ -16,7 +16,7 @@ import (
 // maxName leaves room, within Hetzner's 128 characters, for a location and a generation.
 const maxName = 100
 
-// refined is kind under another name, with a further step that checks or tidies a value.
+// refined returns kind with a new name, and with a function that validates or normalizes each parsed value.
 func refined[T any](name string, kind providers.Kind[T], refine func(T) (T, error)) providers.Kind[T] {
 	return providers.Kind[T]{Name: name, Format: kind.Format, Parse: func(s string) (T, error) {
 		v, err := kind.Parse(s)
@@ -88,8 +88,8 @@ func ipv4Network() providers.Kind[netip.Prefix] {
 	return refined("an IPv4 CIDR", providers.CIDR(), func(p netip.Prefix) (netip.Prefix, error) { return p, errorUnless(p.Addr().Is4(), "not IPv4") })
 }
 
-// primaryIPList can only check the families of addresses. Those of names show
-// when they are resolved.
+// primaryIPList checks the IP family only of entries that are addresses. A name's family is checked once it is
+// resolved.
 func primaryIPList() providers.Kind[[]string] {
 	const name = "a comma-separated list of names or addresses, at most one IPv4 and one IPv6"
 	return refined(name, providers.List(providers.Text(255)), func(items []string) ([]string, error) {

@@ -50,7 +50,7 @@ func (op *operation) findNetwork(ctx context.Context) error {
 	if !op.net.attach {
 		return nil
 	}
-	// An old listing is good enough to confirm a balancer's network, not to choose one.
+	// An old listing is enough if the balancer is attached to the network already. Otherwise fetch a fresh one.
 	for _, since := range []time.Time{time.Now().Add(-inventoryTTL), op.Spec.Since} {
 		if err := op.networks.Sync(ctx, since); err != nil {
 			return err
@@ -69,7 +69,7 @@ func (op *operation) attached() bool {
 	return op.lb != nil && op.network != nil && slices.ContainsFunc(op.lb.private, func(a attachment) bool { return a.network == op.network.ID })
 }
 
-// syncNetwork leaves a balancer that needs no network attached to any that it has.
+// syncNetwork attaches the balancer to the wanted network. If none is wanted, existing attachments stay.
 func (op *operation) syncNetwork(ctx context.Context) error {
 	if op.network == nil {
 		return nil
@@ -102,8 +102,8 @@ func (op *operation) syncNetwork(ctx context.Context) error {
 	})
 }
 
-// checkPrivateAddress comes before a create or a detach, so that a mistyped
-// address costs neither a useless balancer nor the address that one has.
+// checkPrivateAddress runs before a create or a detach, so that a mistyped address neither creates a useless balancer
+// nor makes an existing one lose its address.
 func (op *operation) checkPrivateAddress(ctx context.Context) error {
 	ip, subnet := op.net.ip, op.net.subnet
 	if !ip.IsValid() && !subnet.IsValid() {
@@ -136,7 +136,7 @@ func (op *operation) checkPrivateAddress(ctx context.Context) error {
 	return nil
 }
 
-// accessApplied goes by the public interface alone, as Hetzner has no access lists.
+// accessApplied checks only the public interface, since Hetzner has no access lists.
 func (op *operation) accessApplied() bool { return op.lb.public != op.Spec.Internal }
 
 func (op *operation) enablePublic(ctx context.Context) error {
@@ -148,7 +148,7 @@ func (op *operation) enablePublic(ctx context.Context) error {
 	})
 }
 
-// closePublic comes after the targets, which Hetzner wants private by then.
+// disablePublic runs after syncTargets, since Hetzner requires all targets to be private first.
 func (op *operation) disablePublic(ctx context.Context) error {
 	if !op.Spec.Internal || !op.lb.public || !op.attached() {
 		return nil

@@ -17,25 +17,25 @@ type operation struct {
 	*engine.Call[struct{}]
 	*driver
 	net networking
-	// since is how old a view of the balancer may be.
+	// since is the earliest time at which a cached balancer may have been read.
 	since time.Time
-	// deleted is the id of the balancer that this Delete has seen deleted.
+	// deletedID is the id of the balancer whose deletion this call has seen finish.
 	deletedID string
 
-	// lb is the owner's balancer, or nil, and seen is when the cloud showed it.
+	// lb is the owner's balancer, or nil. seenAt is when Hetzner last returned it.
 	lb     *balancer
 	seenAt time.Time
-	// adopting is set while lb is a foreign balancer that may be taken over.
+	// adopting is set while lb is being adopted, and does not have the owner's labels yet.
 	adopting bool
-	// unborn is set until the action that creates lb has succeeded.
+	// creating is set until the action that creates lb has succeeded.
 	creating bool
 
 	network     *hcloud.Network
 	desiredType balancerType
 	nodes       map[*regions.Node]nodeMatch
-	// guessed is set when nodes needs a listing of servers that has not been fetched.
+	// serversUnlisted is set if nodes needs a listing of servers, and none has been fetched.
 	serversUnlisted bool
-	// ghosts are targets that Hetzner lists but can no longer remove.
+	// unremovable holds the targets that Hetzner lists but cannot remove, as after their server is deleted.
 	unremovable map[targetKey]bool
 	tls         tlsState
 }
@@ -65,13 +65,13 @@ func (op *operation) Begin(ctx context.Context) error {
 	return err
 }
 
-// resume returns nil if the last call's action has succeeded.
+// awaitLastAction returns nil if the last call's action has succeeded, and Working while it runs.
 func (op *operation) awaitLastAction(ctx context.Context) error {
 	t, err := op.actions.refresh(ctx, op.Spec.Owner)
 	if err == nil || t.timedOut() {
 		err = op.checkAction(t)
 	}
-	// The action's result shows what changed in the balancer, so a recent view of the rest is enough.
+	// The action's result shows what has changed, so a recently cached balancer is fresh enough.
 	if recent := time.Now().Add(-maxLabelAge); recent.Before(op.since) {
 		op.since = recent
 	}
@@ -80,7 +80,7 @@ func (op *operation) awaitLastAction(ctx context.Context) error {
 	}
 	e, _ := op.balancers.Get(idText(t.balancer))
 	if engine.IsKind(err, providers.KindWorking) && !e.Fresh(op.since) {
-		// Health is still reported during a slow action. If it cannot be read, the wait goes on.
+		// Keep reporting health during a slow action. If this read fails, just go on waiting.
 		e, _ = op.balancers.get(ctx, idText(t.balancer), op.since)
 	}
 	if e.Value != nil && op.Spec.Owner.Admit(e.Value.labels) == nil {
@@ -92,7 +92,7 @@ func (op *operation) awaitLastAction(ctx context.Context) error {
 
 func (op *operation) use(e listing.Entry[*balancer]) { op.lb, op.seenAt = e.Value, e.Seen }
 
-// verify makes sure, just before a write, that the balancer is still the owner's.
+// verifyUnchanged runs just before a write. It fails unless the balancer, and so its owner, is as this call read it.
 func (op *operation) verifyUnchanged(ctx context.Context) error {
 	since := time.Now().Add(-maxLabelAge)
 	if op.seenAt.After(since) {
@@ -109,7 +109,7 @@ func (op *operation) verifyUnchanged(ctx context.Context) error {
 	return nil
 }
 
-// reread replaces p.lb with what the cloud shows now.
+// reread replaces op.lb with a fresh read.
 func (op *operation) reread(ctx context.Context) error {
 	e, err := op.balancers.read(ctx, idText(op.lb.id))
 	if err != nil {
@@ -122,8 +122,8 @@ func (op *operation) reread(ctx context.Context) error {
 	return nil
 }
 
-// act makes one write to the balancer. It returns nil only if the action has
-// already succeeded, and p.lb then shows it.
+// runAction sends one write that starts an action. It returns nil only if the action has already succeeded, and op.lb
+// then shows the result.
 func (op *operation) runAction(ctx context.Context, c change, write func() (*hcloud.Action, *hcloud.Response, error)) error {
 	if err := op.verifyUnchanged(ctx); err != nil {
 		return err
@@ -147,8 +147,8 @@ func (op *operation) runAction(ctx context.Context, c change, write func() (*hcl
 	return nil
 }
 
-// failed blames the user for a rejection only if the write was worked out for
-// the balancer as it really is.
+// writeFailed handles a failed write. It reads the balancer again before it reports a rejection to the user, and
+// returns ErrChanged instead if the write was based on a stale read.
 func (op *operation) writeFailed(ctx context.Context, c change, cause error) error {
 	err := explain(cause, c.String())
 	if providers.AsError(err).Kind == providers.KindThrottled {
@@ -167,8 +167,8 @@ func (op *operation) writeFailed(ctx context.Context, c change, cause error) err
 	return err
 }
 
-// conclude returns Working while a job runs. Once it has ended, the cache
-// takes in the result and the job is forgotten.
+// checkAction returns Working while an action runs. Once the action has ended or timed out, it updates the cache and
+// stops tracking the action.
 func (op *operation) checkAction(t trackedAction) error {
 	if t.running() && !t.timedOut() {
 		return t.waitError()

@@ -39,7 +39,7 @@ func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*
 	if err := d.primaryIPs.Sync(ctx, q.Since); err != nil {
 		return nil, err
 	}
-	// An address means that address, even if another Primary IP has it as its name.
+	// If name parses as an address, look it up as one, even if another Primary IP has that text as its name.
 	var ip *hcloud.PrimaryIP
 	if block, ok := primaryPrefix(name); ok {
 		ip, _ = firstByKey(d.primaryIPs, block.String())
@@ -66,7 +66,7 @@ func (op *operation) readPrimaryIPs(ctx context.Context) error {
 	return op.primaryIPs.Sync(ctx, op.Spec.Since)
 }
 
-// freePrimaryIPs returns the reserved addresses for a new balancer, or why one cannot be had.
+// availablePrimaryIPs returns the reserved addresses for a new balancer, or why one of them cannot be used.
 func (op *operation) availablePrimaryIPs(ctx context.Context) (*hcloud.LoadBalancerCreateOptsPublicNet, error) {
 	if len(op.Spec.Reserved) == 0 {
 		return nil, nil
@@ -123,8 +123,8 @@ func (op *operation) heldReservations() (held []providers.Reservation) {
 	return held
 }
 
-// hold goes by the Service's own list. An address that Hetzner made for the
-// balancer may be a Primary IP with auto-delete too, and is meant to go with it.
+// autoDeleteWarning names the Primary IPs that Hetzner would delete with the balancer. It checks only those that the
+// Service lists: an address that Hetzner created for the balancer may have auto-delete on too, as intended.
 func (op *operation) autoDeleteWarning() string {
 	var autoDeleted []string
 	for _, r := range op.heldReservations() {

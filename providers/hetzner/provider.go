@@ -48,7 +48,7 @@ func (provider) Read(options providers.Options, ports []v1alpha1.Port) (provider
 		reading.InRegion = func(region string) bool { return slices.Contains(networkZones[zone], region) }
 	}
 	if text, ok := optNodeSelector.Lookup(options); ok {
-		reading.NodeSelector, _ = labels.Parse(text) // The annotation's kind has parsed it.
+		reading.NodeSelector, _ = labels.Parse(text) // The annotation has been validated.
 	}
 	reading.StatusHostname, reading.HostnameOnly = optHostname.Lookup(options)
 	for _, value := range optPrimaryIPs.Get(options) {
@@ -97,7 +97,7 @@ func uses(options providers.Options) (u v1alpha1.AllowedResources) {
 	return u
 }
 
-// checkTogether refuses annotations that contradict each other.
+// checkConflicts refuses annotations that contradict each other.
 func checkConflicts(options providers.Options) error {
 	refuse := func(format string, args ...any) error {
 		return providers.NeedsUser(providers.ReasonInvalidAnnotation, format, args...)

@@ -69,7 +69,7 @@ func TestBadValues(t *testing.T) {
 	}
 }
 
-// options reads "key=value" words.
+// options parses a space-separated list of key=value pairs.
 func options(t *testing.T, words string) providers.Options {
 	values := map[string]string{}
 	for _, word := range strings.Fields(words) {
@@ -184,7 +184,7 @@ func TestOpen(t *testing.T) {
 	}
 }
 
-// None of these answers may pass for an empty or a complete project.
+// None of these replies may be taken for an empty or a complete listing.
 func TestListRefusesDoubtfulAnswers(t *testing.T) {
 	answer := func(status int, body func(page string) string) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {

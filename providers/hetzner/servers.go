@@ -20,14 +20,14 @@ import (
 // providedBy is the label with which Hetzner's controller marks dedicated servers.
 const providedBy = "instance.hetzner.cloud/provided-by"
 
-// server is what it takes to tell which cloud server a node is.
+// server holds the fields by which a node is matched to a cloud server.
 type server struct {
 	id       int64
 	location string
 	keys     []string
 }
 
-// match is a node's target, or why it has none.
+// nodeMatch is a node's target, or why it has none.
 type nodeMatch struct {
 	key targetKey
 	err error
@@ -63,7 +63,7 @@ func serverOf(s *hcloud.Server) *server {
 	return out
 }
 
-// blockOf is the unit in which Hetzner hands addresses out: one IPv4 address, or an IPv6 /64.
+// addressBlock returns the unit in which Hetzner assigns addresses: one IPv4 address, or an IPv6 /64.
 func addressBlock(ip netip.Addr) netip.Prefix {
 	return netip.PrefixFrom(ip, min(ip.BitLen(), 64)).Masked()
 }
@@ -96,8 +96,7 @@ func (op *operation) matchNodes(ctx context.Context) error {
 	return nil
 }
 
-// matchKnown goes by the servers already listed, and returns the nodes that it
-// had to search them for.
+// matchCached matches the nodes that have no server id against the cached servers, and returns those nodes.
 func (op *operation) matchCached() (searched []*regions.Node) {
 	op.nodes = map[*regions.Node]nodeMatch{}
 	for _, nodes := range [][]*regions.Node{op.Spec.Targets, op.Spec.Standby, op.Spec.Unplaced} {
@@ -111,7 +110,7 @@ func (op *operation) matchCached() (searched []*regions.Node) {
 	return searched
 }
 
-// match needs matchKnown to have run, for the nodes that state no id.
+// matchNode returns a node's target. For a node that has no server id, matchCached must have run.
 func (op *operation) matchNode(n *regions.Node) nodeMatch {
 	if m, searched := op.nodes[n]; searched {
 		return m
@@ -131,7 +130,7 @@ func isDedicated(n *regions.Node) bool {
 	return strings.HasPrefix(id, "hrobot://") || strings.HasPrefix(bare, "bm-") || n.InstanceID == "" && !isCloud && n.Labels[providedBy] == "robot"
 }
 
-// serverID returns the cloud server's id that a node states, or 0.
+// serverID returns the cloud server's id from a node's providerID or instance-id annotation, or 0.
 func serverID(n *regions.Node) int64 {
 	bare, isCloud := strings.CutPrefix(cmp.Or(n.InstanceID, n.ProviderID), "hcloud://")
 	if !isCloud && n.InstanceID == "" {
@@ -158,8 +157,8 @@ func (op *operation) matchDedicated(n *regions.Node) nodeMatch {
 	return nodeMatch{err: errors.New("a dedicated server needs " + lacks)}
 }
 
-// search trusts a public address most. A private one comes after the name,
-// since it may be a VPN's and belong to another server in Hetzner's network.
+// searchServers tries the node's public addresses, then its name, and its private addresses last: a private address may
+// be a VPN's, and also belong to another server in Hetzner's network.
 func (op *operation) searchServers(n *regions.Node) nodeMatch {
 	var public, private []string
 	for _, ip := range slices.Concat(n.ExternalIPs, n.InternalIPs) {

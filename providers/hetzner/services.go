@@ -61,8 +61,8 @@ func redirects(spec providers.Spec) bool {
 		slices.ContainsFunc(spec.Ports, func(p v1alpha1.Port) bool { return p.Port == 443 && protocolOf(spec, p) == protocolHTTPS })
 }
 
-// wantedServices is by port. Until the certificates are ready, a port that needs
-// them stays as it is, but follows its nodePort, and a new one stays closed.
+// wantedServices returns the wanted services by port. Until the certificates are ready, an existing port that needs
+// them keeps its protocol and HTTP settings but follows its nodePort, and a new one is not opened.
 func (op *operation) wantedServices() map[int]service {
 	options, wanted := op.Spec.Options, map[int]service{}
 	for _, port := range op.Spec.Ports {
@@ -88,7 +88,7 @@ func (op *operation) wantedServices() map[int]service {
 	return wanted
 }
 
-// syncServices closes old ports first: that frees their places, and port 80 for a redirect.
+// syncServices removes old ports first. That makes room under the type's limit, and frees port 80 for a redirect.
 func (op *operation) syncServices(ctx context.Context) error {
 	wanted := op.wantedServices()
 	for _, port := range sortedKeys(op.lb.services) {
@@ -98,7 +98,7 @@ func (op *operation) syncServices(ctx context.Context) error {
 			}
 		}
 	}
-	// Ports that exist go before new ones, so that a redirect has left port 80 in time.
+	// Update existing ports before adding new ones, so that a redirect that is turned off frees port 80 first.
 	for _, exists := range []bool{true, false} {
 		for _, port := range sortedKeys(wanted) {
 			present, ok := op.lb.services[port]
@@ -132,7 +132,7 @@ func (op *operation) deleteService(ctx context.Context, port int) error {
 	})
 }
 
-// createOpts states every field, so that an update also undoes what others have set.
+// createOpts sets every field, so that an update also reverts changes made by others.
 func (s service) createOpts(port int) hcloud.LoadBalancerCreateOptsService {
 	opts := hcloud.LoadBalancerCreateOptsService{
 		Protocol: hcloud.LoadBalancerServiceProtocol(s.protocol), ListenPort: &port, DestinationPort: &s.destination,

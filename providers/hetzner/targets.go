@@ -24,7 +24,7 @@ type targetKey string
 
 type target struct{ private, healthy bool }
 
-// route is a target as balancers of one location reach it.
+// targetRoute is a target, with the location and the kind of address from which it is reached.
 type targetRoute struct {
 	key      targetKey
 	location string
@@ -79,7 +79,7 @@ func (op *operation) routeTo(key targetKey) targetRoute {
 	return targetRoute{key: key, location: op.Spec.Owner.Region, private: op.net.privateTargets}
 }
 
-// current holds the balancer's targets and their health.
+// currentTargets returns the balancer's targets and whether each is healthy.
 func (op *operation) currentTargets() map[targetKey]bool {
 	current := map[targetKey]bool{}
 	if op.lb != nil {
@@ -104,7 +104,7 @@ func (op *operation) chooseTargets(limit int) targets.Choice[targetKey] {
 	}})
 }
 
-// limit is the smaller of the present type's and the wanted one's.
+// targetLimit is the smaller of the current type's limit and the desired type's.
 func (op *operation) targetLimit() int {
 	if op.desiredType.name == "" {
 		return op.lb.lbType.targets
@@ -119,7 +119,7 @@ func (op *operation) syncTargets(ctx context.Context) error {
 		}
 		return nil
 	}
-	// Each round writes one target or rules one out, so this many are enough.
+	// Each round adds, removes or rejects one target, so this many rounds are enough.
 	for range 3*(len(op.Spec.Targets)+len(op.Spec.Standby)+len(op.Spec.Unplaced)+len(op.lb.targets)) + 1 {
 		step, ok := op.nextStep()
 		var err error
@@ -146,8 +146,7 @@ func (op *operation) nextStep() (step targets.Step[targetKey], ok bool) {
 			return step, true
 		}
 	}
-	// Going between public and private addresses takes a removal, after which
-	// the next round adds the target again.
+	// To switch a target between its public and private address, remove it. The next round adds it again.
 	var wrong []targets.Target[targetKey]
 	var switched, healthySwitched bool
 	for _, t := range choice.Want {
@@ -167,9 +166,9 @@ func (op *operation) nextStep() (step targets.Step[targetKey], ok bool) {
 	return targets.Step[targetKey]{Target: wrong[0]}, true
 }
 
-// superseded reports whether a target may be another way to a wanted node: an
-// adopted balancer's label selector, or a dedicated server's other address. It
-// serves until a successor can, unless it keeps the balancer from becoming internal.
+// superseded reports whether a target may be an older way to reach a wanted node: an adopted balancer's label selector,
+// or a dedicated server's other address. Such a target stays until a wanted one is healthy, unless it keeps the
+// balancer from becoming internal.
 func (op *operation) superseded(key targetKey) bool {
 	if op.Spec.Mode != providers.Serve || (op.Spec.Internal && op.lb.public) || key.kind() == byServer {
 		return false
@@ -200,7 +199,7 @@ func (op *operation) addTarget(ctx context.Context, t targets.Target[targetKey])
 	return nil
 }
 
-// stumble rules out a target whose action has failed twice, so that it holds up no other.
+// recordAddFailure rejects a target whose add action has failed twice, so that it does not block the other targets.
 func (op *operation) recordAddFailure(r targetRoute, detail string) {
 	if r == (targetRoute{}) {
 		return
@@ -224,7 +223,7 @@ func (op *operation) removeTarget(ctx context.Context, t targets.Target[targetKe
 		}
 		return op.api.LoadBalancer.RemoveServerTarget(ctx, op.lb.ref(), t.Key.server())
 	})
-	// A deleted server has drawn each of these codes.
+	// Hetzner has returned each of these codes for a target whose server is deleted.
 	if !hcloud.IsError(err, codeTargetNotFound, hcloud.ErrorCodeNotFound, hcloud.ErrorCodeInvalidInput) {
 		return err
 	}
@@ -244,7 +243,7 @@ func (op *operation) removeTargets(ctx context.Context) error {
 func (op *operation) reportTargets(out *providers.Outcome) {
 	if op.Spec.Mode == providers.Serve {
 		if op.nodes == nil {
-			op.matchCached() // The pass ended early, and the warnings must not come and go.
+			op.matchCached() // The call ended before matchNodes. Match here, so that the warnings do not flap.
 		}
 		choice := op.chooseTargets(op.targetLimit())
 		out.Standby, out.Unplaced, out.Warnings = choice.Standby, choice.Unplaced, choice.Warnings

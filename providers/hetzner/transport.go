@@ -11,20 +11,20 @@ import (
 )
 
 const (
-	// hourlyLimit is a project's budget until a reply states another.
+	// hourlyLimit is the assumed rate limit of a project, until a reply's headers give the real one.
 	hourlyLimit = 3600
-	// pauseAfter429 lets a few requests accrue before the next try.
+	// pauseAfter429 is long enough for the rate limit to refill by a few requests.
 	pauseAfter429 = 3 * time.Second
 )
 
 type urgentKey struct{}
 
-// urgently lets the requests made under a context spend the budget's reserve.
+// withUrgentPriority lets the requests made with the context use the rate limit's reserve.
 func withUrgentPriority(ctx context.Context) context.Context {
 	return context.WithValue(ctx, urgentKey{}, true)
 }
 
-// meter holds every request against the project's rate limit.
+// budgetTransport counts every request against the project's rate limit, and fails it with Throttled if none is left.
 type budgetTransport struct {
 	next   http.RoundTripper
 	budget *budget.Budget

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// memo remembers values for a while. It is safe for concurrent use.
+// ttlMap is a map whose entries expire after ttl. It is safe for concurrent use.
 type ttlMap[K comparable, V any] struct {
 	ttl time.Duration
 

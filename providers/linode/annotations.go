@@ -99,8 +99,8 @@ var (
 		Help: "The subnet by id. It wins over the names."})
 )
 
-// frontends are read although Linode regions refuse them: a Service that was
-// private on Linode must not become public elsewhere.
+// The frontend annotations are read although Linode regions refuse them: a Service that was private on Linode must not
+// become public in another cloud.
 var frontends = []string{
 	declareFrontend("subnet-id", ids), declareFrontend("vpc-name", labels), declareFrontend("subnet-name", labels),
 	declareFrontend("ipv4-range", providers.CIDR()), declareFrontend("ipv6-range", providers.CIDR()),

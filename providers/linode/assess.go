@@ -20,7 +20,7 @@ const (
 	reasonSettingIgnored  = "SettingIgnored"
 )
 
-// assessment gathers the verdict on one spec.
+// assessment collects the refusals and warnings for one spec.
 type assessment struct {
 	providers.Assessment
 	spec   providers.Spec
@@ -153,7 +153,7 @@ func (a *assessment) backends() {
 	case n.kind != overIPv6 && hasIPv6 && !slices.Contains(a.spec.Families, corev1.IPv4Protocol):
 		a.refuse(providers.ReasonUnsupportedSetting, "the Service is IPv6 only, but nodes are reached over IPv4: set %s to true", ipv6Backends.Key)
 	}
-	// An adopted balancer brings its own network.
+	// An adopted balancer already has a backend network.
 	if plan := balancerType.Get(a.spec.Options); plan != linodego.NBTypeCommon && n.kind == overPrivate && len(a.spec.Adopt) == 0 {
 		a.refuse(providers.ReasonUnsupportedSetting, "a NodeBalancer of type %s cannot reach private IPv4 addresses: give the region a network in the CloudAccount, or set %s to true", plan, ipv6Backends.Key)
 	}
@@ -196,7 +196,7 @@ func publishesIPv6(spec providers.Spec, region providers.RegionSettings) bool {
 	return slices.Contains(spec.Families, corev1.IPv6Protocol) || annotationOrOption(ipv6Ingress, spec, ipv6IngressDefault, region)
 }
 
-// switchedOn reads an annotation whose default is an account option.
+// annotationOrOption reads an annotation whose default is an account option.
 func annotationOrOption(annotation providers.Option[bool], spec providers.Spec, option providers.Option[bool], region providers.RegionSettings) bool {
 	if on, ok := annotation.Lookup(spec.Options); ok {
 		return on

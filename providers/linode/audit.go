@@ -8,16 +8,16 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// An audit lists a balancer's configs and all their backends. Between audits,
-// each config's count of backends shows most drift at no cost in listings.
+// An audit lists a balancer's configs and all their backends. Between audits, each config's count of backends reveals
+// most outside changes, and reading it does not use the rate limit for listings.
 const (
-	// auditGap is how long changes and health polls go without an audit.
+	// minAuditInterval is how long after an audit the calls for a spec change or a health poll skip the next one.
 	minAuditInterval = 30 * time.Second
-	// auditShare is the percentage of all listings that audits plan to use.
+	// auditShare is the percentage of the rate limit for listings that audits are scheduled to use.
 	auditShare = 75
 )
 
-// readConfigs brings the memory of configs and backends up to the spec's Since.
+// readConfigs refreshes the configs and backends in Memory, to be as recent as Spec.Since if the rate limits allow.
 func (op *operation) readConfigs(ctx context.Context) error {
 	m := op.Memory
 	if m.readAt.IsZero() {
@@ -49,8 +49,7 @@ func (op *operation) readConfigs(ctx context.Context) error {
 	return nil
 }
 
-// plannedRead picks the fullest way to read configs that the limits afford, or
-// nil if memory will do.
+// plannedRead returns the most thorough way to read the configs that the rate limits allow, or nil to use Memory as is.
 func (op *operation) plannedRead(mayAudit bool) (read func(context.Context) error, audit bool) {
 	m, urgent := op.Memory, op.trafficChanged || op.Memory.awaitingHealth
 	missingIDs := slices.ContainsFunc(m.configs, func(c *config) bool { return c.id == 0 })
@@ -71,8 +70,8 @@ func (op *operation) plannedRead(mayAudit bool) (read func(context.Context) erro
 	return nil, false
 }
 
-// auditDue spaces audits so that all balancers get their turn: at every resync
-// if there are few, and less often the more there are.
+// auditDue spaces audits so that all balancers together stay within auditShare. With few balancers each is audited at
+// every resync, and with more, less often.
 func (op *operation) auditDue() bool {
 	age := op.started.Sub(op.Memory.auditedAt)
 	if age < minAuditInterval && (op.healthPoll || op.trafficChanged) {
@@ -101,7 +100,7 @@ func (op *operation) listConfigs(ctx context.Context) error {
 		if c.id == 0 || slices.ContainsFunc(configs, func(listed *config) bool { return listed.id == c.id }) {
 			continue
 		}
-		// The listing may be behind the driver's own write.
+		// The listing may not show a config that the driver has just created.
 		if seen, err := op.api.GetNodeBalancerConfig(ctx, op.balancer.id, c.id); err == nil {
 			c.updateFrom(seen)
 			configs = append(configs, c)

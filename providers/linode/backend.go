@@ -22,36 +22,36 @@ import (
 )
 
 const (
-	// weight is what Linode's own controller sets, so adoption changes none.
+	// weight is the value that Linode's own controller sets, so that adoption rewrites no backend.
 	weight = 100
 	// maxEdits is how many backends of a port are changed one by one. More take
 	// a rebuild, which costs a listing and a write.
 	maxEdits = 2
-	// rejectionLife is how long a refused address is not offered again.
+	// rejectionTTL is how long an address that Linode rejected is left out.
 	rejectionTTL = 5 * time.Minute
 )
 
 // backend is one node on one port. Linode's word for it is node.
 type backend struct {
-	// id is 0 from a create or a rebuild to the next listing.
+	// id is 0 for a backend made by a create or a rebuild, until the next listing.
 	id      int
 	address netip.AddrPort
 	label   string
 	up      bool
-	// altered is set when the mode or the weight is not spanlb's.
+	// drifted is set if the mode or the weight is one that spanlb does not give a target.
 	drifted bool
-	// benched is set while the mode is backup: see [pass.mode].
+	// backup is set while the mode is backup: see [operation.backendMode].
 	backup bool
-	// draining is set while the mode is reject. Such a backend is no target.
+	// draining is set while the mode is reject. Such a backend does not count as a target.
 	draining bool
 }
 
-// target is a node as a backend of every port.
+// target is a node's address, which gets one backend on every port.
 type target struct {
 	ip     netip.Addr
 	name   string
 	subnet int
-	// drainPort is set for a backend that only drains, and is the port it has.
+	// drainPort is set only for a draining backend, and is the port that the backend has.
 	drainPort uint16
 }
 
@@ -71,9 +71,8 @@ func (l listener) node(t target) linodego.NodeBalancerNodeCreateOptions {
 	return o
 }
 
-// mode keeps a node that joins a published balancer from traffic until it is
-// up. Linode uses a backend before its first check, and under policy Cluster a
-// node is a target before its kube-proxy has started.
+// backendMode puts a node that joins a published balancer in mode backup until it is up. Linode sends traffic to a
+// backend before its first check, and under policy Cluster a node is a target before its kube-proxy has started.
 func (op *operation) backendMode(c *config, l listener, e backendEdit) linodego.NodeMode {
 	joining := e.old == nil || e.old.draining || e.old.backup && !e.old.up
 	switch {
@@ -108,7 +107,7 @@ func (op *operation) listBackends(ctx context.Context, c *config) error {
 		return err
 	}
 	if len(nodes) < len(c.backends) {
-		// To add back what a lagging listing leaves out would double it.
+		// The listing may be stale, and adding a backend that it omits would duplicate it. Check the count.
 		seen, err := op.api.GetNodeBalancerConfig(ctx, op.balancer.id, c.id)
 		if err != nil {
 			return explain(err, "read port %s", c.settings)
@@ -119,7 +118,8 @@ func (op *operation) listBackends(ctx context.Context, c *config) error {
 	}
 	c.backends, c.backendsKnown, c.listedAt = make([]backend, len(nodes)), true, time.Now()
 	for i, n := range nodes {
-		address, _ := netip.ParseAddrPort(n.Address) // One that does not parse matches no node, and goes.
+		// An address that does not parse matches no node, so its backend is removed.
+		address, _ := netip.ParseAddrPort(n.Address)
 		c.backends[i] = backend{
 			id: n.ID, address: address, label: n.Label, up: strings.EqualFold(n.Status, "up") && n.Mode != linodego.ModeReject,
 			drifted: n.Weight != weight || !c.udp() && n.Mode != linodego.ModeAccept && n.Mode != linodego.ModeBackup,
@@ -129,8 +129,7 @@ func (op *operation) listBackends(ctx context.Context, c *config) error {
 	return nil
 }
 
-// health returns the address of every backend, each true if it is healthy on
-// every port of the spec that the balancer has.
+// backendHealth maps each backend's address to whether it is healthy on every port of the spec that the balancer has.
 func (op *operation) backendHealth() map[string]bool {
 	healthyPorts, ports := map[netip.Addr]int{}, 0
 	for _, c := range op.Memory.configs {
@@ -159,14 +158,13 @@ func (op *operation) backendHealth() map[string]bool {
 	return health
 }
 
-// edit is one change of a backend: an addition has no old, a removal no new.
+// backendEdit is one change of a backend. old is nil for an addition, and new for a removal.
 type backendEdit struct {
 	old *backend
 	new *target
 }
 
-// match pairs each wanted target with the backend of its address, if any, and
-// returns the backends left over.
+// matchBackends pairs each wanted target with the backend of its address, if any, and returns the backends left over.
 func matchBackends(c *config, l listener, want []target) (pairs []backendEdit, extra []*backend) {
 	byIP := make(map[netip.Addr]*backend, len(c.backends))
 	for i := range c.backends {
@@ -188,8 +186,7 @@ func matchBackends(c *config, l listener, want []target) (pairs []backendEdit, e
 	return pairs, extra
 }
 
-// diff returns the edits that make a config's backends the wanted ones,
-// removals last.
+// diffBackends returns the edits that turn a config's backends into the wanted ones, removals last.
 func diffBackends(c *config, l listener, want []target) []backendEdit {
 	pairs, extra := matchBackends(c, l, want)
 	edits := slices.DeleteFunc(pairs, func(e backendEdit) bool {
@@ -222,7 +219,7 @@ func (e backendEdit) describe(c *config) string {
 	return fmt.Sprintf("updated target %s of port %s", e.new.name, c.settings)
 }
 
-// edit changes backends one by one.
+// editBackends changes backends with one request each.
 func (op *operation) editBackends(ctx context.Context, c *config, l listener, want []target) error {
 	edits := diffBackends(c, l, want)
 	if slices.ContainsFunc(edits, func(e backendEdit) bool { return e.old != nil && e.old.id == 0 }) {
@@ -231,12 +228,12 @@ func (op *operation) editBackends(ctx context.Context, c *config, l listener, wa
 		}
 		edits = diffBackends(c, l, want)
 	}
-	// The edits point into the old slice, which apply leaves alone.
+	// The edits point into the old slice, so applyEdit must work on a copy.
 	c.backends = slices.Clone(c.backends)
 	for len(edits) > 0 {
 		i := 0
 		if last := len(edits) - 1; len(c.backends) >= targetLimit(op.balancer.plan) && edits[last].new == nil {
-			i = last // There is no room until one has gone.
+			i = last // The config is full, so remove a backend first.
 		}
 		e := edits[i]
 		var offered []target
@@ -288,12 +285,12 @@ func (op *operation) applyEdit(ctx context.Context, c *config, l listener, e bac
 	return nil
 }
 
-// staleCounts equal none that Linode shows.
+// staleCounts differs from any counts that Linode returns, so that config.updateFrom sees a change.
 var staleCounts = linodego.NodeBalancerNodeStatus{Up: -1}
 
 // rebuild sets a config and all its backends in one request.
 func (op *operation) rebuild(ctx context.Context, c *config, l listener, cert certificate, want []target) error {
-	// A backend sent without its id is made anew, which drops its connections.
+	// Linode recreates a backend that is sent without its id, which drops its connections. So list the ids first.
 	if c.listedAt.Before(op.started) {
 		if err := op.listBackends(ctx, c); err != nil {
 			return err
@@ -356,8 +353,8 @@ func describeRebuild(c *config, l listener, cert certificate, edits []backendEdi
 
 var addressField = regexp.MustCompile(`^(?:configs\[\d+\]\.)?(?:nodes\[(\d+)\]\.)?(?:address|subnet_id)$`)
 
-// noteRejected remembers the offered addresses that err blames, so that one bad
-// node does not hold up the others. It reports whether there is a new one.
+// recordRejected records the offered addresses that err rejects, so that one bad node does not block the others. It
+// reports whether any of them was not recorded before.
 func (op *operation) recordRejected(err error, offered []target) (found bool) {
 	maps.DeleteFunc(op.Memory.rejected, func(_ netip.Addr, r rejection) bool { return r.until.Before(op.started) })
 	for _, r := range reasonsOf(err, http.StatusBadRequest) {

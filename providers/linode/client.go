@@ -50,8 +50,8 @@ func newClient(account providers.Account) (*linodego.Client, *transport, error) 
 	if err != nil {
 		return nil, nil, providers.Retry(err, "could not set up the Linode client")
 	}
-	// Debug logs would hold TLS keys. The SDK waits after its last try too, so
-	// the waits must go with the retries.
+	// Debug logs would contain TLS keys. The SDK also sleeps after its last try, so turning retries off is not enough:
+	// the wait times must be zero too.
 	client.SetBaseURL(endpoint).SetAPIVersion(apiVersion).SetToken(token).SetUserAgent("spanlb " + linodego.DefaultUserAgent).
 		SetDebug(false).SetRetryCount(0).SetRetryWaitTime(0).SetRetryMaxWaitTime(0).UseCache(false)
 	return &client, t, nil
@@ -63,7 +63,7 @@ type transport struct {
 	next   http.RoundTripper
 	limits *limits
 	report func(remaining int)
-	// bearer is what the last success said of the token.
+	// token is what the headers of the last successful reply said about the token.
 	token atomic.Pointer[tokenInfo]
 }
 
@@ -94,7 +94,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	case resp.StatusCode == http.StatusTooManyRequests:
 		err = providers.Throttled(wait)
 	case len(needed) > 0 && !slices.ContainsFunc(needed, granted.allow):
-		// An empty listing or a 404 then says nothing of what exists.
+		// Without the scope, an empty listing or a 404 does not prove that a resource is gone.
 		err = &apiError{status: http.StatusUnauthorized, reasons: []linodego.APIErrorReason{{Reason: "the token lacks the scope " + needed[0]}}}
 	case resp.StatusCode/100 == 2:
 		t.token.Store(&tokenInfo{customer: resp.Header.Get("X-Customer-UUID"), scopes: granted})
@@ -146,12 +146,12 @@ func listAll[T any](ctx context.Context, what string, list lister[T]) ([]T, erro
 	return all, nil
 }
 
-// under binds the id of the resource that a collection belongs to.
+// childrenOf makes a lister for a collection that belongs to the resource with this id.
 func childrenOf[T any](id int, list func(context.Context, int, *linodego.ListOptions) ([]T, error)) lister[T] {
 	return func(ctx context.Context, options *linodego.ListOptions) ([]T, error) { return list(ctx, id, options) }
 }
 
-// unlessBlind makes a listing fail if it is empty for want of grants.
+// checkGrantsIfEmpty makes an empty listing fail if the token's user lacks the grants to see NodeBalancers.
 func checkGrantsIfEmpty[T any](api *linodego.Client, list lister[T]) lister[T] {
 	return func(ctx context.Context, options *linodego.ListOptions) ([]T, error) {
 		all, err := list(ctx, options)

@@ -16,8 +16,7 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// script stands in for the network, to give replies that a simulator of a
-// well-behaved API would not.
+// script is a fake transport, for replies that the simulator of a well-behaved API does not give.
 type script func(*http.Request) (status int, header values, body string)
 
 func (s script) RoundTrip(req *http.Request) (*http.Response, error) {

@@ -13,23 +13,23 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// config is one port of a balancer as seen.
+// config is one port of a balancer, as last read or written.
 type config struct {
-	// id is 0 from the create, whose reply has no configs, to the next listing.
+	// id is 0 until the first listing after the balancer's create, whose reply does not include the configs.
 	id int
 	settings
 	fingerprint string
 	cipher      linodego.ConfigCipher
 	counts      linodego.NodeBalancerNodeStatus
 
-	// backends hold only if known is set. listed is when Linode last listed them.
+	// backends is valid only if backendsKnown is set. listedAt is when Linode last listed them.
 	backends      []backend
 	backendsKnown bool
 	listedAt      time.Time
 }
 
-// see takes in a config as Linode shows it. The backends stay known if the
-// counts are unchanged, or say the same of them all.
+// updateFrom copies a config that Linode has returned. The backends need no new listing if the counts are unchanged, or
+// show that all are up or all are down.
 func (c *config) updateFrom(seen *linodego.NodeBalancerConfig) {
 	c.id, c.cipher = seen.ID, seen.CipherSuite
 	c.fingerprint = strings.ToLower(strings.ReplaceAll(seen.SSLFingerprint, ":", ""))
@@ -57,7 +57,7 @@ func settingsOfConfig(c *linodego.NodeBalancerConfig) settings {
 	}.trim()
 }
 
-// options spells out every setting, since Linode may reset those left out.
+// options sets every field, since Linode may reset those left out.
 func (s settings) options(cert certificate) linodego.NodeBalancerConfigCreateOptions {
 	o := linodego.NodeBalancerConfigCreateOptions{
 		Port: s.port, Protocol: s.protocol, ProxyProtocol: s.proxy, Algorithm: s.algorithm, Stickiness: s.stickiness,
@@ -86,7 +86,7 @@ func (m *memory) config(s settings) *config {
 	return nil
 }
 
-// serve brings the configs and their backends to the spec.
+// syncConfigs makes the configs and their backends match the spec.
 func (op *operation) syncConfigs(ctx context.Context) error {
 	network, err := op.chooseNetwork(ctx)
 	if err != nil {
@@ -97,8 +97,7 @@ func (op *operation) syncConfigs(ctx context.Context) error {
 		return err
 	}
 	op.trackDrains(want)
-	// A port is not opened, nor its protocol changed, behind a firewall that
-	// could not follow.
+	// If the firewall could not be updated, no port is opened or switched between TCP and UDP.
 	noNewPorts, listeners := op.Deferred() != nil, listenersOf(op.Spec)
 	for _, l := range listeners {
 		if err := op.TryDefer(op.syncPort(ctx, l, network, want, noNewPorts)); err != nil {
@@ -139,17 +138,17 @@ func (c *config) differs(l listener, cert certificate) bool {
 	return c.settings != l.settings || cert.fingerprint != "" && cert.fingerprint != c.fingerprint
 }
 
-// converge makes one config that exists match its listener.
+// syncExistingConfig makes a config and its backends match the listener and the wanted targets.
 func (op *operation) syncExistingConfig(ctx context.Context, c *config, l listener, cert certificate, want []target) error {
 	differs := c.differs(l, cert)
-	// A rebuild takes the certificate again, which cannot be read back.
+	// A rebuild must send the certificate again, and Linode does not return it.
 	canRebuild := l.protocol != linodego.ProtocolHTTPS || cert.fingerprint != ""
 	if differs && canRebuild {
 		err := op.rebuild(ctx, c, l, cert, want)
 		if !needsUser(err) {
 			return err
 		}
-		op.Defer(err) // The old settings stay, and their targets must still follow.
+		op.Defer(err) // The old settings stay, but the backends must still be updated.
 		canRebuild = false
 	} else if differs {
 		if err := op.TryDefer(op.updateConfig(ctx, c, l)); err != nil {
@@ -163,7 +162,7 @@ func (op *operation) syncExistingConfig(ctx context.Context, c *config, l listen
 	return op.editBackends(ctx, c, l, want)
 }
 
-// write sends one request that changes a config or a backend.
+// writeConfig sends one request that changes a config or a backend.
 func (op *operation) writeConfig(ctx context.Context, want []target, what string, send func() error) error {
 	if err := op.confirmOwner(ctx); err != nil {
 		return err
@@ -198,11 +197,11 @@ func (op *operation) createConfig(ctx context.Context, l listener, cert certific
 	}
 	op.Changed("added port %s", l)
 	op.Memory.configs = append(op.Memory.configs, c)
-	// Linode has been seen to drop the backends of this request.
+	// Linode sometimes ignores the backends in this request, so list them.
 	return c, op.listBackends(ctx, c)
 }
 
-// updateConfig changes an https config whose certificate is not at hand.
+// updateConfig changes an https config whose certificate is not available.
 func (op *operation) updateConfig(ctx context.Context, c *config, l listener) error {
 	options := linodego.NodeBalancerConfigUpdateOptions(l.settings.options(certificate{}))
 	options.Protocol = ""
@@ -227,7 +226,7 @@ func (op *operation) deleteConfig(ctx context.Context, c *config) error {
 	})
 }
 
-// empty removes every backend, with no drain, and leaves the configs as they are.
+// removeBackends removes every backend, with no drain, and leaves the configs as they are.
 func (op *operation) removeBackends(ctx context.Context) error {
 	for _, c := range op.Memory.configs {
 		if err := op.syncExistingConfig(ctx, c, listener{settings: c.settings}, certificate{}, nil); err != nil {

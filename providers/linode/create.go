@@ -16,7 +16,7 @@ import (
 func (op *operation) Create(ctx context.Context) error {
 	label, wantFirewall := op.Spec.Owner.Name(""), firewallSpecOf(op.Spec, op.region)
 	if b := op.balancers.first(label); b != nil {
-		// Labels are unique, so it is either the owner's or in the way.
+		// Labels are unique, so this balancer is either the owner's or blocks the create.
 		if err := op.reload(ctx, b.id); err != nil {
 			return err
 		}
@@ -69,8 +69,7 @@ func (op *operation) Create(ctx context.Context) error {
 	return engine.ErrDone
 }
 
-// newConfigs adds a config for each port to options, and returns them as they
-// will be, less their ids.
+// newConfigs adds a config for each port to options, and returns the configs as they will be, without their ids.
 func (op *operation) newConfigs(want []target, options *linodego.NodeBalancerCreateOptions) (configs []*config, err error) {
 	for _, l := range listenersOf(op.Spec) {
 		cert, err := op.certificate(l)
@@ -92,7 +91,7 @@ func (op *operation) createFailed(ctx context.Context, err error, want []target)
 		return explain(err, "create the NodeBalancer")
 	}
 	if len(reasonsOf(err, http.StatusBadRequest)) == 0 {
-		op.balancers.Expire() // It may exist all the same.
+		op.balancers.Expire() // The create may have succeeded despite the error.
 		return explain(err, "create the NodeBalancer")
 	}
 	op.ranges.release(op.Spec.Owner)
@@ -100,7 +99,7 @@ func (op *operation) createFailed(ctx context.Context, err error, want []target)
 	case op.recordRejected(err, want):
 		return providers.Working(retrySoon, "Linode refused a node's address; going on without that node")
 	case rejects(err, "label"):
-		// An earlier create has committed, which the listing did not show.
+		// An earlier create has succeeded, and the listing did not show it.
 		op.balancers.Expire()
 		if err := op.balancers.Sync(ctx, op.started); err != nil {
 			return err

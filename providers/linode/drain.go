@@ -9,9 +9,9 @@ import (
 // Linode promises to keep a backend's connections only in mode reject. So a
 // backend that is no longer wanted drains in that mode before it is deleted.
 
-// noteDrains keeps a clock for each backend that is not wanted. It runs only
-// while the backend is in mode reject on every port, so a write that fails does
-// not shorten the drain. A restart sets it back, which only lengthens it.
+// trackDrains records when each unwanted backend began to drain. The time counts only while the backend is in mode
+// reject on every port, so a failed write does not shorten the drain. A restart resets it, which only makes the drain
+// longer.
 func (op *operation) trackDrains(want []target) {
 	wanted := make(map[netip.Addr]bool, len(want))
 	for _, t := range want {
@@ -34,10 +34,10 @@ func (op *operation) trackDrains(want []target) {
 	op.Memory.drains = drains
 }
 
-// withDraining returns want, and after it the config's backends that still drain.
+// withDraining returns want, followed by the config's backends that are still draining.
 func (op *operation) withDraining(c *config, network backendNetwork, want []target) []target {
 	if c.udp() {
-		return want // Its backends have no mode.
+		return want // UDP backends have no mode, so they cannot drain.
 	}
 	var draining []target
 	seen := map[netip.Addr]bool{}
@@ -54,7 +54,7 @@ func (op *operation) withDraining(c *config, network backendNetwork, want []targ
 			draining, seen[ip] = append(draining, t), true
 		}
 	}
-	// Wanted backends come first, and then those that have drained the least.
+	// At the limit, keep the wanted backends, and then those that began to drain most recently.
 	slices.SortStableFunc(draining, func(a, b target) int { return op.Memory.drains[b.ip].Compare(op.Memory.drains[a.ip]) })
 	room := max(targetLimit(op.balancer.plan)-len(want), 0)
 	return append(slices.Clip(want), draining[:min(len(draining), room)]...)

@@ -58,7 +58,7 @@ func (p provider) Open(account providers.Account) (providers.Driver, error) {
 var neededScopes = []string{"nodebalancers:read_write", "firewall:read_write", "linodes:read_only"}
 
 func (d *driver) Check(ctx context.Context, _ providers.Query) (providers.Standing, error) {
-	// No earlier listing proves that the token still works.
+	// Only a new request proves that the token still works.
 	if err := d.balancers.Sync(ctx, time.Now()); err != nil {
 		return providers.Standing{}, err
 	}

@@ -21,8 +21,7 @@ const (
 	reasonFirewall    = "FirewallUnavailable"
 	reasonSubnet      = "SubnetUnavailable"
 
-	// soon is the wait before a call that will go differently, with what this
-	// one has learnt.
+	// retrySoon is the wait when this call has learnt something that lets the next one succeed.
 	retrySoon = 100 * time.Millisecond
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// sighting is a balancer, and whether this call has read it by its id or taken it from a listing.
+// foundBalancer is the result of a lookup. readByID is set if this call has read it by id, and not from the cache.
 type foundBalancer struct {
 	*balancer
 	readByID bool
@@ -95,7 +95,8 @@ func (op *operation) Use(b foundBalancer) {
 	op.tagged.set(b.id, true)
 }
 
-// take goes on with a balancer that Linode has just returned, if it is the owner's. b is nil if it is gone.
+// useIfOwned sets op.balancer to one that Linode has just returned, or fails if it is not the owner's. b is nil if the
+// balancer is gone.
 func (op *operation) useIfOwned(b *balancer) error {
 	op.balancer = nil
 	if b == nil {
@@ -116,7 +117,7 @@ func (op *operation) reload(ctx context.Context, id int) error {
 	return op.useIfOwned(b)
 }
 
-// confirm comes before every write. It fails unless the balancer is still the owner's.
+// confirmOwner runs before every write. It fails unless the balancer is still the owner's.
 func (op *operation) confirmOwner(ctx context.Context) error {
 	if op.ownerConfirmed || op.balancer == nil {
 		return nil

@@ -13,7 +13,8 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// firewallPart begins the id under which List shows a firewall with no balancer.
+// firewallPart is the prefix of the id under which List shows a firewall with no balancer. It also names the firewall
+// among the pending creates.
 const firewallPart = "firewall-"
 
 // firewall is a Cloud Firewall. It is shared, and never changed.
@@ -24,8 +25,7 @@ type firewall struct {
 	tags      []string
 	ownerTags ownerTags
 	rules     linodego.FirewallRules
-	// balancers are the ids of the NodeBalancers that it is attached to, and
-	// others counts its other devices.
+	// balancers are the ids of the NodeBalancers that it is attached to, and otherDevices counts the rest.
 	balancers    []int
 	otherDevices int
 }
@@ -51,7 +51,7 @@ func firewallsOf(api *linodego.Client) resourceSource[linodego.Firewall, firewal
 	}
 }
 
-// guarding returns a copy that is attached to a balancer.
+// attachedTo returns a copy that is also attached to this balancer.
 func (f firewall) attachedTo(id int) *firewall {
 	f.balancers = append(slices.Clip(f.balancers), id)
 	return &f
@@ -89,7 +89,7 @@ func (op *operation) prepareFirewall(ctx context.Context, want firewallSpec) (*f
 	case op.upToDate(f, want):
 		return f, nil
 	}
-	// Its tags must be new before it is written to.
+	// Read the tags again before a write, to be sure that the firewall is still the owner's.
 	if f, err = op.firewalls.read(ctx, f.id); err != nil {
 		return nil, err
 	} else if f == nil {
@@ -136,12 +136,11 @@ func (op *operation) ownFirewall(ctx context.Context) (*firewall, error) {
 	return f, op.Spec.Owner.Admit(f.ownerTags)
 }
 
-// controllersLabel is how Linode's own controller names what it makes.
+// ccmLabel matches the labels that Linode's own controller gives to its resources.
 var ccmLabel = regexp.MustCompile(`-[0-9a-f]{12}$`)
 
-// inheritFirewall takes over the firewall that Linode's own controller made
-// from an adopted balancer's firewall-acl. To replace it would leave the
-// balancer open for a moment, and the old one behind.
+// adoptFirewall takes over the firewall that Linode's own controller made from an adopted balancer's firewall-acl.
+// Replacing it would leave the balancer unprotected for a moment, and leak the old firewall.
 func (op *operation) adoptFirewall(ctx context.Context) (*firewall, error) {
 	attached, err := op.attachedFirewalls(ctx)
 	if err != nil || len(attached) != 1 {
@@ -149,7 +148,7 @@ func (op *operation) adoptFirewall(ctx context.Context) (*firewall, error) {
 	}
 	f := attached[0]
 	if f.ownerTags.belongTo(op.Spec.Owner) {
-		return f, nil // The listing was behind.
+		return f, nil // The listing was stale.
 	}
 	if _, ok := firewallACL.Lookup(op.Spec.Options); !ok || len(f.ownerTags) > 0 || op.balancer.ownerTags.has(firewallAttachedTag) ||
 		!ccmLabel.MatchString(f.label) || !ccmLabel.MatchString(op.balancer.label) {
@@ -177,7 +176,7 @@ func (op *operation) createFirewall(ctx context.Context, want firewallSpec) (*fi
 		Label: op.firewallLabel(), Tags: op.firewallTags(), Rules: linodego.FirewallRulesCreateOptions(want.rules),
 	})
 	if err != nil {
-		op.firewalls.Expire() // It may exist all the same.
+		op.firewalls.Expire() // The create may have succeeded despite the error.
 		if rejects(err, "label") {
 			err = providers.Retry(err, "a firewall named %s exists, but Linode has not listed it", op.firewallLabel())
 		}
@@ -230,7 +229,7 @@ func (op *operation) enableAndTag(ctx context.Context, f *firewall, change strin
 func (op *operation) RemoveParts(ctx context.Context) error {
 	since := op.since
 	if op.balancer == nil {
-		since = op.started // With no balancer to lead to a firewall, only a new listing shows one.
+		since = op.started // With no balancer to ask for its firewall, only a new listing can find one.
 	}
 	if err := op.firewalls.Sync(ctx, since); err != nil {
 		return err

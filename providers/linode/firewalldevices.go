@@ -8,8 +8,8 @@ import (
 	"github.com/linode/linodego/v2"
 )
 
-// guard gives a balancer that exists the firewall of its spec. If that needs
-// the user, and the balancer lets in more than the spec allows, it is shut.
+// syncFirewall gives an existing balancer the firewall that the spec asks for. If that fails with an error that needs
+// the user, and the balancer allows more traffic than the spec does, it sets op.tooOpen.
 func (op *operation) syncFirewall(ctx context.Context) error {
 	want := firewallSpecOf(op.Spec, op.region)
 	if !want.wanted() {
@@ -20,7 +20,7 @@ func (op *operation) syncFirewall(ctx context.Context) error {
 		err = op.attach(ctx, f)
 	}
 	if needsUser(err) {
-		// A mistyped id is a bad edit, after which the last firewall still holds.
+		// A mistyped id is a bad edit: the balancer stays in service if its previous firewall is still attached.
 		attached, listErr := op.attachedFirewalls(ctx)
 		if listErr != nil && !needsUser(listErr) {
 			return listErr
@@ -35,7 +35,8 @@ func (op *operation) syncFirewall(ctx context.Context) error {
 	return op.removeCachedFirewalls(ctx)
 }
 
-// unguard undoes what spanlb did. A firewall that was attached by hand stays.
+// dropFirewall detaches the firewall that spanlb attached, and deletes it if spanlb created it. A firewall that was
+// attached by hand stays.
 func (op *operation) dropFirewall(ctx context.Context) error {
 	if op.balancer.ownerTags.has(firewallAttachedTag) {
 		if err := op.confirmOwner(ctx); err != nil {
@@ -69,8 +70,8 @@ func (op *operation) setFirewallAttachedTag(ctx context.Context, on bool) error 
 	return op.updateBalancer(ctx, "updated the NodeBalancer's tags", op.balancer.ownerTags.with(firewallAttachedTag, on).format(op.balancer.tags), op.balancer.throttle)
 }
 
-// attach makes f the balancer's firewall. A balancer takes only one, so another
-// must go first; it is put back if f is refused.
+// attach makes f the balancer's firewall. A balancer can have only one, so any other is detached first, and attached
+// again if Linode rejects f.
 func (op *operation) attach(ctx context.Context, f *firewall) error {
 	if err := op.setFirewallAttachedTag(ctx, true); err != nil || slices.Contains(f.balancers, op.balancer.id) {
 		return err
@@ -79,7 +80,7 @@ func (op *operation) attach(ctx context.Context, f *firewall) error {
 	if err != nil || slices.ContainsFunc(attached, func(a *firewall) bool { return a.id == f.id }) {
 		return err
 	}
-	// Running out of requests half way would leave the balancer open.
+	// Hitting the rate limit between the detach and the attach would leave the balancer without a firewall.
 	if err := op.limits.general.requireMoreThan(1); err != nil {
 		return err
 	}

@@ -21,8 +21,8 @@ const (
 
 const accept, drop = "ACCEPT", "DROP"
 
-// guard is the firewall that a balancer should have: the user's, one made from
-// rules, or none.
+// firewallSpec is the firewall that a balancer should have: the user's by id, one that spanlb manages from rules, or
+// none.
 type firewallSpec struct {
 	id    int
 	rules linodego.FirewallRulesUpdateOptions
@@ -52,7 +52,8 @@ func firewallSpecOf(spec providers.Spec, region providers.RegionSettings) firewa
 	return firewallSpec{rules: rules}
 }
 
-// rulePorts names no port, which means all, if the Service has too many for one rule.
+// rulePorts lists the Service's ports for a rule. If there are too many for one rule it returns "", which means all
+// ports.
 func rulePorts(spec providers.Spec) string {
 	var numbers []int
 	for _, port := range spec.Ports {
@@ -83,7 +84,7 @@ func rulesFor(action string, ranges []netip.Prefix, ports string) (rules []linod
 // have no effect on a NodeBalancer.
 func (want firewallSpec) matches(have linodego.FirewallRules) bool {
 	return have.InboundPolicy == want.rules.InboundPolicy && slices.EqualFunc(have.Inbound, want.rules.Inbound, func(a, b linodego.FirewallRuleInbound) bool {
-		has, _ := parseRanges(a.Addresses) // A list that does not parse equals none of ours.
+		has, _ := parseRanges(a.Addresses) // A list that does not parse counts as different.
 		wants, _ := parseRanges(b.Addresses)
 		return a.Action == b.Action && a.Protocol == b.Protocol && strings.ReplaceAll(a.Ports, " ", "") == b.Ports && slices.Equal(has, wants)
 	})

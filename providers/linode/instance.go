@@ -18,8 +18,8 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// Addresses seldom change, so a listing of them serves for addressLife. While
-// it leaves a node in doubt, it serves for doubtLife at most.
+// Addresses seldom change, so a listing of them is reused for addressTTL. If it gives a node no address, or matches it
+// only by name, it is reused for at most unresolvedTTL.
 const (
 	addressTTL    = time.Minute
 	unresolvedTTL = 5 * time.Second
@@ -62,7 +62,7 @@ func addressKeys(region string, ips []netip.Addr) (keys []string) {
 	return keys
 }
 
-// instanceID returns the id that a node states, or "" if it states none.
+// instanceID returns the Linode's id from a node's instance-id annotation or providerID, or "".
 func instanceID(n *regions.Node) string {
 	if n.InstanceID != "" {
 		return strings.TrimPrefix(n.InstanceID, "linode://")
@@ -73,17 +73,17 @@ func instanceID(n *regions.Node) string {
 	return ""
 }
 
-// located is the result of looking for a node's backend address.
+// nodeAddress is the result of looking for a node's backend address.
 type nodeAddress struct {
 	target
-	// err says why there is none. guessed is set when only the name matched.
+	// err says why there is no address. nameOnly is set if the Linode was matched only by its name.
 	err      error
 	nameOnly bool
 }
 
 var errNoInstance = errors.New("no Linode of the account has its id, name or addresses; set the annotation spanlb.dev/instance-id on the node")
 
-// choose returns the targets that the balancer should have now.
+// chooseTargets returns the targets that the balancer should have.
 func (op *operation) chooseTargets(ctx context.Context, network backendNetwork, limit int) ([]target, error) {
 	current := op.backendHealth()
 	found, err := op.locateNeeded(ctx, network, current)
@@ -112,8 +112,8 @@ func (op *operation) chooseTargets(ctx context.Context, network backendNetwork, 
 	return want, nil
 }
 
-// locateNeeded does all the I/O that choosing takes. It leaves the standby nodes
-// out, of which there may be hundreds, unless one of them could be a backend now.
+// locateNeeded makes all the requests that chooseTargets needs. It skips the standby nodes, of which there may be
+// hundreds, unless one of them could be a current backend.
 func (op *operation) locateNeeded(ctx context.Context, network backendNetwork, current map[string]bool) (map[*regions.Node]nodeAddress, error) {
 	nodes := slices.Concat(op.Spec.Targets, op.Spec.Unplaced)
 	found := make(map[*regions.Node]nodeAddress, len(nodes))
@@ -173,8 +173,8 @@ func (op *operation) syncAddresses(ctx context.Context, network backendNetwork, 
 	return op.vpcAddresses.Of(network.vpc).Sync(ctx, since)
 }
 
-// locateUnlisted keeps a node that is a backend now unless Linode says that its
-// instance is gone: a token that loses a grant just gets a shorter listing.
+// locateUnlisted handles a node whose Linode is not listed. If the node is a backend, it stays one unless a read by id
+// says that the Linode is gone: a token that loses a grant gets a shorter listing and no error.
 func (op *operation) locateUnlisted(ctx context.Context, network backendNetwork, n *regions.Node) (nodeAddress, error) {
 	ip := op.Memory.backendOf(n)
 	if !ip.IsValid() {

@@ -34,7 +34,7 @@ var (
 	validPath = regexp.MustCompile(`^/[A-Za-z0-9/%?&=.-]*$`)
 )
 
-// narrow makes a kind that takes only the values of kind that pass check.
+// narrow returns a kind that accepts only those values of kind that pass check.
 func narrow[T any](kind providers.Kind[T], name string, check func(T) error) providers.Kind[T] {
 	return providers.Kind[T]{Name: name, Format: kind.Format, Parse: func(s string) (T, error) {
 		v, err := kind.Parse(s)

@@ -34,16 +34,17 @@ func (l *limits) of(req *http.Request) *window {
 // the headers of replies, which also count the token's other users.
 type window struct {
 	mu sync.Mutex
-	// used counts the answered requests of this window, and flying the unanswered.
+	// used counts the answered requests of this window, and inFlight the unanswered.
 	limit, used, inFlight int
-	// booked counts the requests that running audits have announced.
+	// booked counts the requests that running audits expect to make.
 	booked int
 	ends   time.Time
-	// reset is Linode's own time for the end, which tells windows apart.
+	// reset is the window's end by Linode's clock. It identifies the window that a reply belongs to.
 	reset int64
 }
 
-// free leaves a fiftieth for other users' requests that no reply has shown yet.
+// free returns how many requests are left, less 2% of the limit for requests by the token's other users that no reply
+// has shown yet.
 func (w *window) free() int {
 	if now := time.Now(); !now.Before(w.ends) {
 		w.used, w.reset, w.ends = 0, 0, now.Add(windowLength)
@@ -62,13 +63,13 @@ func (w *window) take() error {
 	return nil
 }
 
-// settle takes in the reply to a request, which is nil if none came. It returns
-// how long the window still lasts.
+// recordReply counts a finished request. resp is nil if no reply came. It returns the time until the window ends.
 func (w *window) recordReply(resp *http.Response) time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.inFlight--
-	// A failure may have been counted on the way; a success would say so.
+	// Without rate-limit headers, assume that Linode counted a failed request. It sends them with every success that it
+	// counts.
 	if resp == nil || !w.observe(resp.Header) && resp.StatusCode != http.StatusOK {
 		w.used++
 	}
@@ -90,9 +91,9 @@ func (w *window) observe(header http.Header) bool {
 	}
 	switch used := int(limit - remaining); {
 	case max(reset-w.reset, w.reset-reset) <= 1 && int(limit) == w.limit:
-		w.used = max(w.used, used) // Replies overtake each other, and the time is rounded.
+		w.used = max(w.used, used) // Same window: replies arrive out of order, and reset is rounded.
 	case reset >= w.reset:
-		// Retry-After says the same as the reset time, with no need of equal clocks.
+		// Retry-After gives the same time as reset, but does not depend on the two clocks agreeing.
 		seconds, ok := intHeader(header, "Retry-After")
 		if !ok {
 			seconds = reset - time.Now().Unix()
@@ -102,7 +103,7 @@ func (w *window) observe(header http.Header) bool {
 	return true
 }
 
-// lengthOf bounds a wait, so that one odd header cannot stop the account.
+// clampedWait bounds a wait, so that one bad header cannot block the account for long.
 func clampedWait(seconds int64) time.Duration {
 	return time.Duration(min(max(seconds, 1), 600)) * time.Second
 }
@@ -124,21 +125,22 @@ func (w *window) left() int {
 	return max(w.free(), 0)
 }
 
-// Work that can wait leaves these shares of a window, in percent, to changes.
+// The percentage of a window that work which can wait must leave for changes. Optional reads leave highReserve. Audits,
+// health polls and shared listings leave lowReserve.
 const (
 	highReserve = 50
 	lowReserve  = 20
 )
 
-// has reports whether more than a share of the window is left.
+// hasMoreThan reports whether more than this percentage of the window is left.
 func (w *window) hasMoreThan(percent int) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.free()*100 > w.limit*percent
 }
 
-// book is like has, but counts n requests as spent until unbook. Without it,
-// workers that ask at the same moment would all be given the same room.
+// book is like hasMoreThan, but counts n requests as spent until unbook. Otherwise workers that ask at the same moment
+// would all see the same free requests, and together use too many.
 func (w *window) book(n, percent int) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -155,7 +157,7 @@ func (w *window) unbook(n int) {
 	w.booked -= n
 }
 
-// keep fails once no more than a share of the window is left.
+// requireMoreThan fails with Throttled unless more than this percentage of the window is left.
 func (w *window) requireMoreThan(percent int) error {
 	if w.hasMoreThan(percent) {
 		return nil

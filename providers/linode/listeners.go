@@ -58,7 +58,7 @@ func settingsOf(options providers.Options, port v1alpha1.Port) portSettings {
 	return s
 }
 
-// given returns an option's value if it is set, and zero in place of its default.
+// valueIfSet returns an option's value if it is set, and else the zero value instead of its default.
 func valueIfSet[T any](o providers.Option[T], options providers.Options) (value T) {
 	if v, ok := o.Lookup(options); ok {
 		return v
@@ -81,8 +81,8 @@ type listener struct {
 	secret string
 }
 
-// settings are the fields of a config that spanlb sets. Those that mean
-// nothing for the protocol or the check are zero, so that settings compare.
+// settings are the fields of a config that spanlb sets. Those that have no effect with the protocol or the check are
+// zero, so that settings can be compared with ==.
 type settings struct {
 	port                        int
 	protocol                    linodego.ConfigProtocol
@@ -185,7 +185,7 @@ func stickinessOf(s portSettings) linodego.ConfigStickiness {
 	return allowed[max(slices.Index(allowed, s.Stickiness), 0)]
 }
 
-// timing is a health check's. In what the Service asks for, zero is unset.
+// timing holds a health check's timings. In the result of askedTiming, zero means unset.
 type timing struct{ interval, timeout, attempts int }
 
 func askedTiming(spec providers.Spec) timing {
@@ -196,7 +196,7 @@ func askedTiming(spec providers.Spec) timing {
 	}
 }
 
-// fit fills in defaults and returns the nearest timing that Linode takes.
+// clamp fills in defaults and returns the nearest timing that Linode accepts.
 func (t timing) clamp() timing {
 	t.timeout = min(t.timeout, maxTimeout)
 	t.interval = min(max(cmp.Or(t.interval, max(checkInterval.Get(nil), t.timeout+1)), minInterval), maxInterval)

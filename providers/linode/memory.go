@@ -11,24 +11,22 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// memory is what the driver has seen inside one balancer. Linode shows configs
-// and backends only through listings of their own, of which it allows 200 a
-// minute.
+// memory caches one balancer's configs and backends between calls. Linode shows them only in separate listings, and
+// allows 200 listings a minute.
 type memory struct {
 	id int
-	// configs are as of read. They hold only if read is not zero.
+	// configs were read at readAt. They are not valid if readAt is zero.
 	configs []*config
 	readAt  time.Time
-	// audited is when configs and backends were last listed in full.
+	// auditedAt is when the configs and backends were last listed in full.
 	auditedAt time.Time
-	// uplink is how the balancer was built to reach nodes, or nil if unknown.
+	// network is the backend network that the balancer was created with, or nil if unknown.
 	network *backendNetwork
 	// rejected holds the addresses that Linode refused as backends.
 	rejected map[netip.Addr]rejection
 	// drains holds when each backend that is not wanted began to drain.
 	drains map[netip.Addr]time.Time
-	// asked stands for the last spec's nodes and ports, and waiting says that
-	// not all its targets were healthy.
+	// digest is the trafficDigest of the last call's spec. awaitingHealth is set if not all targets were healthy then.
 	digest         uint64
 	awaitingHealth bool
 }
@@ -38,7 +36,7 @@ type rejection struct {
 	until  time.Time
 }
 
-// about points the memory at a balancer, dropping what it held of another.
+// resetFor clears the memory, except for rejected, if it is of another balancer than id.
 func (m *memory) resetFor(id int) {
 	if m.id != id {
 		*m = memory{id: id, rejected: m.rejected}

@@ -14,7 +14,7 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// balancer is a NodeBalancer's own record. It is shared, and never changed.
+// balancer is a NodeBalancer, without its configs. It is shared between goroutines, and never changed.
 type balancer struct {
 	id                      int
 	label, region, hostname string
@@ -76,7 +76,7 @@ func (b *balancer) describe(withIPv6 bool) providers.Balancer {
 	return seen
 }
 
-// wantedTags leaves the guarded mark as it is: that follows the firewall.
+// wantedTags leaves firewallAttachedTag as it is, since syncFirewall manages that tag.
 func (op *operation) wantedTags() []string {
 	t, user := ownerTags(op.Spec.Owner.Tags()), userTags.Get(op.Spec.Options)
 	if b := op.balancer; b != nil {
@@ -96,7 +96,7 @@ func (op *operation) wantedThrottle() int {
 	return min(throttle.Get(op.Spec.Options), maxThrottle)
 }
 
-// update brings the balancer's own record to the spec.
+// syncBalancer makes the balancer's tags and throttle match the spec.
 func (op *operation) syncBalancer(ctx context.Context) error {
 	matches := func() bool {
 		return sameTags(op.balancer.tags, op.wantedTags()) && op.balancer.throttle == op.wantedThrottle()
@@ -137,11 +137,11 @@ func (op *operation) Remove(ctx context.Context) error {
 	}
 	b := op.balancer
 	if b.locked {
-		// Found out later, the lock would already have cost the reserved address.
+		// Check this first: the reserved address is released before the delete, and would be lost if that then failed.
 		return providers.NeedsUser(providers.ReasonCloudRejected, "NodeBalancer %d is locked against deletion: remove the lock in Linode", b.id)
 	}
 	if b.ownerTags.has(firewallAttachedTag) {
-		// Once the balancer is gone, only a listing would lead to its firewall.
+		// Cache the firewall first. After the delete only a listing could find it, and that may be stale.
 		if _, err := op.attachedFirewalls(ctx); err != nil {
 			return err
 		}

@@ -15,23 +15,23 @@ type operation struct {
 	*driver
 	region  providers.RegionSettings
 	started time.Time
-	// since is how fresh the balancer's own record and its firewall must be.
+	// since is the earliest time at which a cached balancer or firewall may have been read.
 	since time.Time
-	// asked is the digest of the spec's nodes and ports.
+	// digest is the spec's trafficDigest.
 	digest uint64
-	// changed is set when the nodes or ports differ from the last call's, and
-	// polling when the call only asks whether the targets are healthy yet.
+	// trafficChanged is set if the nodes or ports differ from the last call's. healthPoll is set if the call only
+	// checks whether the targets are healthy yet.
 	trafficChanged, healthPoll bool
 
 	balancer *balancer
-	// confirmed is set once this call has read the balancer's tags by its id.
+	// ownerConfirmed is set once this call has read the balancer's tags by its id.
 	ownerConfirmed bool
-	// shut is set while the balancer lacks the firewall that it must have.
+	// tooOpen is set if the balancer lacks the firewall that it must have.
 	tooOpen bool
 	out     providers.Outcome
 }
 
-// pollSlack is how long a health poll goes without reading more than health.
+// maxCacheAge is how old a cached balancer or firewall may be in a health poll, or a listing before a create.
 const maxCacheAge = 10 * time.Second
 
 func (d *driver) start(call *engine.Call[memory]) (engine.Operation[foundBalancer], error) {
@@ -59,7 +59,7 @@ func (op *operation) Steps() []engine.Step {
 	return []engine.Step{op.syncBalancer, op.readConfigs, op.Deferring(op.syncFirewall), op.closeIfTooOpen, op.syncConfigs}
 }
 
-// emptyIfTooOpen removes the targets, and ends the call, if the firewall lets in more than the spec allows.
+// closeIfTooOpen removes the targets, and ends the call, if the firewall lets in more than the spec allows.
 func (op *operation) closeIfTooOpen(ctx context.Context) error {
 	op.out.AccessApplied = op.Deferred() == nil
 	if op.tooOpen = op.tooOpen || op.Spec.KeepClosed && !op.out.AccessApplied; !op.tooOpen {

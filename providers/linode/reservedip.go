@@ -23,8 +23,8 @@ func (d *driver) Resolve(ctx context.Context, _ providers.Query, name string) (*
 	return &providers.Reservation{Prefix: p, Region: ip.Region}, nil
 }
 
-// reservedIP returns nil if the account has not reserved the address. It goes by
-// the path for any address, since that for reserved ones takes 10 calls a minute.
+// reservedIP returns nil if the account has not reserved the address. It uses the endpoint for all addresses, since the
+// one for reserved addresses allows only 10 calls a minute.
 func (d *driver) reservedIP(ctx context.Context, address netip.Addr) (*linodego.InstanceIP, error) {
 	ip, err := d.api.GetIPAddress(ctx, address.String())
 	switch {
@@ -38,8 +38,7 @@ func (d *driver) reservedIP(ctx context.Context, address netip.Addr) (*linodego.
 	return ip, nil
 }
 
-// freeAddress returns the reserved address for a new balancer, or nil if the
-// spec has none.
+// availableAddress returns the reserved address for a new balancer, or nil if the spec has none.
 func (op *operation) availableAddress(ctx context.Context) (*string, error) {
 	unavailable := func(format string, args ...any) (*string, error) {
 		return nil, providers.NeedsUser(providers.ReasonAddressUnavailable, format, args...)
@@ -69,8 +68,8 @@ func (op *operation) availableAddress(ctx context.Context) (*string, error) {
 	return new(address.String()), nil
 }
 
-// release ends the reservation while the balancer still has the address: after
-// the delete, nothing would show whose it was. It then goes with the balancer.
+// releaseAddress ends the reservation while the balancer still has the address: after the delete, nothing would show
+// who owned it. Linode then frees the address with the balancer.
 func (op *operation) releaseAddress(ctx context.Context) error {
 	address := op.balancer.ipv4
 	if !op.Spec.Release || !slices.ContainsFunc(op.Spec.Reserved, func(r providers.Reservation) bool { return r.Prefix.Addr() == address }) {

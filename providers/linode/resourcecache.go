@@ -10,10 +10,10 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
-// listingLag is how long a listing is not trusted over the driver's own write.
+// listingLag is how long after its own write the driver ignores a listing that contradicts the write.
 const listingLag = 30 * time.Second
 
-// shelf holds one kind of resource, which can be listed or read by id.
+// resourceCache caches one kind of resource, which can be listed or read by id.
 type resourceCache[V any] struct {
 	*listing.Cache[*V]
 	noun     string
@@ -23,8 +23,7 @@ type resourceCache[V any] struct {
 	lastSince atomic.Int64
 }
 
-// resource says how to fetch one kind of resource as the SDK's type T, and how
-// to keep it as V.
+// resourceSource says how to fetch one kind of resource as the SDK's type T, and how to convert it to V.
 type resourceSource[T, V any] struct {
 	noun    string
 	list    lister[T]
@@ -75,7 +74,7 @@ func (s *resourceCache[V]) read(ctx context.Context, id int) (*V, error) {
 	return v, nil
 }
 
-// byID is read, unless the resource was seen at or after since.
+// byID returns the cached resource if it was seen at or after since, and else reads it.
 func (s *resourceCache[V]) byID(ctx context.Context, id int, since time.Time) (*V, error) {
 	if v, err := s.recent(ctx, id, since); v != nil || err != nil {
 		return v, err
@@ -88,7 +87,7 @@ func (s *resourceCache[V]) recent(ctx context.Context, id int, since time.Time) 
 	if v := s.fresh(id, since); v != nil {
 		return v, nil
 	}
-	// Listings are the scarcer request, and pay only when calls share a Since.
+	// Listings have a lower rate limit than reads, so list only if a second call comes with the same Since.
 	if at := since.UnixNano(); s.lastSince.Swap(at) != at || !s.listings.hasMoreThan(lowReserve) {
 		return nil, nil
 	}
@@ -113,7 +112,7 @@ func (s *resourceCache[V]) first(keys ...string) *V {
 	return nil
 }
 
-// ownerKey indexes what carries an owner's tags, whatever its label.
+// ownerKey is the cache key of the resources that have an owner's tags, whatever their labels.
 func ownerKey(owner providers.Owner) string { return "owner/" + owner.Name("") }
 
 // keysOf returns the index keys of a tagged resource.

@@ -8,11 +8,10 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// guardedTag is on a balancer whose firewall spanlb attached, and so may detach.
+// firewallAttachedTag is on a balancer whose firewall spanlb attached, and so may detach.
 const firewallAttachedTag = providers.TagPrefix + "firewall"
 
-// marks are spanlb's tags on a resource. Linode's tags are plain words, so each
-// is written as key:value.
+// ownerTags are spanlb's tags on a resource. Linode's tags are plain strings, so each is stored as key:value.
 type ownerTags map[string]string
 
 func isSpanlbTag(tag string) bool {
@@ -24,7 +23,7 @@ func parseOwnerTags(tags []string) ownerTags {
 	for _, tag := range tags {
 		if key, value, _ := strings.Cut(tag, ":"); isSpanlbTag(key) {
 			if _, twice := t[key]; twice {
-				value = "" // Two owners are none.
+				value = "" // A repeated key is ambiguous, so the resource has no valid owner.
 			}
 			t[key] = value
 		}
@@ -43,13 +42,13 @@ func (t ownerTags) with(flag string, on bool) ownerTags {
 
 func (t ownerTags) has(flag string) bool { return t[flag] == "true" }
 
-// claims reports whether the marks are those of the owner's balancer, in any install.
+// belongTo reports whether the tags name this owner, in any install.
 func (t ownerTags) belongTo(owner providers.Owner) bool {
 	found, ok := providers.OwnerOf(t)
 	return ok && found.Key() == owner.Key()
 }
 
-// tags returns the marks and the user's tags, sorted, without repeats.
+// format returns spanlb's tags and the user's as Linode stores them, sorted and without repeats.
 func (t ownerTags) format(user []string) []string {
 	tags := slices.DeleteFunc(slices.Clone(user), isSpanlbTag)
 	for key, value := range t {

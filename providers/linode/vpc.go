@@ -15,7 +15,7 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// path is the kind of address on which a balancer reaches nodes.
+// addressKind is the kind of address on which a balancer reaches nodes.
 type addressKind string
 
 const (
@@ -24,7 +24,7 @@ const (
 	overIPv6    addressKind = "public IPv6"
 )
 
-// network is how the Service and the account want nodes to be reached.
+// networkSpec is how the Service and the account want nodes to be reached.
 type networkSpec struct {
 	kind addressKind
 	// vpc and subnet are names or ids. Either may be empty.
@@ -58,7 +58,7 @@ func networkSpecOf(spec providers.Spec, region providers.RegionSettings) network
 	return n
 }
 
-// uplink is how one balancer reaches nodes.
+// backendNetwork is how one balancer reaches nodes.
 type backendNetwork struct {
 	kind        addressKind
 	vpc, subnet int
@@ -71,15 +71,15 @@ func (n backendNetwork) target(ip netip.Addr, name string) target {
 	return target{ip: ip, name: name}
 }
 
-// uplink returns the wanted way to the nodes if the balancer can take it, and
-// else the one that it was built with.
+// chooseNetwork returns the wanted backend network if the balancer can switch to it, and else the one that it was
+// created with.
 func (op *operation) chooseNetwork(ctx context.Context) (backendNetwork, error) {
 	current, err := op.currentNetwork(ctx)
 	if err != nil {
 		return backendNetwork{}, err
 	}
 	wanted := networkSpecOf(op.Spec, op.region).kind
-	// Balancers from before Linode fixed the kind of backend can still switch.
+	// Only older balancers, which have no fixed backend connectivity, can switch.
 	fixed := slices.Contains([]linodego.NodeBalancerBackendConnectivity{
 		linodego.NBBackendConnectivityLegacy, linodego.NBBackendConnectivityVPC, linodego.NBBackendConnectivityIPv6,
 	}, op.balancer.connectivity)
@@ -114,7 +114,7 @@ func (op *operation) currentNetwork(ctx context.Context) (backendNetwork, error)
 	return *op.Memory.network, nil
 }
 
-// newUplink resolves the network for a balancer that is about to be made.
+// newNetwork resolves the backend network for a balancer that is about to be created.
 func (op *operation) newNetwork(ctx context.Context) (backendNetwork, []linodego.NodeBalancerVPCOptions, error) {
 	n := networkSpecOf(op.Spec, op.region)
 	if n.kind != overVPC {

@@ -17,7 +17,7 @@ import (
 const (
 	// rangeBits is the size of the range that a balancer takes in a VPC subnet.
 	rangeBits = 30
-	// claimLife outlasts a create, after which the subnet shows the range as used.
+	// claimTTL is longer than a create takes. After the create, the subnet shows the range as used.
 	claimTTL = 2 * time.Minute
 )
 
@@ -65,8 +65,8 @@ type rangeClaim struct {
 	until  time.Time
 }
 
-// claim calls pick with the ranges that others have claimed in a subnet, and
-// records its choice before anyone else picks.
+// claim calls pick with the ranges that other owners have claimed in a subnet, and records the result under the same
+// lock.
 func (c *rangeClaims) claim(owner providers.Owner, subnet int, pick func(claimed []netip.Prefix) (netip.Prefix, error)) (netip.Prefix, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -128,7 +128,7 @@ func (op *operation) allocate(ctx context.Context, n networkSpec, vpc int, subne
 	return options, err
 }
 
-// obstacles returns the Linodes' addresses, which a picked range must avoid too.
+// instanceRanges returns the Linodes' addresses in the VPC, which an allocated range must not include.
 func (op *operation) instanceRanges(ctx context.Context, n networkSpec, vpc int) ([]netip.Prefix, error) {
 	if n.ipv4Range.IsValid() {
 		return nil, nil

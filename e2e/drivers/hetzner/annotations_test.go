@@ -17,7 +17,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// effect is what some annotations do, both to a new balancer and to a running one.
+// effect is the expected result of some annotations, on both a new balancer and a running one.
 type effect struct {
 	annotations []string
 	check       func(*fixture, providers.Reading, providers.Outcome)

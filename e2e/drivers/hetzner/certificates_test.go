@@ -75,7 +75,7 @@ func TestCertificates(t *testing.T) {
 			f.manage("example.com")
 			f.ensure()
 			theirs := f.certificates()
-			// The balancer now looks foreign, and its certificate is another Service's.
+			// Without labels the balancer can be adopted, while its certificate still belongs to the first Service.
 			f.must(f.cloud.ChangeLoadBalancer(f.lb().ID, func(lb *simulator.LoadBalancer) { lb.Labels = nil }))
 			f.spec.Adopt, f.spec.ID, f.spec.Owner.Service = []string{f.spec.ID}, "", "heir"
 			f.ensure()

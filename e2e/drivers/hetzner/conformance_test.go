@@ -89,8 +89,8 @@ func TestConformance(t *testing.T) {
 	})
 }
 
-// The second run has the simulator's other reading of all that Hetzner leaves
-// open, and a balancer of many parts: a managed certificate and a private network.
+// This run uses the simulator's alternative behaviour wherever Hetzner's documentation is unclear, and a balancer with
+// several parts: a managed certificate and a private network.
 func TestConformanceWithCertificateAndNetwork(t *testing.T) {
 	t.Parallel()
 	conformance.Test(t, func(t *testing.T) conformance.Harness {

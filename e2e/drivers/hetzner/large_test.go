@@ -25,8 +25,8 @@ func TestLargeProjectIsNotListedForOneBalancer(t *testing.T) {
 	f.must(err)
 	f.ResetRequests()
 
-	// It appears after the listing, and under another name than a create would
-	// collide with, so only its labels can keep it from being made twice.
+	// This balancer appears after the listing, and its name differs from the one that a create would use. Only a search
+	// by labels can prevent a duplicate.
 	own, err := f.cloud.AddLoadBalancer(simulator.LoadBalancer{Meta: simulator.Meta{Name: "renamed", Labels: f.spec.Owner.Tags()}, Location: "nbg1"})
 	f.must(err)
 	f.spec.Owner.Install = "restored"

@@ -15,7 +15,7 @@ func (f *fixture) primaryIP(name, location string, family sim.Family) simulator.
 	return ip
 }
 
-// unusable checks that a Primary IP's fault is named, costs no write, and heals by itself.
+// unusable checks that a problem with a Primary IP is reported, causes no write, and clears once it is fixed.
 func unusable(text string, spoil func(*simulator.PrimaryIP)) func(*fixture) {
 	return func(f *fixture) {
 		ip := f.primaryIP("web-ipv4", "nbg1", sim.IPv4)

@@ -42,8 +42,8 @@ func (f *fleet) startUp() {
 	f.must(err)
 }
 
-// converge drives every balancer with ten workers. A call is told the time of
-// what caused it: the change, or the end of the wait that the driver asked for.
+// converge drives every balancer with ten workers. A call's Since is the time of its cause: the change, or the end of
+// the wait that the driver asked for.
 func (f *fleet) converge() {
 	changed, workers := time.Now(), make(chan struct{}, 10)
 	var wg sync.WaitGroup
@@ -153,7 +153,7 @@ func TestLowBudgetGoesToMovingTraffic(t *testing.T) {
 	}
 	equal(f, "the targets", f.targets(), []string{"node-000"})
 
-	// However hard it is pressed, the driver stops short of the limit.
+	// However often it is called, the driver stays under the rate limit.
 	f.cloud.SetBudget(40)
 	f.spec.ID, f.spec.Owner.Service = "", "never-made"
 	for range 100 {

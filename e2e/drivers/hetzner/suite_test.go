@@ -12,13 +12,13 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// These tests are of the conformance suite, which needs a driver to be tried on.
+// These tests check the conformance suite itself, which needs a real driver to run against.
 
 func cases(names ...string) []conformance.Case {
 	return slices.DeleteFunc(conformance.Cases(), func(c conformance.Case) bool { return !slices.Contains(names, c.Name) })
 }
 
-// bare is all that a real account offers.
+// bare strips a harness down to what a real account offers.
 func bare(h conformance.Harness) conformance.Harness {
 	return conformance.Harness{Provider: h.Provider, Account: h.Account, Region: h.Region, Nodes: h.Nodes, MaxWait: h.MaxWait}
 }

@@ -17,7 +17,7 @@ func k3s(s *sim.Server) { s.ProviderID = "k3s://" + s.Name }
 func TestFindingServers(t *testing.T) {
 	concurrently(t, map[string]func(*fixture){
 		"by instance id, name or address": func(f *fixture) {
-			f.ensure() // The servers below come after any listing so far.
+			f.ensure() // The servers added below are missing from any listing that this call fetches.
 			nodes := []*regions.Node{f.addNode(k3s), f.addNode(k3s), f.addNode(k3s), f.addNode(k3s), f.addNode(k3s)}
 			want := names(nodes...)
 			*nodes[0] = regions.Node{Name: "by-id", ProviderID: "hcloud://1", InstanceID: fmt.Sprint(f.cloud.ServerID(want[0]))}

@@ -65,7 +65,7 @@ func TestTagsAreReadAgainBeforeAWrite(t *testing.T) {
 	r.settle(s)
 	r.cloud.Edit(func(state *cloud.State) { state.NodeBalancer(s.id()).Tags = []string{"taken-back"} })
 	r.ResetRequests()
-	s.Targets, s.Since = nil, time.Time{} // What the driver remembers will do for reading.
+	s.Targets, s.Since = nil, time.Time{} // With a zero Since, reads come from the driver's cache.
 	_, err := r.driver.Ensure(t.Context(), s.Spec)
 	r.needsUser(err, providers.ReasonNotOwned, "")
 	equal(t, "writes", operations(r.Writes()), nil)

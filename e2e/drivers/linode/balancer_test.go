@@ -146,7 +146,7 @@ func TestAdoptionChangesOnlyTags(t *testing.T) {
 			equal(t, "writes", operations(r.Writes()), []string{"UpdateNodeBalancer"})
 			equal(t, "backend ids", backendIDs(r.balancer(s)), backendIDs(nb))
 
-			s.ID, s.Adopt = "", nil // The tags alone lead to it.
+			s.ID, s.Adopt = "", nil // The balancer must be found by its tags alone.
 			r.restart()
 			r.steady(s)
 			r.must(r.remove(s))
@@ -247,7 +247,7 @@ func TestLostGrantsNeverReadAsAbsence(t *testing.T) {
 	_, err := r.list()
 	r.must(err)
 
-	// A user who may still create has only lost sight of this balancer.
+	// This user may still create balancers, but has lost the grant for this one.
 	r.cloud.AddToken(cloud.Token, cloud.Access{Restricted: true, MayCreate: true})
 	_, err = r.list()
 	r.needsUser(err, providers.ReasonUnauthorized, "403")

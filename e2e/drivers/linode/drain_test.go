@@ -117,7 +117,7 @@ func TestADrainedBackendIsDeleted(t *testing.T) {
 			})
 			equal(t, "changes and deferred ones", []int{len(out.Changes), out.Deferred}, []int{1, 1})
 
-			// A second drain has its full time.
+			// A second drain lasts the full time again.
 			s.Targets = r.nodes
 			r.settle(s)
 			s.Targets = r.nodes[:1]

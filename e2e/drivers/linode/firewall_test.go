@@ -189,7 +189,7 @@ func TestAFirewallThatCannotBeAttached(t *testing.T) {
 	r.fails(r.service("new", byID(7)), "FirewallUnavailable", "firewall 7")
 	r.left(0, 0)
 
-	// An open balancer is shut, and comes back once the edit is mended.
+	// A balancer with no firewall loses its targets, and gets them back once the annotation is fixed.
 	s := r.service("web", nil)
 	r.settle(s)
 	r.annotate(s, byID(7))
@@ -198,14 +198,14 @@ func TestAFirewallThatCannotBeAttached(t *testing.T) {
 	r.annotate(s, allowUs)
 	r.settle(s)
 
-	// A guarded one keeps its firewall and follows its nodes, but opens no port.
+	// A balancer that has a firewall keeps it and still gets target updates, but opens no port.
 	r.annotate(s, byID(7))
 	s.Targets, s.Ports = append(s.Targets, r.addNode("node-b")), append(s.Ports, tcp443)
 	r.fails(s, "FirewallUnavailable", "firewall 7")
 	equal(t, "targets", r.targets(s), []string{"node-a", "node-b"})
 	equal(t, "configs", len(r.balancer(s).Configs), 1)
 
-	// Another Service's firewall is not the user's to name.
+	// The annotation cannot name a firewall that spanlb made for another Service.
 	r.fails(r.service("other", byID(r.cloud.State().FirewallOf(s.id()).ID)), "FirewallUnavailable", "spanlb made")
 }
 

@@ -236,7 +236,7 @@ func TestDriftIsPutRight(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			r.setDrainTime("0") // A stranger's backend would drain like any other.
+			r.setDrainTime("0") // Otherwise a backend added by hand would drain first, like any other.
 			s := r.service("web", nil, tcp80, tcp443)
 			shape := func() (all []string) {
 				nb := r.balancer(s)

@@ -59,7 +59,7 @@ func withFleet(t *testing.T, count int, test func(*rig, []*service)) {
 // round ensures every Service with one shared Since, on eight workers that wait
 // when they are throttled, and returns how many requests that took.
 func (r *rig) round(services []*service) int {
-	time.Sleep(time.Millisecond) // The clock stands still unless asked.
+	time.Sleep(time.Millisecond) // The fake clock moves only during a sleep.
 	since, before := time.Now(), len(r.Requests())
 	var workers sync.WaitGroup
 	for share := range slices.Chunk(services, (len(services)+7)/8) {

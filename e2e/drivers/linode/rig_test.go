@@ -134,7 +134,7 @@ func (r *rig) parse(table providers.Table, byKey values) providers.Options {
 	return options
 }
 
-// service is a Service with its reading, folded into a spec as the controller does.
+// service is a Service's spec, built from its providers.Reading as the controller does.
 type service struct {
 	providers.Spec
 	reading providers.Reading
@@ -183,7 +183,7 @@ func (r *rig) annotate(s *service, annotations values) {
 	}
 }
 
-// try calls Ensure until the driver is no longer at work.
+// try calls Ensure until it returns something other than Working.
 func (r *rig) try(s *service) (out providers.Outcome, err error) {
 	for range 10 {
 		s.Since = time.Now()
@@ -205,7 +205,7 @@ func (r *rig) ensure(s *service) providers.Outcome {
 	return out
 }
 
-// settle is ensure until all targets are healthy.
+// settle calls ensure until all targets are healthy.
 func (r *rig) settle(s *service) (out providers.Outcome) {
 	r.t.Helper()
 	simtest.Eventually(r.t, func() error {

@@ -109,7 +109,7 @@ func TestCreatesAtOnceGetDifferentRanges(t *testing.T) {
 	r.setFlags(values{poolFlag: "10.101.0.0/27", reservedFlag: "10.101.0.28/30"})
 	r.useVPC()
 
-	// No create reaches the cloud until all have chosen.
+	// No create reaches the cloud until every call has chosen its range.
 	var chosen, done sync.WaitGroup
 	chosen.Add(count)
 	r.SetHooks(sim.Hooks{BeforeWrite: func(sim.Request) (proceed sim.Verdict) {
