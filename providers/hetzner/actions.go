@@ -86,7 +86,10 @@ type actionTracker struct {
 }
 
 func newActionTracker(api *hcloud.Client) *actionTracker {
-	return &actionTracker{api: api, pollLock: make(chan struct{}, 1), byOwner: map[providers.Owner]*trackedAction{}, typicalDuration: time.Second}
+	return &actionTracker{
+		api: api, pollLock: make(chan struct{}, 1), byOwner: map[providers.Owner]*trackedAction{},
+		typicalDuration: time.Second,
+	}
 }
 
 func (a *actionTracker) start(owner providers.Owner, t trackedAction) trackedAction {

@@ -23,12 +23,15 @@ func (op *operation) Adopt(ctx context.Context, s cachedBalancer) error {
 func checkAdoptable(lb *balancer, spec providers.Spec) error {
 	if !lb.public && !spec.Internal {
 		return engine.AdoptionFailed(
-			`balancer %q is internal, and adopting it would make it public; set %s: "true", and change that afterwards if you mean to`, lb.name, optInternal.Key)
+			`balancer %q is internal, and adopting it would make it public; `+
+				`set %s: "true", and change that afterwards if you mean to`, lb.name, optInternal.Key)
 	}
 	for _, port := range spec.Ports {
 		if lb.services[int(port.Port)].proxy && port.ProxyProtocol == v1alpha1.NoProxyProtocol {
 			return engine.AdoptionFailed(
-				`balancer %q sends a PROXY header on port %d, and adopting it would stop that; set %s: "true", and change that afterwards if you mean to`, lb.name, port.Port, optProxyProtocol.Key)
+				`balancer %q sends a PROXY header on port %d, and adopting it would stop that; `+
+					`set %s: "true", and change that afterwards if you mean to`,
+				lb.name, port.Port, optProxyProtocol.Key)
 		}
 	}
 	return nil

@@ -27,11 +27,13 @@ const (
 var annotations, accountOptions providers.Table
 
 func declare[T any](name string, kind providers.Kind[T], byDefault, help string) providers.Option[T] {
-	return providers.Declare(&annotations, kind, providers.Declaration{Key: prefix + name, Default: byDefault, Help: help})
+	return providers.Declare(&annotations, kind,
+		providers.Declaration{Key: prefix + name, Default: byDefault, Help: help})
 }
 
 func declareServiceWide[T any](name string, kind providers.Kind[T], byDefault, help string) providers.Option[T] {
-	return providers.Declare(&annotations, kind, providers.Declaration{Key: prefix + name, Default: byDefault, Help: help, ServiceWide: true})
+	return providers.Declare(&annotations, kind,
+		providers.Declaration{Key: prefix + name, Default: byDefault, Help: help, ServiceWide: true})
 }
 
 var protocols = providers.Enum(protocolTCP, protocolHTTP, protocolHTTPS)
@@ -49,7 +51,8 @@ var (
 	optNetworkZone = declare("network-zone", providers.Enum(sortedKeys(networkZones)...), "",
 		"The only network zone whose locations may have a balancer.")
 	optName = declare("name", providers.Text(maxName), "",
-		"The balancer's name. Unless `location` is set, the location is added to it. It never selects an existing balancer.")
+		"The balancer's name. Unless `location` is set, the location is added to it. "+
+			"It never selects an existing balancer.")
 	optHostname = declare("hostname", domainName(false), "",
 		"Shown in the Service's status in place of the Hetzner addresses.")
 	optNodeSelector = declare("node-selector", labelSelector(), "",
@@ -73,7 +76,8 @@ var (
 	optPrivateTargets = declare("use-private-ip", providers.Bool(), "",
 		"Reaches the nodes over the account's network. If unset, the account's option of this name decides.")
 	optNoPrivateIngress = declare("disable-private-ingress", providers.Bool(), "",
-		"A public balancer never publishes its private address. `false` attaches it to the account's network all the same.")
+		"A public balancer never publishes its private address. "+
+			"`false` attaches it to the account's network all the same.")
 	optPrivateIPv4 = declare("private-ipv4", ipv4Address(), "",
 		"The balancer's address in the network. A change detaches the balancer for a moment.")
 	optPrivateSubnet = declare("private-subnet-ip-range", ipv4Network(), "",
@@ -105,11 +109,13 @@ var (
 	optCertificates = declare("http-certificates", providers.List(providers.Text(255)), "",
 		"Certificates of the project, by name or id.")
 	optManagedDomains = declare("http-managed-certificate-domains", providers.List(domainName(true)), "",
-		"The domains of the managed certificate. After a change, the old certificate serves until the new one is issued.")
+		"The domains of the managed certificate. "+
+			"After a change, the old certificate serves until the new one is issued.")
 	optManagedName = declare("http-managed-certificate-name", providers.Text(maxName), "",
 		"The name given to a new managed certificate. Unless `location` is set, the location is added to it.")
 	optManagedStaging = declare("http-managed-certificate-acme-staging", providers.Bool(), "false",
-		"Has a new managed certificate issued by Let's Encrypt's staging service. Hetzner reserves this for its own tests.")
+		"Has a new managed certificate issued by Let's Encrypt's staging service. "+
+			"Hetzner reserves this for its own tests.")
 )
 
 // Health checks.
@@ -146,7 +152,8 @@ var (
 		Key: "network", Help: "The private network, by name or id, for locations whose settings name none.",
 	})
 	accountPrivateTargets = providers.Declare(&accountOptions, providers.Bool(), providers.Declaration{
-		Key: "use-private-ip", Default: "false", Help: "Reaches nodes over the private network, unless a Service says otherwise.",
+		Key: "use-private-ip", Default: "false",
+		Help: "Reaches nodes over the private network, unless a Service says otherwise.",
 	})
 )
 

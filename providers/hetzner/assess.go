@@ -22,7 +22,8 @@ type assessment struct {
 func (provider) Assess(account providers.Account, spec providers.Spec) providers.Assessment {
 	a := assessment{spec: spec}
 	if locations, ok := networkZones[spec.Owner.Region]; ok {
-		a.unsupported("%s is a network zone; label the nodes with their location (%s)", spec.Owner.Region, strings.Join(locations, ", "))
+		a.unsupported("%s is a network zone; label the nodes with their location (%s)",
+			spec.Owner.Region, strings.Join(locations, ", "))
 	}
 	a.ports()
 	a.access(networkingOf(account, spec))
@@ -48,13 +49,19 @@ func (a *assessment) ports() {
 	for _, p := range a.spec.Ports {
 		switch {
 		case p.Protocol != corev1.ProtocolTCP:
-			a.refuse(providers.ReasonUnsupportedProtocol, "port %d is %s, and Hetzner balancers carry only TCP; move it to a Service of its own", p.Port, p.Protocol)
+			a.refuse(providers.ReasonUnsupportedProtocol,
+				"port %d is %s, and Hetzner balancers carry only TCP; move it to a Service of its own",
+				p.Port, p.Protocol)
 		case p.NodePort == 0:
-			a.refuse(providers.ReasonNoNodePort, "port %d has no nodePort, which a Hetzner balancer needs; set allocateLoadBalancerNodePorts to true", p.Port)
+			a.refuse(providers.ReasonNoNodePort,
+				"port %d has no nodePort, which a Hetzner balancer needs; set allocateLoadBalancerNodePorts to true",
+				p.Port)
 		case p.ProxyProtocol != v1alpha1.NoProxyProtocol && p.ProxyProtocol != proxyVersion:
-			a.unsupported("port %d asks for PROXY protocol %s, and Hetzner sends only %s", p.Port, p.ProxyProtocol, proxyVersion)
+			a.unsupported("port %d asks for PROXY protocol %s, and Hetzner sends only %s",
+				p.Port, p.ProxyProtocol, proxyVersion)
 		case p.TerminateTLS && !hasCertificates(a.spec.Options):
-			a.unsupported("port %d terminates TLS, for which Hetzner needs %s or a managed certificate", p.Port, optCertificates.Key)
+			a.unsupported("port %d terminates TLS, for which Hetzner needs %s or a managed certificate",
+				p.Port, optCertificates.Key)
 		case p.Port == 80 && redirects(a.spec):
 			a.unsupported("%s takes port 80; remove that port from the Service", optRedirect.Key)
 		}
@@ -64,12 +71,15 @@ func (a *assessment) ports() {
 func (a *assessment) access(n networking) {
 	spec := a.spec
 	// As in Kubernetes itself, 0.0.0.0/0 means everyone.
-	everyone := len(spec.SourceRanges) == 0 || slices.ContainsFunc(spec.SourceRanges, func(p netip.Prefix) bool { return p.Bits() == 0 && p.Addr().Is4() })
+	everyone := len(spec.SourceRanges) == 0 ||
+		slices.ContainsFunc(spec.SourceRanges, func(p netip.Prefix) bool { return p.Bits() == 0 && p.Addr().Is4() })
 	if !everyone || len(spec.DeniedRanges) > 0 {
-		a.unsupported("Hetzner balancers cannot filter by source address; remove the ranges, or keep the Service out of Hetzner's regions")
+		a.unsupported("Hetzner balancers cannot filter by source address; remove the ranges, or keep the Service out " +
+			"of Hetzner's regions")
 	}
 	if n.attach && n.network == "" {
-		a.unsupported("an internal balancer, private targets and a private address need a network; set regions.%s.network or the option %q in the CloudAccount", spec.Owner.Region, accountNetwork.Key)
+		a.unsupported("an internal balancer, private targets and a private address need a network; "+
+			"set regions.%s.network or the option %q in the CloudAccount", spec.Owner.Region, accountNetwork.Key)
 	}
 	wantsIPv6 := slices.Contains(spec.Families, corev1.IPv6Protocol)
 	switch {
@@ -79,10 +89,12 @@ func (a *assessment) access(n networking) {
 		a.unsupported("ipFamilies has IPv6, which %s turns off; remove one of them", optNoIPv6.Key)
 	}
 	if spec.Internal && len(optPrimaryIPs.Get(spec.Options)) > 0 {
-		a.refuse(providers.ReasonAddressUnavailable, "an internal balancer cannot have Primary IPs; remove %s or make the Service public", optPrimaryIPs.Key)
+		a.refuse(providers.ReasonAddressUnavailable,
+			"an internal balancer cannot have Primary IPs; remove %s or make the Service public", optPrimaryIPs.Key)
 	}
 	if spec.ClientAffinity {
-		a.warn("Hetzner balancers cannot keep a client address on one node, so sessionAffinity holds only within each node; for HTTP there is %s", optSticky.Key)
+		a.warn("Hetzner balancers cannot keep a client address on one node, so sessionAffinity holds only within "+
+			"each node; for HTTP there is %s", optSticky.Key)
 	}
 	if private, ok := optPrivateTargets.Lookup(spec.Options); ok && !private && spec.Internal {
 		a.warn("%s is false, but an internal balancer can only reach private addresses", optPrivateTargets.Key)
@@ -91,7 +103,8 @@ func (a *assessment) access(n networking) {
 	case ok && hidden && spec.Internal:
 		a.warn("%s has no effect: an internal balancer has no other address to publish", optNoPrivateIngress.Key)
 	case ok && !hidden && !spec.Internal:
-		a.warn("%s is false, but a public balancer's private address is not published, since it would enter public DNS", optNoPrivateIngress.Key)
+		a.warn("%s is false, but a public balancer's private address is not published, since it would enter public DNS",
+			optNoPrivateIngress.Key)
 	}
 }
 
@@ -112,9 +125,13 @@ func (a *assessment) healthCheck() {
 	asked, used := checkTimings(a.spec)
 	switch {
 	case asked.interval != 0 && asked.timeout > asked.interval:
-		a.refuse(providers.ReasonInvalidAnnotation, "the health check's timeout (%s) exceeds its interval (%s), which Hetzner refuses", asked.timeout, asked.interval)
-	case asked.interval != 0 && asked.interval != used.interval, asked.timeout != 0 && asked.timeout != used.timeout, asked.retries != 0 && asked.retries != used.retries:
-		a.warn("the health check is outside Hetzner's limits, and runs every %s with a timeout of %s and a threshold of %d", used.interval, used.timeout, used.retries)
+		a.refuse(providers.ReasonInvalidAnnotation,
+			"the health check's timeout (%s) exceeds its interval (%s), which Hetzner refuses",
+			asked.timeout, asked.interval)
+	case asked.interval != 0 && asked.interval != used.interval, asked.timeout != 0 && asked.timeout != used.timeout,
+		asked.retries != 0 && asked.retries != used.retries:
+		a.warn("the health check is outside Hetzner's limits, and runs every %s with a timeout of %s and a "+
+			"threshold of %d", used.interval, used.timeout, used.retries)
 	}
 }
 

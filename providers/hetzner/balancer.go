@@ -48,8 +48,10 @@ func balancerOf(lb *hcloud.LoadBalancer) *balancer {
 	b := &balancer{
 		balancerFields: balancerFields{
 			id: lb.ID, name: lb.Name, location: lb.Location.Name, algorithm: string(lb.Algorithm.Type),
-			lbType: typeOf(lb.LoadBalancerType, lb.Location.Name), public: lb.PublicNet.Enabled, protected: lb.Protection.Delete,
-			ipv4: publicAddress{addrOf(v4.IP), v4.DNSPtr, v4.Blocked}, ipv6: publicAddress{addrOf(v6.IP), v6.DNSPtr, v6.Blocked},
+			public: lb.PublicNet.Enabled, protected: lb.Protection.Delete,
+			lbType: typeOf(lb.LoadBalancerType, lb.Location.Name),
+			ipv4:   publicAddress{addrOf(v4.IP), v4.DNSPtr, v4.Blocked},
+			ipv6:   publicAddress{addrOf(v6.IP), v6.DNSPtr, v6.Blocked},
 		},
 		labels: lb.Labels, services: map[int]service{}, targets: map[targetKey]target{},
 	}
@@ -86,7 +88,8 @@ func addrOf(ip net.IP) netip.Addr {
 
 // sameAs compares everything except the targets' health.
 func (b *balancer) sameAs(o *balancer) bool {
-	return b.balancerFields == o.balancerFields && maps.Equal(b.labels, o.labels) && slices.Equal(b.private, o.private) &&
+	return b.balancerFields == o.balancerFields &&
+		maps.Equal(b.labels, o.labels) && slices.Equal(b.private, o.private) &&
 		maps.EqualFunc(b.services, o.services, service.equal) &&
 		maps.EqualFunc(b.targets, o.targets, func(x, y target) bool { return x.private == y.private })
 }

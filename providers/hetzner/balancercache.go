@@ -34,10 +34,11 @@ type balancerCache struct {
 
 func newBalancerCache(api *hcloud.Client) *balancerCache {
 	b := &balancerCache{api: api}
-	list := listAllPages("balancers", func(ctx context.Context, page hcloud.ListOpts) ([]*balancer, *hcloud.Response, error) {
-		found, resp, err := api.LoadBalancer.List(ctx, hcloud.LoadBalancerListOpts{ListOpts: page, Sort: sortByID})
-		return mapSlice(found, balancerOf), resp, err
-	})
+	list := listAllPages("balancers",
+		func(ctx context.Context, page hcloud.ListOpts) ([]*balancer, *hcloud.Response, error) {
+			found, resp, err := api.LoadBalancer.List(ctx, hcloud.LoadBalancerListOpts{ListOpts: page, Sort: sortByID})
+			return mapSlice(found, balancerOf), resp, err
+		})
 	b.Cache = listing.New(listing.Source[*balancer]{
 		List: func(ctx context.Context) ([]*balancer, error) {
 			all, err := list(ctx)
@@ -117,10 +118,11 @@ func (b *balancerCache) syncOwner(ctx context.Context, owner providers.Owner, si
 		}
 	}
 	slices.Sort(terms)
-	found, err := listAllPages("balancers", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.LoadBalancer, *hcloud.Response, error) {
-		page.LabelSelector = strings.Join(terms, ",")
-		return b.api.LoadBalancer.List(ctx, hcloud.LoadBalancerListOpts{ListOpts: page, Sort: sortByID})
-	})(ctx)
+	found, err := listAllPages("balancers",
+		func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.LoadBalancer, *hcloud.Response, error) {
+			page.LabelSelector = strings.Join(terms, ",")
+			return b.api.LoadBalancer.List(ctx, hcloud.LoadBalancerListOpts{ListOpts: page, Sort: sortByID})
+		})(ctx)
 	for _, lb := range found {
 		// A filtered listing can be stale too, so read by id.
 		if _, err := b.read(ctx, idText(lb.ID)); err != nil {

@@ -43,7 +43,8 @@ func typeNames() (names []string) {
 func typeOf(t *hcloud.LoadBalancerType, location string) balancerType {
 	bt := balancerType{name: t.Name, capacity: capacity{t.MaxServices, t.MaxTargets, t.MaxAssignedCertificates}}
 	for _, p := range t.Pricings {
-		if amount, err := strconv.ParseFloat(p.Monthly.Net, 64); err == nil && p.Location != nil && p.Location.Name == location {
+		amount, err := strconv.ParseFloat(p.Monthly.Net, 64)
+		if err == nil && p.Location != nil && p.Location.Name == location {
 			bt.price = providers.Price{Cents: int64(math.Round(amount * 100)), Currency: currency}
 		}
 	}
@@ -67,9 +68,11 @@ func (t balancerType) checkFits(need capacity) error {
 	const format = "the Service has %d %s, and type %s takes %d; split the Service, or allow a larger %s"
 	switch {
 	case need.services > t.services:
-		return providers.NeedsUser(providers.ReasonUnsupportedSetting, format, need.services, "ports", t.name, t.services, optType.Key)
+		return providers.NeedsUser(providers.ReasonUnsupportedSetting, format, need.services, "ports", t.name,
+			t.services, optType.Key)
 	case need.certificates > t.certificates:
-		return providers.NeedsUser(providers.ReasonUnsupportedSetting, format, need.certificates, "certificates", t.name, t.certificates, optType.Key)
+		return providers.NeedsUser(providers.ReasonUnsupportedSetting, format, need.certificates, "certificates",
+			t.name, t.certificates, optType.Key)
 	}
 	return nil
 }
@@ -103,7 +106,8 @@ func (op *operation) wantedType(ctx context.Context, present balancerType) (bala
 	slices.SortFunc(offered, func(a, b balancerType) int { return cmp.Compare(a.targets, b.targets) })
 	t, ok := pickType(offered, fixed, need)
 	if !ok {
-		return present, providers.NeedsUser(providers.ReasonCloudRejected, "Hetzner offers no such balancer type; change %s", optType.Key)
+		return present, providers.NeedsUser(providers.ReasonCloudRejected,
+			"Hetzner offers no such balancer type; change %s", optType.Key)
 	}
 	if err := t.checkFits(need); err != nil {
 		return present, err
@@ -113,7 +117,8 @@ func (op *operation) wantedType(ctx context.Context, present balancerType) (bala
 
 // growType makes room before ports and targets are added.
 func (op *operation) growType(ctx context.Context) (err error) {
-	if op.desiredType, err = op.wantedType(ctx, op.lb.lbType); err != nil || op.desiredType.targets <= op.lb.lbType.targets {
+	op.desiredType, err = op.wantedType(ctx, op.lb.lbType)
+	if err != nil || op.desiredType.targets <= op.lb.lbType.targets {
 		return err
 	}
 	return op.changeType(ctx)
@@ -129,7 +134,8 @@ func (op *operation) shrinkType(ctx context.Context) error {
 
 func (op *operation) changeType(ctx context.Context) error {
 	opts := hcloud.LoadBalancerChangeTypeOpts{LoadBalancerType: &hcloud.LoadBalancerType{Name: op.desiredType.name}}
-	return op.runAction(ctx, change{verb: "change", what: "the type to " + op.desiredType.name}, func() (*hcloud.Action, *hcloud.Response, error) {
+	c := change{verb: "change", what: "the type to " + op.desiredType.name}
+	return op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.ChangeType(ctx, op.lb.ref(), opts)
 	})
 }

@@ -38,9 +38,10 @@ func newCertificates(api *hcloud.Client) *listing.Cache[*hcloud.Certificate] {
 	return listing.New(listing.Source[*hcloud.Certificate]{
 		ID:   func(c *hcloud.Certificate) string { return idText(c.ID) },
 		Keys: func(c *hcloud.Certificate) []string { return indexKeys(c.Name, c.Labels) },
-		List: listAllPages("certificates", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Certificate, *hcloud.Response, error) {
-			return api.Certificate.List(ctx, hcloud.CertificateListOpts{ListOpts: page, Sort: sortByID})
-		}),
+		List: listAllPages("certificates",
+			func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Certificate, *hcloud.Response, error) {
+				return api.Certificate.List(ctx, hcloud.CertificateListOpts{ListOpts: page, Sort: sortByID})
+			}),
 		Lag:  listLag,
 		Same: func(known, listed *hcloud.Certificate) bool { return maps.Equal(known.Labels, listed.Labels) },
 	})
@@ -68,10 +69,13 @@ func (op *operation) findUploaded(ctx context.Context) error {
 	for _, name := range optCertificates.Get(op.Spec.Options) {
 		c, ok := findByIDOrName(op.certificates, name)
 		if !ok {
-			return providers.NeedsUser(reasonCertificate, "the project has no certificate %q; upload it, or correct %s", name, optCertificates.Key)
+			return providers.NeedsUser(reasonCertificate, "the project has no certificate %q; upload it, or correct %s",
+				name, optCertificates.Key)
 		}
 		if other, owned := providers.OwnerOf(c.Labels); owned && op.Spec.Owner.Admit(c.Labels) != nil {
-			return providers.NeedsUser(reasonCertificate, "certificate %q is managed for a balancer of Service %s/%s, and goes with it; name another", name, other.Namespace, other.Service)
+			return providers.NeedsUser(reasonCertificate,
+				"certificate %q is managed for a balancer of Service %s/%s, and goes with it; name another",
+				name, other.Namespace, other.Service)
 		}
 		ids = append(ids, c.ID)
 	}
@@ -195,7 +199,8 @@ func (op *operation) createCertificate(ctx context.Context, domains []string) (*
 		op.certificates.Expire()
 		op.RecordCreate(certificatePart, err)
 		if taken {
-			return nil, providers.Retry(err, "a certificate named %q exists, but Hetzner does not list it as this balancer's", opts.Name)
+			return nil, providers.Retry(err,
+				"a certificate named %q exists, but Hetzner does not list it as this balancer's", opts.Name)
 		}
 	}
 	if err != nil {
@@ -220,7 +225,8 @@ func (op *operation) reissue(ctx context.Context, c *hcloud.Certificate) error {
 	if c.Status.Error != nil {
 		why = describe(*c.Status.Error)
 	}
-	return providers.NeedsUser(reasonCertificate, "Hetzner cannot issue certificate %q and gives %s; its domains must be in a zone of Hetzner's DNS", c.Name, why)
+	return providers.NeedsUser(reasonCertificate,
+		"Hetzner cannot issue certificate %q and gives %s; its domains must be in a zone of Hetzner's DNS", c.Name, why)
 }
 
 // deleteOldCertificates deletes the owner's managed certificates that are neither in use nor wanted.
@@ -257,7 +263,8 @@ func (op *operation) setCertificateLabel(ctx context.Context, id string) error {
 	if id == "" {
 		delete(labels, certificateLabel)
 	}
-	return op.updateBalancer(ctx, change{verb: "update", what: "the labels"}, hcloud.LoadBalancerUpdateOpts{Labels: labels})
+	return op.updateBalancer(ctx, change{verb: "update", what: "the labels"},
+		hcloud.LoadBalancerUpdateOpts{Labels: labels})
 }
 
 // inheritCertificate moves a certificate to this install after a take-over.
@@ -306,7 +313,8 @@ func (op *operation) deleteCertificate(ctx context.Context, listed *hcloud.Certi
 	if err != nil || c == nil || op.Spec.Owner.Admit(c.Labels) != nil {
 		return err
 	}
-	if slices.ContainsFunc(c.UsedBy, func(u hcloud.CertificateUsedByRef) bool { return op.lb == nil || u.ID != op.lb.id }) {
+	byOther := func(u hcloud.CertificateUsedByRef) bool { return op.lb == nil || u.ID != op.lb.id }
+	if slices.ContainsFunc(c.UsedBy, byOther) {
 		return nil
 	}
 	if _, err := op.api.Certificate.Delete(ctx, c); err != nil && !hcloud.IsError(err, hcloud.ErrorCodeNotFound) {

@@ -34,10 +34,12 @@ func (op *operation) Create(ctx context.Context) error {
 	op.Changed("created balancer %s", name)
 	op.creating = true
 	c := creation
-	if op.lb.ipv4.ip.IsValid() && len(op.lb.services) == len(opts.Services) && len(op.lb.targets) == len(opts.Targets) && (opts.Network == nil || len(op.lb.private) > 0) {
+	if op.lb.ipv4.ip.IsValid() && len(op.lb.services) == len(opts.Services) &&
+		len(op.lb.targets) == len(opts.Targets) && (opts.Network == nil || len(op.lb.private) > 0) {
 		c.apply = func(lb *balancer) *balancer { return lb } // The reply is complete, so no read is needed.
 	}
-	if err := op.checkAction(op.actions.start(op.Spec.Owner, trackedAction{change: c, balancer: op.lb.id, action: result.Action})); err != nil {
+	started := op.actions.start(op.Spec.Owner, trackedAction{change: c, balancer: op.lb.id, action: result.Action})
+	if err := op.checkAction(started); err != nil {
 		return err
 	}
 	if op.creating = false; c.apply == nil {
@@ -50,7 +52,7 @@ func (op *operation) createOpts(ctx context.Context, name string) (opts hcloud.L
 	if opts.PublicNet, err = op.availablePrimaryIPs(ctx); err != nil {
 		return opts, err
 	}
-	for _, lookup := range []func(context.Context) error{op.findNetwork, op.checkPrivateAddress, op.matchNodes, op.findUploaded} {
+	for _, lookup := range []engine.Step{op.findNetwork, op.checkPrivateAddress, op.matchNodes, op.findUploaded} {
 		if err := lookup(ctx); err != nil {
 			return opts, err
 		}
@@ -61,7 +63,9 @@ func (op *operation) createOpts(ctx context.Context, name string) (opts hcloud.L
 	opts.Name, opts.Labels = name, op.wantedLabels()
 	opts.Location = &hcloud.Location{Name: op.Spec.Owner.Region}
 	opts.LoadBalancerType = &hcloud.LoadBalancerType{Name: op.desiredType.name}
-	opts.Algorithm = &hcloud.LoadBalancerAlgorithm{Type: hcloud.LoadBalancerAlgorithmType(optAlgorithm.Get(op.Spec.Options))}
+	opts.Algorithm = &hcloud.LoadBalancerAlgorithm{
+		Type: hcloud.LoadBalancerAlgorithmType(optAlgorithm.Get(op.Spec.Options)),
+	}
 	opts.PublicInterface = new(!op.Spec.Internal)
 	// A chosen private address or subnet needs a separate attach request, and private targets can only be added after
 	// it.
@@ -108,5 +112,6 @@ func (op *operation) nameTaken(lb *balancer) error {
 		return op.Spec.Owner.Admit(lb.labels)
 	}
 	return providers.NeedsUser(providers.ReasonNotOwned,
-		"a balancer named %q exists that spanlb does not own: rename or delete it, or adopt it with spanlb.dev/adopt", lb.name)
+		"a balancer named %q exists that spanlb does not own: rename or delete it, or adopt it with spanlb.dev/adopt",
+		lb.name)
 }

@@ -48,7 +48,8 @@ func (op *operation) RemoveParts(ctx context.Context) error {
 
 func (op *operation) Remove(ctx context.Context) error {
 	if op.lb.protected {
-		return providers.NeedsUser(reasonProtected, "balancer %q has delete protection; turn it off in Hetzner's console", op.lb.name)
+		return providers.NeedsUser(reasonProtected,
+			"balancer %q has delete protection; turn it off in Hetzner's console", op.lb.name)
 	}
 	if op.Spec.Retiring {
 		if recent := time.Now().Add(-maxLabelAge); op.Spec.Since.Before(recent) {

@@ -69,12 +69,14 @@ func newDriver(account providers.Account, token string) *driver {
 	account.Credentials = nil
 	d := &driver{
 		account: account, api: api, actions: newActionTracker(api), balancers: newBalancerCache(api),
-		certificates: newCertificates(api), networks: newNetworks(api), primaryIPs: newPrimaryIPs(api), servers: newServers(api),
+		certificates: newCertificates(api), networks: newNetworks(api), primaryIPs: newPrimaryIPs(api),
+		servers: newServers(api),
 		types: listing.New(listing.Source[*hcloud.LoadBalancerType]{
 			ID: func(t *hcloud.LoadBalancerType) string { return t.Name },
-			List: listAllPages("balancer types", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.LoadBalancerType, *hcloud.Response, error) {
-				return api.LoadBalancerType.List(ctx, hcloud.LoadBalancerTypeListOpts{ListOpts: page})
-			}),
+			List: listAllPages("balancer types",
+				func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.LoadBalancerType, *hcloud.Response, error) {
+					return api.LoadBalancerType.List(ctx, hcloud.LoadBalancerTypeListOpts{ListOpts: page})
+				}),
 		}),
 	}
 	d.engine = engine.New(engine.Config{CreateLag: listLag, Deferrable: isSettingError}, d.start)
@@ -110,7 +112,9 @@ var errPagesShifted = errors.New("a deletion shifted the pages")
 var sortByID = []string{"id:asc"}
 
 // listAllPages makes a listing.Source's List function from the SDK's call for one page.
-func listAllPages[T any](what string, list func(context.Context, hcloud.ListOpts) ([]T, *hcloud.Response, error)) func(context.Context) ([]T, error) {
+func listAllPages[T any](
+	what string, list func(context.Context, hcloud.ListOpts) ([]T, *hcloud.Response, error),
+) func(context.Context) ([]T, error) {
 	return func(ctx context.Context) (all []T, _ error) {
 		for page, total := 1, 0; ; page++ {
 			items, resp, err := list(ctx, hcloud.ListOpts{Page: page, PerPage: pageSize})
@@ -119,7 +123,8 @@ func listAllPages[T any](what string, list func(context.Context, hcloud.ListOpts
 			}
 			switch paging := resp.Meta.Pagination; {
 			case paging == nil:
-				return nil, providers.Retry(nil, "cannot list %s: the answer is not Hetzner's; check the account's endpoint", what)
+				return nil, providers.Retry(nil,
+					"cannot list %s: the answer is not Hetzner's; check the account's endpoint", what)
 			case paging.TotalEntries < total:
 				return nil, providers.Retry(errPagesShifted, "the %s changed while they were listed", what)
 			case paging.NextPage == 0:

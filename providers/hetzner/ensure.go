@@ -155,7 +155,8 @@ func (op *operation) syncName(ctx context.Context) error {
 	if !ok || op.lb.name == name || op.lb.name == asked || slices.Contains(op.Spec.Adopt, op.lb.name) {
 		return nil
 	}
-	return op.updateBalancer(ctx, change{verb: "rename", what: "the balancer to " + name}, hcloud.LoadBalancerUpdateOpts{Name: name})
+	return op.updateBalancer(ctx, change{verb: "rename", what: "the balancer to " + name},
+		hcloud.LoadBalancerUpdateOpts{Name: name})
 }
 
 func (op *operation) syncAlgorithm(ctx context.Context) error {
@@ -163,8 +164,10 @@ func (op *operation) syncAlgorithm(ctx context.Context) error {
 	if op.lb.algorithm == algorithm {
 		return nil
 	}
-	return op.runAction(ctx, change{verb: "change", what: "the algorithm to " + algorithm}, func() (*hcloud.Action, *hcloud.Response, error) {
-		return op.api.LoadBalancer.ChangeAlgorithm(ctx, op.lb.ref(), hcloud.LoadBalancerChangeAlgorithmOpts{Type: hcloud.LoadBalancerAlgorithmType(algorithm)})
+	c := change{verb: "change", what: "the algorithm to " + algorithm}
+	return op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
+		return op.api.LoadBalancer.ChangeAlgorithm(ctx, op.lb.ref(),
+			hcloud.LoadBalancerChangeAlgorithmOpts{Type: hcloud.LoadBalancerAlgorithmType(algorithm)})
 	})
 }
 
@@ -173,7 +176,8 @@ func (op *operation) syncReverseDNS(ctx context.Context) error {
 		if name == "" || name == address.rdns || !op.lb.public || !address.ip.IsValid() {
 			return nil
 		}
-		return op.runAction(ctx, change{verb: "change", what: "the reverse DNS name of " + address.ip.String()}, func() (*hcloud.Action, *hcloud.Response, error) {
+		c := change{verb: "change", what: "the reverse DNS name of " + address.ip.String()}
+		return op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 			return op.api.LoadBalancer.ChangeDNSPtr(ctx, op.lb.ref(), address.ip.String(), &name)
 		})
 	}

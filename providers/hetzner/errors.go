@@ -40,8 +40,8 @@ var badTargetCodes = []hcloud.ErrorCode{
 var transientCodes = []hcloud.ErrorCode{
 	hcloud.ErrorCodeConflict, hcloud.ErrorCodeLocked, hcloud.ErrorCodeResourceLocked, hcloud.ErrorCodeNotFound,
 	hcloud.ErrorCodeMaintenance, hcloud.ErrorCodeResourceUnavailable, hcloud.ErrorCodeServiceError,
-	hcloud.ErrorCodeTargetAlreadyDefined, hcloud.ErrorCodeLoadBalancerAlreadyAttached, hcloud.ErrorCodeSourcePortAlreadyUsed,
-	hcloud.ErrorCodeResourceInUse,
+	hcloud.ErrorCodeTargetAlreadyDefined, hcloud.ErrorCodeLoadBalancerAlreadyAttached,
+	hcloud.ErrorCodeSourcePortAlreadyUsed, hcloud.ErrorCodeResourceInUse,
 }
 
 // explain turns an error of the SDK into a providers.Error. doing completes "cannot ...", as in "list servers".
@@ -58,7 +58,10 @@ func explain(err error, doing string) error {
 	}
 	message := fmt.Sprintf("cannot %s: Hetzner says %s", doing, describe(api))
 	needsUser := func(reason, advice string) error {
-		return &providers.Error{Kind: providers.KindNeedsUser, Cause: err, Problem: providers.Problem{Reason: reason, Message: message + advice}}
+		return &providers.Error{
+			Kind: providers.KindNeedsUser, Cause: err,
+			Problem: providers.Problem{Reason: reason, Message: message + advice},
+		}
 	}
 	switch {
 	case api.Code == hcloud.ErrorCodeUnauthorized:

@@ -33,7 +33,8 @@ var httpCheckKeys = []string{optCheckDomain.Key, optCheckPath.Key, optCheckTLS.K
 func checkOf(h hcloud.LoadBalancerServiceHealthCheck) healthCheck {
 	c := healthCheck{timings: timings{h.Interval, h.Timeout, h.Retries}, port: h.Port, http: h.Protocol != protocolTCP}
 	if c.http && h.HTTP != nil {
-		c.tls, c.domain, c.path, c.response, c.codes = h.HTTP.TLS, h.HTTP.Domain, h.HTTP.Path, h.HTTP.Response, joinCodes(h.HTTP.StatusCodes)
+		c.tls, c.domain, c.path = h.HTTP.TLS, h.HTTP.Domain, h.HTTP.Path
+		c.response, c.codes = h.HTTP.Response, joinCodes(h.HTTP.StatusCodes)
 	}
 	return c
 }
@@ -61,7 +62,8 @@ func checkTimings(spec providers.Spec) (asked, used timings) {
 	}
 	interval := cmp.Or(asked.interval, max(optCheckInterval.Get(nil), asked.timeout))
 	used.interval = min(max(interval, minInterval), maxInterval).Round(time.Second)
-	used.timeout = min(max(cmp.Or(asked.timeout, optCheckTimeout.Get(nil)), minTimeout), used.interval).Round(time.Second)
+	timeout := cmp.Or(asked.timeout, optCheckTimeout.Get(nil))
+	used.timeout = min(max(timeout, minTimeout), used.interval).Round(time.Second)
 	used.retries = min(max(cmp.Or(asked.retries, optCheckRetries.Get(nil)), 1), maxRetries)
 	return asked, used
 }
@@ -72,7 +74,8 @@ func checksByHTTP(spec providers.Spec, port v1alpha1.Port) bool {
 	if protocol, ok := optCheckProtocol.Lookup(spec.Options); ok {
 		return protocol != protocolTCP
 	}
-	return spec.HealthCheck.Path != "" || (protocolOf(spec, port) != protocolTCP && len(presentKeys(spec.Options, httpCheckKeys...)) > 0)
+	return spec.HealthCheck.Path != "" ||
+		(protocolOf(spec, port) != protocolTCP && len(presentKeys(spec.Options, httpCheckKeys...)) > 0)
 }
 
 func wantedCheck(spec providers.Spec, port v1alpha1.Port) healthCheck {
@@ -102,11 +105,14 @@ func wantedCheck(spec providers.Spec, port v1alpha1.Port) healthCheck {
 }
 
 func (c healthCheck) createOpts() *hcloud.LoadBalancerCreateOptsServiceHealthCheck {
-	opts := &hcloud.LoadBalancerCreateOptsServiceHealthCheck{Protocol: protocolTCP, Port: &c.port, Interval: &c.interval, Timeout: &c.timeout, Retries: &c.retries}
+	opts := &hcloud.LoadBalancerCreateOptsServiceHealthCheck{
+		Protocol: protocolTCP, Port: &c.port, Interval: &c.interval, Timeout: &c.timeout, Retries: &c.retries,
+	}
 	if c.http {
 		opts.Protocol = protocolHTTP
 		opts.HTTP = &hcloud.LoadBalancerCreateOptsServiceHealthCheckHTTP{
-			Domain: &c.domain, Path: &c.path, Response: &c.response, StatusCodes: strings.Split(c.codes, ","), TLS: &c.tls,
+			Domain: &c.domain, Path: &c.path, Response: &c.response,
+			StatusCodes: strings.Split(c.codes, ","), TLS: &c.tls,
 		}
 	}
 	return opts

@@ -36,7 +36,9 @@ func errorUnless(ok bool, problem string) error {
 
 func matching(name, pattern string) providers.Kind[string] {
 	re := regexp.MustCompile("^(?:" + pattern + ")$")
-	return refined(name, providers.Text(255), func(s string) (string, error) { return s, errorUnless(re.MatchString(s), "wrong form") })
+	return refined(name, providers.Text(255), func(s string) (string, error) {
+		return s, errorUnless(re.MatchString(s), "wrong form")
+	})
 }
 
 func cookieName() providers.Kind[string] {
@@ -52,11 +54,14 @@ func urlPath() providers.Kind[string] {
 }
 
 func statusCode() providers.Kind[string] {
-	return matching("a status code, in which ? stands for one digit and * for several", `[1-5?][0-9?]{2}|([1-5?][0-9?]?)?\*`)
+	return matching("a status code, in which ? stands for one digit and * for several",
+		`[1-5?][0-9?]{2}|([1-5?][0-9?]?)?\*`)
 }
 
 func locationName() providers.Kind[string] {
-	return refined("a location such as nbg1", matching("", `[A-Za-z]{3}[0-9]{0,2}`), func(s string) (string, error) { return strings.ToLower(s), nil })
+	return refined("a location such as nbg1", matching("", `[A-Za-z]{3}[0-9]{0,2}`), func(s string) (string, error) {
+		return strings.ToLower(s), nil
+	})
 }
 
 func domainName(wildcard bool) providers.Kind[string] {
@@ -81,11 +86,15 @@ func labelSelector() providers.Kind[string] {
 }
 
 func ipv4Address() providers.Kind[netip.Addr] {
-	return refined("an IPv4 address", providers.IP(), func(ip netip.Addr) (netip.Addr, error) { return ip, errorUnless(ip.Is4(), "not IPv4") })
+	return refined("an IPv4 address", providers.IP(), func(ip netip.Addr) (netip.Addr, error) {
+		return ip, errorUnless(ip.Is4(), "not IPv4")
+	})
 }
 
 func ipv4Network() providers.Kind[netip.Prefix] {
-	return refined("an IPv4 CIDR", providers.CIDR(), func(p netip.Prefix) (netip.Prefix, error) { return p, errorUnless(p.Addr().Is4(), "not IPv4") })
+	return refined("an IPv4 CIDR", providers.CIDR(), func(p netip.Prefix) (netip.Prefix, error) {
+		return p, errorUnless(p.Addr().Is4(), "not IPv4")
+	})
 }
 
 // primaryIPList checks the IP family only of entries that are addresses. A name's family is checked once it is

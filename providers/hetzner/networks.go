@@ -40,9 +40,10 @@ func newNetworks(api *hcloud.Client) *listing.Cache[*hcloud.Network] {
 	return listing.New(listing.Source[*hcloud.Network]{
 		ID:   func(n *hcloud.Network) string { return idText(n.ID) },
 		Keys: func(n *hcloud.Network) []string { return []string{nameKey(n.Name)} },
-		List: listAllPages("networks", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Network, *hcloud.Response, error) {
-			return api.Network.List(ctx, hcloud.NetworkListOpts{ListOpts: page, Sort: sortByID})
-		}),
+		List: listAllPages("networks",
+			func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.Network, *hcloud.Response, error) {
+				return api.Network.List(ctx, hcloud.NetworkListOpts{ListOpts: page, Sort: sortByID})
+			}),
 	})
 }
 
@@ -60,13 +61,16 @@ func (op *operation) findNetwork(ctx context.Context) error {
 		}
 	}
 	if op.network == nil {
-		return providers.NeedsUser(reasonNetwork, "the project has no network %q; correct the CloudAccount's network for %s", op.net.network, op.Spec.Owner.Region)
+		return providers.NeedsUser(reasonNetwork,
+			"the project has no network %q; correct the CloudAccount's network for %s",
+			op.net.network, op.Spec.Owner.Region)
 	}
 	return nil
 }
 
 func (op *operation) attached() bool {
-	return op.lb != nil && op.network != nil && slices.ContainsFunc(op.lb.private, func(a attachment) bool { return a.network == op.network.ID })
+	return op.lb != nil && op.network != nil &&
+		slices.ContainsFunc(op.lb.private, func(a attachment) bool { return a.network == op.network.ID })
 }
 
 // syncNetwork attaches the balancer to the wanted network. If none is wanted, existing attachments stay.
@@ -83,8 +87,10 @@ func (op *operation) syncNetwork(ctx context.Context) error {
 		return err
 	}
 	for _, a := range op.lb.private {
-		err := op.runAction(ctx, change{verb: "detach", what: "network " + idText(a.network)}, func() (*hcloud.Action, *hcloud.Response, error) {
-			return op.api.LoadBalancer.DetachFromNetwork(ctx, op.lb.ref(), hcloud.LoadBalancerDetachFromNetworkOpts{Network: &hcloud.Network{ID: a.network}})
+		c := change{verb: "detach", what: "network " + idText(a.network)}
+		err := op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
+			return op.api.LoadBalancer.DetachFromNetwork(ctx, op.lb.ref(),
+				hcloud.LoadBalancerDetachFromNetworkOpts{Network: &hcloud.Network{ID: a.network}})
 		})
 		if err != nil {
 			return err
@@ -97,7 +103,8 @@ func (op *operation) syncNetwork(ctx context.Context) error {
 	if s := op.net.subnet; s.IsValid() {
 		opts.IPRange = &net.IPNet{IP: s.Addr().AsSlice(), Mask: net.CIDRMask(s.Bits(), 32)}
 	}
-	return op.runAction(ctx, change{verb: "attach", what: "network " + op.network.Name}, func() (*hcloud.Action, *hcloud.Response, error) {
+	c := change{verb: "attach", what: "network " + op.network.Name}
+	return op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.AttachToNetwork(ctx, op.lb.ref(), opts)
 	})
 }
@@ -114,9 +121,11 @@ func (op *operation) checkPrivateAddress(ctx context.Context) error {
 	}
 	network, ok := findByIDOrName(op.networks, op.net.network)
 	if !ok || !slices.ContainsFunc(network.Subnets, func(s hcloud.NetworkSubnet) bool {
-		return s.IPRange != nil && (!ip.IsValid() || s.IPRange.Contains(ip.AsSlice())) && (!subnet.IsValid() || s.IPRange.String() == subnet.String())
+		return s.IPRange != nil && (!ip.IsValid() || s.IPRange.Contains(ip.AsSlice())) &&
+			(!subnet.IsValid() || s.IPRange.String() == subnet.String())
 	}) {
-		return providers.NeedsUser(reasonNetwork, "network %q has no subnet that fits %s and %s", op.net.network, optPrivateIPv4.Key, optPrivateSubnet.Key)
+		return providers.NeedsUser(reasonNetwork, "network %q has no subnet that fits %s and %s",
+			op.net.network, optPrivateIPv4.Key, optPrivateSubnet.Key)
 	}
 	if !ip.IsValid() {
 		return nil
@@ -131,7 +140,9 @@ func (op *operation) checkPrivateAddress(ctx context.Context) error {
 		return slices.Contains(e.Value.private, attachment{network.ID, ip})
 	})
 	if byServer || byBalancer {
-		return providers.NeedsUser(providers.ReasonAddressUnavailable, "%s is in use in network %q; change %s, or keep the Service to one location", ip, network.Name, optPrivateIPv4.Key)
+		return providers.NeedsUser(providers.ReasonAddressUnavailable,
+			"%s is in use in network %q; change %s, or keep the Service to one location",
+			ip, network.Name, optPrivateIPv4.Key)
 	}
 	return nil
 }
@@ -143,7 +154,8 @@ func (op *operation) enablePublic(ctx context.Context) error {
 	if op.Spec.Internal || op.lb.public {
 		return nil
 	}
-	return op.runAction(ctx, change{verb: "enable", what: "the public interface"}, func() (*hcloud.Action, *hcloud.Response, error) {
+	c := change{verb: "enable", what: "the public interface"}
+	return op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.EnablePublicInterface(ctx, op.lb.ref())
 	})
 }
@@ -153,7 +165,8 @@ func (op *operation) disablePublic(ctx context.Context) error {
 	if !op.Spec.Internal || !op.lb.public || !op.attached() {
 		return nil
 	}
-	return op.runAction(ctx, change{verb: "disable", what: "the public interface"}, func() (*hcloud.Action, *hcloud.Response, error) {
+	c := change{verb: "disable", what: "the public interface"}
+	return op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.DisablePublicInterface(ctx, op.lb.ref())
 	})
 }

@@ -41,7 +41,9 @@ type operation struct {
 }
 
 func (d *driver) start(call *engine.Call[struct{}]) (engine.Operation[cachedBalancer], error) {
-	return &operation{Call: call, driver: d, net: networkingOf(d.account, call.Spec), unremovable: map[targetKey]bool{}}, nil
+	return &operation{
+		Call: call, driver: d, net: networkingOf(d.account, call.Spec), unremovable: map[targetKey]bool{},
+	}, nil
 }
 
 // Begin waits for the action that the last call started, since Hetzner takes one write to a balancer at a time.
@@ -124,7 +126,9 @@ func (op *operation) reread(ctx context.Context) error {
 
 // runAction sends one write that starts an action. It returns nil only if the action has already succeeded, and op.lb
 // then shows the result.
-func (op *operation) runAction(ctx context.Context, c change, write func() (*hcloud.Action, *hcloud.Response, error)) error {
+func (op *operation) runAction(
+	ctx context.Context, c change, write func() (*hcloud.Action, *hcloud.Response, error),
+) error {
 	if err := op.verifyUnchanged(ctx); err != nil {
 		return err
 	}
@@ -133,7 +137,8 @@ func (op *operation) runAction(ctx context.Context, c change, write func() (*hcl
 		return op.writeFailed(ctx, c, err)
 	}
 	op.Changed("%s", c.pastTense())
-	if err := op.checkAction(op.actions.start(op.Spec.Owner, trackedAction{change: c, balancer: op.lb.id, action: action})); err != nil {
+	started := op.actions.start(op.Spec.Owner, trackedAction{change: c, balancer: op.lb.id, action: action})
+	if err := op.checkAction(started); err != nil {
 		return err
 	}
 	switch {

@@ -20,9 +20,10 @@ func newPrimaryIPs(api *hcloud.Client) *listing.Cache[*hcloud.PrimaryIP] {
 		Keys: func(ip *hcloud.PrimaryIP) []string {
 			return []string{nameKey(ip.Name), addressBlock(addrOf(ip.IP)).String()}
 		},
-		List: listAllPages("Primary IPs", func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.PrimaryIP, *hcloud.Response, error) {
-			return api.PrimaryIP.List(ctx, hcloud.PrimaryIPListOpts{ListOpts: page, Sort: sortByID})
-		}),
+		List: listAllPages("Primary IPs",
+			func(ctx context.Context, page hcloud.ListOpts) ([]*hcloud.PrimaryIP, *hcloud.Response, error) {
+				return api.PrimaryIP.List(ctx, hcloud.PrimaryIPListOpts{ListOpts: page, Sort: sortByID})
+			}),
 	})
 }
 
@@ -49,7 +50,9 @@ func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*
 	if ip == nil {
 		return nil, nil
 	}
-	return &providers.Reservation{Prefix: addressBlock(addrOf(ip.IP)), ID: idText(ip.ID), Name: ip.Name, Region: locationOf(ip)}, nil
+	return &providers.Reservation{
+		Prefix: addressBlock(addrOf(ip.IP)), ID: idText(ip.ID), Name: ip.Name, Region: locationOf(ip),
+	}, nil
 }
 
 func locationOf(ip *hcloud.PrimaryIP) string {
@@ -94,7 +97,8 @@ func (op *operation) availablePrimaryIPs(ctx context.Context) (*hcloud.LoadBalan
 		case ip.AssigneeID != 0 && op.Pending(engine.TheBalancer):
 			return nil, providers.Retry(nil, "%s may be on a balancer that Hetzner does not list yet", describeIP(r))
 		case ip.AssigneeID != 0:
-			why = fmt.Sprintf("is assigned to %s %d; unassign it", strings.ReplaceAll(ip.AssigneeType, "_", " "), ip.AssigneeID)
+			why = fmt.Sprintf("is assigned to %s %d; unassign it",
+				strings.ReplaceAll(ip.AssigneeType, "_", " "), ip.AssigneeID)
 		case *slot != nil && (*slot).ID != ip.ID:
 			why = fmt.Sprintf("is of the same family as %q; list one IPv4 and one IPv6 at most", (*slot).Name)
 		default:

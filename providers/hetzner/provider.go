@@ -52,7 +52,8 @@ func (provider) Read(options providers.Options, ports []v1alpha1.Port) (provider
 	}
 	reading.StatusHostname, reading.HostnameOnly = optHostname.Lookup(options)
 	for _, value := range optPrimaryIPs.Get(options) {
-		reading.Addresses = append(reading.Addresses, v1alpha1.AddressRequest{Value: value, Required: true, Anchored: true})
+		reading.Addresses = append(reading.Addresses,
+			v1alpha1.AddressRequest{Value: value, Required: true, Anchored: true})
 	}
 	return reading, checkConflicts(options)
 }
@@ -114,20 +115,25 @@ func checkConflicts(options providers.Options) error {
 		return refuse("%s is managed, so %s must list a domain", optCertificateType.Key, optManagedDomains.Key)
 	}
 	if optProtocol.Get(options) == protocolHTTPS && !hasCertificates(options) {
-		return refuse("%s is https, so set %s, or set %s to managed", optProtocol.Key, optCertificates.Key, optCertificateType.Key)
+		return refuse("%s is https, so set %s, or set %s to managed",
+			optProtocol.Key, optCertificates.Key, optCertificateType.Key)
 	}
 	return nil
 }
 
 func (provider) Validate(account providers.Account) error {
 	if account.Endpoint != "" {
-		if u, err := url.Parse(account.Endpoint); err != nil || u.Host == "" || !strings.HasSuffix(strings.TrimRight(account.Endpoint, "/"), "/v1") {
-			return providers.NeedsUser(providers.ReasonInvalidAccount, "the endpoint must be a URL that ends in /v1, such as https://api.hetzner.cloud/v1")
+		u, err := url.Parse(account.Endpoint)
+		if err != nil || u.Host == "" || !strings.HasSuffix(strings.TrimRight(account.Endpoint, "/"), "/v1") {
+			return providers.NeedsUser(providers.ReasonInvalidAccount,
+				"the endpoint must be a URL that ends in /v1, such as https://api.hetzner.cloud/v1")
 		}
 	}
 	for _, name := range sortedKeys(account.Regions) {
 		if len(account.Regions[name].Subnets) > 0 {
-			return providers.NeedsUser(providers.ReasonInvalidAccount, "regions.%s.subnets has no meaning at Hetzner; a Service picks its subnet with %s", name, optPrivateSubnet.Key)
+			return providers.NeedsUser(providers.ReasonInvalidAccount,
+				"regions.%s.subnets has no meaning at Hetzner; a Service picks its subnet with %s",
+				name, optPrivateSubnet.Key)
 		}
 	}
 	return nil
@@ -139,10 +145,12 @@ func (p provider) Open(account providers.Account) (providers.Driver, error) {
 	}
 	token := strings.TrimSpace(string(account.Credentials[tokenKey]))
 	if token == "" {
-		return nil, providers.NeedsUser(providers.ReasonInvalidAccount, "the account needs a credentials Secret whose key %q holds a Hetzner Cloud API token", tokenKey)
+		return nil, providers.NeedsUser(providers.ReasonInvalidAccount,
+			"the account needs a credentials Secret whose key %q holds a Hetzner Cloud API token", tokenKey)
 	}
 	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return nil, providers.NeedsUser(providers.ReasonInvalidAccount, "the key %q of the account's Secret holds characters that no API token has", tokenKey)
+		return nil, providers.NeedsUser(providers.ReasonInvalidAccount,
+			"the key %q of the account's Secret holds characters that no API token has", tokenKey)
 	}
 	return newDriver(account, token), nil
 }

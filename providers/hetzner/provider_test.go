@@ -22,7 +22,10 @@ const (
 	primaryIPs = "networking.cfke.io/hetzner-primary-ips"
 )
 
-var seeds = []string{"nbg1", "eu-central", "lb21", "https", "managed", "a in (b,c),!d", "*.example.com.", "2??,30*", "web,2001:db8::/64", "10.0.0.0/24"}
+var seeds = []string{
+	"nbg1", "eu-central", "lb21", "https", "managed", "a in (b,c),!d", "*.example.com.", "2??,30*", "web,2001:db8::/64",
+	"10.0.0.0/24",
+}
 
 func TestDeclarations(t *testing.T) {
 	info := hetzner.New().Info()
@@ -43,14 +46,16 @@ func TestBadValues(t *testing.T) {
 	bad := map[string][]string{
 		primaryIPs: {"a,b,c", "192.0.2.1,192.0.2.2", "2001:db8::/64,2001:db8:1::5"},
 		"location": {"eu-central", "nbg1,fsn1"}, "network-zone": {"nbg1"}, "name": {"", strings.Repeat("n", 101)},
-		"hostname": {"a b", "*.example.com"}, "node-selector": {"a in b", ",", "a,,"}, "type": {"cx23"}, "algorithm-type": {"random"},
-		"ipv4-rdns": {"-a"}, "ipv6-rdns": {"a..b"}, "ipv6-disabled": {"maybe"},
+		"hostname": {"a b", "*.example.com"}, "node-selector": {"a in b", ",", "a,,"}, "type": {"cx23"},
+		"algorithm-type": {"random"}, "ipv4-rdns": {"-a"}, "ipv6-rdns": {"a..b"}, "ipv6-disabled": {"maybe"},
 		"disable-public-network": {"internal"}, "use-private-ip": {"2"}, "disable-private-ingress": {""},
 		"private-ipv4": {"2001:db8::1", "10.0.0.0/24"}, "private-subnet-ip-range": {"2001:db8::/64", "10.0.0.0/33"},
-		"protocol": {"udp"}, "uses-proxyprotocol": {"v2"}, "http-sticky-sessions": {"cookie"}, "http-cookie-name": {"a;b"},
+		"protocol": {"udp"}, "uses-proxyprotocol": {"v2"}, "http-sticky-sessions": {"cookie"},
+		"http-cookie-name":     {"a;b"},
 		"http-cookie-lifetime": {"29s", "25h"}, "http-timeout-idle": {"6m"}, "http-redirect-http": {"301"},
-		"certificate-type": {"acme"}, "http-certificates": {"a\x00"}, "http-managed-certificate-domains": {"a.com b.com"},
-		"http-managed-certificate-name": {""}, "http-managed-certificate-acme-staging": {"staging"},
+		"certificate-type": {"acme"}, "http-certificates": {"a\x00"},
+		"http-managed-certificate-domains": {"a.com b.com"},
+		"http-managed-certificate-name":    {""}, "http-managed-certificate-acme-staging": {"staging"},
 		"health-check-protocol": {"grpc"}, "health-check-port": {"0", "http"}, "health-check-interval": {"2s", "3.5s"},
 		"health-check-timeout": {"61s"}, "health-check-retries": {"6"}, "health-check-http-domain": {"a%b"},
 		"health-check-http-path": {"healthz", "/a b"}, "health-check-http-validate-certificate": {"tls"},
@@ -62,7 +67,8 @@ func TestBadValues(t *testing.T) {
 	}
 	for key, values := range bad {
 		for _, value := range values {
-			if _, _, faults := table.Parse(map[string]string{full(key): value}); len(faults) != 1 || !strings.Contains(faults[0].Message, "want ") {
+			_, _, faults := table.Parse(map[string]string{full(key): value})
+			if len(faults) != 1 || !strings.Contains(faults[0].Message, "want ") {
 				t.Errorf("%s=%q gives %v", key, value, faults)
 			}
 		}
@@ -98,11 +104,13 @@ func TestContradictions(t *testing.T) {
 
 func TestDemands(t *testing.T) {
 	ports := []v1alpha1.Port{{Protocol: corev1.ProtocolTCP, Port: 443}, {Protocol: corev1.ProtocolUDP, Port: 53}}
-	r, err := hetzner.New().Read(options(t, "disable-public-network=false uses-proxyprotocol=false protocol=https http-certificates=a"), ports)
+	set := options(t, "disable-public-network=false uses-proxyprotocol=false protocol=https http-certificates=a")
+	r, err := hetzner.New().Read(set, ports)
 	if err != nil || len(r.Demands) != 3 {
 		t.Fatal(r, err)
 	}
-	if got := fmt.Sprint(*r.Demands[0].Internal, r.Demands[1].ProxyProtocol, r.Demands[2].TerminateTLS); got != "false map[443:] [443]" {
+	got := fmt.Sprint(*r.Demands[0].Internal, r.Demands[1].ProxyProtocol, r.Demands[2].TerminateTLS)
+	if got != "false map[443:] [443]" {
 		t.Errorf("the demands are %s", got)
 	}
 }
@@ -113,7 +121,8 @@ func TestAssess(t *testing.T) {
 	ports := func(n int32) func(*spec) {
 		return func(s *spec) {
 			for i := range n - 1 {
-				s.Ports = append(s.Ports, v1alpha1.Port{Protocol: corev1.ProtocolTCP, Port: 443 + i, NodePort: 31000 + i})
+				s.Ports = append(s.Ports,
+					v1alpha1.Port{Protocol: corev1.ProtocolTCP, Port: 443 + i, NodePort: 31000 + i})
 			}
 		}
 	}
@@ -124,29 +133,48 @@ func TestAssess(t *testing.T) {
 		edit                      func(*spec)
 		cents                     int64
 	}{
-		"plain":              {cents: 749},
-		"40 nodes":           {edit: func(s *spec) { s.Targets = make([]*regions.Node, 40) }, cents: 2149},
-		"200 nodes":          {edit: func(s *spec) { s.Targets = make([]*regions.Node, 200) }, cents: 4299, warning: "150 targets"},
-		"6 ports on lb11":    {options: "type=lb11", edit: ports(6), refusal: "6 ports"},
-		"31 ports":           {edit: ports(31), refusal: "lb31 takes 30"},
-		"UDP":                {edit: func(s *spec) { s.Ports[0].Protocol = corev1.ProtocolUDP }, refusal: "UnsupportedProtocol"},
-		"SCTP":               {edit: func(s *spec) { s.Ports[0].Protocol = corev1.ProtocolSCTP }, refusal: "UnsupportedProtocol"},
-		"no nodePort":        {edit: func(s *spec) { s.Ports[0].NodePort = 0 }, refusal: "NoNodePort"},
-		"PROXY v1":           {edit: func(s *spec) { s.Ports[0].ProxyProtocol = v1alpha1.ProxyProtocolV1 }, refusal: "only v2"},
+		"plain":    {cents: 749},
+		"40 nodes": {edit: func(s *spec) { s.Targets = make([]*regions.Node, 40) }, cents: 2149},
+		"200 nodes": {
+			edit: func(s *spec) { s.Targets = make([]*regions.Node, 200) }, cents: 4299, warning: "150 targets",
+		},
+		"6 ports on lb11": {options: "type=lb11", edit: ports(6), refusal: "6 ports"},
+		"31 ports":        {edit: ports(31), refusal: "lb31 takes 30"},
+		"UDP": {
+			edit: func(s *spec) { s.Ports[0].Protocol = corev1.ProtocolUDP }, refusal: "UnsupportedProtocol",
+		},
+		"SCTP": {
+			edit: func(s *spec) { s.Ports[0].Protocol = corev1.ProtocolSCTP }, refusal: "UnsupportedProtocol",
+		},
+		"no nodePort": {edit: func(s *spec) { s.Ports[0].NodePort = 0 }, refusal: "NoNodePort"},
+		"PROXY v1": {
+			edit: func(s *spec) { s.Ports[0].ProxyProtocol = v1alpha1.ProxyProtocolV1 }, refusal: "only v2",
+		},
 		"TLS from elsewhere": {edit: func(s *spec) { s.Ports[0].TerminateTLS = true }, refusal: "http-certificates"},
-		"redirect and 80":    {options: "protocol=https http-certificates=a http-redirect-http=true", edit: ports(2), refusal: "takes port 80"},
-		"source ranges":      {edit: func(s *spec) { s.SourceRanges = ranges("10.0.0.0/8") }, refusal: "source address"},
-		"all of IPv6 only":   {edit: func(s *spec) { s.SourceRanges = ranges("::/0") }, refusal: "source address"},
-		"everyone":           {edit: func(s *spec) { s.SourceRanges = ranges("0.0.0.0/0") }},
-		"denied ranges":      {edit: func(s *spec) { s.DeniedRanges = ranges("10.0.0.0/8") }, refusal: "source address"},
-		"affinity":           {edit: func(s *spec) { s.ClientAffinity = true }, warning: "sessionAffinity"},
-		"internal":           {edit: internal},
-		"no network":         {edit: func(s *spec) { s.Internal, s.Owner.Region = true, "ash" }, refusal: "regions.ash.network"},
-		"internal IPv6":      {edit: func(s *spec) { internal(s); ipv6(s) }, refusal: "no IPv6"},
-		"IPv6 turned off":    {options: "ipv6-disabled=true", edit: ipv6, refusal: "ipv6-disabled"},
-		"internal and IPs":   {options: primaryIPs + "=web", edit: internal, refusal: "AddressUnavailable"},
-		"a zone as region":   {edit: func(s *spec) { s.Owner.Region = "eu-central" }, refusal: "fsn1, hel1, nbg1"},
-		"slow timeout":       {options: "health-check-interval=5s health-check-timeout=15s", refusal: "exceeds its interval"},
+		"redirect and 80": {
+			options: "protocol=https http-certificates=a http-redirect-http=true", edit: ports(2),
+			refusal: "takes port 80",
+		},
+		"source ranges": {
+			edit: func(s *spec) { s.SourceRanges = ranges("10.0.0.0/8") }, refusal: "source address",
+		},
+		"all of IPv6 only": {edit: func(s *spec) { s.SourceRanges = ranges("::/0") }, refusal: "source address"},
+		"everyone":         {edit: func(s *spec) { s.SourceRanges = ranges("0.0.0.0/0") }},
+		"denied ranges": {
+			edit: func(s *spec) { s.DeniedRanges = ranges("10.0.0.0/8") }, refusal: "source address",
+		},
+		"affinity": {edit: func(s *spec) { s.ClientAffinity = true }, warning: "sessionAffinity"},
+		"internal": {edit: internal},
+		"no network": {
+			edit: func(s *spec) { s.Internal, s.Owner.Region = true, "ash" }, refusal: "regions.ash.network",
+		},
+		"internal IPv6":    {edit: func(s *spec) { internal(s); ipv6(s) }, refusal: "no IPv6"},
+		"IPv6 turned off":  {options: "ipv6-disabled=true", edit: ipv6, refusal: "ipv6-disabled"},
+		"internal and IPs": {options: primaryIPs + "=web", edit: internal, refusal: "AddressUnavailable"},
+		"a zone as region": {edit: func(s *spec) { s.Owner.Region = "eu-central" }, refusal: "fsn1, hel1, nbg1"},
+		"slow timeout": {
+			options: "health-check-interval=5s health-check-timeout=15s", refusal: "exceeds its interval",
+		},
 		"portable threshold": {edit: func(s *spec) { s.HealthCheck.Threshold = 9 }, warning: "threshold of 5"},
 		"idle certificates":  {options: "http-certificates=a", warning: "without protocol https"},
 		"idle cookie":        {options: "http-sticky-sessions=true", warning: "with protocol tcp"},
@@ -154,15 +182,21 @@ func TestAssess(t *testing.T) {
 		"private ingress":    {options: "disable-private-ingress=false", warning: "public DNS"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := spec{Owner: providers.Owner{Region: "nbg1"}, Options: options(t, c.options), Ports: []v1alpha1.Port{{Protocol: corev1.ProtocolTCP, Port: 80, NodePort: 30080}}}
+			s := spec{
+				Owner: providers.Owner{Region: "nbg1"}, Options: options(t, c.options),
+				Ports: []v1alpha1.Port{{Protocol: corev1.ProtocolTCP, Port: 80, NodePort: 30080}},
+			}
 			if c.edit != nil {
 				c.edit(&s)
 			}
-			got := hetzner.New().Assess(providers.Account{Regions: map[string]providers.RegionSettings{"nbg1": {Network: "cluster"}}}, s)
+			got := hetzner.New().Assess(providers.Account{
+				Regions: map[string]providers.RegionSettings{"nbg1": {Network: "cluster"}},
+			}, s)
 			is := func(problems []providers.Problem, want string) bool {
 				return (want == "") == (len(problems) == 0) && strings.Contains(fmt.Sprint(problems), want)
 			}
-			if !is(got.Refusals, c.refusal) || !is(got.Warnings, c.warning) || (c.cents != 0 && got.MonthlyPrice.Cents != c.cents) {
+			if !is(got.Refusals, c.refusal) || !is(got.Warnings, c.warning) ||
+				(c.cents != 0 && got.MonthlyPrice.Cents != c.cents) {
 				t.Errorf("got %+v, want refusal %q, warning %q and %d cents", got, c.refusal, c.warning, c.cents)
 			}
 		})
@@ -172,13 +206,16 @@ func TestAssess(t *testing.T) {
 func TestOpen(t *testing.T) {
 	token := map[string][]byte{"token": []byte("secret")}
 	for want, account := range map[string]providers.Account{
-		`key "token"`:    {Credentials: map[string][]byte{"hcloud": []byte("secret")}},
-		"characters":     {Credentials: map[string][]byte{"token": []byte("secret\nmore")}},
-		"ends in /v1":    {Credentials: token, Endpoint: "https://api.hetzner.cloud"},
-		"has no meaning": {Credentials: token, Regions: map[string]providers.RegionSettings{"nbg1": {Subnets: []string{"a"}}}},
+		`key "token"`: {Credentials: map[string][]byte{"hcloud": []byte("secret")}},
+		"characters":  {Credentials: map[string][]byte{"token": []byte("secret\nmore")}},
+		"ends in /v1": {Credentials: token, Endpoint: "https://api.hetzner.cloud"},
+		"has no meaning": {
+			Credentials: token, Regions: map[string]providers.RegionSettings{"nbg1": {Subnets: []string{"a"}}},
+		},
 	} {
 		_, err := hetzner.New().Open(account)
-		if e := providers.AsError(err); e == nil || e.Reason != providers.ReasonInvalidAccount || !strings.Contains(e.Message, want) || strings.Contains(e.Message, "secret") {
+		if e := providers.AsError(err); e == nil || e.Reason != providers.ReasonInvalidAccount ||
+			!strings.Contains(e.Message, want) || strings.Contains(e.Message, "secret") {
 			t.Errorf("Open gives %#v, want %q", e, want)
 		}
 	}
@@ -208,12 +245,15 @@ func TestListRefusesDoubtfulAnswers(t *testing.T) {
 	} {
 		server := httptest.NewServer(handler)
 		defer server.Close()
-		d, err := hetzner.New().Open(providers.Account{Endpoint: server.URL + "/v1", Credentials: map[string][]byte{"token": []byte("secret")}})
+		d, err := hetzner.New().Open(providers.Account{
+			Endpoint: server.URL + "/v1", Credentials: map[string][]byte{"token": []byte("secret")},
+		})
 		if err != nil {
 			t.Fatal(err)
 		}
 		_, err = d.List(t.Context(), providers.Query{Cluster: "c1"})
-		if e := providers.AsError(err); e == nil || e.Kind != providers.KindRetry || !strings.Contains(e.Message, want) {
+		if e := providers.AsError(err); e == nil || e.Kind != providers.KindRetry ||
+			!strings.Contains(e.Message, want) {
 			t.Errorf("List gives %#v, want Retry with %q", e, want)
 		}
 	}

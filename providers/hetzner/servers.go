@@ -33,16 +33,18 @@ type nodeMatch struct {
 	err error
 }
 
-var errNoServer = errors.New("no server of the project has its name or address; set the annotation spanlb.dev/instance-id")
+var errNoServer = errors.New(
+	"no server of the project has its name or address; set the annotation spanlb.dev/instance-id")
 
 func newServers(api *hcloud.Client) *listing.Cache[*server] {
 	return listing.New(listing.Source[*server]{
 		ID:   func(s *server) string { return idText(s.id) },
 		Keys: func(s *server) []string { return s.keys },
-		List: listAllPages("servers", func(ctx context.Context, page hcloud.ListOpts) ([]*server, *hcloud.Response, error) {
-			found, resp, err := api.Server.List(ctx, hcloud.ServerListOpts{ListOpts: page, Sort: sortByID})
-			return mapSlice(found, serverOf), resp, err
-		}),
+		List: listAllPages("servers",
+			func(ctx context.Context, page hcloud.ListOpts) ([]*server, *hcloud.Response, error) {
+				found, resp, err := api.Server.List(ctx, hcloud.ServerListOpts{ListOpts: page, Sort: sortByID})
+				return mapSlice(found, serverOf), resp, err
+			}),
 	})
 }
 
@@ -127,7 +129,8 @@ func (op *operation) matchNode(n *regions.Node) nodeMatch {
 func isDedicated(n *regions.Node) bool {
 	id := cmp.Or(n.InstanceID, n.ProviderID)
 	bare, isCloud := strings.CutPrefix(id, "hcloud://")
-	return strings.HasPrefix(id, "hrobot://") || strings.HasPrefix(bare, "bm-") || n.InstanceID == "" && !isCloud && n.Labels[providedBy] == "robot"
+	return strings.HasPrefix(id, "hrobot://") || strings.HasPrefix(bare, "bm-") ||
+		n.InstanceID == "" && !isCloud && n.Labels[providedBy] == "robot"
 }
 
 // serverID returns the cloud server's id from a node's providerID or instance-id annotation, or 0.

@@ -33,9 +33,13 @@ func (s service) equal(o service) bool {
 }
 
 func serviceOf(s hcloud.LoadBalancerService) service {
-	out := service{listener: listener{protocol: string(s.Protocol), destination: s.DestinationPort, proxy: s.Proxyprotocol}, check: checkOf(s.HealthCheck)}
+	out := service{
+		listener: listener{protocol: string(s.Protocol), destination: s.DestinationPort, proxy: s.Proxyprotocol},
+		check:    checkOf(s.HealthCheck),
+	}
 	if out.protocol != protocolTCP {
-		out.sticky, out.cookieName, out.cookieLifetime, out.idleTimeout = s.HTTP.StickySessions, s.HTTP.CookieName, s.HTTP.CookieLifetime, s.HTTP.TimeoutIdle
+		out.sticky, out.cookieName = s.HTTP.StickySessions, s.HTTP.CookieName
+		out.cookieLifetime, out.idleTimeout = s.HTTP.CookieLifetime, s.HTTP.TimeoutIdle
 	}
 	if out.protocol == protocolHTTPS {
 		out.redirect = s.HTTP.RedirectHTTP
@@ -58,7 +62,9 @@ func terminatesTLS(spec providers.Spec) bool {
 
 func redirects(spec providers.Spec) bool {
 	return optRedirect.Get(spec.Options) &&
-		slices.ContainsFunc(spec.Ports, func(p v1alpha1.Port) bool { return p.Port == 443 && protocolOf(spec, p) == protocolHTTPS })
+		slices.ContainsFunc(spec.Ports, func(p v1alpha1.Port) bool {
+			return p.Port == 443 && protocolOf(spec, p) == protocolHTTPS
+		})
 }
 
 // wantedServices returns the wanted services by port. Until the certificates are ready, an existing port that needs
@@ -82,7 +88,8 @@ func (op *operation) wantedServices() map[int]service {
 				continue
 			}
 		}
-		s.destination, s.proxy, s.check = int(port.NodePort), port.ProxyProtocol != v1alpha1.NoProxyProtocol, wantedCheck(op.Spec, port)
+		s.destination, s.proxy = int(port.NodePort), port.ProxyProtocol != v1alpha1.NoProxyProtocol
+		s.check = wantedCheck(op.Spec, port)
 		wanted[int(port.Port)] = s
 	}
 	return wanted
@@ -117,17 +124,20 @@ func (op *operation) syncServices(ctx context.Context) error {
 
 func (op *operation) writeService(ctx context.Context, port int, s service, exists bool) error {
 	if exists {
-		return op.runAction(ctx, change{verb: "update", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
+		c := change{verb: "update", what: fmt.Sprint("port ", port)}
+		return op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 			return op.api.LoadBalancer.UpdateService(ctx, op.lb.ref(), port, s.updateOpts())
 		})
 	}
-	return op.runAction(ctx, change{verb: "add", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
+	c := change{verb: "add", what: fmt.Sprint("port ", port)}
+	return op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.AddService(ctx, op.lb.ref(), s.addOpts(port))
 	})
 }
 
 func (op *operation) deleteService(ctx context.Context, port int) error {
-	return op.runAction(ctx, change{verb: "remove", what: fmt.Sprint("port ", port)}, func() (*hcloud.Action, *hcloud.Response, error) {
+	c := change{verb: "remove", what: fmt.Sprint("port ", port)}
+	return op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 		return op.api.LoadBalancer.DeleteService(ctx, op.lb.ref(), port)
 	})
 }
@@ -142,7 +152,9 @@ func (s service) createOpts(port int) hcloud.LoadBalancerCreateOptsService {
 		opts.HTTP = &hcloud.LoadBalancerCreateOptsServiceHTTP{
 			CookieName: &s.cookieName, CookieLifetime: &s.cookieLifetime, TimeoutIdle: &s.idleTimeout,
 			StickySessions: &s.sticky, RedirectHTTP: &s.redirect,
-			Certificates: mapSlice(s.certificates, func(id int64) *hcloud.Certificate { return &hcloud.Certificate{ID: id} }),
+			Certificates: mapSlice(s.certificates, func(id int64) *hcloud.Certificate {
+				return &hcloud.Certificate{ID: id}
+			}),
 		}
 	}
 	return opts
@@ -152,8 +164,9 @@ func (s service) addOpts(port int) hcloud.LoadBalancerAddServiceOpts {
 	o := s.createOpts(port)
 	c := o.HealthCheck
 	return hcloud.LoadBalancerAddServiceOpts{
-		Protocol: o.Protocol, ListenPort: o.ListenPort, DestinationPort: o.DestinationPort, Proxyprotocol: o.Proxyprotocol,
-		HTTP: (*hcloud.LoadBalancerAddServiceOptsHTTP)(o.HTTP),
+		Protocol: o.Protocol, ListenPort: o.ListenPort, DestinationPort: o.DestinationPort,
+		Proxyprotocol: o.Proxyprotocol,
+		HTTP:          (*hcloud.LoadBalancerAddServiceOptsHTTP)(o.HTTP),
 		HealthCheck: &hcloud.LoadBalancerAddServiceOptsHealthCheck{
 			Protocol: c.Protocol, Port: c.Port, Interval: c.Interval, Timeout: c.Timeout, Retries: c.Retries,
 			HTTP: (*hcloud.LoadBalancerAddServiceOptsHealthCheckHTTP)(c.HTTP),

@@ -72,7 +72,9 @@ func (k targetKey) createOpts(private bool) hcloud.LoadBalancerCreateOptsTarget 
 	if k.kind() == byIP {
 		return hcloud.LoadBalancerCreateOptsTarget{Type: byIP, IP: hcloud.LoadBalancerCreateOptsTargetIP{IP: k.value()}}
 	}
-	return hcloud.LoadBalancerCreateOptsTarget{Type: byServer, Server: hcloud.LoadBalancerCreateOptsTargetServer{Server: k.server()}, UsePrivateIP: &private}
+	return hcloud.LoadBalancerCreateOptsTarget{
+		Type: byServer, Server: hcloud.LoadBalancerCreateOptsTargetServer{Server: k.server()}, UsePrivateIP: &private,
+	}
 }
 
 func (op *operation) routeTo(key targetKey) targetRoute {
@@ -94,14 +96,15 @@ func (op *operation) currentTargets() map[targetKey]bool {
 
 func (op *operation) chooseTargets(limit int) targets.Choice[targetKey] {
 	current := op.currentTargets()
-	return targets.Choose(op.Spec, targets.Cloud[targetKey]{Current: current, Limit: limit, Key: func(n *regions.Node) (targetKey, error) {
+	key := func(n *regions.Node) (targetKey, error) {
 		m := op.matchNode(n)
 		if _, present := current[m.key]; m.err != nil || present {
 			return m.key, m.err
 		}
 		why, _ := op.rejectedTargets.get(op.routeTo(m.key))
 		return m.key, why
-	}})
+	}
+	return targets.Choose(op.Spec, targets.Cloud[targetKey]{Current: current, Limit: limit, Key: key})
 }
 
 // targetLimit is the smaller of the current type's limit and the desired type's.
@@ -142,7 +145,8 @@ func (op *operation) nextStep() (step targets.Step[targetKey], ok bool) {
 	choice, current := op.chooseTargets(op.targetLimit()), op.currentTargets()
 	serving := slices.ContainsFunc(choice.Want, func(t targets.Target[targetKey]) bool { return current[t.Key] })
 	for _, step := range choice.Steps {
-		if step.Add || !op.superseded(step.Key) || serving || len(choice.Want) == 0 || len(current) >= op.targetLimit() {
+		if step.Add || !op.superseded(step.Key) || serving || len(choice.Want) == 0 ||
+			len(current) >= op.targetLimit() {
 			return step, true
 		}
 	}
@@ -160,7 +164,8 @@ func (op *operation) nextStep() (step targets.Step[targetKey], ok bool) {
 		return step, false
 	}
 	if switched && !healthySwitched && serving && !op.Spec.Internal {
-		op.Defer(providers.Working(2*time.Second, "waiting for a node to be healthy on its new address before the others follow"))
+		op.Defer(providers.Working(2*time.Second,
+			"waiting for a node to be healthy on its new address before the others follow"))
 		return step, false
 	}
 	return targets.Step[targetKey]{Target: wrong[0]}, true
@@ -181,14 +186,21 @@ func (op *operation) superseded(key targetKey) bool {
 
 func (op *operation) addTarget(ctx context.Context, t targets.Target[targetKey]) error {
 	private := op.net.privateTargets && t.Key.kind() == byServer
-	c := change{verb: "add", what: "target " + t.String(), addedTarget: op.routeTo(t.Key), apply: func(lb *balancer) *balancer {
-		return lb.withTargets(func(all map[targetKey]target) { all[t.Key] = target{private: private, healthy: all[t.Key].healthy} })
-	}}
+	c := change{
+		verb: "add", what: "target " + t.String(), addedTarget: op.routeTo(t.Key),
+		apply: func(lb *balancer) *balancer {
+			return lb.withTargets(func(all map[targetKey]target) {
+				all[t.Key] = target{private: private, healthy: all[t.Key].healthy}
+			})
+		},
+	}
 	err := op.runAction(ctx, c, func() (*hcloud.Action, *hcloud.Response, error) {
 		if t.Key.kind() == byIP {
-			return op.api.LoadBalancer.AddIPTarget(ctx, op.lb.ref(), hcloud.LoadBalancerAddIPTargetOpts{IP: net.ParseIP(t.Key.value())})
+			return op.api.LoadBalancer.AddIPTarget(ctx, op.lb.ref(),
+				hcloud.LoadBalancerAddIPTargetOpts{IP: net.ParseIP(t.Key.value())})
 		}
-		return op.api.LoadBalancer.AddServerTarget(ctx, op.lb.ref(), hcloud.LoadBalancerAddServerTargetOpts{Server: t.Key.server(), UsePrivateIP: &private})
+		return op.api.LoadBalancer.AddServerTarget(ctx, op.lb.ref(),
+			hcloud.LoadBalancerAddServerTargetOpts{Server: t.Key.server(), UsePrivateIP: &private})
 	})
 	if !hcloud.IsError(err, badTargetCodes...) {
 		return err

@@ -32,7 +32,9 @@ type budgetTransport struct {
 }
 
 func newBudgetTransport(account providers.Account) *budgetTransport {
-	t := &budgetTransport{next: account.Transport, budget: budget.New(limitOf(hourlyLimit, 0), nil), report: account.ReportBudget}
+	t := &budgetTransport{
+		next: account.Transport, budget: budget.New(limitOf(hourlyLimit, 0), nil), report: account.ReportBudget,
+	}
 	if t.next == nil {
 		t.next = http.DefaultTransport
 	}
@@ -40,7 +42,9 @@ func newBudgetTransport(account providers.Account) *budgetTransport {
 }
 
 func limitOf(burst int, perSecond float64) budget.Limit {
-	return budget.Limit{Burst: burst, PerSecond: max(perSecond, float64(burst)/3600), Reserve: burst / 10, Margin: min(burst/10, 32)}
+	return budget.Limit{
+		Burst: burst, PerSecond: max(perSecond, float64(burst)/3600), Reserve: burst / 10, Margin: min(burst/10, 32),
+	}
 }
 
 func (t *budgetTransport) RoundTrip(req *http.Request) (*http.Response, error) {

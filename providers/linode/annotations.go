@@ -32,11 +32,14 @@ var (
 	oldProxyProtocol = declare("proxy-protocol", proxyProtocols, declaration{ServiceWide: true,
 		Help: "The old name of default-proxy-protocol, which wins over it."})
 	defaultAlgorithm = declare("default-algorithm", algorithms, declaration{Default: "roundrobin",
-		Help: "How a node is picked. source and ring_hash stand for each other: TCP ports get the first, UDP ports the second."})
+		Help: "How a node is picked. source and ring_hash stand for each other: TCP ports get the first, " +
+			"UDP ports the second."})
 	defaultStickiness = declare("default-stickiness", stickinesses, declaration{
-		Help: "HTTP and HTTPS ports take none, table (the default) or http_cookie; UDP ports none, session (the default) or source_ip."})
+		Help: "HTTP and HTTPS ports take none, table (the default) or http_cookie; " +
+			"UDP ports none, session (the default) or source_ip."})
 	perPort = declare("port-<port>", portKind(), declaration{ServiceWide: true,
-		Help: "One port's settings, over the defaults. tls-secret-name is a TLS Secret in the Service's namespace, for protocol https."})
+		Help: "One port's settings, over the defaults. tls-secret-name is a TLS Secret in the Service's namespace, " +
+			"for protocol https."})
 )
 
 // Health checks.
@@ -74,13 +77,15 @@ var (
 	hostnameOnly = declare("hostname-only-ingress", providers.Bool(), declaration{Default: "false",
 		Help: "Show the NodeBalancer's hostname in the Service's status, in place of its addresses."})
 	ipv6Ingress = declare("enable-ipv6-ingress", providers.Bool(), declaration{
-		Help: "Publish the IPv6 address too. The default is the account's. A Service with the IPv6 family always gets it."})
+		Help: "Publish the IPv6 address too. The default is the account's. " +
+			"A Service with the IPv6 family always gets it."})
 	reservedIPv4 = declare("reserved-ipv4", ipv4Address(), declaration{
 		Help: "A reserved address for the NodeBalancer of its region. A change takes a new balancer."})
 	retainIPv4 = declare("retain-reserved-ipv4", providers.Bool(), declaration{Default: "true",
 		Help: "With false, the reserved address is released when the Service goes. That needs a grant."})
 	firewallID = declare("firewall-id", ids, declaration{ServiceWide: true,
-		Help: "Attach this firewall, which spanlb never changes or deletes. On Linode it wins over firewall-acl and source ranges."})
+		Help: "Attach this firewall, which spanlb never changes or deletes. " +
+			"On Linode it wins over firewall-acl and source ranges."})
 	firewallACL = declare("firewall-acl", aclKind(), declaration{ServiceWide: true,
 		Help: "Who may connect, in every region."})
 )
@@ -129,7 +134,8 @@ func (provider) Read(options providers.Options, ports []v1alpha1.Port) (provider
 		r.Demands = append(r.Demands, providers.Demand{Key: firewallID.Key, Firewalled: true})
 	}
 	if list, ok := firewallACL.Lookup(options); ok {
-		r.Demands = append(r.Demands, providers.Demand{Key: firewallACL.Key, SourceRanges: list.allow, DeniedRanges: list.deny})
+		r.Demands = append(r.Demands,
+			providers.Demand{Key: firewallACL.Key, SourceRanges: list.allow, DeniedRanges: list.deny})
 	}
 	for _, key := range frontends {
 		if _, ok := options[key]; ok {
@@ -153,7 +159,8 @@ func readPort(r *providers.Reading, s portSettings, port v1alpha1.Port) {
 		if s.ProxyProtocol == linodego.ProxyProtocolNone {
 			version = v1alpha1.NoProxyProtocol
 		}
-		r.Demands = append(r.Demands, providers.Demand{Key: s.proxyKey, ProxyProtocol: map[int32]v1alpha1.ProxyProtocol{port.Port: version}})
+		r.Demands = append(r.Demands,
+			providers.Demand{Key: s.proxyKey, ProxyProtocol: map[int32]v1alpha1.ProxyProtocol{port.Port: version}})
 	}
 	if s.Protocol == linodego.ProtocolHTTPS {
 		r.Demands = append(r.Demands, providers.Demand{Key: portKey(port.Port), TerminateTLS: []int32{port.Port}})
@@ -177,12 +184,14 @@ func checkOptions(options providers.Options, ports []v1alpha1.Port) error {
 	}
 	if timeout, ok := checkTimeout.Lookup(options); ok {
 		if interval, ok := checkInterval.Lookup(options); ok && timeout >= interval {
-			return invalidAnnotation("%s is %d; it must be less than %s, which is %d", checkTimeout.Key, timeout, checkInterval.Key, interval)
+			return invalidAnnotation("%s is %d; it must be less than %s, which is %d",
+				checkTimeout.Key, timeout, checkInterval.Key, interval)
 		}
 	}
 	for _, suffix := range sortedKeys(perPort.All(options)) {
 		if n, err := portNumbers.Parse(suffix); err != nil || strconv.Itoa(n) != suffix {
-			return invalidAnnotation("%sport-%s: the key must end in a port number, as in %s", prefix, suffix, portKey(443))
+			return invalidAnnotation("%sport-%s: the key must end in a port number, as in %s",
+				prefix, suffix, portKey(443))
 		}
 	}
 	return checkPorts(options, ports)
@@ -198,15 +207,19 @@ func checkPorts(options providers.Options, ports []v1alpha1.Port) error {
 		key, own, merged := portKey(port.Port), ownSettings(options, port.Port), settingsOf(options, port)
 		// TCP and UDP may share a number, and so the annotation.
 		has := func(transport corev1.Protocol) bool {
-			return slices.ContainsFunc(ports, func(p v1alpha1.Port) bool { return p.Port == port.Port && p.Protocol == transport })
+			return slices.ContainsFunc(ports, func(p v1alpha1.Port) bool {
+				return p.Port == port.Port && p.Protocol == transport
+			})
 		}
 		switch {
 		case own.Protocol != "" && !has(transportOf(own.Protocol)):
-			return invalidAnnotation("%s sets protocol %s, but port %d of the Service is %s", key, own.Protocol, port.Port, port.Protocol)
+			return invalidAnnotation("%s sets protocol %s, but port %d of the Service is %s",
+				key, own.Protocol, port.Port, port.Protocol)
 		case own.ProxyProtocol != "" && own.ProxyProtocol != linodego.ProxyProtocolNone && !has(corev1.ProtocolTCP):
 			return invalidAnnotation("%s sets proxy-protocol, which only TCP ports can have", key)
 		case merged.Protocol == linodego.ProtocolHTTPS && merged.TLSSecret == "":
-			return invalidAnnotation(`port %d is https but has no certificate: set "tls-secret-name" in %s`, port.Port, key)
+			return invalidAnnotation(`port %d is https but has no certificate: set "tls-secret-name" in %s`,
+				port.Port, key)
 		}
 	}
 	return nil

@@ -23,7 +23,8 @@ var (
 		`{"protocol":"https","tls-secret-name":"web","proxy-protocol":"v2"}`,
 		`{"algorithm":"ring_hash","stickiness":"source_ip","udp-check-port":8080}`,
 		`{"allowList":{"ipv4":["10.1.2.3/8","192.0.2.1"],"ipv6":["2001:db8::/32"]}}`,
-		`{"denyList":{"ipv6":["::/0"]}}`, "10.100.0.252/30", "10.100.0.0/24", "0.0.0.0/0", "premium_40gb", "http_body", "v2", "udp", "one, two",
+		`{"denyList":{"ipv6":["::/0"]}}`, "10.100.0.252/30", "10.100.0.0/24", "0.0.0.0/0", "premium_40gb", "http_body",
+		"v2", "udp", "one, two",
 	}
 )
 
@@ -55,7 +56,8 @@ func TestEveryAnnotationRefusesABadValue(t *testing.T) {
 		"default-protocol": {"sctp"}, "default-proxy-protocol": {"true"}, "proxy-protocol": {"v3"},
 		"default-algorithm": {"random"}, "default-stickiness": {"cookie"},
 		"port-443": {
-			"https", "null", `{"protocol":"https"`, `{"protcol":"https"}`, `{"protocol":"tls"}`, `{} {}`, `{"protocol":["tcp"]}`,
+			"https", "null", `{"protocol":"https"`, `{"protcol":"https"}`, `{"protocol":"tls"}`, `{} {}`,
+			`{"protocol":["tcp"]}`,
 			`{"udp-check-port":"0"}`, `{"tls-secret-name":"kube-system/token"}`,
 		},
 		"check-type": {"tcp"}, "check-path": {"healthz", "/_health"}, "check-body": {""},
@@ -66,10 +68,13 @@ func TestEveryAnnotationRefusesABadValue(t *testing.T) {
 		"hostname-only-ingress": {"2"}, "enable-ipv6-ingress": {"both"}, "enable-ipv6-backends": {"v6"},
 		"reserved-ipv4": {"2001:db8::1", "192.0.2"}, "retain-reserved-ipv4": {"release"}, "firewall-id": {"-4"},
 		"firewall-acl": {
-			`{}`, `{"allowList":{}}`, `{"allowList":{"ipv4":[]}}`, `{"allowList":{"ipv4":["x"]}}`, `{"allowList":["10.0.0.0/8"]}`,
-			`{"allowList":{"ipv4":["10.0.0.0/8"]},"denyList":{"ipv4":["10.0.0.1"]}}`, `{"allowList":{"ip4":["10.0.0.0/8"]}}`,
+			`{}`, `{"allowList":{}}`, `{"allowList":{"ipv4":[]}}`, `{"allowList":{"ipv4":["x"]}}`,
+			`{"allowList":["10.0.0.0/8"]}`,
+			`{"allowList":{"ipv4":["10.0.0.0/8"]},"denyList":{"ipv4":["10.0.0.1"]}}`,
+			`{"allowList":{"ip4":["10.0.0.0/8"]}}`,
 		},
-		"backend-ipv4-range": {"10.0.0.0/31", "2001:db8::/30"}, "backend-vpc-name": {""}, "backend-subnet-name": {"a\x00b"}, "backend-subnet-id": {"main"},
+		"backend-ipv4-range": {"10.0.0.0/31", "2001:db8::/30"}, "backend-vpc-name": {""},
+		"backend-subnet-name": {"a\x00b"}, "backend-subnet-id": {"main"},
 		"frontend-subnet-id": {"main"}, "frontend-vpc-name": {""}, "frontend-subnet-name": {""},
 		"frontend-ipv4-range": {"wide"}, "frontend-ipv6-range": {"::/129"},
 	}
@@ -81,7 +86,8 @@ func TestEveryAnnotationRefusesABadValue(t *testing.T) {
 		}
 		for _, value := range cases {
 			_, _, faults := annotations.Parse(values{key: value})
-			if len(faults) != 1 || !strings.Contains(faults[0].Message, key) || !strings.Contains(faults[0].Message, d.Type) {
+			if len(faults) != 1 || !strings.Contains(faults[0].Message, key) ||
+				!strings.Contains(faults[0].Message, d.Type) {
 				t.Errorf("%s=%q: got %v, want a fault that names the key and what is allowed", key, value, faults)
 			}
 		}
@@ -91,7 +97,8 @@ func TestEveryAnnotationRefusesABadValue(t *testing.T) {
 func TestValuesAsTyped(t *testing.T) {
 	typed := values{
 		"preserve": " True", "tags": "one , two,", "nodebalancer-type": "Premium", "default-protocol": "HTTP",
-		"port-443":     "{\r\n  \"protocol\": \"HTTPS\",\n  \"tls-secret-name\": \"web\", \"udp-check-port\": \"81\", \"algorithm\": \"\"\n}\n",
+		"port-443": "{\r\n  \"protocol\": \"HTTPS\",\n  \"tls-secret-name\": \"web\", \"udp-check-port\": " +
+			"\"81\", \"algorithm\": \"\"\n}\n",
 		"firewall-acl": `{"allowList": {"ipv4": ["192.0.2.9", " 10.1.2.3/8", "10.0.0.0/8"], "ipv6": []}}`,
 	}
 	clean := values{
@@ -116,21 +123,35 @@ func TestRead(t *testing.T) {
 	}{
 		"nothing": {},
 		"life cycle": {
-			values{"preserve": "true", "retain-reserved-ipv4": "false", "hostname-only-ingress": "true", "nodebalancer-id": "7", "reserved-ipv4": "192.0.2.1"},
-			providers.Reading{Preserve: true, ReleaseAddresses: true, HostnameOnly: true, Adopt: []string{"7"}, Addresses: []v1alpha1.AddressRequest{{Value: "192.0.2.1", Required: true}}},
+			values{
+				"preserve": "true", "retain-reserved-ipv4": "false", "hostname-only-ingress": "true",
+				"nodebalancer-id": "7", "reserved-ipv4": "192.0.2.1",
+			},
+			providers.Reading{
+				Preserve: true, ReleaseAddresses: true, HostnameOnly: true, Adopt: []string{"7"},
+				Addresses: []v1alpha1.AddressRequest{{Value: "192.0.2.1", Required: true}},
+			},
 		},
 		"a port's PROXY protocol wins over the default, and that over the old key": {
 			values{"proxy-protocol": "v1", "default-proxy-protocol": "v2", "port-443": `{"proxy-protocol":"none"}`},
-			demands(providers.Demand{Key: defaultProxyProtocol.Key, ProxyProtocol: proxy{80: "v2"}}, providers.Demand{Key: portKey(443), ProxyProtocol: proxy{443: ""}}),
+			demands(providers.Demand{Key: defaultProxyProtocol.Key, ProxyProtocol: proxy{80: "v2"}},
+				providers.Demand{Key: portKey(443), ProxyProtocol: proxy{443: ""}}),
 		},
 		"TLS": {
 			values{"port-443": `{"protocol":"https","tls-secret-name":"web"}`},
-			providers.Reading{TLSSecrets: []string{"web"}, Demands: []providers.Demand{{Key: portKey(443), TerminateTLS: []int32{443}}}},
+			providers.Reading{
+				TLSSecrets: []string{"web"},
+				Demands:    []providers.Demand{{Key: portKey(443), TerminateTLS: []int32{443}}},
+			},
 		},
-		"allow list": {values{"firewall-acl": `{"allowList":{"ipv4":["10.0.0.0/8"]}}`}, demands(providers.Demand{Key: firewallACL.Key, SourceRanges: ranges})},
-		"deny list":  {values{"firewall-acl": `{"denyList":{"ipv4":["10.0.0.0/8"]}}`}, demands(providers.Demand{Key: firewallACL.Key, DeniedRanges: ranges})},
+		"allow list": {values{"firewall-acl": `{"allowList":{"ipv4":["10.0.0.0/8"]}}`},
+			demands(providers.Demand{Key: firewallACL.Key, SourceRanges: ranges})},
+		"deny list": {values{"firewall-acl": `{"denyList":{"ipv4":["10.0.0.0/8"]}}`},
+			demands(providers.Demand{Key: firewallACL.Key, DeniedRanges: ranges})},
 		"what grants can limit": {
-			values{"firewall-id": "9", "backend-vpc-name": "vpc", "backend-subnet-name": "net", "backend-subnet-id": "4"},
+			values{
+				"firewall-id": "9", "backend-vpc-name": "vpc", "backend-subnet-name": "net", "backend-subnet-id": "4",
+			},
 			providers.Reading{
 				Demands: []providers.Demand{{Key: firewallID.Key, Firewalled: true}},
 				Uses:    v1alpha1.AllowedResources{Firewalls: []string{"9"}, Subnets: []string{"vpc", "net", "4"}},
@@ -147,7 +168,10 @@ func TestRead(t *testing.T) {
 }
 
 func TestAPrivateFrontendMakesTheServiceInternal(t *testing.T) {
-	for suffix, value := range (values{"subnet-id": "4", "vpc-name": "vpc", "subnet-name": "net", "ipv4-range": "10.0.0.0/24", "ipv6-range": "2001:db8::/64"}) {
+	for suffix, value := range (values{
+		"subnet-id": "4", "vpc-name": "vpc", "subnet-name": "net", "ipv4-range": "10.0.0.0/24",
+		"ipv6-range": "2001:db8::/64",
+	}) {
 		r, err := New().Read(parse(t, values{"frontend-" + suffix: value}), nil)
 		if err != nil || len(r.Demands) != 1 || r.Demands[0].Internal == nil || !*r.Demands[0].Internal {
 			t.Errorf("frontend-%s: got %+v, %v", suffix, r.Demands, err)

@@ -59,10 +59,12 @@ func (a *assessment) balancer() {
 	plan := balancerType.Get(a.spec.Options)
 	a.MonthlyPrice = priceOf(plan, a.spec.Owner.Region)
 	if plan != linodego.NBTypeCommon && plan != linodego.NBTypePremium {
-		a.warn("PriceUnknown", "Linode lists no price for NodeBalancers of type %s; the price shown is that of premium", plan)
+		a.warn("PriceUnknown", "Linode lists no price for NodeBalancers of type %s; the price shown is that of premium",
+			plan)
 	}
 	if a.spec.Internal {
-		a.refuse(providers.ReasonUnsupportedSetting, "the Service is internal, but %s; keep it out of Linode regions", noFrontends)
+		a.refuse(providers.ReasonUnsupportedSetting,
+			"the Service is internal, but %s; keep it out of Linode regions", noFrontends)
 	}
 	if n := throttle.Get(a.spec.Options); n > maxThrottle {
 		a.warn(reasonSettingAdjusted, "%s is %d; Linode's highest limit, %d, is used", throttle.Key, n, maxThrottle)
@@ -71,42 +73,54 @@ func (a *assessment) balancer() {
 
 func (a *assessment) port(port v1alpha1.Port) {
 	if port.Protocol != corev1.ProtocolTCP && port.Protocol != corev1.ProtocolUDP {
-		a.refuse(providers.ReasonUnsupportedProtocol, "port %d is %s; NodeBalancers serve TCP and UDP", port.Port, port.Protocol)
+		a.refuse(providers.ReasonUnsupportedProtocol, "port %d is %s; NodeBalancers serve TCP and UDP",
+			port.Port, port.Protocol)
 		return
 	}
 	l, own := listenerOf(a.spec, port), settingsOf(a.spec.Options, port)
 	if port.NodePort == 0 {
-		a.refuse(providers.ReasonNoNodePort, "port %s has no nodePort, which a NodeBalancer forwards to: set allocateLoadBalancerNodePorts to true", l)
+		a.refuse(providers.ReasonNoNodePort,
+			"port %s has no nodePort, which a NodeBalancer forwards to: set allocateLoadBalancerNodePorts to true", l)
 	}
 	if l.udp() && balancerType.Get(a.spec.Options) == linodego.NBTypeCommon {
-		a.refuse(providers.ReasonUnsupportedProtocol, "port %s needs a premium NodeBalancer, which costs about 15 times as much: to accept that, set %s to premium", l, balancerType.Key)
+		a.refuse(providers.ReasonUnsupportedProtocol, "port %s needs a premium NodeBalancer, which costs about 15 "+
+			"times as much: to accept that, set %s to premium", l, balancerType.Key)
 	}
 	if port.ProxyProtocol != v1alpha1.NoProxyProtocol && l.protocol != linodego.ProtocolTCP {
-		a.refuse(providers.ReasonUnsupportedSetting, "port %d is %s, and Linode sends PROXY headers only on tcp ports: make it tcp, or turn PROXY protocol off for it", port.Port, l.protocol)
+		a.refuse(providers.ReasonUnsupportedSetting, "port %d is %s, and Linode sends PROXY headers only on tcp "+
+			"ports: make it tcp, or turn PROXY protocol off for it", port.Port, l.protocol)
 	}
 	if port.TerminateTLS && l.secret == "" {
-		a.refuse(providers.ReasonUnsupportedSetting, `port %d terminates TLS, but Linode has no certificate for it: set "protocol": "https" and "tls-secret-name" in %s`, port.Port, portKey(port.Port))
+		a.refuse(providers.ReasonUnsupportedSetting,
+			`port %d terminates TLS, but Linode has no certificate for it: `+
+				`set "protocol": "https" and "tls-secret-name" in %s`, port.Port, portKey(port.Port))
 	}
 	if own.TLSSecret != "" && l.secret == "" && !l.udp() {
-		a.warn(reasonSettingIgnored, `%s names a TLS Secret, but the port is %s: set "protocol": "https"`, portKey(port.Port), l.protocol)
+		a.warn(reasonSettingIgnored, `%s names a TLS Secret, but the port is %s: set "protocol": "https"`,
+			portKey(port.Port), l.protocol)
 	}
 	if own.Stickiness != "" && own.Stickiness != l.stickiness {
-		a.warn(reasonSettingIgnored, "stickiness %s is not for %s ports, so port %s has %s", own.Stickiness, l.protocol, l, l.stickiness)
+		a.warn(reasonSettingIgnored, "stickiness %s is not for %s ports, so port %s has %s",
+			own.Stickiness, l.protocol, l, l.stickiness)
 	}
 	if l.udp() && own.proxyKey != "" && own.ProxyProtocol != linodego.ProxyProtocolNone {
 		a.warn(reasonSettingIgnored, "port %s sends no PROXY header: only TCP ports can", l)
 	}
 	if a.spec.ClientAffinity && l.algorithm != linodego.AlgorithmSource && l.algorithm != linodego.AlgorithmRingHash {
-		a.warn(reasonSettingIgnored, "sessionAffinity does not hold on port %s, whose algorithm is set to %s", l, l.algorithm)
+		a.warn(reasonSettingIgnored, "sessionAffinity does not hold on port %s, whose algorithm is set to %s",
+			l, l.algorithm)
 	}
 	if l.path != "" && !validPath.MatchString(l.path) {
-		a.refuse(providers.ReasonUnsupportedSetting, "Linode does not take the health check path %.100q: use %s, or set %s", l.path, checkPath.Type, checkPath.Key)
+		a.refuse(providers.ReasonUnsupportedSetting,
+			"Linode does not take the health check path %.100q: use %s, or set %s",
+			l.path, checkPath.Type, checkPath.Key)
 	}
 }
 
 func (a *assessment) unusedPortOptions() {
 	for _, suffix := range sortedKeys(perPort.All(a.spec.Options)) {
-		if !slices.ContainsFunc(a.spec.Ports, func(p v1alpha1.Port) bool { return strconv.Itoa(int(p.Port)) == suffix }) {
+		hasNumber := func(p v1alpha1.Port) bool { return strconv.Itoa(int(p.Port)) == suffix }
+		if !slices.ContainsFunc(a.spec.Ports, hasNumber) {
 			a.warn(reasonSettingIgnored, "%sport-%s is for a port that the Service does not have", prefix, suffix)
 		}
 	}
@@ -115,8 +129,15 @@ func (a *assessment) unusedPortOptions() {
 func (a *assessment) healthCheck() {
 	asked := askedTiming(a.spec)
 	actual := asked.clamp()
-	if actual != (timing{cmp.Or(asked.interval, actual.interval), cmp.Or(asked.timeout, actual.timeout), cmp.Or(asked.attempts, actual.attempts)}) {
-		a.warn(reasonSettingAdjusted, "the health check is outside Linode's bounds; it runs every %d s with a timeout of %d s and %d attempts", actual.interval, actual.timeout, actual.attempts)
+	wanted := timing{
+		interval: cmp.Or(asked.interval, actual.interval),
+		timeout:  cmp.Or(asked.timeout, actual.timeout),
+		attempts: cmp.Or(asked.attempts, actual.attempts),
+	}
+	if actual != wanted {
+		a.warn(reasonSettingAdjusted,
+			"the health check is outside Linode's bounds; it runs every %d s with a timeout of %d s and %d attempts",
+			actual.interval, actual.timeout, actual.attempts)
 	}
 	listeners := listenersOf(a.spec)
 	unused := func(key, needs string, used func(listener) bool) {
@@ -126,7 +147,9 @@ func (a *assessment) healthCheck() {
 	}
 	unused(checkPath.Key, "check-type http or http_body", func(l listener) bool { return l.path != "" })
 	unused(checkBody.Key, "check-type http_body", func(l listener) bool { return l.body != "" })
-	unused(udpCheckPort.Key, "a UDP port and a check-type", func(l listener) bool { return l.udp() && l.check != linodego.CheckNone })
+	unused(udpCheckPort.Key, "a UDP port and a check-type", func(l listener) bool {
+		return l.udp() && l.check != linodego.CheckNone
+	})
 }
 
 func (a *assessment) firewall() {
@@ -135,13 +158,17 @@ func (a *assessment) firewall() {
 		return
 	}
 	if slices.ContainsFunc(a.spec.Ports, func(p v1alpha1.Port) bool { return p.Protocol == corev1.ProtocolUDP }) {
-		a.refuse(providers.ReasonUnsupportedSetting, "access is limited, but Linode's firewalls filter only a NodeBalancer's TCP ports: move the UDP ports to another Service")
+		a.refuse(providers.ReasonUnsupportedSetting, "access is limited, but Linode's firewalls filter only a "+
+			"NodeBalancer's TCP ports: move the UDP ports to another Service")
 	}
 	if want.id != 0 && len(a.spec.SourceRanges)+len(a.spec.DeniedRanges) > 0 {
-		a.warn(reasonSettingIgnored, "on Linode, firewall %d alone decides who gets in; the Service's ranges are not added to it", want.id)
+		a.warn(reasonSettingIgnored,
+			"on Linode, firewall %d alone decides who gets in; the Service's ranges are not added to it", want.id)
 	}
 	if n := len(want.rules.Inbound); n > maxRules {
-		a.refuse(providers.ReasonUnsupportedSetting, "the access list needs %d firewall rules of %d ranges each, and Linode allows %d: merge ranges", n, maxRuleRanges, maxRules)
+		a.refuse(providers.ReasonUnsupportedSetting,
+			"the access list needs %d firewall rules of %d ranges each, and Linode allows %d: merge ranges",
+			n, maxRuleRanges, maxRules)
 	}
 }
 
@@ -149,27 +176,35 @@ func (a *assessment) backends() {
 	n := networkSpecOf(a.spec, a.region)
 	switch hasIPv6 := slices.Contains(a.spec.Families, corev1.IPv6Protocol); {
 	case n.kind == overIPv6 && !hasIPv6:
-		a.warn("BackendFamily", "nodes are reached over IPv6, but the Service has no IPv6 nodePorts, so they will stay down: set ipFamilyPolicy to RequireDualStack")
+		a.warn("BackendFamily", "nodes are reached over IPv6, but the Service has no IPv6 nodePorts, "+
+			"so they will stay down: set ipFamilyPolicy to RequireDualStack")
 	case n.kind != overIPv6 && hasIPv6 && !slices.Contains(a.spec.Families, corev1.IPv4Protocol):
-		a.refuse(providers.ReasonUnsupportedSetting, "the Service is IPv6 only, but nodes are reached over IPv4: set %s to true", ipv6Backends.Key)
+		a.refuse(providers.ReasonUnsupportedSetting,
+			"the Service is IPv6 only, but nodes are reached over IPv4: set %s to true", ipv6Backends.Key)
 	}
 	// An adopted balancer already has a backend network.
-	if plan := balancerType.Get(a.spec.Options); plan != linodego.NBTypeCommon && n.kind == overPrivate && len(a.spec.Adopt) == 0 {
-		a.refuse(providers.ReasonUnsupportedSetting, "a NodeBalancer of type %s cannot reach private IPv4 addresses: give the region a network in the CloudAccount, or set %s to true", plan, ipv6Backends.Key)
+	plan := balancerType.Get(a.spec.Options)
+	if plan != linodego.NBTypeCommon && n.kind == overPrivate && len(a.spec.Adopt) == 0 {
+		a.refuse(providers.ReasonUnsupportedSetting, "a NodeBalancer of type %s cannot reach private IPv4 addresses: "+
+			"give the region a network in the CloudAccount, or set %s to true", plan, ipv6Backends.Key)
 	}
 	asked := n.ipv4Range.IsValid() || len(namedSubnets(a.spec.Options)) > 0
 	switch {
 	case n.kind == overIPv6 && asked:
 		a.warn(reasonSettingIgnored, "the backend VPC annotations have no effect, since nodes are reached over IPv6")
 	case n.kind == overPrivate && asked:
-		a.refuse(providers.ReasonUnsupportedSetting, "the Service names a backend subnet or range but no VPC: set %s, or give the region a network in the CloudAccount", backendVPC.Key)
+		a.refuse(providers.ReasonUnsupportedSetting, "the Service names a backend subnet or range but no VPC: "+
+			"set %s, or give the region a network in the CloudAccount", backendVPC.Key)
 	case n.kind == overPrivate && n.pool.IsValid():
-		a.warn(reasonSettingIgnored, "%s has no effect, since the CloudAccount gives this region no network", optionName(backendPool))
+		a.warn(reasonSettingIgnored, "%s has no effect, since the CloudAccount gives this region no network",
+			optionName(backendPool))
 	case n.kind != overVPC || !n.ipv4Range.IsValid():
 	case n.ipv4Range.Overlaps(n.reserved):
-		a.refuse(providers.ReasonInvalidAnnotation, "%s is %s, which overlaps the reserved range %s", backendRange.Key, n.ipv4Range, n.reserved)
+		a.refuse(providers.ReasonInvalidAnnotation, "%s is %s, which overlaps the reserved range %s",
+			backendRange.Key, n.ipv4Range, n.reserved)
 	case n.pool.IsValid() && !within(n.ipv4Range, n.pool):
-		a.refuse(providers.ReasonInvalidAnnotation, "%s is %s, which is outside the backend subnet %s", backendRange.Key, n.ipv4Range, n.pool)
+		a.refuse(providers.ReasonInvalidAnnotation, "%s is %s, which is outside the backend subnet %s",
+			backendRange.Key, n.ipv4Range, n.pool)
 	}
 }
 
@@ -193,11 +228,15 @@ func priceOf(plan linodego.NodeBalancerPlanType, region string) providers.Price 
 
 // publishesIPv6 reports whether the balancer's IPv6 address is one of the Service's.
 func publishesIPv6(spec providers.Spec, region providers.RegionSettings) bool {
-	return slices.Contains(spec.Families, corev1.IPv6Protocol) || annotationOrOption(ipv6Ingress, spec, ipv6IngressDefault, region)
+	return slices.Contains(spec.Families, corev1.IPv6Protocol) ||
+		annotationOrOption(ipv6Ingress, spec, ipv6IngressDefault, region)
 }
 
 // annotationOrOption reads an annotation whose default is an account option.
-func annotationOrOption(annotation providers.Option[bool], spec providers.Spec, option providers.Option[bool], region providers.RegionSettings) bool {
+func annotationOrOption(
+	annotation providers.Option[bool], spec providers.Spec, option providers.Option[bool],
+	region providers.RegionSettings,
+) bool {
 	if on, ok := annotation.Lookup(spec.Options); ok {
 		return on
 	}

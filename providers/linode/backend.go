@@ -100,9 +100,10 @@ func backendLabel(name string) string {
 }
 
 func (op *operation) listBackends(ctx context.Context, c *config) error {
-	nodes, err := listAll(ctx, "the backends of port "+c.String(), func(ctx context.Context, o *linodego.ListOptions) ([]linodego.NodeBalancerNode, error) {
-		return op.api.ListNodeBalancerNodes(ctx, op.balancer.id, c.id, o)
-	})
+	nodes, err := listAll(ctx, "the backends of port "+c.String(),
+		func(ctx context.Context, o *linodego.ListOptions) ([]linodego.NodeBalancerNode, error) {
+			return op.api.ListNodeBalancerNodes(ctx, op.balancer.id, c.id, o)
+		})
 	if err != nil {
 		return err
 	}
@@ -121,7 +122,8 @@ func (op *operation) listBackends(ctx context.Context, c *config) error {
 		// An address that does not parse matches no node, so its backend is removed.
 		address, _ := netip.ParseAddrPort(n.Address)
 		c.backends[i] = backend{
-			id: n.ID, address: address, label: n.Label, up: strings.EqualFold(n.Status, "up") && n.Mode != linodego.ModeReject,
+			id: n.ID, address: address, label: n.Label,
+			up:      strings.EqualFold(n.Status, "up") && n.Mode != linodego.ModeReject,
 			drifted: n.Weight != weight || !c.udp() && n.Mode != linodego.ModeAccept && n.Mode != linodego.ModeBackup,
 			backup:  n.Mode == linodego.ModeBackup, draining: n.Mode == linodego.ModeReject,
 		}
@@ -145,7 +147,8 @@ func (op *operation) backendHealth() map[string]bool {
 				continue
 			}
 			n := healthyPorts[ip]
-			if i >= 0 && n == ports-1 && int32(b.address.Port()) == op.Spec.Ports[i].NodePort && (b.up || c.check == linodego.CheckNone) {
+			if i >= 0 && n == ports-1 && int32(b.address.Port()) == op.Spec.Ports[i].NodePort &&
+				(b.up || c.check == linodego.CheckNone) {
 				n++
 			}
 			healthyPorts[ip] = n
@@ -240,7 +243,8 @@ func (op *operation) editBackends(ctx context.Context, c *config, l listener, wa
 		if e.new != nil {
 			offered = []target{*e.new}
 		}
-		if err := op.writeConfig(ctx, offered, "change the backends of port "+c.String(), func() error { return op.applyEdit(ctx, c, l, e) }); err != nil {
+		send := func() error { return op.applyEdit(ctx, c, l, e) }
+		if err := op.writeConfig(ctx, offered, "change the backends of port "+c.String(), send); err != nil {
 			return err
 		}
 		if op.Changed("%s", e.describe(c)); e.endsDrain() {
@@ -266,7 +270,8 @@ func (op *operation) applyEdit(ctx context.Context, c *config, l listener, e bac
 	case e.old == nil:
 		n, err = op.api.CreateNodeBalancerNode(ctx, op.balancer.id, c.id, options)
 	default:
-		n, err = op.api.UpdateNodeBalancerNode(ctx, op.balancer.id, c.id, e.old.id, linodego.NodeBalancerNodeUpdateOptions(options))
+		n, err = op.api.UpdateNodeBalancerNode(ctx, op.balancer.id, c.id, e.old.id,
+			linodego.NodeBalancerNodeUpdateOptions(options))
 	}
 	if err != nil {
 		return err
@@ -278,7 +283,8 @@ func (op *operation) applyEdit(ctx context.Context, c *config, l listener, e bac
 	if n != nil {
 		address := l.address(*e.new)
 		c.backends = append(c.backends, backend{
-			id: n.ID, address: address, label: n.Label, backup: options.Mode == linodego.ModeBackup, draining: e.new.drains(),
+			id: n.ID, address: address, label: n.Label,
+			backup: options.Mode == linodego.ModeBackup, draining: e.new.drains(),
 			up: e.old != nil && e.old.backup && e.old.up && e.old.address == address && !e.new.drains(),
 		})
 	}
@@ -298,9 +304,10 @@ func (op *operation) rebuild(ctx context.Context, c *config, l listener, cert ce
 	}
 	o := l.settings.options(cert)
 	options := linodego.NodeBalancerConfigRebuildOptions{
-		Port: o.Port, Protocol: o.Protocol, ProxyProtocol: o.ProxyProtocol, Algorithm: o.Algorithm, Stickiness: o.Stickiness,
-		Check: o.Check, CheckInterval: o.CheckInterval, CheckTimeout: o.CheckTimeout, CheckAttempts: o.CheckAttempts,
-		CheckPath: o.CheckPath, CheckBody: o.CheckBody, CheckPassive: o.CheckPassive, UDPCheckPort: o.UDPCheckPort,
+		Port: o.Port, Protocol: o.Protocol, ProxyProtocol: o.ProxyProtocol, Algorithm: o.Algorithm,
+		Stickiness: o.Stickiness, Check: o.Check, CheckInterval: o.CheckInterval, CheckTimeout: o.CheckTimeout,
+		CheckAttempts: o.CheckAttempts, CheckPath: o.CheckPath, CheckBody: o.CheckBody,
+		CheckPassive: o.CheckPassive, UDPCheckPort: o.UDPCheckPort,
 		SSLCert: o.SSLCert, SSLKey: o.SSLKey, Nodes: make([]linodego.NodeBalancerConfigRebuildNodeOptions, len(want)),
 	}
 	if c.protocol == linodego.ProtocolHTTPS && l.protocol == c.protocol {
@@ -311,9 +318,12 @@ func (op *operation) rebuild(ctx context.Context, c *config, l listener, cert ce
 	for i, e := range pairs {
 		backends[i] = backend{address: l.address(*e.new), label: backendLabel(e.new.name), draining: e.new.drains()}
 		if e.old != nil {
-			backends[i].id, backends[i].up = e.old.id, e.old.up && e.old.address == backends[i].address && !e.new.drains()
+			backends[i].id = e.old.id
+			backends[i].up = e.old.up && e.old.address == backends[i].address && !e.new.drains()
 		}
-		options.Nodes[i] = linodego.NodeBalancerConfigRebuildNodeOptions{ID: backends[i].id, NodeBalancerNodeCreateOptions: l.node(*e.new)}
+		options.Nodes[i] = linodego.NodeBalancerConfigRebuildNodeOptions{
+			ID: backends[i].id, NodeBalancerNodeCreateOptions: l.node(*e.new),
+		}
 		options.Nodes[i].Mode = op.backendMode(c, l, e)
 		backends[i].backup = options.Nodes[i].Mode == linodego.ModeBackup
 	}
@@ -369,7 +379,9 @@ func (op *operation) recordRejected(err error, offered []target) (found bool) {
 		if op.Memory.rejected == nil {
 			op.Memory.rejected = map[netip.Addr]rejection{}
 		}
-		op.Memory.rejected[offered[i].ip] = rejection{reason: fmt.Sprintf("%.200s", r.Reason), until: op.started.Add(rejectionTTL)}
+		op.Memory.rejected[offered[i].ip] = rejection{
+			reason: fmt.Sprintf("%.200s", r.Reason), until: op.started.Add(rejectionTTL),
+		}
 		found = true
 	}
 	if found {

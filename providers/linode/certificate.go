@@ -21,13 +21,17 @@ func (op *operation) certificate(l listener) (certificate, error) {
 	}
 	secret, ok := op.Spec.Certificates[l.secret]
 	if !ok {
-		return certificate{}, providers.NeedsUser(reasonCertificate, "port %d needs the TLS Secret %s in the Service's namespace, which cannot be read", l.port, l.secret)
+		return certificate{}, providers.NeedsUser(reasonCertificate,
+			"port %d needs the TLS Secret %s in the Service's namespace, which cannot be read", l.port, l.secret)
 	}
 	pair, err := tls.X509KeyPair(secret.Chain, secret.Key)
 	if err != nil {
 		// The parser's error may quote the Secret.
-		return certificate{}, providers.NeedsUser(reasonCertificate, "the TLS Secret %s of port %d does not hold a PEM certificate with its key", l.secret, l.port)
+		return certificate{}, providers.NeedsUser(reasonCertificate,
+			"the TLS Secret %s of port %d does not hold a PEM certificate with its key", l.secret, l.port)
 	}
 	sum := sha1.Sum(pair.Certificate[0])
-	return certificate{chain: string(secret.Chain), key: string(secret.Key), fingerprint: hex.EncodeToString(sum[:])}, nil
+	return certificate{
+		chain: string(secret.Chain), key: string(secret.Key), fingerprint: hex.EncodeToString(sum[:]),
+	}, nil
 }

@@ -31,7 +31,8 @@ func newClient(account providers.Account) (*linodego.Client, *transport, error) 
 	token := strings.TrimSpace(string(account.Credentials[tokenKey]))
 	switch {
 	case token == "":
-		return nil, nil, invalidAccount("the credentials Secret has no key %q: put a Linode personal access token there", tokenKey)
+		return nil, nil, invalidAccount(
+			"the credentials Secret has no key %q: put a Linode personal access token there", tokenKey)
 	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII }):
 		return nil, nil, invalidAccount("the key %q of the credentials Secret holds more than a token", tokenKey)
 	}
@@ -52,7 +53,8 @@ func newClient(account providers.Account) (*linodego.Client, *transport, error) 
 	}
 	// Debug logs would contain TLS keys. The SDK also sleeps after its last try, so turning retries off is not enough:
 	// the wait times must be zero too.
-	client.SetBaseURL(endpoint).SetAPIVersion(apiVersion).SetToken(token).SetUserAgent("spanlb " + linodego.DefaultUserAgent).
+	client.SetBaseURL(endpoint).SetAPIVersion(apiVersion).SetToken(token).
+		SetUserAgent("spanlb " + linodego.DefaultUserAgent).
 		SetDebug(false).SetRetryCount(0).SetRetryWaitTime(0).SetRetryMaxWaitTime(0).UseCache(false)
 	return &client, t, nil
 }
@@ -95,7 +97,10 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		err = providers.Throttled(wait)
 	case len(needed) > 0 && !slices.ContainsFunc(needed, granted.allow):
 		// Without the scope, an empty listing or a 404 does not prove that a resource is gone.
-		err = &apiError{status: http.StatusUnauthorized, reasons: []linodego.APIErrorReason{{Reason: "the token lacks the scope " + needed[0]}}}
+		err = &apiError{
+			status:  http.StatusUnauthorized,
+			reasons: []linodego.APIErrorReason{{Reason: "the token lacks the scope " + needed[0]}},
+		}
 	case resp.StatusCode/100 == 2:
 		t.token.Store(&tokenInfo{customer: resp.Header.Get("X-Customer-UUID"), scopes: granted})
 		return resp, nil
@@ -171,5 +176,6 @@ func checkGrants(ctx context.Context, api *linodego.Client) error {
 	if err != nil || grants.Global.AddNodeBalancers {
 		return explain(err, "read the token's grants")
 	}
-	return providers.NeedsUser(providers.ReasonUnauthorized, "the token's user is restricted and may not add NodeBalancers, so what it does not see may still exist: grant that, and access to the existing ones")
+	return providers.NeedsUser(providers.ReasonUnauthorized, "the token's user is restricted and may not add "+
+		"NodeBalancers, so what it does not see may still exist: grant that, and access to the existing ones")
 }

@@ -21,7 +21,10 @@ type script func(*http.Request) (status int, header values, body string)
 
 func (s script) RoundTrip(req *http.Request) (*http.Response, error) {
 	status, header, body := s(req)
-	resp := &http.Response{StatusCode: status, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(body)), Request: req}
+	resp := &http.Response{
+		StatusCode: status, Header: http.Header{"Content-Type": {"application/json"}},
+		Body: io.NopCloser(strings.NewReader(body)), Request: req,
+	}
 	for key, value := range header {
 		resp.Header.Set(key, value)
 	}
@@ -45,11 +48,13 @@ func TestTheEnvironmentIsIgnored(t *testing.T) {
 	t.Setenv("LINODE_TOKEN", "other")
 	var got string
 	d := open(t, func(r *http.Request) (int, values, string) {
-		got = cmp.Or(got, fmt.Sprintf("%s://%s%s %s", r.URL.Scheme, r.URL.Host, r.URL.Path, r.Header.Get("Authorization")))
+		got = cmp.Or(got,
+			fmt.Sprintf("%s://%s%s %s", r.URL.Scheme, r.URL.Host, r.URL.Path, r.Header.Get("Authorization")))
 		return 200, values{"X-Customer-UUID": "customer"}, emptyPage
 	})
 	standing, err := d.Check(t.Context(), providers.Query{})
-	if want := "https://api.linode.com/v4beta/nodebalancers Bearer sesame"; err != nil || got != want || standing.Identity != "customer" {
+	if want := "https://api.linode.com/v4beta/nodebalancers Bearer sesame"; err != nil || got != want ||
+		standing.Identity != "customer" {
 		t.Errorf("got %q, %+v, %v; want %q", got, standing, err, want)
 	}
 }
@@ -61,7 +66,9 @@ func TestOpenRefusesABadAccount(t *testing.T) {
 		{"sesame", "api.linode.com", "must be a URL"},
 		{"sesame", "https://api.linode.com/v4/", "leave out the API version"},
 	} {
-		_, err := New().Open(providers.Account{Endpoint: tc.endpoint, Credentials: map[string][]byte{"token": []byte(tc.token)}})
+		_, err := New().Open(providers.Account{
+			Endpoint: tc.endpoint, Credentials: map[string][]byte{"token": []byte(tc.token)},
+		})
 		if !needsUser(err) || !strings.Contains(err.Error(), tc.want) || strings.Contains(err.Error(), "sesame") {
 			t.Errorf("%+v: got %v", tc, err)
 		}
@@ -83,19 +90,27 @@ func TestOddRepliesFailAtOnce(t *testing.T) {
 		"503":                 {503, nil, `{"errors":[{"reason":"Unavailable"}]}`, providers.KindRetry},
 		"408":                 {408, nil, ``, providers.KindRetry},
 		"busy":                {400, nil, `{"errors":[{"reason":"Linode busy."}]}`, providers.KindRetry},
-		"nginx":               {400, values{"Server": "nginx", "Content-Type": "text/html"}, `<html>`, providers.KindRetry},
-		"redirect":            {302, values{"Location": "http://elsewhere.invalid/"}, ``, providers.KindRetry},
-		"429":                 {429, values{"Retry-After": "7"}, `{"errors":[{"reason":"Too many"}]}`, providers.KindThrottled},
-		"401":                 {401, nil, `{"errors":[{"reason":"Invalid Token"}]}`, providers.KindNeedsUser},
-		"lost scope":          {200, values{"X-OAuth-Scopes": "linodes:read_only", "X-Accepted-OAuth-Scopes": "firewall:read_only"}, emptyPage, providers.KindNeedsUser},
+		"nginx": {400, values{"Server": "nginx", "Content-Type": "text/html"}, `<html>`,
+			providers.KindRetry},
+		"redirect": {302, values{"Location": "http://elsewhere.invalid/"}, ``, providers.KindRetry},
+		"429":      {429, values{"Retry-After": "7"}, `{"errors":[{"reason":"Too many"}]}`, providers.KindThrottled},
+		"401":      {401, nil, `{"errors":[{"reason":"Invalid Token"}]}`, providers.KindNeedsUser},
+		"lost scope": {200,
+			values{"X-OAuth-Scopes": "linodes:read_only", "X-Accepted-OAuth-Scopes": "firewall:read_only"}, emptyPage,
+			providers.KindNeedsUser},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				requests, began := 0, time.Now()
-				d := open(t, func(*http.Request) (int, values, string) { requests++; return tc.status, tc.header, tc.body })
+				d := open(t, func(*http.Request) (int, values, string) {
+					requests++
+					return tc.status, tc.header, tc.body
+				})
 				_, err := d.List(t.Context(), providers.Query{Cluster: "c1"})
-				if e, ok := errors.AsType[*providers.Error](err); !ok || e.Kind != tc.want || requests != 1 || time.Since(began) != 0 {
-					t.Errorf("got %#v after %d requests and %s; want kind %d after one request and no wait", err, requests, time.Since(began), tc.want)
+				if e, ok := errors.AsType[*providers.Error](err); !ok || e.Kind != tc.want || requests != 1 ||
+					time.Since(began) != 0 {
+					t.Errorf("got %#v after %d requests and %s; want kind %d after one request and no wait",
+						err, requests, time.Since(began), tc.want)
 				}
 			})
 		})
@@ -103,7 +118,9 @@ func TestOddRepliesFailAtOnce(t *testing.T) {
 }
 
 func TestOnlyTheAPIs404MeansGone(t *testing.T) {
-	for body, gone := range map[string]bool{`{"errors":[{"reason":"Not found"}]}`: true, `<html>no route</html>`: false} {
+	for body, gone := range map[string]bool{
+		`{"errors":[{"reason":"Not found"}]}`: true, `<html>no route</html>`: false,
+	} {
 		d := open(t, func(r *http.Request) (int, values, string) {
 			if strings.HasSuffix(r.URL.Path, "/profile") {
 				return 200, nil, `{"restricted":false}`
@@ -118,9 +135,12 @@ func TestOnlyTheAPIs404MeansGone(t *testing.T) {
 
 func TestCheckNamesAMissingScope(t *testing.T) {
 	d := open(t, func(*http.Request) (int, values, string) {
-		return 200, values{"X-OAuth-Scopes": "nodebalancers:read_write linodes:read_write firewall:read_only"}, emptyPage
+		return 200, values{
+			"X-OAuth-Scopes": "nodebalancers:read_write linodes:read_write firewall:read_only",
+		}, emptyPage
 	})
-	if _, err := d.Check(t.Context(), providers.Query{}); !needsUser(err) || !strings.Contains(err.Error(), "lacks the scope firewall:read_write") {
+	if _, err := d.Check(t.Context(), providers.Query{}); !needsUser(err) ||
+		!strings.Contains(err.Error(), "lacks the scope firewall:read_write") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -160,13 +180,17 @@ func TestRequestsStayWithinTheWindow(t *testing.T) {
 func TestA429PausesForAsLongAsItSays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		requests := 0
-		d := open(t, func(*http.Request) (int, values, string) { requests++; return 429, values{"Retry-After": "7"}, "" })
+		d := open(t, func(*http.Request) (int, values, string) {
+			requests++
+			return 429, values{"Retry-After": "7"}, ""
+		})
 		for _, step := range []struct {
 			wait     time.Duration
 			requests int
 		}{{0, 1}, {6 * time.Second, 1}, {time.Second, 2}} {
 			time.Sleep(step.wait)
-			if _, err := d.Check(t.Context(), providers.Query{}); !engine.IsKind(err, providers.KindThrottled) || requests != step.requests {
+			if _, err := d.Check(t.Context(), providers.Query{}); !engine.IsKind(err, providers.KindThrottled) ||
+				requests != step.requests {
 				t.Fatalf("got %v after %d requests, want %d", err, requests, step.requests)
 			}
 		}

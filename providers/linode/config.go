@@ -115,7 +115,9 @@ func (op *operation) syncConfigs(ctx context.Context) error {
 	return nil
 }
 
-func (op *operation) syncPort(ctx context.Context, l listener, network backendNetwork, want []target, noNewPorts bool) error {
+func (op *operation) syncPort(
+	ctx context.Context, l listener, network backendNetwork, want []target, noNewPorts bool,
+) error {
 	c := op.Memory.config(l.settings)
 	cert, err := op.certificate(l)
 	switch {
@@ -139,7 +141,9 @@ func (c *config) differs(l listener, cert certificate) bool {
 }
 
 // syncExistingConfig makes a config and its backends match the listener and the wanted targets.
-func (op *operation) syncExistingConfig(ctx context.Context, c *config, l listener, cert certificate, want []target) error {
+func (op *operation) syncExistingConfig(
+	ctx context.Context, c *config, l listener, cert certificate, want []target,
+) error {
 	differs := c.differs(l, cert)
 	// A rebuild must send the certificate again, and Linode does not return it.
 	canRebuild := l.protocol != linodego.ProtocolHTTPS || cert.fingerprint != ""

@@ -24,9 +24,10 @@ func (op *operation) Create(ctx context.Context) error {
 			return providers.Working(retrySoon, "found the NodeBalancer")
 		}
 	}
+	tags := ownerTags(op.Spec.Owner.Tags()).with(firewallAttachedTag, wantFirewall.wanted())
 	options := linodego.NodeBalancerCreateOptions{
 		Label: &label, Region: op.Spec.Owner.Region, ClientConnThrottle: new(op.wantedThrottle()),
-		Tags: ownerTags(op.Spec.Owner.Tags()).with(firewallAttachedTag, wantFirewall.wanted()).format(userTags.Get(op.Spec.Options)),
+		Tags: tags.format(userTags.Get(op.Spec.Options)),
 		Type: valueIfSet(balancerType, op.Spec.Options),
 	}
 	var err error
@@ -65,12 +66,15 @@ func (op *operation) Create(ctx context.Context) error {
 	if err := op.useIfOwned(b); err != nil {
 		return err
 	}
-	op.Memory.configs, op.Memory.readAt, op.Memory.auditedAt, op.Memory.network = configs, op.started, op.started, &network
+	op.Memory.configs, op.Memory.network = configs, &network
+	op.Memory.readAt, op.Memory.auditedAt = op.started, op.started
 	return engine.ErrDone
 }
 
 // newConfigs adds a config for each port to options, and returns the configs as they will be, without their ids.
-func (op *operation) newConfigs(want []target, options *linodego.NodeBalancerCreateOptions) (configs []*config, err error) {
+func (op *operation) newConfigs(
+	want []target, options *linodego.NodeBalancerCreateOptions,
+) (configs []*config, err error) {
 	for _, l := range listenersOf(op.Spec) {
 		cert, err := op.certificate(l)
 		if err != nil {
@@ -107,9 +111,11 @@ func (op *operation) createFailed(ctx context.Context, err error, want []target)
 		if op.balancers.first(op.Spec.Owner.Name("")) != nil {
 			return providers.Working(retrySoon, "found a NodeBalancer of the same name")
 		}
-		return providers.Retry(err, "a NodeBalancer named %s exists, but Linode does not list it; if this lasts, check the grants of the token's user", op.Spec.Owner.Name(""))
+		return providers.Retry(err, "a NodeBalancer named %s exists, but Linode does not list it; "+
+			"if this lasts, check the grants of the token's user", op.Spec.Owner.Name(""))
 	case len(op.Spec.Reserved) > 0 && (rejects(err, "ipv4") || strings.Contains(err.Error(), "IPv4 address")):
-		return providers.NeedsUser(providers.ReasonAddressUnavailable, "%v", explain(err, "give the NodeBalancer the address %s", op.Spec.Reserved[0].Prefix.Addr()))
+		return providers.NeedsUser(providers.ReasonAddressUnavailable, "%v",
+			explain(err, "give the NodeBalancer the address %s", op.Spec.Reserved[0].Prefix.Addr()))
 	}
 	return explain(err, "create the NodeBalancer")
 }

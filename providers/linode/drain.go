@@ -55,7 +55,9 @@ func (op *operation) withDraining(c *config, network backendNetwork, want []targ
 		}
 	}
 	// At the limit, keep the wanted backends, and then those that began to drain most recently.
-	slices.SortStableFunc(draining, func(a, b target) int { return op.Memory.drains[b.ip].Compare(op.Memory.drains[a.ip]) })
+	slices.SortStableFunc(draining, func(a, b target) int {
+		return op.Memory.drains[b.ip].Compare(op.Memory.drains[a.ip])
+	})
 	room := max(targetLimit(op.balancer.plan)-len(want), 0)
 	return append(slices.Clip(want), draining[:min(len(draining), room)]...)
 }

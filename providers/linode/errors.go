@@ -56,7 +56,9 @@ func isNotFound(err error) bool { return len(reasonsOf(err, http.StatusNotFound)
 
 // rejects reports whether the API refused a request for a field's value.
 func rejects(err error, field string) bool {
-	return slices.ContainsFunc(reasonsOf(err, http.StatusBadRequest), func(r linodego.APIErrorReason) bool { return r.Field == field })
+	return slices.ContainsFunc(reasonsOf(err, http.StatusBadRequest), func(r linodego.APIErrorReason) bool {
+		return r.Field == field
+	})
 }
 
 func needsUser(err error) bool { return engine.IsKind(err, providers.KindNeedsUser) }
@@ -74,7 +76,9 @@ func explain(err error, format string, args ...any) error {
 	}
 	what := fmt.Sprintf(format, args...)
 	user := func(reason, format string, args ...any) error {
-		return &providers.Error{Kind: providers.KindNeedsUser, Cause: err, Problem: providers.Problemf(reason, format, args...)}
+		return &providers.Error{
+			Kind: providers.KindNeedsUser, Cause: err, Problem: providers.Problemf(reason, format, args...),
+		}
 	}
 	switch e, answered := errors.AsType[*apiError](err); {
 	case errors.Is(err, context.DeadlineExceeded):
@@ -82,7 +86,9 @@ func explain(err error, format string, args ...any) error {
 	case !answered:
 		return providers.Retry(err, "could not %s: no usable reply from Linode", what)
 	case e.status == http.StatusUnauthorized || e.status == http.StatusForbidden:
-		return user(providers.ReasonUnauthorized, "could not %s: Linode answered with %v; check the token's expiry and scopes, and its user's grants", what, e)
+		return user(providers.ReasonUnauthorized,
+			"could not %s: Linode answered with %v; check the token's expiry and scopes, and its user's grants",
+			what, e)
 	case e.status != http.StatusBadRequest || len(e.reasons) == 0 || strings.Contains(e.text(), "busy"):
 		return providers.Retry(err, "could not %s: Linode answered with status %d", what, e.status)
 	case quotaText.MatchString(e.text()):

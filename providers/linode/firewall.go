@@ -31,7 +31,10 @@ type firewall struct {
 }
 
 func firewallOf(fw *linodego.Firewall) *firewall {
-	f := &firewall{id: fw.ID, label: fw.Label, enabled: fw.Status == linodego.FirewallEnabled, tags: fw.Tags, ownerTags: parseOwnerTags(fw.Tags), rules: fw.Rules}
+	f := &firewall{
+		id: fw.ID, label: fw.Label, enabled: fw.Status == linodego.FirewallEnabled, tags: fw.Tags,
+		ownerTags: parseOwnerTags(fw.Tags), rules: fw.Rules,
+	}
 	for _, e := range fw.Entities {
 		if e.Type == linodego.FirewallDeviceNodeBalancer {
 			f.balancers = append(f.balancers, e.ID)
@@ -107,9 +110,12 @@ func (op *operation) usersFirewall(ctx context.Context, id int) (*firewall, erro
 	case err != nil:
 		return nil, err
 	case f == nil:
-		return nil, providers.NeedsUser(reasonFirewall, "%s names firewall %d, which the account does not have", firewallID.Key, id)
+		return nil, providers.NeedsUser(reasonFirewall, "%s names firewall %d, which the account does not have",
+			firewallID.Key, id)
 	case len(f.ownerTags) > 0:
-		return nil, providers.NeedsUser(reasonFirewall, "%s names firewall %d, which spanlb made for a Service and deletes with it: name one of your own", firewallID.Key, id)
+		return nil, providers.NeedsUser(reasonFirewall,
+			"%s names firewall %d, which spanlb made for a Service and deletes with it: name one of your own",
+			firewallID.Key, id)
 	case !f.enabled:
 		op.Warnf(reasonFirewall, "firewall %d is disabled, so everyone gets in", id)
 	}
@@ -150,7 +156,8 @@ func (op *operation) adoptFirewall(ctx context.Context) (*firewall, error) {
 	if f.ownerTags.belongTo(op.Spec.Owner) {
 		return f, nil // The listing was stale.
 	}
-	if _, ok := firewallACL.Lookup(op.Spec.Options); !ok || len(f.ownerTags) > 0 || op.balancer.ownerTags.has(firewallAttachedTag) ||
+	_, hasACL := firewallACL.Lookup(op.Spec.Options)
+	if !hasACL || len(f.ownerTags) > 0 || op.balancer.ownerTags.has(firewallAttachedTag) ||
 		!ccmLabel.MatchString(f.label) || !ccmLabel.MatchString(op.balancer.label) {
 		return nil, nil
 	}
@@ -213,7 +220,8 @@ func (op *operation) enableAndTag(ctx context.Context, f *firewall, change strin
 	if err := op.confirmOwner(ctx); err != nil {
 		return nil, err
 	}
-	fw, err := op.api.UpdateFirewall(ctx, f.id, linodego.FirewallUpdateOptions{Status: linodego.FirewallEnabled, Tags: op.firewallTags()})
+	fw, err := op.api.UpdateFirewall(ctx, f.id,
+		linodego.FirewallUpdateOptions{Status: linodego.FirewallEnabled, Tags: op.firewallTags()})
 	if err != nil {
 		op.firewalls.Doubt(strconv.Itoa(f.id))
 		op.firewalls.Expire()
@@ -261,8 +269,10 @@ func (op *operation) removeFirewall(ctx context.Context, id int) error {
 	if err := op.Spec.Owner.Admit(f.ownerTags); err != nil {
 		return err
 	}
-	if f.otherDevices > 0 || slices.ContainsFunc(f.balancers, func(id int) bool { return op.balancer == nil || id != op.balancer.id }) {
-		return providers.NeedsUser(reasonFirewall, "firewall %s is no longer needed, but it has been attached to something else: detach that, and spanlb will delete it", f.label)
+	if f.otherDevices > 0 ||
+		slices.ContainsFunc(f.balancers, func(id int) bool { return op.balancer == nil || id != op.balancer.id }) {
+		return providers.NeedsUser(reasonFirewall, "firewall %s is no longer needed, but it has been attached to "+
+			"something else: detach that, and spanlb will delete it", f.label)
 	}
 	if err := op.api.DeleteFirewall(ctx, id); err != nil && !isNotFound(err) {
 		op.firewalls.Doubt(strconv.Itoa(id))

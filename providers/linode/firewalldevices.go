@@ -26,7 +26,9 @@ func (op *operation) syncFirewall(ctx context.Context) error {
 			return listErr
 		}
 		if op.tooOpen = !op.balancer.ownerTags.has(firewallAttachedTag); listErr == nil {
-			op.tooOpen = !slices.ContainsFunc(attached, func(f *firewall) bool { return f.enabled && (!want.managed() || want.matches(f.rules)) })
+			op.tooOpen = !slices.ContainsFunc(attached, func(f *firewall) bool {
+				return f.enabled && (!want.managed() || want.matches(f.rules))
+			})
 		}
 	}
 	if err != nil || want.managed() {
@@ -67,7 +69,8 @@ func (op *operation) setFirewallAttachedTag(ctx context.Context, on bool) error 
 	if err := op.confirmOwner(ctx); err != nil {
 		return err
 	}
-	return op.updateBalancer(ctx, "updated the NodeBalancer's tags", op.balancer.ownerTags.with(firewallAttachedTag, on).format(op.balancer.tags), op.balancer.throttle)
+	tags := op.balancer.ownerTags.with(firewallAttachedTag, on).format(op.balancer.tags)
+	return op.updateBalancer(ctx, "updated the NodeBalancer's tags", tags, op.balancer.throttle)
 }
 
 // attach makes f the balancer's firewall. A balancer can have only one, so any other is detached first, and attached
@@ -99,7 +102,8 @@ func (op *operation) attach(ctx context.Context, f *firewall) error {
 }
 
 func (op *operation) addDevice(ctx context.Context, f *firewall) error {
-	_, err := op.api.CreateFirewallDevice(ctx, f.id, linodego.FirewallDeviceCreateOptions{ID: op.balancer.id, Type: linodego.FirewallDeviceNodeBalancer})
+	_, err := op.api.CreateFirewallDevice(ctx, f.id,
+		linodego.FirewallDeviceCreateOptions{ID: op.balancer.id, Type: linodego.FirewallDeviceNodeBalancer})
 	op.firewalls.Doubt(strconv.Itoa(f.id))
 	if err == nil {
 		op.Changed("attached firewall %s", f.label)
@@ -129,7 +133,8 @@ func (op *operation) devices(ctx context.Context, f *firewall) ([]linodego.Firew
 
 // attachedFirewalls asks Linode for the balancer's firewalls.
 func (op *operation) attachedFirewalls(ctx context.Context) ([]*firewall, error) {
-	all, err := listAll(ctx, "the NodeBalancer's firewalls", childrenOf(op.balancer.id, op.api.ListNodeBalancerFirewalls))
+	all, err := listAll(ctx, "the NodeBalancer's firewalls",
+		childrenOf(op.balancer.id, op.api.ListNodeBalancerFirewalls))
 	attached := make([]*firewall, len(all))
 	for i := range all {
 		attached[i] = firewallOf(&all[i])

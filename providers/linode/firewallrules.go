@@ -83,9 +83,11 @@ func rulesFor(action string, ranges []netip.Prefix, ports string) (rules []linod
 // matches compares what rules do, not how Linode spells them. Outbound rules
 // have no effect on a NodeBalancer.
 func (want firewallSpec) matches(have linodego.FirewallRules) bool {
-	return have.InboundPolicy == want.rules.InboundPolicy && slices.EqualFunc(have.Inbound, want.rules.Inbound, func(a, b linodego.FirewallRuleInbound) bool {
-		has, _ := parseRanges(a.Addresses) // A list that does not parse counts as different.
-		wants, _ := parseRanges(b.Addresses)
-		return a.Action == b.Action && a.Protocol == b.Protocol && strings.ReplaceAll(a.Ports, " ", "") == b.Ports && slices.Equal(has, wants)
-	})
+	return have.InboundPolicy == want.rules.InboundPolicy &&
+		slices.EqualFunc(have.Inbound, want.rules.Inbound, func(a, b linodego.FirewallRuleInbound) bool {
+			has, _ := parseRanges(a.Addresses) // A list that does not parse counts as different.
+			wants, _ := parseRanges(b.Addresses)
+			return a.Action == b.Action && a.Protocol == b.Protocol &&
+				strings.ReplaceAll(a.Ports, " ", "") == b.Ports && slices.Equal(has, wants)
+		})
 }

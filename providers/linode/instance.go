@@ -47,7 +47,8 @@ func instancesOf(api *linodego.Client) resourceSource[linodego.Instance, instanc
 		},
 		id: func(in *instance) int { return in.id },
 		keys: func(in *instance) []string {
-			return append(addressKeys(in.region, append(slices.Clip(in.ipv4), in.ipv6)), in.region+"/label/"+strings.ToLower(in.label))
+			return append(addressKeys(in.region, append(slices.Clip(in.ipv4), in.ipv6)),
+				in.region+"/label/"+strings.ToLower(in.label))
 		},
 	}
 }
@@ -81,7 +82,8 @@ type nodeAddress struct {
 	nameOnly bool
 }
 
-var errNoInstance = errors.New("no Linode of the account has its id, name or addresses; set the annotation spanlb.dev/instance-id on the node")
+var errNoInstance = errors.New(
+	"no Linode of the account has its id, name or addresses; set the annotation spanlb.dev/instance-id on the node")
 
 // chooseTargets returns the targets that the balancer should have.
 func (op *operation) chooseTargets(ctx context.Context, network backendNetwork, limit int) ([]target, error) {
@@ -90,7 +92,7 @@ func (op *operation) chooseTargets(ctx context.Context, network backendNetwork, 
 	if err != nil {
 		return nil, err
 	}
-	choice := targets.Choose(op.Spec, targets.Cloud[string]{Current: current, Limit: limit, Key: func(n *regions.Node) (string, error) {
+	key := func(n *regions.Node) (string, error) {
 		addr, done := found[n]
 		if !done {
 			addr = op.locate(network, n)
@@ -100,7 +102,8 @@ func (op *operation) chooseTargets(ctx context.Context, network backendNetwork, 
 			return "", fmt.Errorf("Linode refuses its address: %s", r.reason) //nolint:staticcheck // A name.
 		}
 		return addr.ip.String(), addr.err
-	}})
+	}
+	choice := targets.Choose(op.Spec, targets.Cloud[string]{Current: current, Limit: limit, Key: key})
 	op.out.Standby, op.out.Unplaced = choice.Standby, choice.Unplaced
 	op.Warn(choice.Warnings...)
 	want := make([]target, len(choice.Want))
@@ -114,7 +117,9 @@ func (op *operation) chooseTargets(ctx context.Context, network backendNetwork, 
 
 // locateNeeded makes all the requests that chooseTargets needs. It skips the standby nodes, of which there may be
 // hundreds, unless one of them could be a current backend.
-func (op *operation) locateNeeded(ctx context.Context, network backendNetwork, current map[string]bool) (map[*regions.Node]nodeAddress, error) {
+func (op *operation) locateNeeded(
+	ctx context.Context, network backendNetwork, current map[string]bool,
+) (map[*regions.Node]nodeAddress, error) {
 	nodes := slices.Concat(op.Spec.Targets, op.Spec.Unplaced)
 	found := make(map[*regions.Node]nodeAddress, len(nodes))
 	if len(nodes)+len(op.Spec.Standby) == 0 {
@@ -132,7 +137,8 @@ func (op *operation) locateNeeded(ctx context.Context, network backendNetwork, c
 	if err := locate(earlier(op.Spec.Since, op.started.Add(-addressTTL))); err != nil {
 		return nil, err
 	}
-	if !op.healthPoll && slices.ContainsFunc(op.Spec.Targets, func(n *regions.Node) bool { return found[n].err != nil || found[n].nameOnly }) {
+	unresolved := func(n *regions.Node) bool { return found[n].err != nil || found[n].nameOnly }
+	if !op.healthPoll && slices.ContainsFunc(op.Spec.Targets, unresolved) {
 		since := op.started.Add(-unresolvedTTL)
 		if op.Spec.Since.After(since) && op.limits.listings.hasMoreThan(highReserve) {
 			since = op.Spec.Since
@@ -209,7 +215,9 @@ func (op *operation) locate(network backendNetwork, n *regions.Node) nodeAddress
 		return nodeAddress{err: errNoInstance}
 	}
 	if in.region != op.Spec.Owner.Region {
-		return nodeAddress{err: fmt.Errorf("its Linode is in %s, and a NodeBalancer reaches only its own region", in.region)}
+		return nodeAddress{
+			err: fmt.Errorf("its Linode is in %s, and a NodeBalancer reaches only its own region", in.region),
+		}
 	}
 	addr := nodeAddress{target: target{name: n.Name}, nameOnly: nameOnly}
 	var problem string
@@ -243,7 +251,8 @@ func (op *operation) instanceOf(network backendNetwork, n *regions.Node) (in *in
 		return byID(id), false
 	}
 	region := op.Spec.Owner.Region
-	stated := append(slices.Clip(n.ExternalIPs), addressOf(n.Annotations[nodePrivateIP]), addressOf(n.Annotations[nodePublicIPv6]))
+	stated := append(slices.Clip(n.ExternalIPs), addressOf(n.Annotations[nodePrivateIP]),
+		addressOf(n.Annotations[nodePublicIPv6]))
 	if in := op.instances.first(addressKeys(region, stated)...); in != nil {
 		return in, false
 	}

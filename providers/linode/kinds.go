@@ -21,15 +21,20 @@ import (
 )
 
 var (
-	protocols      = providers.Enum(linodego.ProtocolTCP, linodego.ProtocolUDP, linodego.ProtocolHTTP, linodego.ProtocolHTTPS)
+	protocols = providers.Enum(linodego.ProtocolTCP, linodego.ProtocolUDP, linodego.ProtocolHTTP,
+		linodego.ProtocolHTTPS)
 	proxyProtocols = providers.Enum(linodego.ProxyProtocolNone, linodego.ProxyProtocolV1, linodego.ProxyProtocolV2)
-	algorithms     = providers.Enum(linodego.AlgorithmRoundRobin, linodego.AlgorithmLeastConn, linodego.AlgorithmSource, linodego.AlgorithmRingHash)
-	stickinesses   = providers.Enum(linodego.StickinessNone, linodego.StickinessTable, linodego.StickinessHTTPCookie, linodego.StickinessSession, linodego.StickinessSourceIP)
-	checks         = providers.Enum(linodego.CheckNone, linodego.CheckConnection, linodego.CheckHTTP, linodego.CheckHTTPBody)
-	planTypes      = providers.Enum(linodego.NBTypeCommon, linodego.NBTypePremium, "premium_40gb", linodego.NBTypeEnterprise)
-	portNumbers    = providers.Int(1, math.MaxUint16)
-	ids            = providers.Int(1, math.MaxInt32)
-	labels         = providers.Text(64)
+	algorithms     = providers.Enum(linodego.AlgorithmRoundRobin, linodego.AlgorithmLeastConn, linodego.AlgorithmSource,
+		linodego.AlgorithmRingHash)
+	stickinesses = providers.Enum(linodego.StickinessNone, linodego.StickinessTable, linodego.StickinessHTTPCookie,
+		linodego.StickinessSession, linodego.StickinessSourceIP)
+	checks = providers.Enum(linodego.CheckNone, linodego.CheckConnection, linodego.CheckHTTP,
+		linodego.CheckHTTPBody)
+	planTypes = providers.Enum(linodego.NBTypeCommon, linodego.NBTypePremium, "premium_40gb",
+		linodego.NBTypeEnterprise)
+	portNumbers = providers.Int(1, math.MaxUint16)
+	ids         = providers.Int(1, math.MaxInt32)
+	labels      = providers.Text(64)
 
 	validPath = regexp.MustCompile(`^/[A-Za-z0-9/%?&=.-]*$`)
 )
@@ -99,7 +104,8 @@ type portOptions struct {
 
 func portKind() providers.Kind[portOptions] {
 	return providers.Kind[portOptions]{
-		Name:   "a JSON object with any of protocol, proxy-protocol, algorithm, stickiness, udp-check-port and tls-secret-name",
+		Name: "a JSON object with any of protocol, proxy-protocol, algorithm, stickiness, udp-check-port and " +
+			"tls-secret-name",
 		Format: encode[portOptions],
 		Parse:  parsePort,
 	}

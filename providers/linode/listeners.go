@@ -39,9 +39,12 @@ func ownSettings(options providers.Options, port int32) portOptions {
 
 func settingsOf(options providers.Options, port v1alpha1.Port) portSettings {
 	s := portSettings{portOptions: ownSettings(options, port.Port)}
-	candidates := []linodego.ConfigProtocol{s.Protocol, defaultProtocol.Get(options), linodego.ProtocolTCP, linodego.ProtocolUDP}
+	candidates := []linodego.ConfigProtocol{
+		s.Protocol, defaultProtocol.Get(options), linodego.ProtocolTCP, linodego.ProtocolUDP,
+	}
 	s.Protocol = ""
-	if i := slices.IndexFunc(candidates, func(p linodego.ConfigProtocol) bool { return p != "" && transportOf(p) == port.Protocol }); i >= 0 {
+	fitsPort := func(p linodego.ConfigProtocol) bool { return p != "" && transportOf(p) == port.Protocol }
+	if i := slices.IndexFunc(candidates, fitsPort); i >= 0 {
 		s.Protocol = candidates[i]
 	}
 	if s.ProxyProtocol != "" {
@@ -148,7 +151,8 @@ func listenerOf(spec providers.Spec, port v1alpha1.Port) listener {
 		s.check = linodego.CheckHTTP
 	case !s.udp():
 		s.check = linodego.CheckConnection
-	case spec.HealthCheckNodePort != 0 && spec.Policy != corev1.ServiceExternalTrafficPolicyCluster && own.UDPCheckPort == 0:
+	case spec.HealthCheckNodePort != 0 && spec.Policy != corev1.ServiceExternalTrafficPolicyCluster &&
+		own.UDPCheckPort == 0:
 		// Only a UDP config can check another port than the one it forwards to.
 		s.check, s.path, s.udpCheckPort = linodego.CheckHTTP, "/healthz", int(spec.HealthCheckNodePort)
 	default:
@@ -162,7 +166,8 @@ func listenerOf(spec providers.Spec, port v1alpha1.Port) listener {
 }
 
 func algorithmOf(s portSettings, clientAffinity bool) linodego.ConfigAlgorithm {
-	bySource := s.Algorithm == linodego.AlgorithmSource || s.Algorithm == linodego.AlgorithmRingHash || s.Algorithm == "" && clientAffinity
+	bySource := s.Algorithm == linodego.AlgorithmSource || s.Algorithm == linodego.AlgorithmRingHash ||
+		s.Algorithm == "" && clientAffinity
 	switch {
 	case !bySource:
 		return cmp.Or(s.Algorithm, linodego.AlgorithmRoundRobin)
@@ -178,9 +183,13 @@ func stickinessOf(s portSettings) linodego.ConfigStickiness {
 	allowed := []linodego.ConfigStickiness{linodego.StickinessNone}
 	switch s.Protocol {
 	case linodego.ProtocolHTTP, linodego.ProtocolHTTPS:
-		allowed = []linodego.ConfigStickiness{linodego.StickinessTable, linodego.StickinessHTTPCookie, linodego.StickinessNone}
+		allowed = []linodego.ConfigStickiness{
+			linodego.StickinessTable, linodego.StickinessHTTPCookie, linodego.StickinessNone,
+		}
 	case linodego.ProtocolUDP:
-		allowed = []linodego.ConfigStickiness{linodego.StickinessSession, linodego.StickinessSourceIP, linodego.StickinessNone}
+		allowed = []linodego.ConfigStickiness{
+			linodego.StickinessSession, linodego.StickinessSourceIP, linodego.StickinessNone,
+		}
 	}
 	return allowed[max(slices.Index(allowed, s.Stickiness), 0)]
 }

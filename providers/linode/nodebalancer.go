@@ -45,8 +45,9 @@ func addressOf(text string) netip.Addr {
 
 func balancersOf(api *linodego.Client) resourceSource[linodego.NodeBalancer, balancer] {
 	return resourceSource[linodego.NodeBalancer, balancer]{
-		noun: "NodeBalancer", list: checkGrantsIfEmpty(api, api.ListNodeBalancers), get: api.GetNodeBalancer, convert: balancerOf,
-		id: func(b *balancer) int { return b.id },
+		noun: "NodeBalancer", list: checkGrantsIfEmpty(api, api.ListNodeBalancers), get: api.GetNodeBalancer,
+		convert: balancerOf,
+		id:      func(b *balancer) int { return b.id },
 		keys: func(b *balancer) []string {
 			return keysOf(b.ownerTags, b.label, b.hostname, b.ipv4.String(), b.ipv6.String())
 		},
@@ -83,7 +84,8 @@ func (op *operation) wantedTags() []string {
 		t = t.with(firewallAttachedTag, b.ownerTags.has(firewallAttachedTag))
 		if op.Spec.Mode != providers.Serve {
 			user = b.tags
-			t = t.with(providers.PreservedTag, op.Spec.Mode == providers.Preserve || b.ownerTags.has(providers.PreservedTag))
+			preserved := op.Spec.Mode == providers.Preserve || b.ownerTags.has(providers.PreservedTag)
+			t = t.with(providers.PreservedTag, preserved)
 		}
 	}
 	return t.format(user)
@@ -102,7 +104,8 @@ func (op *operation) syncBalancer(ctx context.Context) error {
 		return sameTags(op.balancer.tags, op.wantedTags()) && op.balancer.throttle == op.wantedThrottle()
 	}
 	if plan, ok := balancerType.Lookup(op.Spec.Options); ok && priceOf(plan, "") != priceOf(op.balancer.plan, "") {
-		op.Warnf(reasonSettingIgnored, "the NodeBalancer's type is %s and cannot change to %s; that takes a new balancer", op.balancer.plan, plan)
+		op.Warnf(reasonSettingIgnored,
+			"the NodeBalancer's type is %s and cannot change to %s; that takes a new balancer", op.balancer.plan, plan)
 	}
 	if matches() {
 		return nil
@@ -114,7 +117,8 @@ func (op *operation) syncBalancer(ctx context.Context) error {
 }
 
 func (op *operation) updateBalancer(ctx context.Context, change string, tags []string, throttle int) error {
-	nb, err := op.api.UpdateNodeBalancer(ctx, op.balancer.id, linodego.NodeBalancerUpdateOptions{Tags: tags, ClientConnThrottle: &throttle})
+	nb, err := op.api.UpdateNodeBalancer(ctx, op.balancer.id,
+		linodego.NodeBalancerUpdateOptions{Tags: tags, ClientConnThrottle: &throttle})
 	if err != nil {
 		op.balancers.Doubt(strconv.Itoa(op.balancer.id))
 		return explain(err, "update NodeBalancer %d", op.balancer.id)
@@ -138,7 +142,8 @@ func (op *operation) Remove(ctx context.Context) error {
 	b := op.balancer
 	if b.locked {
 		// Check this first: the reserved address is released before the delete, and would be lost if that then failed.
-		return providers.NeedsUser(providers.ReasonCloudRejected, "NodeBalancer %d is locked against deletion: remove the lock in Linode", b.id)
+		return providers.NeedsUser(providers.ReasonCloudRejected,
+			"NodeBalancer %d is locked against deletion: remove the lock in Linode", b.id)
 	}
 	if b.ownerTags.has(firewallAttachedTag) {
 		// Cache the firewall first. After the delete only a listing could find it, and that may be stale.

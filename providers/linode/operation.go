@@ -41,7 +41,8 @@ func (d *driver) start(call *engine.Call[memory]) (engine.Operation[foundBalance
 		started: time.Now(), since: spec.Since, digest: trafficDigest(spec),
 	}
 	op.trafficChanged = op.digest != last.digest
-	op.healthPoll = call.Serving() && last.awaitingHealth && !op.trafficChanged && op.started.Sub(last.auditedAt) < minAuditInterval
+	op.healthPoll = call.Serving() && last.awaitingHealth && !op.trafficChanged &&
+		op.started.Sub(last.auditedAt) < minAuditInterval
 	switch {
 	case op.healthPoll:
 		op.since = earlier(spec.Since, op.started.Add(-maxCacheAge))
@@ -56,7 +57,9 @@ func (op *operation) Steps() []engine.Step {
 	if !op.Serving() {
 		return []engine.Step{op.readConfigs, op.removeBackends, op.syncBalancer}
 	}
-	return []engine.Step{op.syncBalancer, op.readConfigs, op.Deferring(op.syncFirewall), op.closeIfTooOpen, op.syncConfigs}
+	return []engine.Step{
+		op.syncBalancer, op.readConfigs, op.Deferring(op.syncFirewall), op.closeIfTooOpen, op.syncConfigs,
+	}
 }
 
 // closeIfTooOpen removes the targets, and ends the call, if the firewall lets in more than the spec allows.

@@ -86,7 +86,8 @@ func validateRanges(options providers.Options) error {
 	case reserved.Bits() != rangeBits:
 		return invalidAccount("%s is %s; it must be a /30", optionName(reservedRange), reserved)
 	case reserved != highestRange(pool):
-		return invalidAccount("%s is %s; it must be the highest /30 of %s, which is %s", optionName(reservedRange), reserved, pool, highestRange(pool))
+		return invalidAccount("%s is %s; it must be the highest /30 of %s, which is %s",
+			optionName(reservedRange), reserved, pool, highestRange(pool))
 	}
 	return nil
 }

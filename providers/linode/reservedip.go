@@ -47,7 +47,8 @@ func (op *operation) availableAddress(ctx context.Context) (*string, error) {
 	case n == 0:
 		return nil, nil
 	case n > 1:
-		return unavailable("the Service lists %d reserved addresses in %s, and a NodeBalancer takes one", n, op.Spec.Owner.Region)
+		return unavailable("the Service lists %d reserved addresses in %s, and a NodeBalancer takes one",
+			n, op.Spec.Owner.Region)
 	}
 	address := op.Spec.Reserved[0].Prefix.Addr()
 	switch ip, err := op.reservedIP(ctx, address); {
@@ -61,7 +62,8 @@ func (op *operation) availableAddress(ctx context.Context) (*string, error) {
 		op.balancers.Expire()
 		return nil, providers.Retry(nil, "the NodeBalancer that has %s is not listed yet", address)
 	case ip.AssignedEntity != nil:
-		return unavailable("the reserved address %s is assigned to %s %d; free it first", address, ip.AssignedEntity.Type, ip.AssignedEntity.ID)
+		return unavailable("the reserved address %s is assigned to %s %d; free it first",
+			address, ip.AssignedEntity.Type, ip.AssignedEntity.ID)
 	case ip.LinodeID != 0:
 		return unavailable("the reserved address %s is assigned to linode %d; free it first", address, ip.LinodeID)
 	}
@@ -72,7 +74,8 @@ func (op *operation) availableAddress(ctx context.Context) (*string, error) {
 // who owned it. Linode then frees the address with the balancer.
 func (op *operation) releaseAddress(ctx context.Context) error {
 	address := op.balancer.ipv4
-	if !op.Spec.Release || !slices.ContainsFunc(op.Spec.Reserved, func(r providers.Reservation) bool { return r.Prefix.Addr() == address }) {
+	isAddress := func(r providers.Reservation) bool { return r.Prefix.Addr() == address }
+	if !op.Spec.Release || !slices.ContainsFunc(op.Spec.Reserved, isAddress) {
 		return nil
 	}
 	if err := op.api.DeleteReservedIPAddress(ctx, address.String()); err != nil && !isNotFound(err) {

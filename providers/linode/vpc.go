@@ -36,7 +36,8 @@ type networkSpec struct {
 func networkSpecOf(spec providers.Spec, region providers.RegionSettings) networkSpec {
 	n := networkSpec{
 		kind: overPrivate, vpc: region.Network,
-		ipv4Range: backendRange.Get(spec.Options), pool: backendPool.Get(region.Options), reserved: reservedRange.Get(region.Options),
+		ipv4Range: backendRange.Get(spec.Options), pool: backendPool.Get(region.Options),
+		reserved: reservedRange.Get(region.Options),
 	}
 	if len(region.Subnets) > 0 {
 		n.subnet = region.Subnets[0]
@@ -89,7 +90,9 @@ func (op *operation) chooseNetwork(ctx context.Context) (backendNetwork, error) 
 	case current.kind == overIPv6 && !fixed && wanted == overPrivate:
 		return backendNetwork{kind: overPrivate}, nil
 	case wanted != current.kind && wanted != overPrivate, current.kind == overIPv6 && wanted == overPrivate:
-		op.Warnf(reasonSettingIgnored, "the NodeBalancer reaches nodes over %s and cannot change to %s; that takes a new balancer", current.kind, wanted)
+		op.Warnf(reasonSettingIgnored,
+			"the NodeBalancer reaches nodes over %s and cannot change to %s; that takes a new balancer",
+			current.kind, wanted)
 	}
 	return current, nil
 }
@@ -102,7 +105,8 @@ func (op *operation) currentNetwork(ctx context.Context) (backendNetwork, error)
 		return backendNetwork{kind: overIPv6}, nil
 	}
 	if op.Memory.network == nil {
-		vpcs, err := listAll(ctx, "the NodeBalancer's VPCs", childrenOf(op.balancer.id, op.api.ListNodeBalancerVPCConfigs))
+		vpcs, err := listAll(ctx, "the NodeBalancer's VPCs",
+			childrenOf(op.balancer.id, op.api.ListNodeBalancerVPCConfigs))
 		if err != nil {
 			return backendNetwork{}, err
 		}
@@ -131,7 +135,9 @@ func (op *operation) newNetwork(ctx context.Context) (backendNetwork, []linodego
 	return backendNetwork{kind: overVPC, vpc: vpc, subnet: subnet.ID}, []linodego.NodeBalancerVPCOptions{options}, err
 }
 
-func (op *operation) findSubnet(ctx context.Context, n networkSpec, since time.Time) (vpcID int, subnet linodego.VPCSubnet, err error) {
+func (op *operation) findSubnet(
+	ctx context.Context, n networkSpec, since time.Time,
+) (vpcID int, subnet linodego.VPCSubnet, err error) {
 	if err := op.vpcs.Sync(ctx, since); err != nil {
 		return 0, subnet, err
 	}
@@ -139,15 +145,20 @@ func (op *operation) findSubnet(ctx context.Context, n networkSpec, since time.T
 		return name == "" || name == label || name == strconv.Itoa(id)
 	}
 	region := op.Spec.Owner.Region
-	vpcs := slices.DeleteFunc(op.vpcs.All(), func(v linodego.VPC) bool { return v.Region != region || !named(n.vpc, v.ID, v.Label) })
+	vpcs := slices.DeleteFunc(op.vpcs.All(), func(v linodego.VPC) bool {
+		return v.Region != region || !named(n.vpc, v.ID, v.Label)
+	})
 	if len(vpcs) == 0 && n.vpc != "" {
 		return 0, subnet, providers.NeedsUser(reasonSubnet, "the account has no VPC %.100q in %s", n.vpc, region)
 	}
 	for _, vpc := range vpcs {
 		if n.subnet == "" && len(vpc.Subnets) != 1 {
-			return 0, subnet, providers.NeedsUser(reasonSubnet, "VPC %s has %d subnets: name one in the CloudAccount, or with %s", vpc.Label, len(vpc.Subnets), backendSubnet.Key)
+			return 0, subnet, providers.NeedsUser(reasonSubnet,
+				"VPC %s has %d subnets: name one in the CloudAccount, or with %s",
+				vpc.Label, len(vpc.Subnets), backendSubnet.Key)
 		}
-		if i := slices.IndexFunc(vpc.Subnets, func(s linodego.VPCSubnet) bool { return named(n.subnet, s.ID, s.Label) }); i >= 0 {
+		i := slices.IndexFunc(vpc.Subnets, func(s linodego.VPCSubnet) bool { return named(n.subnet, s.ID, s.Label) })
+		if i >= 0 {
 			return vpc.ID, vpc.Subnets[i], nil
 		}
 	}
@@ -174,11 +185,13 @@ func vpcAddressesOf(api *linodego.Client) func(vpc int) listing.Source[vpcAddres
 	return func(vpc int) listing.Source[vpcAddress] {
 		return listing.Source[vpcAddress]{
 			List: func(ctx context.Context) (addresses []vpcAddress, err error) {
-				all, err := listAll(ctx, "the addresses of VPC "+strconv.Itoa(vpc), childrenOf(vpc, api.ListVPCIPAddresses))
+				all, err := listAll(ctx, "the addresses of VPC "+strconv.Itoa(vpc),
+					childrenOf(vpc, api.ListVPCIPAddresses))
 				for _, a := range all {
 					// The rest are routed ranges, and addresses of balancers and databases.
 					if a.Address != nil && a.LinodeID != 0 && addressOf(*a.Address).Is4() {
-						addresses = append(addresses, vpcAddress{ip: addressOf(*a.Address), instance: a.LinodeID, subnet: a.SubnetID})
+						addresses = append(addresses,
+							vpcAddress{ip: addressOf(*a.Address), instance: a.LinodeID, subnet: a.SubnetID})
 					}
 				}
 				return addresses, err

@@ -67,11 +67,15 @@ type rangeClaim struct {
 
 // claim calls pick with the ranges that other owners have claimed in a subnet, and records the result under the same
 // lock.
-func (c *rangeClaims) claim(owner providers.Owner, subnet int, pick func(claimed []netip.Prefix) (netip.Prefix, error)) (netip.Prefix, error) {
+func (c *rangeClaims) claim(
+	owner providers.Owner, subnet int, pick func(claimed []netip.Prefix) (netip.Prefix, error),
+) (netip.Prefix, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	maps.DeleteFunc(c.byOwner, func(o providers.Owner, claim rangeClaim) bool { return o == owner.Key() || claim.until.Before(now) })
+	maps.DeleteFunc(c.byOwner, func(o providers.Owner, claim rangeClaim) bool {
+		return o == owner.Key() || claim.until.Before(now)
+	})
 	var claimed []netip.Prefix
 	for _, claim := range c.byOwner {
 		if claim.subnet == subnet {
@@ -97,17 +101,21 @@ func (c *rangeClaims) release(owner providers.Owner) {
 
 // allocate says which range of a subnet a new balancer takes. Linode picks it
 // unless the Service does, or a reserved range must be kept clear.
-func (op *operation) allocate(ctx context.Context, n networkSpec, vpc int, subnet linodego.VPCSubnet) (linodego.NodeBalancerVPCOptions, error) {
+func (op *operation) allocate(
+	ctx context.Context, n networkSpec, vpc int, subnet linodego.VPCSubnet,
+) (linodego.NodeBalancerVPCOptions, error) {
 	options := linodego.NodeBalancerVPCOptions{SubnetID: subnet.ID}
 	whole, _ := netip.ParsePrefix(subnet.IPv4)
 	switch {
 	case n.ipv4Range.IsValid() && !within(n.ipv4Range, whole):
-		return options, providers.NeedsUser(reasonSubnet, "%s is %s, which is outside subnet %s (%s)", backendRange.Key, n.ipv4Range, subnet.Label, subnet.IPv4)
+		return options, providers.NeedsUser(reasonSubnet, "%s is %s, which is outside subnet %s (%s)",
+			backendRange.Key, n.ipv4Range, subnet.Label, subnet.IPv4)
 	case n.ipv4Range.IsValid():
 	case !n.pool.IsValid():
 		return options, nil
 	case !within(n.pool, whole):
-		return options, providers.NeedsUser(reasonSubnet, "%s is %s, which is outside subnet %s (%s)", optionName(backendPool), n.pool, subnet.Label, subnet.IPv4)
+		return options, providers.NeedsUser(reasonSubnet, "%s is %s, which is outside subnet %s (%s)",
+			optionName(backendPool), n.pool, subnet.Label, subnet.IPv4)
 	case !n.reserved.IsValid():
 		options.IPv4Range, options.IPv4RangeAutoAssign = n.pool.String(), true
 		return options, nil
@@ -157,16 +165,21 @@ func rangesIn(subnet *linodego.VPCSubnet) (used []netip.Prefix) {
 func (n networkSpec) pick(used, instances []netip.Prefix) (netip.Prefix, error) {
 	if n.ipv4Range.IsValid() {
 		if slices.ContainsFunc(append(used, n.reserved), n.ipv4Range.Overlaps) {
-			return netip.Prefix{}, providers.NeedsUser(reasonSubnet, "%s is %s, which is reserved or has another NodeBalancer: choose a free range", backendRange.Key, n.ipv4Range)
+			return netip.Prefix{}, providers.NeedsUser(reasonSubnet,
+				"%s is %s, which is reserved or has another NodeBalancer: choose a free range",
+				backendRange.Key, n.ipv4Range)
 		}
 		return n.ipv4Range, nil
 	}
 	if slices.ContainsFunc(used, n.reserved.Overlaps) {
-		return netip.Prefix{}, providers.NeedsUser(reasonSubnet, "the reserved range %s is assigned to a NodeBalancer: delete that one, or reserve another range", n.reserved)
+		return netip.Prefix{}, providers.NeedsUser(reasonSubnet,
+			"the reserved range %s is assigned to a NodeBalancer: delete that one, or reserve another range",
+			n.reserved)
 	}
 	free, ok := lowestFree(n.pool, slices.Concat(used, instances, []netip.Prefix{n.reserved}))
 	if !ok {
-		return netip.Prefix{}, providers.NeedsUser(reasonSubnet, "every /30 of %s is in use or reserved: widen %s", n.pool, optionName(backendPool))
+		return netip.Prefix{}, providers.NeedsUser(reasonSubnet, "every /30 of %s is in use or reserved: widen %s",
+			n.pool, optionName(backendPool))
 	}
 	return free, nil
 }

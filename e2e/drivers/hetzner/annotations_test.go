@@ -30,7 +30,9 @@ func balancerHas[T any](get func(simulator.LoadBalancer) T, want T, annotations 
 }
 
 func checkIs(want simulator.HealthCheck, annotations ...string) effect {
-	return balancerHas(func(lb simulator.LoadBalancer) simulator.HealthCheck { return lb.Services[0].HealthCheck }, want, annotations...)
+	return balancerHas(func(lb simulator.LoadBalancer) simulator.HealthCheck {
+		return lb.Services[0].HealthCheck
+	}, want, annotations...)
 }
 
 func tcpCheck(port, interval, timeout, retries int) simulator.HealthCheck {
@@ -45,7 +47,8 @@ func httpCheck(h simulator.CheckHTTP) simulator.HealthCheck {
 
 func inRegions(want []string, annotations ...string) effect {
 	return effect{annotations, func(f *fixture, r providers.Reading, _ providers.Outcome) {
-		equal(f, "the locations", slices.DeleteFunc([]string{"ash", "fsn1", "nbg1"}, func(l string) bool { return !r.InRegion(l) }), want)
+		equal(f, "the locations",
+			slices.DeleteFunc([]string{"ash", "fsn1", "nbg1"}, func(l string) bool { return !r.InRegion(l) }), want)
 		equal(f, "the balancer's location", f.lb().Location, "nbg1")
 	}}
 }
@@ -53,11 +56,12 @@ func inRegions(want []string, annotations ...string) effect {
 func nameOf(lb simulator.LoadBalancer) string { return lb.Name }
 
 var effects = map[string]effect{
-	"location":       inRegions([]string{"nbg1"}, "location=NBG1"),
-	"network-zone":   inRegions([]string{"fsn1", "nbg1"}, "network-zone=eu-central"),
-	"name":           balancerHas(nameOf, "shop front-nbg1", "name=shop front"),
-	"name, pinned":   balancerHas(nameOf, "shop", "name=shop", "location=nbg1"),
-	"algorithm-type": balancerHas(func(lb simulator.LoadBalancer) string { return lb.Algorithm }, "least_connections", "algorithm-type=Least_Connections"),
+	"location":     inRegions([]string{"nbg1"}, "location=NBG1"),
+	"network-zone": inRegions([]string{"fsn1", "nbg1"}, "network-zone=eu-central"),
+	"name":         balancerHas(nameOf, "shop front-nbg1", "name=shop front"),
+	"name, pinned": balancerHas(nameOf, "shop", "name=shop", "location=nbg1"),
+	"algorithm-type": balancerHas(func(lb simulator.LoadBalancer) string { return lb.Algorithm }, "least_connections",
+		"algorithm-type=Least_Connections"),
 	"rdns": balancerHas(func(lb simulator.LoadBalancer) []string { return []string{lb.IPv4.DNSPtr, lb.IPv6.DNSPtr} },
 		[]string{"four.example.com", "six.example.com"}, "ipv4-rdns=four.example.com", "ipv6-rdns=Six.example.com."),
 	"type": {[]string{"type=lb21"}, func(f *fixture, _ providers.Reading, out providers.Outcome) {
@@ -65,46 +69,64 @@ var effects = map[string]effect{
 		equal(f, "the price", out.MonthlyPrice, providers.Price{Cents: 2149, Currency: "EUR"})
 	}},
 	"hostname": {[]string{"hostname=lb.example.com"}, func(f *fixture, r providers.Reading, out providers.Outcome) {
-		equal(f, "the status", []any{r.HostnameOnly, r.StatusHostname, len(out.Addresses)}, []any{true, "lb.example.com", 2})
+		equal(f, "the status", []any{r.HostnameOnly, r.StatusHostname, len(out.Addresses)},
+			[]any{true, "lb.example.com", 2})
 	}},
-	"node-selector": {[]string{"node-selector=pool in (a, b), !spot,"}, func(f *fixture, r providers.Reading, _ providers.Outcome) {
-		equal(f, "the matches", []bool{r.NodeSelector.Matches(labels.Set{"pool": "a"}), r.NodeSelector.Matches(labels.Set{"pool": "a", "spot": ""})}, []bool{true, false})
-	}},
+	"node-selector": {[]string{"node-selector=pool in (a, b), !spot,"},
+		func(f *fixture, r providers.Reading, _ providers.Outcome) {
+			equal(f, "the matches", []bool{
+				r.NodeSelector.Matches(labels.Set{"pool": "a"}),
+				r.NodeSelector.Matches(labels.Set{"pool": "a", "spot": ""}),
+			}, []bool{true, false})
+		}},
 	"ipv6-disabled": {[]string{"ipv6-disabled=True"}, func(f *fixture, _ providers.Reading, out providers.Outcome) {
 		equal(f, "the addresses", published(out), []netip.Addr{f.lb().IPv4.Addr})
 	}},
-	"leftovers": {[]string{"id=7", "ipv4=192.0.2.1", "ipv6=2001:db8::1"}, func(f *fixture, _ providers.Reading, out providers.Outcome) {
-		equal(f, "the addresses", published(out), []netip.Addr{f.lb().IPv4.Addr, f.lb().IPv6.Addr})
-		equal(f, "the warnings", len(hetzner.New().Assess(f.account, f.spec).Warnings), 3)
-	}},
-	"disable-public-network": {[]string{"disable-public-network=true"}, func(f *fixture, _ providers.Reading, out providers.Outcome) {
-		equal(f, "internal", f.lb().Internal, true)
-		equal(f, "the addresses", published(out), []netip.Addr{f.lb().PrivateIP})
-		f.WaitReply(urlOf("http", out, 443), "")
-	}},
-	"use-private-ip": {[]string{"use-private-ip=true", "disable-private-ingress=true"}, func(f *fixture, _ providers.Reading, out providers.Outcome) {
-		lb := f.lb()
-		equal(f, "private targets", []bool{lb.Targets[0].UsePrivateIP, lb.Targets[1].UsePrivateIP}, []bool{true, true})
-		equal(f, "the addresses", published(out), []netip.Addr{lb.IPv4.Addr, lb.IPv6.Addr})
-	}},
-	"disable-private-ingress": {[]string{"disable-private-ingress=false"}, func(f *fixture, _ providers.Reading, out providers.Outcome) {
-		equal(f, "the network and addresses", []any{f.lb().Network, len(out.Addresses)}, []any{f.network, 2})
-	}},
-	"private-ipv4": balancerHas(func(lb simulator.LoadBalancer) string { return lb.PrivateIP.String() }, "10.0.8.77", "private-ipv4=10.0.8.77", "disable-public-network=true"),
+	"leftovers": {[]string{"id=7", "ipv4=192.0.2.1", "ipv6=2001:db8::1"},
+		func(f *fixture, _ providers.Reading, out providers.Outcome) {
+			equal(f, "the addresses", published(out), []netip.Addr{f.lb().IPv4.Addr, f.lb().IPv6.Addr})
+			equal(f, "the warnings", len(hetzner.New().Assess(f.account, f.spec).Warnings), 3)
+		}},
+	"disable-public-network": {[]string{"disable-public-network=true"},
+		func(f *fixture, _ providers.Reading, out providers.Outcome) {
+			equal(f, "internal", f.lb().Internal, true)
+			equal(f, "the addresses", published(out), []netip.Addr{f.lb().PrivateIP})
+			f.WaitReply(urlOf("http", out, 443), "")
+		}},
+	"use-private-ip": {[]string{"use-private-ip=true", "disable-private-ingress=true"},
+		func(f *fixture, _ providers.Reading, out providers.Outcome) {
+			lb := f.lb()
+			equal(f, "private targets", []bool{lb.Targets[0].UsePrivateIP, lb.Targets[1].UsePrivateIP},
+				[]bool{true, true})
+			equal(f, "the addresses", published(out), []netip.Addr{lb.IPv4.Addr, lb.IPv6.Addr})
+		}},
+	"disable-private-ingress": {[]string{"disable-private-ingress=false"},
+		func(f *fixture, _ providers.Reading, out providers.Outcome) {
+			equal(f, "the network and addresses", []any{f.lb().Network, len(out.Addresses)}, []any{f.network, 2})
+		}},
+	"private-ipv4": balancerHas(func(lb simulator.LoadBalancer) string { return lb.PrivateIP.String() }, "10.0.8.77",
+		"private-ipv4=10.0.8.77", "disable-public-network=true"),
 	"private-subnet-ip-range": balancerHas(func(lb simulator.LoadBalancer) bool {
 		return netip.MustParsePrefix("10.0.8.0/24").Contains(lb.PrivateIP)
 	},
 		true, "private-subnet-ip-range=10.0.8.0/24"),
-	"uses-proxyprotocol": {[]string{"uses-proxyprotocol=true"}, func(f *fixture, _ providers.Reading, out providers.Outcome) {
-		equal(f, "the PROXY version", f.WaitReply(urlOf("http", out, 443), "").Proxy, 2)
-		for _, a := range out.Addresses {
-			equal(f, "the ipMode", a.Mode, "Proxy")
-		}
-	}},
-	"http": balancerHas(func(lb simulator.LoadBalancer) []any { return []any{lb.Services[0].Protocol, lb.Services[0].HTTP} },
-		[]any{"http", simulator.ServiceHTTP{StickySessions: true, CookieName: "cart", CookieLifetime: 3600, TimeoutIdle: 90}},
-		"protocol=HTTP", "http-sticky-sessions=true", "http-cookie-name=cart", "http-cookie-lifetime=1h", "http-timeout-idle=90"),
-	"https": {[]string{"protocol=https", "certificate-type=uploaded", "http-certificates= shop ,", "http-redirect-http=true"}, func(f *fixture, r providers.Reading, out providers.Outcome) {
+	"uses-proxyprotocol": {[]string{"uses-proxyprotocol=true"},
+		func(f *fixture, _ providers.Reading, out providers.Outcome) {
+			equal(f, "the PROXY version", f.WaitReply(urlOf("http", out, 443), "").Proxy, 2)
+			for _, a := range out.Addresses {
+				equal(f, "the ipMode", a.Mode, "Proxy")
+			}
+		}},
+	"http": balancerHas(
+		func(lb simulator.LoadBalancer) []any { return []any{lb.Services[0].Protocol, lb.Services[0].HTTP} },
+		[]any{
+			"http",
+			simulator.ServiceHTTP{StickySessions: true, CookieName: "cart", CookieLifetime: 3600, TimeoutIdle: 90},
+		},
+		"protocol=HTTP", "http-sticky-sessions=true", "http-cookie-name=cart", "http-cookie-lifetime=1h",
+		"http-timeout-idle=90"),
+	"https": {[]string{"protocol=https", "certificate-type=uploaded", "http-certificates= shop ,",
+		"http-redirect-http=true"}, func(f *fixture, r providers.Reading, out providers.Outcome) {
 		equal(f, "the grants needed", r.Uses.Certificates, []string{"shop"})
 		f.WaitReply(urlOf("https", out, 443), "")
 		resp, err := f.Client().Get(urlOf("http", out, 80))
@@ -117,16 +139,22 @@ var effects = map[string]effect{
 		"http-managed-certificate-name=site", "http-managed-certificate-acme-staging=true",
 	}, func(f *fixture, _ providers.Reading, out providers.Outcome) {
 		c := f.cloud.Certificates()[1]
-		equal(f, "the certificate", []any{c.Name, c.Domains, c.Labels["HC-Use-Staging-CA"]}, []any{"site-nbg1", []string{"*.example.com", "example.com"}, "true"})
+		equal(f, "the certificate", []any{c.Name, c.Domains, c.Labels["HC-Use-Staging-CA"]},
+			[]any{"site-nbg1", []string{"*.example.com", "example.com"}, "true"})
 		f.WaitReply(urlOf("https", out, 443), "")
 	}},
-	"no check annotation":        checkIs(tcpCheck(30443, 3, 3, 2)),
-	"check timings":              checkIs(tcpCheck(30443, 20, 7, 5), "health-check-interval=20s", "health-check-timeout=7", "health-check-retries=5"),
+	"no check annotation": checkIs(tcpCheck(30443, 3, 3, 2)),
+	"check timings": checkIs(tcpCheck(30443, 20, 7, 5), "health-check-interval=20s",
+		"health-check-timeout=7", "health-check-retries=5"),
 	"a timeout sets an interval": checkIs(tcpCheck(30443, 10, 10, 2), "health-check-timeout=10s"),
 	"health-check-port":          checkIs(tcpCheck(10256, 3, 3, 2), "health-check-port=10256"),
 	"a path alone, on TCP":       checkIs(tcpCheck(30443, 3, 3, 2), "health-check-http-path=/up"),
-	"HTTPS check":                checkIs(httpCheck(simulator.CheckHTTP{Path: "/", StatusCodes: []string{"2??", "3??"}, TLS: true}), "health-check-protocol=https"),
-	"HTTP check": checkIs(httpCheck(simulator.CheckHTTP{Domain: "example.com", Path: "/up?a=b", StatusCodes: []string{"200", "4??"}, TLS: true}),
+	"HTTPS check": checkIs(httpCheck(simulator.CheckHTTP{
+		Path: "/", StatusCodes: []string{"2??", "3??"}, TLS: true,
+	}), "health-check-protocol=https"),
+	"HTTP check": checkIs(httpCheck(simulator.CheckHTTP{
+		Domain: "example.com", Path: "/up?a=b", StatusCodes: []string{"200", "4??"}, TLS: true,
+	}),
 		"health-check-protocol=http", "health-check-http-domain=example.com", "health-check-http-path=/up?a=b",
 		"http-status-codes=4??, 200", "health-check-http-validate-certificate=true"),
 }
@@ -177,7 +205,8 @@ func TestAnnotationsTakenAway(t *testing.T) {
 	f.WaitReply(urlOf("http", f.ensure(), 80), "")
 	lb := f.lb()
 	equal(f, "the ports", lb.Services, plain.Services)
-	equal(f, "the rest", []any{lb.Algorithm, lb.Internal, lb.Targets[0].UsePrivateIP, lb.Targets[1].UsePrivateIP}, []any{"round_robin", false, false, false})
+	equal(f, "the rest", []any{lb.Algorithm, lb.Internal, lb.Targets[0].UsePrivateIP, lb.Targets[1].UsePrivateIP},
+		[]any{"round_robin", false, false, false})
 }
 
 func TestHealthChecks(t *testing.T) {
@@ -213,7 +242,8 @@ func TestHealthChecks(t *testing.T) {
 			f.annotate("health-check-interval=5s")
 			f.ensure()
 			check := f.lb().Services[0].HealthCheck
-			equal(f, "the check", []any{check.Port, check.HTTP.Path, check.Interval, check.Retries}, []any{nodePort, "/ready", 5, 5})
+			equal(f, "the check", []any{check.Port, check.HTTP.Path, check.Interval, check.Retries},
+				[]any{nodePort, "/ready", 5, 5})
 		},
 	})
 }
@@ -225,6 +255,7 @@ func TestAccountOptions(t *testing.T) {
 	f.restart()
 	f.spec.Targets = append(f.spec.Targets[:0], f.addNode(func(s *sim.Server) { s.PublicIPv4 = netip.Addr{} }))
 	f.ensure()
-	equal(f, "the targets", f.lb().Targets, []simulator.Target{{Server: f.cloud.ServerID("node-002"), UsePrivateIP: true}})
+	equal(f, "the targets", f.lb().Targets,
+		[]simulator.Target{{Server: f.cloud.ServerID("node-002"), UsePrivateIP: true}})
 	equal(f, "the labels", slices.Sorted(maps.Keys(f.lb().Labels)), slices.Sorted(maps.Keys(f.spec.Owner.Tags())))
 }

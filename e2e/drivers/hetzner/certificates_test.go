@@ -9,7 +9,8 @@ import (
 )
 
 func (f *fixture) manage(domains string) {
-	f.annotate("protocol=https", "certificate-type=managed", "http-managed-certificate-name=site", "http-managed-certificate-domains="+domains)
+	f.annotate("protocol=https", "certificate-type=managed", "http-managed-certificate-name=site",
+		"http-managed-certificate-domains="+domains)
 }
 
 func (f *fixture) certificates() (ids []int64) {
@@ -32,7 +33,8 @@ func TestCertificates(t *testing.T) {
 			f.spec.Targets, f.spec.Ports[0].NodePort = f.spec.Targets[:1], 31000
 			f.refused("CertificateUnavailable", `"typo"`)
 			s := f.lb().Services[0]
-			equal(f, "the balancer", []any{s.HTTP.Certificates, s.DestinationPort, f.targets()}, []any{[]int64{id}, 31000, []string{"node-000"}})
+			equal(f, "the balancer", []any{s.HTTP.Certificates, s.DestinationPort, f.targets()},
+				[]any{[]int64{id}, 31000, []string{"node-000"}})
 		},
 		"new domains are served only once issued": func(f *fixture) {
 			f.manage("example.com")
@@ -42,7 +44,8 @@ func TestCertificates(t *testing.T) {
 			f.manage("example.org")
 			for range 2 {
 				_, e := f.once()
-				equal(f, "the result", []any{e.Kind, f.lb().Services[0].HTTP.Certificates}, []any{providers.KindWorking, old})
+				equal(f, "the result", []any{e.Kind, f.lb().Services[0].HTTP.Certificates},
+					[]any{providers.KindWorking, old})
 			}
 			issue()
 			f.ensure()

@@ -18,7 +18,9 @@ import (
 )
 
 func accountAt(url string) providers.Account {
-	return providers.Account{Name: "hetzner", Endpoint: url + "/v1", Credentials: map[string][]byte{"token": []byte(simulator.Token + "\n")}}
+	return providers.Account{
+		Name: "hetzner", Endpoint: url + "/v1", Credentials: map[string][]byte{"token": []byte(simulator.Token + "\n")},
+	}
 }
 
 func number(id string) int64 {
@@ -64,8 +66,10 @@ func harness(t *testing.T, options simulator.Options) (conformance.Harness, *sim
 	}
 	h.Drifts = map[string]func(string) error{}
 	for name, edit := range map[string]func(*simulator.LoadBalancer){
-		"port removed":     func(lb *simulator.LoadBalancer) { lb.Services = lb.Services[1:] },
-		"port added":       func(lb *simulator.LoadBalancer) { lb.Services = append(lb.Services, simulator.TCPService(22, 22)) },
+		"port removed": func(lb *simulator.LoadBalancer) { lb.Services = lb.Services[1:] },
+		"port added": func(lb *simulator.LoadBalancer) {
+			lb.Services = append(lb.Services, simulator.TCPService(22, 22))
+		},
 		"nodePort changed": func(lb *simulator.LoadBalancer) { lb.Services[0].DestinationPort = 22 },
 		"check changed":    func(lb *simulator.LoadBalancer) { lb.Services[0].HealthCheck.Interval = 60 },
 		"PROXY turned on":  func(lb *simulator.LoadBalancer) { lb.Services[0].ProxyProtocol = true },
@@ -94,12 +98,15 @@ func TestConformance(t *testing.T) {
 func TestConformanceWithCertificateAndNetwork(t *testing.T) {
 	t.Parallel()
 	conformance.Test(t, func(t *testing.T) conformance.Harness {
-		h, cloud := harness(t, simulator.Options{Busy: simulator.Conflict, KeepFailedCreates: true, ImplicitPrimaryIPs: true, IssueTime: time.Second})
+		h, cloud := harness(t, simulator.Options{
+			Busy: simulator.Conflict, KeepFailedCreates: true, ImplicitPrimaryIPs: true, IssueTime: time.Second,
+		})
 		cloud.AddNetwork("cluster", "10.0.0.0/16")
 		h.Account.Options = providers.Options{"network": "cluster", "use-private-ip": "true"}
 		h.Prepare = func(spec *providers.Spec) {
 			spec.Options = providers.Options{
-				prefix + "protocol": "https", prefix + "certificate-type": "managed", prefix + "http-managed-certificate-domains": "example.com",
+				prefix + "protocol": "https", prefix + "certificate-type": "managed",
+				prefix + "http-managed-certificate-domains": "example.com",
 			}
 		}
 		return h

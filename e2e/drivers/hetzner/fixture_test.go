@@ -52,7 +52,9 @@ func fixtureOn(t *testing.T, env *simtest.Env, options simulator.Options) *fixtu
 	f.account.Regions = map[string]providers.RegionSettings{"nbg1": {Network: "cluster"}}
 	f.restart()
 	f.spec = providers.Spec{
-		Owner:  providers.Owner{Cluster: "c1", Namespace: "default", Service: "web", Region: "nbg1", Generation: 1, Install: "uid"},
+		Owner: providers.Owner{
+			Cluster: "c1", Namespace: "default", Service: "web", Region: "nbg1", Generation: 1, Install: "uid",
+		},
 		Policy: corev1.ServiceExternalTrafficPolicyCluster, Ports: []v1alpha1.Port{port(80)}, Targets: f.addNodes(2),
 	}
 	return f
@@ -86,7 +88,8 @@ func (f *fixture) must(err error) {
 
 func equal[T any](f *fixture, what string, got, want T) {
 	f.t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{}), cmpopts.EquateEmpty()); diff != "" {
+	diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{}), cmpopts.EquateEmpty())
+	if diff != "" {
 		f.t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }
@@ -248,7 +251,8 @@ func (f *fixture) refused(reason, text string) {
 
 func (f *fixture) warned(out providers.Outcome, reason, text string) {
 	f.t.Helper()
-	if !slices.ContainsFunc(out.Warnings, func(w providers.Problem) bool { return w.Reason == reason && strings.Contains(w.Message, text) }) {
+	matches := func(w providers.Problem) bool { return w.Reason == reason && strings.Contains(w.Message, text) }
+	if !slices.ContainsFunc(out.Warnings, matches) {
 		f.t.Errorf("the warnings are %v, want %s with %q", out.Warnings, reason, text)
 	}
 }

@@ -18,7 +18,9 @@ func TestLargeProjectIsNotListedForOneBalancer(t *testing.T) {
 	env := simtest.NewWith(t, sim.Options{NoTraffic: true, TimeScale: simtest.TimeScale})
 	f := fixtureOn(t, env, simulator.Options{Quota: 1000})
 	for i := range 450 {
-		_, err := f.cloud.AddLoadBalancer(simulator.LoadBalancer{Meta: simulator.Meta{Name: fmt.Sprint("other-", i)}, Location: "nbg1"})
+		_, err := f.cloud.AddLoadBalancer(simulator.LoadBalancer{
+			Meta: simulator.Meta{Name: fmt.Sprint("other-", i)}, Location: "nbg1",
+		})
 		f.must(err)
 	}
 	_, err := f.driver.Check(t.Context(), providers.Query{Cluster: "c1", Since: time.Now()})
@@ -27,7 +29,9 @@ func TestLargeProjectIsNotListedForOneBalancer(t *testing.T) {
 
 	// This balancer appears after the listing, and its name differs from the one that a create would use. Only a search
 	// by labels can prevent a duplicate.
-	own, err := f.cloud.AddLoadBalancer(simulator.LoadBalancer{Meta: simulator.Meta{Name: "renamed", Labels: f.spec.Owner.Tags()}, Location: "nbg1"})
+	own, err := f.cloud.AddLoadBalancer(simulator.LoadBalancer{
+		Meta: simulator.Meta{Name: "renamed", Labels: f.spec.Owner.Tags()}, Location: "nbg1",
+	})
 	f.must(err)
 	f.spec.Owner.Install = "restored"
 	if _, e := f.once(); e == nil || e.Reason != providers.ReasonOtherInstall {

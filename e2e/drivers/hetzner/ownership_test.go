@@ -13,7 +13,9 @@ import (
 // ccmBalancer seeds what Hetzner's own controller would have made.
 func (f *fixture) ccmBalancer(targets ...simulator.Target) simulator.LoadBalancer {
 	lb, err := f.cloud.AddLoadBalancer(simulator.LoadBalancer{
-		Meta:     simulator.Meta{Name: "shop", Labels: map[string]string{"hcloud-ccm/service-uid": "1234", "team": "web"}},
+		Meta: simulator.Meta{
+			Name: "shop", Labels: map[string]string{"hcloud-ccm/service-uid": "1234", "team": "web"},
+		},
 		Location: "nbg1", Services: []simulator.Service{simulator.TCPService(80, nodePort)}, Targets: targets,
 	})
 	f.must(err)
@@ -118,7 +120,8 @@ func TestOwnership(t *testing.T) {
 		"Delete waits for a create that had no answer": func(f *fixture) {
 			commit := f.Inject(sim.Fault{Kind: sim.LateCommit, Count: 1})
 			_, _ = f.once()
-			if e := providers.AsError(f.driver.Delete(f.t.Context(), f.spec)); e == nil || e.Kind != providers.KindWorking {
+			e := providers.AsError(f.driver.Delete(f.t.Context(), f.spec))
+			if e == nil || e.Kind != providers.KindWorking {
 				f.t.Fatalf("Delete gives %#v, want Working", e)
 			}
 			commit()
@@ -129,7 +132,8 @@ func TestOwnership(t *testing.T) {
 			finish := f.Inject(sim.Fault{Kind: sim.ActionHangs})
 			for range 2 {
 				out, e := f.once()
-				equal(f, "the result", []any{out.ID != "", len(out.Addresses), e.Kind}, []any{true, 0, providers.KindWorking})
+				equal(f, "the result", []any{out.ID != "", len(out.Addresses), e.Kind},
+					[]any{true, 0, providers.KindWorking})
 			}
 			finish()
 			equal(f, "the addresses", len(f.ensure().Addresses), 2)

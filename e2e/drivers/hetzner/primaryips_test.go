@@ -32,7 +32,8 @@ func TestPrimaryIPs(t *testing.T) {
 	concurrently(t, map[string]func(*fixture){
 		"every spelling gives the same addresses again": func(f *fixture) {
 			v4, v6 := f.primaryIP("web-ipv4", "nbg1", sim.IPv4), f.primaryIP("web-ipv6", "nbg1", sim.IPv6)
-			for _, value := range []string{"web-ipv4,web-ipv6", v6.String() + " , " + v4.String() + ",", "web-ipv4," + v6.Addr.Next().Next().String()} {
+			for _, value := range []string{"web-ipv4,web-ipv6", v6.String() + " , " + v4.String() + ",",
+				"web-ipv4," + v6.Addr.Next().Next().String()} {
 				for _, a := range f.annotate(primaryIPs + "=" + value).Addresses {
 					equal(f, "required and anchored", a.Required && a.Anchored, true)
 				}
@@ -44,8 +45,9 @@ func TestPrimaryIPs(t *testing.T) {
 				equal(f, "the Primary IPs", f.cloud.PrimaryIPs(), []simulator.PrimaryIP{v4, v6})
 			}
 		},
-		"blocked":             unusable("is blocked", func(ip *simulator.PrimaryIP) { ip.Blocked = true }),
-		"assigned":            unusable("is assigned to server 1001", func(ip *simulator.PrimaryIP) { ip.Assignee = 1001 }),
+		"blocked": unusable("is blocked", func(ip *simulator.PrimaryIP) { ip.Blocked = true }),
+		"assigned": unusable("is assigned to server 1001",
+			func(ip *simulator.PrimaryIP) { ip.Assignee = 1001 }),
 		"in another location": unusable("is in fsn1", func(ip *simulator.PrimaryIP) { ip.Location = "fsn1" }),
 		"missing": func(f *fixture) {
 			ip := f.primaryIP("web-ipv4", "nbg1", sim.IPv4)

@@ -15,12 +15,16 @@ import (
 // These tests check the conformance suite itself, which needs a real driver to run against.
 
 func cases(names ...string) []conformance.Case {
-	return slices.DeleteFunc(conformance.Cases(), func(c conformance.Case) bool { return !slices.Contains(names, c.Name) })
+	return slices.DeleteFunc(conformance.Cases(), func(c conformance.Case) bool {
+		return !slices.Contains(names, c.Name)
+	})
 }
 
 // bare strips a harness down to what a real account offers.
 func bare(h conformance.Harness) conformance.Harness {
-	return conformance.Harness{Provider: h.Provider, Account: h.Account, Region: h.Region, Nodes: h.Nodes, MaxWait: h.MaxWait}
+	return conformance.Harness{
+		Provider: h.Provider, Account: h.Account, Region: h.Region, Nodes: h.Nodes, MaxWait: h.MaxWait,
+	}
 }
 
 func TestSuiteRunsOnABareAccount(t *testing.T) {
@@ -30,11 +34,12 @@ func TestSuiteRunsOnABareAccount(t *testing.T) {
 		t.Fatal(err)
 	}
 	lacks := map[string]string{}
-	passed := conformance.Run(t.Context(), bare(h), cases("contract/restart", "crashes/create-after-then-collect", "faults/hang"), func(r conformance.Result) {
-		if lacks[r.Name] = r.Lacks; len(r.Failures) > 0 {
-			t.Error(r)
-		}
-	})
+	passed := conformance.Run(t.Context(), bare(h),
+		cases("contract/restart", "crashes/create-after-then-collect", "faults/hang"), func(r conformance.Result) {
+			if lacks[r.Name] = r.Lacks; len(r.Failures) > 0 {
+				t.Error(r)
+			}
+		})
 	if !passed || len(lacks) != 3 || lacks["contract/restart"] != "" || lacks["faults/hang"] != "World" {
 		t.Errorf("passed is %t, and the cases lack %q", passed, lacks)
 	}
@@ -81,7 +86,8 @@ func TestSuiteCleansUpWhenInterrupted(t *testing.T) {
 			interrupt()
 		}
 	}}
-	if conformance.Run(ctx, bare(h), cases("contract/ports"), func(conformance.Result) {}) || len(h.World.Writes()) == 0 || len(cloud.Balancers()) > 0 {
+	if conformance.Run(ctx, bare(h), cases("contract/ports"), func(conformance.Result) {}) ||
+		len(h.World.Writes()) == 0 || len(cloud.Balancers()) > 0 {
 		t.Errorf("after %d writes the run passed, or left %+v", len(h.World.Writes()), cloud.Balancers())
 	}
 }

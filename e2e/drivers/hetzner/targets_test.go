@@ -20,7 +20,9 @@ func TestFindingServers(t *testing.T) {
 			f.ensure() // The servers added below are missing from any listing that this call fetches.
 			nodes := []*regions.Node{f.addNode(k3s), f.addNode(k3s), f.addNode(k3s), f.addNode(k3s), f.addNode(k3s)}
 			want := names(nodes...)
-			*nodes[0] = regions.Node{Name: "by-id", ProviderID: "hcloud://1", InstanceID: fmt.Sprint(f.cloud.ServerID(want[0]))}
+			*nodes[0] = regions.Node{
+				Name: "by-id", ProviderID: "hcloud://1", InstanceID: fmt.Sprint(f.cloud.ServerID(want[0])),
+			}
 			// Its VPN address is another server's private one.
 			*nodes[1] = regions.Node{Name: want[1], InternalIPs: f.spec.Targets[0].InternalIPs}
 			*nodes[2] = regions.Node{Name: "by-ipv4", InternalIPs: nodes[2].ExternalIPs[:1]}
@@ -39,7 +41,8 @@ func TestFindingServers(t *testing.T) {
 			f.ResetRequests()
 			f.Inject(sim.Fault{Kind: sim.ServerError, Operation: "list_servers"})
 			out, e := f.once()
-			equal(f, "the result", []any{e != nil, out.Targets, len(out.Warnings), len(f.Writes())}, []any{true, 1, 0, 0})
+			equal(f, "the result", []any{e != nil, out.Targets, len(out.Warnings), len(f.Writes())},
+				[]any{true, 1, 0, 0})
 		},
 		"nodes that cannot be targets are named": func(f *fixture) {
 			good := names(f.spec.Targets...)
@@ -64,7 +67,8 @@ func TestFindingServers(t *testing.T) {
 					s.ProviderID, s.PrivateIPv4 = id, netip.AddrFrom4([4]byte{10, 0, 9, byte(10 + i)})
 				})
 				f.spec.Targets = append(f.spec.Targets, n)
-				public, private = append(public, simulator.Target{IP: n.ExternalIPs[0]}), append(private, simulator.Target{IP: n.InternalIPs[0]})
+				public = append(public, simulator.Target{IP: n.ExternalIPs[0]})
+				private = append(private, simulator.Target{IP: n.InternalIPs[0]})
 			}
 			for _, s := range f.servers {
 				s.PrivateIPv4 = netip.Addr{}
@@ -89,7 +93,9 @@ func TestFindingServers(t *testing.T) {
 		},
 		"a deleted server is still listed as a target": func(f *fixture) {
 			f.ensure()
-			f.must(f.cloud.ChangeLoadBalancer(f.lb().ID, func(lb *simulator.LoadBalancer) { lb.Targets = append(lb.Targets, simulator.Target{Server: 1}) }))
+			f.must(f.cloud.ChangeLoadBalancer(f.lb().ID, func(lb *simulator.LoadBalancer) {
+				lb.Targets = append(lb.Targets, simulator.Target{Server: 1})
+			}))
 			f.spec.Targets = f.spec.Targets[1:]
 			equal(f, "the number of targets", f.ensure().Targets, 1)
 			equal(f, "the targets", f.targets(), []string{"node-001"})
@@ -167,7 +173,8 @@ func TestPrivateNetwork(t *testing.T) {
 			f.waitHealthy(2)
 			f.annotate("use-private-ip=true")
 			_ = f.settle(func() *providers.Error {
-				if _, e := f.once(); e == nil || e.Message != "waiting for a node to be healthy on its new address before the others follow" {
+				if _, e := f.once(); e == nil ||
+					e.Message != "waiting for a node to be healthy on its new address before the others follow" {
 					return providers.AsError(providers.Retry(nil, "Ensure gives %v", e))
 				}
 				return nil
@@ -199,9 +206,12 @@ func TestPrivateNetwork(t *testing.T) {
 		"a detached balancer is attached again": func(f *fixture) {
 			f.annotate("use-private-ip=true")
 			f.ensure()
-			f.must(f.cloud.ChangeLoadBalancer(f.lb().ID, func(lb *simulator.LoadBalancer) { lb.Network, lb.PrivateIP, lb.Targets = 0, netip.Addr{}, nil }))
+			f.must(f.cloud.ChangeLoadBalancer(f.lb().ID, func(lb *simulator.LoadBalancer) {
+				lb.Network, lb.PrivateIP, lb.Targets = 0, netip.Addr{}, nil
+			}))
 			f.ensure()
-			equal(f, "private targets", slices.ContainsFunc(f.lb().Targets, func(t simulator.Target) bool { return !t.UsePrivateIP }), false)
+			equal(f, "private targets",
+				slices.ContainsFunc(f.lb().Targets, func(t simulator.Target) bool { return !t.UsePrivateIP }), false)
 			equal(f, "the targets", f.targets(), names(f.spec.Targets...))
 		},
 	})
@@ -217,10 +227,12 @@ func TestAClosedBalancerGetsNoTargetUntilItIsInternal(t *testing.T) {
 	f.spec.Mode, f.spec.Internal, f.spec.KeepClosed = providers.Serve, true, true
 	lift := f.Inject(sim.Fault{Kind: sim.RevokedToken, Operation: "disable_public_interface"})
 	out, e := f.try()
-	equal(f, "refused, applied and targets", []any{e != nil, out.AccessApplied, len(f.targets())}, []any{true, false, 0})
+	equal(f, "refused, applied and targets", []any{e != nil, out.AccessApplied, len(f.targets())},
+		[]any{true, false, 0})
 	lift()
 
 	defer f.Inject(sim.Fault{Kind: sim.RevokedToken, Operation: "add_target"})()
 	out, e = f.try()
-	equal(f, "refused, applied and internal", []bool{e != nil, out.AccessApplied, f.lb().Internal}, []bool{true, true, true})
+	equal(f, "refused, applied and internal", []bool{e != nil, out.AccessApplied, f.lb().Internal},
+		[]bool{true, true, true})
 }

@@ -80,7 +80,8 @@ func TestNodesWithNoUsableAddressAreSkipped(t *testing.T) {
 	s := r.service("web", nil, tcp80, tcp443)
 	out := r.settle(s)
 	equal(t, "targets", r.targets(s), []string{"node-a"})
-	r.warned(out, "node-b: its Linode has no private IPv4", "node-c: its Linode is in us-sea", "node-d: no Linode", "node-e: Linode refuses")
+	r.warned(out, "node-b: its Linode has no private IPv4", "node-c: its Linode is in us-sea", "node-d: no Linode",
+		"node-e: Linode refuses")
 
 	// The same holds for a node that comes later.
 	late := r.addNode("node-f")
@@ -92,11 +93,13 @@ func TestNodesWithNoUsableAddressAreSkipped(t *testing.T) {
 
 func TestHowNodesAreFound(t *testing.T) {
 	for name, describe := range map[string]func(n *regions.Node, own sim.Server){
-		"providerID":  func(n *regions.Node, own sim.Server) { n.ProviderID = own.ProviderID },
-		"instance id": func(n *regions.Node, own sim.Server) { n.InstanceID = strings.TrimPrefix(own.ProviderID, "linode://") },
-		"name":        func(n *regions.Node, own sim.Server) { n.Name = own.Name },
-		"ExternalIP":  func(n *regions.Node, own sim.Server) { n.ExternalIPs = []netip.Addr{own.PublicIPv4} },
-		"InternalIP":  func(n *regions.Node, own sim.Server) { n.InternalIPs = []netip.Addr{own.PrivateIPv4} },
+		"providerID": func(n *regions.Node, own sim.Server) { n.ProviderID = own.ProviderID },
+		"instance id": func(n *regions.Node, own sim.Server) {
+			n.InstanceID = strings.TrimPrefix(own.ProviderID, "linode://")
+		},
+		"name":       func(n *regions.Node, own sim.Server) { n.Name = own.Name },
+		"ExternalIP": func(n *regions.Node, own sim.Server) { n.ExternalIPs = []netip.Addr{own.PublicIPv4} },
+		"InternalIP": func(n *regions.Node, own sim.Server) { n.InternalIPs = []netip.Addr{own.PrivateIPv4} },
 		"annotation": func(n *regions.Node, own sim.Server) {
 			n.Annotations = values{"node.k8s.linode.com/private-ip": own.PrivateIPv4.String()}
 		},
@@ -105,7 +108,9 @@ func TestHowNodesAreFound(t *testing.T) {
 			r := newRig(t)
 			r.addNode("node-b")
 			// Its VPN address happens to be another Linode's private one.
-			n := &regions.Node{Name: "worker", ProviderID: "k3s://worker", InternalIPs: []netip.Addr{r.servers["node-a"].PrivateIPv4}}
+			n := &regions.Node{
+				Name: "worker", ProviderID: "k3s://worker", InternalIPs: []netip.Addr{r.servers["node-a"].PrivateIPv4},
+			}
 			describe(n, r.servers["node-b"])
 			s := r.service("web", nil)
 			s.Targets = []*regions.Node{n}
@@ -172,10 +177,12 @@ func TestIPv6Backends(t *testing.T) {
 		flags, annotations values
 		vpc, wantIPv6      bool
 	}{
-		"by annotation":        {annotations: values{"enable-ipv6-backends": "true"}, wantIPv6: true},
-		"by flag":              {flags: ipv6BackendsFlag, wantIPv6: true},
-		"by flag, with a VPC":  {flags: ipv6BackendsFlag, vpc: true, wantIPv6: true},
-		"premium":              {annotations: values{"enable-ipv6-backends": "true", "nodebalancer-type": "premium_40gb"}, wantIPv6: true},
+		"by annotation":       {annotations: values{"enable-ipv6-backends": "true"}, wantIPv6: true},
+		"by flag":             {flags: ipv6BackendsFlag, wantIPv6: true},
+		"by flag, with a VPC": {flags: ipv6BackendsFlag, vpc: true, wantIPv6: true},
+		"premium": {
+			annotations: values{"enable-ipv6-backends": "true", "nodebalancer-type": "premium_40gb"}, wantIPv6: true,
+		},
 		"annotation over flag": {flags: ipv6BackendsFlag, annotations: values{"enable-ipv6-backends": "false"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -229,8 +236,10 @@ func TestOverTheLimitASubsetServes(t *testing.T) {
 	r.cloud.Edit(func(state *cloud.State) {
 		for i := range 1005 {
 			ip := netip.AddrFrom4([4]byte{192, 168, 200 + byte(i/250), 1 + byte(i%250)})
-			state.Instances = append(state.Instances, &cloud.Instance{Meta: cloud.Meta{ID: 5000 + i}, Region: region, PrivateIPv4: ip})
-			s.Targets = append(s.Targets, &regions.Node{Name: fmt.Sprintf("pool-%04d", i), ProviderID: fmt.Sprint("linode://", 5000+i)})
+			state.Instances = append(state.Instances,
+				&cloud.Instance{Meta: cloud.Meta{ID: 5000 + i}, Region: region, PrivateIPv4: ip})
+			s.Targets = append(s.Targets,
+				&regions.Node{Name: fmt.Sprintf("pool-%04d", i), ProviderID: fmt.Sprint("linode://", 5000+i)})
 		}
 	})
 	r.warned(r.ensure(s), "takes 1000 targets")
@@ -254,7 +263,8 @@ func TestAJoiningNodeTakesNoTrafficUntilItIsUp(t *testing.T) {
 
 	server := r.NewServer("linode", "node-b", region)
 	r.must(r.cloud.AddServer(server))
-	s.Targets = append(s.Targets, &regions.Node{Name: server.Name, ProviderID: server.ProviderID, Region: s.Targets[0].Region})
+	s.Targets = append(s.Targets,
+		&regions.Node{Name: server.Name, ProviderID: server.ProviderID, Region: s.Targets[0].Region})
 	equal(t, "settling", r.ensure(s).Settling, true)
 	equal(t, "modes", modes(), []string{"accept", "backup"})
 	r.steady(s)

@@ -217,12 +217,15 @@ func TestOnlyAListedAddressIsReleased(t *testing.T) {
 
 func TestReservedAddressesThatDoNotFit(t *testing.T) {
 	r := newRig(t)
-	r.fails(r.service("web", values{"reserved-ipv4": r.cloud.ReserveIP("us-sea").String()}), providers.ReasonAddressUnavailable, "is in us-sea")
+	r.fails(r.service("web", values{"reserved-ipv4": r.cloud.ReserveIP("us-sea").String()}),
+		providers.ReasonAddressUnavailable, "is in us-sea")
 	s := r.service("web", values{"reserved-ipv4": r.cloud.ReserveIP(region).String()})
-	s.Reserved = append(s.Reserved, providers.Reservation{Prefix: netip.PrefixFrom(r.cloud.ReserveIP(region), 32), Region: region})
+	s.Reserved = append(s.Reserved,
+		providers.Reservation{Prefix: netip.PrefixFrom(r.cloud.ReserveIP(region), 32), Region: region})
 	r.fails(s, providers.ReasonAddressUnavailable, "takes one")
 	r.left(0, 0)
-	for _, name := range []string{r.servers["node-a"].PublicIPv4.String(), "192.0.2.77", "2001:db8::1", "my-primary-ip", "../../nodebalancers"} {
+	for _, name := range []string{r.servers["node-a"].PublicIPv4.String(), "192.0.2.77", "2001:db8::1", "my-primary-ip",
+		"../../nodebalancers"} {
 		if found, err := r.driver.Resolve(t.Context(), providers.Query{}, name); found != nil || err != nil {
 			t.Errorf("%s resolves to %v, %v", name, found, err)
 		}
@@ -273,7 +276,8 @@ func TestLostGrantsNeverReadAsAbsence(t *testing.T) {
 
 func TestTheDocumentedScopesSuffice(t *testing.T) {
 	r := newRig(t)
-	r.cloud.AddToken(cloud.Token, cloud.Access{Scopes: "nodebalancers:read_write firewall:read_write linodes:read_only"})
+	r.cloud.AddToken(cloud.Token,
+		cloud.Access{Scopes: "nodebalancers:read_write firewall:read_write linodes:read_only"})
 	standing, err := r.driver.Check(t.Context(), providers.Query{})
 	r.must(err)
 	equal(t, "identity", standing.Identity, cloud.AccountUUID(cloud.DefaultAccount))
@@ -285,6 +289,7 @@ func TestTheDocumentedScopesSuffice(t *testing.T) {
 	r.useVPC()
 	s = r.service("web", nil)
 	r.fails(s, providers.ReasonUnauthorized, "ips:read_only")
-	r.cloud.AddToken(cloud.Token, cloud.Access{Scopes: "nodebalancers:read_write firewall:read_write linodes:read_only ips:read_only"})
+	r.cloud.AddToken(cloud.Token,
+		cloud.Access{Scopes: "nodebalancers:read_write firewall:read_write linodes:read_only ips:read_only"})
 	r.settle(s)
 }

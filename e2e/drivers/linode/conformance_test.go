@@ -31,7 +31,9 @@ func harness(t *testing.T, options cloud.Options) (conformance.Harness, *cloud.C
 	url := env.Start(c)
 	h := conformance.Simulated(env, c, region, "us-sea")
 	h.Provider, h.ReleasesAddresses = linode.New(), true
-	h.Account = providers.Account{Name: "linode", Endpoint: url, Credentials: map[string][]byte{"token": []byte(cloud.Token)}}
+	h.Account = providers.Account{
+		Name: "linode", Endpoint: url, Credentials: map[string][]byte{"token": []byte(cloud.Token)},
+	}
 	h.Leftovers = func() (left []string) {
 		for _, f := range c.State().Firewalls {
 			left = append(left, "firewall "+f.Label)
@@ -78,7 +80,10 @@ func TestConformanceWithFirewallAndVPC(t *testing.T) {
 			c.JoinSubnet(n.Name, subnet)
 		}
 		h.Account.Regions = map[string]providers.RegionSettings{region: {
-			Network: "main", Options: providers.Options{"backend-ipv4-subnet": "10.100.9.0/24", "backend-ipv4-reserved-range": "10.100.9.252/30"},
+			Network: "main",
+			Options: providers.Options{
+				"backend-ipv4-subnet": "10.100.9.0/24", "backend-ipv4-reserved-range": "10.100.9.252/30",
+			},
 		}}
 		h.Prepare = func(spec *providers.Spec) { spec.SourceRanges = ranges("127.0.0.0/8") }
 		return h

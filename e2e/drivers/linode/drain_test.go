@@ -108,7 +108,8 @@ func TestADrainedBackendIsDeleted(t *testing.T) {
 			r.settle(s)
 			s.Targets = r.nodes[:1]
 			out := r.ensure(s)
-			equal(t, "backends, changes and deferred ones", []int{len(r.modes(s)), len(out.Changes), out.Deferred}, []int{removed + 1, 1, 0})
+			equal(t, "backends, changes and deferred ones", []int{len(r.modes(s)), len(out.Changes), out.Deferred},
+				[]int{removed + 1, 1, 0})
 			simtest.Eventually(t, func() error {
 				if out = r.ensure(s); len(r.modes(s)) > 1 {
 					return fmt.Errorf("the backends are %v", r.modes(s))
@@ -145,7 +146,8 @@ func TestClosingDoesNotDrain(t *testing.T) {
 }
 
 func TestABackendThatLinodeNoLongerTakesDoesNotDrain(t *testing.T) {
-	r := newRigWith(t, simtest.New(t), cloud.Options{RefuseUnknownBackends: true, Limits: cloud.Limits{Requests: -1, Listings: -1}})
+	r := newRigWith(t, simtest.New(t),
+		cloud.Options{RefuseUnknownBackends: true, Limits: cloud.Limits{Requests: -1, Listings: -1}})
 	r.addNode("node-b")
 	r.addNode("node-c")
 	s := r.service("web", nil)

@@ -72,7 +72,8 @@ func TestTheFirewallFollowsThePorts(t *testing.T) {
 		s.Ports = append(s.Ports, v1alpha1.Port{Protocol: "TCP", Port: 8000 + 2*i, NodePort: tcp80.NodePort})
 	}
 	for i := range 600 {
-		s.SourceRanges = append(s.SourceRanges, netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(i >> 8), byte(i), 0}), 24))
+		s.SourceRanges = append(s.SourceRanges,
+			netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(i >> 8), byte(i), 0}), 24))
 	}
 	r.settle(s)
 	r.admits(s, 8038, true)
@@ -178,7 +179,8 @@ func TestOurFirewallIsNotDeletedFromUnderSomethingElse(t *testing.T) {
 	s := r.service("web", allowUs)
 	r.ensure(s)
 	r.cloud.Edit(func(state *cloud.State) {
-		state.Firewalls[0].Devices = append(state.Firewalls[0].Devices, &cloud.Device{Type: "linode", EntityID: state.Instances[0].ID})
+		state.Firewalls[0].Devices = append(state.Firewalls[0].Devices,
+			&cloud.Device{Type: "linode", EntityID: state.Instances[0].ID})
 	})
 	r.needsUser(r.remove(s), "FirewallUnavailable", "attached to something else")
 	r.left(0, 1)
@@ -229,7 +231,8 @@ func TestAdoptionAndFirewalls(t *testing.T) {
 			r := newRig(t)
 			nb := r.foreign()
 			old := r.cloud.AddFirewall(label, dropAll, nb.ID)
-			s := r.service("web", values{"nodebalancer-id": strconv.Itoa(nb.ID), "firewall-acl": allowUs["firewall-acl"]})
+			s := r.service("web",
+				values{"nodebalancer-id": strconv.Itoa(nb.ID), "firewall-acl": allowUs["firewall-acl"]})
 			r.settle(s)
 			r.admits(s, 80, true)
 			equal(t, "the firewall was replaced", r.cloud.State().FirewallOf(nb.ID).ID != old, wantKept)

@@ -19,7 +19,8 @@ import (
 // summary spells out a config's settings as field=value.
 func summary(c *cloud.Config) []string {
 	return strings.Fields(fmt.Sprintf(
-		"protocol=%s proxy=%s algorithm=%s stickiness=%s check=%s path=%s body=%s interval=%d timeout=%d attempts=%d passive=%t checkport=%d",
+		"protocol=%s proxy=%s algorithm=%s stickiness=%s check=%s path=%s body=%s interval=%d timeout=%d attempts=%d "+
+			"passive=%t checkport=%d",
 		c.Protocol, c.ProxyProtocol, c.Algorithm, c.Stickiness, c.Check, c.CheckPath, c.CheckBody,
 		c.CheckInterval, c.CheckTimeout, c.CheckAttempts, c.CheckPassive, c.UDPCheckPort))
 }
@@ -35,7 +36,8 @@ func (r *rig) hasSettings(s *service, port int, want string) {
 }
 
 func TestPortSettings(t *testing.T) {
-	const defaults = "protocol=tcp proxy=none algorithm=roundrobin stickiness=none check=connection interval=5 timeout=3 attempts=2 passive=true"
+	const defaults = "protocol=tcp proxy=none algorithm=roundrobin stickiness=none check=connection interval=5 " +
+		"timeout=3 attempts=2 passive=true"
 	affinity := func(s *service) { s.ClientAffinity = true }
 	portable := func(s *service) {
 		s.HealthCheck.Path, s.HealthCheck.Threshold = "/ready", 4
@@ -47,25 +49,68 @@ func TestPortSettings(t *testing.T) {
 		udp         bool
 		want        string
 	}{
-		"defaults":          {want: defaults},
-		"http":              {annotations: values{"default-protocol": "http"}, want: "protocol=http stickiness=table"},
-		"PROXY":             {annotations: values{"default-proxy-protocol": "v2"}, want: "proxy=v2"},
-		"PROXY by old key":  {annotations: values{"proxy-protocol": "v1"}, want: "proxy=v1"},
-		"algorithm":         {annotations: values{"default-algorithm": "leastconn"}, want: "algorithm=leastconn"},
-		"stickiness":        {annotations: values{"default-protocol": "http", "default-stickiness": "http_cookie"}, want: "stickiness=http_cookie"},
-		"session affinity":  {change: affinity, want: "algorithm=source"},
-		"no check":          {annotations: values{"check-type": "none", "check-passive": "false"}, want: "check=none passive=false"},
-		"http check":        {annotations: values{"check-type": "http", "check-path": "/healthz", "check-interval": "7", "check-timeout": "4", "check-attempts": "5"}, want: "check=http path=/healthz interval=7 timeout=4 attempts=5"},
-		"body check":        {annotations: values{"check-type": "http_body", "check-body": "node-a"}, want: "check=http_body path=/ body=node-a"},
-		"portable check":    {change: portable, want: "check=http path=/ready interval=9 timeout=2 attempts=4"},
-		"own check wins":    {annotations: values{"check-path": "/own", "check-interval": "4"}, change: portable, want: "path=/own interval=4 timeout=2"},
-		"per port":          {annotations: values{"default-algorithm": "source", "port-80": `{"protocol":"http","algorithm":"leastconn","stickiness":"none"}`}, want: "protocol=http algorithm=leastconn stickiness=none"},
-		"PROXY per port":    {annotations: values{"default-proxy-protocol": "v1", "port-80": `{"proxy-protocol":"v2"}`}, want: "proxy=v2"},
-		"UDP":               {udp: true, annotations: values{"default-protocol": "udp"}, want: "protocol=udp stickiness=session check=none passive=false"},
-		"UDP affinity":      {udp: true, change: affinity, want: "algorithm=ring_hash"},
-		"UDP check":         {udp: true, annotations: values{"check-type": "connection", "udp-check-port": "30080", "default-stickiness": "source_ip"}, want: "check=connection checkport=30080 stickiness=source_ip"},
-		"UDP check by port": {udp: true, annotations: values{"check-type": "connection", "udp-check-port": "1", "port-53": `{"udp-check-port":"30443"}`}, want: "checkport=30443"},
-		"UDP under Local":   {udp: true, change: func(s *service) { s.Policy, s.HealthCheckNodePort = "Local", 30080 }, want: "check=http path=/healthz checkport=30080"},
+		"defaults":         {want: defaults},
+		"http":             {annotations: values{"default-protocol": "http"}, want: "protocol=http stickiness=table"},
+		"PROXY":            {annotations: values{"default-proxy-protocol": "v2"}, want: "proxy=v2"},
+		"PROXY by old key": {annotations: values{"proxy-protocol": "v1"}, want: "proxy=v1"},
+		"algorithm":        {annotations: values{"default-algorithm": "leastconn"}, want: "algorithm=leastconn"},
+		"stickiness": {
+			annotations: values{"default-protocol": "http", "default-stickiness": "http_cookie"},
+			want:        "stickiness=http_cookie",
+		},
+		"session affinity": {change: affinity, want: "algorithm=source"},
+		"no check": {
+			annotations: values{"check-type": "none", "check-passive": "false"}, want: "check=none passive=false",
+		},
+		"http check": {
+			annotations: values{
+				"check-type": "http", "check-path": "/healthz", "check-interval": "7", "check-timeout": "4",
+				"check-attempts": "5",
+			},
+			want: "check=http path=/healthz interval=7 timeout=4 attempts=5",
+		},
+		"body check": {
+			annotations: values{"check-type": "http_body", "check-body": "node-a"},
+			want:        "check=http_body path=/ body=node-a",
+		},
+		"portable check": {change: portable, want: "check=http path=/ready interval=9 timeout=2 attempts=4"},
+		"own check wins": {
+			annotations: values{"check-path": "/own", "check-interval": "4"}, change: portable,
+			want: "path=/own interval=4 timeout=2",
+		},
+		"per port": {
+			annotations: values{
+				"default-algorithm": "source",
+				"port-80":           `{"protocol":"http","algorithm":"leastconn","stickiness":"none"}`,
+			},
+			want: "protocol=http algorithm=leastconn stickiness=none",
+		},
+		"PROXY per port": {
+			annotations: values{"default-proxy-protocol": "v1", "port-80": `{"proxy-protocol":"v2"}`}, want: "proxy=v2",
+		},
+		"UDP": {
+			udp: true, annotations: values{"default-protocol": "udp"},
+			want: "protocol=udp stickiness=session check=none passive=false",
+		},
+		"UDP affinity": {udp: true, change: affinity, want: "algorithm=ring_hash"},
+		"UDP check": {
+			udp: true,
+			annotations: values{
+				"check-type": "connection", "udp-check-port": "30080", "default-stickiness": "source_ip",
+			},
+			want: "check=connection checkport=30080 stickiness=source_ip",
+		},
+		"UDP check by port": {
+			udp: true,
+			annotations: values{
+				"check-type": "connection", "udp-check-port": "1", "port-53": `{"udp-check-port":"30443"}`,
+			},
+			want: "checkport=30443",
+		},
+		"UDP under Local": {
+			udp: true, change: func(s *service) { s.Policy, s.HealthCheckNodePort = "Local", 30080 },
+			want: "check=http path=/healthz checkport=30080",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, port, base := newRig(t), tcp80, values{}
@@ -101,7 +146,8 @@ func TestPortSettings(t *testing.T) {
 
 func TestWhatPodsReceive(t *testing.T) {
 	r := newRig(t)
-	s := r.service("web", values{"port-80": `{"protocol":"http"}`, "port-443": `{"proxy-protocol":"v2"}`}, tcp80, tcp443)
+	s := r.service("web", values{"port-80": `{"protocol":"http"}`, "port-443": `{"proxy-protocol":"v2"}`},
+		tcp80, tcp443)
 	r.settle(s)
 	if reply := r.WaitReply(r.url(s, 80), "node-a"); reply.Header.Get("X-Forwarded-For") == "" || reply.Proxy != 0 {
 		t.Errorf("port 80 gives %+v, want X-Forwarded-For and no PROXY header", reply)

@@ -43,7 +43,9 @@ func withFleet(t *testing.T, count int, test func(*rig, []*service)) {
 		env := simtest.NewWith(t, sim.Options{NoTraffic: true})
 		r := &rig{Env: env, t: t, cloud: cloud.New(env.World, cloud.Options{})}
 		defer r.cloud.Close()
-		r.account = providers.Account{Transport: inProcess{t, r.cloud}, Credentials: map[string][]byte{"token": []byte(cloud.Token)}}
+		r.account = providers.Account{
+			Transport: inProcess{t, r.cloud}, Credentials: map[string][]byte{"token": []byte(cloud.Token)},
+		}
 		r.restart()
 		for i := range 10 {
 			r.nodes = append(r.nodes, conformance.NodeOf(env.AddServer(r.cloud, fmt.Sprint("node-", i), region)))
@@ -128,7 +130,8 @@ func TestManyBalancersAreStillWatched(t *testing.T) {
 				_, err := r.list()
 				r.must(err)
 				if requests := r.round(services); requests > 560 || time.Since(began) > time.Second {
-					r.t.Errorf("a resync takes %d requests and waits %s; want at most 560 and no wait", requests, time.Since(began))
+					r.t.Errorf("a resync takes %d requests and waits %s; want at most 560 and no wait",
+						requests, time.Since(began))
 				}
 			}
 			return len(r.Writes())

@@ -59,7 +59,9 @@ func newRig(t *testing.T) *rig {
 func newRigWith(t *testing.T, env *simtest.Env, options cloud.Options) *rig {
 	t.Parallel()
 	r := &rig{Env: env, t: t, cloud: cloud.New(env.World, options), servers: map[string]sim.Server{}}
-	r.account = providers.Account{Endpoint: env.Start(r.cloud), Credentials: map[string][]byte{"token": []byte(cloud.Token)}}
+	r.account = providers.Account{
+		Endpoint: env.Start(r.cloud), Credentials: map[string][]byte{"token": []byte(cloud.Token)},
+	}
 	r.restart()
 	r.addNode("node-a")
 	return r
@@ -104,7 +106,9 @@ func (r *rig) joinVPC(vpc, subnet, cidr string) int {
 
 // useVPC is joinVPC for the account's own network.
 func (r *rig) useVPC() int {
-	r.account.Regions = map[string]providers.RegionSettings{region: {Network: "main", Subnets: []string{"nodes"}, Options: r.account.Options}}
+	r.account.Regions = map[string]providers.RegionSettings{
+		region: {Network: "main", Subnets: []string{"nodes"}, Options: r.account.Options},
+	}
 	r.restart()
 	return r.joinVPC("main", "nodes", "10.100.0.0/15")
 }
@@ -142,8 +146,11 @@ type service struct {
 
 func (r *rig) service(name string, annotations values, ports ...v1alpha1.Port) *service {
 	s := &service{Spec: providers.Spec{
-		Owner:  providers.Owner{Cluster: "c1", Namespace: "shop", Service: name, Region: region, Generation: 1, Install: "install-1"},
-		Policy: corev1.ServiceExternalTrafficPolicyCluster, Families: dualStack[:1], Targets: slices.Clone(r.nodes), Ports: slices.Clone(ports),
+		Owner: providers.Owner{
+			Cluster: "c1", Namespace: "shop", Service: name, Region: region, Generation: 1, Install: "install-1",
+		},
+		Policy: corev1.ServiceExternalTrafficPolicyCluster, Families: dualStack[:1], Targets: slices.Clone(r.nodes),
+		Ports: slices.Clone(ports),
 	}}
 	if len(ports) == 0 {
 		s.Ports = []v1alpha1.Port{tcp80}
@@ -163,7 +170,8 @@ func (r *rig) annotate(s *service, annotations values) {
 	s.Options = r.parse(linode.New().Info().Annotations, byKey)
 	s.reading, err = linode.New().Read(s.Options, s.Ports)
 	r.must(err)
-	s.Adopt, s.Release, s.SourceRanges, s.DeniedRanges, s.Reserved = s.reading.Adopt, s.reading.ReleaseAddresses, nil, nil, nil
+	s.Adopt, s.Release = s.reading.Adopt, s.reading.ReleaseAddresses
+	s.SourceRanges, s.DeniedRanges, s.Reserved = nil, nil, nil
 	for i, port := range s.Ports {
 		s.Ports[i].ProxyProtocol, s.Ports[i].TerminateTLS = "", false
 		for _, d := range s.reading.Demands {
@@ -172,7 +180,8 @@ func (r *rig) annotate(s *service, annotations values) {
 		}
 	}
 	for _, d := range s.reading.Demands {
-		s.SourceRanges, s.DeniedRanges = append(s.SourceRanges, d.SourceRanges...), append(s.DeniedRanges, d.DeniedRanges...)
+		s.SourceRanges = append(s.SourceRanges, d.SourceRanges...)
+		s.DeniedRanges = append(s.DeniedRanges, d.DeniedRanges...)
 	}
 	for _, a := range s.reading.Addresses {
 		found, err := r.driver.Resolve(r.t.Context(), providers.Query{}, a.Value)
@@ -237,7 +246,8 @@ func (r *rig) fails(s *service, reason, text string) providers.Outcome {
 
 func (r *rig) needsUser(err error, reason, text string) {
 	r.t.Helper()
-	if e := providers.AsError(err); e == nil || e.Kind != providers.KindNeedsUser || e.Reason != reason || !strings.Contains(e.Message, text) {
+	e := providers.AsError(err)
+	if e == nil || e.Kind != providers.KindNeedsUser || e.Reason != reason || !strings.Contains(e.Message, text) {
 		r.t.Fatalf("got %#v, want %s with %q", e, reason, text)
 	}
 }
@@ -279,13 +289,15 @@ func (r *rig) url(s *service, port int) string {
 func (r *rig) left(balancers, firewalls int) {
 	r.t.Helper()
 	state := r.cloud.State()
-	equal(r.t, "balancers and firewalls", []int{len(state.NodeBalancers), len(state.Firewalls)}, []int{balancers, firewalls})
+	equal(r.t, "balancers and firewalls", []int{len(state.NodeBalancers), len(state.Firewalls)},
+		[]int{balancers, firewalls})
 }
 
 func (r *rig) warned(out providers.Outcome, texts ...string) {
 	r.t.Helper()
 	for _, text := range texts {
-		if !slices.ContainsFunc(out.Warnings, func(p providers.Problem) bool { return strings.Contains(p.Message, text) }) {
+		matches := func(p providers.Problem) bool { return strings.Contains(p.Message, text) }
+		if !slices.ContainsFunc(out.Warnings, matches) {
 			r.t.Errorf("no warning says %q: %v", text, out.Warnings)
 		}
 	}
@@ -300,7 +312,8 @@ func (r *rig) must(err error) {
 
 func equal[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
-	if diff := gocmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{})); diff != "" {
+	addresses := cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{})
+	if diff := gocmp.Diff(want, got, cmpopts.EquateEmpty(), addresses); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }

@@ -25,11 +25,15 @@ func TestVPCRange(t *testing.T) {
 		flags, annotations values
 		want               string
 	}{
-		"chosen by Linode":           {want: "10.100.0.4/30"},
-		"annotation":                 {annotations: values{"backend-ipv4-range": "10.100.7.8/29"}, want: "10.100.7.8/29"},
+		"chosen by Linode": {want: "10.100.0.4/30"},
+		"annotation": {
+			annotations: values{"backend-ipv4-range": "10.100.7.8/29"}, want: "10.100.7.8/29",
+		},
 		"pool":                       {flags: pool, want: "10.101.0.0/30"},
 		"pool with a reserved range": {flags: reserving, want: "10.101.0.0/30"},
-		"annotation over the pool":   {flags: reserving, annotations: values{"backend-ipv4-range": "10.101.0.16/30"}, want: "10.101.0.16/30"},
+		"annotation over the pool": {
+			flags: reserving, annotations: values{"backend-ipv4-range": "10.101.0.16/30"}, want: "10.101.0.16/30",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -49,7 +53,9 @@ func TestAnnotationsChooseTheSubnet(t *testing.T) {
 	for name, annotations := range map[string]func(id int) values{
 		"names": func(int) values { return values{"backend-vpc-name": "other", "backend-subnet-name": "second"} },
 		"id over names": func(id int) values {
-			return values{"backend-subnet-id": strconv.Itoa(id), "backend-vpc-name": "main", "backend-subnet-name": "nodes"}
+			return values{
+				"backend-subnet-id": strconv.Itoa(id), "backend-vpc-name": "main", "backend-subnet-name": "nodes",
+			}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -77,12 +83,14 @@ func TestNoBalancerWithoutItsSubnetAndRange(t *testing.T) {
 		flags, annotations values
 		taken              string
 	}{
-		`no VPC "nope"`:                  {annotations: values{"backend-vpc-name": "nope"}},
-		`no subnet "nope"`:               {annotations: values{"backend-subnet-name": "nope"}},
-		"has subnet 7":                   {annotations: values{"backend-subnet-id": "7"}},
-		"has 2 subnets":                  {annotations: values{"backend-vpc-name": "other"}},
-		"10.9.0.0/30, which is outside":  {annotations: values{"backend-ipv4-range": "10.9.0.0/30"}},
-		"has another NodeBalancer":       {annotations: values{"backend-ipv4-range": "10.101.0.0/30"}, taken: "10.101.0.0/29"},
+		`no VPC "nope"`:                 {annotations: values{"backend-vpc-name": "nope"}},
+		`no subnet "nope"`:              {annotations: values{"backend-subnet-name": "nope"}},
+		"has subnet 7":                  {annotations: values{"backend-subnet-id": "7"}},
+		"has 2 subnets":                 {annotations: values{"backend-vpc-name": "other"}},
+		"10.9.0.0/30, which is outside": {annotations: values{"backend-ipv4-range": "10.9.0.0/30"}},
+		"has another NodeBalancer": {
+			annotations: values{"backend-ipv4-range": "10.101.0.0/30"}, taken: "10.101.0.0/29",
+		},
 		"10.101.0.4/30, which is reserv": {flags: small, annotations: values{"backend-ipv4-range": "10.101.0.4/30"}},
 		"10.9.0.0/24, which is outside":  {flags: values{poolFlag: "10.9.0.0/24", reservedFlag: "10.9.0.252/30"}},
 		"every /30 of 10.101.0.0/29":     {flags: small, taken: "10.101.0.0/30"},
@@ -95,7 +103,9 @@ func TestNoBalancerWithoutItsSubnetAndRange(t *testing.T) {
 			r.cloud.AddVPC(region, "other", "first", "10.1.0.0/24")
 			r.cloud.AddVPC(region, "other", "second", "10.2.0.0/24")
 			if tc.taken != "" {
-				r.cloud.AddNodeBalancer(cloud.NodeBalancer{Region: region, VPCs: []cloud.VPCConfig{{SubnetID: subnet, Range: netip.MustParsePrefix(tc.taken)}}})
+				r.cloud.AddNodeBalancer(cloud.NodeBalancer{
+					Region: region, VPCs: []cloud.VPCConfig{{SubnetID: subnet, Range: netip.MustParsePrefix(tc.taken)}},
+				})
 			}
 			r.fails(r.service("web", tc.annotations), "SubnetUnavailable", want)
 			equal(t, "writes", operations(r.Writes()), nil)
