@@ -36,18 +36,18 @@ type Commands struct {
 	// ControllerNamespace and TakeOver are as in ControllerOptions.
 	ControllerNamespace, TakeOver string
 
-	// Namespace is the one to look at, and that of objects in files that name none.
+	// Namespace is the namespace to report on. It is also the default for objects in files.
 	Namespace     string
 	AllNamespaces bool
 
 	In io.Reader
-	// Out takes the report, and Err notes and questions.
+	// Out receives the report. Err receives notes and prompts.
 	Out, Err io.Writer
 	JSON     bool
 }
 
-// Plan prints what the controller would do with the manifests in paths, laid
-// over the cluster if there is one. It writes to no cluster and asks no cloud.
+// Plan prints what the controller would do with the manifests in paths, applied on top of
+// the cluster's objects if there is a cluster. It writes nothing and calls no cloud.
 func (c Commands) Plan(ctx context.Context, paths []string) error {
 	catalog, err := c.looseCatalog()
 	if err != nil {
@@ -107,19 +107,19 @@ func (c Commands) Status(ctx context.Context, service string, watch bool) error 
 // Rival is another controller that runs in the cluster, as it is configured.
 type Rival struct {
 	Name string
-	// Classes are those that it claims; "" stands for Services with none.
+	// Classes are the load balancer classes that it claims. "" means Services with no class.
 	Classes []string
-	// StopClaims says how to keep it from spanlb's Services.
+	// StopClaims tells the user how to stop it from claiming spanlb's Services.
 	StopClaims string
-	// Deletes, if not nil, says whether it would delete a node of another
-	// cloud once that is NotReady.
+	// Deletes, if not nil, reports whether it would delete another cloud's node once that
+	// node is NotReady.
 	Deletes func(*corev1.Node) bool
-	// StopDeletes says how to keep it from that.
+	// StopDeletes tells the user how to stop it from deleting such nodes.
 	StopDeletes string
 }
 
-// Doctor prints its checks, and fails if one of them does. It changes nothing.
-// recognize is shown every container in the cluster.
+// Doctor prints its checks, and fails if one of them does. It changes nothing. It calls
+// recognize for every container in the cluster.
 func (c Commands) Doctor(ctx context.Context, resolver *net.Resolver, recognize func(corev1.Container) (Rival, bool)) error {
 	catalog, err := c.looseCatalog()
 	if err != nil {
@@ -147,8 +147,8 @@ func Reference(all []providers.Provider) string {
 	return reference.Markdown(settings.NewCatalog(settings.Defaults{}, all))
 }
 
-// looseCatalog is for commands that delete nothing, and so can do
-// without the cluster id.
+// looseCatalog returns a catalog that does not require the cluster id. It is only for
+// commands that delete nothing.
 func (c Commands) looseCatalog() (*settings.Catalog, error) {
 	c.Config.Cluster = cmp.Or(c.Config.Cluster, "unnamed")
 	return c.Config.catalog()
@@ -166,7 +166,7 @@ func (c Commands) access() (clouds.Access, error) {
 	return clouds.Access{Client: kube, Kubernetes: c.Kubernetes, Namespace: c.ControllerNamespace, TakeOver: c.TakeOver}, err
 }
 
-// client has no cache: every read is the API server's word.
+// client returns an uncached client, so every read goes to the API server.
 func (c Commands) client() (client.WithWatch, error) {
 	scheme := runtime.NewScheme()
 	if err := cmp.Or(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {

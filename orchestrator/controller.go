@@ -46,7 +46,8 @@ type ControllerOptions struct {
 type Controller struct {
 	catalog *settings.Catalog
 	options ControllerOptions
-	// lease is nil without leader election. Its recorder comes with the manager.
+	// lease is nil without leader election. Attach fills in leaseEvents, because the
+	// recorder comes from the manager.
 	lease       *lease.Lease
 	leaseEvents struct{ resourcelock.EventRecorder }
 }
@@ -65,14 +66,14 @@ func NewController(c Config, o ControllerOptions) (*Controller, error) {
 	return &Controller{catalog: catalog, options: o}, err
 }
 
-// CacheOptions must be the manager's.
+// CacheOptions returns the cache options that the manager must be created with.
 func (c *Controller) CacheOptions() cache.Options {
 	return cluster.CacheOptions(c.catalog, c.options.Namespace)
 }
 
-// Elect turns leader election on in the options of a manager that is yet to be
-// made from config. From then on, a write through config or to a cloud is sent
-// only while this replica's lease is certainly current.
+// Elect enables leader election in options. Call it before creating the manager from
+// config. From then on, writes through config and requests to a cloud are sent only while
+// this replica's lease is certainly current.
 func (c *Controller) Elect(config *rest.Config, options *manager.Options, duration time.Duration) error {
 	if duration < 2*time.Second {
 		return fmt.Errorf("--lease-duration %s: want at least 2s", duration)

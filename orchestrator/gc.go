@@ -23,8 +23,8 @@ type GCOptions struct {
 	IncludePreserved bool
 }
 
-// GC prints this install's balancers that no Service has and, if asked to,
-// deletes them. It fails if an account could not be searched.
+// GC prints this install's balancers whose Service is gone and, if asked to, deletes them.
+// It fails if an account could not be searched.
 func (c Commands) GC(ctx context.Context, o GCOptions) error {
 	catalog, err := c.Config.catalog()
 	if err != nil {
@@ -43,7 +43,7 @@ func (c Commands) GC(ctx context.Context, o GCOptions) error {
 		return cmp.Or(render.Write(c.Out, report, c.JSON), report.Incomplete())
 	}
 
-	// A script gets one document, once the outcomes are in it.
+	// With JSON, Out gets a single document at the end, so progress goes to Err.
 	progress := c.Out
 	if c.JSON {
 		progress = c.Err

@@ -28,7 +28,7 @@ type Config struct {
 	Classes []string
 	// DefaultImplementation also claims Services with no class.
 	DefaultImplementation bool
-	// Internal, Bridge and TTL hold for Services that do not say.
+	// Internal, Bridge and TTL are the defaults for Services that do not set them.
 	Internal bool
 	Bridge   bool
 	TTL      time.Duration

@@ -16,8 +16,8 @@ var (
 	zoneLabels     = []string{corev1.LabelTopologyZone, corev1.LabelFailureDomainBetaZone}
 )
 
-// providerOfScheme holds the providerID schemes that are not their provider's name.
-// A Kubernetes distribution's own scheme names no provider.
+// providerOfScheme maps the providerID schemes that differ from their provider's name. The
+// scheme of a Kubernetes distribution maps to no provider.
 var providerOfScheme = map[string]string{
 	"hcloud": "hetzner", "hrobot": "hetzner", "gce": "gcp",
 	"k3s": "", "rke2": "", "k0s": "", "kind": "", "talos": "",
@@ -27,7 +27,7 @@ var providerOfScheme = map[string]string{
 // goroutines and never changed.
 type Node struct {
 	Name string
-	// Region has an empty Provider or Name when the node does not say.
+	// Region has an empty Provider or Name if the node's labels and providerID do not give one.
 	Region Region
 	Zone   string
 	// ProviderID may be a distribution's own, such as k3s://name.

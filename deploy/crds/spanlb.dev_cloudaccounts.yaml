@@ -40,8 +40,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          CloudAccount gives spanlb one account, project or set of sites of one
-          provider, and says who may use it.
+          CloudAccount gives spanlb access to one provider's account, project or on-premises sites,
+          and says which namespaces may use it.
         properties:
           apiVersion:
             description: |-
@@ -80,15 +80,16 @@ spec:
                   names the namespace, or "*", applies.
                 items:
                   description: |-
-                    Grant says what Services of some namespaces may do with an account. With no
-                    grant a namespace may name anything, but neither adopt nor release.
+                    Grant says what Services in some namespaces may do with an account. Without a grant, a
+                    Service may use any cloud resource, but may not adopt balancers or release addresses.
                   properties:
                     adopt:
                       description: Adopt lets a Service take over a balancer that
                         spanlb did not create.
                       type: boolean
                     editRequestsPerHour:
-                      description: EditRequestsPerHour is the same for an hour.
+                      description: EditRequestsPerHour is like EditRequestsPerMinute,
+                        for an hour.
                       format: int32
                       minimum: 1
                       type: integer
@@ -116,8 +117,8 @@ spec:
                       x-kubernetes-list-type: set
                     only:
                       description: |-
-                        Only limits what a Service may name. When it is set, whatever it does
-                        not list is refused.
+                        Only limits the cloud resources that a Service may use. If it is set, any resource
+                        that it does not list is refused.
                       properties:
                         addresses:
                           description: |-
@@ -165,8 +166,8 @@ spec:
                 minimum: 0
                 type: integer
               namespaces:
-                description: Namespaces may use this account. Empty, or "*", means
-                  all.
+                description: Namespaces lists the namespaces that may use this account.
+                  Empty, or "*", means all.
                 items:
                   type: string
                 type: array
@@ -283,13 +284,13 @@ spec:
                       type: string
                     lapsedAt:
                       description: |-
-                        LapsedAt is when the Service was found deleted. Its namespace keeps the
-                        address a little longer, so that the Service can be made again.
+                        LapsedAt is when the Service was found to be deleted. The address stays reserved for
+                        its namespace a little longer, so that the Service can be recreated.
                       format: date-time
                       type: string
                     names:
-                      description: Names are the other ways in which a Service can
-                        list it.
+                      description: Names are the cloud's id and name for the address.
+                        A Service may list it by either.
                       items:
                         type: string
                       type: array
@@ -298,8 +299,8 @@ spec:
                       type: string
                     network:
                       description: |-
-                        Network is the VPC or site of a private address. A claim without one
-                        holds in every network.
+                        Network is the VPC or site of a private address. A claim without a network applies in
+                        every network.
                       type: string
                     service:
                       type: string
@@ -371,22 +372,21 @@ spec:
                 x-kubernetes-list-type: map
               fingerprint:
                 description: |-
-                  Fingerprint stands for the credentials and endpoint last proven to reach
-                  this account's balancers. It reveals nothing of them.
+                  Fingerprint is a hash of the credentials and endpoint that were last shown to reach
+                  this account's balancers. They cannot be recovered from it.
                 type: string
               identity:
                 description: Identity is the cloud's id for the account, where its
                   API shows one.
                 type: string
               orphanCount:
-                description: |-
-                  OrphanCount counts this cluster's balancers that no Service has,
-                  preserved ones aside.
+                description: OrphanCount counts this cluster's balancers whose Service
+                  is gone, except preserved ones.
                 format: int32
                 type: integer
               orphans:
-                description: Orphans names the first 50 of them. `spanlb gc` lists
-                  all.
+                description: Orphans names the first 50 orphaned balancers. `spanlb
+                  gc` lists all.
                 items:
                   type: string
                 type: array

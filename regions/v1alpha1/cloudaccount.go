@@ -2,8 +2,8 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// CloudAccount gives spanlb one account, project or set of sites of one
-// provider, and says who may use it.
+// CloudAccount gives spanlb access to one provider's account, project or on-premises sites,
+// and says which namespaces may use it.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=spanlb
@@ -53,7 +53,7 @@ type CloudAccountSpec struct {
 	// +kubebuilder:validation:MaxProperties=128
 	// +optional
 	Regions map[string]RegionSettings `json:"regions,omitempty"`
-	// Namespaces may use this account. Empty, or "*", means all.
+	// Namespaces lists the namespaces that may use this account. Empty, or "*", means all.
 	// +listType=set
 	// +optional
 	Namespaces []string `json:"namespaces,omitempty"`
@@ -84,8 +84,8 @@ type RegionSettings struct {
 	Options map[string]string `json:"options,omitempty"`
 }
 
-// Grant says what Services of some namespaces may do with an account. With no
-// grant a namespace may name anything, but neither adopt nor release.
+// Grant says what Services in some namespaces may do with an account. Without a grant, a
+// Service may use any cloud resource, but may not adopt balancers or release addresses.
 type Grant struct {
 	// Namespaces that the grant is for; "*" is every namespace.
 	// +kubebuilder:validation:MinItems=1
@@ -97,8 +97,8 @@ type Grant struct {
 	// ReleaseAddresses lets a Service give a reserved address back to the cloud.
 	// +optional
 	ReleaseAddresses bool `json:"releaseAddresses,omitempty"`
-	// Only limits what a Service may name. When it is set, whatever it does
-	// not list is refused.
+	// Only limits the cloud resources that a Service may use. If it is set, any resource
+	// that it does not list is refused.
 	// +optional
 	Only *AllowedResources `json:"only,omitempty"`
 	// MaxBalancers caps each of these namespaces' balancers in the account.
@@ -111,13 +111,13 @@ type Grant struct {
 	// +kubebuilder:validation:Minimum=1
 	// +optional
 	EditRequestsPerMinute int32 `json:"editRequestsPerMinute,omitempty"`
-	// EditRequestsPerHour is the same for an hour.
+	// EditRequestsPerHour is like EditRequestsPerMinute, for an hour.
 	// +kubebuilder:validation:Minimum=1
 	// +optional
 	EditRequestsPerHour int32 `json:"editRequestsPerHour,omitempty"`
 }
 
-// AllowedResources lists cloud resources as Services name them; "*" allows
+// AllowedResources lists cloud resources, written as in a Service's annotations. "*" allows
 // all of a kind.
 type AllowedResources struct {
 	// Addresses are reserved addresses by name, id, address or CIDR, and
@@ -145,18 +145,17 @@ type CloudAccountStatus struct {
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
-	// Fingerprint stands for the credentials and endpoint last proven to reach
-	// this account's balancers. It reveals nothing of them.
+	// Fingerprint is a hash of the credentials and endpoint that were last shown to reach
+	// this account's balancers. They cannot be recovered from it.
 	// +optional
 	Fingerprint string `json:"fingerprint,omitempty"`
 	// Identity is the cloud's id for the account, where its API shows one.
 	// +optional
 	Identity string `json:"identity,omitempty"`
-	// OrphanCount counts this cluster's balancers that no Service has,
-	// preserved ones aside.
+	// OrphanCount counts this cluster's balancers whose Service is gone, except preserved ones.
 	// +optional
 	OrphanCount int32 `json:"orphanCount"`
-	// Orphans names the first 50 of them. `spanlb gc` lists all.
+	// Orphans names the first 50 orphaned balancers. `spanlb gc` lists all.
 	// +listType=atomic
 	// +optional
 	Orphans []string `json:"orphans,omitempty"`
@@ -171,18 +170,18 @@ type CloudAccountStatus struct {
 type AddressClaim struct {
 	// Address is the reserved address or, for an IPv6 block, its CIDR.
 	Address string `json:"address"`
-	// Network is the VPC or site of a private address. A claim without one
-	// holds in every network.
+	// Network is the VPC or site of a private address. A claim without a network applies in
+	// every network.
 	// +optional
 	Network string `json:"network,omitempty"`
-	// Names are the other ways in which a Service can list it.
+	// Names are the cloud's id and name for the address. A Service may list it by either.
 	// +listType=atomic
 	// +optional
 	Names     []string `json:"names,omitempty"`
 	Namespace string   `json:"namespace"`
 	Service   string   `json:"service"`
-	// LapsedAt is when the Service was found deleted. Its namespace keeps the
-	// address a little longer, so that the Service can be made again.
+	// LapsedAt is when the Service was found to be deleted. The address stays reserved for
+	// its namespace a little longer, so that the Service can be recreated.
 	// +optional
 	LapsedAt *metav1.Time `json:"lapsedAt,omitempty"`
 }

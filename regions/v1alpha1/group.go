@@ -23,8 +23,8 @@ func AddToScheme(s *runtime.Scheme) error {
 
 // Names that spanlb writes on Kubernetes objects.
 const (
-	// Finalizer holds a Service, a RegionalBalancer or a CloudAccount until
-	// nothing in a cloud depends on it.
+	// Finalizer blocks the deletion of a Service, a RegionalBalancer or a CloudAccount
+	// until nothing in a cloud depends on it.
 	Finalizer = "spanlb.dev/cleanup"
 	// ServiceLabel names the Service that a RegionalBalancer or a helper
 	// Service belongs to. A Service that carries it is never claimed.
@@ -37,8 +37,8 @@ const (
 
 // Conditions on a claimed Service.
 const (
-	// ServiceReady is true when every wanted region is published, healthy and
-	// follows the Service.
+	// ServiceReady is true when every wanted region is published, healthy and up to date
+	// with the Service.
 	ServiceReady = "spanlb.dev/Ready"
 	// ServiceServing is true when at least one region is published and healthy.
 	ServiceServing = "spanlb.dev/Serving"
@@ -49,7 +49,7 @@ const (
 
 // Conditions on spanlb's own types.
 const (
-	// ConditionReady says of a CloudAccount that its credentials work, and of a
-	// RegionalBalancer that the cloud matches its spec.
+	// ConditionReady is true on a CloudAccount whose credentials work, and on a
+	// RegionalBalancer whose cloud balancer matches its spec.
 	ConditionReady = "Ready"
 )

@@ -32,8 +32,8 @@ type RegionalBalancer struct {
 	Status RegionalBalancerStatus `json:"status,omitzero"`
 }
 
-// RegionalBalancerSpec holds all that is needed to drive and to delete the
-// balancer, since the Service may be gone by then.
+// RegionalBalancerSpec holds everything needed to reconcile the balancer, and to delete it
+// after the Service is gone.
 //
 // +kubebuilder:validation:XValidation:rule="self.service == oldSelf.service && self.provider == oldSelf.provider && self.region == oldSelf.region && self.generation == oldSelf.generation && self.account == oldSelf.account",message="service, provider, region, generation and account cannot change"
 type RegionalBalancerSpec struct {
@@ -54,33 +54,34 @@ type RegionalBalancerSpec struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	Account string `json:"account"`
-	// Install is the kube-system UID of the cluster that last saw the Service.
-	// It tells an object restored from a backup from one made here.
+	// Install is the kube-system UID of the cluster that last saw the Service. It
+	// distinguishes an object restored from a backup from one created here.
 	// +optional
 	Install string `json:"install,omitempty"`
-	// Class is the Service's class. Only a change of type can change that, so
-	// another class shows a type change that spanlb did not see.
+	// Class is the Service's loadBalancerClass. It can only change together with the
+	// Service's type, so a different class reveals a change of type that spanlb missed.
 	// +optional
 	Class string `json:"class,omitempty"`
-	// Settings are the last accepted ones, with the create-only ones as they
-	// were at creation.
+	// Settings are the Service's last accepted settings. Create-only settings keep the
+	// values that they had at creation.
 	Settings Settings `json:"settings"`
 	// Closed removes all targets, because the Service restricts access in a
 	// way that this balancer cannot follow.
 	// +optional
 	Closed bool `json:"closed,omitempty"`
-	// Preserve keeps the cloud balancer, without targets, when the Service goes.
+	// Preserve keeps the cloud balancer, without targets, when the Service is deleted or
+	// changes its type.
 	// +optional
 	Preserve bool `json:"preserve,omitempty"`
-	// ReleaseAddresses gives the reserved addresses back to the cloud when the
-	// Service goes.
+	// ReleaseAddresses gives the reserved addresses back to the cloud when the Service is
+	// deleted or changes its type.
 	// +optional
 	ReleaseAddresses bool `json:"releaseAddresses,omitempty"`
 	// +optional
 	DNS DNS `json:"dns,omitzero"`
 }
 
-// DNS says how a balancer's addresses stand under the Service's stable name.
+// DNS says how a balancer's addresses are published under the Service's stable name.
 type DNS struct {
 	// Hostname is the stable name: lower case, with no final dot. It is empty
 	// when no zone is configured.
@@ -96,8 +97,7 @@ type DNS struct {
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	Weight *int32 `json:"weight,omitempty"`
-	// Priority orders regions: only the healthy ones with the lowest number
-	// are answered.
+	// Priority orders regions. Answers hold only the healthy regions with the lowest number.
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	Priority int32 `json:"priority,omitempty"`
@@ -127,24 +127,24 @@ type Phase string
 
 // The phases, in their usual order.
 const (
-	// Provisioning has no address yet.
+	// Provisioning means that the balancer has no address yet.
 	Provisioning Phase = "Provisioning"
-	// Ready has an address that is not published.
+	// Ready means that it has an address, which is not published.
 	Ready Phase = "Ready"
-	// Published is in the Service's status and in DNS.
+	// Published means that it is in the Service's status and in DNS.
 	Published Phase = "Published"
-	// Lingering is no longer wanted, and still published.
+	// Lingering means that it is no longer wanted, but still published.
 	Lingering Phase = "Lingering"
-	// Draining is out of DNS, and serves clients that cached its address.
+	// Draining means that it is out of DNS, and serves clients that cached its address.
 	Draining Phase = "Draining"
-	// Deleting is being deleted or preserved. There is no way back from it.
+	// Deleting means that it is being deleted or preserved. This phase is final.
 	Deleting Phase = "Deleting"
 )
 
 // InDNS reports whether a balancer in this phase is published.
 func (p Phase) InDNS() bool { return p == Published || p == Lingering }
 
-// DeleteReason is why a cloud balancer goes.
+// DeleteReason is why a cloud balancer is deleted.
 //
 // +kubebuilder:validation:Enum=Drained;ServiceDeleted;TypeChanged
 type DeleteReason string
@@ -174,8 +174,8 @@ type RegionalBalancerStatus struct {
 	Observed  `json:",inline"`
 }
 
-// Lifecycle is the part of the status that the Service loop writes. Its times
-// let the life cycle go on across a restart.
+// Lifecycle is the part of the status that the Service loop writes. Its timestamps let the
+// life cycle continue after a restart.
 type Lifecycle struct {
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
@@ -188,7 +188,7 @@ type Lifecycle struct {
 	// WithdrawnAt is when spanlb took the addresses out of DNS.
 	// +optional
 	WithdrawnAt *metav1.MicroTime `json:"withdrawnAt,omitempty"`
-	// UnansweredAt is when the zone's servers were seen to have dropped them.
+	// UnansweredAt is when the zone's servers were seen to no longer return the addresses.
 	// +optional
 	UnansweredAt *metav1.MicroTime `json:"unansweredAt,omitempty"`
 	// LongestTTL is the longest TTL, in seconds, that the addresses were
@@ -200,8 +200,8 @@ type Lifecycle struct {
 	// Kept says why the balancer does not retire although it is not wanted.
 	// +optional
 	Kept KeepReason `json:"kept,omitempty"`
-	// NoBackends is true while Kubernetes shows no ready Pod or no node behind
-	// a published balancer. DNS then leaves it out, whatever the cloud last said.
+	// NoBackends is true while Kubernetes shows no ready Pod or no node behind a published
+	// balancer. DNS then leaves it out, even if the cloud last reported it healthy.
 	// +optional
 	NoBackends bool `json:"noBackends,omitempty"`
 	// Decided is set if the Service has reserved addresses, adopts a balancer or
@@ -233,8 +233,8 @@ type Observed struct {
 	// ID is the cloud's id of the balancer.
 	// +optional
 	ID string `json:"id,omitempty"`
-	// Generation is the one in the cloud's name and tags. It differs from the
-	// spec's when a preserved or restored balancer was taken back.
+	// Generation is the generation in the cloud balancer's name and tags. It differs from
+	// spec.generation if a preserved or restored balancer was taken back.
 	// +optional
 	Generation int32 `json:"generation,omitempty"`
 	// +listType=atomic
@@ -249,8 +249,8 @@ type Observed struct {
 	TotalTargets int32 `json:"totalTargets"`
 	// +optional
 	MonthlyPrice *Price `json:"monthlyPrice,omitempty"`
-	// Applied is who got in when the cloud last matched the spec. It is unset
-	// until the cloud first does.
+	// Applied is the access that was in force when the cloud last matched the spec. It is
+	// unset until the first match.
 	// +optional
 	Applied *Access `json:"applied,omitempty"`
 	// Closed is true while the balancer's targets are removed to keep clients out.
@@ -263,14 +263,14 @@ type Observed struct {
 	// +listType=atomic
 	// +optional
 	Reserved []HeldAddress `json:"reserved,omitempty"`
-	// Outdated says which reserved addresses the balancer could only follow by
-	// being replaced.
+	// Outdated describes a change of reserved addresses that can only be applied by
+	// replacing the balancer.
 	// +optional
 	Outdated string `json:"outdated,omitempty"`
 	// Hold says why the balancer must not be retired.
 	// +optional
 	Hold string `json:"hold,omitempty"`
-	// Unplaced accounts for nodes that have lost their region.
+	// Unplaced says how many nodes that have lost their region label are still targets.
 	// +optional
 	Unplaced *UnplacedNodes `json:"unplaced,omitempty"`
 	// Warnings need attention but do not stop the balancer.
@@ -295,7 +295,7 @@ type Address struct {
 type HeldAddress struct {
 	// Address is the address or, for an IPv6 block, its CIDR.
 	Address string `json:"address"`
-	// Names are the other ways in which a Service can list it.
+	// Names are the cloud's id and name for the address. A Service may list it by either.
 	// +listType=atomic
 	// +optional
 	Names []string `json:"names,omitempty"`
@@ -303,7 +303,7 @@ type HeldAddress struct {
 
 // UnplacedNodes says how many of a set of nodes without a region are targets.
 type UnplacedNodes struct {
-	// Digest stands for the set of nodes that was checked.
+	// Digest is a hash of the set of nodes that was checked.
 	Digest  string `json:"digest"`
 	Targets int32  `json:"targets"`
 }

@@ -34,20 +34,20 @@ type Settings struct {
 	// PublishNotReady is the Service's publishNotReadyAddresses.
 	// +optional
 	PublishNotReady bool `json:"publishNotReady,omitempty"`
-	// Addresses are the reserved addresses that may be this region's.
+	// Addresses are the listed reserved addresses that may be in this region.
 	// +listType=atomic
 	// +optional
 	Addresses []AddressRequest `json:"addresses,omitempty"`
-	// Adopt names foreign balancers, of which one may be in this region.
+	// Adopt names existing balancers to take over. One of them may be in this region.
 	// +listType=atomic
 	// +optional
 	Adopt []string `json:"adopt,omitempty"`
-	// Options are the provider's own annotations, in their clean form.
+	// Options are the provider's own annotations, normalized.
 	// +optional
 	Options map[string]string `json:"options,omitempty"`
 }
 
-// Access says who gets in.
+// Access says which clients may connect.
 type Access struct {
 	// +optional
 	Internal bool `json:"internal,omitempty"`
@@ -117,8 +117,8 @@ type HealthCheck struct {
 type AddressRequest struct {
 	// Value is an address, a CIDR, or the cloud's name or id for one.
 	Value string `json:"value"`
-	// Required means that the Service gave the address to this provider, so
-	// not finding it there is an error.
+	// Required means that the Service lists the address for this provider, so it is an
+	// error if the provider does not have it.
 	// +optional
 	Required bool `json:"required,omitempty"`
 	// Anchored means that the provider gets no new balancer unless the address

@@ -84,8 +84,8 @@ spec:
             type: object
           spec:
             description: |-
-              RegionalBalancerSpec holds all that is needed to drive and to delete the
-              balancer, since the Service may be gone by then.
+              RegionalBalancerSpec holds everything needed to reconcile the balancer, and to delete it
+              after the Service is gone.
             properties:
               account:
                 description: Account names the CloudAccount.
@@ -94,8 +94,8 @@ spec:
                 type: string
               class:
                 description: |-
-                  Class is the Service's class. Only a change of type can change that, so
-                  another class shows a type change that spanlb did not see.
+                  Class is the Service's loadBalancerClass. It can only change together with the
+                  Service's type, so a different class reveals a change of type that spanlb missed.
                 type: string
               closed:
                 description: |-
@@ -103,8 +103,8 @@ spec:
                   way that this balancer cannot follow.
                 type: boolean
               dns:
-                description: DNS says how a balancer's addresses stand under the Service's
-                  stable name.
+                description: DNS says how a balancer's addresses are published under
+                  the Service's stable name.
                 properties:
                   hostname:
                     description: |-
@@ -113,9 +113,8 @@ spec:
                     maxLength: 253
                     type: string
                   priority:
-                    description: |-
-                      Priority orders regions: only the healthy ones with the lowest number
-                      are answered.
+                    description: Priority orders regions. Answers hold only the healthy
+                      regions with the lowest number.
                     format: int32
                     minimum: 0
                     type: integer
@@ -165,12 +164,13 @@ spec:
                 type: integer
               install:
                 description: |-
-                  Install is the kube-system UID of the cluster that last saw the Service.
-                  It tells an object restored from a backup from one made here.
+                  Install is the kube-system UID of the cluster that last saw the Service. It
+                  distinguishes an object restored from a backup from one created here.
                 type: string
               preserve:
-                description: Preserve keeps the cloud balancer, without targets, when
-                  the Service goes.
+                description: |-
+                  Preserve keeps the cloud balancer, without targets, when the Service is deleted or
+                  changes its type.
                 type: boolean
               provider:
                 maxLength: 63
@@ -182,8 +182,8 @@ spec:
                 type: string
               releaseAddresses:
                 description: |-
-                  ReleaseAddresses gives the reserved addresses back to the cloud when the
-                  Service goes.
+                  ReleaseAddresses gives the reserved addresses back to the cloud when the Service is
+                  deleted or changes its type.
                 type: boolean
               service:
                 description: Service is the Service's name, in this namespace.
@@ -192,12 +192,12 @@ spec:
                 type: string
               settings:
                 description: |-
-                  Settings are the last accepted ones, with the create-only ones as they
-                  were at creation.
+                  Settings are the Service's last accepted settings. Create-only settings keep the
+                  values that they had at creation.
                 properties:
                   addresses:
-                    description: Addresses are the reserved addresses that may be
-                      this region's.
+                    description: Addresses are the listed reserved addresses that
+                      may be in this region.
                     items:
                       description: AddressRequest is one reserved address as the Service
                         lists it.
@@ -209,8 +209,8 @@ spec:
                           type: boolean
                         required:
                           description: |-
-                            Required means that the Service gave the address to this provider, so
-                            not finding it there is an error.
+                            Required means that the Service lists the address for this provider, so it is an
+                            error if the provider does not have it.
                           type: boolean
                         value:
                           description: Value is an address, a CIDR, or the cloud's
@@ -222,8 +222,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   adopt:
-                    description: Adopt names foreign balancers, of which one may be
-                      in this region.
+                    description: Adopt names existing balancers to take over. One
+                      of them may be in this region.
                     items:
                       type: string
                     type: array
@@ -284,8 +284,7 @@ spec:
                   options:
                     additionalProperties:
                       type: string
-                    description: Options are the provider's own annotations, in their
-                      clean form.
+                    description: Options are the provider's own annotations, normalized.
                     type: object
                   policy:
                     description: |-
@@ -397,8 +396,8 @@ spec:
                 x-kubernetes-list-type: atomic
               applied:
                 description: |-
-                  Applied is who got in when the cloud last matched the spec. It is unset
-                  until the cloud first does.
+                  Applied is the access that was in force when the cloud last matched the spec. It is
+                  unset until the first match.
                 properties:
                   deniedRanges:
                     description: DeniedRanges are CIDRs kept out.
@@ -514,7 +513,7 @@ spec:
                     type: string
                 type: object
               deleteReason:
-                description: DeleteReason is why a cloud balancer goes.
+                description: DeleteReason is why a cloud balancer is deleted.
                 enum:
                 - Drained
                 - ServiceDeleted
@@ -522,8 +521,8 @@ spec:
                 type: string
               generation:
                 description: |-
-                  Generation is the one in the cloud's name and tags. It differs from the
-                  spec's when a preserved or restored balancer was taken back.
+                  Generation is the generation in the cloud balancer's name and tags. It differs from
+                  spec.generation if a preserved or restored balancer was taken back.
                 format: int32
                 type: integer
               healthyTargets:
@@ -567,13 +566,13 @@ spec:
                 type: object
               noBackends:
                 description: |-
-                  NoBackends is true while Kubernetes shows no ready Pod or no node behind
-                  a published balancer. DNS then leaves it out, whatever the cloud last said.
+                  NoBackends is true while Kubernetes shows no ready Pod or no node behind a published
+                  balancer. DNS then leaves it out, even if the cloud last reported it healthy.
                 type: boolean
               outdated:
                 description: |-
-                  Outdated says which reserved addresses the balancer could only follow by
-                  being replaced.
+                  Outdated describes a change of reserved addresses that can only be applied by
+                  replacing the balancer.
                 type: string
               phase:
                 description: Phase is a balancer's place in its life cycle.
@@ -600,8 +599,8 @@ spec:
                         CIDR.
                       type: string
                     names:
-                      description: Names are the other ways in which a Service can
-                        list it.
+                      description: Names are the cloud's id and name for the address.
+                        A Service may list it by either.
                       items:
                         type: string
                       type: array
@@ -616,14 +615,15 @@ spec:
                 type: integer
               unansweredAt:
                 description: UnansweredAt is when the zone's servers were seen to
-                  have dropped them.
+                  no longer return the addresses.
                 format: date-time
                 type: string
               unplaced:
-                description: Unplaced accounts for nodes that have lost their region.
+                description: Unplaced says how many nodes that have lost their region
+                  label are still targets.
                 properties:
                   digest:
-                    description: Digest stands for the set of nodes that was checked.
+                    description: Digest is a hash of the set of nodes that was checked.
                     type: string
                   targets:
                     format: int32

@@ -11,14 +11,14 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// Balancers holds the newest known version of every RegionalBalancer. Both the
-// watch and the loops' own writes feed it, so no loop acts on a state that it
-// has itself already changed. Its objects are shared and must not be changed.
+// Balancers caches the newest known version of every RegionalBalancer. It is updated by the
+// watch and by the loops' own writes, so a loop never reads a version older than its last
+// write. The objects are shared and must not be modified.
 type Balancers struct {
 	mu        sync.RWMutex
 	all       map[types.NamespacedName]*v1alpha1.RegionalBalancer
 	byService map[types.NamespacedName]map[string]struct{}
-	// targets holds the nodes that the cloud last took for each object's balancer.
+	// targets holds, by RegionalBalancer, the nodes that the cloud last accepted as targets.
 	targets map[types.UID][]*regions.Node
 }
 
@@ -79,7 +79,7 @@ func (b *Balancers) Targets(rb *v1alpha1.RegionalBalancer) []*regions.Node {
 	return b.targets[rb.UID]
 }
 
-// SetTargets records the nodes that the cloud has taken for a balancer.
+// SetTargets records the nodes that the cloud has accepted as a balancer's targets.
 func (v *View) SetTargets(rb *v1alpha1.RegionalBalancer, nodes []*regions.Node) {
 	b := v.Balancers
 	b.mu.Lock()
@@ -120,7 +120,7 @@ func (b *Balancers) put(rb *v1alpha1.RegionalBalancer, add bool) (old *v1alpha1.
 	return old, true
 }
 
-// drop removes that very object, not a later one of the same name.
+// drop removes rb, unless a newer object with the same name has replaced it.
 func (b *Balancers) drop(rb *v1alpha1.RegionalBalancer) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()

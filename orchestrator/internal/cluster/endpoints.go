@@ -29,8 +29,8 @@ func stateOf(e discoveryv1.Endpoint) placement.Pods {
 	return placement.NoPods
 }
 
-// Pods returns the best state of the endpoints on each node. Those on no node
-// stand under "".
+// Pods returns the best state of the endpoints on each node. Endpoints with no node have
+// the key "".
 func (s Slices) Pods() map[string]placement.Pods {
 	pods := map[string]placement.Pods{}
 	for i := range s {
@@ -79,6 +79,6 @@ func (s Slices) Endpoints(nodes []*regions.Node) []providers.Endpoint {
 		endpoints = found[placement.Terminating]
 	}
 	slices.SortFunc(endpoints, func(a, b providers.Endpoint) int { return a.Address.Compare(b.Address) })
-	// A Pod stands in two slices for a moment when it moves between them.
+	// A Pod that moves between two slices is briefly listed in both.
 	return slices.CompactFunc(endpoints, func(a, b providers.Endpoint) bool { return a.Address == b.Address })
 }

@@ -18,11 +18,11 @@ const ReasonRefused = "Refused"
 
 const (
 	longestBackoff = 30 * time.Second
-	// forgetAfter is how long a refused write is remembered once nobody asks for it.
+	// forgetAfter is how long a refused write is remembered if it is not retried.
 	forgetAfter = 2 * time.Minute
 )
 
-// refusals holds the writes that were last refused, by what they write.
+// refusals holds the writes whose last attempt was refused, keyed by their description.
 type refusals struct {
 	mu   sync.Mutex
 	last map[string]*refusal
@@ -34,9 +34,9 @@ type refusal struct {
 	due     time.Time
 }
 
-// Try makes a write for a Service. what names the write, for the user and as a
-// key. If the API server refuses it, Try returns that error without asking
-// again until a backoff is over, and then tells the listeners of the Service.
+// Try performs a write on behalf of a Service. what describes the write to the user and is
+// also its key. If the API server refuses the write, Try returns the same error without
+// retrying until a backoff has passed, and then requeues the Service.
 func (v *View) Try(service types.NamespacedName, what string, write func() error) error {
 	last := v.refusals.get(what)
 	if last != nil && time.Now().Before(last.due) {
@@ -46,7 +46,7 @@ func (v *View) Try(service types.NamespacedName, what string, write func() error
 	if err == nil {
 		v.forgetRefusal(service, what)
 	}
-	// A webhook denies with any of these, and gives the last when it is down.
+	// A webhook can deny with any of these. InternalError also means that the webhook is down.
 	if !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsInternalError(err) {
 		return err
 	}
@@ -68,7 +68,7 @@ func (v *View) Try(service types.NamespacedName, what string, write func() error
 	return next.err
 }
 
-// forgetRefusal also has the Service stop saying that the write is refused.
+// forgetRefusal drops a refusal and requeues the Service, so that its conditions are updated.
 func (v *View) forgetRefusal(service types.NamespacedName, what string) {
 	if last := v.refusals.get(what); last != nil {
 		v.refusals.replace(what, last, nil)
@@ -90,7 +90,7 @@ func (r *refusals) get(what string) *refusal {
 	return r.last[what]
 }
 
-// replace does nothing if a later attempt has taken old's place.
+// replace swaps old for next, unless a later attempt has already replaced old.
 func (r *refusals) replace(what string, old, next *refusal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -26,8 +26,8 @@ import (
 
 const byService = "service"
 
-// View must not be read before Watch has returned: an unsynced cache would
-// pass for an empty cluster.
+// View is the loops' cache of the cluster. Do not read it before Watch has returned: an
+// unsynced cache looks like an empty cluster.
 type View struct {
 	Catalog *settings.Catalog
 	// Client reads from the cache, and Reader from the API server.
@@ -44,9 +44,9 @@ type View struct {
 	mu       sync.Mutex
 	nodes    map[string]*regions.Node
 	accounts accounts.Set
-	// world is nil after a change, until it is next needed.
+	// world is reset to nil by a change, and rebuilt when it is next needed.
 	world *decide.World
-	// changed wakes the goroutine that tells the listeners of a new world.
+	// changed wakes notifyWorldChanges.
 	changed chan struct{}
 }
 
@@ -78,7 +78,8 @@ func NewView(ctx context.Context, api API, catalog *settings.Catalog) (*View, er
 	})
 }
 
-// InstallOf returns the UID that tells a cluster from a restored copy of it.
+// InstallOf returns the UID of kube-system, which distinguishes a cluster from a restored
+// copy of it.
 func InstallOf(ctx context.Context, reader client.Reader) (string, error) {
 	var ns corev1.Namespace
 	if err := reader.Get(ctx, types.NamespacedName{Name: metav1.NamespaceSystem}, &ns); err != nil {
@@ -117,8 +118,8 @@ func (v *View) Slices(ctx context.Context, service types.NamespacedName) (Slices
 	return list.Items, err
 }
 
-// Bridge returns a Service's companion, or nil if it has none. A Service that
-// merely has the companion's name is not one.
+// Bridge returns the companion NodePort Service that implements a Service's bridge, or nil.
+// A Service with the companion's name but not its label is ignored.
 func (v *View) Bridge(ctx context.Context, service types.NamespacedName) (*corev1.Service, error) {
 	companion, err := v.Service(ctx, types.NamespacedName{Namespace: service.Namespace, Name: decide.BridgeName(service.Name)})
 	if companion == nil || companion.Labels[v1alpha1.ServiceLabel] != service.Name {

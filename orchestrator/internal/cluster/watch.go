@@ -17,8 +17,8 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// A burst of node changes is merged until it has been quiet for a moment, up
-// to a ceiling.
+// A burst of node changes is reported once: after quietPeriod without a change, or after
+// mergeAtMost.
 const (
 	quietPeriod = 100 * time.Millisecond
 	mergeAtMost = time.Second
@@ -26,17 +26,17 @@ const (
 
 // Listener is told what has changed. Its methods must not block.
 type Listener interface {
-	// WorldChanged follows a change of nodes or accounts, and the first sync.
+	// WorldChanged is called after the first sync, and when nodes or accounts change.
 	WorldChanged(ctx context.Context)
-	// ServiceChanged follows a change of a Service, its endpoints or its companion.
+	// ServiceChanged is called when a Service, its endpoints or its companion change.
 	ServiceChanged(key types.NamespacedName)
-	// BalancerChanged has a nil before for a new object, and a nil after for a
+	// BalancerChanged is called with a nil before for a new object, and a nil after for a
 	// deleted one.
 	BalancerChanged(before, after *v1alpha1.RegionalBalancer)
 }
 
-// Watch fills the view, and from then on tells the listeners of changes until
-// ctx ends. It returns once the view is whole.
+// Watch fills the view, and then notifies the listeners of changes until ctx ends. It
+// returns once the caches are synced.
 func (v *View) Watch(ctx context.Context, listeners ...Listener) error {
 	var synced []toolscache.InformerSynced
 	err := errors.Join(
@@ -111,7 +111,8 @@ func (v *View) serviceChanged(namespace, name string) {
 
 func (v *View) storeBalancer(rb *v1alpha1.RegionalBalancer, add bool) {
 	if len(rb.ManagedFields) > 0 {
-		// Only the reply to a write has them, and that is not shared yet.
+		// The informer strips managedFields, so this object is the reply to a write. It is
+		// not shared yet, and is safe to modify.
 		rb.ManagedFields = nil
 	}
 	if old, stored := v.Balancers.put(rb, add); stored {

@@ -31,8 +31,8 @@ func (v *View) Create(ctx context.Context, rb *v1alpha1.RegionalBalancer) error 
 	return nil
 }
 
-// Edit changes a RegionalBalancer's metadata or spec, unless another write came
-// first, and returns the result. It writes nothing if edit changes nothing.
+// Edit patches a RegionalBalancer's metadata or spec with an optimistic lock, and returns
+// the result. It writes nothing if edit changes nothing.
 func (v *View) Edit(ctx context.Context, rb *v1alpha1.RegionalBalancer, edit func(*v1alpha1.RegionalBalancer)) (*v1alpha1.RegionalBalancer, error) {
 	next := rb.DeepCopy()
 	if edit(next); equality.Semantic.DeepEqual(rb, next) {
@@ -43,8 +43,8 @@ func (v *View) Edit(ctx context.Context, rb *v1alpha1.RegionalBalancer, edit fun
 	}))
 }
 
-// SetLifecycle writes the Service loop's part of the status, unless another
-// write came first: a step towards deletion must rest on what is true now.
+// SetLifecycle writes the Service loop's part of the status. It fails on a conflict,
+// because a step towards deletion must not be based on stale data.
 func (v *View) SetLifecycle(ctx context.Context, rb *v1alpha1.RegionalBalancer, state v1alpha1.Lifecycle) (*v1alpha1.RegionalBalancer, error) {
 	if equality.Semantic.DeepEqual(rb.Status.Lifecycle, state) {
 		return rb, nil
@@ -56,9 +56,9 @@ func (v *View) SetLifecycle(ctx context.Context, rb *v1alpha1.RegionalBalancer, 
 	}))
 }
 
-// SetObserved writes the balancer loop's part of the status. It tries again
-// after another write, so that a cloud id is not lost to a conflict. It fails
-// with NotFound if the object is gone, even if a later one has its name.
+// SetObserved writes the balancer loop's part of the status. It retries on a conflict, so
+// that a cloud id is not lost. It fails with NotFound if the object is gone, even if a
+// newer one has the same name.
 func (v *View) SetObserved(ctx context.Context, rb *v1alpha1.RegionalBalancer, observed v1alpha1.Observed) error {
 	if equality.Semantic.DeepEqual(rb.Status.Observed, observed) {
 		v.forgetRefusal(ServiceOf(rb), statusOf(rb))
@@ -76,8 +76,9 @@ func (v *View) SetObserved(ctx context.Context, rb *v1alpha1.RegionalBalancer, o
 				}
 			}
 			if rb.Status.Phase == v1alpha1.Deleting && rb.Status.Generation == 0 && observed.Generation != 0 {
-				// It did not drain, as it had nothing. What the cloud has under its
-				// tags may still be in clients' caches.
+				// The Service loop skipped draining, because this object had no cloud
+				// balancer. Do not attach one now: it would be deleted while clients may
+				// still have its address cached.
 				return providers.Working(time.Millisecond, "it was retired before it had a balancer")
 			}
 			next := rb.DeepCopy()
@@ -88,8 +89,8 @@ func (v *View) SetObserved(ctx context.Context, rb *v1alpha1.RegionalBalancer, o
 	})
 }
 
-// RefusedStatus returns the error of SetObserved while that is refused. The
-// balancer loop has no other way to tell the Service.
+// RefusedStatus returns SetObserved's error while the API server refuses that write. The
+// balancer loop cannot report it in the status, so the Service loop reads it here.
 func (v *View) RefusedStatus(rb *v1alpha1.RegionalBalancer) error {
 	if last := v.refusals.get(statusOf(rb)); last != nil {
 		return last.err
@@ -97,8 +98,8 @@ func (v *View) RefusedStatus(rb *v1alpha1.RegionalBalancer) error {
 	return nil
 }
 
-// Live reads that very object from the API server. It fails with NotFound if a
-// later one has its name.
+// Live reads rb from the API server. It fails with NotFound if the object with that name
+// has another UID.
 func (v *View) Live(ctx context.Context, rb *v1alpha1.RegionalBalancer) (*v1alpha1.RegionalBalancer, error) {
 	live := &v1alpha1.RegionalBalancer{}
 	err := v.Reader.Get(ctx, KeyOf(rb), live)
@@ -108,7 +109,7 @@ func (v *View) Live(ctx context.Context, rb *v1alpha1.RegionalBalancer) (*v1alph
 	return live, err
 }
 
-// Release lets a RegionalBalancer go, leaving the cloud as it is.
+// Release deletes a RegionalBalancer and removes its finalizer. It does not touch the cloud.
 func (v *View) Release(ctx context.Context, rb *v1alpha1.RegionalBalancer) error {
 	return v.Try(ServiceOf(rb), "the deletion of "+named(rb), func() error {
 		if rb.DeletionTimestamp == nil {

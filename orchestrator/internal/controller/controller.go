@@ -58,8 +58,8 @@ func (l Loops) Lead(ctx context.Context) error {
 	return group.Wait()
 }
 
-// checkClusterID is for a standby that started before there was any balancer
-// to compare its flags with.
+// checkClusterID fails if a RegionalBalancer has another cluster id. The check at startup
+// misses a standby that started before the first balancer existed.
 func (l Loops) checkClusterID(ctx context.Context) error {
 	var all v1alpha1.RegionalBalancerList
 	err := l.View.Client.List(ctx, &all, client.UnsafeDisableDeepCopy)

@@ -8,9 +8,8 @@ import (
 	"unicode/utf8"
 )
 
-// Text spells out control characters and stray bytes as Go does, such as \n
-// and \x1b, so that none can steer a terminal or forge a line. Escaping its
-// result again changes nothing.
+// Text escapes control characters and invalid bytes as Go does, such as \n and \x1b, so
+// that text cannot control a terminal or forge a line. It is idempotent.
 func Text(text string) string {
 	var out strings.Builder
 	for text != "" {

@@ -1,4 +1,4 @@
-// Package pause waits without outliving a context.
+// Package pause provides a sleep that a context can cancel.
 package pause
 
 import (

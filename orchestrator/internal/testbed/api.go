@@ -54,7 +54,7 @@ func (b *Bed) newAPI() client.WithWatch {
 		}).Build()
 }
 
-// admitted is the controller's client, whose writes pass the bed's policy.
+// admitted returns the controller's client, whose writes are checked by the Policy.
 func (b *Bed) admitted() client.WithWatch {
 	try := func(verb string, o client.Object, write func() error) error {
 		if policy := b.policy.Load(); policy != nil && *policy != nil {
@@ -80,7 +80,7 @@ func (b *Bed) admitted() client.WithWatch {
 	})
 }
 
-// replica is what one process has of the API server.
+// replica is one controller process's client and informers.
 type replica struct {
 	client    client.Client
 	informers *informertest.FakeInformers

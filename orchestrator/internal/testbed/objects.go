@@ -20,7 +20,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// Moment is enough for the controller to follow a change, if no cloud is slow.
+// Moment is long enough for the controller to reconcile a change, if no cloud is slow.
 const Moment = 2 * time.Second
 
 // Must ends the test on an error.
@@ -37,7 +37,7 @@ func (b *Bed) Create(object client.Object) {
 	b.Must(b.Client.Create(b.Context(), object))
 }
 
-// Delete deletes an object, and lets the controller follow.
+// Delete deletes an object, and lets the controller reconcile.
 func (b *Bed) Delete(object client.Object) {
 	b.Helper()
 	b.Must(b.Client.Delete(b.Context(), object))
@@ -75,7 +75,7 @@ func (b *Bed) Account(name string) *v1alpha1.CloudAccount {
 	return account
 }
 
-// Node names a node, for Edit and Delete.
+// Node returns a Node with only a name, for Edit and Delete.
 func Node(name string) *corev1.Node { return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}} }
 
 // AddNodes takes nodes as "name provider/region".
@@ -90,24 +90,24 @@ func (b *Bed) AddNodes(nodes ...string) {
 	b.Pass(Moment)
 }
 
-// NodePort returns one that no Service has had.
+// NodePort returns a nodePort that no Service has used.
 func (b *Bed) NodePort() int32 {
 	b.nodePorts++
 	return 30000 + b.nodePorts
 }
 
-// Local is an option of Service.
+// Local is an option for Service that sets the traffic policy to Local.
 func Local(svc *corev1.Service) {
 	svc.Spec.ExternalTrafficPolicy, svc.Spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, 29000
 }
 
-// Annotated is an option of Service, and a change for Edit.
+// Annotated returns an option for Service, or a change for Edit, that sets an annotation.
 func Annotated(key, value string) func(*corev1.Service) {
 	return func(svc *corev1.Service) { metav1.SetMetaDataAnnotation(&svc.ObjectMeta, key, value) }
 }
 
-// Service makes "namespace/name" a LoadBalancer Service on port 80, and lets
-// the controller follow.
+// Service creates the LoadBalancer Service "namespace/name" on port 80, and lets the
+// controller reconcile.
 func (b *Bed) Service(key string, options ...func(*corev1.Service)) *corev1.Service {
 	namespace, name, _ := strings.Cut(key, "/")
 	svc := &corev1.Service{
@@ -167,7 +167,7 @@ func Want[T any](b *Bed, what string, got, want T) {
 	}
 }
 
-// WantBalancers takes a Service's balancers as "id target,target".
+// WantBalancers checks a Service's cloud balancers, each given as "id target,target".
 func (b *Bed) WantBalancers(svc *corev1.Service, want ...string) {
 	b.Helper()
 	var got []string
@@ -190,7 +190,7 @@ func (b *Bed) WantCondition(svc *corev1.Service, kind string, words ...string) {
 	}
 }
 
-// WantReady checks that every region follows the Service.
+// WantReady checks that the Service's Ready condition is true.
 func (b *Bed) WantReady(svc *corev1.Service) {
 	b.Helper()
 	b.WantCondition(svc, v1alpha1.ServiceReady, "True Published")

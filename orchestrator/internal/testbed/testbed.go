@@ -1,6 +1,6 @@
-// Package testbed runs the leader's loops on fake clouds and a fake API server,
-// with synctest's clock. An hour passes in moments, and no test depends on the
-// machine's speed.
+// Package testbed runs the leader's loops on fake clouds and a fake API server, with
+// synctest's clock. Simulated hours take moments, and no test depends on the machine's
+// speed.
 package testbed
 
 import (
@@ -33,8 +33,8 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// Retirement is more than a balancer takes to linger and drain. The timers are
-// the product's defaults.
+// Retirement is longer than a balancer takes to linger and drain. The testbed uses the
+// product's default timers.
 const Retirement = 5 * time.Minute
 
 // Bed is a cluster with an account in each of two clouds, and a running controller.
@@ -43,7 +43,7 @@ type Bed struct {
 	Client    client.WithWatch
 	Red, Blue *fakecloud.Cloud
 	Catalog   *settings.Catalog
-	// TakeOver is for the next start, and View is the present controller's.
+	// TakeOver applies from the next Start. View belongs to the running controller.
 	TakeOver string
 	View     *cluster.View
 
@@ -57,13 +57,13 @@ type Bed struct {
 	events []string
 }
 
-// Policy may refuse a write of the controller's. The verb is create, patch,
+// Policy is an admission policy for the controller's writes. The verb is create, patch,
 // delete or status.
 type Policy func(verb string, object client.Object) error
 
 func init() { log.SetLogger(logr.Discard()) }
 
-// Run runs a test in a bubble.
+// Run runs a test in a synctest bubble.
 func Run(t *testing.T, test func(*Bed)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
@@ -88,7 +88,7 @@ func Run(t *testing.T, test func(*Bed)) {
 	})
 }
 
-// Start starts a controller that remembers nothing, in place of any other.
+// Start stops any running controller, and starts one with no in-memory state.
 func (b *Bed) Start() {
 	b.Stop()
 	var ctx context.Context
@@ -120,7 +120,7 @@ func (b *Bed) Stop() {
 	b.running.Wait()
 }
 
-// FreezeCaches keeps all later changes from the controller's watches.
+// FreezeCaches stops the controller's watches, so that its caches go stale.
 func (b *Bed) FreezeCaches() {
 	b.freeze()
 	synctest.Wait()
@@ -135,7 +135,7 @@ func (b *Bed) Pass(d time.Duration) {
 // Admit sets the admission policy. Nil admits all.
 func (b *Bed) Admit(p Policy) { b.policy.Store(&p) }
 
-// Eventf records an event of the controller's.
+// Eventf records an event that the controller sends.
 func (b *Bed) Eventf(_, _ runtime.Object, _, reason, _, format string, args ...any) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -1,6 +1,6 @@
-// Package lease lets a leader write only while its lease is certainly current.
-// Leader election alone does not: a process that wakes from a pause goes on
-// until its next renewal has timed out.
+// Package lease lets a leader write only while its lease is certainly current. Leader
+// election alone does not ensure that: a process that wakes from a pause keeps acting as
+// leader until its next renewal times out.
 package lease
 
 import (
@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
-// Name is that of the Lease object, in the controller's namespace.
+// Name is the name of the Lease object, in the controller's namespace.
 const Name = "spanlb"
 
 var (
@@ -22,22 +22,22 @@ var (
 	errLost  = errors.New("the lease has left this replica, which must restart before it leads again")
 )
 
-// Lease is leader election's lock, and knows when it was last renewed.
+// Lease wraps the leader election lock, and records when it was last renewed.
 type Lease struct {
 	resourcelock.Interface
 	validFor time.Duration
 
 	mu sync.Mutex
-	// renewed is when the last renewal that succeeded was sent. No other
-	// replica can have begun to count the lease's duration before that.
+	// renewed is when the last successful renewal was sent. No other replica can have
+	// started to count the lease's duration before then.
 	renewed time.Time
-	// lost never ends. Were the lease taken again, calls from before the pause
-	// would go on with what they knew then.
+	// lost is never reset. If this process took the lease again, calls that began before
+	// the pause would continue with stale data.
 	lost bool
 }
 
-// New watches a lock. trust is how long a renewal counts, and must be less than
-// the lease's duration.
+// New wraps a lock. validFor is how long writes are allowed after a renewal, and must be
+// less than the lease's duration.
 func New(lock resourcelock.Interface, validFor time.Duration) *Lease {
 	return &Lease{Interface: lock, validFor: validFor}
 }
@@ -66,7 +66,8 @@ func (l *Lease) Update(ctx context.Context, record resourcelock.LeaderElectionRe
 func (l *Lease) write(record resourcelock.LeaderElectionRecord, send func() error) error {
 	l.mu.Lock()
 	lost := l.lost
-	// A release lets another replica lead at once, so writes end before it is sent.
+	// Releasing the lease lets another replica lead at once, so block writes before sending
+	// the release.
 	l.lost = lost || record.HolderIdentity != l.Identity()
 	l.mu.Unlock()
 	if lost {
@@ -85,16 +86,17 @@ func (l *Lease) write(record resourcelock.LeaderElectionRecord, send func() erro
 func (l *Lease) current() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// The monotonic clock stands still while a machine is suspended, and the
-	// wall clock can be set back, so both must agree.
+	// The monotonic clock stops while a machine is suspended, and the wall clock can be set
+	// back, so check both.
 	return !l.lost && max(time.Since(l.renewed), time.Since(l.renewed.Round(0))) < l.validFor
 }
 
-// GuardAll sends requests only while the lease is current. It is for clouds,
-// whose reads cannot all be told from their writes.
+// GuardAll sends requests only while the lease is current. It is for cloud APIs, where a
+// read cannot always be told from a write.
 func (l *Lease) GuardAll(next http.RoundTripper) http.RoundTripper { return guard{l, next, false} }
 
-// GuardWrites is GuardAll for Kubernetes, which every replica reads.
+// GuardWrites is like GuardAll but lets reads through, because standby replicas read from
+// Kubernetes too.
 func (l *Lease) GuardWrites(next http.RoundTripper) http.RoundTripper { return guard{l, next, true} }
 
 type guard struct {

@@ -11,8 +11,8 @@ const (
 	wait        = "wait; `spanlb status --watch` follows it"
 )
 
-// steps holds the next step by reason. A message names the particular way out;
-// these say where to go for it.
+// steps maps a reason to the user's next step. The problem's message has the details, and
+// the step says where to act.
 var steps = map[string]string{
 	"QuotaExceeded":          "ask the provider for a higher limit, or free a balancer; `spanlb gc` lists those that no Service has",
 	"TooManyBalancers":       "raise the cap, or choose fewer regions with spanlb.dev/regions; `spanlb gc` lists balancers that no Service has",

@@ -12,7 +12,7 @@ import (
 // only be added.
 type Report struct {
 	Services render.List[Service] `json:"services"`
-	// Problems concern them all.
+	// Problems are those that affect every Service.
 	Problems render.List[Problem] `json:"problems"`
 
 	namespace string
@@ -30,11 +30,11 @@ type Service struct {
 	Regions  render.List[Region]  `json:"regions"`
 	Problems render.List[Problem] `json:"problems"`
 
-	// state is set for one that is gone or going.
+	// state is set for a Service that is deleted or being deleted.
 	state string
 }
 
-// Region is one balancer, or a region that is refused one.
+// Region is one balancer, or a region that was refused a balancer.
 type Region struct {
 	Provider       string               `json:"provider"`
 	Region         string               `json:"region"`

@@ -1,6 +1,6 @@
-// Package status explains what the controller has written of each Service. It
-// asks no cloud, and needs no more than a tenant's right to read Services and
-// RegionalBalancers.
+// Package status reports what the controller has written about each Service. It decides
+// nothing and calls no cloud. Read access to Services and RegionalBalancers is enough to
+// run it.
 package status
 
 import (
@@ -37,7 +37,7 @@ type Query struct {
 type collector struct {
 	Query
 	*snapshot.Snapshot
-	// key is the Service at hand.
+	// key is the Service being reported.
 	key snapshot.Key
 }
 
@@ -76,8 +76,8 @@ func (c *collector) findController() string {
 	return "check that the controller runs: kubectl get pods -n " + c.ControllerNamespace
 }
 
-// chosen includes other controllers' Services while they are pending: they may
-// have been meant for spanlb.
+// chosen returns the Services to report. It includes other controllers' Services while they
+// are pending, because they may have been meant for spanlb.
 func (c *collector) chosen() []snapshot.Key {
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(c.Services)), maps.Keys(c.Balancers))
 	slices.SortFunc(keys, snapshot.Compare)
@@ -222,7 +222,8 @@ func (r *Region) likelyReason() string {
 	return "NoHealthyTargets"
 }
 
-// newest returns a region's last generation, or an entry for its refusal.
+// newest returns a region's newest generation. If the region has no balancer, it adds an
+// entry with the phase Refused.
 func (s *Service) newest(region regions.Region) *Region {
 	var found *Region
 	for i := range s.Regions {

@@ -16,12 +16,12 @@ import (
 const (
 	// mergeDelay merges a burst of changes into one report.
 	mergeDelay = 500 * time.Millisecond
-	// recheck catches what no watch shows, such as a lapsed lease.
+	// recheck is how often to poll for changes that no watch shows, such as an expired lease.
 	recheck = 15 * time.Second
 )
 
-// Watch shows the state now and after each change, until ctx ends. Once it has
-// begun, it outlasts the API server and the Service.
+// Watch calls show with the state now and after each change, until ctx ends. After the
+// first report it keeps running even if the API server is down or the Service is deleted.
 func Watch(ctx context.Context, c client.WithWatch, q Query, show func(*Report) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -17,15 +17,15 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// ReasonAddressNotFound marks an address that names no provider and is not in this
-// balancer's account. It is a fault only if every region says so.
+// ReasonAddressNotFound marks an address that was listed without a provider and is not in
+// this balancer's account. The Service gets a warning only if every region reports it.
 const ReasonAddressNotFound = "AddressNotFound"
 
-// resolveEvery is how many resyncs a running balancer's addresses go without
-// being looked up. Linode allows only a few such lookups a minute.
+// resolveEvery is the number of resyncs between lookups of a running balancer's addresses.
+// Linode allows only a few such lookups a minute.
 const resolveEvery = 10
 
-// resolution is the last lookup of a balancer's addresses that found no fault.
+// resolution is the last successful lookup of a balancer's addresses.
 type resolution struct {
 	at       time.Time
 	desired  *desired
@@ -33,8 +33,9 @@ type resolution struct {
 	warnings []providers.Problem
 }
 
-// reserve puts this region's reserved addresses in the spec. A change of
-// targets neither costs a lookup nor waits for one that fails.
+// reserve puts this region's reserved addresses in the spec. It reuses the last lookup
+// where it can, so a change of targets costs no lookup and is not blocked by one that
+// fails.
 func (r *reconciliation) reserve(ctx context.Context, svc *corev1.Service, d *desired, spec *providers.Spec, running bool) ([]providers.Problem, error) {
 	last := r.resolved
 	reusable := running && last.desired != nil && last.desired.account == d.account && last.desired.session == d.session &&
@@ -55,8 +56,8 @@ func (r *reconciliation) reserve(ctx context.Context, svc *corev1.Service, d *de
 	return slices.Clone(last.warnings), nil
 }
 
-// lookUp resolves the listed addresses. A fault in them stops a new balancer,
-// and is only a warning for one that is running.
+// lookUp resolves the listed addresses. An unusable address is an error for a new balancer.
+// A running one gets a warning and keeps the addresses that it has.
 func (r *reconciliation) lookUp(ctx context.Context, svc *corev1.Service, d *desired, spec *providers.Spec, running bool) (warnings []providers.Problem, err error) {
 	var elsewhere []string
 	for _, request := range spec.Addresses {
@@ -96,7 +97,7 @@ func (r *reconciliation) resolve(ctx context.Context, session *sessions.Session,
 	return res, err
 }
 
-// checkAddress says why a listed address stops this region, if it does.
+// checkAddress claims a listed address, or returns why it blocks this region.
 func (r *reconciliation) checkAddress(ctx context.Context, d *desired, request v1alpha1.AddressRequest, res *providers.Reservation) error {
 	switch {
 	case res == nil && request.Required:
@@ -108,8 +109,8 @@ func (r *reconciliation) checkAddress(ctx context.Context, d *desired, request v
 	case request.Anchored && !slices.Contains(d.spec.Regions, res.Region):
 		return providers.NeedsUser(providers.ReasonAddressUnavailable, "%q is in %s, which is none of the Service's regions; run its Pods there, or list an address in %s", request.Value, res.Region, r.rb.Spec.Region)
 	}
-	// It stays the Service's while its own region has no balancer. If it cannot
-	// be had, that is for its region to say.
+	// The address is in another region. Claim it anyway, so that the Service keeps it while
+	// that region has no balancer. If the claim is denied, that region reports it.
 	if e := providers.AsError(r.claim(ctx, d.account, *res)); e != nil && e.Kind != providers.KindNeedsUser {
 		return e
 	}

@@ -40,7 +40,7 @@ func (r *reconciliation) certificates(ctx context.Context, names []string, spec 
 		_, _ = hash.Write(spec.Certificates[name].Chain) // It never fails.
 	}
 	if sum := hash.Sum64(); sum != r.chainHash {
-		// The write that follows a rotation is no drift.
+		// The next write rotates a certificate, so it must not be reported as drift.
 		r.chainHash, r.converged = sum, false
 	}
 	return warnings, nil
@@ -58,7 +58,7 @@ func (r *reconciliation) certificate(ctx context.Context, name string) (c provid
 	}
 	c = providers.Certificate{Chain: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]}
 	if _, err := tls.X509KeyPair(c.Chain, c.Key); err != nil {
-		// The parser's own words could quote the key.
+		// Leave out the parser's error, which could quote the key.
 		return providers.Certificate{}, providers.NeedsUser(reasonNoCertificate, "the Secret %q needs a PEM certificate in tls.crt and its key in tls.key", name)
 	}
 	return c, nil

@@ -163,7 +163,7 @@ func TestAHandoverKeepsReservedAddresses(t *testing.T) {
 		b.WantReady(svc)
 		takeOver()
 
-		// While the Service loop is only slow, nothing is judged by one region alone.
+		// During the wait, the address in the other region draws no warning.
 		b.Pass(5 * time.Second)
 		testbed.Want(b, "the warnings", b.Regional(svc, "red/north").Status.Warnings, nil)
 
@@ -273,7 +273,7 @@ func TestTheDecisionFollowsTheRegionsWithoutANewGeneration(t *testing.T) {
 		b.WantCondition(svc, v1alpha1.ServiceReady, "False AddressUnavailable")
 		b.Pass(10 * time.Minute)
 
-		// No backoff delays it.
+		// The new region takes effect at once, despite the backoff.
 		b.AddNodes("b red/south")
 		b.WantReady(svc)
 		rb := b.Regional(svc, "red/north")

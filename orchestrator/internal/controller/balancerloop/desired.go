@@ -16,7 +16,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// desired is all that the cluster asks of one balancer now.
+// desired is the complete desired state of one cloud balancer.
 type desired struct {
 	admitted *admitted
 	account  *accounts.Account
@@ -27,10 +27,10 @@ type desired struct {
 	undecided bool
 	// hasPods is whether any Pod could make a target healthy.
 	hasPods bool
-	// noReadyPods is set when the targets will fail their checks, whatever the cloud
-	// says now: under Local, the region has no ready Pod.
+	// noReadyPods is set under policy Local when the region has no ready Pod. The targets
+	// will then fail their checks, even if the cloud still reports them healthy.
 	noReadyPods bool
-	// bridged is what the status says once the cloud matches.
+	// bridged is the value for status.bridged once the cloud matches.
 	bridged bool
 }
 
@@ -67,10 +67,10 @@ func (d *desired) setTargets(t placement.Targets) {
 	d.spec.Targets, d.spec.Standby, d.spec.Unplaced = t.Nodes, t.Standby, t.Unplaced
 }
 
-// bridge points a balancer whose region has no ready Pod at the companion
-// Service. The companion's nodePorts work on every node and the Service's own
-// only where Pods are, so each switch takes two steps: on the way in the ports
-// change before nodes are added, and on the way out after they are removed.
+// bridge points the balancer at the companion Service if its region has no ready Pod. The
+// companion's nodePorts work on every node, but the Service's own work only on nodes with
+// Pods. So each switch takes two steps. Onto the bridge: change the ports, then add nodes.
+// Off it: remove the nodes, then change the ports.
 func (r *reconciliation) bridge(ctx context.Context, d *desired, svc *corev1.Service, workload placement.Workload, local placement.Targets) error {
 	status := r.rb.Status
 	if status.PublishedAt == nil || local.Best == placement.Ready && !status.Bridged {
@@ -109,8 +109,8 @@ func bridgePorts(own []v1alpha1.Port, companion *corev1.Service) ([]v1alpha1.Por
 	return ports, true
 }
 
-// same reports whether the driver would do the same for both wishes. Nodes are
-// compared by pointer: the view keeps one for as long as the node is unchanged.
+// same reports whether d and o would make the driver do the same. Nodes are compared by
+// pointer, because the view keeps a node's pointer until the node changes.
 func (d *desired) same(o *desired, keptStandby bool) bool {
 	if o == nil {
 		return false

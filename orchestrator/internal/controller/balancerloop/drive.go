@@ -19,15 +19,15 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// drive brings the cloud balancer to what the cluster asks now, if that has
-// changed or it is time to look.
+// drive reconciles a balancer that is not being deleted. It calls the cloud only if the
+// desired state has changed or a check is due.
 func (r *reconciliation) drive(ctx context.Context) time.Duration {
 	svc, err := r.View.Service(ctx, cluster.ServiceOf(r.rb))
 	if err != nil {
 		return r.recordResult(err)
 	}
 	if svc == nil || svc.DeletionTimestamp != nil || !r.View.Catalog.Claims(svc) {
-		// The Service loop says whether it is deleted, frozen or an orphan.
+		// The Service loop decides whether the balancer is deleted, frozen or orphaned.
 		return 0
 	}
 	account, err := r.accounts.Usable(r.rb.Spec.Account, r.rb.Namespace)
@@ -49,7 +49,7 @@ func (r *reconciliation) drive(ctx context.Context) time.Duration {
 	}
 	wait := editPollInterval
 	if r.observed.ID != "" {
-		// The targets follow all the same.
+		// The edit has to wait, but the targets are still kept current.
 		wait = min(wait, cmp.Or(r.syncCloud(ctx, svc, account, session, state), wait))
 	}
 	if r.backoff == nil {
@@ -88,8 +88,8 @@ func (r *reconciliation) syncCloud(ctx context.Context, svc *corev1.Service, acc
 	return wait
 }
 
-// refreshReady keeps the Ready condition current after an edit that needs no call,
-// such as one of the TTL, or one that undoes an edit that was waiting.
+// refreshReady updates the Ready condition after an edit that needs no cloud call, such as
+// a new TTL or the undoing of an edit that was waiting.
 func (r *reconciliation) refreshReady(state sessions.State) {
 	switch ready := meta.FindStatusCondition(r.observed.Conditions, v1alpha1.ConditionReady); {
 	case ready == nil:
@@ -100,8 +100,9 @@ func (r *reconciliation) refreshReady(state sessions.State) {
 	}
 }
 
-// scheduleCall returns how fresh a listing the driver needs, or the zero time and
-// how long to wait if the driver need not be called now.
+// scheduleCall decides whether to call the driver now. If so, since is the start time of
+// the oldest listing that the driver may use. If not, since is zero and wait is when to
+// check again.
 func (r *reconciliation) scheduleCall(d *desired, state sessions.State) (since time.Time, wait time.Duration) {
 	now := time.Now()
 	if !d.same(r.last, r.keptStandby) {
@@ -115,7 +116,8 @@ func (r *reconciliation) scheduleCall(d *desired, state sessions.State) (since t
 	}
 	switch {
 	case state.Err != nil && r.converged:
-		// Calls for each balancer would only spend the budget on the same error.
+		// The account's listing fails. A call for each balancer would spend the request
+		// budget on the same error.
 		r.reportAccountError(state.Err)
 		r.calledAt, r.due = time.Time{}, time.Time{}
 	case !r.due.IsZero() && !now.Before(r.due):
@@ -131,7 +133,7 @@ func (r *reconciliation) scheduleCall(d *desired, state sessions.State) (since t
 // recordConverged records that the cloud matches, and returns when to look again.
 func (r *reconciliation) recordConverged(d *desired, outcome providers.Outcome) time.Duration {
 	r.converged = true
-	// The bridge's way out ends only when the nodes without Pods are gone.
+	// Stay on the bridge's nodePorts until the nodes without Pods have been removed.
 	leaving := !d.bridged && outcome.Standby > 0 && len(d.spec.Targets) > 0
 	if d.bridged != r.observed.Bridged && !leaving {
 		r.observed.Bridged = d.bridged
@@ -156,7 +158,7 @@ func (r *reconciliation) ensure(ctx context.Context, svc *corev1.Service, d *des
 
 	stillClosed := spec.KeepClosed && outcome.ID != "" && outcome.Targets == 0
 	if e := providers.AsError(err); e != nil && e.Kind == providers.KindNeedsUser && tooWide() && !stillClosed {
-		// The cloud cannot restrict access as asked, so no one gets in.
+		// The cloud cannot restrict access as asked, so close the balancer to everyone.
 		r.observed.Closed = true
 		spec.Mode = providers.Close
 		if _, closing := r.call(ctx, d.session, spec); closing != nil && providers.AsError(closing).Kind != providers.KindNeedsUser {
@@ -180,7 +182,8 @@ func (r *reconciliation) call(ctx context.Context, session *sessions.Session, sp
 	case e.Kind == providers.KindNeedsUser && outcome.ID == "":
 		session.CancelAdmission(spec.Owner)
 	case e.Kind == providers.KindRetry && spec.Mode == providers.Serve:
-		// A running balancer gets new parts too, such as a firewall.
+		// The failed call may have sent a create. That is true for a running balancer too,
+		// which can get new resources such as a firewall.
 		r.pendingCreateUntil = time.Now().Add(r.Timeout)
 	}
 	if len(outcome.Changes) > 0 {
@@ -189,7 +192,7 @@ func (r *reconciliation) call(ctx context.Context, session *sessions.Session, sp
 	return outcome, err
 }
 
-// reportDrift reports writes that nothing in the cluster asked for.
+// reportDrift reports cloud writes that no change in the cluster caused.
 func (r *reconciliation) reportDrift(svc *corev1.Service, outcome providers.Outcome) {
 	if len(outcome.Changes) > outcome.Deferred && r.converged {
 		if !r.keptStandby && !r.settling {
@@ -198,7 +201,7 @@ func (r *reconciliation) reportDrift(svc *corev1.Service, outcome providers.Outc
 		}
 		r.converged, r.changedAt = false, time.Now()
 	}
-	// A call that failed early has counted nothing.
+	// A call that failed early reports no targets, so keep the earlier values.
 	noTargetCount := outcome.Targets == 0
 	r.keptStandby, r.settling = outcome.Standby > 0 || r.keptStandby && noTargetCount, outcome.Settling || r.settling && noTargetCount
 }

@@ -19,12 +19,13 @@ import (
 
 const (
 	reasonEditsWaiting = "EditsWaiting"
-	// editPollInterval is how often a waiting edit asks for room. That costs no request.
+	// editPollInterval is how often a waiting edit checks the namespace's share again. The
+	// check makes no cloud request.
 	editPollInterval = 2 * time.Second
 )
 
-// admitted is what the driver is given of a RegionalBalancer's spec. It trails
-// the spec while an edit waits for its namespace's share of the request budget.
+// admitted is the part of a RegionalBalancer's spec that is passed to the driver. It lags
+// behind the spec while an edit waits for its namespace's share of the request budget.
 type admitted struct {
 	settings v1alpha1.Settings
 	closed   bool
@@ -34,8 +35,8 @@ func (a *admitted) matches(spec *v1alpha1.RegionalBalancerSpec) bool {
 	return a != nil && a.closed == spec.Closed && equality.Semantic.DeepEqual(a.settings, spec.Settings)
 }
 
-// admit brings p.admitted as near to the spec as the share allows, and reports
-// whether that is all the way.
+// admit moves r.admitted as close to the spec as the namespace's share allows, and reports
+// whether the two now match.
 func (r *reconciliation) admit(account *accounts.Account) bool {
 	have, spec := r.admitted, &r.rb.Spec
 	if have.matches(spec) {
@@ -43,7 +44,8 @@ func (r *reconciliation) admit(account *accounts.Account) bool {
 	}
 	want := &admitted{spec.Settings, spec.Closed}
 	if have == nil {
-		// A new Service, a new region and a restart are no edits. A replacement is one.
+		// A new Service, a new region and a controller restart do not count as edits. A
+		// replacement balancer does.
 		if spec.Generation == 1 || r.observed.Generation != 0 {
 			r.admitted = want
 			return true
@@ -70,7 +72,7 @@ func (r *reconciliation) admit(account *accounts.Account) bool {
 	return r.admitted.matches(spec)
 }
 
-// changedPorts counts the listeners that go, and those that come.
+// changedPorts counts the listeners to remove and to add.
 func changedPorts(have, want []v1alpha1.Port) (n int) {
 	for _, port := range slices.Concat(have, want) {
 		if !slices.Contains(have, port) || !slices.Contains(want, port) {
@@ -80,8 +82,8 @@ func changedPorts(have, want []v1alpha1.Port) (n int) {
 	return n
 }
 
-// narrows reports whether an edit may keep out someone who gets in now. Only
-// the cloud can read a firewall that an option names.
+// narrows reports whether an edit may block a client that is allowed now. spanlb cannot
+// read a firewall that an option names, so with one, any change of options counts.
 func narrows(want, have *admitted) bool {
 	return want.closed && !have.closed || settings.Narrower(want.settings.Access, have.settings.Access) ||
 		want.settings.Firewalled && !maps.Equal(want.settings.Options, have.settings.Options)
@@ -101,7 +103,7 @@ func dropReleasedNodePorts(have, want *admitted, podTargets bool) (_ *admitted, 
 			continue
 		}
 		if podTargets {
-			// The Pods' ports are found by the Service's present names.
+			// Pod ports are looked up by the Service's current port names.
 			port.Name, port.TargetPort = want.settings.Ports[i].Name, want.settings.Ports[i].TargetPort
 		}
 		s.Ports = append(s.Ports, port)
@@ -112,8 +114,9 @@ func dropReleasedNodePorts(have, want *admitted, podTargets bool) (_ *admitted, 
 	return &less, s.Policy != have.settings.Policy || !slices.Equal(s.Ports, have.settings.Ports)
 }
 
-// endEdit follows a call. An edit's requests count until its targets' health is
-// known, or until it fails: retries during a cloud's outage are not the tenant's doing.
+// endEdit runs after a cloud call. An edit's requests are charged to its namespace until
+// the targets' health is known or a call fails. Retries during a cloud outage are not
+// charged.
 func (r *reconciliation) endEdit(err error, again time.Duration) {
 	if e := providers.AsError(err); e != nil && (e.Kind == providers.KindWorking || e.Kind == providers.KindThrottled) {
 		return

@@ -1,6 +1,6 @@
-// Package balancerloop drives one cloud balancer for each RegionalBalancer.
-// Every account has its own workers, and none of them waits for a cloud to
-// finish: it asks to be run again.
+// Package balancerloop reconciles one cloud balancer for each RegionalBalancer. Every
+// account has its own workers. A worker never waits for a cloud operation to finish: it
+// requeues the item.
 package balancerloop
 
 import (
@@ -24,21 +24,21 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// item has the UID, so that a RegionalBalancer made again starts afresh.
+// item is the queue's key. It includes the UID, so that a recreated RegionalBalancer starts
+// with fresh state.
 type item struct {
 	types.NamespacedName
 	uid types.UID
 }
 
-// serviceRegion is what an item shares with every other that may drive the same cloud
-// balancer: a RegionalBalancer that is made again, even under another name,
-// finds the balancer by its tags.
+// serviceRegion is the key under which only one item runs at a time. A recreated
+// RegionalBalancer finds the same cloud balancer by its tags, even if it has another name.
 type serviceRegion struct {
 	service types.NamespacedName
 	region  regions.Region
 }
 
-// busyRetryDelay is the wait for another item's call in the same place.
+// busyRetryDelay is the requeue delay while another item of the same serviceRegion runs.
 const busyRetryDelay = 50 * time.Millisecond
 
 // Loop is the balancer loop.
@@ -97,7 +97,7 @@ func (l *Loop) ServiceChanged(key types.NamespacedName) {
 func (l *Loop) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
 	switch {
 	case after == nil:
-		// The run finds it gone and forgets it.
+		// run will find the object gone and drop its state.
 		l.add(before, queue.Routine)
 	case before == nil, before.Generation != after.Generation, before.Status.Phase != after.Status.Phase,
 		len(before.Finalizers) != len(after.Finalizers), !reflect.DeepEqual(before.Status.Decided, after.Status.Decided):

@@ -68,7 +68,7 @@ func TestAnObjectMadeAgainWaitsForTheOldOnesCall(t *testing.T) {
 		b.Red.Inject(fakecloud.Fault{Kind: fakecloud.Hang, WritesOnly: true, Count: 1})
 		b.AddNodes("b red/north")
 		b.ForceAway(b.Regional(svc, "red/north"))
-		// The old call's failure is not the new object's to show.
+		// The old call's failure must not appear in the new object's status.
 		b.Admit(func(verb string, o client.Object) error {
 			if rb, ok := o.(*v1alpha1.RegionalBalancer); ok && verb == "status" && len(rb.Status.Conditions) > 0 &&
 				rb.Status.Conditions[0].Reason == "CloudError" && rb.UID == b.Regional(svc, "red/north").UID {
@@ -184,8 +184,8 @@ func TestADeleteGoesByTheAPIServersWord(t *testing.T) {
 		svc := web(b)
 		lift := b.Red.Inject(fakecloud.Fault{Kind: fakecloud.Fail, WritesOnly: true})
 		b.Delete(svc)
-		// Another leader finishes, and a new Service takes the same balancer,
-		// while this one's caches stand still.
+		// Another leader finishes the delete, and a new Service takes the same balancer,
+		// while this leader's caches are frozen.
 		b.FreezeCaches()
 		b.ForceAway(b.Regional(svc, "red/north"))
 		lift()

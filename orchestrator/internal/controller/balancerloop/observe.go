@@ -14,8 +14,8 @@ import (
 
 const maxWarnings = 16
 
-// observe folds what Ensure saw into the status. A call that failed may have
-// seen only a part, and what it did not see is not therefore gone.
+// observe copies Ensure's outcome into the status. A failed call may return a partial
+// outcome, so the fields that it lacks keep their old values.
 func (r *reconciliation) observe(d *desired, spec providers.Spec, o providers.Outcome, warnings []providers.Problem, err error) {
 	s, complete := &r.observed, err == nil
 	if spec.Mode == providers.Close {
@@ -86,8 +86,8 @@ func addressesOf(o providers.Outcome) []v1alpha1.Address {
 	return addresses
 }
 
-// observeReserved records the held addresses. Where they are fixed at creation,
-// the balancer goes on holding one that the Service no longer lists.
+// observeReserved records the reserved addresses that the balancer holds. If the cloud
+// fixes them at creation, the balancer keeps one that the Service no longer lists.
 func (r *reconciliation) observeReserved(fixed bool, wanted, holds []providers.Reservation) {
 	s := &r.observed
 	if !fixed {

@@ -14,14 +14,14 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// prepare completes the spec with all that takes I/O, and checks the grants
-// once more. It returns warnings.
+// prepare fills in the parts of the spec that need I/O, and checks the grants again before
+// the cloud is written. It returns warnings.
 func (r *reconciliation) prepare(ctx context.Context, svc *corev1.Service, d *desired, spec *providers.Spec) ([]providers.Problem, error) {
 	if spec.Mode != providers.Serve {
 		return nil, nil
 	}
 	if r.observed.ID != "" {
-		// A balancer that has been adopted, and then deleted, is made anew.
+		// Adopt only once. If an adopted balancer is deleted in the cloud, create a new one.
 		spec.Adopt = nil
 	}
 	if err := d.account.Permit(r.rb.Namespace, d.reading.Uses, len(spec.Adopt) > 0); err != nil {
@@ -35,10 +35,11 @@ func (r *reconciliation) prepare(ctx context.Context, svc *corev1.Service, d *de
 		spec.Owner.Generation = r.cloudGeneration(generations)
 	}
 	i := slices.IndexFunc(generations, func(b providers.Balancer) bool { return b.Owner.Generation == spec.Owner.Generation })
-	// A preserved balancer is taken back only by a Service that could have made it.
+	// A preserved balancer does not count as running, so a Service that takes it back must
+	// pass the checks for a new one.
 	exists, running := i >= 0, i >= 0 && !generations[i].Preserved
 	if !exists && r.rb.Status.Phase == v1alpha1.Draining {
-		// A new balancer would have a new address, which no client holds.
+		// Do not recreate a draining balancer. It would get a new address, which no client uses.
 		return nil, providers.Working(maxBackoff, "the balancer is not in the cloud, and is not wanted")
 	}
 	if !exists {
@@ -59,8 +60,8 @@ func (r *reconciliation) prepare(ctx context.Context, svc *corev1.Service, d *de
 			return nil, err
 		}
 	}
-	// Stored before the first write, the generation shows any later process
-	// that the cloud may hold something.
+	// Store the generation before the first cloud write. After a crash, it tells the next
+	// process that something may exist in the cloud.
 	if r.observed.Generation == 0 {
 		r.observed.Generation = spec.Owner.Generation
 		if err := r.save(ctx); err != nil {
@@ -71,10 +72,10 @@ func (r *reconciliation) prepare(ctx context.Context, svc *corev1.Service, d *de
 	return append(warnings, missing...), nil
 }
 
-// mayCreate refuses a balancer that may be in the cloud already, as another
-// install's or under a generation that this cluster has forgotten.
+// mayCreate refuses to create a balancer that may already exist in the cloud, either in
+// another install or under a generation that a restore has made this cluster forget.
 func (r *reconciliation) mayCreate(d *desired) error {
-	// A site's balancers are in the cluster, and were restored with it.
+	// On-premises balancers are Kubernetes objects, so they were restored with the cluster.
 	if d.account.Restoring && !d.account.Cloud.OnPremises {
 		r.observed.HealthyTargets = 0
 		return providers.NeedsUser(string(v1alpha1.Restoring),
@@ -87,9 +88,9 @@ func (r *reconciliation) mayCreate(d *desired) error {
 	return r.pool.MayCreate()
 }
 
-// cloudGeneration returns the generation to use in the cloud. A region's first
-// RegionalBalancer takes the newest balancer that is there already: one that
-// was preserved, or whose objects were lost.
+// cloudGeneration returns the generation to use in the cloud's names and tags. A region's
+// only RegionalBalancer takes over the newest existing balancer, which was preserved or has
+// lost its objects.
 func (r *reconciliation) cloudGeneration(generations []providers.Balancer) int32 {
 	siblings := r.View.Balancers.OfService(cluster.ServiceOf(r.rb))
 	if len(generations) == 0 || slices.ContainsFunc(siblings, func(o *v1alpha1.RegionalBalancer) bool {

@@ -19,8 +19,9 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// reportWorkingAfter is how long work on a running balancer goes unreported. Each target
-// change would otherwise turn the Service's Ready condition off and on.
+// reportWorkingAfter is how long a running balancer may be updating before its Ready
+// condition turns false. Otherwise each change of targets would make the Service's Ready
+// condition flap.
 const reportWorkingAfter = 30 * time.Second
 
 var inSync = providers.Problem{Reason: "InSync", Message: "the cloud matches the spec"}
@@ -42,11 +43,11 @@ type reconciliation struct {
 
 func (r *reconciliation) run(ctx context.Context) time.Duration {
 	if !controllerutil.ContainsFinalizer(r.rb, v1alpha1.Finalizer) {
-		// Nothing may be made that nothing would clean up.
+		// Without the finalizer, nothing would delete a balancer that is created now.
 		return 0
 	}
 	if r.rb.Status.Phase == "" {
-		// The Service loop's first write is on its way, and would conflict with ours.
+		// The Service loop is about to write the first phase, and our write would conflict with it.
 		return 0
 	}
 	var again time.Duration
@@ -61,7 +62,7 @@ func (r *reconciliation) run(ctx context.Context) time.Duration {
 	r.unsaved = nil
 	if err := client.IgnoreNotFound(r.save(ctx)); err != nil {
 		r.unsaved = &r.observed
-		// A refusal has its own backoff, and the Service tells of it.
+		// View.Try retries a refused write with its own backoff, and the Service loop reports it.
 		if _, refused := cluster.Refusal(err); !refused {
 			r.log().Error(err, "writing the status")
 			return time.Second
@@ -116,7 +117,7 @@ func (r *reconciliation) reportWorking(e *providers.Error) {
 	}
 }
 
-// reportAccountError reports an account's trouble, which the session itself retries.
+// reportAccountError puts an account's error in the Ready condition. The session does the retrying.
 func (r *reconciliation) reportAccountError(err error) {
 	if e := providers.AsError(err); e != nil && e.Kind != providers.KindThrottled {
 		r.setReady(metav1.ConditionFalse, e.Problem)

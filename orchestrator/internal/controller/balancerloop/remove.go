@@ -14,12 +14,11 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// remove deletes or preserves the cloud balancer, and then lets the
-// RegionalBalancer go.
+// remove deletes or preserves the cloud balancer, and then releases the RegionalBalancer.
 func (r *reconciliation) remove(ctx context.Context) time.Duration {
 	if !r.removing {
-		// What the last wish was waiting for no longer matters, and whoever
-		// waits for the delete is told at once what it is doing.
+		// Drop any backoff from before the delete. Backdate workingSince, so that the
+		// delete's progress is reported at once.
 		r.removing, r.last, r.due, r.backoff = true, nil, time.Time{}, nil
 		r.workingSince = time.Now().Add(-reportWorkingAfter)
 		r.edit.ReleaseEstimate()
@@ -27,7 +26,7 @@ func (r *reconciliation) remove(ctx context.Context) time.Duration {
 	if wait := time.Until(r.due); wait > 0 {
 		return wait
 	}
-	// A namespace that has lost its right to the account may still clean up.
+	// A namespace that may no longer use the account can still delete its balancers.
 	account, session := r.accounts[r.rb.Spec.Account], r.pool.Session(r.rb.Spec.Account)
 	state := sessions.State{Err: accounts.Missing(r.rb.Spec.Account)}
 	if account != nil {
@@ -38,12 +37,13 @@ func (r *reconciliation) remove(ctx context.Context) time.Duration {
 	var err error
 	switch neverSent := r.observed.Generation == 0; {
 	case account != nil && account.Restoring:
-		// The balancer may have been wanted again since the snapshot. It is found
-		// by its tags if it still is, and reported as an orphan if not.
+		// The snapshot may be older than a decision to keep the balancer, so leave it. If
+		// it is still wanted it is found by its tags, and otherwise it is reported as an
+		// orphan.
 	case neverSent && state.Err != nil:
-		// Nothing was ever sent for it, so bad credentials hold nothing up.
+		// This object created nothing, so bad credentials need not block its deletion.
 	case neverSent && r.rb.Status.DeleteReason == v1alpha1.Drained:
-		// Whatever the cloud has under its tags has not drained.
+		// This object created nothing. A balancer with its tags may still serve, so leave it.
 	case !state.Usable:
 		r.reportAccountError(state.Err)
 		return 0
@@ -51,8 +51,8 @@ func (r *reconciliation) remove(ctx context.Context) time.Duration {
 		err = r.deleteOrPreserve(ctx, account, session)
 	}
 	if e := providers.AsError(err); e != nil && e.Reason == providers.ReasonReplaced {
-		// It is this object's own if the object outlives the lookup, which the
-		// next attempt checks first.
+		// The cloud has another balancer under these tags. It belongs to this object if the
+		// object still exists after the lookup, which the next attempt checks first.
 		r.observed.ID = e.Replacement
 		return time.Millisecond
 	}
@@ -70,14 +70,15 @@ func (r *reconciliation) remove(ctx context.Context) time.Duration {
 	return wait
 }
 
-// preserves is about the Service's going: a region that retires is deleted.
+// preserves reports whether to keep the cloud balancer. spec.preserve applies only when the
+// Service goes away. A region that retires is deleted.
 func (r *reconciliation) preserves() bool {
 	return r.rb.Spec.Preserve && r.rb.Status.DeleteReason != v1alpha1.Drained
 }
 
 func (r *reconciliation) deleteOrPreserve(ctx context.Context, account *accounts.Account, session *sessions.Session) error {
-	// The cache may be old. While this very object exists, no later Service of
-	// the same name can have a balancer with these tags.
+	// The cache may be stale, so check the API server. As long as this object exists, no
+	// newer Service of the same name can own a balancer with these tags.
 	switch live, err := r.View.Live(ctx, r.rb); {
 	case apierrors.IsNotFound(err), err == nil && live.Status.Phase != v1alpha1.Deleting:
 		return providers.Working(time.Second, "waiting for the cache to show what became of the RegionalBalancer")
@@ -107,7 +108,7 @@ func (r *reconciliation) deleteOrPreserve(ctx context.Context, account *accounts
 		err = r.delete(ctx, account, session, spec)
 	}
 	if e := providers.AsError(err); e != nil && (e.Reason == providers.ReasonOtherInstall || e.Reason == providers.ReasonNotOwned) {
-		// It is someone else's now, and no reason to hold the Service.
+		// The balancer has another owner now, so it must not block the Service's deletion.
 		return nil
 	}
 	return err
@@ -128,7 +129,7 @@ func (r *reconciliation) delete(ctx context.Context, account *accounts.Account, 
 	return err
 }
 
-// releasable returns the held addresses that the Service lists and that are its own.
+// releasable returns the balancer's reserved addresses that the Service lists and can claim.
 func (r *reconciliation) releasable(ctx context.Context, account *accounts.Account, session *sessions.Session, spec providers.Spec) ([]providers.Reservation, error) {
 	held, err := r.held(ctx, session, spec.Since)
 	if err != nil {

@@ -12,33 +12,36 @@ import (
 )
 
 const (
-	// maxBackoff is short, so that recovery needs no restart and little patience.
+	// maxBackoff is short, so that a balancer recovers soon after an outage, without a restart.
 	maxBackoff = 30 * time.Second
-	// maxListingAge is how old a listing may be for a change to use it, so that a burst
-	// of changes costs one.
+	// maxListingAge is the age of the oldest cloud listing that a change may use, so that a
+	// burst of changes shares one listing.
 	maxListingAge = time.Second
-	// Health is polled for this long after a change, and then left to the resync.
+	// healthPollLimit is how long health is polled after a change. After that only the
+	// resync checks it.
 	healthPollLimit = 10 * time.Minute
-	// firstChecksDelay is the wait for the remaining targets' first checks.
+	// firstChecksDelay is how long to wait for the first health checks of the targets that
+	// are not healthy yet.
 	firstChecksDelay = 10 * time.Second
 )
 
-// itemState spares the cloud needless calls for one balancer. Losing it loses
-// nothing else.
+// itemState is what the loop remembers about one balancer, to avoid needless cloud calls.
+// It is safe to lose on a restart.
 type itemState struct {
-	// last is what the driver was last asked for, first at changedAt.
+	// last is the desired state that the driver was last given, and changedAt is when it changed.
 	last      *desired
 	changedAt time.Time
-	// calledAt is when it was last called, and due when to call it again for
-	// the same wish, if at all.
+	// calledAt is when the driver was last called. due is when to call it again with the
+	// same desired state, or zero for never.
 	calledAt, due time.Time
 	// converged is whether the cloud has matched last.
 	converged bool
-	// keptStandby is whether the balancer has targets that are on their way out.
+	// keptStandby is whether the balancer still has old targets, which go once a new one is
+	// healthy.
 	keptStandby bool
-	// settling is the driver's word that other parts are.
+	// settling is the last Outcome.Settling: resources other than targets are still to be removed.
 	settling bool
-	// chainHash stands for the TLS certificates that the driver was last given.
+	// chainHash is a hash of the TLS certificates that the driver was last given.
 	chainHash uint64
 	// backoff is nil unless the last call failed.
 	backoff      *wait.Backoff
@@ -46,25 +49,25 @@ type itemState struct {
 	resolved     resolution
 	// undecidedSince is when the wait for status.decided began.
 	undecidedSince time.Time
-	// admitted is the part of the spec that may go to the cloud, and edit counts
-	// the requests for it while it is the result of an edit.
+	// admitted is the part of the spec that may go to the cloud. If it came from an edit,
+	// edit charges the requests to the namespace.
 	admitted *admitted
 	edit     *share.Edit
-	// unsaved is a status that could not be written. Writing it again costs no
-	// call to the cloud.
+	// unsaved is a status that could not be written. It is kept so that the retry needs no
+	// cloud call.
 	unsaved *v1alpha1.Observed
-	// removing is set from the first pass in phase Deleting.
+	// removing is set from the first run in phase Deleting.
 	removing bool
-	// pendingCreateUntil is when a create whose reply was lost can no longer commit.
-	// A second create that succeeds does not end that: a delete would free the
-	// name for the first.
+	// pendingCreateUntil is the latest time at which a create whose reply was lost can
+	// still take effect. A successful second create does not clear it, because a delete
+	// would free the name for the first.
 	pendingCreateUntil time.Time
 }
 
 func (l *Loop) newItemState(rb *v1alpha1.RegionalBalancer) *itemState {
 	s := &itemState{}
 	if rb.Status.Generation != 0 && rb.Status.Applied == nil {
-		// An earlier process began on it, and may have died during a create.
+		// An earlier process started on this balancer, and may have died during a create.
 		s.pendingCreateUntil = l.started.Add(l.Timeout)
 	}
 	return s

@@ -1,5 +1,5 @@
-// Package claims gives each reserved address to the first Service that asked
-// for it. The claims stand in the CloudAccounts' status, which tenants cannot write.
+// Package claims gives each reserved address to the first Service that asked for it. Claims
+// are stored in the CloudAccounts' status, which tenants cannot write.
 package claims
 
 import (
@@ -21,15 +21,14 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// gracePeriod is how long a deleted Service's namespace keeps its addresses. Without
-// it, a tenant who lists another's address would win it in the moment between
-// a delete and a create.
+// gracePeriod is how long a deleted Service's addresses stay reserved for its namespace.
+// Without it, another tenant could take an address while its Service is being recreated.
 const gracePeriod = 5 * time.Minute
 
-// ReasonClaimed refuses an address that is another Service's.
+// ReasonClaimed marks an address that another Service has claimed.
 const ReasonClaimed = "AddressClaimed"
 
-// Claim gives the address to the Service, or says whose it is.
+// Claim records the address as the Service's, or returns an error that names its holder.
 func Claim(ctx context.Context, view *cluster.View, account string, service types.NamespacedName, r providers.Reservation) error {
 	held := settings.Held(r)
 	mine := v1alpha1.AddressClaim{Address: held.Address, Names: held.Names, Network: r.Network, Namespace: service.Namespace, Service: service.Name}
@@ -37,7 +36,7 @@ func Claim(ctx context.Context, view *cluster.View, account string, service type
 	if err := view.Client.List(ctx, &all); err != nil {
 		return err
 	}
-	// Two accounts may be of one project.
+	// Check the claims of all accounts, because two accounts may point at the same cloud project.
 	var everywhere []v1alpha1.AddressClaim
 	for _, a := range all.Items {
 		if a.Name == account && slices.ContainsFunc(a.Status.AddressClaims, func(c v1alpha1.AddressClaim) bool { return reflect.DeepEqual(c, mine) }) {
@@ -54,7 +53,8 @@ func Claim(ctx context.Context, view *cluster.View, account string, service type
 	})
 }
 
-// record goes by the API server's word, since the cache may lack a claim just made.
+// record writes the claim. It reads the account from the API server, because the cache may
+// lack a recent claim.
 func record(ctx context.Context, view *cluster.View, account string, mine v1alpha1.AddressClaim) error {
 	var object v1alpha1.CloudAccount
 	if err := view.Reader.Get(ctx, types.NamespacedName{Name: account}, &object); err != nil {
@@ -65,16 +65,16 @@ func record(ctx context.Context, view *cluster.View, account string, mine v1alph
 		return err
 	}
 	object.Status.AddressClaims = append(slices.DeleteFunc(claims, func(c v1alpha1.AddressClaim) bool {
-		// Another Service's claim that names no network may be for another one.
+		// Keep another Service's claim that names no network. It may be for a different network.
 		return sameAddress(c, mine) && (holder(c) == holder(mine) || c.Network == mine.Network)
 	}), mine)
 	return view.Client.Status().Patch(ctx, &object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
-// checkConflicts returns nil unless one of the claims stands in the way of mine.
+// checkConflicts returns an error if one of the claims blocks mine.
 func checkConflicts(ctx context.Context, view *cluster.View, claims []v1alpha1.AddressClaim, mine v1alpha1.AddressClaim) error {
-	// A version that knows no networks drops them from the claims. Two Services
-	// that then seem to hold one address both keep it.
+	// After a rollback to a release without the field network, the claims have lost it. Two
+	// Services may then seem to hold the same address, and both keep it.
 	holds := slices.ContainsFunc(claims, func(c v1alpha1.AddressClaim) bool {
 		return sameAddress(c, mine) && holder(c) == holder(mine) && c.LapsedAt == nil
 	})
@@ -94,7 +94,7 @@ func sameAddress(a, b v1alpha1.AddressClaim) bool {
 	return a.Address == b.Address && (a.Network == b.Network || a.Network == "" || b.Network == "")
 }
 
-// checkHolder returns nil if the claim does not stand in the Service's way.
+// checkHolder returns an error if the claim's holder still has the right to the address.
 func checkHolder(ctx context.Context, view *cluster.View, claim v1alpha1.AddressClaim, service types.NamespacedName) error {
 	if holder(claim) == service {
 		return nil
@@ -111,7 +111,8 @@ func checkHolder(ctx context.Context, view *cluster.View, claim v1alpha1.Address
 	return nil
 }
 
-// Prune returns the claims that still hold, with those of deleted Services marked.
+// Prune returns the claims that are still valid, and sets LapsedAt on those whose Service
+// is deleted.
 func Prune(ctx context.Context, view *cluster.View, claims []v1alpha1.AddressClaim) ([]v1alpha1.AddressClaim, error) {
 	var kept []v1alpha1.AddressClaim
 	for _, claim := range claims {
@@ -131,8 +132,8 @@ func Prune(ctx context.Context, view *cluster.View, claims []v1alpha1.AddressCla
 	return kept, nil
 }
 
-// lists reports whether a Service still lists the address. One with an
-// unreadable annotation may well mean to.
+// lists reports whether a Service still lists the address. A Service with an invalid
+// annotation is assumed to.
 func lists(view *cluster.View, svc *corev1.Service, claim v1alpha1.AddressClaim) bool {
 	s := view.Catalog.Read(svc)
 	address := v1alpha1.HeldAddress{Address: claim.Address, Names: claim.Names}

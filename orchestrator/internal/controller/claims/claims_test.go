@@ -22,7 +22,7 @@ func public(b *testbed.Bed) {
 	b.AddNodes("a red/north")
 }
 
-// private has 10.0.0.7 in two networks of one account, and one of another.
+// private reserves 10.0.0.7 in two networks of one account, and in one network of another.
 func private(b *testbed.Bed) {
 	address := netip.MustParsePrefix("10.0.0.7/32")
 	b.Red.Reserve(providers.Reservation{Prefix: address, Region: "north", Network: "vpc-1"})

@@ -1,5 +1,5 @@
-// Package loop is a controller-runtime controller that can be fed before it
-// starts, and that starts only when told to.
+// Package loop wraps a controller-runtime controller, so that keys can be queued before it
+// starts and the caller decides when it starts.
 package loop
 
 import (
@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// maxBackoff is short, so that recovery needs no restart and little patience.
+// maxBackoff is short, so that the loop recovers soon after an outage, without a restart.
 const maxBackoff = 30 * time.Second
 
 // Loop reconciles the keys that it is given.
@@ -43,12 +43,12 @@ func New(name string, workers int, log logr.Logger, r reconcile.Reconciler) (*Lo
 // Add asks for a key to be reconciled.
 func (l *Loop) Add(key types.NamespacedName) { l.queue.Add(reconcile.Request{NamespacedName: key}) }
 
-// AddSoon is Add for changes that come in bursts: those of one moment are merged.
+// AddSoon is Add with a short delay, which merges a burst of changes.
 func (l *Loop) AddSoon(key types.NamespacedName) {
 	l.queue.AddAfter(reconcile.Request{NamespacedName: key}, 250*time.Millisecond)
 }
 
-// AddLast is Add for a sweep of many keys, which single changes may overtake.
+// AddLast is Add with low priority, so that single changes overtake a requeue of all keys.
 func (l *Loop) AddLast(key types.NamespacedName) {
 	l.queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(handler.LowPriority)}, reconcile.Request{NamespacedName: key})
 }

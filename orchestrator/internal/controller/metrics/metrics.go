@@ -14,7 +14,7 @@ import (
 var (
 	factory = promauto.With(metrics.Registry)
 
-	// TimeToReady is by provider.
+	// TimeToReady is labelled by provider.
 	TimeToReady = factory.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "spanlb_time_to_ready_seconds", Help: "Time from wanting a balancer to publishing it.",
 		Buckets: prometheus.ExponentialBuckets(1, 2, 11),
@@ -22,23 +22,23 @@ var (
 	cloudRequests = factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "spanlb_cloud_requests_total", Help: `Requests to a cloud's API, by HTTP status or "error".`,
 	}, []string{"account", "code"})
-	// CloudErrors is by account and kind.
+	// CloudErrors is labelled by account and kind.
 	CloudErrors = factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "spanlb_cloud_errors_total", Help: "Failed driver calls, by what comes next: retry, throttled or needs_user.",
 	}, []string{"account", "kind"})
-	// Budget is by account.
+	// Budget is labelled by account.
 	Budget = factory.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "spanlb_cloud_budget_remaining", Help: "Requests that the cloud will still take.",
 	}, []string{"account"})
-	// AccountReady is by account.
+	// AccountReady is labelled by account.
 	AccountReady = factory.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "spanlb_account_ready", Help: "1 while the account's credentials work.",
 	}, []string{"account"})
-	// Orphans is by account.
+	// Orphans is labelled by account.
 	Orphans = factory.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "spanlb_orphans", Help: "Balancers of this cluster that no Service has, preserved ones aside.",
 	}, []string{"account"})
-	// DriftRepairs is by provider.
+	// DriftRepairs is labelled by provider.
 	DriftRepairs = factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "spanlb_drift_repairs_total", Help: "Times that a balancer was found changed in the cloud and put right.",
 	}, []string{"provider"})

@@ -22,10 +22,10 @@ const (
 	priorities
 )
 
-// Queue has up to a fixed number of workers, which exist only while they work.
+// Queue runs items on a limited number of goroutines, which it starts on demand.
 type Queue[K comparable] struct {
 	ctx context.Context
-	// run returns how soon to run the item again; zero is not at all.
+	// run returns how soon to run the item again, or zero for never.
 	run func(context.Context, K) time.Duration
 
 	mu    sync.Mutex
@@ -38,14 +38,14 @@ type Queue[K comparable] struct {
 type item[K comparable] struct {
 	key  K
 	lane *lane[K]
-	// asked is set while a run is due that has not begun.
+	// asked is set from a call of Add until the run that it asked for begins.
 	asked, running bool
 	priority       Priority
 	timer          *time.Timer
 }
 
-// lane holds one region's waiting items. An entry whose item has since been
-// run, or moved up, is passed over.
+// lane holds one region's waiting items. An entry is skipped if its item has since run or
+// moved to a higher priority.
 type lane[K comparable] struct {
 	region  string
 	busy    int
@@ -79,7 +79,8 @@ func (q *Queue[K]) Add(key K, region string, priority Priority) {
 // Wait returns once ctx has ended and no run is under way.
 func (q *Queue[K]) Wait() {
 	<-q.ctx.Done()
-	// Whoever held the lock when ctx ended may have been the last to start a run.
+	// A dispatch that held the lock when ctx ended may still start a run. Take the lock, so
+	// that busy counts it.
 	q.mu.Lock()
 	q.free = 0
 	q.mu.Unlock()
@@ -110,9 +111,8 @@ func (q *Queue[K]) dispatch() {
 	}
 }
 
-// next takes the most pressing item. A region gets another worker only while
-// more are free than it holds, so each region that hangs leaves about half of
-// what there was to the others.
+// next takes the most urgent item. A region gets another worker only while it uses fewer
+// than are free, so a region that hangs leaves about half of the workers to the others.
 func (q *Queue[K]) next() *item[K] {
 	for p := range priorities {
 		for i, l := range q.lanes {
@@ -140,7 +140,7 @@ func (q *Queue[K]) finish(it *item[K], again time.Duration) {
 	case it.asked:
 		it.lane.waiting[it.priority] = append(it.lane.waiting[it.priority], it)
 	case again > 0:
-		// The rest of an urgent change is urgent too.
+		// The requeue of an urgent item stays urgent. That of a resync becomes Normal.
 		priority := min(it.priority, Normal)
 		it.timer = time.AfterFunc(again, func() { q.Add(it.key, it.lane.region, priority) })
 	default:

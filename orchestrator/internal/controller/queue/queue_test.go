@@ -13,7 +13,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/controller/queue"
 )
 
-// harness runs keys until released; those that begin with "hang" wait for it.
+// harness runs a queue's keys. A key that begins with "hang" blocks until it is released.
 type harness struct {
 	*queue.Queue[string]
 	release chan struct{}

@@ -29,9 +29,9 @@ func (r *reconciliation) everPublished(region regions.Region) bool {
 	return slices.ContainsFunc(r.Balancers, func(b decide.Desired) bool { return regionOf(b.Spec) == region && wasPublished(b) })
 }
 
-// inheritedIngress returns what a former controller wrote in the status and must stay
-// there: all of it until spanlb has an address of its own, and then whatever
-// is not spanlb's until every adopted balancer is published.
+// inheritedIngress returns the entries that a former controller wrote in the Service's
+// status and that must stay. All of them stay until spanlb publishes an address. After
+// that, the ones that are not spanlb's stay until every adopted balancer is published.
 func (r *reconciliation) inheritedIngress() []corev1.LoadBalancerIngress {
 	present := slices.Clone(r.svc.Status.LoadBalancer.Ingress)
 	if !slices.ContainsFunc(r.Balancers, wasPublished) {
@@ -45,8 +45,9 @@ func (r *reconciliation) inheritedIngress() []corev1.LoadBalancerIngress {
 	})
 }
 
-// wroteIngress reports whether the addresses in the status were last changed by
-// the writer of spanlb's conditions. The cache has no managed fields.
+// wroteIngress reports whether spanlb last wrote the status's addresses: one field manager
+// owns both them and spanlb's conditions. It needs an uncached Service, as the cache drops
+// managedFields.
 func wroteIngress(live *corev1.Service) bool {
 	return slices.ContainsFunc(live.ManagedFields, func(m metav1.ManagedFieldsEntry) bool {
 		fields := m.FieldsV1.GetRawString()
@@ -73,10 +74,9 @@ func (r *reconciliation) formerFinalizer() string {
 	return ""
 }
 
-// finishAdoption takes the former controller's finalizer off, which nothing
-// else would, once its balancers are spanlb's. It does so once for each
-// Service in a process, so that a controller that is still running and puts
-// it back starts no fight.
+// finishAdoption removes the former controller's finalizer once its balancers are adopted,
+// because nothing else would. It does so only once per Service and process, to avoid a
+// write loop with a controller that still runs and adds it back.
 func (r *reconciliation) finishAdoption(ctx context.Context) error {
 	adopted := func(b decide.Desired) bool { return wasPublished(b) && len(b.Spec.Settings.Adopt) > 0 }
 	if r.formerFinalizer() == "" || !slices.ContainsFunc(r.Balancers, adopted) || r.adopting() {

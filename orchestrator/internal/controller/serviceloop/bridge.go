@@ -15,12 +15,13 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// bridgeRetryDelay is the wait before the next try, as when the name is taken.
+// bridgeRetryDelay is the wait after a failed write of the companion, for example because
+// its name is taken.
 const bridgeRetryDelay = 15 * time.Second
 
-// syncBridge keeps the companion Service while the bridge is on or still in
-// use. It must exist before it is needed, as kube-proxy takes a moment to
-// serve it. A failure is only a warning.
+// syncBridge creates, updates or deletes the companion Service, which exists while the
+// bridge is on or still in use. It is created in advance, because kube-proxy takes a moment
+// to serve it. A failure is only a warning.
 func (r *reconciliation) syncBridge(ctx context.Context) {
 	key := client.ObjectKeyFromObject(r.svc)
 	companion, err := r.View.Bridge(ctx, key)
@@ -57,7 +58,7 @@ func (r *reconciliation) createBridge(ctx context.Context) error {
 	err := r.View.Client.Create(ctx, companion)
 	if apierrors.IsAlreadyExists(err) && r.View.Reader.Get(ctx, client.ObjectKeyFromObject(companion), companion) == nil &&
 		companion.Labels[v1alpha1.ServiceLabel] == r.svc.Name {
-		// The cache has not shown it yet.
+		// It is our companion, and the cache does not have it yet.
 		return nil
 	}
 	return err

@@ -17,10 +17,11 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// cleanUp deletes the balancers of a Service that is being deleted or has
-// changed its type, and then lets the Service go.
+// cleanUp deletes the balancers of a Service that is being deleted or has changed its type,
+// and then removes the Service's finalizer.
 func (l *Loop) cleanUp(ctx context.Context, cached *corev1.Service, balancers []*v1alpha1.RegionalBalancer) error {
-	// A new leader's cache may be older than what the last one acted on.
+	// Read the Service from the API server. A new leader's cache may be older than what the
+	// last leader acted on.
 	svc, err := l.liveService(ctx, client.ObjectKeyFromObject(cached))
 	if svc == nil || svc.UID != cached.UID {
 		return err
@@ -33,9 +34,9 @@ func (l *Loop) cleanUp(ctx context.Context, cached *corev1.Service, balancers []
 		return l.release(ctx, svc)
 	}
 
-	// The addresses go first: Linode's own controller deletes the balancer that
-	// it finds there, preserved or not. After a change of type, any addresses
-	// there are another controller's.
+	// Clear the status's addresses first: Linode's own controller deletes the balancer that
+	// it finds there, even a preserved one. After a change of type they belong to another
+	// controller, so leave them.
 	if reason == v1alpha1.ServiceDeleted {
 		if svc, err = l.editStatus(ctx, svc, func(status *corev1.ServiceStatus) { status.LoadBalancer.Ingress = nil }); err != nil {
 			return err
@@ -50,8 +51,9 @@ func (l *Loop) cleanUp(ctx context.Context, cached *corev1.Service, balancers []
 			}
 			continue
 		}
-		// An edit may have come too shortly before the delete to be seen alone.
-		// A change of type often strips the annotations, which then say nothing.
+		// Copy preserve and release-addresses again, in case they were edited just before
+		// the delete. A change of type often strips the annotations, so their absence then
+		// means nothing.
 		rb, err := l.View.Edit(ctx, rb, func(rb *v1alpha1.RegionalBalancer) {
 			decide.Dispose(&rb.Spec, s, reason == v1alpha1.ServiceDeleted && !s.Faulty(rb.Spec.Provider))
 		})
@@ -76,7 +78,7 @@ func (l *Loop) markForDeletion(ctx context.Context, rb *v1alpha1.RegionalBalance
 	}
 	state := rb.Status.Lifecycle
 	if state.Phase == v1alpha1.Draining && rb.Status.Hold == "" {
-		// It had retired already, so preserve and release are not about it.
+		// It was already retiring, so preserve and release-addresses do not apply.
 		reason = v1alpha1.Drained
 	}
 	state.Phase, state.DeleteReason = v1alpha1.Deleting, reason
@@ -84,12 +86,13 @@ func (l *Loop) markForDeletion(ctx context.Context, rb *v1alpha1.RegionalBalance
 	return err
 }
 
-// release takes spanlb's marks off a Service that has no balancer left.
+// release removes spanlb's finalizer, conditions and annotation from a Service that has no
+// balancer left.
 func (l *Loop) release(ctx context.Context, svc *corev1.Service) error {
 	key := client.ObjectKeyFromObject(svc)
 	var left v1alpha1.RegionalBalancerList
 	if err := l.View.Reader.List(ctx, &left, client.InNamespace(svc.Namespace), client.MatchingLabels{v1alpha1.ServiceLabel: svc.Name}); err != nil || len(left.Items) > 0 {
-		// The watch will show them and bring the Service back here.
+		// The cache lacks some RegionalBalancers. Their watch events will requeue the Service.
 		return err
 	}
 	return l.View.Try(key, "the release of Service "+key.String(), func() error { return l.unmarkService(ctx, svc) })
@@ -119,8 +122,8 @@ func (l *Loop) unmarkService(ctx context.Context, svc *corev1.Service) error {
 	return err
 }
 
-// freeze leaves the balancers of a Service that spanlb no longer claims as
-// they are. A changed flag is too likely a mistake to delete anything for.
+// freeze leaves the balancers unchanged when spanlb no longer claims their Service. The
+// cause is a changed flag, which may well be a mistake, so nothing is deleted.
 func (l *Loop) freeze(ctx context.Context, svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) error {
 	if len(balancers) == 0 {
 		return l.release(ctx, svc)
@@ -129,10 +132,10 @@ func (l *Loop) freeze(ctx context.Context, svc *corev1.Service, balancers []*v1a
 	return l.reportBlocked(ctx, svc, lost)
 }
 
-// withoutService handles RegionalBalancers whose Service went while its
-// finalizer was off. That the Service is missing is not enough to delete them:
-// it may be yet to be restored. The garbage collector's delete of what it owned
-// is the evidence that it was deleted.
+// withoutService handles RegionalBalancers whose Service is gone because its finalizer was
+// removed. A missing Service is not enough to delete them, as a restore may still bring it
+// back. They are deleted only when the garbage collector deletes them, which shows that the
+// Service was deleted.
 func (l *Loop) withoutService(ctx context.Context, key types.NamespacedName, balancers []*v1alpha1.RegionalBalancer) error {
 	l.forget(key)
 	if len(balancers) == 0 {

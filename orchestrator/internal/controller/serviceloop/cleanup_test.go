@@ -16,8 +16,8 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// A real cache cannot be held back at will, so these tests hand the loop what a
-// stale one would say, while a stand-in for the API server has the truth.
+// A real cache cannot be made to lag, so these tests pass stale objects to the loop
+// directly, while a fake API server has the current ones.
 type stale struct {
 	*Loop
 	t   *testing.T

@@ -22,11 +22,11 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// statusSummary is how a Service is doing.
+// statusSummary collects what goes into a Service's conditions.
 type statusSummary struct {
 	// failures need someone to act, or a cloud to recover.
 	failures []decide.Problem
-	// notReady pass by themselves.
+	// notReady are expected to clear without anyone acting.
 	notReady  []decide.Problem
 	warnings  []decide.Problem
 	serving   bool
@@ -63,13 +63,14 @@ func (l *Loop) publish(ctx context.Context, svc *corev1.Service, summary statusS
 		}
 	})
 	if problem, refused := cluster.Refusal(err); refused {
-		// An event is the only way left to say so.
+		// The status cannot be written, so report that in an event.
 		summary.failures, blockers = append(summary.failures, decide.Problem{Problem: problem}), append(blockers, decide.Problem{Problem: problem})
 	} else if err != nil {
 		return err
 	}
 
-	// The recorder merges events of one reason, whatever they say.
+	// Send one event for each reason. The recorder would merge several, even with different
+	// messages.
 	byReason := map[string][]decide.Problem{}
 	for _, p := range l.sentEvents.update(client.ObjectKeyFromObject(svc), slices.Concat(summary.failures, summary.warnings), len(blockers) == 0) {
 		byReason[p.Reason] = append(byReason[p.Reason], p)
@@ -80,7 +81,7 @@ func (l *Loop) publish(ctx context.Context, svc *corev1.Service, summary statusS
 	return nil
 }
 
-// reportBlocked says why nothing is being done for a Service, whose balancers go on as they are.
+// reportBlocked reports why a Service cannot be reconciled. Its balancers keep running unchanged.
 func (l *Loop) reportBlocked(ctx context.Context, svc *corev1.Service, why providers.Problem) error {
 	return l.publish(ctx, svc, statusSummary{
 		failures: []decide.Problem{{Problem: why}},
@@ -88,8 +89,8 @@ func (l *Loop) reportBlocked(ctx context.Context, svc *corev1.Service, why provi
 	}, func(*corev1.ServiceStatus) {})
 }
 
-// sentEvents remembers what each Service was last told, so that a problem is one
-// event and not one for each pass.
+// sentEvents remembers each Service's last reported problems, so that a problem causes one
+// event and not one per reconciliation.
 type sentEvents struct {
 	mu       sync.Mutex
 	problems map[types.NamespacedName][]decide.Problem

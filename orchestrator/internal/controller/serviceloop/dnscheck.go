@@ -19,8 +19,7 @@ const (
 	maxConcurrentDNSChecks = 16
 )
 
-// dnsChecker asks the zone's servers in the background, so that a slow one holds
-// up no Service.
+// dnsChecker queries the zone's servers in the background, so that a slow server blocks no Service.
 type dnsChecker struct {
 	ctx   context.Context
 	zone  Zone
@@ -31,7 +30,7 @@ type dnsChecker struct {
 	checks map[types.UID]*dnsCheck
 }
 
-// dnsCheck is about one withdrawal: what was seen after an earlier one does not count.
+// dnsCheck tracks one withdrawal from DNS. Answers seen after an earlier withdrawal do not count.
 type dnsCheck struct {
 	withdrawnAt  time.Time
 	running      bool
@@ -44,13 +43,14 @@ func newDNSChecker(ctx context.Context, zone Zone, wake func(types.NamespacedNam
 	return &dnsChecker{ctx: ctx, zone: zone, wake: wake, slots: make(chan struct{}, maxConcurrentDNSChecks), checks: map[types.UID]*dnsCheck{}}
 }
 
-// check returns what is known, and asks again if it is time.
+// check returns the last result, and starts a new query if one is due.
 func (d *dnsChecker) check(rb *v1alpha1.RegionalBalancer, addresses []netip.Addr) dnsCheck {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	q := d.checks[rb.UID]
 	if q == nil || !q.withdrawnAt.Equal(rb.Status.WithdrawnAt.Time) {
-		// What an earlier process saw is lost, so the servers may have answered until now.
+		// An earlier process's results are lost, so assume that the servers answered with
+		// the addresses until now.
 		q = &dnsCheck{withdrawnAt: rb.Status.WithdrawnAt.Time, lastAnswered: time.Now()}
 		d.checks[rb.UID] = q
 	}

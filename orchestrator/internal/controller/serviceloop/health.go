@@ -27,8 +27,9 @@ func (r *reconciliation) healthy(b decide.Desired) bool {
 	return bridgeable && cluster.Best(r.pods) == placement.Ready
 }
 
-// noBackends goes by Kubernetes alone. The cloud's count of healthy targets is
-// stale until its checks have noticed, and for as long as its API fails.
+// noBackends reports whether Kubernetes shows nothing that could serve the balancer's
+// traffic. It ignores the cloud's count of healthy targets, which is stale until the health
+// checks fail and while the cloud's API is down.
 func (r *reconciliation) noBackends(b decide.Desired) bool {
 	status, t := b.Existing.Status, b.Targets
 	ready := func(n *regions.Node) bool { return r.pods[n.Name] == placement.Ready }
@@ -46,7 +47,8 @@ func (r *reconciliation) noBackends(b decide.Desired) bool {
 	case len(t.Nodes)+len(t.Standby) == 0, needsPod && t.Best != placement.Ready:
 		return true
 	}
-	// The region can serve, but the cloud may not have followed a move within it.
+	// The region can serve, but the cloud may still point at nodes that the Pods have left
+	// or that are gone.
 	targets := r.View.Balancers.Targets(b.Existing)
 	return len(targets) > 0 && !slices.ContainsFunc(targets, func(target *regions.Node) bool {
 		node, _ := r.world.Map.Node(target.Name)

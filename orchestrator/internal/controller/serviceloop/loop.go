@@ -1,6 +1,6 @@
-// Package serviceloop gives each claimed Service its RegionalBalancers, steps
-// their life cycle, and folds their status into the Service. It does no cloud
-// I/O, and it alone decides that a cloud balancer is deleted.
+// Package serviceloop gives each claimed Service its RegionalBalancers, advances their life
+// cycle, and summarizes their status in the Service. It does no cloud I/O. Only this loop
+// decides that a cloud balancer is deleted.
 package serviceloop
 
 import (
@@ -28,7 +28,7 @@ import (
 
 const (
 	workers = 8
-	// conflictRetryDelay gives the cache time to show the write that came first.
+	// conflictRetryDelay gives the cache time to catch up after a conflict.
 	conflictRetryDelay = 50 * time.Millisecond
 )
 
@@ -50,7 +50,7 @@ type Loop struct {
 	sentEvents *sentEvents
 	// adopted holds, by key, the UID of each Service whose adoption was finished.
 	adopted sync.Map
-	// failedNames is what Zone.Failed last said.
+	// failedNames is the last result of Zone.Failed.
 	failedNames atomic.Pointer[map[string]error]
 }
 
@@ -100,8 +100,8 @@ func (l *Loop) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
 	l.loop.Add(cluster.ServiceOf(after))
 }
 
-// manages reports whether a Service is, or was, spanlb's. A change of type
-// wipes the class, so the past goes by the finalizer and the owner references.
+// manages reports whether a Service is or was served by spanlb. A change of type clears the
+// class, so it also checks the finalizer and the owner references.
 func (l *Loop) manages(svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) bool {
 	return svc != nil && (l.View.Catalog.Claims(svc) || controllerutil.ContainsFinalizer(svc, v1alpha1.Finalizer) ||
 		slices.ContainsFunc(balancers, func(rb *v1alpha1.RegionalBalancer) bool { return ownerUID(rb) == svc.UID }))
@@ -126,7 +126,7 @@ func (l *Loop) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Re
 		again, err = l.serve(ctx, svc, balancers)
 	}
 	if problem, refused := cluster.Refusal(err); refused {
-		// The view brings the Service back here when it is time to try again.
+		// View.Try requeues the Service when the backoff ends.
 		if err = nil; l.manages(svc, balancers) {
 			err = l.reportBlocked(ctx, svc, problem)
 		}
@@ -140,13 +140,13 @@ func (l *Loop) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Re
 	return reconcile.Result{RequeueAfter: again}, nil
 }
 
-// forget drops what is remembered of a Service that is no longer spanlb's.
+// forget drops the in-memory state of a Service that spanlb no longer manages.
 func (l *Loop) forget(key types.NamespacedName) {
 	l.sentEvents.forget(key)
 	l.adopted.Delete(key)
 }
 
-// deleteReason returns why a Service's balancers must go now, if they must.
+// deleteReason returns why a Service's balancers must be deleted now, or "".
 func (l *Loop) deleteReason(svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) v1alpha1.DeleteReason {
 	otherClass := func(rb *v1alpha1.RegionalBalancer) bool {
 		return ownerUID(rb) == svc.UID && rb.Spec.Class != ptr.Deref(svc.Spec.LoadBalancerClass, "")

@@ -142,7 +142,7 @@ func TestNothingIsDeletedOrMadeDuringARestore(t *testing.T) {
 		b.WantCondition(replaced, v1alpha1.ServiceReady, "False Restoring")
 		wantAnswered(b, replaced, "red/north", false)
 
-		// The snapshot's timers do not count.
+		// The linger and drain times in the snapshot start again.
 		restoring("false")
 		b.Pass(time.Minute)
 		b.WantBalancers(svc, "red-1 a", "blue-1 c")

@@ -30,7 +30,7 @@ type reconciliation struct {
 	// hasCompanion is whether the bridge's Service exists, and bridged whether
 	// the bridge is also switched on.
 	hasCompanion, bridged bool
-	// again is how soon to run again if nothing changes; zero is never.
+	// again is how soon to requeue if nothing changes, or zero for never.
 	again time.Duration
 }
 
@@ -57,8 +57,8 @@ func (l *Loop) serve(ctx context.Context, svc *corev1.Service, balancers []*v1al
 	return r.again, r.report(ctx)
 }
 
-// markService gives the Service its finalizer and shows its name. Until it has the
-// finalizer it gets no new balancer, and those that it has carry on.
+// markService adds the finalizer and the hostname annotation to the Service. Until the
+// finalizer is there, no new balancer is created. Existing ones are still reconciled.
 func (r *reconciliation) markService(ctx context.Context) error {
 	key, was, name := client.ObjectKeyFromObject(r.svc), r.svc.Annotations[v1alpha1.HostnameAnnotation], r.settings.Hostname
 	err := r.View.Try(key, "the finalizer and the name of Service "+key.String(), func() (err error) {
@@ -80,7 +80,7 @@ func (r *reconciliation) markService(ctx context.Context) error {
 }
 
 // recordRefusal turns a refused write into a problem of the Service, so that the
-// rest goes ahead. It returns any other error.
+// reconciliation continues. It returns any other error.
 func (r *reconciliation) recordRefusal(region regions.Region, err error) error {
 	problem, refused := cluster.Refusal(err)
 	if !refused {
@@ -94,7 +94,8 @@ func (r *reconciliation) dropMissing() {
 	r.Balancers = slices.DeleteFunc(r.Balancers, func(b decide.Desired) bool { return b.Existing == nil })
 }
 
-// apply writes the decision's specs, and leaves in it only the balancers that exist.
+// apply creates or updates the RegionalBalancers, and drops from the decision those that
+// could not be created.
 func (r *reconciliation) apply(ctx context.Context) error {
 	for i := range r.Balancers {
 		b := &r.Balancers[i]
@@ -105,7 +106,7 @@ func (r *reconciliation) apply(ctx context.Context) error {
 			if rb.DeletionTimestamp == nil {
 				controllerutil.AddFinalizer(rb, v1alpha1.Finalizer)
 			}
-			// What deletion goes by is settled once it has begun.
+			// Once deletion has begun, the spec that controls it must not change.
 			if rb.Status.Phase != v1alpha1.Deleting {
 				rb.Spec = *b.Spec.DeepCopy()
 			}
@@ -134,7 +135,8 @@ func (r *reconciliation) requeueIn(wait time.Duration) {
 	}
 }
 
-// ownedBy does not block the owner's deletion: the finalizer does that.
+// ownedBy returns the owner references for a Service's objects. blockOwnerDeletion is not
+// set, because the finalizer already holds the Service.
 func ownedBy(svc *corev1.Service) []metav1.OwnerReference {
 	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "Service", Name: svc.Name, UID: svc.UID, Controller: new(true)}}
 }

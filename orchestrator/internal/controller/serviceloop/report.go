@@ -26,7 +26,7 @@ const (
 	reasonDeleting     = "Deleting"
 )
 
-// report folds the balancers into the Service's status.
+// report writes the Service's addresses and conditions from its balancers' status.
 func (r *reconciliation) report(ctx context.Context) error {
 	summary := statusSummary{failures: r.Problems, warnings: r.Warnings}
 	for _, b := range r.Balancers {
@@ -54,7 +54,8 @@ func (r *reconciliation) report(ctx context.Context) error {
 
 	inherited := r.inheritedIngress()
 	if len(inherited) > 0 && len(r.Balancers) == 0 {
-		// The addresses may be left from RegionalBalancers that were forced away.
+		// The addresses may be spanlb's own, left by RegionalBalancers whose finalizer was
+		// removed by hand.
 		switch live, err := r.liveService(ctx, client.ObjectKeyFromObject(r.svc)); {
 		case live == nil:
 			return err
@@ -100,7 +101,7 @@ func (r *reconciliation) summarize(b decide.Desired, summary *statusSummary) {
 	}
 }
 
-// failure returns a balancer's error, unless it is merely at work.
+// failure returns a balancer's error. Working and Throttled are not errors.
 func (l *Loop) failure(rb *v1alpha1.RegionalBalancer) (decide.Problem, bool) {
 	if problem, refused := cluster.Refusal(l.View.RefusedStatus(rb)); refused {
 		return decide.Problem{Region: regionOf(rb.Spec), Problem: problem}, true
@@ -152,8 +153,8 @@ func (r *reconciliation) ingress() []corev1.LoadBalancerIngress {
 	return all
 }
 
-// statusHostname returns the name that stands for a balancer's addresses in
-// the Service's status, or "" if they stand there themselves.
+// statusHostname returns the hostname to show in the Service's status in place of a
+// balancer's addresses, or "" to show the addresses.
 func (r *reconciliation) statusHostname(rb *v1alpha1.RegionalBalancer) string {
 	if r.settings.HostnameOnly && r.settings.Hostname != "" {
 		return r.settings.Hostname

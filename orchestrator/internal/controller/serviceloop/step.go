@@ -30,7 +30,8 @@ func (r *reconciliation) step(ctx context.Context) error {
 	if !wake.IsZero() {
 		r.requeueIn(wake.Sub(now))
 	}
-	// Make before break: what is published is written before what it relieves.
+	// Make before break: write the published balancers first. If that fails, do not start
+	// to drain the ones that they replace.
 	publishFailed := false
 	for _, published := range []bool{true, false} {
 		for i, b := range r.Balancers {
@@ -75,7 +76,7 @@ func (r *reconciliation) observe(b decide.Desired) lifecycle.Input {
 func (r *reconciliation) checkDNS(rb *v1alpha1.RegionalBalancer, in *lifecycle.Input) {
 	var addresses []netip.Addr
 	for _, a := range rb.Status.Addresses {
-		// An address that a published balancer has too will never leave DNS.
+		// Skip an address that a published balancer also has, as it will never leave DNS.
 		shared := slices.ContainsFunc(r.Balancers, func(o decide.Desired) bool {
 			return o.Existing.Status.Phase.InDNS() && slices.Contains(o.Existing.Status.Addresses, a)
 		})

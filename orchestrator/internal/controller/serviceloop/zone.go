@@ -12,17 +12,17 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/pause"
 )
 
-// Zone is how the stable names are served.
+// Zone is the DNS zone that serves the stable names.
 type Zone interface {
 	// Answers reports whether any of the zone's servers may still answer with
 	// one of the addresses. It may block.
 	Answers(ctx context.Context, hostname string, addresses []netip.Addr) (bool, error)
-	// Trouble says why no name is being published, and Failed why single ones are not.
+	// Trouble returns an error that affects all names. Failed returns the errors of single names.
 	Trouble() error
 	Failed() map[string]error
 }
 
-// watchZone has the Services told when their names stop or start being published.
+// watchZone requeues Services when publishing their names starts or stops failing.
 func (l *Loop) watchZone() {
 	for lastErr := fmt.Sprint(l.Zone.Trouble()); pause.For(l.ctx, time.Second); {
 		if now := fmt.Sprint(l.Zone.Trouble()); now != lastErr {

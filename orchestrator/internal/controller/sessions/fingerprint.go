@@ -10,7 +10,8 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// fingerprint is too short, and a token too random, for it to reveal one.
+// fingerprint hashes an account's endpoint and credentials. It is safe to show: the hash is
+// truncated, and a token is too random to guess from it.
 func fingerprint(config providers.Account) string {
 	sum := sha256.New()
 	fmt.Fprintf(sum, "%q %q", config.Name, config.Endpoint)

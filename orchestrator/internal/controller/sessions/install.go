@@ -10,16 +10,17 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// searchPollInterval is how soon a create asks again whether all has been listed.
+// searchPollInterval is how soon a blocked create checks again whether every account has
+// been listed.
 const searchPollInterval = 200 * time.Millisecond
 
 func (p *Pool) owns(o providers.Owner) bool {
 	return o.Install == p.View.Install || o.Install == p.TakeOver
 }
 
-// MayCreate returns nil if this install may create balancers. One that has no
-// balancer yet may be a restored copy of another, so it first waits for every
-// account and region that can be listed.
+// MayCreate returns nil if this install may create balancers. An install with no balancer
+// yet may be a restored copy of another, so it first waits until every reachable account
+// and region has been listed.
 func (p *Pool) MayCreate() error {
 	var other, pending string
 	var unsearched []*Session
@@ -33,7 +34,8 @@ func (p *Pool) MayCreate() error {
 		case own && !account.Cloud.OnPremises:
 			return nil
 		case own:
-			// A copy has its sites' balancers too, so they prove nothing.
+			// On-premises balancers are restored with the cluster, so they do not show that
+			// this is the original.
 		case theirs != "":
 			other = max(other, theirs)
 		case !searched:
@@ -54,8 +56,8 @@ func (p *Pool) MayCreate() error {
 	return nil
 }
 
-// installs says whether the account has a balancer of this install, names
-// another install that has one, and says whether every listing has been tried.
+// installs reports whether the account has a balancer of this install, the id of another
+// install that has one, and whether every listing has been attempted.
 func (s *Session) installs() (own bool, other string, searched bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -76,8 +78,8 @@ func (s *Session) untried() []string {
 	return slices.DeleteFunc(all, func(region string) bool { return s.scope(region).tried })
 }
 
-// searchAll lists the regions that are not in use, for Original. A new install
-// does so at once, so that its first Service does not wait for it.
+// searchAll lists the unused regions once MayCreate asks for them. A new install lists them
+// at once, so that its first Service does not have to wait.
 func (s *Session) searchAll(ctx context.Context) {
 	if len(s.standing.Regions) == 0 {
 		return

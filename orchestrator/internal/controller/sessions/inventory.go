@@ -10,21 +10,21 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// ReasonCapReached refuses a balancer past one of an account's caps.
+// ReasonCapReached marks a balancer that would exceed one of an account's caps.
 const ReasonCapReached = "TooManyBalancers"
 
-// scope is the result of one listing, kept current with what the balancer
-// loop has seen since.
+// scope is the result of one listing, of a region or of the whole account, updated with
+// what the balancer loop has seen since.
 type scope struct {
 	listedAt time.Time
 	lastErr  error
-	// tried is set once a listing has ended, well or not.
+	// tried is set once a listing has finished, even with an error.
 	tried bool
-	// balancers holds all generations under one key; see place.
+	// balancers holds all generations of a balancer under one regionKey.
 	balancers  map[providers.Owner][]providers.Balancer
 	recordedAt map[providers.Owner]time.Time
-	// own is whether any balancer is this install's, and other names another
-	// install that has one.
+	// own is whether this install owns any of the balancers. other is the id of another
+	// install that owns one.
 	own   bool
 	other string
 }
@@ -86,7 +86,7 @@ func (s *Session) Generations(ctx context.Context, owner providers.Owner) ([]pro
 	return slices.Clone(s.scope(owner.Region).balancers[regionKey(owner)]), nil
 }
 
-// Record records what the balancer loop has seen of a balancer. One with no ID is gone.
+// Record stores what the balancer loop has seen of a balancer. An empty ID means that it is gone.
 func (s *Session) Record(owner providers.Owner, b providers.Balancer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -107,8 +107,8 @@ func (s *Session) CancelAdmission(owner providers.Owner) {
 	delete(s.admitted, owner.Key())
 }
 
-// Admit says whether a balancer that the cloud does not have may be created.
-// It then counts against the account's caps until Saw is called for it.
+// Admit checks a new balancer against the account's caps. It then counts against them until
+// Record or CancelAdmission is called for it.
 func (s *Session) Admit(owner providers.Owner, account *accounts.Account) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -39,7 +39,7 @@ type Options struct {
 	// Namespace holds the credentials.
 	Namespace  string
 	Kubernetes *rest.Config
-	// Transport, if not nil, wraps each account's way to its cloud.
+	// Transport, if not nil, wraps each account's HTTP transport.
 	Transport transport.WrapperFunc
 	// TakeOver is the install whose balancers this one inherits.
 	TakeOver string
@@ -52,7 +52,7 @@ type Options struct {
 // Pool reconciles CloudAccounts into Sessions.
 type Pool struct {
 	Options
-	// OnUpdate is called when a session has news of a region, or of all for "".
+	// OnUpdate is called when a session's state of a region has changed. The region "" means all.
 	OnUpdate func(account, region string)
 
 	ctx     context.Context
@@ -61,8 +61,8 @@ type Pool struct {
 
 	mu       sync.Mutex
 	sessions map[string]*Session
-	// unaffected holds the accounts in which a new balancer changes nothing: they
-	// have their finalizer, and no orphan that it could take up.
+	// unaffected holds the accounts that a new RegionalBalancer need not requeue: they
+	// already have their finalizer, and have no orphan that it could take over.
 	unaffected sync.Map
 }
 
@@ -85,7 +85,7 @@ func (p *Pool) Start() error {
 	return p.loop.Start(p.ctx)
 }
 
-// Session returns nil while an account has none.
+// Session returns an account's session, or nil if it has none yet.
 func (p *Pool) Session(account string) *Session {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -145,7 +145,7 @@ func (p *Pool) Reconcile(ctx context.Context, r reconcile.Request) (reconcile.Re
 		p.unaffected.Store(r.Name, struct{}{})
 	}
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		// The newer version's event brings the account back here.
+		// The watch event for the newer version requeues the account.
 		err = nil
 	}
 	return reconcile.Result{}, err

@@ -39,7 +39,7 @@ func (s *Session) run(ctx context.Context) {
 			return
 		}
 	}
-	// Each scope keeps its own time, so one that hangs delays no other.
+	// Each scope is listed in its own goroutine, so one that hangs delays no other.
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
 	watchers.Go(func() { s.searchAll(ctx) })
@@ -79,10 +79,10 @@ func (s *Session) run(ctx context.Context) {
 func (s *Session) watch(ctx context.Context, region string) {
 	backoff := s.newBackoff()
 	for first := true; ; first = false {
-		// The margin lets it share a listing that a change has just needed.
+		// Accept a slightly older listing, so that one just made for a change is reused.
 		since := time.Now().Add(-min(time.Second, s.pool.Resync/2))
 		if first && region == "" {
-			since = s.checkedAt // However long Check's listing took, it will do.
+			since = s.checkedAt // Reuse Check's listing, however long it took.
 		}
 		err := s.list(ctx, region, since)
 		if ctx.Err() != nil {
@@ -102,8 +102,8 @@ func (s *Session) watch(ctx context.Context, region string) {
 	}
 }
 
-// listUnused lists a region that is not in use. An account is often barred from
-// such regions, so a failure is no trouble of the account's.
+// listUnused lists a region that has no RegionalBalancer. Accounts often lack permission
+// for such regions, so a failure is not reported as an error of the account.
 func (s *Session) listUnused(ctx context.Context, region string) {
 	if s.list(ctx, region, time.Now()) == nil {
 		s.pool.updated(s.name, region)
@@ -152,17 +152,17 @@ func (s *Session) verify(ctx context.Context) bool {
 	s.mu.Lock()
 	s.verified, s.lastErr = err == nil, err
 	s.mu.Unlock()
-	// Where one listing covers the account, the balancers wait for it, so that
-	// a restart looks at each of them once.
+	// If one listing covers the whole account, notify only after that listing. A restart
+	// then reconciles each balancer once, not twice.
 	if err != nil || len(standing.Regions) > 0 {
 		s.pool.updated(s.name, "")
 	}
 	return err == nil
 }
 
-// sameProject fails if the credentials may be of another project than the one
-// with the balancers. There every balancer would seem gone: it would be made
-// again, and the real one would leak.
+// sameProject fails if the credentials may belong to another project than the one with the
+// balancers. In that project every balancer would look deleted, so it would be created
+// again and the real one would leak.
 func (s *Session) sameProject(ctx context.Context) error {
 	var account v1alpha1.CloudAccount
 	if err := s.pool.View.Reader.Get(ctx, types.NamespacedName{Name: s.name}, &account); err != nil {

@@ -1,5 +1,6 @@
-// Package sessions keeps each CloudAccount open: its driver, the proof that
-// its credentials reach the right project, and what the cluster has there.
+// Package sessions keeps a session open for each CloudAccount. A session holds the driver,
+// checks that the credentials reach the right project, and lists the cluster's balancers
+// there.
 package sessions
 
 import (
@@ -22,18 +23,18 @@ type Session struct {
 	config      providers.Account
 	fingerprint string
 	stop        context.CancelFunc
-	// search closes searchWanted, which has every region listed once.
+	// search closes searchWanted, which makes searchAll list every region once.
 	search       func()
 	searchWanted <-chan struct{}
 
 	mu sync.Mutex
-	// verified is set once the credentials are known to be of the project that
-	// holds the balancers. Before that, "not found" means nothing.
+	// verified is set once the credentials are known to belong to the project that holds
+	// the balancers. Until then, "not found" from the cloud cannot be trusted.
 	verified bool
-	// lastErr concerns the whole account.
+	// lastErr is an error of the whole account. Errors of listings are in scopes.
 	lastErr  error
 	standing providers.Standing
-	// checkedAt is when the check that verified it began.
+	// checkedAt is when the last check of the credentials began.
 	checkedAt time.Time
 	// scopes is keyed by region, or by "" if one listing covers the account.
 	scopes map[string]*scope
@@ -46,8 +47,8 @@ type Session struct {
 type State struct {
 	// Usable is whether the driver may be called.
 	Usable bool
-	// Err is why not, or why the last listing failed. It is nil while the
-	// first check is under way.
+	// Err is why the driver may not be called, or why the last listing failed. It is nil
+	// while the first check is running.
 	Err error
 	// ListedAt is when the last successful listing began.
 	ListedAt time.Time
@@ -79,8 +80,8 @@ func (s *Session) scope(region string) *scope {
 	return s.scopes[key]
 }
 
-// Call runs one driver call under the deadline, and names a missed deadline
-// the same way for every driver.
+// Call runs one driver call with a timeout, and reports a timeout in the same words for
+// every driver.
 func (s *Session) Call(ctx context.Context, call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, s.pool.Timeout)
 	defer cancel()

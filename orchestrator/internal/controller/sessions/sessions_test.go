@@ -10,7 +10,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// left is a balancer of a Service that the cluster does not have.
+// left returns a balancer whose Service is not in the cluster.
 func left(install, region string) fakecloud.Balancer {
 	owner := providers.Owner{Cluster: "c1", Namespace: "shop", Service: "old", Region: region, Generation: 1, Install: install}
 	return fakecloud.Balancer{Name: owner.Name(""), Region: region, Tags: owner.Tags()}

@@ -44,7 +44,7 @@ func (p *Pool) report(ctx context.Context, account *v1alpha1.CloudAccount, s *Se
 	status := &account.Status
 	verified, found, lastErr := s.summary()
 	if !verified && lastErr == nil {
-		// The first check is under way. What the last one found stands until then.
+		// The first check is still running. Keep the stored status until it ends.
 		return nil
 	}
 	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Verified", Message: "the credentials work", ObservedGeneration: account.Generation}
@@ -81,8 +81,8 @@ func (p *Pool) report(ctx context.Context, account *v1alpha1.CloudAccount, s *Se
 	return nil
 }
 
-// summary reports verified only once there is a listing to go with it, where
-// one covers the account.
+// summary returns the state for the CloudAccount's status. If one listing covers the whole
+// account, verified stays false until that listing has succeeded.
 func (s *Session) summary() (verified bool, found []providers.Balancer, lastErr error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -90,7 +90,7 @@ func (s *Session) summary() (verified bool, found []providers.Balancer, lastErr 
 		return false, nil, s.lastErr
 	}
 	for _, region := range slices.Sorted(maps.Keys(s.scopes)) {
-		// A spent budget is no fault of the credentials.
+		// Being throttled does not mean that the credentials are bad.
 		if e := providers.AsError(s.scopes[region].lastErr); e != nil && e.Kind != providers.KindThrottled {
 			return true, nil, e
 		}
@@ -98,7 +98,7 @@ func (s *Session) summary() (verified bool, found []providers.Balancer, lastErr 
 	return len(s.standing.Regions) > 0 || !s.scope("").listedAt.IsZero(), s.balancers(), nil
 }
 
-// orphans names this install's balancers that no Service has.
+// orphans names this install's balancers whose Service is gone.
 func (p *Pool) orphans(ctx context.Context, found []providers.Balancer) ([]string, error) {
 	inUse, exists := map[providers.Owner]bool{}, map[types.NamespacedName]bool{}
 	for _, rb := range p.View.Balancers.OfAccount("") {

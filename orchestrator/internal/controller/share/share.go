@@ -32,22 +32,22 @@ type usage struct {
 	reserved int
 }
 
-// Edit is one edit on its way to the cloud. A nil Edit counts nothing.
+// Edit tracks the cloud requests of one edit. A nil Edit counts nothing.
 type Edit struct {
 	ledger   *Ledger
 	tenant   Tenant
 	reserved int
 }
 
-// Admit begins an edit that may wait, or returns nil if the share has no room
-// for its estimate. A quarter of the share is left for edits that may not wait.
+// Admit starts an edit that can be delayed, or returns nil if the share has no room for its
+// estimate. A quarter of the share is kept for edits that cannot be delayed.
 func (l *Ledger) Admit(tenant Tenant, share providers.Share, estimate int) *Edit {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	t := l.usage(tenant)
 	fits := func(limit int, window time.Duration) bool {
 		used := len(t.since(window)) + t.reserved
-		// An edit that is larger than the whole share gets an empty window to itself.
+		// An edit that is larger than the whole share is admitted once the window is empty.
 		return limit == 0 || used == 0 || used+estimate <= limit-limit/4
 	}
 	if !fits(share.PerMinute, time.Minute) || !fits(share.PerHour, time.Hour) {
@@ -57,7 +57,7 @@ func (l *Ledger) Admit(tenant Tenant, share providers.Share, estimate int) *Edit
 	return &Edit{l, tenant, estimate}
 }
 
-// Force begins an edit that counts but may not wait.
+// Force starts an edit that cannot be delayed. Its requests still count.
 func (l *Ledger) Force(tenant Tenant) *Edit { return &Edit{ledger: l, tenant: tenant} }
 
 func (l *Ledger) usage(tenant Tenant) *usage {
@@ -102,7 +102,7 @@ func (e *Edit) spend() {
 
 type editKey struct{}
 
-// Charge has the requests made under the returned context counted for the edit.
+// Charge returns a context whose requests are counted against the edit.
 func (e *Edit) Charge(ctx context.Context) context.Context {
 	if e == nil {
 		return ctx

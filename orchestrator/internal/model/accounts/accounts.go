@@ -19,10 +19,11 @@ import (
 type Account struct {
 	Name string
 	Spec v1alpha1.CloudAccountSpec
-	// Leaving accounts are being deleted: they keep their balancers and get no more.
+	// Leaving is set while the account is being deleted. It keeps its balancers but gets no
+	// new ones.
 	Leaving bool
-	// Restoring accounts may hold more than the cluster knows of, so no balancer
-	// is made or deleted in them.
+	// Restoring is set while the cluster's state may be older than the cloud's. No balancer
+	// is then created or deleted in the account.
 	Restoring bool
 	Cloud     settings.Cloud
 	// Config has no credentials.
@@ -33,12 +34,13 @@ type Account struct {
 	placement placement.Account
 }
 
-// RestoringAnnotation is set on every account before spanlb sees an etcd that
-// was restored from a snapshot. Unlike a flag, it also holds for a replica that
-// the snapshot's own Deployment starts.
+// RestoringAnnotation is set by the operator on every account, before spanlb runs against
+// an etcd restored from a snapshot. Unlike a flag, it also applies to replicas that the
+// snapshot's own Deployment starts.
 const RestoringAnnotation = "spanlb.dev/restoring"
 
-// Restoring takes any value but "false" for a yes, which is the safe side.
+// Restoring reports whether the account has RestoringAnnotation. To be safe, any value but
+// "false" counts as true.
 func Restoring(object *v1alpha1.CloudAccount) bool {
 	value, set := object.Annotations[RestoringAnnotation]
 	return set && !strings.EqualFold(strings.TrimSpace(value), "false")
@@ -110,7 +112,7 @@ func (a *Account) options(under providers.Options, values map[string]string) (pr
 	return options, nil
 }
 
-// Placement returns the accounts as placement takes them.
+// Placement converts the accounts for the package placement.
 func (s Set) Placement() []placement.Account {
 	var all []placement.Account
 	for _, a := range s {

@@ -40,8 +40,8 @@ func (a *Account) EditShare(namespace string) providers.Share {
 	return share
 }
 
-// Permit checks what a Service's annotations name against its namespace's
-// grant. Reserved addresses are checked once resolved, by PermitAddress.
+// Permit checks the cloud resources that a Service's annotations name against its
+// namespace's grant. PermitAddress checks reserved addresses, once they are resolved.
 func (a *Account) Permit(namespace string, uses v1alpha1.AllowedResources, adopts bool) error {
 	grant := a.Grant(namespace)
 	if adopts && !grant.Adopt {

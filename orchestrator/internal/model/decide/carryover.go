@@ -8,8 +8,8 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// carryOver gives a balancer its last accepted settings, brought up to date in
-// all that decides where its traffic goes.
+// carryOver starts a balancer from its last accepted settings, and updates those that
+// decide where traffic goes: policy, selector, nodePorts and any narrower access.
 func (d *decider) carryOver(q request, rb *v1alpha1.RegionalBalancer) Desired {
 	b := Desired{Name: rb.Name, Existing: rb, Spec: rb.Spec, Targets: d.targets(rb.Spec)}
 	d.follow(&b.Spec, q.Region)
@@ -23,8 +23,8 @@ func (d *decider) carryOver(q request, rb *v1alpha1.RegionalBalancer) Desired {
 		return b
 	}
 	if len(q.faults) == 0 && account.Cloud.FixedAddresses {
-		// The balancer keeps its addresses all the same, and reports whether
-		// they are still the wanted ones.
+		// This does not change the balancer's addresses. It lets the balancer loop report
+		// whether they are still the wanted ones.
 		s.Addresses = now.Addresses
 	}
 	if settings.Narrower(now.Access, s.Access) {
@@ -37,8 +37,8 @@ func (d *decider) carryOver(q request, rb *v1alpha1.RegionalBalancer) Desired {
 	return b
 }
 
-// followEdits brings a balancer that is on its way out up to date, as far as it
-// can be: clients still reach it, and expect what the others serve.
+// followEdits applies the Service's edits to a retiring balancer where it can. Clients
+// still reach it, and expect it to behave like the others.
 func (d *decider) followEdits(q request, b *Desired) {
 	if b.Frozen || len(q.faults) > 0 || b.Existing.Status.ID == "" {
 		return
@@ -50,8 +50,8 @@ func (d *decider) followEdits(q request, b *Desired) {
 	}
 }
 
-// narrow takes from want whatever restricts have, and nothing that widens it
-// by being absent.
+// narrow returns have with want's restrictions applied. A restriction that want lacks is
+// not lifted.
 func narrow(have, want v1alpha1.Access, mayTurnInternal bool) v1alpha1.Access {
 	have.Internal = have.Internal || want.Internal && mayTurnInternal
 	if len(want.SourceRanges) > 0 {
@@ -79,7 +79,7 @@ func followPorts(accepted, present []v1alpha1.Port) []v1alpha1.Port {
 	return ports
 }
 
-// follow sets the parts of a spec that no driver has a say in.
+// follow sets the parts of a spec that do not depend on the driver.
 func (d *decider) follow(spec *v1alpha1.RegionalBalancerSpec, region regions.Region) {
 	spec.Install, spec.Class = d.Install, d.service.Class
 	if len(d.service.Faults) == 0 {
@@ -88,8 +88,8 @@ func (d *decider) follow(spec *v1alpha1.RegionalBalancerSpec, region regions.Reg
 	Dispose(spec, d.service, !d.service.Faulty(region.Provider))
 }
 
-// Dispose sets what deletion needs from the Service. Unless the Service can be
-// trusted to say all that the user means, it may only make deletion gentler.
+// Dispose copies preserve and release-addresses from the Service. If its annotations may be
+// incomplete (trusted is false), it can only turn Preserve on and ReleaseAddresses off.
 func Dispose(spec *v1alpha1.RegionalBalancerSpec, s *settings.Service, trusted bool) {
 	preserve, release := s.Disposal(spec.Provider)
 	spec.Preserve = preserve || !trusted && spec.Preserve

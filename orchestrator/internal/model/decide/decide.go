@@ -46,8 +46,8 @@ type Desired struct {
 	Targets  placement.Targets
 	// Wanted is false for one that should retire.
 	Wanted bool
-	// Current is set on the one balancer of a region that follows the Service.
-	// One that is Wanted but not Current serves until its successor does.
+	// Current is set on the one balancer of a region that gets the Service's current
+	// settings. One that is Wanted but not Current serves until its successor is healthy.
 	Current bool
 	// Frozen is set when its account cannot be used.
 	Frozen bool
@@ -64,10 +64,10 @@ type Decision struct {
 	Balancers []Desired
 	// Wanted lists the regions that the Service wants, refused ones included.
 	Wanted []regions.Region
-	// Awaited is whether the Service waits for some region to serve it, in which
-	// case its last published balancer stays.
+	// Awaited is whether the Service still needs some region to serve it. If so, its last
+	// published balancer is kept.
 	Awaited bool
-	// Problems each keep a region from following the Service.
+	// Problems each prevent a region from being served as the Service asks.
 	Problems []Problem
 	Warnings []Problem
 	Skipped  []placement.Skip
@@ -115,7 +115,7 @@ type decider struct {
 	workload placement.Workload
 	// present holds each region's RegionalBalancers, oldest first.
 	present map[regions.Region][]*v1alpha1.RegionalBalancer
-	// count is of the wanted regions that have or will get a balancer.
+	// count is the number of wanted regions that have or will get a balancer.
 	count int
 }
 
@@ -131,9 +131,9 @@ func (d *decider) placement() placement.Service {
 	return s
 }
 
-// keptByUnplaced keeps a region wanted whose targets have merely lost their
-// labels. Only the cloud knows which nodes those are, so until the balancer
-// loop has looked at the present set, the region is taken to be wanted.
+// keptByUnplaced keeps a region wanted if its targets have only lost their labels. Only the
+// cloud knows which unlabelled nodes are targets, so the region counts as wanted until the
+// balancer loop has checked the current set of them.
 func (d *decider) keptByUnplaced(region regions.Region) (placement.Balancer, bool) {
 	for _, rb := range slices.Backward(d.present[region]) {
 		t := d.targets(rb.Spec)
@@ -142,7 +142,7 @@ func (d *decider) keptByUnplaced(region regions.Region) (placement.Balancer, boo
 		}
 		seen := rb.Status.Unplaced
 		fresh := seen != nil && seen.Digest == Digest(t.Unplaced)
-		// A balancer that was already retiring is not called back on a doubt.
+		// Until these nodes are checked, keep the region, unless it was already retiring.
 		if fresh && seen.Targets > 0 || !fresh && rb.Status.UnwantedAt == nil {
 			t.Wanted = true
 			return placement.Balancer{Region: region, Account: rb.Spec.Account, Targets: t, Reason: "its targets have lost their labels"}, true

@@ -20,7 +20,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// cluster has the providers red and blue, of which only blue filters clients.
+// cluster has the providers red and blue. Only blue supports source ranges.
 type cluster struct {
 	t        *testing.T
 	defaults settings.Defaults
@@ -107,7 +107,7 @@ func TestNarrowingWinsOverABadEdit(t *testing.T) {
 	svc.Spec.LoadBalancerSourceRanges = []string{"10.0.0.0/8"}
 	c.want(svc, "web.blue.b", "web.red.a closed", "/ InvalidAnnotation", "red/a Closed")
 
-	// An access list that cannot be read opens nothing.
+	// An invalid access list does not open the balancer.
 	c.want(fake.Service(corev1.AnnotationLoadBalancerSourceRangesKey, "10.0.0/8"), "web.blue.b", "web.red.a closed", "/ InvalidAnnotation", "red/a Closed")
 	if got := c.Balancers[0].Spec.Settings.SourceRanges; !slices.Equal(got, []string{"10.0.0.0/8"}) {
 		t.Errorf("the ranges are %q", got)

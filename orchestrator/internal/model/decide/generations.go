@@ -12,8 +12,9 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// current picks the generation that follows the Service, or -1. An older one
-// that fits wins, so that undoing an edit undoes its replacement.
+// current returns the index of the generation that gets the Service's settings, or -1. An
+// older generation that matches them is preferred, so that undoing an edit also undoes the
+// replacement.
 func (d *decider) current(q request, account *accounts.Account, all []Desired) int {
 	mine := func(b Desired) bool { return b.Spec.Account == account.Name }
 	fits := newest(all, func(b Desired) bool {
@@ -24,8 +25,8 @@ func (d *decider) current(q request, account *accounts.Account, all []Desired) i
 	if fits >= 0 {
 		return fits
 	}
-	// One that is still being judged keeps its place: otherwise each edit of
-	// the addresses would call a retiring generation back for a moment.
+	// Prefer a generation that is not retiring, even if its addresses are not checked yet.
+	// Otherwise each edit of the addresses would briefly bring a retiring generation back.
 	if i := newest(all, func(b Desired) bool { return mine(b) && b.Existing.Status.UnwantedAt == nil }); i >= 0 {
 		return i
 	}
@@ -43,7 +44,7 @@ func newest(all []Desired, match func(Desired) bool) int {
 	return -1
 }
 
-// addressesChecked reports whether the status judges the wanted addresses.
+// addressesChecked reports whether the balancer's status is up to date for the wanted addresses.
 func addressesChecked(rb *v1alpha1.RegionalBalancer, wanted v1alpha1.Settings) bool {
 	if !slices.Equal(rb.Spec.Settings.Addresses, wanted.Addresses) {
 		return false
@@ -55,8 +56,8 @@ func addressesChecked(rb *v1alpha1.RegionalBalancer, wanted v1alpha1.Settings) b
 	return ready != nil && ready.ObservedGeneration == rb.Generation
 }
 
-// freeze returns wanted with the create-only settings as the balancer has
-// them, and names those that differ. Until the cloud has it, none are fixed.
+// freeze returns wanted with the create-only settings reset to the balancer's values, and
+// names those that differ. All settings can change until the cloud balancer exists.
 func freeze(cloud settings.Cloud, wanted v1alpha1.Settings, rb *v1alpha1.RegionalBalancer) (v1alpha1.Settings, []string) {
 	have := rb.Spec.Settings
 	if rb.Spec.Generation > 1 || rb.Status.ID != "" {
@@ -98,7 +99,7 @@ func valueOf(options map[string]string, key, byDefault string) string {
 	return byDefault
 }
 
-// cannotReplace says why a balancer may not be replaced, and the way out.
+// cannotReplace returns why a balancer may not be replaced and what the user can do, or "".
 func (d *decider) cannotReplace(q request, rb *v1alpha1.RegionalBalancer) string {
 	if !d.service.AllowReplace {
 		return `undo it, or set spanlb.dev/allow-replace: "true" to move to a new balancer`

@@ -8,8 +8,8 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// keep marks the unwanted balancers that must not retire, because what makes
-// them unwanted is more likely an accident than the user's wish.
+// keep marks the unwanted balancers that must not retire, because the cause is more likely
+// an accident than a choice of the user.
 func (d *decider) keep(placed placement.Result) {
 	for i := range d.Balancers {
 		b := &d.Balancers[i]
@@ -17,9 +17,9 @@ func (d *decider) keep(placed placement.Result) {
 			continue
 		}
 		region, status := settings.RegionOf(b.Existing), b.Existing.Status
-		// Nodes come back before their Pods do, so a Local Service's balancers
-		// stay until it wants a region again. A region list that allows nothing
-		// sets Awaited, and keeps only the last balancer.
+		// Nodes come back before their Pods do, so a Local Service's balancers are kept
+		// until it wants a region again. A region list that allows nothing is another case:
+		// it sets Awaited, which keeps only the last balancer.
 		noNodes := !d.Awaited && (placed.NoNodes || status.Kept == v1alpha1.NoNodes)
 		switch account := d.Accounts[b.Spec.Account]; {
 		case account != nil && account.Restoring:

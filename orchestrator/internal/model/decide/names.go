@@ -13,7 +13,7 @@ import (
 // objectName names a RegionalBalancer: "web.hetzner.nbg1", then
 // "web.hetzner.nbg1.g2". None of the parts holds a dot, so no two collide.
 func objectName(spec v1alpha1.RegionalBalancerSpec) string {
-	// A region is a label value, which may hold what an object's name may not.
+	// A region is a label value, which allows characters that an object's name does not.
 	region := strings.NewReplacer(".", "-", "_", "-").Replace(spec.Region)
 	if region != spec.Region {
 		region += "-" + digest(spec.Region)
@@ -30,7 +30,7 @@ func BridgeName(service string) string {
 	return strings.TrimRight(service[:min(len(service), 43)], "-") + "-bridge-" + digest(service)
 }
 
-// Digest stands for a sorted set of nodes.
+// Digest hashes the names of a sorted list of nodes.
 func Digest(nodes []*regions.Node) string {
 	names := make([]string, len(nodes))
 	for i, n := range nodes {

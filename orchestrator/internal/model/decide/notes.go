@@ -22,7 +22,7 @@ func (d *decider) reportService(placed placement.Result) {
 	d.problem(wholeService, d.service.Faults...)
 	d.warn(wholeService, d.service.Warnings...)
 	for _, name := range d.Catalog.Names {
-		// Elsewhere these are the regions' own problems.
+		// If the provider has a wanted region, these faults are reported as that region's problems.
 		if !slices.ContainsFunc(placed.Balancers, func(b placement.Balancer) bool { return b.Region.Provider == name }) {
 			d.warn(wholeService, d.service.Clouds[name].Faults...)
 		}
@@ -31,7 +31,7 @@ func (d *decider) reportService(placed placement.Result) {
 	known := slices.AppendSeq(d.Map.Regions(), maps.Keys(d.present))
 	ours := Some(regionNames(d.Map.Regions()))
 	if len(known) > 0 && !slices.ContainsFunc(known, d.service.InRegion) {
-		// One typing error must not take a Service off the air.
+		// A typo in a region list must not take the Service offline.
 		d.Awaited = true
 		d.problem(wholeService, providers.Problemf(ReasonUnknownRegion, "the annotations allow none of the cluster's regions, which are %s", ours))
 	} else if unmatched := d.service.UnmatchedScopes(known); len(unmatched) > 0 {

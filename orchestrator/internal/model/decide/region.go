@@ -15,7 +15,7 @@ import (
 type request struct {
 	placement.Balancer
 	settings v1alpha1.Settings
-	// faults are those of the annotations, before any driver has looked.
+	// faults are the errors in the annotations. The driver's refusals come later, from assess.
 	faults []providers.Problem
 }
 
@@ -75,7 +75,7 @@ func keepPredecessor(all []Desired, current int) {
 	}
 }
 
-// serve finds or adds the balancer that follows the Service in a wanted region.
+// serve finds or adds the current balancer of a wanted region.
 func (d *decider) serve(q request, all []Desired) []Desired {
 	account, err := d.account(q)
 	if err != nil {
@@ -89,7 +89,8 @@ func (d *decider) serve(q request, all []Desired) []Desired {
 	i := d.current(q, account, all)
 	if i < 0 {
 		if newest(all, func(Desired) bool { return true }) < 0 && len(all) > 0 {
-			// The region's last balancer is being deleted, and its name is needed.
+			// The region's last balancer is being deleted. Wait, because the new one needs
+			// its name.
 			return all
 		}
 		return d.add(q, account, all)
@@ -120,7 +121,7 @@ func (d *decider) serve(q request, all []Desired) []Desired {
 	return all
 }
 
-// makeCurrent makes it the balancer that follows the Service in its region.
+// makeCurrent makes b the current balancer of its region.
 func (b *Desired) makeCurrent(q request) { b.Wanted, b.Current, b.Reason = true, true, q.Reason }
 
 func (d *decider) account(q request) (*accounts.Account, error) {
@@ -135,7 +136,7 @@ func (d *decider) account(q request) (*accounts.Account, error) {
 	return nil, providers.NeedsUser(accounts.ReasonNoAccount, "spanlb has no driver for %s; cover its nodes with an on-premises CloudAccount, or leave the region out with spanlb.dev/exclude-regions", q.Region.Provider)
 }
 
-// add appends the region's next generation, if it can be had.
+// add appends the region's next generation, unless it is refused.
 func (d *decider) add(q request, account *accounts.Account, all []Desired) []Desired {
 	switch limit := d.Catalog.MaxBalancers; {
 	case account.Leaving:
@@ -151,7 +152,7 @@ func (d *decider) add(q request, account *accounts.Account, all []Desired) []Des
 	}
 	for _, b := range all {
 		spec.Generation = max(spec.Generation, b.Spec.Generation+1, b.Existing.Status.Generation+1)
-		// What was to be adopted is the predecessor.
+		// A replacement adopts nothing: the adopted balancer is the one that it replaces.
 		spec.Settings.Adopt = nil
 	}
 	price, ok := d.accept(q, account, spec.Settings, nil)
@@ -167,10 +168,11 @@ func (d *decider) add(q request, account *accounts.Account, all []Desired) []Des
 	return append(all, b)
 }
 
-// accept records why settings cannot be served, or what to warn of if they can.
+// accept reports whether the settings can be served. It records the problems if not, and
+// any warnings if so.
 func (d *decider) accept(q request, account *accounts.Account, s v1alpha1.Settings, rb *v1alpha1.RegionalBalancer) (providers.Price, bool) {
 	if len(q.faults) > 0 {
-		// The Service-wide ones come first, and are recorded once.
+		// Skip the Service-wide faults at the front. reportService has recorded them.
 		d.problem(q.Region, q.faults[len(d.service.Faults):]...)
 		return providers.Price{}, false
 	}

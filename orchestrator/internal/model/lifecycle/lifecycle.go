@@ -1,5 +1,5 @@
-// Package lifecycle is the make-before-break state machine of one Service's
-// balancers. It is pure: the time and all that was observed are arguments.
+// Package lifecycle is the make-before-break state machine of one Service's balancers. It
+// is pure: the time and all observations are arguments.
 package lifecycle
 
 import (
@@ -20,15 +20,15 @@ type Timing struct {
 	DrainLimit time.Duration
 }
 
-// Answer is what the zone's servers say of a withdrawn balancer's addresses.
+// Answer is whether the zone's servers still return a withdrawn balancer's addresses.
 type Answer int
 
 const (
-	// Pending means that they still answer with them, or have not replied yet.
+	// Pending means that a server still returns them, or has not replied yet.
 	Pending Answer = iota
-	// Gone means that none of them does.
+	// Gone means that no server returns them.
 	Gone
-	// Unreachable means that one of them cannot be asked.
+	// Unreachable means that a server cannot be queried.
 	Unreachable
 )
 
@@ -39,9 +39,9 @@ type Input struct {
 	Wanted bool
 	// Frozen balancers are never retired.
 	Frozen bool
-	// Keep, if set, stops an unwanted balancer's retirement where it stands.
+	// Keep, if set, pauses an unwanted balancer's retirement.
 	Keep v1alpha1.KeepReason
-	// Exists is whether the cloud may have it.
+	// Exists is whether the balancer may exist in the cloud.
 	Exists bool
 	// Addressed is whether it is built and has an address.
 	Addressed bool
@@ -50,12 +50,12 @@ type Input struct {
 	Healthy bool
 	// Closed balancers are never published.
 	Closed bool
-	// WrongExposure is set when its exposure is not the Service's. It is published
-	// only while no fitting balancer is.
+	// WrongExposure is set if the balancer is public and the Service internal, or the
+	// reverse. It is published only while no balancer with the right exposure is.
 	WrongExposure bool
 	// Held balancers are not deleted.
 	Held bool
-	// TTL is that of its records, in seconds.
+	// TTL is the TTL of its DNS records, in seconds.
 	TTL int32
 
 	Answer Answer
@@ -68,12 +68,12 @@ func AwaitsDNS(s v1alpha1.Lifecycle) bool {
 	return s.Phase == v1alpha1.Draining && s.WithdrawnAt != nil && s.UnansweredAt == nil && s.Kept == ""
 }
 
-// Step returns the balancers' next states, and when to step again if nothing
-// else changes, which is zero for never. successorWanted says whether the
-// Service wants any region, even one that it cannot have yet.
+// Step returns the balancers' next states, and when to step again if nothing else changes
+// (zero for never). successorWanted says whether the Service wants any region, even one
+// that has no balancer yet.
 func Step(now time.Time, timing Timing, successorWanted bool, balancers []Input) ([]v1alpha1.Lifecycle, time.Time) {
 	m := machine{now: now, Timing: timing, successorWanted: successorWanted, all: append([]Input(nil), balancers...)}
-	// Judged before the step, so that balancers that come up together are
+	// Computed before any balancer advances, so that balancers that come up together are
 	// published together, whatever their order.
 	alone := !m.another(nil, func(o *Input) bool { return o.published() && !o.Closed })
 	for i := range m.all {
@@ -172,7 +172,8 @@ func (m *machine) retire(b *Input) {
 		return
 	}
 	s.Phase = v1alpha1.Draining
-	// A balancer that left DNS early still lingers, so a flap costs no address.
+	// A balancer that left DNS early is still kept for the linger time, so that a flap does
+	// not lose its address.
 	if m.drained(b) && (lingered || !b.Exists) && !b.Held {
 		s.Phase, s.DeleteReason = v1alpha1.Deleting, v1alpha1.Drained
 	}
@@ -182,7 +183,8 @@ func (m *machine) retire(b *Input) {
 func (m *machine) drained(b *Input) bool {
 	s := &b.State
 	if s.WithdrawnAt == nil {
-		// An earlier RegionalBalancer that was forced away may have published it.
+		// This object never published it, but an earlier one that was force-deleted may
+		// have. So wait for one TTL.
 		return s.PublishedAt == nil && (!b.Exists || m.reached(s.UnwantedAt.Add(time.Duration(b.TTL)*time.Second+m.DrainMargin)))
 	}
 	cached := time.Duration(s.LongestTTL)*time.Second + m.DrainMargin
@@ -199,7 +201,7 @@ func (m *machine) drained(b *Input) bool {
 	return b.Answer == Unreachable && m.reached(last.Add(m.DrainLimit+cached))
 }
 
-// reached reports whether t has come, and asks to be woken then if not.
+// reached reports whether t has passed. If not, it schedules a wake-up for then.
 func (m *machine) reached(t time.Time) bool {
 	if !m.now.Before(t) {
 		return true

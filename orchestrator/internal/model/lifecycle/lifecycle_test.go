@@ -48,7 +48,7 @@ func (s *service) step() {
 	}
 }
 
-// after lets time pass and steps twice, as a write brings another pass.
+// after advances the clock and steps twice, because a status write triggers another reconciliation.
 func (s *service) after(d time.Duration, want string) {
 	s.t.Helper()
 	s.now = s.now.Add(d)
@@ -63,7 +63,7 @@ func (s *service) after(d time.Duration, want string) {
 	}
 }
 
-// moving returns a Service whose first balancer has just been relieved by its second.
+// moving returns a Service whose second balancer has just taken over from its first.
 func moving(t *testing.T) *service {
 	s := newService(t, 2)
 	s.after(0, "Published Published")

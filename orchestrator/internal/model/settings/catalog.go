@@ -63,7 +63,7 @@ func (c *Catalog) Hosted() []string {
 	return slices.DeleteFunc(slices.Clone(c.Names), func(name string) bool { return c.Clouds[name].OnPremises })
 }
 
-// Claims reports whether a Service is spanlb's to serve.
+// Claims reports whether spanlb should serve a Service.
 func (c *Catalog) Claims(svc *corev1.Service) bool {
 	if _, ours := svc.Labels[v1alpha1.ServiceLabel]; ours || svc.Spec.Type != corev1.ServiceTypeLoadBalancer {
 		return false
@@ -74,7 +74,7 @@ func (c *Catalog) Claims(svc *corev1.Service) bool {
 	return c.DefaultImplementation
 }
 
-// classOf returns the Service's class, or the one that its annotations stand for.
+// classOf returns the Service's class or, if it has none, the class that its annotations imply.
 func classOf(svc *corev1.Service) string {
 	if class := ptr.Deref(svc.Spec.LoadBalancerClass, ""); class != "" {
 		return class

@@ -46,12 +46,12 @@ func (s *Service) proxyDemand() providers.Demand {
 	return d
 }
 
-// merge folds what the annotations demand into the common settings. Where two
-// contradict each other the Service is refused, and the settings take the
-// narrower one so that a running balancer is not left open.
+// merge combines the annotations' demands into the common settings. If two contradict each
+// other, the Service is refused and the settings take the narrower one, so that a running
+// balancer is not left open.
 func (s *Service) merge(demands []providers.Demand, internalByDefault bool) {
-	// An unreadable key may have asked for a public Service, so the default
-	// must not pass for an edit that restricts access.
+	// An invalid annotation may have asked for a public Service. Do not apply an internal
+	// default then, as it would look like an edit that restricts access.
 	s.Common.Internal = internalByDefault && len(s.Faults) == 0
 	var exposureKey, rangesKey string
 	for _, d := range demands {
@@ -130,7 +130,7 @@ func Prefixes(texts []string) []netip.Prefix {
 	return prefixes
 }
 
-// Narrower reports whether want keeps out a client that have lets in.
+// Narrower reports whether want blocks a client that have allows.
 func Narrower(want, have v1alpha1.Access) bool {
 	if want.Internal && !have.Internal || want.Firewalled && !have.Firewalled {
 		return true

@@ -16,7 +16,7 @@ import (
 
 const prefix = "spanlb.dev/"
 
-// Portable declares the annotations that hold in every cloud.
+// Portable declares the annotations that work in every cloud.
 var Portable providers.Table
 
 var (

@@ -24,8 +24,8 @@ func (s *Service) InRegion(r regions.Region) bool {
 	return in == nil || in(r.Name)
 }
 
-// UnmatchedScopes names the scopes in the Service's annotations that cover none of
-// the given regions and are no provider. They are most likely typing errors.
+// UnmatchedScopes returns the scopes in the Service's annotations that match neither a
+// known region nor a provider. They are probably typos.
 func (s *Service) UnmatchedScopes(known []regions.Region) []string {
 	scopes := slices.Concat(s.only, s.not)
 	for _, v := range slices.Concat(addresses.Get(s.portable), adopt.Get(s.portable)) {
@@ -55,9 +55,9 @@ func (s *Service) Selectors() map[string]labels.Selector {
 	return selectors
 }
 
-// For returns what the Service asks of one region, and why that cannot be
-// used, if so. soleProvider says that no other provider has an account, so an
-// address that names no provider must be this one's.
+// For returns the Service's settings for one region, and any faults that make them
+// unusable. soleProvider says that no other provider has an account, so an address listed
+// without a provider must belong to this one.
 func (s *Service) For(r regions.Region, soleProvider bool) (v1alpha1.Settings, []providers.Problem) {
 	cloud := s.Clouds[r.Provider]
 	settings := s.Common
@@ -112,19 +112,19 @@ func (s *Service) Listed() []string {
 	return names
 }
 
-// Faulty reports whether anything that concerns the provider could not be read.
+// Faulty reports whether an annotation that affects the provider is invalid.
 func (s *Service) Faulty(provider string) bool {
 	return len(s.Faults) > 0 || len(s.Clouds[provider].Faults) > 0
 }
 
-// Disposal says what becomes of a provider's balancers and addresses when the
-// Service goes.
+// Disposal returns whether a provider's balancers are preserved, and its addresses
+// released, when the Service is deleted.
 func (s *Service) Disposal(provider string) (preserved, release bool) {
 	cloud := s.Clouds[provider]
 	return cloud.Preserve || preserve.Get(s.portable), cloud.ReleaseAddresses || releaseAddresses.Get(s.portable)
 }
 
-// DNS returns how a region's addresses stand under the stable name.
+// DNS returns a region's DNS settings for the stable name.
 func (s *Service) DNS(r regions.Region) v1alpha1.DNS {
 	ttl, ok := dnsTTL.Lookup(s.portable)
 	if !ok {
@@ -142,7 +142,7 @@ func (s *Service) DNS(r regions.Region) v1alpha1.DNS {
 
 func (s *Service) readProbe() {
 	protocol, set := dnsProbe.Lookup(s.portable)
-	// A DNS server is seldom on the access list, and would take every region for dead.
+	// The DNS servers are seldom on the access list, so their probes would fail in every region.
 	restricted := s.Common.Internal || len(s.Common.SourceRanges) > 0 || len(s.firewalls) > 0
 	if protocol == "none" || !set && restricted {
 		return

@@ -20,16 +20,16 @@ const (
 	ReasonInvalidName       = "InvalidName"
 )
 
-// Service is a Service as spanlb understands it. What could not be read is in
-// Faults, and the rest is filled in all the same.
+// Service is a parsed Service. Invalid values are listed in Faults, and the other fields
+// are still filled in.
 type Service struct {
 	Namespace, Name string
-	// Class is the class field alone.
+	// Class is spec.loadBalancerClass, without a class that annotations imply.
 	Class    string
 	Hostname string
 	// Common holds the settings that are the same in every region.
 	Common v1alpha1.Settings
-	// Clouds is keyed by provider, and has those whose annotations are set.
+	// Clouds is keyed by provider. It has only the providers whose annotations the Service uses.
 	Clouds map[string]CloudSettings
 	// Faults stop every region.
 	Faults   []providers.Problem
@@ -43,8 +43,8 @@ type Service struct {
 	portable       providers.Options
 	loadBalancerIP string
 	only, not      []Scope
-	// firewalls maps a provider to its key that names an access list which
-	// other clouds cannot read.
+	// firewalls maps a provider to its annotation that names an access list, which other
+	// clouds cannot read.
 	firewalls map[string]string
 	probe     *v1alpha1.Probe
 }
@@ -144,7 +144,7 @@ func (s *Service) readCloud(cloud Cloud, annotations map[string]string) []provid
 	switch settings.Reading = reading; {
 	case err == nil:
 	case hasServiceWide(cloud.Annotations, options):
-		// What those keys demand of the other clouds is now unknown.
+		// Some of these keys affect every cloud, so the error must stop all regions.
 		s.Faults = append(s.Faults, providers.AsError(err).Problem)
 	default:
 		settings.Faults = append(settings.Faults, providers.AsError(err).Problem)

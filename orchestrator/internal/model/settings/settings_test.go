@@ -61,7 +61,7 @@ func TestClaims(t *testing.T) {
 	}
 }
 
-// effect is all that a Service asks of a region, as JSON.
+// effect returns a Service's settings for a region, as JSON.
 func effect(t *testing.T, s *settings.Service, region regions.Region) string {
 	t.Helper()
 	asked, faults := s.For(region, false)

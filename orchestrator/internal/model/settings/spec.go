@@ -11,8 +11,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// Spec turns stored settings into a driver's spec, less its nodes and all that
-// takes I/O to learn.
+// Spec turns stored settings into a driver's spec, without the nodes and the fields that need I/O.
 func Spec(owner providers.Owner, s v1alpha1.Settings) providers.Spec {
 	return providers.Spec{
 		Owner: owner, Policy: s.Policy, Ports: s.Ports, Selector: s.Selector,
@@ -24,18 +23,18 @@ func Spec(owner providers.Owner, s v1alpha1.Settings) providers.Spec {
 	}
 }
 
-// Reading returns what stored settings' options mean.
+// Reading parses the provider's options in stored settings.
 func (c Cloud) Reading(s v1alpha1.Settings) providers.Reading {
 	if len(s.Options) == 0 {
 		return providers.Reading{}
 	}
-	// They were accepted once. That a port which they name has gone since must
-	// not stop the targets from being kept current.
+	// Ignore the error. The options were accepted earlier, and if a port that they name has
+	// since gone, the targets must still be kept current.
 	reading, _ := c.Read(s.Options, slices.Clone(s.Ports))
 	return reading
 }
 
-// Owner returns whose a RegionalBalancer's cloud balancer is, less the install.
+// Owner returns the owner of a RegionalBalancer's cloud balancer, without Install.
 func (c *Catalog) Owner(rb *v1alpha1.RegionalBalancer) providers.Owner {
 	return providers.Owner{
 		Cluster: c.Cluster, Namespace: rb.Namespace, Service: rb.Spec.Service, Region: rb.Spec.Region,
@@ -48,7 +47,7 @@ func RegionOf(rb *v1alpha1.RegionalBalancer) regions.Region {
 	return regions.Region{Provider: rb.Spec.Provider, Name: rb.Spec.Region}
 }
 
-// Held describes a reservation as it is stored.
+// Held converts a reservation to the form that is stored in a status.
 func Held(r providers.Reservation) v1alpha1.HeldAddress {
 	held := v1alpha1.HeldAddress{Address: r.Prefix.String()}
 	if r.Prefix.IsSingleIP() {
@@ -62,8 +61,8 @@ func Held(r providers.Reservation) v1alpha1.HeldAddress {
 	return held
 }
 
-// Names reports whether text, as a Service or a grant lists it, means the
-// address: by a name, as an address in it, or as a network around it.
+// Names reports whether text, from a Service or a grant, refers to the held address: by
+// name, as an address inside it, or as a network that contains it.
 func Names(text string, held v1alpha1.HeldAddress) bool {
 	if text == held.Address || slices.ContainsFunc(held.Names, func(n string) bool { return strings.EqualFold(n, text) }) {
 		return true

@@ -30,7 +30,7 @@ func (c *Catalog) declares(key string) bool {
 	})
 }
 
-// tableFor returns the declarations under whose prefix a key stands, or nil.
+// tableFor returns the declarations that share a key's prefix, or nil.
 func (c *Catalog) tableFor(key string) providers.Table {
 	key = strings.ToLower(key)
 	if strings.HasPrefix(key, prefix) {
@@ -44,7 +44,7 @@ func (c *Catalog) tableFor(key string) providers.Table {
 	return nil
 }
 
-// Nearest returns the declared key that takes the fewest edits to reach.
+// Nearest returns the declared key with the smallest edit distance to key.
 func Nearest(table providers.Table, key string) string {
 	nearest, least := "", -1
 	for _, d := range table {

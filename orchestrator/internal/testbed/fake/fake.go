@@ -1,4 +1,4 @@
-// Package fake is a provider for tests of what needs no I/O.
+// Package fake is a provider for tests that need no I/O.
 package fake
 
 import (
@@ -16,7 +16,7 @@ import (
 // Its exposure, its addresses and its key "size" are fixed at creation.
 type Provider struct {
 	Name string
-	// Filters is whether it can keep to source ranges.
+	// Filters is whether it supports source ranges.
 	Filters bool
 }
 
