@@ -88,7 +88,9 @@ func (c Commands) Status(ctx context.Context, service string, watch bool) error 
 	if err != nil {
 		return err
 	}
-	q := status.Query{Claims: catalog.Claims, ControllerNamespace: c.ControllerNamespace, Namespace: c.scope(), Name: service}
+	q := status.Query{
+		Claims: catalog.Claims, ControllerNamespace: c.ControllerNamespace, Namespace: c.scope(), Name: service,
+	}
 	if watch {
 		return status.Watch(ctx, kube, q, func(r *status.Report) error {
 			if !c.JSON {
@@ -120,7 +122,9 @@ type Rival struct {
 
 // Doctor prints its checks, and fails if one of them does. It changes nothing. It calls
 // recognize for every container in the cluster.
-func (c Commands) Doctor(ctx context.Context, resolver *net.Resolver, recognize func(corev1.Container) (Rival, bool)) error {
+func (c Commands) Doctor(
+	ctx context.Context, resolver *net.Resolver, recognize func(corev1.Container) (Rival, bool),
+) error {
 	catalog, err := c.looseCatalog()
 	if err != nil {
 		return err
@@ -163,7 +167,9 @@ func (c Commands) scope() string {
 
 func (c Commands) access() (clouds.Access, error) {
 	kube, err := c.client()
-	return clouds.Access{Client: kube, Kubernetes: c.Kubernetes, Namespace: c.ControllerNamespace, TakeOver: c.TakeOver}, err
+	return clouds.Access{
+		Client: kube, Kubernetes: c.Kubernetes, Namespace: c.ControllerNamespace, TakeOver: c.TakeOver,
+	}, err
 }
 
 // client returns an uncached client, so every read goes to the API server.

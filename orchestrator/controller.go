@@ -83,8 +83,11 @@ func (c *Controller) Elect(config *rest.Config, options *manager.Options, durati
 		return err
 	}
 	renewWithin := duration * 2 / 3
-	identity := resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID()), EventRecorder: &c.leaseEvents}
-	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, c.options.Namespace, lease.Name, identity, config, renewWithin)
+	identity := resourcelock.ResourceLockConfig{
+		Identity: host + "_" + string(uuid.NewUUID()), EventRecorder: &c.leaseEvents,
+	}
+	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, c.options.Namespace, lease.Name,
+		identity, config, renewWithin)
 	if err != nil {
 		return err
 	}
@@ -105,15 +108,17 @@ func (c *Controller) Attach(ctx context.Context, mgr manager.Manager, names *dns
 	o := c.options
 	loops := controller.Loops{
 		Options: sessions.Options{
-			View: view, Events: mgr.GetEventRecorder("spanlb"), Log: mgr.GetLogger(), Namespace: o.Namespace, Kubernetes: mgr.GetConfig(),
-			TakeOver: o.TakeOver, Resync: o.Resync, Timeout: o.CloudTimeout, Workers: o.Workers,
+			View: view, Events: mgr.GetEventRecorder("spanlb"), Log: mgr.GetLogger(),
+			Namespace: o.Namespace, Kubernetes: mgr.GetConfig(), TakeOver: o.TakeOver,
+			Resync: o.Resync, Timeout: o.CloudTimeout, Workers: o.Workers,
 		},
 		Cache: mgr.GetCache(), Zone: names,
 		Timing: lifecycle.Timing{Linger: o.Linger, DrainMargin: o.DrainMargin, DrainLimit: o.DrainLimit},
 	}
 	if c.lease != nil {
 		loops.Transport = c.lease.GuardAll
-		c.leaseEvents.EventRecorder = mgr.GetEventRecorderFor(c.lease.Identity()) //nolint:staticcheck // Leader election takes only the old kind.
+		//nolint:staticcheck // Leader election accepts only the deprecated kind of recorder.
+		c.leaseEvents.EventRecorder = mgr.GetEventRecorderFor(c.lease.Identity())
 	}
 	return mgr.Add(manager.RunnableFunc(loops.Lead))
 }

@@ -34,7 +34,10 @@ func (c Commands) GC(ctx context.Context, o GCOptions) error {
 	if err != nil {
 		return err
 	}
-	collector := orphans.Collector{Access: access, Catalog: catalog, Namespace: c.scope(), Service: o.Service, IncludePreserved: o.IncludePreserved}
+	collector := orphans.Collector{
+		Access: access, Catalog: catalog, Namespace: c.scope(), Service: o.Service,
+		IncludePreserved: o.IncludePreserved,
+	}
 	report, err := collector.Find(ctx)
 	if err != nil {
 		return err

@@ -47,8 +47,9 @@ func (c Config) catalog() (*settings.Catalog, error) {
 		return nil, fmt.Errorf("--dns-ttl %s: want whole seconds from 0s to 24h", c.TTL)
 	}
 	catalog := settings.NewCatalog(settings.Defaults{
-		Cluster: strings.ToLower(c.Cluster), Zone: c.Zone, Classes: c.Classes, DefaultImplementation: c.DefaultImplementation,
-		Internal: c.Internal, Bridge: c.Bridge, TTL: c.TTL, MaxBalancers: c.MaxBalancersPerService, AccountOptions: c.AccountOptions,
+		Cluster: strings.ToLower(c.Cluster), Zone: c.Zone, AccountOptions: c.AccountOptions,
+		Classes: c.Classes, DefaultImplementation: c.DefaultImplementation,
+		Internal: c.Internal, Bridge: c.Bridge, TTL: c.TTL, MaxBalancers: c.MaxBalancersPerService,
 	}, c.Providers)
 	for name, options := range c.AccountOptions {
 		if cloud, ok := catalog.Clouds[name]; !ok {

@@ -20,13 +20,18 @@ func TestRegion(t *testing.T) {
 	}{
 		{"hcloud://1", labels{corev1.LabelTopologyRegion: "NBG1"}, "hetzner/nbg1"},
 		{"hrobot://1", labels{corev1.LabelFailureDomainBetaRegion: "fsn1"}, "hetzner/fsn1"},
-		{"aws:///eu-west-1a/i-1", labels{corev1.LabelTopologyRegion: "new", corev1.LabelFailureDomainBetaRegion: "old"}, "aws/new"},
-		{"linode://1", labels{"cfke.io/provider": "Hetzner", "spanlb.dev/region": "own", corev1.LabelTopologyRegion: "theirs"}, "hetzner/own"},
+		{"aws:///eu-west-1a/i-1", labels{corev1.LabelTopologyRegion: "new", corev1.LabelFailureDomainBetaRegion: "old"},
+			"aws/new"},
+		{"linode://1", labels{
+			"cfke.io/provider": "Hetzner", "spanlb.dev/region": "own", corev1.LabelTopologyRegion: "theirs",
+		}, "hetzner/own"},
 		{"k3s://a", labels{"spanlb.dev/provider": "linode", "cfke.io/provider": "aws"}, "linode/"},
 		{"rke2://a", labels{corev1.LabelTopologyRegion: "nbg1"}, "/nbg1"},
 		{"i-123", nil, "/"},
 	} {
-		n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: tc.labels}, Spec: corev1.NodeSpec{ProviderID: tc.providerID}}
+		n := &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Labels: tc.labels}, Spec: corev1.NodeSpec{ProviderID: tc.providerID},
+		}
 		if got := regions.NodeOf(n).Region.String(); got != tc.want {
 			t.Errorf("%s with %v is in %q; want %q", tc.providerID, tc.labels, got, tc.want)
 		}
@@ -49,7 +54,8 @@ func TestEligible(t *testing.T) {
 		"autoscaler":            {tainted("ToBeDeletedByClusterAutoscaler"), false},
 		"karpenter":             {tainted("karpenter.sh/disrupted"), false},
 		"cordoned and NotReady": {tainted(corev1.TaintNodeNotReady), true},
-		"being deleted":         {corev1.Node{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: new(metav1.Now())}}, false},
+		"being deleted": {corev1.Node{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: new(metav1.Now())}},
+			false},
 	} {
 		if got := regions.NodeOf(&tc.node).Eligible(); got != tc.want {
 			t.Errorf("%s: eligible is %t", name, got)
@@ -58,7 +64,9 @@ func TestEligible(t *testing.T) {
 }
 
 func TestKarpentersLabelCountsAsItsTaint(t *testing.T) {
-	n := regions.NodeOf(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels{corev1.LabelNodeExcludeBalancers: "karpenter"}}})
+	n := regions.NodeOf(&corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Labels: labels{corev1.LabelNodeExcludeBalancers: "karpenter"}},
+	})
 	if n.Excluded || !n.Disrupted {
 		t.Errorf("got %+v", n)
 	}

@@ -104,7 +104,8 @@ func (b *Balancers) put(rb *v1alpha1.RegionalBalancer, add bool) (old *v1alpha1.
 		return nil, false
 	}
 	if old != nil {
-		if order, err := resourceversion.CompareResourceVersion(rb.ResourceVersion, old.ResourceVersion); err == nil && order <= 0 {
+		order, err := resourceversion.CompareResourceVersion(rb.ResourceVersion, old.ResourceVersion)
+		if err == nil && order <= 0 {
 			return old, false
 		}
 		if b.unindex(old); old.UID != rb.UID {

@@ -17,7 +17,9 @@ import (
 const ReasonNoCredentials = "NoCredentials"
 
 // WithCredentials returns an account's settings with its Secret's data.
-func WithCredentials(ctx context.Context, reader client.Reader, namespace string, account *accounts.Account) (providers.Account, error) {
+func WithCredentials(
+	ctx context.Context, reader client.Reader, namespace string, account *accounts.Account,
+) (providers.Account, error) {
 	config, name := account.Config, account.Spec.CredentialsSecret
 	if account.Fault != nil || name == "" {
 		return config, account.Fault
@@ -25,7 +27,9 @@ func WithCredentials(ctx context.Context, reader client.Reader, namespace string
 	var secret corev1.Secret
 	switch err := reader.Get(ctx, types.NamespacedName{Namespace: namespace, Name: name}, &secret); {
 	case apierrors.IsNotFound(err):
-		return config, providers.NeedsUser(ReasonNoCredentials, "CloudAccount %s names the Secret %s, which is not in namespace %s; create it there", account.Name, name, namespace)
+		return config, providers.NeedsUser(ReasonNoCredentials,
+			"CloudAccount %s names the Secret %s, which is not in namespace %s; create it there",
+			account.Name, name, namespace)
 	case err != nil:
 		return config, providers.Retry(err, "the Secret %s/%s could not be read", namespace, name)
 	}

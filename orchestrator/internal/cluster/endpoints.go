@@ -70,7 +70,8 @@ func (s Slices) Endpoints(nodes []*regions.Node) []providers.Endpoint {
 				continue
 			}
 			if address, err := netip.ParseAddr(e.Addresses[0]); err == nil {
-				found[stateOf(e)] = append(found[stateOf(e)], providers.Endpoint{Address: address, Node: node, Ports: ports})
+				found[stateOf(e)] = append(found[stateOf(e)],
+					providers.Endpoint{Address: address, Node: node, Ports: ports})
 			}
 		}
 	}

@@ -47,7 +47,8 @@ func (v *View) Try(service types.NamespacedName, what string, write func() error
 		v.forgetRefusal(service, what)
 	}
 	// A webhook can deny with any of these. InternalError also means that the webhook is down.
-	if !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) && !apierrors.IsInternalError(err) {
+	if !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) &&
+		!apierrors.IsInternalError(err) {
 		return err
 	}
 	problem := providers.Problemf(ReasonRefused, "the API server refused %s: %.700v", what, err)

@@ -60,15 +60,18 @@ type API interface {
 // NewView prepares a view of a cluster.
 func NewView(ctx context.Context, api API, catalog *settings.Catalog) (*View, error) {
 	v := &View{
-		Catalog: catalog, Client: api.GetClient(), Reader: api.GetAPIReader(), Balancers: newBalancers(), informers: api.GetCache(),
-		nodes: map[string]*regions.Node{}, accounts: accounts.Set{}, changed: make(chan struct{}, 1),
+		Catalog: catalog, Client: api.GetClient(), Reader: api.GetAPIReader(), informers: api.GetCache(),
+		Balancers: newBalancers(), nodes: map[string]*regions.Node{}, accounts: accounts.Set{},
+		changed: make(chan struct{}, 1),
 	}
 	var err error
 	if v.Install, err = InstallOf(ctx, v.Reader); err != nil {
 		return nil, err
 	}
 	// Asking for the informers now keeps a standby replica's caches warm.
-	for _, kind := range []client.Object{&corev1.Node{}, &corev1.Service{}, &corev1.Secret{}, &v1alpha1.CloudAccount{}, &v1alpha1.RegionalBalancer{}} {
+	for _, kind := range []client.Object{
+		&corev1.Node{}, &corev1.Service{}, &corev1.Secret{}, &v1alpha1.CloudAccount{}, &v1alpha1.RegionalBalancer{},
+	} {
 		if _, err := v.informers.GetInformer(ctx, kind); err != nil {
 			return nil, fmt.Errorf("watching %T (are spanlb's CRDs installed?): %w", kind, err)
 		}
@@ -114,14 +117,16 @@ func (v *View) Service(ctx context.Context, key types.NamespacedName) (*corev1.S
 // Slices returns a Service's cached EndpointSlices, which must not be changed.
 func (v *View) Slices(ctx context.Context, service types.NamespacedName) (Slices, error) {
 	var list discoveryv1.EndpointSliceList
-	err := v.Client.List(ctx, &list, client.InNamespace(service.Namespace), client.MatchingFields{byService: service.Name}, client.UnsafeDisableDeepCopy)
+	err := v.Client.List(ctx, &list, client.InNamespace(service.Namespace),
+		client.MatchingFields{byService: service.Name}, client.UnsafeDisableDeepCopy)
 	return list.Items, err
 }
 
 // Bridge returns the companion NodePort Service that implements a Service's bridge, or nil.
 // A Service with the companion's name but not its label is ignored.
 func (v *View) Bridge(ctx context.Context, service types.NamespacedName) (*corev1.Service, error) {
-	companion, err := v.Service(ctx, types.NamespacedName{Namespace: service.Namespace, Name: decide.BridgeName(service.Name)})
+	key := types.NamespacedName{Namespace: service.Namespace, Name: decide.BridgeName(service.Name)}
+	companion, err := v.Service(ctx, key)
 	if companion == nil || companion.Labels[v1alpha1.ServiceLabel] != service.Name {
 		return nil, err
 	}

@@ -70,7 +70,9 @@ func (v *View) Watch(ctx context.Context, listeners ...Listener) error {
 	return nil
 }
 
-func watch[T client.Object](ctx context.Context, v *View, synced *[]toolscache.InformerSynced, kind T, changed func(object T, gone bool)) error {
+func watch[T client.Object](
+	ctx context.Context, v *View, synced *[]toolscache.InformerSynced, kind T, changed func(object T, gone bool),
+) error {
 	informer, err := v.informers.GetInformer(ctx, kind)
 	if err != nil {
 		return err
@@ -153,8 +155,8 @@ func (v *View) accountChanged(object *v1alpha1.CloudAccount, gone bool) {
 	switch old := v.accounts[object.Name]; {
 	case gone:
 		delete(v.accounts, object.Name)
-	case old != nil && old.Leaving == (object.DeletionTimestamp != nil) && old.Restoring == accounts.Restoring(object) &&
-		reflect.DeepEqual(old.Spec, object.Spec):
+	case old != nil && old.Leaving == (object.DeletionTimestamp != nil) &&
+		old.Restoring == accounts.Restoring(object) && reflect.DeepEqual(old.Spec, object.Spec):
 		return
 	default:
 		v.accounts[object.Name] = accounts.Read(v.Catalog, object)

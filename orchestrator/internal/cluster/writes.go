@@ -18,8 +18,9 @@ func named(rb *v1alpha1.RegionalBalancer) string { return "RegionalBalancer " + 
 
 func statusOf(rb *v1alpha1.RegionalBalancer) string { return "the status of " + named(rb) }
 
-func ifUnchanged(rb *v1alpha1.RegionalBalancer) client.Patch {
-	return client.MergeFromWithOptions(rb, client.MergeFromWithOptimisticLock{})
+// IfUnchanged is a merge patch from before, which fails if another write came first.
+func IfUnchanged(before client.Object) client.Patch {
+	return client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
 }
 
 // Create makes a RegionalBalancer.
@@ -33,26 +34,30 @@ func (v *View) Create(ctx context.Context, rb *v1alpha1.RegionalBalancer) error 
 
 // Edit patches a RegionalBalancer's metadata or spec with an optimistic lock, and returns
 // the result. It writes nothing if edit changes nothing.
-func (v *View) Edit(ctx context.Context, rb *v1alpha1.RegionalBalancer, edit func(*v1alpha1.RegionalBalancer)) (*v1alpha1.RegionalBalancer, error) {
+func (v *View) Edit(
+	ctx context.Context, rb *v1alpha1.RegionalBalancer, edit func(*v1alpha1.RegionalBalancer),
+) (*v1alpha1.RegionalBalancer, error) {
 	next := rb.DeepCopy()
 	if edit(next); equality.Semantic.DeepEqual(rb, next) {
 		return rb, nil
 	}
 	return v.storeResult(rb, next, v.Try(ServiceOf(rb), "an edit of "+named(rb), func() error {
-		return v.Client.Patch(ctx, next, ifUnchanged(rb))
+		return v.Client.Patch(ctx, next, IfUnchanged(rb))
 	}))
 }
 
 // SetLifecycle writes the Service loop's part of the status. It fails on a conflict,
 // because a step towards deletion must not be based on stale data.
-func (v *View) SetLifecycle(ctx context.Context, rb *v1alpha1.RegionalBalancer, state v1alpha1.Lifecycle) (*v1alpha1.RegionalBalancer, error) {
+func (v *View) SetLifecycle(
+	ctx context.Context, rb *v1alpha1.RegionalBalancer, state v1alpha1.Lifecycle,
+) (*v1alpha1.RegionalBalancer, error) {
 	if equality.Semantic.DeepEqual(rb.Status.Lifecycle, state) {
 		return rb, nil
 	}
 	next := rb.DeepCopy()
 	next.Status.Lifecycle = state
 	return v.storeResult(rb, next, v.Try(ServiceOf(rb), "the phase of "+named(rb), func() error {
-		return v.Client.Status().Patch(ctx, next, ifUnchanged(rb))
+		return v.Client.Status().Patch(ctx, next, IfUnchanged(rb))
 	}))
 }
 
@@ -83,7 +88,7 @@ func (v *View) SetObserved(ctx context.Context, rb *v1alpha1.RegionalBalancer, o
 			}
 			next := rb.DeepCopy()
 			next.Status.Observed, stale = observed, true
-			_, err = v.storeResult(rb, next, v.Client.Status().Patch(ctx, next, ifUnchanged(rb)))
+			_, err = v.storeResult(rb, next, v.Client.Status().Patch(ctx, next, IfUnchanged(rb)))
 			return err
 		})
 	})
@@ -113,7 +118,8 @@ func (v *View) Live(ctx context.Context, rb *v1alpha1.RegionalBalancer) (*v1alph
 func (v *View) Release(ctx context.Context, rb *v1alpha1.RegionalBalancer) error {
 	return v.Try(ServiceOf(rb), "the deletion of "+named(rb), func() error {
 		if rb.DeletionTimestamp == nil {
-			if err := v.Client.Delete(ctx, rb.DeepCopy(), client.Preconditions{UID: &rb.UID}); client.IgnoreNotFound(err) != nil {
+			err := v.Client.Delete(ctx, rb.DeepCopy(), client.Preconditions{UID: &rb.UID})
+			if client.IgnoreNotFound(err) != nil {
 				return err
 			}
 		}

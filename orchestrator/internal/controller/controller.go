@@ -40,7 +40,8 @@ func (l Loops) Lead(ctx context.Context) error {
 		return err
 	}
 	balancers := balancerloop.New(ctx, pool)
-	services, err := serviceloop.New(ctx, serviceloop.Options{View: l.View, Events: l.Events, Log: l.Log, Zone: l.Zone, Timing: l.Timing})
+	services, err := serviceloop.New(ctx,
+		serviceloop.Options{View: l.View, Events: l.Events, Log: l.Log, Zone: l.Zone, Timing: l.Timing})
 	if err != nil {
 		return err
 	}
@@ -65,7 +66,8 @@ func (l Loops) checkClusterID(ctx context.Context) error {
 	err := l.View.Client.List(ctx, &all, client.UnsafeDisableDeepCopy)
 	for _, rb := range all.Items {
 		if was := rb.Labels[v1alpha1.ClusterLabel]; was != "" && was != l.View.Catalog.Cluster {
-			return fmt.Errorf("RegionalBalancer %s/%s was made with --cluster-id=%s: give every replica that id", rb.Namespace, rb.Name, was)
+			return fmt.Errorf("RegionalBalancer %s/%s was made with --cluster-id=%s: give every replica that id",
+				rb.Namespace, rb.Name, was)
 		}
 	}
 	return err

@@ -31,22 +31,30 @@ func init() { watch.DefaultChanSize = 10_000 }
 // generations that a real API server would add.
 func (b *Bed) newAPI() client.WithWatch {
 	scheme := runtime.NewScheme()
-	for _, add := range []func(*runtime.Scheme) error{corev1.AddToScheme, discoveryv1.AddToScheme, v1alpha1.AddToScheme} {
-		b.Must(add(scheme))
-	}
+	builder := runtime.NewSchemeBuilder(corev1.AddToScheme, discoveryv1.AddToScheme, v1alpha1.AddToScheme)
+	b.Must(builder.AddToScheme(scheme))
+	decoder := serializer.NewCodecFactory(scheme).UniversalDecoder()
 	return fakeclient.NewClientBuilder().WithScheme(scheme).WithGlobalResourceVersionCounter().
-		WithObjectTracker(clienttesting.NewObjectTracker(scheme, serializer.NewCodecFactory(scheme).UniversalDecoder())).
+		WithObjectTracker(clienttesting.NewObjectTracker(scheme, decoder)).
 		WithStatusSubresource(&v1alpha1.RegionalBalancer{}, &v1alpha1.CloudAccount{}).
-		WithIndex(&discoveryv1.EndpointSlice{}, "service", func(o client.Object) []string { return []string{o.GetLabels()[discoveryv1.LabelServiceName]} }).
+		WithIndex(&discoveryv1.EndpointSlice{}, "service", func(o client.Object) []string {
+			return []string{o.GetLabels()[discoveryv1.LabelServiceName]}
+		}).
 		WithInterceptorFuncs(interceptor.Funcs{
-			Create: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.CreateOption) error {
+			Create: func(
+				ctx context.Context, c client.WithWatch, o client.Object, options ...client.CreateOption,
+			) error {
 				o.SetUID(uuid.NewUUID())
 				o.SetGeneration(1)
 				return c.Create(ctx, o, options...)
 			},
-			Patch: func(ctx context.Context, c client.WithWatch, o client.Object, patch client.Patch, options ...client.PatchOption) error {
+			Patch: func(
+				ctx context.Context, c client.WithWatch, o client.Object, patch client.Patch,
+				options ...client.PatchOption,
+			) error {
 				var old v1alpha1.RegionalBalancer
-				if rb, ok := o.(*v1alpha1.RegionalBalancer); ok && c.Get(ctx, client.ObjectKeyFromObject(o), &old) == nil && !reflect.DeepEqual(old.Spec, rb.Spec) {
+				if rb, ok := o.(*v1alpha1.RegionalBalancer); ok &&
+					c.Get(ctx, client.ObjectKeyFromObject(o), &old) == nil && !reflect.DeepEqual(old.Spec, rb.Spec) {
 					rb.Generation++
 				}
 				return c.Patch(ctx, o, patch, options...)
@@ -68,13 +76,18 @@ func (b *Bed) admitted() client.WithWatch {
 		Create: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.CreateOption) error {
 			return try("create", o, func() error { return c.Create(ctx, o, options...) })
 		},
-		Patch: func(ctx context.Context, c client.WithWatch, o client.Object, patch client.Patch, options ...client.PatchOption) error {
+		Patch: func(
+			ctx context.Context, c client.WithWatch, o client.Object, patch client.Patch, options ...client.PatchOption,
+		) error {
 			return try("patch", o, func() error { return c.Patch(ctx, o, patch, options...) })
 		},
 		Delete: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.DeleteOption) error {
 			return try("delete", o, func() error { return c.Delete(ctx, o, options...) })
 		},
-		SubResourcePatch: func(ctx context.Context, c client.Client, name string, o client.Object, patch client.Patch, options ...client.SubResourcePatchOption) error {
+		SubResourcePatch: func(
+			ctx context.Context, c client.Client, name string, o client.Object, patch client.Patch,
+			options ...client.SubResourcePatchOption,
+		) error {
 			return try(name, o, func() error { return c.SubResource(name).Patch(ctx, o, patch, options...) })
 		},
 	})
@@ -98,7 +111,9 @@ func (plainWatch) IsWatchListSemanticsUnSupported() bool { return true }
 // newReplica runs informers until ctx ends.
 func (b *Bed) newReplica(ctx context.Context) replica {
 	scheme := b.Client.Scheme()
-	informers := &informertest.FakeInformers{Scheme: scheme, InformersByGVK: map[schema.GroupVersionKind]toolscache.SharedIndexInformer{}}
+	informers := &informertest.FakeInformers{
+		Scheme: scheme, InformersByGVK: map[schema.GroupVersionKind]toolscache.SharedIndexInformer{},
+	}
 	for _, list := range []client.ObjectList{
 		&corev1.NodeList{}, &corev1.ServiceList{}, &corev1.SecretList{}, &discoveryv1.EndpointSliceList{},
 		&v1alpha1.CloudAccountList{}, &v1alpha1.RegionalBalancerList{},

@@ -138,7 +138,8 @@ func (b *Bed) SetPods(svc *corev1.Service, nodes ...string) {
 		s.Endpoints = nil
 		for _, text := range nodes {
 			node, unready := strings.CutSuffix(text, "?")
-			s.Endpoints = append(s.Endpoints, discoveryv1.Endpoint{NodeName: &node, Conditions: discoveryv1.EndpointConditions{Ready: new(!unready)}})
+			s.Endpoints = append(s.Endpoints,
+				discoveryv1.Endpoint{NodeName: &node, Conditions: discoveryv1.EndpointConditions{Ready: new(!unready)}})
 		}
 	})
 }
@@ -147,7 +148,8 @@ func (b *Bed) SetPods(svc *corev1.Service, nodes ...string) {
 func (b *Bed) Regional(svc *corev1.Service, region string) *v1alpha1.RegionalBalancer {
 	b.Helper()
 	rb := &v1alpha1.RegionalBalancer{}
-	b.Must(b.Client.Get(b.Context(), client.ObjectKey{Namespace: svc.Namespace, Name: svc.Name + "." + strings.ReplaceAll(region, "/", ".")}, rb))
+	name := svc.Name + "." + strings.ReplaceAll(region, "/", ".")
+	b.Must(b.Client.Get(b.Context(), client.ObjectKey{Namespace: svc.Namespace, Name: name}, rb))
 	return rb
 }
 

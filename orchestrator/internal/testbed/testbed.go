@@ -73,12 +73,14 @@ func Run(t *testing.T, test func(*Bed)) {
 		defer b.Stop()
 		zone, err := dnsname.NewZone("lb.example.com", "c1", "eu")
 		b.Must(err)
-		b.Catalog = settings.NewCatalog(settings.Defaults{Cluster: "c1", Zone: zone, DefaultImplementation: true, TTL: 30 * time.Second},
-			[]providers.Provider{b.Red.Provider(), b.Blue.Provider()})
+		defaults := settings.Defaults{Cluster: "c1", Zone: zone, DefaultImplementation: true, TTL: 30 * time.Second}
+		b.Catalog = settings.NewCatalog(defaults, []providers.Provider{b.Red.Provider(), b.Blue.Provider()})
 		b.Client = b.newAPI()
 		b.Create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}})
 		for _, name := range b.Catalog.Names {
-			b.Create(&v1alpha1.CloudAccount{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.CloudAccountSpec{Provider: name}})
+			b.Create(&v1alpha1.CloudAccount{
+				ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.CloudAccountSpec{Provider: name},
+			})
 		}
 		b.Start()
 		test(b)
@@ -101,10 +103,12 @@ func (b *Bed) Start() {
 	b.View = view
 	loops := controller.Loops{
 		Options: sessions.Options{
-			View: view, Events: b, Log: logr.Discard(), TakeOver: b.TakeOver, Resync: time.Minute, Timeout: 30 * time.Second, Workers: 32,
+			View: view, Events: b, Log: logr.Discard(), TakeOver: b.TakeOver, Resync: time.Minute,
+			Timeout: 30 * time.Second, Workers: 32,
 			Transport: func(http.RoundTripper) http.RoundTripper { return clouds{"red": b.Red, "blue": b.Blue} },
 		},
-		Cache: api.GetCache(), Zone: noServers{}, Timing: lifecycle.Timing{Linger: 2 * time.Minute, DrainMargin: 15 * time.Second},
+		Cache: api.GetCache(), Zone: noServers{},
+		Timing: lifecycle.Timing{Linger: 2 * time.Minute, DrainMargin: 15 * time.Second},
 	}
 	b.running.Go(func() {
 		if err := loops.Lead(ctx); err != nil && ctx.Err() == nil {

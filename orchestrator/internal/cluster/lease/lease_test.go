@@ -50,20 +50,31 @@ func TestWritesNeedACurrentLease(t *testing.T) {
 		history func(*Lease, *lock)
 		writes  bool
 	}{
-		"a standby":                {func(*Lease, *lock) {}, false},
-		"a new leader":             {func(l *Lease, api *lock) { api.holder = "other"; look(l); renew(l); time.Sleep(9 * time.Second) }, true},
+		"a standby": {func(*Lease, *lock) {}, false},
+		"a new leader": {func(l *Lease, api *lock) {
+			api.holder = "other"
+			look(l)
+			renew(l)
+			time.Sleep(9 * time.Second)
+		}, true},
 		"after a pause":            {func(l *Lease, _ *lock) { renew(l); time.Sleep(10 * time.Second) }, false},
 		"a pause during a renewal": {func(l *Lease, api *lock) { api.latency = 10 * time.Second; renew(l) }, false},
-		"nobody took it meanwhile": {func(l *Lease, _ *lock) { renew(l); time.Sleep(time.Hour); look(l); renew(l) }, true},
-		"another came and went":    {func(l *Lease, api *lock) { renew(l); api.holder = ""; look(l); renew(l) }, false},
-		"released":                 {func(l *Lease, _ *lock) { renew(l); _ = l.Update(t.Context(), record{}) }, false},
+		"nobody took it meanwhile": {func(l *Lease, _ *lock) {
+			renew(l)
+			time.Sleep(time.Hour)
+			look(l)
+			renew(l)
+		}, true},
+		"another came and went": {func(l *Lease, api *lock) { renew(l); api.holder = ""; look(l); renew(l) }, false},
+		"released":              {func(l *Lease, _ *lock) { renew(l); _ = l.Update(t.Context(), record{}) }, false},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			api := &lock{}
 			l := New(api, 10*time.Second)
 			c.history(l, api)
 			kubernetes, cloud := l.GuardWrites(server{}), l.GuardAll(server{})
-			if sent(kubernetes, http.MethodPatch) != c.writes || sent(cloud, http.MethodGet) != c.writes || !sent(kubernetes, http.MethodGet) {
+			if sent(kubernetes, http.MethodPatch) != c.writes || sent(cloud, http.MethodGet) != c.writes ||
+				!sent(kubernetes, http.MethodGet) {
 				t.Errorf("%s: want writes sent: %t, and Kubernetes always read", name, c.writes)
 			}
 		})

@@ -122,7 +122,10 @@ func (r Region) row() []string {
 	if r.Generation == 0 {
 		return []string{name, r.Phase, "", "", ""}
 	}
-	return []string{name, r.Phase, cmp.Or(strings.Join(r.Addresses, " "), "no address"), fmt.Sprintf("%d/%d healthy", r.HealthyTargets, r.TotalTargets), "DNS: " + r.DNS}
+	return []string{
+		name, r.Phase, cmp.Or(strings.Join(r.Addresses, " "), "no address"),
+		fmt.Sprintf("%d/%d healthy", r.HealthyTargets, r.TotalTargets), "DNS: " + r.DNS,
+	}
 }
 
 func problemLines(page *render.Page, indent string, problems []Problem) {

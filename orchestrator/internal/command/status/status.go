@@ -49,7 +49,8 @@ func Collect(ctx context.Context, r client.Reader, q Query) (*Report, error) {
 	}
 	keys := c.chosen()
 	if len(keys) == 0 && q.Name != "" {
-		return nil, fmt.Errorf("%w %s in %s", ErrNoService, q.Name, cmp.Or(prefixed("namespace ", q.Namespace), "any namespace"))
+		return nil, fmt.Errorf("%w %s in %s",
+			ErrNoService, q.Name, cmp.Or(prefixed("namespace ", q.Namespace), "any namespace"))
 	}
 	if slices.ContainsFunc(keys, c.hasProblems) {
 		// The accounts only add a Secret's name to the advice, and a tenant may not list them.
@@ -57,7 +58,10 @@ func Collect(ctx context.Context, r client.Reader, q Query) (*Report, error) {
 	}
 	report := &Report{namespace: q.Namespace}
 	if leader, _ := snapshot.Leader(ctx, r, q.ControllerNamespace); leader == snapshot.Lapsed {
-		report.Problems = append(report.Problems, Problem{Warning, "NoController", "no controller holds the lease, so all this may be out of date", c.findController()})
+		report.Problems = append(report.Problems, Problem{
+			Warning, "NoController", "no controller holds the lease, so all this may be out of date",
+			c.findController(),
+		})
 	}
 	for _, c.key = range keys {
 		report.Services = append(report.Services, c.service())
@@ -91,7 +95,8 @@ func (c *collector) chosen() []snapshot.Key {
 		case svc.Spec.Type != corev1.ServiceTypeLoadBalancer || svc.Labels[v1alpha1.ServiceLabel] != "":
 			return true
 		}
-		return !c.Claims(svc) && len(svc.Status.LoadBalancer.Ingress) > 0 && condition(svc, v1alpha1.ServiceReady) == nil
+		return !c.Claims(svc) && len(svc.Status.LoadBalancer.Ingress) > 0 &&
+			condition(svc, v1alpha1.ServiceReady) == nil
 	})
 }
 
@@ -101,7 +106,8 @@ func condition(svc *corev1.Service, name string) *metav1.Condition {
 
 func (c *collector) hasProblems(key snapshot.Key) bool {
 	svc := c.Services[key]
-	return svc != nil && (meta.IsStatusConditionFalse(svc.Status.Conditions, v1alpha1.ServiceReady) || meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceWarning))
+	return svc != nil && (meta.IsStatusConditionFalse(svc.Status.Conditions, v1alpha1.ServiceReady) ||
+		meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceWarning))
 }
 
 func (c *collector) service() Service {
@@ -113,15 +119,20 @@ func (c *collector) service() Service {
 	switch {
 	case svc == nil:
 		s.state = "Gone"
-		s.Problems = append(s.Problems, Problem{Blocking, "Orphaned", "the Service is gone, and its balancers are not", "restore the Service, or delete them with `spanlb gc --delete`"})
+		s.Problems = append(s.Problems, Problem{
+			Blocking, "Orphaned", "the Service is gone, and its balancers are not",
+			"restore the Service, or delete them with `spanlb gc --delete`",
+		})
 	case condition(svc, v1alpha1.ServiceReady) != nil:
 		c.readConditions(&s, svc)
 	case c.Claims(svc):
 		s.Claimed = true
-		s.Problems = append(s.Problems, Problem{Blocking, "NotSeen", "the controller has not acted on the Service yet", c.findController()})
+		s.Problems = append(s.Problems,
+			Problem{Blocking, "NotSeen", "the controller has not acted on the Service yet", c.findController()})
 	default:
 		cause, next := snapshot.WhyUnclaimed(svc)
-		s.Problems = append(s.Problems, Problem{Blocking, "NotClaimed", "spanlb does not claim the Service, as " + cause, next})
+		s.Problems = append(s.Problems,
+			Problem{Blocking, "NotClaimed", "spanlb does not claim the Service, as " + cause, next})
 	}
 	if svc != nil && svc.DeletionTimestamp != nil {
 		s.state = "Deleting"
@@ -131,7 +142,8 @@ func (c *collector) service() Service {
 }
 
 func compareRegions(a, b Region) int {
-	return cmp.Or(cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Region, b.Region), cmp.Compare(a.Generation, b.Generation))
+	return cmp.Or(cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Region, b.Region),
+		cmp.Compare(a.Generation, b.Generation))
 }
 
 func regionOf(rb *v1alpha1.RegionalBalancer) Region {
@@ -139,7 +151,8 @@ func regionOf(rb *v1alpha1.RegionalBalancer) Region {
 	r := Region{
 		Provider: rb.Spec.Provider, Region: rb.Spec.Region, Generation: rb.Spec.Generation, account: rb.Spec.Account,
 		Phase: string(cmp.Or(status.Phase, v1alpha1.Provisioning)), ID: status.ID, DNS: dnsState(rb),
-		HealthyTargets: status.HealthyTargets, TotalTargets: status.TotalTargets, MonthlyPrice: render.Stored(status.MonthlyPrice),
+		HealthyTargets: status.HealthyTargets, TotalTargets: status.TotalTargets,
+		MonthlyPrice: render.Stored(status.MonthlyPrice),
 	}
 	for _, a := range status.Addresses {
 		r.Addresses = append(r.Addresses, a.IP)
@@ -166,7 +179,8 @@ func dnsState(rb *v1alpha1.RegionalBalancer) string {
 func (c *collector) readConditions(s *Service, svc *corev1.Service) {
 	ready := condition(svc, v1alpha1.ServiceReady)
 	s.Claimed, s.Hostname = true, svc.Annotations[v1alpha1.HostnameAnnotation]
-	s.Ready, s.Serving = ready.Status == metav1.ConditionTrue, meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceServing)
+	s.Ready = ready.Status == metav1.ConditionTrue
+	s.Serving = meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceServing)
 	if ready.Status == metav1.ConditionFalse {
 		c.addProblems(s, ready, Blocking)
 	}
@@ -227,12 +241,15 @@ func (r *Region) likelyReason() string {
 func (s *Service) newest(region regions.Region) *Region {
 	var found *Region
 	for i := range s.Regions {
-		if r := &s.Regions[i]; r.Provider == region.Provider && r.Region == region.Name && (found == nil || r.Generation > found.Generation) {
+		r := &s.Regions[i]
+		inRegion := r.Provider == region.Provider && r.Region == region.Name
+		if inRegion && (found == nil || r.Generation > found.Generation) {
 			found = r
 		}
 	}
 	if found == nil {
-		s.Regions = append(s.Regions, Region{Provider: region.Provider, Region: region.Name, Phase: "Refused", DNS: "unpublished"})
+		s.Regions = append(s.Regions,
+			Region{Provider: region.Provider, Region: region.Name, Phase: "Refused", DNS: "unpublished"})
 		found = &s.Regions[len(s.Regions)-1]
 	}
 	return found

@@ -40,7 +40,8 @@ func Watch(ctx context.Context, c client.WithWatch, q Query, show func(*Report) 
 			return err
 		case err != nil:
 			report = &Report{Services: last.Services, namespace: q.Namespace, Problems: []Problem{
-				{Warning, "NoCluster", "the cluster cannot be read, so this is its last known state", "wait; the watch goes on"},
+				{Warning, "NoCluster", "the cluster cannot be read, so this is its last known state",
+					"wait; the watch goes on"},
 			}}
 		}
 		if !reflect.DeepEqual(report, last) {
@@ -62,7 +63,9 @@ func Watch(ctx context.Context, c client.WithWatch, q Query, show func(*Report) 
 
 // follow signals each change. A new watch begins by sending every object, so
 // nothing between two watches is missed.
-func follow(ctx context.Context, c client.WithWatch, list client.ObjectList, namespace string, changed chan<- struct{}) {
+func follow(
+	ctx context.Context, c client.WithWatch, list client.ObjectList, namespace string, changed chan<- struct{},
+) {
 	for {
 		if w, err := c.Watch(ctx, list, client.InNamespace(namespace)); err == nil {
 			for range w.ResultChan() {

@@ -36,15 +36,19 @@ type resolution struct {
 // reserve puts this region's reserved addresses in the spec. It reuses the last lookup
 // where it can, so a change of targets costs no lookup and is not blocked by one that
 // fails.
-func (r *reconciliation) reserve(ctx context.Context, svc *corev1.Service, d *desired, spec *providers.Spec, running bool) ([]providers.Problem, error) {
+func (r *reconciliation) reserve(
+	ctx context.Context, svc *corev1.Service, d *desired, spec *providers.Spec, running bool,
+) ([]providers.Problem, error) {
 	last := r.resolved
-	reusable := running && last.desired != nil && last.desired.account == d.account && last.desired.session == d.session &&
-		slices.Equal(last.desired.spec.Regions, d.spec.Regions) && slices.Equal(last.desired.spec.Addresses, spec.Addresses)
+	was := last.desired
+	reusable := running && was != nil && was.account == d.account && was.session == d.session &&
+		slices.Equal(was.spec.Regions, d.spec.Regions) && slices.Equal(was.spec.Addresses, spec.Addresses)
 	if !reusable || time.Since(last.at) > resolveEvery*r.Resync {
 		warnings, err := r.lookUp(ctx, svc, d, spec, running)
 		if err == nil {
 			r.resolved = resolution{}
-			if len(spec.Addresses) > 0 && !slices.ContainsFunc(warnings, func(n providers.Problem) bool { return n.Reason != ReasonAddressNotFound }) {
+			isFault := func(n providers.Problem) bool { return n.Reason != ReasonAddressNotFound }
+			if len(spec.Addresses) > 0 && !slices.ContainsFunc(warnings, isFault) {
 				r.resolved = resolution{time.Now(), d, spec.Reserved, warnings}
 			}
 		}
@@ -58,7 +62,9 @@ func (r *reconciliation) reserve(ctx context.Context, svc *corev1.Service, d *de
 
 // lookUp resolves the listed addresses. An unusable address is an error for a new balancer.
 // A running one gets a warning and keeps the addresses that it has.
-func (r *reconciliation) lookUp(ctx context.Context, svc *corev1.Service, d *desired, spec *providers.Spec, running bool) (warnings []providers.Problem, err error) {
+func (r *reconciliation) lookUp(
+	ctx context.Context, svc *corev1.Service, d *desired, spec *providers.Spec, running bool,
+) (warnings []providers.Problem, err error) {
 	var elsewhere []string
 	for _, request := range spec.Addresses {
 		res, err := r.resolve(ctx, d.session, spec.Since, d.spec.Regions, request.Value)
@@ -74,7 +80,9 @@ func (r *reconciliation) lookUp(ctx context.Context, svc *corev1.Service, d *des
 		}
 		switch {
 		case res == nil:
-			warnings = append(warnings, providers.Problemf(ReasonAddressNotFound, "%q is not reserved in the account of any of the Service's regions, so they use ordinary addresses", request.Value))
+			warnings = append(warnings, providers.Problemf(ReasonAddressNotFound,
+				"%q is not reserved in the account of any of the Service's regions, so they use ordinary addresses",
+				request.Value))
 		case res.Region != r.rb.Spec.Region:
 			elsewhere = append(elsewhere, request.Value+" is in "+res.Region)
 		case !slices.Contains(spec.Reserved, *res):
@@ -82,14 +90,18 @@ func (r *reconciliation) lookUp(ctx context.Context, svc *corev1.Service, d *des
 		}
 	}
 	if len(elsewhere) > 0 && len(spec.Reserved) == 0 && r.observed.Generation == 0 {
-		r.event(svc, corev1.EventTypeNormal, "OrdinaryAddress", "this region gets ordinary addresses, as "+strings.Join(elsewhere, " and "))
+		r.event(svc, corev1.EventTypeNormal, "OrdinaryAddress",
+			"this region gets ordinary addresses, as "+strings.Join(elsewhere, " and "))
 	}
 	return warnings, nil
 }
 
-func (r *reconciliation) resolve(ctx context.Context, session *sessions.Session, since time.Time, others []string, name string) (res *providers.Reservation, err error) {
+func (r *reconciliation) resolve(
+	ctx context.Context, session *sessions.Session, since time.Time, others []string, name string,
+) (res *providers.Reservation, err error) {
 	own := r.rb.Spec.Region
-	regions := append([]string{own}, slices.DeleteFunc(slices.Clone(others), func(name string) bool { return name == own })...)
+	others = slices.DeleteFunc(slices.Clone(others), func(region string) bool { return region == own })
+	regions := append([]string{own}, others...)
 	err = session.Call(ctx, func(ctx context.Context) (err error) {
 		res, err = session.Driver.Resolve(ctx, session.Query(since, regions...), name)
 		return err
@@ -98,16 +110,22 @@ func (r *reconciliation) resolve(ctx context.Context, session *sessions.Session,
 }
 
 // checkAddress claims a listed address, or returns why it blocks this region.
-func (r *reconciliation) checkAddress(ctx context.Context, d *desired, request v1alpha1.AddressRequest, res *providers.Reservation) error {
+func (r *reconciliation) checkAddress(
+	ctx context.Context, d *desired, request v1alpha1.AddressRequest, res *providers.Reservation,
+) error {
 	switch {
 	case res == nil && request.Required:
-		return providers.NeedsUser(providers.ReasonAddressUnavailable, "%q is not a reserved address in CloudAccount %s; reserve it, or correct the Service", request.Value, d.account.Name)
+		return providers.NeedsUser(providers.ReasonAddressUnavailable,
+			"%q is not a reserved address in CloudAccount %s; reserve it, or correct the Service",
+			request.Value, d.account.Name)
 	case res == nil:
 		return nil
 	case res.Region == r.rb.Spec.Region:
 		return r.claim(ctx, d.account, *res)
 	case request.Anchored && !slices.Contains(d.spec.Regions, res.Region):
-		return providers.NeedsUser(providers.ReasonAddressUnavailable, "%q is in %s, which is none of the Service's regions; run its Pods there, or list an address in %s", request.Value, res.Region, r.rb.Spec.Region)
+		return providers.NeedsUser(providers.ReasonAddressUnavailable,
+			"%q is in %s, which is none of the Service's regions; run its Pods there, or list an address in %s",
+			request.Value, res.Region, r.rb.Spec.Region)
 	}
 	// The address is in another region. Claim it anyway, so that the Service keeps it while
 	// that region has no balancer. If the claim is denied, that region reports it.
@@ -125,7 +143,9 @@ func (r *reconciliation) claim(ctx context.Context, account *accounts.Account, r
 }
 
 // held resolves the reserved addresses that the balancer is known to have.
-func (r *reconciliation) held(ctx context.Context, session *sessions.Session, since time.Time) ([]providers.Reservation, error) {
+func (r *reconciliation) held(
+	ctx context.Context, session *sessions.Session, since time.Time,
+) ([]providers.Reservation, error) {
 	var all []providers.Reservation
 	for _, address := range r.observed.Reserved {
 		res, err := r.resolve(ctx, session, since, nil, address.Address)

@@ -295,6 +295,7 @@ func TestTheDecisionCostsANewServiceNoWrite(t *testing.T) {
 		})
 		b.WantReady(b.Service("shop/pinned", testbed.Annotated(anchoredKey, northAddress)))
 		testbed.Want(b, "the status writes before the decision", without.Load(), 0)
-		testbed.Want(b, "a plain Service's decision", b.Regional(b.Service("shop/plain"), "red/north").Status.Decided, nil)
+		testbed.Want(b, "a plain Service's decision",
+			b.Regional(b.Service("shop/plain"), "red/north").Status.Decided, nil)
 	})
 }

@@ -34,15 +34,22 @@ type desired struct {
 	bridged bool
 }
 
-func (r *reconciliation) desiredState(ctx context.Context, svc *corev1.Service, account *accounts.Account, session *sessions.Session) (*desired, error) {
+func (r *reconciliation) desiredState(
+	ctx context.Context, svc *corev1.Service, account *accounts.Account, session *sessions.Session,
+) (*desired, error) {
 	rb := r.rb
 	reading := account.Cloud.Reading(r.admitted.settings)
 	endpoints, err := r.View.Slices(ctx, cluster.ServiceOf(rb))
 	if err != nil {
 		return nil, err
 	}
-	d := &desired{admitted: r.admitted, account: account, session: session, reading: reading, spec: settings.Spec(r.owner(), r.admitted.settings)}
-	workload := placement.Workload{Local: d.spec.Policy == corev1.ServiceExternalTrafficPolicyLocal, Pods: endpoints.Pods()}
+	d := &desired{
+		admitted: r.admitted, account: account, session: session, reading: reading,
+		spec: settings.Spec(r.owner(), r.admitted.settings),
+	}
+	workload := placement.Workload{
+		Local: d.spec.Policy == corev1.ServiceExternalTrafficPolicyLocal, Pods: endpoints.Pods(),
+	}
 	targets := r.nodes.Targets(workload, settings.RegionOf(rb), account.Name, reading.NodeSelector)
 	d.setTargets(targets)
 	d.spec.Class, d.spec.Published = rb.Spec.Class, rb.Status.PublishedAt != nil
@@ -71,7 +78,9 @@ func (d *desired) setTargets(t placement.Targets) {
 // companion's nodePorts work on every node, but the Service's own work only on nodes with
 // Pods. So each switch takes two steps. Onto the bridge: change the ports, then add nodes.
 // Off it: remove the nodes, then change the ports.
-func (r *reconciliation) bridge(ctx context.Context, d *desired, svc *corev1.Service, workload placement.Workload, local placement.Targets) error {
+func (r *reconciliation) bridge(
+	ctx context.Context, d *desired, svc *corev1.Service, workload placement.Workload, local placement.Targets,
+) error {
 	status := r.rb.Status
 	if status.PublishedAt == nil || local.Best == placement.Ready && !status.Bridged {
 		return nil
@@ -92,7 +101,8 @@ func (r *reconciliation) bridge(ctx context.Context, d *desired, svc *corev1.Ser
 	}
 	d.spec.Policy, d.spec.Ports = corev1.ServiceExternalTrafficPolicyCluster, ports
 	if d.bridged && status.Bridged {
-		d.setTargets(r.nodes.Targets(placement.Workload{}, settings.RegionOf(r.rb), d.account.Name, d.reading.NodeSelector))
+		allNodes := placement.Workload{}
+		d.setTargets(r.nodes.Targets(allNodes, settings.RegionOf(r.rb), d.account.Name, d.reading.NodeSelector))
 	}
 	return nil
 }
@@ -100,7 +110,9 @@ func (r *reconciliation) bridge(ctx context.Context, d *desired, svc *corev1.Ser
 func bridgePorts(own []v1alpha1.Port, companion *corev1.Service) ([]v1alpha1.Port, bool) {
 	ports := slices.Clone(own)
 	for i, p := range ports {
-		j := slices.IndexFunc(companion.Spec.Ports, func(c corev1.ServicePort) bool { return c.Name == p.Name && c.Protocol == p.Protocol })
+		j := slices.IndexFunc(companion.Spec.Ports, func(c corev1.ServicePort) bool {
+			return c.Name == p.Name && c.Protocol == p.Protocol
+		})
 		if j < 0 || companion.Spec.Ports[j].NodePort == 0 {
 			return nil, false
 		}
@@ -118,8 +130,9 @@ func (d *desired) same(o *desired, keptStandby bool) bool {
 	a, b := &d.spec, &o.spec
 	standbyCounts := keptStandby || len(a.Targets) == 0
 	return d.admitted == o.admitted && d.account == o.account && d.session == o.session &&
-		d.hasPods == o.hasPods && d.noReadyPods == o.noReadyPods && d.bridged == o.bridged && slices.Equal(a.Regions, b.Regions) &&
-		a.Policy == b.Policy && slices.Equal(a.Ports, b.Ports) &&
-		slices.Equal(a.Targets, b.Targets) && slices.Equal(a.Unplaced, b.Unplaced) && reflect.DeepEqual(a.Endpoints, b.Endpoints) &&
+		d.hasPods == o.hasPods && d.noReadyPods == o.noReadyPods && d.bridged == o.bridged &&
+		slices.Equal(a.Regions, b.Regions) && a.Policy == b.Policy && slices.Equal(a.Ports, b.Ports) &&
+		slices.Equal(a.Targets, b.Targets) && slices.Equal(a.Unplaced, b.Unplaced) &&
+		reflect.DeepEqual(a.Endpoints, b.Endpoints) &&
 		(!standbyCounts || a.Published == b.Published && slices.Equal(a.Standby, b.Standby))
 }

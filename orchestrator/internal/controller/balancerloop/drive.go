@@ -59,7 +59,10 @@ func (r *reconciliation) drive(ctx context.Context) time.Duration {
 }
 
 // syncCloud brings the balancer to the admitted settings and the present targets.
-func (r *reconciliation) syncCloud(ctx context.Context, svc *corev1.Service, account *accounts.Account, session *sessions.Session, state sessions.State) time.Duration {
+func (r *reconciliation) syncCloud(
+	ctx context.Context, svc *corev1.Service, account *accounts.Account, session *sessions.Session,
+	state sessions.State,
+) time.Duration {
 	d, err := r.desiredState(ctx, svc, account, session)
 	if err != nil {
 		r.last = nil
@@ -161,15 +164,18 @@ func (r *reconciliation) ensure(ctx context.Context, svc *corev1.Service, d *des
 		// The cloud cannot restrict access as asked, so close the balancer to everyone.
 		r.observed.Closed = true
 		spec.Mode = providers.Close
-		if _, closing := r.call(ctx, d.session, spec); closing != nil && providers.AsError(closing).Kind != providers.KindNeedsUser {
-			return outcome, closing
+		_, closeErr := r.call(ctx, d.session, spec)
+		if closeErr != nil && providers.AsError(closeErr).Kind != providers.KindNeedsUser {
+			return outcome, closeErr
 		}
 	}
 	return outcome, err
 }
 
 // call runs Ensure and keeps the session's inventory current.
-func (r *reconciliation) call(ctx context.Context, session *sessions.Session, spec providers.Spec) (outcome providers.Outcome, err error) {
+func (r *reconciliation) call(
+	ctx context.Context, session *sessions.Session, spec providers.Spec,
+) (outcome providers.Outcome, err error) {
 	spec.ID = r.observed.ID
 	err = session.Call(ctx, func(ctx context.Context) (err error) {
 		outcome, err = session.Driver.Ensure(ctx, spec)
@@ -197,11 +203,13 @@ func (r *reconciliation) reportDrift(svc *corev1.Service, outcome providers.Outc
 	if len(outcome.Changes) > outcome.Deferred && r.converged {
 		if !r.keptStandby && !r.settling {
 			metrics.DriftRepairs.WithLabelValues(r.rb.Spec.Provider).Inc()
-			r.event(svc, corev1.EventTypeWarning, "DriftRepaired", "the balancer had been changed in the cloud: "+strings.Join(outcome.Changes, ", "))
+			r.event(svc, corev1.EventTypeWarning, "DriftRepaired",
+				"the balancer had been changed in the cloud: "+strings.Join(outcome.Changes, ", "))
 		}
 		r.converged, r.changedAt = false, time.Now()
 	}
 	// A call that failed early reports no targets, so keep the earlier values.
 	noTargetCount := outcome.Targets == 0
-	r.keptStandby, r.settling = outcome.Standby > 0 || r.keptStandby && noTargetCount, outcome.Settling || r.settling && noTargetCount
+	r.keptStandby = outcome.Standby > 0 || r.keptStandby && noTargetCount
+	r.settling = outcome.Settling || r.settling && noTargetCount
 }

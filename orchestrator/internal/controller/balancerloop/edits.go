@@ -57,16 +57,18 @@ func (r *reconciliation) admit(account *accounts.Account) bool {
 		r.edit.ReleaseEstimate()
 		r.admitted, r.edit = next, edit
 	}
-	if edit := r.shares.Admit(tenant, limit, limit.PerPort*(1+changedPorts(have.settings.Ports, want.settings.Ports))); edit != nil {
+	estimate := limit.PerPort * (1 + changedPorts(have.settings.Ports, want.settings.Ports))
+	if edit := r.shares.Admit(tenant, limit, estimate); edit != nil {
 		begin(want, edit)
 		return true
 	}
 	if r.admitted == nil {
 		return false
 	}
+	podTargets := account.Cloud.Reading(have.settings).PodTargets
 	if narrows(want, have) {
 		begin(want, r.shares.Force(tenant))
-	} else if less, changed := dropReleasedNodePorts(have, want, account.Cloud.Reading(have.settings).PodTargets); changed {
+	} else if less, changed := dropReleasedNodePorts(have, want, podTargets); changed {
 		begin(less, r.shares.Force(tenant))
 	}
 	return r.admitted.matches(spec)
@@ -97,7 +99,8 @@ func dropReleasedNodePorts(have, want *admitted, podTargets bool) (_ *admitted, 
 	s.Ports = nil
 	for _, port := range have.settings.Ports {
 		i := slices.IndexFunc(want.settings.Ports, func(w v1alpha1.Port) bool {
-			return w.Protocol == port.Protocol && w.NodePort == port.NodePort && (w.NodePort != 0 || w.Port == port.Port)
+			return w.Protocol == port.Protocol && w.NodePort == port.NodePort &&
+				(w.NodePort != 0 || w.Port == port.Port)
 		})
 		if i < 0 {
 			continue

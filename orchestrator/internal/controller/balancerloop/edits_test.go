@@ -14,7 +14,9 @@ import (
 
 func grant(b *testbed.Bed, perMinute, perHour int32) {
 	testbed.Edit(b, b.Account("red"), func(a *v1alpha1.CloudAccount) {
-		a.Spec.Grants = []v1alpha1.Grant{{Namespaces: []string{"shop"}, EditRequestsPerMinute: perMinute, EditRequestsPerHour: perHour}}
+		a.Spec.Grants = []v1alpha1.Grant{{
+			Namespaces: []string{"shop"}, EditRequestsPerMinute: perMinute, EditRequestsPerHour: perHour,
+		}}
 	})
 	b.Pass(testbed.Moment)
 }
@@ -33,7 +35,8 @@ func waiting(b *testbed.Bed, options ...func(*corev1.Service)) *corev1.Service {
 		testbed.Edit(b, svc, setPort(port))
 		b.Pass(testbed.Moment)
 	}
-	b.WantCondition(svc, v1alpha1.ServiceReady, "False EditsWaiting", "namespace shop", "1 an hour", "editRequestsPerHour")
+	b.WantCondition(svc, v1alpha1.ServiceReady, "False EditsWaiting", "namespace shop", "1 an hour",
+		"editRequestsPerHour")
 	wantPorts(b, svc, map[int32]int32{81: svc.Spec.Ports[0].NodePort})
 	return svc
 }
@@ -123,7 +126,9 @@ func TestWhatNeverWaits(t *testing.T) {
 		"a health port that was given up": func(b *testbed.Bed) {
 			b.AddNodes("b red/north")
 			svc := waiting(b, testbed.Local)
-			testbed.Edit(b, svc, func(svc *corev1.Service) { svc.Spec.ExternalTrafficPolicy, svc.Spec.HealthCheckNodePort = "Cluster", 0 })
+			testbed.Edit(b, svc, func(svc *corev1.Service) {
+				svc.Spec.ExternalTrafficPolicy, svc.Spec.HealthCheckNodePort = "Cluster", 0
+			})
 			b.Pass(testbed.Moment)
 			b.WantBalancers(svc, "red-1 a,b")
 		},

@@ -100,7 +100,8 @@ func (l *Loop) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
 		// run will find the object gone and drop its state.
 		l.add(before, queue.Routine)
 	case before == nil, before.Generation != after.Generation, before.Status.Phase != after.Status.Phase,
-		len(before.Finalizers) != len(after.Finalizers), !reflect.DeepEqual(before.Status.Decided, after.Status.Decided):
+		len(before.Finalizers) != len(after.Finalizers),
+		!reflect.DeepEqual(before.Status.Decided, after.Status.Decided):
 		l.add(after, priorityOf(after))
 	}
 }
@@ -176,5 +177,6 @@ func (l *Loop) run(ctx context.Context, it item) (again time.Duration) {
 }
 
 func (r *reconciliation) log() logr.Logger {
-	return r.Log.WithValues("namespace", r.rb.Namespace, "service", r.rb.Spec.Service, "provider", r.rb.Spec.Provider, "region", r.rb.Spec.Region)
+	return r.Log.WithValues("namespace", r.rb.Namespace, "service", r.rb.Spec.Service, "provider", r.rb.Spec.Provider,
+		"region", r.rb.Spec.Region)
 }

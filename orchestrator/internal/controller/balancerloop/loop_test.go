@@ -89,7 +89,8 @@ func TestABalancerThatIsFoundAgainStillDrains(t *testing.T) {
 		svc := b.Service("shop/web", testbed.Annotated("spanlb.dev/dns-ttl", "1h"))
 		// The new object finds the balancer, and is never published.
 		b.Admit(func(verb string, o client.Object) error {
-			if rb, ok := o.(*v1alpha1.RegionalBalancer); ok && verb == "status" && rb.Spec.Provider == "red" && rb.Status.Phase.InDNS() {
+			if rb, ok := o.(*v1alpha1.RegionalBalancer); ok && verb == "status" && rb.Spec.Provider == "red" &&
+				rb.Status.Phase.InDNS() {
 				return errors.New("lost on the way")
 			}
 			return nil

@@ -16,7 +16,9 @@ const maxWarnings = 16
 
 // observe copies Ensure's outcome into the status. A failed call may return a partial
 // outcome, so the fields that it lacks keep their old values.
-func (r *reconciliation) observe(d *desired, spec providers.Spec, o providers.Outcome, warnings []providers.Problem, err error) {
+func (r *reconciliation) observe(
+	d *desired, spec providers.Spec, o providers.Outcome, warnings []providers.Problem, err error,
+) {
 	s, complete := &r.observed, err == nil
 	if spec.Mode == providers.Close {
 		if s.Closed = true; complete {
@@ -55,11 +57,14 @@ func (r *reconciliation) observe(d *desired, spec providers.Spec, o providers.Ou
 	s.Hold, s.Closed, s.Applied = escape.Text(o.Hold), false, d.admitted.settings.Access.DeepCopy()
 	s.MonthlyPrice, s.Unplaced, s.Warnings = nil, unplaced(spec, o), nil
 	if price := o.MonthlyPrice; price.Currency != "" {
-		s.MonthlyPrice = &v1alpha1.Price{Amount: fmt.Sprintf("%d.%02d", price.Cents/100, price.Cents%100), Currency: price.Currency}
+		s.MonthlyPrice = &v1alpha1.Price{
+			Amount: fmt.Sprintf("%d.%02d", price.Cents/100, price.Cents%100), Currency: price.Currency,
+		}
 	}
 	for _, warning := range slices.Concat(warnings, o.Warnings) {
 		if len(s.Warnings) < maxWarnings {
-			s.Warnings = append(s.Warnings, v1alpha1.Warning{Reason: warning.Reason, Message: escape.Text(warning.Message)})
+			s.Warnings = append(s.Warnings,
+				v1alpha1.Warning{Reason: warning.Reason, Message: escape.Text(warning.Message)})
 		}
 	}
 	r.observeReserved(d.account.Cloud.FixedAddresses, spec.Reserved, o.Holds)
@@ -80,7 +85,8 @@ func interrupted(err error) bool {
 
 func addressesOf(o providers.Outcome) []v1alpha1.Address {
 	var addresses []v1alpha1.Address
-	for _, a := range slices.SortedFunc(slices.Values(o.Addresses), func(a, b providers.Address) int { return a.IP.Compare(b.IP) }) {
+	byIP := func(a, b providers.Address) int { return a.IP.Compare(b.IP) }
+	for _, a := range slices.SortedFunc(slices.Values(o.Addresses), byIP) {
 		addresses = append(addresses, v1alpha1.Address{IP: a.IP.String(), Mode: a.Mode})
 	}
 	return addresses

@@ -16,7 +16,9 @@ import (
 
 // prepare fills in the parts of the spec that need I/O, and checks the grants again before
 // the cloud is written. It returns warnings.
-func (r *reconciliation) prepare(ctx context.Context, svc *corev1.Service, d *desired, spec *providers.Spec) ([]providers.Problem, error) {
+func (r *reconciliation) prepare(
+	ctx context.Context, svc *corev1.Service, d *desired, spec *providers.Spec,
+) ([]providers.Problem, error) {
 	if spec.Mode != providers.Serve {
 		return nil, nil
 	}
@@ -34,7 +36,9 @@ func (r *reconciliation) prepare(ctx context.Context, svc *corev1.Service, d *de
 	if r.observed.Generation == 0 {
 		spec.Owner.Generation = r.cloudGeneration(generations)
 	}
-	i := slices.IndexFunc(generations, func(b providers.Balancer) bool { return b.Owner.Generation == spec.Owner.Generation })
+	i := slices.IndexFunc(generations, func(b providers.Balancer) bool {
+		return b.Owner.Generation == spec.Owner.Generation
+	})
 	// A preserved balancer does not count as running, so a Service that takes it back must
 	// pass the checks for a new one.
 	exists, running := i >= 0, i >= 0 && !generations[i].Preserved
@@ -79,7 +83,8 @@ func (r *reconciliation) mayCreate(d *desired) error {
 	if d.account.Restoring && !d.account.Cloud.OnPremises {
 		r.observed.HealthyTargets = 0
 		return providers.NeedsUser(string(v1alpha1.Restoring),
-			"the cloud has no such balancer, and none is made while CloudAccount %s has the annotation %s; apply your present manifests, then remove it",
+			"the cloud has no such balancer, and none is made while CloudAccount %s has the annotation %s; "+
+				"apply your present manifests, then remove it",
 			d.account.Name, accounts.RestoringAnnotation)
 	}
 	if r.observed.ID != "" && d.account.Cloud.OnPremises {
@@ -98,5 +103,6 @@ func (r *reconciliation) cloudGeneration(generations []providers.Balancer) int32
 	}) {
 		return r.rb.Spec.Generation
 	}
-	return slices.MaxFunc(generations, func(a, b providers.Balancer) int { return cmp.Compare(a.Owner.Generation, b.Owner.Generation) }).Owner.Generation
+	byGeneration := func(a, b providers.Balancer) int { return cmp.Compare(a.Owner.Generation, b.Owner.Generation) }
+	return slices.MaxFunc(generations, byGeneration).Owner.Generation
 }

@@ -112,7 +112,8 @@ func (r *reconciliation) reportWorking(e *providers.Error) {
 		r.workingSince = time.Now()
 	}
 	ready := meta.FindStatusCondition(r.observed.Conditions, v1alpha1.ConditionReady)
-	if ready == nil || ready.ObservedGeneration != r.rb.Generation || ready.Reason == reasonEditsWaiting || time.Since(r.workingSince) > reportWorkingAfter {
+	if ready == nil || ready.ObservedGeneration != r.rb.Generation || ready.Reason == reasonEditsWaiting ||
+		time.Since(r.workingSince) > reportWorkingAfter {
 		r.setReady(metav1.ConditionFalse, e.Problem)
 	}
 }
@@ -126,7 +127,8 @@ func (r *reconciliation) reportAccountError(err error) {
 
 func (r *reconciliation) setReady(status metav1.ConditionStatus, why providers.Problem) {
 	meta.SetStatusCondition(&r.observed.Conditions, metav1.Condition{
-		Type: v1alpha1.ConditionReady, Status: status, Reason: why.Reason, Message: escape.Text(why.Message), ObservedGeneration: r.rb.Generation,
+		Type: v1alpha1.ConditionReady, Status: status, Reason: why.Reason, Message: escape.Text(why.Message),
+		ObservedGeneration: r.rb.Generation,
 	})
 }
 

@@ -57,11 +57,13 @@ func (r *reconciliation) remove(ctx context.Context) time.Duration {
 		return time.Millisecond
 	}
 	if left := time.Until(r.pendingCreateUntil); err == nil && left > 0 {
-		err = providers.Working(min(left+maxListingAge, 5*time.Second), "waiting in case a create whose reply was lost takes effect")
+		err = providers.Working(min(left+maxListingAge, 5*time.Second),
+			"waiting in case a create whose reply was lost takes effect")
 	}
 	if err == nil {
 		if err = r.View.Release(ctx, r.rb); err == nil {
-			r.log().Info("released the balancer", "id", r.observed.ID, "reason", r.rb.Status.DeleteReason, "preserved", r.preserves())
+			r.log().Info("released the balancer",
+				"id", r.observed.ID, "reason", r.rb.Status.DeleteReason, "preserved", r.preserves())
 			return 0
 		}
 	}
@@ -76,7 +78,9 @@ func (r *reconciliation) preserves() bool {
 	return r.rb.Spec.Preserve && r.rb.Status.DeleteReason != v1alpha1.Drained
 }
 
-func (r *reconciliation) deleteOrPreserve(ctx context.Context, account *accounts.Account, session *sessions.Session) error {
+func (r *reconciliation) deleteOrPreserve(
+	ctx context.Context, account *accounts.Account, session *sessions.Session,
+) error {
 	// The cache may be stale, so check the API server. As long as this object exists, no
 	// newer Service of the same name can own a balancer with these tags.
 	switch live, err := r.View.Live(ctx, r.rb); {
@@ -107,14 +111,17 @@ func (r *reconciliation) deleteOrPreserve(ctx context.Context, account *accounts
 	} else {
 		err = r.delete(ctx, account, session, spec)
 	}
-	if e := providers.AsError(err); e != nil && (e.Reason == providers.ReasonOtherInstall || e.Reason == providers.ReasonNotOwned) {
+	e := providers.AsError(err)
+	if e != nil && (e.Reason == providers.ReasonOtherInstall || e.Reason == providers.ReasonNotOwned) {
 		// The balancer has another owner now, so it must not block the Service's deletion.
 		return nil
 	}
 	return err
 }
 
-func (r *reconciliation) delete(ctx context.Context, account *accounts.Account, session *sessions.Session, spec providers.Spec) (err error) {
+func (r *reconciliation) delete(
+	ctx context.Context, account *accounts.Account, session *sessions.Session, spec providers.Spec,
+) (err error) {
 	spec.Retiring = r.rb.Status.DeleteReason == v1alpha1.Drained
 	if r.rb.Spec.ReleaseAddresses && !spec.Retiring && account.Grant(r.rb.Namespace).ReleaseAddresses {
 		if spec.Reserved, err = r.releasable(ctx, account, session, spec); err != nil {
@@ -130,14 +137,17 @@ func (r *reconciliation) delete(ctx context.Context, account *accounts.Account, 
 }
 
 // releasable returns the balancer's reserved addresses that the Service lists and can claim.
-func (r *reconciliation) releasable(ctx context.Context, account *accounts.Account, session *sessions.Session, spec providers.Spec) ([]providers.Reservation, error) {
+func (r *reconciliation) releasable(
+	ctx context.Context, account *accounts.Account, session *sessions.Session, spec providers.Spec,
+) ([]providers.Reservation, error) {
 	held, err := r.held(ctx, session, spec.Since)
 	if err != nil {
 		return nil, err
 	}
 	var own []providers.Reservation
 	for _, res := range held {
-		if !slices.ContainsFunc(spec.Addresses, func(a v1alpha1.AddressRequest) bool { return settings.Names(a.Value, settings.Held(res)) }) {
+		namesIt := func(a v1alpha1.AddressRequest) bool { return settings.Names(a.Value, settings.Held(res)) }
+		if !slices.ContainsFunc(spec.Addresses, namesIt) {
 			continue
 		}
 		switch e := providers.AsError(r.claim(ctx, account, res)); {

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
@@ -29,9 +28,14 @@ const gracePeriod = 5 * time.Minute
 const ReasonClaimed = "AddressClaimed"
 
 // Claim records the address as the Service's, or returns an error that names its holder.
-func Claim(ctx context.Context, view *cluster.View, account string, service types.NamespacedName, r providers.Reservation) error {
+func Claim(
+	ctx context.Context, view *cluster.View, account string, service types.NamespacedName, r providers.Reservation,
+) error {
 	held := settings.Held(r)
-	mine := v1alpha1.AddressClaim{Address: held.Address, Names: held.Names, Network: r.Network, Namespace: service.Namespace, Service: service.Name}
+	mine := v1alpha1.AddressClaim{
+		Address: held.Address, Names: held.Names, Network: r.Network, Namespace: service.Namespace,
+		Service: service.Name,
+	}
 	var all v1alpha1.CloudAccountList
 	if err := view.Client.List(ctx, &all); err != nil {
 		return err
@@ -39,7 +43,8 @@ func Claim(ctx context.Context, view *cluster.View, account string, service type
 	// Check the claims of all accounts, because two accounts may point at the same cloud project.
 	var everywhere []v1alpha1.AddressClaim
 	for _, a := range all.Items {
-		if a.Name == account && slices.ContainsFunc(a.Status.AddressClaims, func(c v1alpha1.AddressClaim) bool { return reflect.DeepEqual(c, mine) }) {
+		isMine := func(c v1alpha1.AddressClaim) bool { return reflect.DeepEqual(c, mine) }
+		if a.Name == account && slices.ContainsFunc(a.Status.AddressClaims, isMine) {
 			return nil
 		}
 		everywhere = append(everywhere, a.Status.AddressClaims...)
@@ -68,11 +73,13 @@ func record(ctx context.Context, view *cluster.View, account string, mine v1alph
 		// Keep another Service's claim that names no network. It may be for a different network.
 		return sameAddress(c, mine) && (holder(c) == holder(mine) || c.Network == mine.Network)
 	}), mine)
-	return view.Client.Status().Patch(ctx, &object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	return view.Client.Status().Patch(ctx, &object, cluster.IfUnchanged(before))
 }
 
 // checkConflicts returns an error if one of the claims blocks mine.
-func checkConflicts(ctx context.Context, view *cluster.View, claims []v1alpha1.AddressClaim, mine v1alpha1.AddressClaim) error {
+func checkConflicts(
+	ctx context.Context, view *cluster.View, claims []v1alpha1.AddressClaim, mine v1alpha1.AddressClaim,
+) error {
 	// After a rollback to a release without the field network, the claims have lost it. Two
 	// Services may then seem to hold the same address, and both keep it.
 	holds := slices.ContainsFunc(claims, func(c v1alpha1.AddressClaim) bool {
@@ -95,7 +102,9 @@ func sameAddress(a, b v1alpha1.AddressClaim) bool {
 }
 
 // checkHolder returns an error if the claim's holder still has the right to the address.
-func checkHolder(ctx context.Context, view *cluster.View, claim v1alpha1.AddressClaim, service types.NamespacedName) error {
+func checkHolder(
+	ctx context.Context, view *cluster.View, claim v1alpha1.AddressClaim, service types.NamespacedName,
+) error {
 	if holder(claim) == service {
 		return nil
 	}
@@ -104,9 +113,13 @@ func checkHolder(ctx context.Context, view *cluster.View, claim v1alpha1.Address
 	case err != nil:
 		return err
 	case svc != nil && lists(view, svc, claim):
-		return providers.NeedsUser(ReasonClaimed, "%s belongs to Service %s, which listed it first; remove it there, or list another", claim.Address, holder(claim))
+		return providers.NeedsUser(ReasonClaimed,
+			"%s belongs to Service %s, which listed it first; remove it there, or list another",
+			claim.Address, holder(claim))
 	case svc == nil && claim.Namespace != service.Namespace && !expired(claim):
-		return providers.NeedsUser(ReasonClaimed, "%s belonged to Service %s, and stays with that namespace for %s after the Service's deletion", claim.Address, holder(claim), gracePeriod)
+		return providers.NeedsUser(ReasonClaimed,
+			"%s belonged to Service %s, and stays with that namespace for %s after the Service's deletion",
+			claim.Address, holder(claim), gracePeriod)
 	}
 	return nil
 }

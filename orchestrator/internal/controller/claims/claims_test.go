@@ -14,7 +14,9 @@ import (
 
 // listing makes a Service that wants an address in one region.
 func listing(b *testbed.Bed, key, region, address string) *corev1.Service {
-	return b.Service(key, testbed.Annotated("spanlb.dev/regions", region), func(svc *corev1.Service) { svc.Spec.LoadBalancerIP = address })
+	return b.Service(key, testbed.Annotated("spanlb.dev/regions", region), func(svc *corev1.Service) {
+		svc.Spec.LoadBalancerIP = address
+	})
 }
 
 func public(b *testbed.Bed) {
@@ -75,10 +77,13 @@ func TestAServiceMadeAgainKeepsItsAddress(t *testing.T) {
 func TestAPrivateAddressIsClaimedInItsNetwork(t *testing.T) {
 	testbed.Run(t, func(b *testbed.Bed) {
 		private(b)
-		for key, region := range map[string]string{"one/web": "red/north", "two/web": "red/south", "three/web": "blue/east"} {
+		for key, region := range map[string]string{
+			"one/web": "red/north", "two/web": "red/south", "three/web": "blue/east",
+		} {
 			b.WantReady(listing(b, key, region, "10.0.0.7"))
 		}
-		b.WantCondition(listing(b, "four/web", "red/south", "10.0.0.7"), v1alpha1.ServiceReady, "False AddressClaimed", "two/web")
+		b.WantCondition(listing(b, "four/web", "red/south", "10.0.0.7"), v1alpha1.ServiceReady,
+			"False AddressClaimed", "two/web")
 	})
 }
 

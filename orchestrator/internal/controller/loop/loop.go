@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
+const minBackoff = 20 * time.Millisecond
+
 // maxBackoff is short, so that the loop recovers soon after an outage, without a restart.
 const maxBackoff = 30 * time.Second
 
@@ -26,14 +28,16 @@ type Loop struct {
 // New makes a loop; its Start runs it.
 func New(name string, workers int, log logr.Logger, r reconcile.Reconciler) (*Loop, error) {
 	l := &Loop{queue: priorityqueue.New(name, func(o *priorityqueue.Opts[reconcile.Request]) {
-		o.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, maxBackoff)
+		o.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](minBackoff, maxBackoff)
 	})}
 	var err error
 	l.Controller, err = controller.NewUnmanaged(name, controller.Options{
 		Reconciler: r, MaxConcurrentReconciles: workers, Logger: log,
 		// Tests run several controllers in one process.
 		SkipNameValidation: new(true),
-		NewQueue: func(string, workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
+		NewQueue: func(
+			string, workqueue.TypedRateLimiter[reconcile.Request],
+		) workqueue.TypedRateLimitingInterface[reconcile.Request] {
 			return l.queue
 		},
 	})
@@ -50,5 +54,6 @@ func (l *Loop) AddSoon(key types.NamespacedName) {
 
 // AddLast is Add with low priority, so that single changes overtake a requeue of all keys.
 func (l *Loop) AddLast(key types.NamespacedName) {
-	l.queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(handler.LowPriority)}, reconcile.Request{NamespacedName: key})
+	l.queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(handler.LowPriority)},
+		reconcile.Request{NamespacedName: key})
 }

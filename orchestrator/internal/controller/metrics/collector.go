@@ -14,8 +14,10 @@ import (
 
 var (
 	balancers = prometheus.NewDesc("spanlb_balancers", "Balancers by phase.", []string{"provider", "phase"}, nil)
-	failing   = prometheus.NewDesc("spanlb_balancers_failing", "Balancers that do not match their spec because of an error.", []string{"provider"}, nil)
-	cost      = prometheus.NewDesc("spanlb_monthly_cost", "Estimated monthly price of the balancers, before tax and traffic.", []string{"provider", "currency"}, nil)
+	failing   = prometheus.NewDesc("spanlb_balancers_failing",
+		"Balancers that do not match their spec because of an error.", []string{"provider"}, nil)
+	cost = prometheus.NewDesc("spanlb_monthly_cost",
+		"Estimated monthly price of the balancers, before tax and traffic.", []string{"provider", "currency"}, nil)
 
 	// ServicesNotReady counts claimed Services whose spanlb.dev/Ready is false.
 	ServicesNotReady = factory.NewGauge(prometheus.GaugeOpts{
@@ -51,7 +53,8 @@ func (c *balancerCollector) Collect(to chan<- prometheus.Metric) {
 		provider := rb.Spec.Provider
 		phases[[2]string{provider, string(cmp.Or(rb.Status.Phase, v1alpha1.Provisioning))}]++
 		failures[provider] += 0
-		if ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status != "True" && ready.Reason != "Working" {
+		ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady)
+		if ready != nil && ready.Status != "True" && ready.Reason != "Working" {
 			failures[provider]++
 		}
 		if price := rb.Status.MonthlyPrice; price != nil {

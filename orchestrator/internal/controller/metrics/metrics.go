@@ -24,7 +24,8 @@ var (
 	}, []string{"account", "code"})
 	// CloudErrors is labelled by account and kind.
 	CloudErrors = factory.NewCounterVec(prometheus.CounterOpts{
-		Name: "spanlb_cloud_errors_total", Help: "Failed driver calls, by what comes next: retry, throttled or needs_user.",
+		Name: "spanlb_cloud_errors_total",
+		Help: "Failed driver calls, by what comes next: retry, throttled or needs_user.",
 	}, []string{"account", "kind"})
 	// Budget is labelled by account.
 	Budget = factory.NewGaugeVec(prometheus.GaugeOpts{

@@ -26,7 +26,9 @@ func (r *reconciliation) adopting() bool {
 }
 
 func (r *reconciliation) everPublished(region regions.Region) bool {
-	return slices.ContainsFunc(r.Balancers, func(b decide.Desired) bool { return regionOf(b.Spec) == region && wasPublished(b) })
+	return slices.ContainsFunc(r.Balancers, func(b decide.Desired) bool {
+		return regionOf(b.Spec) == region && wasPublished(b)
+	})
 }
 
 // inheritedIngress returns the entries that a former controller wrote in the Service's
@@ -41,7 +43,9 @@ func (r *reconciliation) inheritedIngress() []corev1.LoadBalancerIngress {
 		return nil
 	}
 	return slices.DeleteFunc(present, func(entry corev1.LoadBalancerIngress) bool {
-		return slices.ContainsFunc(r.Balancers, func(b decide.Desired) bool { return wasPublished(b) && r.belongsTo(entry, b) })
+		return slices.ContainsFunc(r.Balancers, func(b decide.Desired) bool {
+			return wasPublished(b) && r.belongsTo(entry, b)
+		})
 	})
 }
 
@@ -62,7 +66,8 @@ func (r *reconciliation) belongsTo(entry corev1.LoadBalancerIngress, b decide.De
 			return true
 		}
 	}
-	return entry.Hostname != "" && slices.Contains([]string{status.Hostname, r.statusHostname(b.Existing), r.settings.Hostname}, entry.Hostname)
+	return entry.Hostname != "" &&
+		slices.Contains([]string{status.Hostname, r.statusHostname(b.Existing), r.settings.Hostname}, entry.Hostname)
 }
 
 func (r *reconciliation) formerFinalizer() string {
@@ -86,15 +91,18 @@ func (r *reconciliation) finishAdoption(ctx context.Context) error {
 	if uid, _ := r.adopted.Load(key); uid == r.svc.UID {
 		return nil
 	}
-	return r.recordRefusal(regions.Region{}, r.View.Try(key, "the removal of a finalizer from Service "+key.String(), func() (err error) {
+	err := r.View.Try(key, "the removal of a finalizer from Service "+key.String(), func() (err error) {
 		r.svc, err = r.editService(ctx, r.svc, func(svc *corev1.Service) {
-			svc.Finalizers = slices.DeleteFunc(svc.Finalizers, func(name string) bool { return slices.Contains(providers.FormerFinalizers(), name) })
+			svc.Finalizers = slices.DeleteFunc(svc.Finalizers, func(name string) bool {
+				return slices.Contains(providers.FormerFinalizers(), name)
+			})
 		})
 		if err == nil {
 			r.adopted.Store(key, r.svc.UID)
 		}
 		return err
-	}))
+	})
+	return r.recordRefusal(regions.Region{}, err)
 }
 
 func (r *reconciliation) formerController() []decide.Problem {
@@ -103,5 +111,7 @@ func (r *reconciliation) formerController() []decide.Problem {
 		return nil
 	}
 	return []decide.Problem{{Problem: providers.Problemf("FormerController",
-		"another controller's finalizer %s is on the Service, so its balancer may still exist and be billed; stop that controller, then adopt the balancer with spanlb.dev/adopt, or delete it and remove the finalizer", name)}}
+		"another controller's finalizer %s is on the Service, so its balancer may still exist and be billed; "+
+			"stop that controller, then adopt the balancer with spanlb.dev/adopt, or delete it and "+
+			"remove the finalizer", name)}}
 }

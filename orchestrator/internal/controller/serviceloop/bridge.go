@@ -47,16 +47,21 @@ func (r *reconciliation) syncBridge(ctx context.Context) {
 	case apierrors.IsConflict(err):
 		r.requeueIn(conflictRetryDelay)
 	case err != nil:
-		r.Warnings = append(r.Warnings, decide.Problem{Problem: providers.Problemf("BridgeUnavailable", "the bridge's Service %s cannot be written: %v", decide.BridgeName(r.svc.Name), err)})
+		problem := providers.Problemf("BridgeUnavailable",
+			"the bridge's Service %s cannot be written: %v", decide.BridgeName(r.svc.Name), err)
+		r.Warnings = append(r.Warnings, decide.Problem{Problem: problem})
 		r.requeueIn(bridgeRetryDelay)
 	}
 }
 
 func (r *reconciliation) createBridge(ctx context.Context) error {
-	companion := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: r.svc.Namespace, Name: decide.BridgeName(r.svc.Name)}}
+	companion := &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: r.svc.Namespace, Name: decide.BridgeName(r.svc.Name)},
+	}
 	r.mutateBridge(companion)
 	err := r.View.Client.Create(ctx, companion)
-	if apierrors.IsAlreadyExists(err) && r.View.Reader.Get(ctx, client.ObjectKeyFromObject(companion), companion) == nil &&
+	if apierrors.IsAlreadyExists(err) &&
+		r.View.Reader.Get(ctx, client.ObjectKeyFromObject(companion), companion) == nil &&
 		companion.Labels[v1alpha1.ServiceLabel] == r.svc.Name {
 		// It is our companion, and the cache does not have it yet.
 		return nil
@@ -70,7 +75,8 @@ func (r *reconciliation) mutateBridge(companion *corev1.Service) {
 	from, to := r.svc.Spec.DeepCopy(), &companion.Spec
 	for i, port := range from.Ports {
 		from.Ports[i].NodePort = 0
-		if j := slices.IndexFunc(to.Ports, func(have corev1.ServicePort) bool { return have.Name == port.Name }); j >= 0 {
+		sameName := func(have corev1.ServicePort) bool { return have.Name == port.Name }
+		if j := slices.IndexFunc(to.Ports, sameName); j >= 0 {
 			from.Ports[i].NodePort = to.Ports[j].NodePort
 		}
 	}
@@ -84,5 +90,6 @@ func (r *reconciliation) mutateBridge(companion *corev1.Service) {
 }
 
 func (l *Loop) deleteBridge(ctx context.Context, companion *corev1.Service) error {
-	return client.IgnoreNotFound(l.View.Client.Delete(ctx, companion.DeepCopy(), client.Preconditions{UID: &companion.UID}))
+	err := l.View.Client.Delete(ctx, companion.DeepCopy(), client.Preconditions{UID: &companion.UID})
+	return client.IgnoreNotFound(err)
 }

@@ -38,12 +38,15 @@ func (l *Loop) cleanUp(ctx context.Context, cached *corev1.Service, balancers []
 	// it finds there, even a preserved one. After a change of type they belong to another
 	// controller, so leave them.
 	if reason == v1alpha1.ServiceDeleted {
-		if svc, err = l.editStatus(ctx, svc, func(status *corev1.ServiceStatus) { status.LoadBalancer.Ingress = nil }); err != nil {
+		svc, err = l.editStatus(ctx, svc, func(status *corev1.ServiceStatus) { status.LoadBalancer.Ingress = nil })
+		if err != nil {
 			return err
 		}
 	}
 	s := l.View.Catalog.Read(svc)
-	progress := statusSummary{notReady: []decide.Problem{{Problem: providers.Problemf(reasonDeleting, "the balancers are being deleted")}}}
+	progress := statusSummary{
+		notReady: []decide.Problem{{Problem: providers.Problemf(reasonDeleting, "the balancers are being deleted")}},
+	}
 	for _, rb := range slices.SortedFunc(slices.Values(balancers), byName) {
 		if rb.Status.Phase == v1alpha1.Deleting {
 			if problem, failed := l.failure(rb); failed {
@@ -72,7 +75,8 @@ func (l *Loop) cleanUp(ctx context.Context, cached *corev1.Service, balancers []
 func (l *Loop) markForDeletion(ctx context.Context, rb *v1alpha1.RegionalBalancer, reason v1alpha1.DeleteReason) error {
 	if !controllerutil.ContainsFinalizer(rb, v1alpha1.Finalizer) && rb.DeletionTimestamp == nil {
 		var err error
-		if rb, err = l.View.Edit(ctx, rb, func(rb *v1alpha1.RegionalBalancer) { controllerutil.AddFinalizer(rb, v1alpha1.Finalizer) }); err != nil {
+		addFinalizer := func(rb *v1alpha1.RegionalBalancer) { controllerutil.AddFinalizer(rb, v1alpha1.Finalizer) }
+		if rb, err = l.View.Edit(ctx, rb, addFinalizer); err != nil {
 			return err
 		}
 	}
@@ -91,7 +95,9 @@ func (l *Loop) markForDeletion(ctx context.Context, rb *v1alpha1.RegionalBalance
 func (l *Loop) release(ctx context.Context, svc *corev1.Service) error {
 	key := client.ObjectKeyFromObject(svc)
 	var left v1alpha1.RegionalBalancerList
-	if err := l.View.Reader.List(ctx, &left, client.InNamespace(svc.Namespace), client.MatchingLabels{v1alpha1.ServiceLabel: svc.Name}); err != nil || len(left.Items) > 0 {
+	ofService := client.MatchingLabels{v1alpha1.ServiceLabel: svc.Name}
+	err := l.View.Reader.List(ctx, &left, client.InNamespace(svc.Namespace), ofService)
+	if err != nil || len(left.Items) > 0 {
 		// The cache lacks some RegionalBalancers. Their watch events will requeue the Service.
 		return err
 	}
@@ -128,7 +134,9 @@ func (l *Loop) freeze(ctx context.Context, svc *corev1.Service, balancers []*v1a
 	if len(balancers) == 0 {
 		return l.release(ctx, svc)
 	}
-	lost := providers.Problemf("ClaimLost", "spanlb no longer claims this Service, so its balancers are left as they are; restore --default-implementation or --load-balancer-class, or delete the Service")
+	lost := providers.Problemf("ClaimLost",
+		"spanlb no longer claims this Service, so its balancers are left as they are; "+
+			"restore --default-implementation or --load-balancer-class, or delete the Service")
 	return l.reportBlocked(ctx, svc, lost)
 }
 
@@ -136,7 +144,9 @@ func (l *Loop) freeze(ctx context.Context, svc *corev1.Service, balancers []*v1a
 // removed. A missing Service is not enough to delete them, as a restore may still bring it
 // back. They are deleted only when the garbage collector deletes them, which shows that the
 // Service was deleted.
-func (l *Loop) withoutService(ctx context.Context, key types.NamespacedName, balancers []*v1alpha1.RegionalBalancer) error {
+func (l *Loop) withoutService(
+	ctx context.Context, key types.NamespacedName, balancers []*v1alpha1.RegionalBalancer,
+) error {
 	l.forget(key)
 	if len(balancers) == 0 {
 		return nil
@@ -149,7 +159,8 @@ func (l *Loop) withoutService(ctx context.Context, key types.NamespacedName, bal
 		switch {
 		case rb.Status.Phase == v1alpha1.Deleting:
 		case rb.DeletionTimestamp == nil:
-			l.Events.Eventf(rb, nil, corev1.EventTypeWarning, "Orphaned", "Reconcile", "its Service is gone; `spanlb gc` lists and deletes such balancers")
+			l.Events.Eventf(rb, nil, corev1.EventTypeWarning, "Orphaned", "Reconcile",
+				"its Service is gone; `spanlb gc` lists and deletes such balancers")
 		case ownerUID(rb) != "" && rb.Spec.Install == l.View.Install:
 			err = l.markForDeletion(ctx, rb, v1alpha1.ServiceDeleted)
 		default:

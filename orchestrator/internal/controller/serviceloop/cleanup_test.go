@@ -39,10 +39,12 @@ func newStale(t *testing.T) *stale {
 	s.must(corev1.AddToScheme(scheme))
 	s.must(v1alpha1.AddToScheme(scheme))
 	api := fakeclient.NewClientBuilder().WithScheme(scheme).WithObjects(s.svc, s.rb).WithStatusSubresource(s.rb).Build()
-	s.Loop = &Loop{sentEvents: newSentEvents(), Options: Options{Events: events.NewFakeRecorder(10), View: &cluster.View{
-		Client: api, Reader: api, Balancers: &cluster.Balancers{}, Install: "here",
-		Catalog: settings.NewCatalog(settings.Defaults{DefaultImplementation: true}, nil),
-	}}}
+	s.Loop = &Loop{
+		sentEvents: newSentEvents(), Options: Options{Events: events.NewFakeRecorder(10), View: &cluster.View{
+			Client: api, Reader: api, Balancers: &cluster.Balancers{}, Install: "here",
+			Catalog: settings.NewCatalog(settings.Defaults{DefaultImplementation: true}, nil),
+		}},
+	}
 	return s
 }
 
@@ -59,7 +61,7 @@ func (s *stale) deleteBalancer() {
 	s.must(s.View.Client.Get(s.t.Context(), cluster.KeyOf(s.rb), s.rb))
 }
 
-func (s *stale) condemned() bool {
+func (s *stale) markedForDeletion() bool {
 	var rb v1alpha1.RegionalBalancer
 	s.must(client.IgnoreNotFound(s.View.Reader.Get(s.t.Context(), cluster.KeyOf(s.rb), &rb)))
 	return rb.Status.Phase == v1alpha1.Deleting
@@ -69,11 +71,11 @@ func TestTypeChangeInTheCacheAloneDeletesNothing(t *testing.T) {
 	s := newStale(t)
 	cached := s.svc.DeepCopy()
 	cached.Spec.Type = corev1.ServiceTypeClusterIP
-	if s.must(s.cleanUp(t.Context(), cached, []*v1alpha1.RegionalBalancer{s.rb})); s.condemned() {
+	if s.must(s.cleanUp(t.Context(), cached, []*v1alpha1.RegionalBalancer{s.rb})); s.markedForDeletion() {
 		t.Fatal("the balancer is being deleted")
 	}
 	s.must(s.View.Client.Update(t.Context(), cached))
-	if s.must(s.cleanUp(t.Context(), cached, []*v1alpha1.RegionalBalancer{s.rb})); !s.condemned() {
+	if s.must(s.cleanUp(t.Context(), cached, []*v1alpha1.RegionalBalancer{s.rb})); !s.markedForDeletion() {
 		t.Error("a real change of type deletes nothing either")
 	}
 }
@@ -81,7 +83,8 @@ func TestTypeChangeInTheCacheAloneDeletesNothing(t *testing.T) {
 func TestServiceMissingFromTheCacheAloneDeletesNothing(t *testing.T) {
 	s := newStale(t)
 	s.deleteBalancer()
-	if s.must(s.withoutService(t.Context(), cluster.ServiceOf(s.rb), []*v1alpha1.RegionalBalancer{s.rb})); s.condemned() {
+	s.must(s.withoutService(t.Context(), cluster.ServiceOf(s.rb), []*v1alpha1.RegionalBalancer{s.rb}))
+	if s.markedForDeletion() {
 		t.Error("the balancer is being deleted")
 	}
 }
@@ -93,7 +96,8 @@ func TestObjectRestoredBeforeItsServiceDeletesNothing(t *testing.T) {
 		s.must(s.View.Client.Update(t.Context(), s.svc))
 		s.must(s.View.Client.Delete(t.Context(), s.svc))
 		s.deleteBalancer()
-		if s.must(s.withoutService(t.Context(), cluster.ServiceOf(s.rb), []*v1alpha1.RegionalBalancer{s.rb})); s.condemned() != want {
+		s.must(s.withoutService(t.Context(), cluster.ServiceOf(s.rb), []*v1alpha1.RegionalBalancer{s.rb}))
+		if s.markedForDeletion() != want {
 			t.Errorf("in install %q, deleting is %t", install, !want)
 		}
 	}

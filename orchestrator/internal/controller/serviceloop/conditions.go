@@ -34,22 +34,35 @@ type statusSummary struct {
 }
 
 func (summary *statusSummary) wait(region regions.Region, reason, message string) {
-	summary.notReady = append(summary.notReady, decide.Problem{Region: region, Problem: providers.Problem{Reason: reason, Message: message}})
+	summary.notReady = append(summary.notReady,
+		decide.Problem{Region: region, Problem: providers.Problem{Reason: reason, Message: message}})
 }
 
 // publish writes the conditions, with any other edit, and sends a Warning for
 // each problem that is new.
-func (l *Loop) publish(ctx context.Context, svc *corev1.Service, summary statusSummary, edit func(*corev1.ServiceStatus)) error {
+func (l *Loop) publish(
+	ctx context.Context, svc *corev1.Service, summary statusSummary, edit func(*corev1.ServiceStatus),
+) error {
 	blockers := slices.Concat(summary.failures, summary.notReady)
-	ready := metav1.Condition{Type: v1alpha1.ServiceReady, Status: metav1.ConditionTrue, Reason: "Published", Message: fmt.Sprintf("published and healthy in %d of %[1]d regions", summary.published)}
-	serving := metav1.Condition{Type: v1alpha1.ServiceServing, Status: metav1.ConditionTrue, Reason: "Published", Message: "at least one region is published and healthy"}
-	warning := metav1.Condition{Type: v1alpha1.ServiceWarning, Status: metav1.ConditionFalse, Reason: "None", Message: "nothing needs attention"}
+	ready := metav1.Condition{
+		Type: v1alpha1.ServiceReady, Status: metav1.ConditionTrue, Reason: "Published",
+		Message: fmt.Sprintf("published and healthy in %d of %[1]d regions", summary.published),
+	}
+	serving := metav1.Condition{
+		Type: v1alpha1.ServiceServing, Status: metav1.ConditionTrue, Reason: "Published",
+		Message: "at least one region is published and healthy",
+	}
+	warning := metav1.Condition{
+		Type: v1alpha1.ServiceWarning, Status: metav1.ConditionFalse, Reason: "None",
+		Message: "nothing needs attention",
+	}
 	if len(blockers) > 0 {
 		ready.Status = metav1.ConditionFalse
 		ready.Reason, ready.Message = problems.Format(blockers)
 	}
 	if !summary.serving {
-		serving.Status, serving.Reason, serving.Message = metav1.ConditionFalse, "NothingServes", "no region is published and healthy"
+		serving.Status = metav1.ConditionFalse
+		serving.Reason, serving.Message = "NothingServes", "no region is published and healthy"
 	}
 	if len(summary.warnings) > 0 {
 		warning.Status = metav1.ConditionTrue
@@ -64,7 +77,8 @@ func (l *Loop) publish(ctx context.Context, svc *corev1.Service, summary statusS
 	})
 	if problem, refused := cluster.Refusal(err); refused {
 		// The status cannot be written, so report that in an event.
-		summary.failures, blockers = append(summary.failures, decide.Problem{Problem: problem}), append(blockers, decide.Problem{Problem: problem})
+		summary.failures = append(summary.failures, decide.Problem{Problem: problem})
+		blockers = append(blockers, decide.Problem{Problem: problem})
 	} else if err != nil {
 		return err
 	}
@@ -72,7 +86,8 @@ func (l *Loop) publish(ctx context.Context, svc *corev1.Service, summary statusS
 	// Send one event for each reason. The recorder would merge several, even with different
 	// messages.
 	byReason := map[string][]decide.Problem{}
-	for _, p := range l.sentEvents.update(client.ObjectKeyFromObject(svc), slices.Concat(summary.failures, summary.warnings), len(blockers) == 0) {
+	current := slices.Concat(summary.failures, summary.warnings)
+	for _, p := range l.sentEvents.update(client.ObjectKeyFromObject(svc), current, len(blockers) == 0) {
 		byReason[p.Reason] = append(byReason[p.Reason], p)
 	}
 	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
@@ -98,7 +113,9 @@ type sentEvents struct {
 }
 
 func newSentEvents() *sentEvents {
-	return &sentEvents{problems: map[types.NamespacedName][]decide.Problem{}, notReady: map[types.NamespacedName]struct{}{}}
+	return &sentEvents{
+		problems: map[types.NamespacedName][]decide.Problem{}, notReady: map[types.NamespacedName]struct{}{},
+	}
 }
 
 func (e *sentEvents) update(key types.NamespacedName, now []decide.Problem, ready bool) []decide.Problem {

@@ -16,7 +16,8 @@ func (r *reconciliation) decided(rb *v1alpha1.RegionalBalancer) *v1alpha1.Decide
 	}
 	// While an edit that removes the addresses waits for its share of the request
 	// budget, the balancer loop still uses them. So stored regions are kept current.
-	needsRegions := len(spec.Settings.Addresses)+len(spec.Settings.Adopt) > 0 || stored != nil && len(stored.Regions) > 0
+	needsRegions := len(spec.Settings.Addresses)+len(spec.Settings.Adopt) > 0 ||
+		stored != nil && len(stored.Regions) > 0
 	if !needsRegions && !r.settings.Bridge && !r.hasCompanion {
 		return nil
 	}

@@ -40,7 +40,10 @@ type dnsCheck struct {
 }
 
 func newDNSChecker(ctx context.Context, zone Zone, wake func(types.NamespacedName)) *dnsChecker {
-	return &dnsChecker{ctx: ctx, zone: zone, wake: wake, slots: make(chan struct{}, maxConcurrentDNSChecks), checks: map[types.UID]*dnsCheck{}}
+	return &dnsChecker{
+		ctx: ctx, zone: zone, wake: wake, slots: make(chan struct{}, maxConcurrentDNSChecks),
+		checks: map[types.UID]*dnsCheck{},
+	}
 }
 
 // check returns the last result, and starts a new query if one is due.
@@ -80,7 +83,8 @@ func (d *dnsChecker) run(q *dnsCheck, rb *v1alpha1.RegionalBalancer, addresses [
 	}
 	if q.answer != was {
 		if err != nil {
-			log.FromContext(d.ctx).Info("the zone's servers cannot be asked", "hostname", rb.Spec.DNS.Hostname, "cause", err)
+			log.FromContext(d.ctx).Info("the zone's servers cannot be asked",
+				"hostname", rb.Spec.DNS.Hostname, "cause", err)
 		}
 		d.wake(cluster.ServiceOf(rb))
 	}

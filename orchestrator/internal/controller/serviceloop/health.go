@@ -23,7 +23,8 @@ func (r *reconciliation) healthy(b decide.Desired) bool {
 		return true
 	}
 	cloud := r.View.Catalog.Clouds[b.Spec.Provider]
-	bridgeable := r.bridged && status.PublishedAt != nil && !cloud.OnPremises && !r.settings.Clouds[cloud.Name].PodTargets
+	bridgeable := r.bridged && status.PublishedAt != nil && !cloud.OnPremises &&
+		!r.settings.Clouds[cloud.Name].PodTargets
 	return bridgeable && cluster.Best(r.pods) == placement.Ready
 }
 

@@ -154,7 +154,8 @@ func (l *Loop) deleteReason(svc *corev1.Service, balancers []*v1alpha1.RegionalB
 	switch {
 	case svc.DeletionTimestamp != nil:
 		return v1alpha1.ServiceDeleted
-	case svc.Spec.Type != corev1.ServiceTypeLoadBalancer, !l.View.Catalog.Claims(svc) && slices.ContainsFunc(balancers, otherClass):
+	case svc.Spec.Type != corev1.ServiceTypeLoadBalancer,
+		!l.View.Catalog.Claims(svc) && slices.ContainsFunc(balancers, otherClass):
 		return v1alpha1.TypeChanged
 	}
 	return ""

@@ -71,13 +71,16 @@ func TestARegionWhoseNodesWereReplacedWaitsForItsCloud(t *testing.T) {
 }
 
 func TestBalancersOutliveAllNodes(t *testing.T) {
-	for name, policy := range map[string]func(*corev1.Service){"Cluster": func(*corev1.Service) {}, "Local": testbed.Local} {
+	for name, policy := range map[string]func(*corev1.Service){
+		"Cluster": func(*corev1.Service) {}, "Local": testbed.Local,
+	} {
 		t.Run(name, func(t *testing.T) {
 			testbed.Run(t, func(b *testbed.Bed) {
 				svc := spanning(b, policy)
 				b.Delete(testbed.Node("a"))
 				b.Pass(time.Minute)
-				testbed.Want(b, "the first region's phase", b.Regional(svc, "red/north").Status.Phase, v1alpha1.Draining)
+				testbed.Want(b, "the first region's phase", b.Regional(svc, "red/north").Status.Phase,
+					v1alpha1.Draining)
 				b.Delete(testbed.Node("c"))
 				b.SetPods(svc)
 				b.Pass(time.Hour)
@@ -104,7 +107,9 @@ func TestBalancersOutliveAllNodes(t *testing.T) {
 func TestAKeptBalancerRetiresOnceAnotherRegionServes(t *testing.T) {
 	testbed.Run(t, func(b *testbed.Bed) {
 		b.AddNodes("a red/north", "control-plane red/north")
-		testbed.Edit(b, testbed.Node("control-plane"), func(n *corev1.Node) { n.Labels[corev1.LabelNodeExcludeBalancers] = "" })
+		testbed.Edit(b, testbed.Node("control-plane"), func(n *corev1.Node) {
+			n.Labels[corev1.LabelNodeExcludeBalancers] = ""
+		})
 		svc := b.Service("shop/web")
 		b.Delete(testbed.Node("a"))
 		b.Pass(time.Hour)
@@ -119,7 +124,9 @@ func TestNothingIsDeletedOrMadeDuringARestore(t *testing.T) {
 	testbed.Run(t, func(b *testbed.Bed) {
 		restoring := func(value string) {
 			for _, name := range b.Catalog.Names {
-				testbed.Edit(b, b.Account(name), func(a *v1alpha1.CloudAccount) { a.Annotations = map[string]string{accounts.RestoringAnnotation: value} })
+				testbed.Edit(b, b.Account(name), func(a *v1alpha1.CloudAccount) {
+					a.Annotations = map[string]string{accounts.RestoringAnnotation: value}
+				})
 			}
 		}
 		svc := spanning(b, testbed.Local)
@@ -180,7 +187,8 @@ func TestARefusedWriteIsNamedAndBacksOff(t *testing.T) {
 							return nil
 						}
 						// A message that differs each time must not bring the next try forward.
-						return apierrors.NewForbidden(schema.GroupResource{}, o.GetName(), fmt.Errorf("policy says no, request %d", tries.Add(1)))
+						return apierrors.NewForbidden(schema.GroupResource{}, o.GetName(),
+							fmt.Errorf("policy says no, request %d", tries.Add(1)))
 					})
 				}
 				if !c.deleting {
@@ -196,7 +204,8 @@ func TestARefusedWriteIsNamedAndBacksOff(t *testing.T) {
 					b.WantCondition(svc, v1alpha1.ServiceReady, "False Refused", "policy says no")
 				}
 				if tries.Load() > 60 || writes.Load() > 150 || len(b.Red.Requests()) > 100 {
-					b.Errorf("in ten minutes: %d tries, %d writes and %d requests to the cloud", tries.Load(), writes.Load(), len(b.Red.Requests()))
+					b.Errorf("in ten minutes: %d tries, %d writes and %d requests to the cloud",
+						tries.Load(), writes.Load(), len(b.Red.Requests()))
 				}
 
 				b.Admit(nil)
@@ -236,6 +245,7 @@ func TestALeaderWithAnotherClusterIDEnds(t *testing.T) {
 		b.Start()
 		b.Delete(svc)
 		b.WantEvent("Exit", "--cluster-id=c1")
-		testbed.Want(b, "the Service is held", b.Exists(svc) && slices.Contains(svc.Finalizers, v1alpha1.Finalizer), true)
+		testbed.Want(b, "the Service is held",
+			b.Exists(svc) && slices.Contains(svc.Finalizers, v1alpha1.Finalizer), true)
 	})
 }

@@ -34,12 +34,16 @@ type reconciliation struct {
 	again time.Duration
 }
 
-func (l *Loop) serve(ctx context.Context, svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) (time.Duration, error) {
+func (l *Loop) serve(
+	ctx context.Context, svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer,
+) (time.Duration, error) {
 	endpoints, err := l.View.Slices(ctx, client.ObjectKeyFromObject(svc))
 	if err != nil {
 		return 0, err
 	}
-	r := &reconciliation{Loop: l, svc: svc, settings: l.View.Catalog.Read(svc), world: l.View.World(), pods: endpoints.Pods()}
+	r := &reconciliation{
+		Loop: l, svc: svc, settings: l.View.Catalog.Read(svc), world: l.View.World(), pods: endpoints.Pods(),
+	}
 	r.Decision = r.world.Decide(r.settings, r.pods, balancers)
 	if err := r.markService(ctx); err != nil {
 		return 0, err
@@ -60,7 +64,8 @@ func (l *Loop) serve(ctx context.Context, svc *corev1.Service, balancers []*v1al
 // markService adds the finalizer and the hostname annotation to the Service. Until the
 // finalizer is there, no new balancer is created. Existing ones are still reconciled.
 func (r *reconciliation) markService(ctx context.Context) error {
-	key, was, name := client.ObjectKeyFromObject(r.svc), r.svc.Annotations[v1alpha1.HostnameAnnotation], r.settings.Hostname
+	key := client.ObjectKeyFromObject(r.svc)
+	was, name := r.svc.Annotations[v1alpha1.HostnameAnnotation], r.settings.Hostname
 	err := r.View.Try(key, "the finalizer and the name of Service "+key.String(), func() (err error) {
 		r.svc, err = r.editService(ctx, r.svc, func(svc *corev1.Service) {
 			controllerutil.AddFinalizer(svc, v1alpha1.Finalizer)
@@ -71,7 +76,8 @@ func (r *reconciliation) markService(ctx context.Context) error {
 		return err
 	})
 	if err == nil && was != "" && was != name {
-		r.Events.Eventf(r.svc, nil, corev1.EventTypeWarning, "NameChanged", "Reconcile", "the Service no longer has the name %s; its name is now %q", was, name)
+		r.Events.Eventf(r.svc, nil, corev1.EventTypeWarning, "NameChanged", "Reconcile",
+			"the Service no longer has the name %s; its name is now %q", was, name)
 	}
 	if !controllerutil.ContainsFinalizer(r.svc, v1alpha1.Finalizer) {
 		r.dropMissing()
@@ -138,29 +144,35 @@ func (r *reconciliation) requeueIn(wait time.Duration) {
 // ownedBy returns the owner references for a Service's objects. blockOwnerDeletion is not
 // set, because the finalizer already holds the Service.
 func ownedBy(svc *corev1.Service) []metav1.OwnerReference {
-	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "Service", Name: svc.Name, UID: svc.UID, Controller: new(true)}}
+	return []metav1.OwnerReference{{
+		APIVersion: "v1", Kind: "Service", Name: svc.Name, UID: svc.UID, Controller: new(true),
+	}}
 }
 
 // editService changes a Service's metadata or spec, and returns the Service as it then is.
-func (l *Loop) editService(ctx context.Context, svc *corev1.Service, edit func(*corev1.Service)) (*corev1.Service, error) {
+func (l *Loop) editService(
+	ctx context.Context, svc *corev1.Service, edit func(*corev1.Service),
+) (*corev1.Service, error) {
 	next := svc.DeepCopy()
 	if edit(next); equality.Semantic.DeepEqual(svc, next) {
 		return svc, nil
 	}
-	if err := l.View.Client.Patch(ctx, next, client.MergeFromWithOptions(svc, client.MergeFromWithOptimisticLock{})); err != nil {
+	if err := l.View.Client.Patch(ctx, next, cluster.IfUnchanged(svc)); err != nil {
 		return svc, err
 	}
 	return next, nil
 }
 
 // editStatus changes a Service's status, and returns the result.
-func (l *Loop) editStatus(ctx context.Context, svc *corev1.Service, edit func(*corev1.ServiceStatus)) (*corev1.Service, error) {
+func (l *Loop) editStatus(
+	ctx context.Context, svc *corev1.Service, edit func(*corev1.ServiceStatus),
+) (*corev1.Service, error) {
 	next := svc.DeepCopy()
 	if edit(&next.Status); equality.Semantic.DeepEqual(svc.Status, next.Status) {
 		return svc, nil
 	}
 	key := client.ObjectKeyFromObject(svc)
 	return next, l.View.Try(key, "the status of Service "+key.String(), func() error {
-		return l.View.Client.Status().Patch(ctx, next, client.MergeFromWithOptions(svc, client.MergeFromWithOptimisticLock{}))
+		return l.View.Client.Status().Patch(ctx, next, cluster.IfUnchanged(svc))
 	})
 }

@@ -34,17 +34,20 @@ func (r *reconciliation) report(ctx context.Context) error {
 	}
 	summary.warnings = append(summary.warnings, r.unreservedAddresses()...)
 	if err := cmp.Or(r.Zone.Trouble(), r.failedName(r.settings.Hostname)); err != nil {
-		summary.failures = append(summary.failures, decide.Problem{Problem: providers.Problemf("DNSNotPublished", "%v", err)})
+		summary.failures = append(summary.failures,
+			decide.Problem{Problem: providers.Problemf("DNSNotPublished", "%v", err)})
 	}
 	for _, region := range r.Wanted {
-		if !slices.ContainsFunc(r.Balancers, func(b decide.Desired) bool { return b.Current && regionOf(b.Spec) == region }) && len(summary.failures) == 0 {
+		isCurrent := func(b decide.Desired) bool { return b.Current && regionOf(b.Spec) == region }
+		if !slices.ContainsFunc(r.Balancers, isCurrent) && len(summary.failures) == 0 {
 			summary.wait(region, reasonProvisioning, "waiting for the region's last balancer to be deleted")
 		}
 	}
 	switch {
 	case r.Awaited:
 	case r.settings.Local():
-		summary.wait(regions.Region{}, reasonNoEndpoints, "no Pod of the Service runs on an eligible node in an allowed region")
+		summary.wait(regions.Region{}, reasonNoEndpoints,
+			"no Pod of the Service runs on an eligible node in an allowed region")
 	default:
 		summary.wait(regions.Region{}, decide.ReasonNoEligibleNodes, "no allowed region has an eligible node")
 	}
@@ -84,12 +87,19 @@ func (r *reconciliation) summarize(b decide.Desired, summary *statusSummary) {
 		summary.warnings = append(summary.warnings, problem)
 	case !b.Current:
 		if rb.Status.Hold != "" && rb.Status.Phase == v1alpha1.Draining {
-			summary.warnings = append(summary.warnings, decide.Problem{Region: region, Problem: providers.Problemf("RetirementHeld", "the balancer is not deleted: %s", rb.Status.Hold)})
+			summary.warnings = append(summary.warnings, decide.Problem{
+				Region:  region,
+				Problem: providers.Problemf("RetirementHeld", "the balancer is not deleted: %s", rb.Status.Hold),
+			})
 		}
 	case failed:
 		summary.failures = append(summary.failures, problem)
 		if rb.Status.Closed && !rb.Spec.Closed {
-			summary.failures = append(summary.failures, decide.Problem{Region: region, Problem: providers.Problemf(decide.ReasonClosed, "the balancer is closed and unpublished until it can restrict access as the Service asks")})
+			summary.failures = append(summary.failures, decide.Problem{
+				Region: region,
+				Problem: providers.Problemf(decide.ReasonClosed,
+					"the balancer is closed and unpublished until it can restrict access as the Service asks"),
+			})
 		}
 	case rb.Spec.Closed:
 	case ready != nil && ready.Status != metav1.ConditionTrue:
@@ -97,7 +107,8 @@ func (r *reconciliation) summarize(b decide.Desired, summary *statusSummary) {
 	case !upToDate(rb) || rb.Status.TotalTargets == 0 && len(b.Targets.Nodes) > 0 && len(rb.Status.Addresses) == 0:
 		summary.wait(region, reasonProvisioning, "the balancer is being set up")
 	case !serving:
-		summary.wait(region, reasonUnhealthy, "no target is healthy yet; check that the Pods are ready and that the balancer can reach their nodes")
+		summary.wait(region, reasonUnhealthy,
+			"no target is healthy yet; check that the Pods are ready and that the balancer can reach their nodes")
 	}
 }
 
@@ -107,10 +118,13 @@ func (l *Loop) failure(rb *v1alpha1.RegionalBalancer) (decide.Problem, bool) {
 		return decide.Problem{Region: regionOf(rb.Spec), Problem: problem}, true
 	}
 	ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady)
-	if ready == nil || ready.Status == metav1.ConditionTrue || ready.Reason == "Working" || ready.Reason == "Throttled" {
+	if ready == nil || ready.Status == metav1.ConditionTrue || ready.Reason == "Working" ||
+		ready.Reason == "Throttled" {
 		return decide.Problem{}, false
 	}
-	return decide.Problem{Region: regionOf(rb.Spec), Problem: providers.Problem{Reason: ready.Reason, Message: ready.Message}}, true
+	return decide.Problem{
+		Region: regionOf(rb.Spec), Problem: providers.Problem{Reason: ready.Reason, Message: ready.Message},
+	}, true
 }
 
 // unreservedAddresses warns of addresses that no region's account has.
@@ -133,7 +147,8 @@ func (r *reconciliation) unreservedAddresses() []decide.Problem {
 func (r *reconciliation) ingress() []corev1.LoadBalancerIngress {
 	var all []corev1.LoadBalancerIngress
 	add := func(entry corev1.LoadBalancerIngress) {
-		if !slices.ContainsFunc(all, func(e corev1.LoadBalancerIngress) bool { return e.IP == entry.IP && e.Hostname == entry.Hostname }) {
+		same := func(e corev1.LoadBalancerIngress) bool { return e.IP == entry.IP && e.Hostname == entry.Hostname }
+		if !slices.ContainsFunc(all, same) {
 			all = append(all, entry)
 		}
 	}

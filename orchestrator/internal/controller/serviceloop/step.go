@@ -59,9 +59,10 @@ func (r *reconciliation) observe(b decide.Desired) lifecycle.Input {
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	in := lifecycle.Input{
 		State: status.Lifecycle, Wanted: b.Wanted, Keep: b.Keep, TTL: rb.Spec.DNS.TTL,
-		Frozen:        b.Frozen || ready != nil && ready.Reason == providers.ReasonOtherInstall,
-		Exists:        status.Generation != 0,
-		Addressed:     len(status.Addresses) > 0 && status.Applied != nil && status.Applied.Internal == rb.Spec.Settings.Internal,
+		Frozen: b.Frozen || ready != nil && ready.Reason == providers.ReasonOtherInstall,
+		Exists: status.Generation != 0,
+		Addressed: len(status.Addresses) > 0 && status.Applied != nil &&
+			status.Applied.Internal == rb.Spec.Settings.Internal,
 		Healthy:       r.healthy(b),
 		Closed:        rb.Spec.Closed || status.Closed,
 		WrongExposure: rb.Spec.Settings.Internal != r.settings.Common.Internal && len(r.settings.Faults) == 0,
@@ -93,14 +94,17 @@ func (r *reconciliation) checkDNS(rb *v1alpha1.RegionalBalancer, in *lifecycle.I
 	warnAfter := 4 * (time.Duration(rb.Status.LongestTTL)*time.Second + max(r.Timing.DrainMargin, dnsCheckInterval))
 	switch {
 	case seen.answer == lifecycle.Unreachable:
-		r.warn(rb, "DNSUnverified", "the zone's servers cannot be asked whether they still answer with this balancer, so it is kept for %s more than its TTL; the controller's log has the cause", r.Timing.DrainLimit)
+		r.warn(rb, "DNSUnverified", "the zone's servers cannot be asked whether they still answer with this "+
+			"balancer, so it is kept for %s more than its TTL; the controller's log has the cause", r.Timing.DrainLimit)
 	case seen.answer == lifecycle.Pending && waited > warnAfter:
-		r.warn(rb, "StillInDNS", "the zone's servers still answer with this balancer, so it is kept; check the secondaries, or that external-dns runs with --policy=sync")
+		r.warn(rb, "StillInDNS", "the zone's servers still answer with this balancer, so it is kept; "+
+			"check the secondaries, or that external-dns runs with --policy=sync")
 	}
 }
 
 func (r *reconciliation) warn(rb *v1alpha1.RegionalBalancer, reason, format string, args ...any) {
-	r.Warnings = append(r.Warnings, decide.Problem{Region: regionOf(rb.Spec), Problem: providers.Problemf(reason, format, args...)})
+	r.Warnings = append(r.Warnings,
+		decide.Problem{Region: regionOf(rb.Spec), Problem: providers.Problemf(reason, format, args...)})
 }
 
 var phaseEvents = map[v1alpha1.Phase]string{
@@ -116,14 +120,16 @@ func (r *reconciliation) sendPhaseEvent(before, after *v1alpha1.RegionalBalancer
 		return
 	}
 	if before.Status.PublishedAt == nil && after.Status.PublishedAt != nil {
-		metrics.TimeToReady.WithLabelValues(after.Spec.Provider).Observe(time.Since(after.CreationTimestamp.Time).Seconds())
+		took := time.Since(after.CreationTimestamp.Time)
+		metrics.TimeToReady.WithLabelValues(after.Spec.Provider).Observe(took.Seconds())
 	}
 	var ips []string
 	for _, a := range after.Status.Addresses {
 		ips = append(ips, a.IP)
 	}
 	r.Log.Info("phase changed", "namespace", after.Namespace, "balancer", after.Name, "phase", after.Status.Phase)
-	r.Events.Eventf(r.svc, after, corev1.EventTypeNormal, string(after.Status.Phase), "Reconcile", "%s (%s): %s", regionOf(after.Spec), strings.Join(ips, ", "), what)
+	r.Events.Eventf(r.svc, after, corev1.EventTypeNormal, string(after.Status.Phase), "Reconcile", "%s (%s): %s",
+		regionOf(after.Spec), strings.Join(ips, ", "), what)
 }
 
 func regionOf(spec v1alpha1.RegionalBalancerSpec) regions.Region {

@@ -44,14 +44,16 @@ func (p *Pool) MayCreate() error {
 	}
 	if other != "" {
 		return providers.NeedsUser(providers.ReasonOtherInstall,
-			"the balancers of cluster %s belong to another install, so this one is read-only; if it replaces that one, run spanlb with --take-over=%s",
+			"the balancers of cluster %s belong to another install, so this one is read-only; "+
+				"if it replaces that one, run spanlb with --take-over=%s",
 			p.View.Catalog.Cluster, other)
 	}
 	for _, s := range unsearched {
 		s.search()
 	}
 	if pending != "" {
-		return providers.Working(searchPollInterval, "looking for this cluster's balancers in CloudAccount %s before the first is made", pending)
+		return providers.Working(searchPollInterval,
+			"looking for this cluster's balancers in CloudAccount %s before the first is made", pending)
 	}
 	return nil
 }
@@ -84,7 +86,8 @@ func (s *Session) searchAll(ctx context.Context) {
 	if len(s.standing.Regions) == 0 {
 		return
 	}
-	if !slices.ContainsFunc(s.pool.View.Balancers.OfAccount(""), func(rb *v1alpha1.RegionalBalancer) bool { return rb.Status.ID != "" }) {
+	created := func(rb *v1alpha1.RegionalBalancer) bool { return rb.Status.ID != "" }
+	if !slices.ContainsFunc(s.pool.View.Balancers.OfAccount(""), created) {
 		s.search()
 	}
 	select {

@@ -91,7 +91,9 @@ func (s *Session) Record(owner providers.Owner, b providers.Balancer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sc, key := s.scope(owner.Region), regionKey(owner)
-	all := slices.DeleteFunc(slices.Clone(sc.balancers[key]), func(o providers.Balancer) bool { return o.Owner.Generation == owner.Generation })
+	all := slices.DeleteFunc(slices.Clone(sc.balancers[key]), func(o providers.Balancer) bool {
+		return o.Owner.Generation == owner.Generation
+	})
 	if b.ID != "" {
 		b.Owner = owner
 		all, sc.own = append(all, b), true
@@ -130,9 +132,12 @@ func (s *Session) Admit(owner providers.Owner, account *accounts.Account) error 
 	}
 	switch {
 	case accountCap != nil && len(others) >= int(*accountCap):
-		return providers.NeedsUser(ReasonCapReached, "CloudAccount %s is at its cap of %d balancers; delete one or raise maxBalancers", account.Name, *accountCap)
+		return providers.NeedsUser(ReasonCapReached,
+			"CloudAccount %s is at its cap of %d balancers; delete one or raise maxBalancers",
+			account.Name, *accountCap)
 	case namespaceCap != nil && inNamespace >= *namespaceCap:
-		return providers.NeedsUser(ReasonCapReached, "namespace %s is at its cap of %d balancers in CloudAccount %s; delete one or raise maxBalancers in its grant", owner.Namespace, *namespaceCap, account.Name)
+		return providers.NeedsUser(ReasonCapReached, "namespace %s is at its cap of %d balancers in CloudAccount %s; "+
+			"delete one or raise maxBalancers in its grant", owner.Namespace, *namespaceCap, account.Name)
 	}
 	s.admitted[owner.Key()] = struct{}{}
 	return nil

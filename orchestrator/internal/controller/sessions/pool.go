@@ -74,7 +74,8 @@ func NewPool(ctx context.Context, informers cache.Cache, o Options) (*Pool, erro
 		return nil, err
 	}
 	return p, errors.Join(
-		p.loop.Watch(source.Kind(informers, &v1alpha1.CloudAccount{}, &handler.TypedEnqueueRequestForObject[*v1alpha1.CloudAccount]{})),
+		p.loop.Watch(source.Kind(informers, &v1alpha1.CloudAccount{},
+			&handler.TypedEnqueueRequestForObject[*v1alpha1.CloudAccount]{})),
 		p.loop.Watch(source.Kind(informers, &corev1.Secret{}, handler.TypedEnqueueRequestsFromMapFunc(p.usersOf))),
 	)
 }

@@ -91,7 +91,8 @@ func (s *Session) watch(ctx context.Context, region string) {
 		s.pool.updated(s.name, region)
 		delay := s.pool.Resync
 		if e := providers.AsError(err); e != nil {
-			s.pool.Log.Info("listing failed", "account", s.name, "region", region, "reason", e.Reason, "message", e.Message, "cause", e.Cause)
+			s.pool.Log.Info("listing failed", "account", s.name, "region", region,
+				"reason", e.Reason, "message", e.Message, "cause", e.Cause)
 			delay = max(backoff.Step(), e.After)
 		} else {
 			backoff = s.newBackoff()
@@ -147,7 +148,8 @@ func (s *Session) verify(ctx context.Context) bool {
 		return false
 	}
 	if e := providers.AsError(err); e != nil {
-		s.pool.Log.Info("account cannot be used", "account", s.name, "reason", e.Reason, "message", e.Message, "cause", e.Cause)
+		s.pool.Log.Info("account cannot be used", "account", s.name,
+			"reason", e.Reason, "message", e.Message, "cause", e.Cause)
 	}
 	s.mu.Lock()
 	s.verified, s.lastErr = err == nil, err
@@ -199,6 +201,7 @@ func (s *Session) sameProject(ctx context.Context) error {
 		return nil
 	}
 	return providers.NeedsUser(ReasonProjectChanged,
-		"the credentials of CloudAccount %s show none of its balancers, so they may be of another project; restore the old ones or, to make the balancers anew, annotate the account with %s=%s",
+		"the credentials of CloudAccount %s show none of its balancers, so they may be of another project; "+
+			"restore the old ones or, to make the balancers anew, annotate the account with %s=%s",
 		s.name, acceptAnnotation, s.fingerprint)
 }

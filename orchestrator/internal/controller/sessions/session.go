@@ -75,7 +75,9 @@ func (s *Session) scopeKey(region string) string {
 func (s *Session) scope(region string) *scope {
 	key := s.scopeKey(region)
 	if s.scopes[key] == nil {
-		s.scopes[key] = &scope{balancers: map[providers.Owner][]providers.Balancer{}, recordedAt: map[providers.Owner]time.Time{}}
+		s.scopes[key] = &scope{
+			balancers: map[providers.Owner][]providers.Balancer{}, recordedAt: map[providers.Owner]time.Time{},
+		}
 	}
 	return s.scopes[key]
 }
@@ -86,7 +88,8 @@ func (s *Session) Call(ctx context.Context, call func(context.Context) error) er
 	ctx, cancel := context.WithTimeout(ctx, s.pool.Timeout)
 	defer cancel()
 	err := call(ctx)
-	if e := providers.AsError(err); e != nil && e.Kind == providers.KindRetry && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	e := providers.AsError(err)
+	if e != nil && e.Kind == providers.KindRetry && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return providers.Retry(err, "the %s API did not answer within %s", s.provider, s.pool.Timeout)
 	}
 	return err

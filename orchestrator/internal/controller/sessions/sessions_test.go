@@ -12,7 +12,9 @@ import (
 
 // left returns a balancer whose Service is not in the cluster.
 func left(install, region string) fakecloud.Balancer {
-	owner := providers.Owner{Cluster: "c1", Namespace: "shop", Service: "old", Region: region, Generation: 1, Install: install}
+	owner := providers.Owner{
+		Cluster: "c1", Namespace: "shop", Service: "old", Region: region, Generation: 1, Install: install,
+	}
 	return fakecloud.Balancer{Name: owner.Name(""), Region: region, Tags: owner.Tags()}
 }
 

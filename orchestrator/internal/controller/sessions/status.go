@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
@@ -36,7 +35,7 @@ func (p *Pool) keepFinalizer(ctx context.Context, account *v1alpha1.CloudAccount
 	if !changed {
 		return nil
 	}
-	return p.View.Client.Patch(ctx, account, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	return p.View.Client.Patch(ctx, account, cluster.IfUnchanged(before))
 }
 
 func (p *Pool) report(ctx context.Context, account *v1alpha1.CloudAccount, s *Session) error {
@@ -47,7 +46,10 @@ func (p *Pool) report(ctx context.Context, account *v1alpha1.CloudAccount, s *Se
 		// The first check is still running. Keep the stored status until it ends.
 		return nil
 	}
-	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Verified", Message: "the credentials work", ObservedGeneration: account.Generation}
+	ready := metav1.Condition{
+		Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Verified",
+		Message: "the credentials work", ObservedGeneration: account.Generation,
+	}
 	up := 1.0
 	if e := providers.AsError(lastErr); e != nil {
 		ready.Status, ready.Reason, ready.Message, up = metav1.ConditionFalse, e.Reason, escape.Text(e.Message), 0
@@ -66,17 +68,19 @@ func (p *Pool) report(ctx context.Context, account *v1alpha1.CloudAccount, s *Se
 		metrics.Orphans.WithLabelValues(account.Name).Set(float64(len(orphans)))
 	}
 	var err error
-	if status.AddressClaims, err = claims.Prune(ctx, p.View, status.AddressClaims); err != nil || equality.Semantic.DeepEqual(before.Status, *status) {
+	status.AddressClaims, err = claims.Prune(ctx, p.View, status.AddressClaims)
+	if err != nil || equality.Semantic.DeepEqual(before.Status, *status) {
 		return err
 	}
-	if err := p.View.Client.Status().Patch(ctx, account, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
+	if err := p.View.Client.Status().Patch(ctx, account, cluster.IfUnchanged(before)); err != nil {
 		return err
 	}
 	if failed {
 		p.Events.Eventf(account, nil, corev1.EventTypeWarning, ready.Reason, "Check", "%s", ready.Message)
 	}
 	if status.OrphanCount > before.Status.OrphanCount {
-		p.Events.Eventf(account, nil, corev1.EventTypeWarning, "Orphans", "List", "balancers with no Service: %s; `spanlb gc` lists and deletes them", decide.Some(status.Orphans))
+		p.Events.Eventf(account, nil, corev1.EventTypeWarning, "Orphans", "List",
+			"balancers with no Service: %s; `spanlb gc` lists and deletes them", decide.Some(status.Orphans))
 	}
 	return nil
 }
@@ -117,7 +121,8 @@ func (p *Pool) orphans(ctx context.Context, found []providers.Balancer) ([]strin
 	var names []string
 	for _, b := range found {
 		if !b.Preserved && p.owns(b.Owner) && !inUse[b.Owner.Key()] {
-			names = append(names, escape.Text(fmt.Sprintf("%s/%s in %s (%s)", b.Owner.Namespace, b.Owner.Service, b.Owner.Region, b.ID)))
+			name := fmt.Sprintf("%s/%s in %s (%s)", b.Owner.Namespace, b.Owner.Service, b.Owner.Region, b.ID)
+			names = append(names, escape.Text(name))
 		}
 	}
 	slices.Sort(names)

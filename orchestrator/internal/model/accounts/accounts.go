@@ -81,7 +81,9 @@ func (a *Account) parse(defaults providers.Options) error {
 	if err != nil {
 		return fmt.Errorf("options: %w", err)
 	}
-	a.Config = providers.Account{Name: a.Name, Endpoint: a.Spec.Endpoint, Options: options, Regions: map[string]providers.RegionSettings{}}
+	a.Config = providers.Account{
+		Name: a.Name, Endpoint: a.Spec.Endpoint, Options: options, Regions: map[string]providers.RegionSettings{},
+	}
 	for _, name := range slices.Sorted(maps.Keys(a.Spec.Regions)) {
 		region, key := a.Spec.Regions[name], strings.ToLower(name)
 		if _, twice := a.Config.Regions[key]; twice {
@@ -104,7 +106,8 @@ func (a *Account) options(under providers.Options, values map[string]string) (pr
 	case len(unknown) > 0 && len(a.Cloud.AccountOptions) == 0:
 		return nil, fmt.Errorf("%s has no options; remove %.100q", a.Spec.Provider, unknown[0])
 	case len(unknown) > 0:
-		return nil, fmt.Errorf("%.100q is not a known option; did you mean %s?", unknown[0], settings.Nearest(a.Cloud.AccountOptions, unknown[0]))
+		return nil, fmt.Errorf("%.100q is not a known option; did you mean %s?",
+			unknown[0], settings.Nearest(a.Cloud.AccountOptions, unknown[0]))
 	}
 	options := providers.Options{}
 	maps.Copy(options, under)
@@ -140,12 +143,14 @@ func (s Set) Usable(name, namespace string) (*Account, error) {
 	case a.Fault != nil:
 		return nil, a.Fault
 	case !a.Admits(namespace):
-		return nil, providers.NeedsUser(ReasonNotGranted, "CloudAccount %s does not list namespace %s in its namespaces", name, namespace)
+		return nil, providers.NeedsUser(ReasonNotGranted,
+			"CloudAccount %s does not list namespace %s in its namespaces", name, namespace)
 	}
 	return a, nil
 }
 
 // Missing says that a balancer's account is gone.
 func Missing(name string) error {
-	return providers.NeedsUser(ReasonNoAccount, "CloudAccount %s is gone, so its balancers are left as they are; create it again", name)
+	return providers.NeedsUser(ReasonNoAccount,
+		"CloudAccount %s is gone, so its balancers are left as they are; create it again", name)
 }

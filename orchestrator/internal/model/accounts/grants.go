@@ -45,7 +45,9 @@ func (a *Account) EditShare(namespace string) providers.Share {
 func (a *Account) Permit(namespace string, uses v1alpha1.AllowedResources, adopts bool) error {
 	grant := a.Grant(namespace)
 	if adopts && !grant.Adopt {
-		return providers.NeedsUser(ReasonNotGranted, "namespace %s may not adopt balancers; CloudAccount %s needs a grant to it with adopt: true", namespace, a.Name)
+		return providers.NeedsUser(ReasonNotGranted,
+			"namespace %s may not adopt balancers; CloudAccount %s needs a grant to it with adopt: true",
+			namespace, a.Name)
 	}
 	if grant.Only == nil {
 		return nil
@@ -71,14 +73,17 @@ func (a *Account) Permit(namespace string, uses v1alpha1.AllowedResources, adopt
 // PermitAddress checks a resolved address against a namespace's grant.
 func (a *Account) PermitAddress(namespace string, address v1alpha1.HeldAddress) error {
 	only := a.Grant(namespace).Only
-	if only == nil || slices.ContainsFunc(only.Addresses, func(text string) bool { return text == everything || settings.Names(text, address) }) {
+	allows := func(text string) bool { return text == everything || settings.Names(text, address) }
+	if only == nil || slices.ContainsFunc(only.Addresses, allows) {
 		return nil
 	}
 	return a.notListed(namespace, address.Address, "addresses")
 }
 
 func (a *Account) notListed(namespace, name, field string) error {
-	return providers.NeedsUser(ReasonNotGranted, "namespace %s may not use %q; add it to only.%s in its grant in CloudAccount %s", namespace, name, field, a.Name)
+	return providers.NeedsUser(ReasonNotGranted,
+		"namespace %s may not use %q; add it to only.%s in its grant in CloudAccount %s",
+		namespace, name, field, a.Name)
 }
 
 func lists(list []string, name string) bool {

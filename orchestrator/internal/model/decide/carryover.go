@@ -45,7 +45,8 @@ func (d *decider) followEdits(q request, b *Desired) {
 	}
 	account := d.Accounts[b.Spec.Account]
 	wanted, _ := freeze(account.Cloud, q.settings, b.Existing)
-	if account.Permit(d.service.Namespace, d.service.Clouds[q.Region.Provider].Uses, false) == nil && len(d.assess(q, account, wanted).Refusals) == 0 {
+	if account.Permit(d.service.Namespace, d.service.Clouds[q.Region.Provider].Uses, false) == nil &&
+		len(d.assess(q, account, wanted).Refusals) == 0 {
 		b.Spec.Settings = wanted
 	}
 }
@@ -57,7 +58,9 @@ func narrow(have, want v1alpha1.Access, mayTurnInternal bool) v1alpha1.Access {
 	if len(want.SourceRanges) > 0 {
 		have.SourceRanges = want.SourceRanges
 	}
-	have.DeniedRanges = slices.Compact(slices.Sorted(slices.Values(slices.Concat(have.DeniedRanges, want.DeniedRanges))))
+	denied := slices.Concat(have.DeniedRanges, want.DeniedRanges)
+	slices.Sort(denied)
+	have.DeniedRanges = slices.Compact(denied)
 	return have
 }
 
@@ -67,9 +70,13 @@ func narrow(have, want v1alpha1.Access, mayTurnInternal bool) v1alpha1.Access {
 func followPorts(accepted, present []v1alpha1.Port) []v1alpha1.Port {
 	var ports []v1alpha1.Port
 	for _, p := range accepted {
-		i := slices.IndexFunc(present, func(q v1alpha1.Port) bool { return q.Protocol == p.Protocol && q.Port == p.Port })
+		i := slices.IndexFunc(present, func(q v1alpha1.Port) bool {
+			return q.Protocol == p.Protocol && q.Port == p.Port
+		})
 		if i < 0 {
-			i = slices.IndexFunc(present, func(q v1alpha1.Port) bool { return q.Protocol == p.Protocol && q.Name == p.Name })
+			i = slices.IndexFunc(present, func(q v1alpha1.Port) bool {
+				return q.Protocol == p.Protocol && q.Name == p.Name
+			})
 		}
 		if i >= 0 && (present[i].NodePort != 0 || p.NodePort == 0) {
 			p.Name, p.NodePort, p.TargetPort = present[i].Name, present[i].NodePort, present[i].TargetPort

@@ -75,8 +75,13 @@ type Decision struct {
 
 // Decide compares a Service with its RegionalBalancers. pods is as in
 // placement.Workload.
-func (w World) Decide(s *settings.Service, pods map[string]placement.Pods, existing []*v1alpha1.RegionalBalancer) Decision {
-	d := decider{World: w, service: s, workload: placement.Workload{Local: s.Local(), Pods: pods}, present: map[regions.Region][]*v1alpha1.RegionalBalancer{}}
+func (w World) Decide(
+	s *settings.Service, pods map[string]placement.Pods, existing []*v1alpha1.RegionalBalancer,
+) Decision {
+	d := decider{
+		World: w, service: s, workload: placement.Workload{Local: s.Local(), Pods: pods},
+		present: map[regions.Region][]*v1alpha1.RegionalBalancer{},
+	}
 	for _, rb := range slices.SortedFunc(slices.Values(existing), byGeneration) {
 		d.present[settings.RegionOf(rb)] = append(d.present[settings.RegionOf(rb)], rb)
 	}
@@ -137,7 +142,8 @@ func (d *decider) placement() placement.Service {
 func (d *decider) keptByUnplaced(region regions.Region) (placement.Balancer, bool) {
 	for _, rb := range slices.Backward(d.present[region]) {
 		t := d.targets(rb.Spec)
-		if len(t.Unplaced) == 0 || rb.Status.ID == "" || rb.Status.Phase == v1alpha1.Deleting || !d.service.InRegion(region) {
+		if len(t.Unplaced) == 0 || rb.Status.ID == "" || rb.Status.Phase == v1alpha1.Deleting ||
+			!d.service.InRegion(region) {
 			continue
 		}
 		seen := rb.Status.Unplaced
@@ -145,7 +151,9 @@ func (d *decider) keptByUnplaced(region regions.Region) (placement.Balancer, boo
 		// Until these nodes are checked, keep the region, unless it was already retiring.
 		if fresh && seen.Targets > 0 || !fresh && rb.Status.UnwantedAt == nil {
 			t.Wanted = true
-			return placement.Balancer{Region: region, Account: rb.Spec.Account, Targets: t, Reason: "its targets have lost their labels"}, true
+			return placement.Balancer{
+				Region: region, Account: rb.Spec.Account, Targets: t, Reason: "its targets have lost their labels",
+			}, true
 		}
 	}
 	return placement.Balancer{}, false

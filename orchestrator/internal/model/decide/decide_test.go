@@ -40,24 +40,29 @@ func running(t *testing.T, svc *corev1.Service, nodes ...string) *cluster {
 
 // decide also stores the specs, as the Service loop would.
 func (c *cluster) decide(svc *corev1.Service) {
-	catalog := settings.NewCatalog(c.defaults, []providers.Provider{fake.Provider{Name: "red"}, fake.Provider{Name: "blue", Filters: true}})
+	catalog := settings.NewCatalog(c.defaults,
+		[]providers.Provider{fake.Provider{Name: "red"}, fake.Provider{Name: "blue", Filters: true}})
 	set := accounts.Set{}
 	c.grant.Namespaces = []string{"default"}
 	for _, name := range catalog.Names {
 		set[name] = accounts.Read(catalog, &v1alpha1.CloudAccount{
-			ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.CloudAccountSpec{Provider: name, Grants: []v1alpha1.Grant{c.grant}},
+			ObjectMeta: metav1.ObjectMeta{Name: name},
+			Spec:       v1alpha1.CloudAccountSpec{Provider: name, Grants: []v1alpha1.Grant{c.grant}},
 		})
 	}
 	var nodes []*regions.Node
 	for i, place := range c.nodes {
 		provider, region, _ := strings.Cut(place, "/")
-		nodes = append(nodes, &regions.Node{Name: fmt.Sprint("n", i), Region: regions.Region{Provider: provider, Name: region}})
+		nodes = append(nodes,
+			&regions.Node{Name: fmt.Sprint("n", i), Region: regions.Region{Provider: provider, Name: region}})
 	}
 	world := decide.World{Catalog: catalog, Accounts: set, Map: placement.NewMap(nodes, set.Placement(), catalog.Names)}
 	c.Decision = world.Decide(catalog.Read(svc), nil, c.existing)
 	c.existing = nil
 	for _, b := range c.Balancers {
-		rb := &v1alpha1.RegionalBalancer{ObjectMeta: metav1.ObjectMeta{Namespace: svc.Namespace, Name: b.Name}, Spec: b.Spec}
+		rb := &v1alpha1.RegionalBalancer{
+			ObjectMeta: metav1.ObjectMeta{Namespace: svc.Namespace, Name: b.Name}, Spec: b.Spec,
+		}
 		if b.Existing != nil {
 			rb.Status = b.Existing.Status
 		}
@@ -78,7 +83,8 @@ func (c *cluster) want(svc *corev1.Service, want ...string) {
 	c.decide(svc)
 	var got []string
 	for _, b := range c.Balancers {
-		got = append(got, b.Name+map[bool]string{true: " closed"}[b.Spec.Closed]+map[bool]string{false: " retiring"}[b.Wanted])
+		got = append(got,
+			b.Name+map[bool]string{true: " closed"}[b.Spec.Closed]+map[bool]string{false: " retiring"}[b.Wanted])
 	}
 	for _, p := range c.Problems {
 		got = append(got, p.Region.String()+" "+p.Reason)
@@ -108,7 +114,8 @@ func TestNarrowingWinsOverABadEdit(t *testing.T) {
 	c.want(svc, "web.blue.b", "web.red.a closed", "/ InvalidAnnotation", "red/a Closed")
 
 	// An invalid access list does not open the balancer.
-	c.want(fake.Service(corev1.AnnotationLoadBalancerSourceRangesKey, "10.0.0/8"), "web.blue.b", "web.red.a closed", "/ InvalidAnnotation", "red/a Closed")
+	c.want(fake.Service(corev1.AnnotationLoadBalancerSourceRangesKey, "10.0.0/8"), "web.blue.b", "web.red.a closed",
+		"/ InvalidAnnotation", "red/a Closed")
 	if got := c.Balancers[0].Spec.Settings.SourceRanges; !slices.Equal(got, []string{"10.0.0.0/8"}) {
 		t.Errorf("the ranges are %q", got)
 	}
@@ -118,14 +125,17 @@ func TestNarrowingWinsOverABadEdit(t *testing.T) {
 func TestFixedExposure(t *testing.T) {
 	c := running(t, fake.Service(), "red/a")
 	c.want(fake.Service("spanlb.dev/internal", "true"), "web.red.a closed", "red/a CreateOnlySetting", "red/a Closed")
-	c.want(fake.Service("spanlb.dev/internal", "true", "spanlb.dev/allow-replace", "true"), "web.red.a closed retiring", "web.red.a.g2")
+	c.want(fake.Service("spanlb.dev/internal", "true", "spanlb.dev/allow-replace", "true"), "web.red.a closed retiring",
+		"web.red.a.g2")
 }
 
 func TestReplacement(t *testing.T) {
 	c := running(t, fake.Service(), "red/a", "blue/b")
 	c.want(fake.Service("red.example/size", "small"), "web.blue.b", "web.red.a")
-	c.want(fake.Service("red.example/size", "large", "red.example/keep", "true"), "web.blue.b", "web.red.a", "red/a CreateOnlySetting")
-	if got := fmt.Sprint(c.Balancers[1].Spec.Settings.Options); got != "map[red.example/keep:true red.example/size:small]" {
+	c.want(fake.Service("red.example/size", "large", "red.example/keep", "true"), "web.blue.b", "web.red.a",
+		"red/a CreateOnlySetting")
+	got := fmt.Sprint(c.Balancers[1].Spec.Settings.Options)
+	if got != "map[red.example/keep:true red.example/size:small]" {
 		t.Errorf("the options are %s; want the edit less its create-only part", got)
 	}
 
@@ -188,7 +198,10 @@ func TestBadEditMakesDeletionOnlyGentler(t *testing.T) {
 }
 
 func TestGrants(t *testing.T) {
-	c := &cluster{t: t, nodes: []string{"red/a"}, grant: v1alpha1.Grant{Only: &v1alpha1.AllowedResources{Firewalls: []string{"7"}}}}
+	c := &cluster{
+		t: t, nodes: []string{"red/a"},
+		grant: v1alpha1.Grant{Only: &v1alpha1.AllowedResources{Firewalls: []string{"7"}}},
+	}
 	c.want(fake.Service("red.example/firewall", "8"), "red/a NotGranted")
 	c.want(fake.Service("spanlb.dev/adopt", "1"), "red/a NotGranted")
 	c.grant.Adopt = true
@@ -204,7 +217,8 @@ func TestGrants(t *testing.T) {
 func TestLateAdoptionIsNotIgnoredSilently(t *testing.T) {
 	c := running(t, fake.Service(), "red/a")
 	c.want(fake.Service("spanlb.dev/adopt", "7"), "web.red.a")
-	if len(c.Warnings) != 1 || c.Warnings[0].Reason != providers.ReasonAdoptionFailed || len(c.Balancers[0].Spec.Settings.Adopt) > 0 {
+	if len(c.Warnings) != 1 || c.Warnings[0].Reason != providers.ReasonAdoptionFailed ||
+		len(c.Balancers[0].Spec.Settings.Adopt) > 0 {
 		t.Errorf("the warnings are %v, and the spec %+v", c.Warnings, c.Balancers[0].Spec)
 	}
 }

@@ -58,7 +58,9 @@ func addressesChecked(rb *v1alpha1.RegionalBalancer, wanted v1alpha1.Settings) b
 
 // freeze returns wanted with the create-only settings reset to the balancer's values, and
 // names those that differ. All settings can change until the cloud balancer exists.
-func freeze(cloud settings.Cloud, wanted v1alpha1.Settings, rb *v1alpha1.RegionalBalancer) (v1alpha1.Settings, []string) {
+func freeze(
+	cloud settings.Cloud, wanted v1alpha1.Settings, rb *v1alpha1.RegionalBalancer,
+) (v1alpha1.Settings, []string) {
 	have := rb.Spec.Settings
 	if rb.Spec.Generation > 1 || rb.Status.ID != "" {
 		wanted.Adopt = have.Adopt
@@ -79,7 +81,8 @@ func freeze(cloud settings.Cloud, wanted v1alpha1.Settings, rb *v1alpha1.Regiona
 	for _, key := range slices.Sorted(maps.Keys(options)) {
 		declared, _ := cloud.Annotations.Find(key)
 		source := wanted.Options
-		if declared.CreateOnly && valueOf(have.Options, key, declared.Default) != valueOf(wanted.Options, key, declared.Default) {
+		if declared.CreateOnly &&
+			valueOf(have.Options, key, declared.Default) != valueOf(wanted.Options, key, declared.Default) {
 			source, fixed = have.Options, append(fixed, key)
 		}
 		if value, ok := source[key]; ok {
@@ -105,8 +108,10 @@ func (d *decider) cannotReplace(q request, rb *v1alpha1.RegionalBalancer) string
 		return `undo it, or set spanlb.dev/allow-replace: "true" to move to a new balancer`
 	}
 	for _, held := range rb.Status.Reserved {
-		if slices.ContainsFunc(q.settings.Addresses, func(a v1alpha1.AddressRequest) bool { return settings.Names(a.Value, held) }) {
-			return fmt.Sprintf("a new one would need %s, which this one holds: list another address for the move, or delete the Service and create it again", held.Address)
+		namesIt := func(a v1alpha1.AddressRequest) bool { return settings.Names(a.Value, held) }
+		if slices.ContainsFunc(q.settings.Addresses, namesIt) {
+			return fmt.Sprintf("a new one would need %s, which this one holds: list another address for the move, "+
+				"or delete the Service and create it again", held.Address)
 		}
 	}
 	return ""

@@ -24,14 +24,16 @@ func (d *decider) keep(placed placement.Result) {
 		switch account := d.Accounts[b.Spec.Account]; {
 		case account != nil && account.Restoring:
 			d.warn(region, providers.Problemf(string(v1alpha1.Restoring),
-				"no balancer is made or deleted while CloudAccount %s has the annotation %s", account.Name, accounts.RestoringAnnotation))
+				"no balancer is made or deleted while CloudAccount %s has the annotation %s",
+				account.Name, accounts.RestoringAnnotation))
 			if !b.Wanted {
 				b.Keep = v1alpha1.Restoring
 			}
 		case noNodes && status.Generation != 0:
 			b.Keep = v1alpha1.NoNodes
 			d.warn(region, providers.Problemf(string(v1alpha1.NoNodes),
-				"every region of the Service lost its nodes, so the balancer and its addresses are kept, and billed, until the Service runs again or is deleted"))
+				"every region of the Service lost its nodes, so the balancer and its addresses are kept, and billed, "+
+					"until the Service runs again or is deleted"))
 		}
 	}
 }

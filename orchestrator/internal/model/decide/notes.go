@@ -23,7 +23,8 @@ func (d *decider) reportService(placed placement.Result) {
 	d.warn(wholeService, d.service.Warnings...)
 	for _, name := range d.Catalog.Names {
 		// If the provider has a wanted region, these faults are reported as that region's problems.
-		if !slices.ContainsFunc(placed.Balancers, func(b placement.Balancer) bool { return b.Region.Provider == name }) {
+		ofProvider := func(b placement.Balancer) bool { return b.Region.Provider == name }
+		if !slices.ContainsFunc(placed.Balancers, ofProvider) {
 			d.warn(wholeService, d.service.Clouds[name].Faults...)
 		}
 	}
@@ -33,9 +34,11 @@ func (d *decider) reportService(placed placement.Result) {
 	if len(known) > 0 && !slices.ContainsFunc(known, d.service.InRegion) {
 		// A typo in a region list must not take the Service offline.
 		d.Awaited = true
-		d.problem(wholeService, providers.Problemf(ReasonUnknownRegion, "the annotations allow none of the cluster's regions, which are %s", ours))
+		d.problem(wholeService, providers.Problemf(ReasonUnknownRegion,
+			"the annotations allow none of the cluster's regions, which are %s", ours))
 	} else if unmatched := d.service.UnmatchedScopes(known); len(unmatched) > 0 {
-		d.warn(wholeService, providers.Problemf(ReasonUnknownRegion, "the annotations name %s, where the cluster has no node; its regions are %s", Some(unmatched), ours))
+		d.warn(wholeService, providers.Problemf(ReasonUnknownRegion,
+			"the annotations name %s, where the cluster has no node; its regions are %s", Some(unmatched), ours))
 	}
 
 	d.Skipped = placed.Skipped
@@ -44,7 +47,8 @@ func (d *decider) reportService(placed placement.Result) {
 		byReason[s.Reason] = append(byReason[s.Reason], s.Node)
 	}
 	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
-		d.warn(wholeService, providers.Problemf(providers.ReasonNodeSkipped, "skipped node %s: %s", Some(byReason[reason]), reason))
+		d.warn(wholeService,
+			providers.Problemf(providers.ReasonNodeSkipped, "skipped node %s: %s", Some(byReason[reason]), reason))
 	}
 
 	if len(placed.Excluded) > 0 {
@@ -52,7 +56,8 @@ func (d *decider) reportService(placed placement.Result) {
 		if len(placed.Balancers) == 0 {
 			note = d.problem
 		}
-		note(wholeService, providers.Problemf(ReasonNoEligibleNodes, "a region has no balancer because the label %s is on node %s; remove the label to use them",
+		note(wholeService, providers.Problemf(ReasonNoEligibleNodes,
+			"a region has no balancer because the label %s is on node %s; remove the label to use them",
 			corev1.LabelNodeExcludeBalancers, Some(placed.Excluded)))
 	}
 }

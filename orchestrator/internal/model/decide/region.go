@@ -39,7 +39,8 @@ func (d *decider) region(region regions.Region, placed placement.Balancer) {
 		}
 		why := whyClosed(q, *b)
 		if b.Spec.Closed = why != ""; b.Spec.Closed && b.Current {
-			d.problem(region, providers.Problemf(ReasonClosed, "the balancer is closed and unpublished, because %s", why))
+			d.problem(region,
+				providers.Problemf(ReasonClosed, "the balancer is closed and unpublished, because %s", why))
 		}
 	}
 	if i := slices.IndexFunc(all, func(b Desired) bool { return b.Current }); i >= 0 && !all[i].serving() {
@@ -99,7 +100,8 @@ func (d *decider) serve(q request, all []Desired) []Desired {
 	wanted, fixed := freeze(account.Cloud, q.settings, b.Existing)
 	if len(fixed) > 0 && len(q.faults) == 0 {
 		if why := d.cannotReplace(q, b.Existing); why != "" {
-			d.problem(q.Region, providers.Problemf(ReasonCreateOnly, "%s can only be set on a new balancer, so the edit has no effect; %s", Some(fixed), why))
+			d.problem(q.Region, providers.Problemf(ReasonCreateOnly,
+				"%s can only be set on a new balancer, so the edit has no effect; %s", Some(fixed), why))
 		} else if grown := d.add(q, account, all); len(grown) > len(all) {
 			return grown
 		} else {
@@ -111,7 +113,9 @@ func (d *decider) serve(q request, all []Desired) []Desired {
 	if b.Spec.Generation == 1 && slices.ContainsFunc(q.settings.Adopt, func(name string) bool {
 		return name != b.Existing.Status.ID && !slices.Contains(wanted.Adopt, name)
 	}) {
-		d.warn(q.Region, providers.Problemf(providers.ReasonAdoptionFailed, "nothing more is adopted here, as the region has a balancer; to swap it, leave the region out with spanlb.dev/exclude-regions until it is gone"))
+		d.warn(q.Region, providers.Problemf(providers.ReasonAdoptionFailed,
+			"nothing more is adopted here, as the region has a balancer; "+
+				"to swap it, leave the region out with spanlb.dev/exclude-regions until it is gone"))
 	}
 	if price, ok := d.accept(q, account, wanted, b.Existing); ok {
 		b.Spec.Settings, b.MonthlyPrice = wanted, price
@@ -131,19 +135,23 @@ func (d *decider) account(q request) (*accounts.Account, error) {
 	case q.Forbidden != "":
 		return d.Accounts.Usable(q.Forbidden, d.service.Namespace)
 	case known:
-		return nil, providers.NeedsUser(accounts.ReasonNoAccount, "there is no CloudAccount of provider %s; create one, or leave the region out with spanlb.dev/exclude-regions", q.Region.Provider)
+		return nil, providers.NeedsUser(accounts.ReasonNoAccount, "there is no CloudAccount of provider %s; "+
+			"create one, or leave the region out with spanlb.dev/exclude-regions", q.Region.Provider)
 	}
-	return nil, providers.NeedsUser(accounts.ReasonNoAccount, "spanlb has no driver for %s; cover its nodes with an on-premises CloudAccount, or leave the region out with spanlb.dev/exclude-regions", q.Region.Provider)
+	return nil, providers.NeedsUser(accounts.ReasonNoAccount, "spanlb has no driver for %s; cover its nodes with an "+
+		"on-premises CloudAccount, or leave the region out with spanlb.dev/exclude-regions", q.Region.Provider)
 }
 
 // add appends the region's next generation, unless it is refused.
 func (d *decider) add(q request, account *accounts.Account, all []Desired) []Desired {
 	switch limit := d.Catalog.MaxBalancers; {
 	case account.Leaving:
-		d.problem(q.Region, providers.Problemf(accounts.ReasonNoAccount, "CloudAccount %s is being deleted and gets no new balancers", account.Name))
+		d.problem(q.Region, providers.Problemf(accounts.ReasonNoAccount,
+			"CloudAccount %s is being deleted and gets no new balancers", account.Name))
 		return all
 	case len(all) == 0 && limit > 0 && d.count >= limit:
-		d.problem(q.Region, providers.Problemf(ReasonTooMany, "a Service may have balancers in %d regions; choose some with spanlb.dev/regions, or raise --max-balancers-per-service", limit))
+		d.problem(q.Region, providers.Problemf(ReasonTooMany, "a Service may have balancers in %d regions; "+
+			"choose some with spanlb.dev/regions, or raise --max-balancers-per-service", limit))
 		return all
 	}
 	spec := v1alpha1.RegionalBalancerSpec{
@@ -170,7 +178,9 @@ func (d *decider) add(q request, account *accounts.Account, all []Desired) []Des
 
 // accept reports whether the settings can be served. It records the problems if not, and
 // any warnings if so.
-func (d *decider) accept(q request, account *accounts.Account, s v1alpha1.Settings, rb *v1alpha1.RegionalBalancer) (providers.Price, bool) {
+func (d *decider) accept(
+	q request, account *accounts.Account, s v1alpha1.Settings, rb *v1alpha1.RegionalBalancer,
+) (providers.Price, bool) {
 	if len(q.faults) > 0 {
 		// Skip the Service-wide faults at the front. reportService has recorded them.
 		d.problem(q.Region, q.faults[len(d.service.Faults):]...)
@@ -187,14 +197,20 @@ func (d *decider) accept(q request, account *accounts.Account, s v1alpha1.Settin
 		return providers.Price{}, false
 	}
 	d.warn(q.Region, verdict.Warnings...)
-	if _, release := d.service.Disposal(q.Region.Provider); release && !account.Grant(d.service.Namespace).ReleaseAddresses {
-		d.warn(q.Region, providers.Problemf(accounts.ReasonNotGranted, "reserved addresses will not be released; CloudAccount %s needs a grant to namespace %s with releaseAddresses: true", account.Name, d.service.Namespace))
+	_, release := d.service.Disposal(q.Region.Provider)
+	if release && !account.Grant(d.service.Namespace).ReleaseAddresses {
+		d.warn(q.Region, providers.Problemf(accounts.ReasonNotGranted, "reserved addresses will not be released; "+
+			"CloudAccount %s needs a grant to namespace %s with releaseAddresses: true",
+			account.Name, d.service.Namespace))
 	}
 	return verdict.MonthlyPrice, true
 }
 
 func (d *decider) assess(q request, account *accounts.Account, s v1alpha1.Settings) providers.Assessment {
-	owner := providers.Owner{Cluster: d.Catalog.Cluster, Namespace: d.service.Namespace, Service: d.service.Name, Region: q.Region.Name, Generation: 1, Install: d.Install}
+	owner := providers.Owner{
+		Cluster: d.Catalog.Cluster, Namespace: d.service.Namespace, Service: d.service.Name, Region: q.Region.Name,
+		Generation: 1, Install: d.Install,
+	}
 	spec := settings.Spec(owner, s)
 	spec.Class, spec.Targets, spec.Standby = d.service.Class, q.Nodes, q.Standby
 	return account.Cloud.Assess(account.Config, spec)

@@ -120,7 +120,8 @@ func (m *machine) another(b *Input, is func(*Input) bool) bool {
 }
 
 func (m *machine) displaced(b *Input) bool {
-	return b.WrongExposure && m.another(b, func(o *Input) bool { return !o.WrongExposure && o.published() && !o.Closed })
+	return b.WrongExposure &&
+		m.another(b, func(o *Input) bool { return !o.WrongExposure && o.published() && !o.Closed })
 }
 
 func (m *machine) advance(b *Input, alone bool) {
@@ -185,7 +186,8 @@ func (m *machine) drained(b *Input) bool {
 	if s.WithdrawnAt == nil {
 		// This object never published it, but an earlier one that was force-deleted may
 		// have. So wait for one TTL.
-		return s.PublishedAt == nil && (!b.Exists || m.reached(s.UnwantedAt.Add(time.Duration(b.TTL)*time.Second+m.DrainMargin)))
+		return s.PublishedAt == nil &&
+			(!b.Exists || m.reached(s.UnwantedAt.Add(time.Duration(b.TTL)*time.Second+m.DrainMargin)))
 	}
 	cached := time.Duration(s.LongestTTL)*time.Second + m.DrainMargin
 	if s.UnansweredAt == nil && b.Answer == Gone {

@@ -35,12 +35,15 @@ func (s *Service) proxyDemand() providers.Demand {
 	for _, name := range proxyProtocol.Get(s.portable) {
 		found := false
 		for _, p := range s.Common.Ports {
-			if p.Protocol == corev1.ProtocolTCP && (name == "*" || name == p.Name || name == strconv.Itoa(int(p.Port))) {
+			if p.Protocol == corev1.ProtocolTCP &&
+				(name == "*" || name == p.Name || name == strconv.Itoa(int(p.Port))) {
 				d.ProxyProtocol[p.Port], found = proxyVersion.Get(s.portable), true
 			}
 		}
 		if !found {
-			s.fault(providers.ReasonInvalidAnnotation, "%s: bad value %q: the Service has no such TCP port; want a TCP port's number or name, or *", d.Key, name)
+			s.fault(providers.ReasonInvalidAnnotation,
+				"%s: bad value %q: the Service has no such TCP port; want a TCP port's number or name, or *",
+				d.Key, name)
 		}
 	}
 	return d
@@ -144,7 +147,8 @@ func Narrower(want, have v1alpha1.Access) bool {
 func within(inner, outer []string) bool {
 	wide := Prefixes(outer)
 	for _, p := range Prefixes(inner) {
-		if !slices.ContainsFunc(wide, func(w netip.Prefix) bool { return w.Bits() <= p.Bits() && w.Contains(p.Addr()) }) {
+		contains := func(w netip.Prefix) bool { return w.Bits() <= p.Bits() && w.Contains(p.Addr()) }
+		if !slices.ContainsFunc(wide, contains) {
 			return false
 		}
 	}

@@ -28,8 +28,8 @@ var (
 	})
 	proxyProtocol = declare(providers.List(portName()), "proxy-protocol", "",
 		"The TCP ports whose Pods receive a PROXY header, by number or name. `*` is all.")
-	proxyVersion = declare(providers.Enum(v1alpha1.ProxyProtocolV1, v1alpha1.ProxyProtocolV2), "proxy-protocol-version", "v2",
-		"The version of that header.")
+	proxyVersion = declare(providers.Enum(v1alpha1.ProxyProtocolV1, v1alpha1.ProxyProtocolV2),
+		"proxy-protocol-version", "v2", "The version of that header.")
 
 	checkPath = declare(urlPath(), "health-check-path", "",
 		"Checks targets with an HTTP GET of this path on the traffic port.")
@@ -46,17 +46,21 @@ var (
 		"These get no balancer. It wins over `spanlb.dev/regions`.")
 
 	addresses = declare(providers.List(scoped(providers.Text(255))), "addresses", "",
-		"Reserved addresses by address, name or id, as in `hetzner=web-ipv4, linode=203.0.113.7`. Each applies in the region that it lies in.")
+		"Reserved addresses by address, name or id, as in `hetzner=web-ipv4, linode=203.0.113.7`. "+
+			"Each applies in the region that it lies in.")
 	releaseAddresses = declare(providers.Bool(), "release-addresses", "false",
-		"Gives the reserved addresses back when the Service is deleted, where the provider's driver can. It needs a grant.")
+		"Gives the reserved addresses back when the Service is deleted, where the provider's driver can. "+
+			"It needs a grant.")
 	adopt = declare(providers.List(scoped(providers.Text(255))), "adopt", "",
 		"Takes over existing balancers by id, name or address, as in `hetzner=4711`. It needs a grant.")
 	preserve = declare(providers.Bool(), "preserve", "false",
-		"Keeps the balancers and their addresses, without targets, when the Service is deleted. A Service of the same name takes them back.")
+		"Keeps the balancers and their addresses, without targets, when the Service is deleted. "+
+			"A Service of the same name takes them back.")
 	allowReplace = declare(providers.Bool(), "allow-replace", "false",
 		"Lets an edit of a create-only setting build a new balancer and retire the old one.")
 	bridge = declare(providers.Bool(), "bridge", "",
-		"Under policy Local, lets a region whose Pods have left pass traffic to the others. Without it, `--bridge` decides.")
+		"Under policy Local, lets a region whose Pods have left pass traffic to the others. "+
+			"Without it, `--bridge` decides.")
 	hostnameOnly = declare(providers.Bool(), "hostname-only", "false",
 		"Shows the stable name in the Service's status in place of the addresses.")
 	_ = declare(providers.Text(253), strings.TrimPrefix(v1alpha1.HostnameAnnotation, prefix), "",
@@ -69,7 +73,8 @@ var (
 	dnsPriorities = declare(providers.List(scoped(providers.Int(0, 1000))), "dns-priorities", "",
 		"Only the healthy regions with the lowest number are answered, as in `aws=1`. Others have 0.")
 	dnsProbe = declare(providers.Enum("tcp", "http", "https", "none"), "dns-probe", "",
-		"How DNS servers check the addresses. The default is `tcp`, or `none` for a Service that is internal or has an access list.")
+		"How DNS servers check the addresses. The default is `tcp`, or `none` for a Service that is internal or has "+
+			"an access list.")
 	dnsProbePort = declare(providers.Int(1, 65535), "dns-probe-port", "",
 		"The Service port to probe. The default is the first TCP port.")
 	dnsProbePath = declare(urlPath(), "dns-probe-path", "/", "The path of an HTTP probe.")
@@ -78,17 +83,22 @@ var (
 )
 
 func declare[T any](kind providers.Kind[T], name, byDefault, help string) providers.Option[T] {
-	return providers.Declare(&Portable, kind, providers.Declaration{Key: prefix + name, Default: byDefault, ServiceWide: true, Help: help})
+	return providers.Declare(&Portable, kind,
+		providers.Declaration{Key: prefix + name, Default: byDefault, ServiceWide: true, Help: help})
 }
 
 func matching(name, pattern string) providers.Kind[string] {
 	re := regexp.MustCompile(pattern)
-	return providers.Kind[string]{Name: name, Format: func(s string) string { return s }, Parse: func(s string) (string, error) {
-		if !re.MatchString(s) {
-			return "", errors.New("not of that form")
-		}
-		return s, nil
-	}}
+	return providers.Kind[string]{
+		Name:   name,
+		Format: func(s string) string { return s },
+		Parse: func(s string) (string, error) {
+			if !re.MatchString(s) {
+				return "", errors.New("not of that form")
+			}
+			return s, nil
+		},
+	}
 }
 
 func portName() providers.Kind[string] {

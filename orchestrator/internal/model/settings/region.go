@@ -36,7 +36,8 @@ func (s *Service) UnmatchedScopes(known []regions.Region) []string {
 	}
 	var unmatched []string
 	for _, scope := range scopes {
-		if _, provider := s.catalog.Clouds[string(scope)]; scope != "" && !provider && !slices.ContainsFunc(known, scope.Covers) {
+		_, provider := s.catalog.Clouds[string(scope)]
+		if scope != "" && !provider && !slices.ContainsFunc(known, scope.Covers) {
 			unmatched = append(unmatched, string(scope))
 		}
 	}
@@ -76,7 +77,8 @@ func (s *Service) For(r regions.Region, soleProvider bool) (v1alpha1.Settings, [
 		settings.Firewalled = true
 		faults = append(faults, providers.Problemf(providers.ReasonUnsupportedSetting,
 			"%s limits access with a list that %s cannot read; set %s too, or leave the region out with %s",
-			strings.Join(slices.Sorted(maps.Values(s.firewalls)), " and "), r.Provider, sourceRangesField, notRegions.Key))
+			strings.Join(slices.Sorted(maps.Values(s.firewalls)), " and "), r.Provider, sourceRangesField,
+			notRegions.Key))
 	}
 	return settings, faults
 }
@@ -88,8 +90,10 @@ func (s *Service) addressesFor(r regions.Region, soleProvider bool) []v1alpha1.A
 		listed = append(listed, Scoped[string]{Value: s.loadBalancerIP})
 	}
 	for _, a := range listed {
-		if a.Scope.Covers(r) && !slices.ContainsFunc(requests, func(q v1alpha1.AddressRequest) bool { return q.Value == a.Value }) {
-			requests = append(requests, v1alpha1.AddressRequest{Value: a.Value, Required: a.Scope != "" || soleProvider})
+		if a.Scope.Covers(r) &&
+			!slices.ContainsFunc(requests, func(q v1alpha1.AddressRequest) bool { return q.Value == a.Value }) {
+			requests = append(requests,
+				v1alpha1.AddressRequest{Value: a.Value, Required: a.Scope != "" || soleProvider})
 		}
 	}
 	return requests
@@ -154,10 +158,12 @@ func (s *Service) readProbe() {
 	switch {
 	case i >= 0:
 	case portSet:
-		s.fault(providers.ReasonInvalidAnnotation, "%s: bad value \"%d\": want one of the Service's TCP ports", dnsProbePort.Key, port)
+		s.fault(providers.ReasonInvalidAnnotation, "%s: bad value \"%d\": want one of the Service's TCP ports",
+			dnsProbePort.Key, port)
 		return
 	case set:
-		s.fault(providers.ReasonInvalidAnnotation, "%s: bad value %q: the Service has no TCP port; want none", dnsProbe.Key, protocol)
+		s.fault(providers.ReasonInvalidAnnotation, "%s: bad value %q: the Service has no TCP port; want none",
+			dnsProbe.Key, protocol)
 		return
 	default:
 		return

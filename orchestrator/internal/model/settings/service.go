@@ -109,7 +109,8 @@ func readSpec(svc *corev1.Service) v1alpha1.Settings {
 	}
 	for _, p := range svc.Spec.Ports {
 		settings.Ports = append(settings.Ports, v1alpha1.Port{
-			Name: p.Name, Protocol: cmp.Or(p.Protocol, corev1.ProtocolTCP), Port: p.Port, NodePort: p.NodePort, TargetPort: p.TargetPort,
+			Name: p.Name, Protocol: cmp.Or(p.Protocol, corev1.ProtocolTCP), Port: p.Port, NodePort: p.NodePort,
+			TargetPort: p.TargetPort,
 		})
 	}
 	return settings
@@ -173,7 +174,8 @@ func hasServiceWide(table providers.Table, options providers.Options) bool {
 // warnOfIneffectiveSettings names what is valid but can have no effect.
 func (s *Service) warnOfIneffectiveSettings() {
 	warn := func(key, why string) {
-		s.Warnings = append(s.Warnings, providers.Problemf(providers.ReasonUnsupportedSetting, "%s has no effect: %s", key, why))
+		s.Warnings = append(s.Warnings,
+			providers.Problemf(providers.ReasonUnsupportedSetting, "%s has no effect: %s", key, why))
 	}
 	if s.HostnameOnly && s.Hostname == "" {
 		warn(hostnameOnly.Key, "spanlb runs without --zone")

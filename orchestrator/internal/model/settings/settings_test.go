@@ -35,7 +35,8 @@ func read(annotations ...string) *settings.Service {
 }
 
 func TestClaims(t *testing.T) {
-	byDefault, withAWS := settings.Defaults{DefaultImplementation: true}, settings.Defaults{Classes: []string{"service.k8s.aws/nlb"}}
+	byDefault := settings.Defaults{DefaultImplementation: true}
+	withAWS := settings.Defaults{Classes: []string{"service.k8s.aws/nlb"}}
 	for name, tc := range map[string]struct {
 		defaults         settings.Defaults
 		class, handedTo  string
@@ -69,11 +70,14 @@ func effect(t *testing.T, s *settings.Service, region regions.Region) string {
 		t.Fatal(faults)
 	}
 	preserve, release := s.Disposal(region.Provider)
-	text, err := json.Marshal(v1alpha1.RegionalBalancerSpec{Settings: asked, DNS: s.DNS(region), Preserve: preserve, ReleaseAddresses: release})
+	text, err := json.Marshal(v1alpha1.RegionalBalancerSpec{
+		Settings: asked, DNS: s.DNS(region), Preserve: preserve, ReleaseAddresses: release,
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return fmt.Sprintf("%s in=%t replace=%t hostname=%t bridge=%t", text, s.InRegion(region), s.AllowReplace, s.HostnameOnly, s.Bridge)
+	return fmt.Sprintf("%s in=%t replace=%t hostname=%t bridge=%t",
+		text, s.InRegion(region), s.AllowReplace, s.HostnameOnly, s.Bridge)
 }
 
 func TestEveryPortableAnnotation(t *testing.T) {
@@ -81,31 +85,43 @@ func TestEveryPortableAnnotation(t *testing.T) {
 		good, want, bad string
 		with            []string
 	}{
-		"internal":               {good: "True", want: `"internal":true`, bad: "ture"},
-		"proxy-protocol":         {good: " http, ", want: `"proxyProtocol":"v2"`, bad: "81"},
-		"proxy-protocol-version": {good: "V1", want: `"proxyProtocol":"v1"`, bad: "v3", with: []string{"spanlb.dev/proxy-protocol", "*"}},
+		"internal":       {good: "True", want: `"internal":true`, bad: "ture"},
+		"proxy-protocol": {good: " http, ", want: `"proxyProtocol":"v2"`, bad: "81"},
+		"proxy-protocol-version": {
+			good: "V1", want: `"proxyProtocol":"v1"`, bad: "v3", with: []string{"spanlb.dev/proxy-protocol", "*"},
+		},
 		"health-check-path":      {good: "/healthz", want: `"path":"/healthz"`, bad: "healthz"},
 		"health-check-interval":  {good: "5", want: `"interval":"5s"`, bad: "0"},
 		"health-check-timeout":   {good: "3s", want: `"timeout":"3s"`, bad: "1.5s"},
 		"health-check-threshold": {good: "2", want: `"threshold":2`, bad: "many"},
 		"regions":                {good: "Blue , red/south", want: "in=false", bad: "a/b/c"},
 		"exclude-regions":        {good: "north", want: "in=false", bad: "red north"},
-		"addresses":              {good: "red = a, blue=b, red/south=c, d", want: `"addresses":[{"value":"a","required":true},{"value":"d"}]`, bad: "red="},
-		"release-addresses":      {good: "yes", want: `"releaseAddresses":true`, bad: ""},
-		"adopt":                  {good: "north=7, blue=8", want: `"adopt":["7"]`, bad: "=7"},
-		"preserve":               {good: "true", want: `"preserve":true`, bad: "always"},
-		"allow-replace":          {good: "true", want: "replace=true", bad: "2"},
-		"bridge":                 {good: "true", want: "bridge=true", bad: "auto"},
-		"hostname-only":          {good: "true", want: "hostname=true", bad: "name"},
-		"dns-ttl":                {good: "1m", want: `"ttl":60`, bad: "25h"},
-		"dns-weights":            {good: "red/north=3, red=2, 5", want: `"weight":3`, bad: "red=-1"},
-		"dns-priorities":         {good: "red=1", want: `"priority":1`, bad: "red=first"},
-		"dns-probe":              {good: "HTTPS", want: `"protocol":"HTTPS","port":80,"path":"/"`, bad: "ping"},
-		"dns-probe-port":         {good: "443", want: `"probe":{"protocol":"TCP","port":443}`, bad: "81"},
-		"dns-probe-path":         {good: "/up", want: `"path":"/up"`, bad: "/a b", with: []string{"spanlb.dev/dns-probe", "http"}},
-		"dns-probe-host":         {good: "example.com", want: `"host":"example.com"`, bad: "a:b", with: []string{"spanlb.dev/dns-probe", "http"}},
+		"addresses": {
+			good: "red = a, blue=b, red/south=c, d",
+			want: `"addresses":[{"value":"a","required":true},{"value":"d"}]`, bad: "red=",
+		},
+		"release-addresses": {good: "yes", want: `"releaseAddresses":true`, bad: ""},
+		"adopt":             {good: "north=7, blue=8", want: `"adopt":["7"]`, bad: "=7"},
+		"preserve":          {good: "true", want: `"preserve":true`, bad: "always"},
+		"allow-replace":     {good: "true", want: "replace=true", bad: "2"},
+		"bridge":            {good: "true", want: "bridge=true", bad: "auto"},
+		"hostname-only":     {good: "true", want: "hostname=true", bad: "name"},
+		"dns-ttl":           {good: "1m", want: `"ttl":60`, bad: "25h"},
+		"dns-weights":       {good: "red/north=3, red=2, 5", want: `"weight":3`, bad: "red=-1"},
+		"dns-priorities":    {good: "red=1", want: `"priority":1`, bad: "red=first"},
+		"dns-probe":         {good: "HTTPS", want: `"protocol":"HTTPS","port":80,"path":"/"`, bad: "ping"},
+		"dns-probe-port":    {good: "443", want: `"probe":{"protocol":"TCP","port":443}`, bad: "81"},
+		"dns-probe-path": {
+			good: "/up", want: `"path":"/up"`, bad: "/a b", with: []string{"spanlb.dev/dns-probe", "http"},
+		},
+		"dns-probe-host": {
+			good: "example.com", want: `"host":"example.com"`, bad: "a:b",
+			with: []string{"spanlb.dev/dns-probe", "http"},
+		},
 
-		corev1.AnnotationLoadBalancerSourceRangesKey: {good: "10.1.0.0/8,", want: `"sourceRanges":["10.0.0.0/8"]`, bad: "10/8"},
+		corev1.AnnotationLoadBalancerSourceRangesKey: {
+			good: "10.1.0.0/8,", want: `"sourceRanges":["10.0.0.0/8"]`, bad: "10/8",
+		},
 	}
 	for _, d := range settings.Portable {
 		if d.Key == v1alpha1.HostnameAnnotation {
@@ -122,10 +138,12 @@ func TestEveryPortableAnnotation(t *testing.T) {
 				svc.Spec.Ports = append(svc.Spec.Ports, corev1.ServicePort{Name: "https", Port: 443})
 				return catalog(settings.Defaults{}).Read(svc)
 			}
-			if got := effect(t, with(d.Key, tc.good), north); !strings.Contains(got, tc.want) || strings.Contains(effect(t, with(), north), tc.want) {
+			got := effect(t, with(d.Key, tc.good), north)
+			if !strings.Contains(got, tc.want) || strings.Contains(effect(t, with(), north), tc.want) {
 				t.Errorf("got %s; want it, and only with the key, to have %s", got, tc.want)
 			}
-			if faults := fmt.Sprint(with(d.Key, tc.bad).Faults); !strings.Contains(faults, fmt.Sprintf("%s: bad value %q", d.Key, tc.bad)) || !strings.Contains(faults, "want ") {
+			faults, bad := fmt.Sprint(with(d.Key, tc.bad).Faults), fmt.Sprintf("%s: bad value %q", d.Key, tc.bad)
+			if !strings.Contains(faults, bad) || !strings.Contains(faults, "want ") {
 				t.Errorf("the faults are %s", faults)
 			}
 		})
@@ -142,7 +160,8 @@ func TestOneCloudsKeyCanHoldEverywhere(t *testing.T) {
 			t.Errorf("with %s another cloud gets %s; want %s", key, got, want)
 		}
 	}
-	if s := read("red.example/keep", "true", "red.example/location", "north"); strings.Contains(effect(t, s, east), "preserve") || !s.InRegion(east) || s.InRegion(south) {
+	tuned := read("red.example/keep", "true", "red.example/location", "north")
+	if strings.Contains(effect(t, tuned, east), "preserve") || !tuned.InRegion(east) || tuned.InRegion(south) {
 		t.Error("one cloud's tuning reached another, or missed its own")
 	}
 }
@@ -152,17 +171,22 @@ func TestFaultsStopTheRightRegions(t *testing.T) {
 		annotations []string
 		red, blue   string
 	}{
-		"bad tuning":           {[]string{"red.example/size", "huge"}, providers.ReasonInvalidAnnotation, ""},
-		"bad Service-wide key": {[]string{"red.example/proxy", "maybe"}, providers.ReasonInvalidAnnotation, providers.ReasonInvalidAnnotation},
-		"exposures disagree":   {[]string{"red.example/internal", "false", "spanlb.dev/internal", "true"}, settings.ReasonConflict, settings.ReasonConflict},
-		"PROXY disagrees":      {[]string{"red.example/proxy", "false", "spanlb.dev/proxy-protocol", "*"}, settings.ReasonConflict, settings.ReasonConflict},
+		"bad tuning": {[]string{"red.example/size", "huge"}, providers.ReasonInvalidAnnotation, ""},
+		"bad Service-wide key": {[]string{"red.example/proxy", "maybe"}, providers.ReasonInvalidAnnotation,
+			providers.ReasonInvalidAnnotation},
+		"exposures disagree": {[]string{"red.example/internal", "false", "spanlb.dev/internal", "true"},
+			settings.ReasonConflict, settings.ReasonConflict},
+		"PROXY disagrees": {[]string{"red.example/proxy", "false", "spanlb.dev/proxy-protocol", "*"},
+			settings.ReasonConflict, settings.ReasonConflict},
 		"ranges disagree": {
-			[]string{corev1.AnnotationLoadBalancerSourceRangesKey, "10.0.0.0/8", "service.beta.kubernetes.io/azure-allowed-ip-ranges", "10.0.0.0/9"},
+			[]string{corev1.AnnotationLoadBalancerSourceRangesKey, "10.0.0.0/8",
+				"service.beta.kubernetes.io/azure-allowed-ip-ranges", "10.0.0.0/9"},
 			settings.ReasonConflict, settings.ReasonConflict,
 		},
 		"a firewall in one cloud": {[]string{"red.example/firewall", "7"}, "", providers.ReasonUnsupportedSetting},
 		"a firewall in each":      {[]string{"red.example/firewall", "7", "blue.example/firewall", "8"}, "", ""},
-		"a firewall and ranges":   {[]string{"red.example/firewall", "7", corev1.AnnotationLoadBalancerSourceRangesKey, "10.0.0.0/8"}, "", ""},
+		"a firewall and ranges": {[]string{"red.example/firewall", "7", corev1.AnnotationLoadBalancerSourceRangesKey,
+			"10.0.0.0/8"}, "", ""},
 	} {
 		for region, want := range map[regions.Region]string{north: tc.red, east: tc.blue} {
 			_, faults := read(tc.annotations...).For(region, false)
@@ -174,8 +198,11 @@ func TestFaultsStopTheRightRegions(t *testing.T) {
 }
 
 func TestOpenRangeIsNoRestriction(t *testing.T) {
-	for ranges, restricts := range map[string]bool{"0.0.0.0/0": false, "0.0.0.0/0,::/0": false, "0.0.0.0/0,2001:db8::/32": true, "::/0": true} {
-		if got := read(corev1.AnnotationLoadBalancerSourceRangesKey, ranges).Common.SourceRanges; len(got) > 0 != restricts {
+	for ranges, restricts := range map[string]bool{
+		"0.0.0.0/0": false, "0.0.0.0/0,::/0": false, "0.0.0.0/0,2001:db8::/32": true, "::/0": true,
+	} {
+		got := read(corev1.AnnotationLoadBalancerSourceRangesKey, ranges).Common.SourceRanges
+		if len(got) > 0 != restricts {
 			t.Errorf("%s gives the ranges %q", ranges, got)
 		}
 	}
@@ -183,7 +210,8 @@ func TestOpenRangeIsNoRestriction(t *testing.T) {
 
 func TestUnknownKeysGetTheNearest(t *testing.T) {
 	got := read("spanlb.dev/internl", "true", "red.example/Sise", "x", "example.com/internl", "x").Warnings
-	if len(got) != 2 || !strings.HasSuffix(got[0].Message, "did you mean red.example/size?") || !strings.HasSuffix(got[1].Message, "did you mean spanlb.dev/internal?") {
+	if len(got) != 2 || !strings.HasSuffix(got[0].Message, "did you mean red.example/size?") ||
+		!strings.HasSuffix(got[1].Message, "did you mean spanlb.dev/internal?") {
 		t.Errorf("the warnings are %v", got)
 	}
 }
@@ -201,7 +229,8 @@ func TestNarrower(t *testing.T) {
 		{denied("10.0.0.0/8"), {}},
 		{denied("10.0.0.0/8"), denied("10.0.0.0/9")},
 	} {
-		if !settings.Narrower(pair[0], pair[1]) || settings.Narrower(pair[1], pair[0]) || settings.Narrower(pair[0], pair[0]) {
+		if !settings.Narrower(pair[0], pair[1]) || settings.Narrower(pair[1], pair[0]) ||
+			settings.Narrower(pair[0], pair[0]) {
 			t.Errorf("%+v should be narrower than %+v, and no more", pair[0], pair[1])
 		}
 	}
@@ -217,7 +246,8 @@ func FuzzPortableAnnotations(f *testing.F) {
 	f.Fuzz(func(t *testing.T, i uint8, value string) {
 		d := settings.Portable[int(i)%len(settings.Portable)]
 		s := c.Read(fake.Service(d.Key, value))
-		if slices.ContainsFunc(s.Faults, func(p providers.Problem) bool { return !strings.Contains(p.Message, d.Key) }) {
+		lacksKey := func(p providers.Problem) bool { return !strings.Contains(p.Message, d.Key) }
+		if slices.ContainsFunc(s.Faults, lacksKey) {
 			t.Fatalf("%v does not name %s", s.Faults, d.Key)
 		}
 		if len(s.Faults) > 0 {

@@ -64,7 +64,8 @@ func Held(r providers.Reservation) v1alpha1.HeldAddress {
 // Names reports whether text, from a Service or a grant, refers to the held address: by
 // name, as an address inside it, or as a network that contains it.
 func Names(text string, held v1alpha1.HeldAddress) bool {
-	if text == held.Address || slices.ContainsFunc(held.Names, func(n string) bool { return strings.EqualFold(n, text) }) {
+	if text == held.Address ||
+		slices.ContainsFunc(held.Names, func(n string) bool { return strings.EqualFold(n, text) }) {
 		return true
 	}
 	listed, own := parsePrefix(text), parsePrefix(held.Address)

@@ -37,7 +37,8 @@ func (c *Catalog) tableFor(key string) providers.Table {
 		return Portable
 	}
 	for _, name := range c.Names {
-		if cloud := c.Clouds[name]; slices.ContainsFunc(cloud.Prefixes, func(p string) bool { return strings.HasPrefix(key, p) }) {
+		isPrefix := func(p string) bool { return strings.HasPrefix(key, p) }
+		if cloud := c.Clouds[name]; slices.ContainsFunc(cloud.Prefixes, isPrefix) {
 			return cloud.Annotations
 		}
 	}

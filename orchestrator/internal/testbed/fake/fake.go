@@ -44,7 +44,10 @@ func (p Provider) declarations() *declarations {
 
 // Info is part of providers.Provider.
 func (p Provider) Info() providers.Info {
-	return providers.Info{Name: p.Name, Prefixes: []string{p.Name + ".example/"}, Annotations: p.declarations().table, FixedExposure: true, FixedAddresses: true}
+	return providers.Info{
+		Name: p.Name, Prefixes: []string{p.Name + ".example/"}, Annotations: p.declarations().table,
+		FixedExposure: true, FixedAddresses: true,
+	}
 }
 
 // Read is part of providers.Provider.
@@ -56,7 +59,8 @@ func (p Provider) Read(options providers.Options, ports []v1alpha1.Port) (provid
 	}
 	if v, ok := d.proxy.Lookup(options); ok {
 		version := map[bool]v1alpha1.ProxyProtocol{true: v1alpha1.ProxyProtocolV2}[v]
-		r.Demands = append(r.Demands, providers.Demand{Key: d.proxy.Key, ProxyProtocol: map[int32]v1alpha1.ProxyProtocol{ports[0].Port: version}})
+		r.Demands = append(r.Demands,
+			providers.Demand{Key: d.proxy.Key, ProxyProtocol: map[int32]v1alpha1.ProxyProtocol{ports[0].Port: version}})
 	}
 	if v, ok := d.firewall.Lookup(options); ok {
 		r.Demands = append(r.Demands, providers.Demand{Key: d.firewall.Key, Firewalled: true})
