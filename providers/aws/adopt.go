@@ -149,7 +149,7 @@ func (op *operation) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
 		return nil
 	}
 	for _, id := range lb.SecurityGroups {
-		if e, _ := op.securityGroups.Get(id); e.Value.tags[lbcCluster] == "" {
+		if e, _ := op.securityGroups.Get(id); e.Value.tags[lbcCluster] == "" && !op.owns(e.Value.tags) {
 			return engine.AdoptionFailed("adopting balancer %s would replace its security group %s with one open to all: keep the group with %s, or set loadBalancerSourceRanges", name, id, userGroups.Key)
 		}
 	}

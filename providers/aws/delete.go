@@ -26,9 +26,11 @@ func (op *operation) Remove(ctx context.Context) error {
 
 // RemoveParts deletes the tagged parts last, so that List shows the owner for as long as anything is left.
 func (op *operation) RemoveParts(ctx context.Context) error {
-	duplicate := func(b *balancer) bool { return b != op.lb && op.Spec.Owner.Admit(b.tags) == nil }
+	duplicate := func(b *balancer) bool { return b != op.lb && op.owns(b.tags) }
 	if slices.ContainsFunc(op.candidates, duplicate) {
 		// A second balancer has the owner's tags. The parts may be its own, and are deleted with it.
+		// Waiting for one of them would only make the next call report that balancer as a replacement.
+		op.SeenAll("")
 		return nil
 	}
 	for _, g := range op.groups {

@@ -93,6 +93,8 @@ func (op *operation) admit(t tags) (bool, error) {
 	return err == nil, nil
 }
 
+func (op *operation) owns(t tags) bool { return op.Spec.Owner.Admit(t) == nil }
+
 func (op *operation) suspects(t tags) bool {
 	owner, ok := providers.OwnerOf(t)
 	return ok && owner.Key() == op.Spec.Owner.Key()
@@ -214,7 +216,7 @@ func (op *operation) confirm(ctx context.Context, kind, name, arn string) (tags,
 	if !ok {
 		return nil, providers.Working(soon, "waiting for AWS to show %s %s", kind, name)
 	}
-	if op.Spec.Owner.Admit(t) != nil {
+	if !op.owns(t) {
 		return t, op.notOwned(kind, name, t)
 	}
 	return t, nil

@@ -75,7 +75,12 @@ func (op *operation) Begin(ctx context.Context) error {
 			return &providers.Error{Kind: providers.KindNeedsUser, Problem: op.plan.Refusals[0]}
 		}
 	}
-	return op.gather(ctx)
+	err := op.gather(ctx)
+	if engine.HasReason(err, providers.ReasonOtherInstall) {
+		// If the other install has only a part, Report must still describe the owner's balancer.
+		op.lb = first(op.candidates, func(b *balancer) bool { return op.owns(b.tags) })
+	}
+	return err
 }
 
 // Steps adds rules and targets before the listener that sends traffic to them, and removes nothing until the end.

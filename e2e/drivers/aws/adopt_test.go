@@ -175,3 +175,49 @@ func TestATargetGroupWithOurNameIsLeftAlone(t *testing.T) {
 	w.remove(*spec)
 	equal(t, "its targets", len(only(t, w.region.State().TargetGroups, func(g *awssim.TargetGroup) bool { return g.ID == group.ID }).Targets), 1)
 }
+
+func TestABalancerThatLostItsTagsIsAdoptedWithItsOwnGroup(t *testing.T) {
+	w := newWorld(t)
+	spec := w.web()
+	arn := w.serve(spec).ID
+	own := w.ownGroup(spec)
+	for key := range spec.Owner.Tags() {
+		w.do("RemoveTags", "ResourceArns.member.1="+arn, "TagKeys.member.1="+key)
+	}
+	w.refused(spec, providers.ReasonNotOwned, "adopt it")
+	spec.Adopt = []string{arn}
+	equal(t, "id", w.serve(spec).ID, arn)
+	equal(t, "security groups", w.balancer(spec).Groups, []string{own})
+	w.removeAll(spec)
+}
+
+// A take-over retags the parts first and the balancer last.
+func TestABalancerIsStillReportedWhenAnotherInstallHasAPart(t *testing.T) {
+	w := newWorld(t)
+	spec := w.web()
+	before := w.serve(spec)
+	other := spec.Owner
+	other.Install = "uid-2"
+	w.do("AddTags", append(tagParams("Tags.member", other.Tags()), "ResourceArns.member.1="+w.group(spec, 80).ID)...)
+	w.ResetRequests()
+	out := w.refused(spec, providers.ReasonOtherInstall, "uid-2")
+	equal(t, "balancer", out.Balancer, before.Balancer)
+	w.noWrites()
+}
+
+// A second call of Delete would find the duplicate, and report it as the replacement.
+func TestDeleteDoesNotWaitForPartsThatADuplicateKeeps(t *testing.T) {
+	w := newWorld(t)
+	spec := w.web()
+	w.annotate(spec, "disable-nlb-sg=true")
+	// One call only, so that no read has shown the new rules on the nodes.
+	if _, err := w.once(spec); len(w.rules(w.net.NodeGroup)) == 0 {
+		t.Fatalf("Ensure: %v; want rules on the nodes", err)
+	}
+	duplicate := foreign(t, w.region, "duplicate", spec.Owner.Tags())
+	if err := w.driver.Delete(t.Context(), *spec); err != nil {
+		t.Fatalf("Delete: %v", err)
+	}
+	equal(t, "balancers", each(w.cloud.Balancers(), func(b sim.Balancer) string { return b.ID }), []string{duplicate})
+	equal(t, "target groups", len(w.region.State().TargetGroups), 1)
+}
