@@ -14,9 +14,9 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// front is a balancer's network interface in one subnet. AWS shows addresses
+// balancerInterface is a balancer's network interface in one subnet. AWS shows addresses
 // that it chose itself nowhere else.
-type front struct {
+type balancerInterface struct {
 	subnet string
 	// addresses are those that clients use.
 	addresses []netip.Addr
@@ -34,14 +34,14 @@ func describeInterfaces(ctx context.Context, api *client, filters []ec2types.Fil
 	})
 }
 
-// frontsOf returns balancers' interfaces by ARN.
-func (r *region) frontsOf(ctx context.Context, balancers ...elbtypes.LoadBalancer) (map[string][]front, error) {
+// balancerInterfaces returns balancers' interfaces by ARN.
+func (r *region) balancerInterfaces(ctx context.Context, balancers ...elbtypes.LoadBalancer) (map[string][]balancerInterface, error) {
 	byDescription := map[string]elbtypes.LoadBalancer{}
 	for _, lb := range balancers {
 		_, tail, _ := strings.Cut(balancerARN(lb), ":loadbalancer/")
 		byDescription["ELB "+tail] = lb
 	}
-	fronts := map[string][]front{}
+	byARN := map[string][]balancerInterface{}
 	for descriptions := range slices.Chunk(sortedKeys(byDescription), filterValues) {
 		interfaces, err := describeInterfaces(ctx, r.api, filter("description", descriptions...))
 		if err != nil {
@@ -50,14 +50,14 @@ func (r *region) frontsOf(ctx context.Context, balancers ...elbtypes.LoadBalance
 		for _, n := range interfaces {
 			// Anyone can give an interface that description, but only AWS's own are managed.
 			if lb, ok := byDescription[value(n.Description)]; ok && (value(n.RequesterManaged) || n.InterfaceType == ec2types.NetworkInterfaceTypeNetworkLoadBalancer) {
-				fronts[balancerARN(lb)] = append(fronts[balancerARN(lb)], frontOf(lb, n))
+				byARN[balancerARN(lb)] = append(byARN[balancerARN(lb)], balancerInterfaceOf(lb, n))
 			}
 		}
 	}
-	return fronts, nil
+	return byARN, nil
 }
 
-func frontOf(lb elbtypes.LoadBalancer, n ec2types.NetworkInterface) front {
+func balancerInterfaceOf(lb elbtypes.LoadBalancer, n ec2types.NetworkInterface) balancerInterface {
 	texts := []*string{value(n.Association).PublicIp}
 	if lb.Scheme == elbtypes.LoadBalancerSchemeEnumInternal {
 		texts[0] = n.PrivateIpAddress
@@ -65,7 +65,7 @@ func frontOf(lb elbtypes.LoadBalancer, n ec2types.NetworkInterface) front {
 	if len(n.Ipv6Addresses) > 0 {
 		texts = append(texts, n.Ipv6Addresses[0].Ipv6Address)
 	}
-	return front{subnet: value(n.SubnetId), addresses: parseIPs(texts...)}
+	return balancerInterface{subnet: value(n.SubnetId), addresses: parseIPs(texts...)}
 }
 
 func parseIPs(texts ...*string) (ips []netip.Addr) {
@@ -78,17 +78,17 @@ func parseIPs(texts ...*string) (ips []netip.Addr) {
 }
 
 // zoneAddresses returns a zone's addresses of the balancer's families.
-func zoneAddresses(lb elbtypes.LoadBalancer, fronts []front, z elbtypes.AvailabilityZone) []netip.Addr {
-	f := first(fronts, func(f front) bool { return f.subnet == value(z.SubnetId) })
-	return where(f.addresses, func(ip netip.Addr) bool { return ip.Is4() || lb.IpAddressType == elbtypes.IpAddressTypeDualstack })
+func zoneAddresses(lb elbtypes.LoadBalancer, interfaces []balancerInterface, z elbtypes.AvailabilityZone) []netip.Addr {
+	n := first(interfaces, func(n balancerInterface) bool { return n.subnet == value(z.SubnetId) })
+	return where(n.addresses, func(ip netip.Addr) bool { return ip.Is4() || lb.IpAddressType == elbtypes.IpAddressTypeDualstack })
 }
 
-// publish returns the addresses of the zones that serve, in a stable order.
-func publish(lb elbtypes.LoadBalancer, fronts []front, serves func(zone string) bool) []providers.Address {
+// addressesIn returns the addresses of the zones that serve, in a stable order.
+func addressesIn(lb elbtypes.LoadBalancer, interfaces []balancerInterface, serves func(zone string) bool) []providers.Address {
 	var ips []netip.Addr
 	for _, z := range lb.AvailabilityZones {
 		if serves(value(z.ZoneName)) {
-			ips = append(ips, zoneAddresses(lb, fronts, z)...)
+			ips = append(ips, zoneAddresses(lb, interfaces, z)...)
 		}
 	}
 	slices.SortFunc(ips, netip.Addr.Compare)
@@ -97,14 +97,14 @@ func publish(lb elbtypes.LoadBalancer, fronts []front, serves func(zone string) 
 	})
 }
 
-// addressed reports whether every zone shows all of its addresses.
-func (op *operation) addressed() bool {
+// hasAllAddresses reports whether every zone shows all of its addresses.
+func (op *operation) hasAllAddresses() bool {
 	families := 1
 	if op.lb.IpAddressType == elbtypes.IpAddressTypeDualstack {
 		families = 2
 	}
 	return !slices.ContainsFunc(op.lb.AvailabilityZones, func(z elbtypes.AvailabilityZone) bool {
-		return len(zoneAddresses(op.lb.LoadBalancer, op.lb.fronts, z)) < families
+		return len(zoneAddresses(op.lb.LoadBalancer, op.lb.interfaces, z)) < families
 	})
 }
 
@@ -113,35 +113,35 @@ func (op *operation) addresses() []providers.Address {
 	last := op.Memory.last
 	before := last.ID == op.lb.arn && len(last.Addresses) > 0
 	switch {
-	case op.shut, op.lb.state() == elbtypes.LoadBalancerStateEnumFailed:
+	case op.closed, op.lb.state() == elbtypes.LoadBalancerStateEnumFailed:
 		return nil
-	case !routing(op.lb.LoadBalancer) || len(op.lb.fronts) == 0:
+	case !isActive(op.lb.LoadBalancer) || len(op.lb.interfaces) == 0:
 		// A change of subnets, or a listing that trails, takes no address away.
 		if before {
 			return last.Addresses
 		}
 		return nil
-	case op.plan != nil && !before && !op.Spec.Published && slices.ContainsFunc(op.plan.routes, func(r *route) bool { return op.listenerOn(r.Port.Port) == nil }):
+	case op.plan != nil && !before && !op.Spec.Published && slices.ContainsFunc(op.plan.ports, func(p *portPlan) bool { return op.listenerOn(p.Port.Port) == nil }):
 		// One name must not lead to addresses that serve different ports.
 		return nil
 	}
 	// With no healthy target anywhere, AWS tries all of a zone's targets.
-	for _, good := range []func(member) bool{member.healthy, member.registered} {
-		if addresses := publish(op.lb.LoadBalancer, op.lb.fronts, func(zone string) bool { return op.zoneServes(zone, good) }); len(addresses) > 0 {
+	for _, good := range []func(targetState) bool{targetState.healthy, targetState.registered} {
+		if addresses := addressesIn(op.lb.LoadBalancer, op.lb.interfaces, func(zone string) bool { return op.zoneServes(zone, good) }); len(addresses) > 0 {
 			return addresses
 		}
 	}
-	return publish(op.lb.LoadBalancer, op.lb.fronts, func(string) bool { return true })
+	return addressesIn(op.lb.LoadBalancer, op.lb.interfaces, func(string) bool { return true })
 }
 
 // zoneServes reports whether a zone's address leads to a good target on every port.
-func (op *operation) zoneServes(zone string, good func(member) bool) bool {
+func (op *operation) zoneServes(zone string, good func(targetState) bool) bool {
 	return !slices.ContainsFunc(op.servingGroups(), func(g *targetGroup) bool {
 		if op.crossesZones(g) {
 			return false
 		}
-		for t, m := range g.members {
-			if where := op.zoneOf(t, m); good(m) && (where == zone || where == allZones) {
+		for t, s := range g.targets {
+			if where := op.zoneOf(t, s); good(s) && (where == zone || where == allZones) {
 				return false
 			}
 		}
@@ -156,9 +156,9 @@ func (op *operation) crossesZones(g *targetGroup) bool {
 	return op.details.attributes[op.lb.arn][attrCrossZone] == "true"
 }
 
-func (op *operation) zoneOf(t target, m member) string {
+func (op *operation) zoneOf(t target, s targetState) string {
 	if e, ok := op.instances.Get(t.id); ok {
 		return e.Value.zone
 	}
-	return m.zone
+	return s.zone
 }

@@ -24,7 +24,7 @@ const (
 
 func isControllerTag(key string) bool {
 	return key == legacyService || slices.ContainsFunc([]string{"elbv2.k8s.aws/", "service.k8s.aws/", "ingress.k8s.aws/", "gateway.k8s.aws"},
-		func(stem string) bool { return strings.HasPrefix(key, stem) })
+		func(namePrefix string) bool { return strings.HasPrefix(key, namePrefix) })
 }
 
 // Adopt makes the balancer the owner's with one write, and tags it so that finishAdoption takes over its parts.
@@ -58,7 +58,7 @@ func (op *operation) ByName(ctx context.Context, name string) (found []*balancer
 	for _, lb := range matches {
 		t, exists := current[balancerARN(lb)]
 		if !exists {
-			return nil, providers.Working(soon, "waiting for AWS to show balancer %s", shortID(balancerARN(lb)))
+			return nil, providers.Working(shortWait, "waiting for AWS to show balancer %s", shortID(balancerARN(lb)))
 		}
 		found = append(found, &balancer{LoadBalancer: lb, arn: balancerARN(lb), tags: t})
 	}
@@ -67,27 +67,27 @@ func (op *operation) ByName(ctx context.Context, name string) (found []*balancer
 
 // ExistsElsewhere believes an ARN that names another region, and searches all regions for any other name.
 func (op *operation) ExistsElsewhere(ctx context.Context, name string) (bool, error) {
-	home := regionOfARN(name)
-	if home == "" || home == op.name {
-		exists, err := op.elsewhere(ctx, "balancer", name, func(ctx context.Context, r *region) (bool, error) {
+	otherRegion := regionOfARN(name)
+	if otherRegion == "" || otherRegion == op.name {
+		exists, err := op.inOtherRegion(ctx, "balancer", name, func(ctx context.Context, r *region) (bool, error) {
 			matches, err := r.balancersNamed(ctx, name, op.details.since)
 			return len(matches) > 0, err
 		})
 		if !exists {
 			return false, err
 		}
-		home = op.driver.homeOf("balancer", name).region
+		otherRegion = op.driver.locationOf("balancer", name).region
 	}
-	return true, op.checkOtherRegion(ctx, name, home)
+	return true, op.checkOtherRegion(ctx, name, otherRegion)
 }
 
 // checkOtherRegion reads the tags of a balancer in another region only if they can matter.
-func (op *operation) checkOtherRegion(ctx context.Context, name, home string) error {
-	refusal := op.CheckOtherRegion(name, engine.Resource{Region: home})
+func (op *operation) checkOtherRegion(ctx context.Context, name, otherRegion string) error {
+	refusal := op.CheckOtherRegion(name, engine.Resource{Region: otherRegion})
 	if refusal == nil {
 		return nil
 	}
-	r, err := op.driver.region(home)
+	r, err := op.driver.region(otherRegion)
 	if err != nil {
 		return refusal
 	}
@@ -100,7 +100,7 @@ func (op *operation) checkOtherRegion(ctx context.Context, name, home string) er
 		return err
 	}
 	for _, t := range current {
-		if err := op.CheckOtherRegion(name, engine.Resource{Region: home, Tags: t}); err != nil {
+		if err := op.CheckOtherRegion(name, engine.Resource{Region: otherRegion, Tags: t}); err != nil {
 			return err
 		}
 	}
@@ -108,7 +108,7 @@ func (op *operation) checkOtherRegion(ctx context.Context, name, home string) er
 }
 
 func (r *region) balancersNamed(ctx context.Context, name string, since time.Time) ([]elbtypes.LoadBalancer, error) {
-	all, err := listed(ctx, r.balancers, since)
+	all, err := listAll(ctx, r.balancers, since)
 	if err != nil {
 		return nil, err
 	}
@@ -117,11 +117,11 @@ func (r *region) balancersNamed(ctx context.Context, name string, since time.Tim
 		if strings.Contains(name, ".") {
 			name = strings.ToLower(strings.TrimSuffix(name, "."))
 		}
-		return found(r.balancers, name), nil
+		return lookup(r.balancers, name), nil
 	}
-	fronts, err := r.frontsOf(ctx, where(all, isNetwork)...)
+	interfaces, err := r.balancerInterfaces(ctx, where(all, isNetwork)...)
 	return where(all, func(lb elbtypes.LoadBalancer) bool {
-		return slices.ContainsFunc(fronts[balancerARN(lb)], func(f front) bool { return slices.Contains(f.addresses, ip) })
+		return slices.ContainsFunc(interfaces[balancerARN(lb)], func(n balancerInterface) bool { return slices.Contains(n.addresses, ip) })
 	}), err
 }
 
@@ -141,8 +141,8 @@ func (op *operation) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
 		return engine.AdoptionFailed("balancer %s has failed and carries no traffic: delete it, and remove spanlb.dev/adopt", name)
 	case lb.Scheme != op.plan.scheme():
 		return engine.AdoptionFailed("balancer %s is %s, which AWS cannot change: set %s: %s", name, lb.Scheme, scheme.Key, lb.Scheme)
-	case len(lb.SecurityGroups) == 0 && op.plan.needsGroup() != "":
-		return engine.AdoptionFailed("balancer %s cannot be adopted: %s", name, op.plan.needsGroup())
+	case len(lb.SecurityGroups) == 0 && op.plan.needsSecurityGroup() != "":
+		return engine.AdoptionFailed("balancer %s cannot be adopted: %s", name, op.plan.needsSecurityGroup())
 	}
 	options := op.Spec.Options
 	if len(op.Spec.SourceRanges)+len(userGroups.Get(options))+len(prefixLists.Get(options)) > 0 {
@@ -164,7 +164,7 @@ func (op *operation) finishAdoption(ctx context.Context) error {
 	if op.lb.tags[adoptingTag] == "" {
 		return nil
 	}
-	if err := op.adoptGroups(ctx); err != nil {
+	if err := op.adoptTargetGroups(ctx); err != nil {
 		return err
 	}
 	for _, id := range op.lb.SecurityGroups {
@@ -174,18 +174,18 @@ func (op *operation) finishAdoption(ctx context.Context) error {
 			if err := op.retag(ctx, id, &g.tags, op.Spec.Owner.Tags(), nil); err != nil {
 				return err
 			}
-			op.guards = append(op.guards, g)
+			op.ownGroups = append(op.ownGroups, g)
 		}
 	}
 	release := func(id string, t *tags) error {
 		return op.retag(ctx, id, t, nil, where(sortedKeys(*t), func(key string) bool { return isControllerTag(key) || key == adoptingTag }))
 	}
-	for _, g := range op.guards {
+	for _, g := range op.ownGroups {
 		if err := release(g.id, &g.tags); err != nil {
 			return err
 		}
 	}
-	for _, g := range op.groups {
+	for _, g := range op.ownTargetGroups {
 		if err := release(g.arn, &g.tags); err != nil {
 			return err
 		}
@@ -193,9 +193,9 @@ func (op *operation) finishAdoption(ctx context.Context) error {
 	return release(op.lb.arn, &op.lb.tags)
 }
 
-func (op *operation) adoptGroups(ctx context.Context) error {
+func (op *operation) adoptTargetGroups(ctx context.Context) error {
 	attached := where(op.targetGroups.All(), func(g elbtypes.TargetGroup) bool {
-		return slices.Contains(g.LoadBalancerArns, op.lb.arn) && op.group(groupARN(g)) == nil
+		return slices.Contains(g.LoadBalancerArns, op.lb.arn) && op.ownTargetGroup(groupARN(g)) == nil
 	})
 	current, err := op.tags.read(ctx, each(attached, groupARN), nil)
 	if err != nil {
@@ -206,13 +206,13 @@ func (op *operation) adoptGroups(ctx context.Context) error {
 		if _, owned := providers.OwnerOf(g.tags); owned {
 			continue
 		}
-		if err := op.readGroup(ctx, g); err != nil {
+		if err := op.readTargetGroup(ctx, g); err != nil {
 			return err
 		}
 		if err := op.retag(ctx, g.arn, &g.tags, op.Spec.Owner.Tags(), nil); err != nil {
 			return err
 		}
-		op.groups = append(op.groups, g)
+		op.ownTargetGroups = append(op.ownTargetGroups, g)
 	}
 	return nil
 }

@@ -150,10 +150,10 @@ var (
 	checkTimeout = annotation("healthcheck-timeout", providers.Int(2, 120), declaration{
 		Help: "Seconds to wait for an answer. Unset, it is 10, or 6 for instance targets under policy Local, and at most the interval.",
 	})
-	checkRise = annotation("healthcheck-healthy-threshold", providers.Int(2, 10), declaration{
+	checkHealthyCount = annotation("healthcheck-healthy-threshold", providers.Int(2, 10), declaration{
 		Help: "Passes in a row that make a target healthy. Unset, it is 3, or 2 for instance targets under policy Local.",
 	})
-	checkFall = annotation("healthcheck-unhealthy-threshold", providers.Int(2, 10), declaration{
+	checkUnhealthyCount = annotation("healthcheck-unhealthy-threshold", providers.Int(2, 10), declaration{
 		Help: "Failures in a row that make a target unhealthy. Unset, it is 3, or 2 for instance targets under policy Local.",
 	})
 )

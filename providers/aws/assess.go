@@ -17,18 +17,18 @@ import (
 )
 
 const (
-	maxListeners    = 50
-	maxCertificates = 26 // The default one and 25 more.
-	usualRuleQuota  = 60
-	noALPN          = "None"
+	maxListeners     = 50
+	maxCertificates  = 26 // The default one and 25 more.
+	defaultRuleQuota = 60
+	noALPN           = "None"
 )
 
 // monthlyPrice is 730 hours in us-east-1, before capacity units and public addresses.
 var monthlyPrice = providers.Price{Cents: 1643, Currency: "USD"}
 
-// blueprint is a spec in AWS's terms. Assess and Ensure share it, so that what
+// balancerPlan is a spec in AWS's terms. Assess and Ensure share it, so that what
 // is accepted is what gets built.
-type blueprint struct {
+type balancerPlan struct {
 	providers.Assessment
 	spec providers.Spec
 
@@ -38,72 +38,72 @@ type blueprint struct {
 	sourceNAT  elbtypes.EnablePrefixForIpv6SourceNatEnum
 	nodeRules  bool
 	attributes map[string]string
-	routes     []*route
-	// dangling are annotations that name no port. They refuse new settings, but
+	ports      []*portPlan
+	// unknownPorts are annotations that name no port. They refuse new settings, but
 	// do not stop a running balancer whose port a bad edit has taken away.
-	dangling []providers.Problem
+	unknownPorts []providers.Problem
 }
 
-// route is one listener and the target group behind it.
-type route struct {
+// portPlan is one listener and the target group behind it.
+type portPlan struct {
 	v1alpha1.Port
-	protocol, backend elbtypes.ProtocolEnum
-	family            elbtypes.TargetGroupIpAddressTypeEnum
-	certificates      []string
-	check             healthCheck
+	protocol, targetProtocol elbtypes.ProtocolEnum
+	family                   elbtypes.TargetGroupIpAddressTypeEnum
+	certificates             []string
+	check                    healthCheck
 	// attributes are the listener's, and groupAttributes the target group's.
 	attributes, groupAttributes map[string]string
 }
 
-func (r *route) String() string { return fmt.Sprintf("%s-%d", r.protocol, r.Port.Port) }
+func (p *portPlan) String() string { return fmt.Sprintf("%s-%d", p.protocol, p.Port.Port) }
 
-func (r *route) hasUDP() bool {
-	return r.protocol == elbtypes.ProtocolEnumUdp || r.protocol == elbtypes.ProtocolEnumTcpUdp
+func (p *portPlan) hasUDP() bool {
+	return p.protocol == elbtypes.ProtocolEnumUdp || p.protocol == elbtypes.ProtocolEnumTcpUdp
 }
 
 func (provider) Assess(account providers.Account, spec providers.Spec) providers.Assessment {
-	b := draw(spec)
-	b.Refusals = append(b.Refusals, b.dangling...)
+	b := newPlan(spec)
+	b.Refusals = append(b.Refusals, b.unknownPorts...)
 	if err := checkRegion(account, spec.Owner.Region); err != nil {
 		b.Refusals = append(b.Refusals, providers.AsError(err).Problem)
 	}
 	return b.Assessment
 }
 
-func draw(spec providers.Spec) *blueprint {
-	b := &blueprint{spec: spec, pods: wantsPods(spec.Options)}
+func newPlan(spec providers.Spec) *balancerPlan {
+	b := &balancerPlan{spec: spec, pods: wantsPods(spec.Options)}
 	b.MonthlyPrice = monthlyPrice
-	b.drawAddresses()
-	b.drawAttributes()
-	b.drawRoutes()
-	b.drawAccess()
+	b.planAddresses()
+	b.planAttributes()
+	b.planPorts()
+	b.planAccess()
 	return b
 }
 
-func (b *blueprint) refuse(reason, format string, args ...any) {
+func (b *balancerPlan) refuse(reason, format string, args ...any) {
 	if p := providers.Problemf(reason, format, args...); !slices.Contains(b.Refusals, p) {
 		b.Refusals = append(b.Refusals, p)
 	}
 }
 
-func (b *blueprint) dangle(format string, args ...any) {
-	if p := providers.Problemf(providers.ReasonInvalidAnnotation, format, args...); !slices.Contains(b.dangling, p) {
-		b.dangling = append(b.dangling, p)
+func (b *balancerPlan) unknownPort(format string, args ...any) {
+	if p := providers.Problemf(providers.ReasonInvalidAnnotation, format, args...); !slices.Contains(b.unknownPorts, p) {
+		b.unknownPorts = append(b.unknownPorts, p)
 	}
 }
 
-func (b *blueprint) unsupported(format string, args ...any) {
+func (b *balancerPlan) unsupported(format string, args ...any) {
 	b.refuse(providers.ReasonUnsupportedSetting, format, args...)
 }
 
-func (b *blueprint) warn(format string, args ...any) {
+func (b *balancerPlan) warn(format string, args ...any) {
 	if p := providers.Problemf(providers.ReasonUnsupportedSetting, format, args...); !slices.Contains(b.Warnings, p) {
 		b.Warnings = append(b.Warnings, p)
 	}
 }
 
-// idle warns of those keys that are set although they can have no effect.
-func (b *blueprint) idle(why string, keys ...string) {
+// warnNoEffect warns of those keys that are set although they can have no effect.
+func (b *balancerPlan) warnNoEffect(why string, keys ...string) {
 	for _, key := range keys {
 		if _, ok := b.spec.Options[key]; ok {
 			b.warn("%s has no effect %s", key, why)
@@ -111,11 +111,11 @@ func (b *blueprint) idle(why string, keys ...string) {
 	}
 }
 
-func (b *blueprint) hasFamily(f corev1.IPFamily) bool {
+func (b *balancerPlan) hasFamily(f corev1.IPFamily) bool {
 	return slices.Contains(b.spec.Families, f) || (len(b.spec.Families) == 0 && f == corev1.IPv4Protocol)
 }
 
-func (b *blueprint) drawAddresses() {
+func (b *balancerPlan) planAddresses() {
 	options := b.spec.Options
 	kind := addressType.Get(options)
 	b.dualStack = kind == "dualstack" || b.hasFamily(corev1.IPv6Protocol)
@@ -144,7 +144,7 @@ func (b *blueprint) drawAddresses() {
 	}
 }
 
-func (b *blueprint) drawAttributes() {
+func (b *balancerPlan) planAttributes() {
 	options := b.spec.Options
 	b.attributes = map[string]string{attrCrossZone: crossZone.Default}
 	maps.Copy(b.attributes, balancerAttributes.Get(options))
@@ -160,31 +160,31 @@ func (b *blueprint) drawAttributes() {
 	}
 }
 
-func (b *blueprint) drawRoutes() {
+func (b *balancerPlan) planPorts() {
 	for _, p := range b.spec.Ports {
 		b.addPort(p)
 	}
-	if len(b.routes) > maxListeners {
-		b.unsupported("a Network Load Balancer has at most %d listeners, and the Service needs %d: split it", maxListeners, len(b.routes))
+	if len(b.ports) > maxListeners {
+		b.unsupported("a Network Load Balancer has at most %d listeners, and the Service needs %d: split it", maxListeners, len(b.ports))
 		return
 	}
 	extra := listenerAttributes.All(b.spec.Options)
-	for _, r := range b.routes {
-		b.drawTLS(r)
-		b.drawGroup(r)
-		b.drawCheck(r)
-		r.attributes = extra[r.String()]
-		delete(extra, r.String())
+	for _, p := range b.ports {
+		b.planTLS(p)
+		b.planTargetGroup(p)
+		b.planHealthCheck(p)
+		p.attributes = extra[p.String()]
+		delete(extra, p.String())
 	}
 	for _, name := range sortedKeys(extra) {
-		b.dangle("%slistener-attributes.%.63s names no listener; the balancer has %s", prefix, name, named(each(b.routes, (*route).String)))
+		b.unknownPort("%slistener-attributes.%.63s names no listener; the balancer has %s", prefix, name, joinNames(each(b.ports, (*portPlan).String)))
 	}
-	if !slices.ContainsFunc(b.routes, func(r *route) bool { return r.protocol == elbtypes.ProtocolEnumTls }) {
-		b.idle("without "+certificates.Key, tlsPorts.Key, tlsPolicy.Key, alpnPolicy.Key)
+	if !slices.ContainsFunc(b.ports, func(p *portPlan) bool { return p.protocol == elbtypes.ProtocolEnumTls }) {
+		b.warnNoEffect("without "+certificates.Key, tlsPorts.Key, tlsPolicy.Key, alpnPolicy.Key)
 	}
 }
 
-func (b *blueprint) addPort(p v1alpha1.Port) {
+func (b *balancerPlan) addPort(p v1alpha1.Port) {
 	if p.Protocol != corev1.ProtocolTCP && p.Protocol != corev1.ProtocolUDP {
 		b.refuse(providers.ReasonUnsupportedProtocol, "port %d: a Network Load Balancer carries TCP and UDP, not %s", p.Port, p.Protocol)
 		return
@@ -192,22 +192,22 @@ func (b *blueprint) addPort(p v1alpha1.Port) {
 	if !b.pods && p.NodePort == 0 {
 		b.refuse(providers.ReasonNoNodePort, "port %d has no nodePort: allow nodePorts, or set %s: ip", p.Port, targetType.Key)
 	}
-	r := first(b.routes, func(r *route) bool { return r.Port.Port == p.Port })
-	if r == nil {
-		b.routes = append(b.routes, &route{Port: p, protocol: elbtypes.ProtocolEnum(p.Protocol)})
+	planned := first(b.ports, func(planned *portPlan) bool { return planned.Port.Port == p.Port })
+	if planned == nil {
+		b.ports = append(b.ports, &portPlan{Port: p, protocol: elbtypes.ProtocolEnum(p.Protocol)})
 		return
 	}
 	switch {
 	case !sharedListener.Get(b.spec.Options):
 		b.refuse(providers.ReasonUnsupportedProtocol, "port %d: TCP and UDP need one TCP_UDP listener: remove %s", p.Port, sharedListener.Key)
-	case !b.pods && r.NodePort != p.NodePort:
+	case !b.pods && planned.NodePort != p.NodePort:
 		b.refuse(providers.ReasonUnsupportedProtocol, "port %d: TCP and UDP share one listener, so give both the same nodePort", p.Port)
-	case b.pods && podPort(r.Port) != podPort(p):
+	case b.pods && podPort(planned.Port) != podPort(p):
 		b.refuse(providers.ReasonUnsupportedProtocol, "port %d: TCP and UDP share one listener, so give both the same targetPort, as a number", p.Port)
 	}
-	r.protocol = elbtypes.ProtocolEnumTcpUdp
+	planned.protocol = elbtypes.ProtocolEnumTcpUdp
 	if p.Protocol == corev1.ProtocolTCP {
-		r.Port = p
+		planned.Port = p
 	}
 }
 
@@ -216,30 +216,30 @@ func podPort(p v1alpha1.Port) string {
 	return cmp.Or(p.TargetPort.StrVal, portText(cmp.Or(p.TargetPort.IntVal, p.Port)))
 }
 
-func (b *blueprint) drawTLS(r *route) {
+func (b *balancerPlan) planTLS(p *portPlan) {
 	options := b.spec.Options
-	r.backend = r.protocol
-	again := backendProtocol.Get(options) == "ssl"
-	if secured := r.TerminateTLS || (again && wantsTLS(options, r.Port)); !secured {
+	p.targetProtocol = p.protocol
+	reencrypt := backendProtocol.Get(options) == "ssl"
+	if secured := p.TerminateTLS || (reencrypt && wantsTLS(options, p.Port)); !secured {
 		return
 	}
-	r.certificates = where(certificates.Get(options), func(arn string) bool {
+	p.certificates = where(certificates.Get(options), func(arn string) bool {
 		region := regionOfARN(arn)
 		return region == "" || region == b.spec.Owner.Region
 	})
 	switch {
-	case r.hasUDP():
-		b.unsupported("port %d: a TCP_UDP listener cannot terminate TLS: leave the port out of %s", r.Port.Port, tlsPorts.Key)
-	case len(r.certificates) == 0:
-		b.unsupported("port %d terminates TLS, but %s lists no certificate of %s", r.Port.Port, certificates.Key, b.spec.Owner.Region)
-	case len(r.certificates) > maxCertificates:
-		b.unsupported("%s lists %d certificates of %s; a balancer takes %d", certificates.Key, len(r.certificates), b.spec.Owner.Region, maxCertificates)
-	case again && r.TerminateTLS:
-		b.unsupported("port %d: the Pods expect plain text, but %s is ssl", r.Port.Port, backendProtocol.Key)
+	case p.hasUDP():
+		b.unsupported("port %d: a TCP_UDP listener cannot terminate TLS: leave the port out of %s", p.Port.Port, tlsPorts.Key)
+	case len(p.certificates) == 0:
+		b.unsupported("port %d terminates TLS, but %s lists no certificate of %s", p.Port.Port, certificates.Key, b.spec.Owner.Region)
+	case len(p.certificates) > maxCertificates:
+		b.unsupported("%s lists %d certificates of %s; a balancer takes %d", certificates.Key, len(p.certificates), b.spec.Owner.Region, maxCertificates)
+	case reencrypt && p.TerminateTLS:
+		b.unsupported("port %d: the Pods expect plain text, but %s is ssl", p.Port.Port, backendProtocol.Key)
 	}
-	r.protocol = elbtypes.ProtocolEnumTls
-	if again {
-		r.backend = elbtypes.ProtocolEnumTls
+	p.protocol = elbtypes.ProtocolEnumTls
+	if reencrypt {
+		p.targetProtocol = elbtypes.ProtocolEnumTls
 	}
 }
 
@@ -250,46 +250,46 @@ func regionOfARN(arn string) string {
 	return ""
 }
 
-func (b *blueprint) drawGroup(r *route) {
-	options, port := b.spec.Options, r.Port.Port
-	r.family = elbtypes.TargetGroupIpAddressTypeEnumIpv4
-	if !b.hasFamily(corev1.IPv4Protocol) || (b.dualStack && r.hasUDP()) {
-		r.family = elbtypes.TargetGroupIpAddressTypeEnumIpv6
+func (b *balancerPlan) planTargetGroup(p *portPlan) {
+	options, port := b.spec.Options, p.Port.Port
+	p.family = elbtypes.TargetGroupIpAddressTypeEnumIpv4
+	if !b.hasFamily(corev1.IPv4Protocol) || (b.dualStack && p.hasUDP()) {
+		p.family = elbtypes.TargetGroupIpAddressTypeEnumIpv6
 		if !b.hasFamily(corev1.IPv6Protocol) {
 			b.refuse(providers.ReasonUnsupportedProtocol, "port %d: UDP on a dual-stack balancer needs IPv6 targets: give the Service the IPv6 family, or remove %s", port, addressType.Key)
 		}
 	}
-	sticky := b.spec.ClientAffinity && r.protocol != elbtypes.ProtocolEnumTls
+	sticky := b.spec.ClientAffinity && p.protocol != elbtypes.ProtocolEnumTls
 	if b.spec.ClientAffinity && !sticky {
 		b.warn("port %d: a TLS listener cannot keep a client on one target, so sessionAffinity holds only within each node", port)
 	}
-	a := map[string]string{attrSticky: strconv.FormatBool(sticky), attrPreserveClient: strconv.FormatBool(!b.pods || r.hasUDP())}
+	a := map[string]string{attrSticky: strconv.FormatBool(sticky), attrPreserveClient: strconv.FormatBool(!b.pods || p.hasUDP())}
 	maps.Copy(a, groupAttributes.Get(options))
 	maps.Copy(a, portAttributes.All(options)[portText(port)])
 	if a[attrSticky] == "true" {
 		a[attrStickyType] = "source_ip"
 	}
-	if r.hasUDP() {
+	if p.hasUDP() {
 		if a[attrPreserveClient] == "false" {
 			b.warn("port %d: AWS always preserves the client's address on a UDP listener, whatever %s says", port, attrPreserveClient)
 		}
 		delete(a, attrPreserveClient)
 	}
-	a[attrProxyProtocol] = strconv.FormatBool(r.ProxyProtocol == v1alpha1.ProxyProtocolV2)
-	r.groupAttributes = a
+	a[attrProxyProtocol] = strconv.FormatBool(p.ProxyProtocol == v1alpha1.ProxyProtocolV2)
+	p.groupAttributes = a
 
-	key, asked := proxySetting(options, r.Port)
+	key, asked := proxySetting(options, p.Port)
 	switch {
-	case r.ProxyProtocol == v1alpha1.ProxyProtocolV1:
+	case p.ProxyProtocol == v1alpha1.ProxyProtocolV1:
 		b.unsupported("port %d: a Network Load Balancer sends PROXY protocol v2 only, not v1", port)
-	case r.ProxyProtocol != v1alpha1.NoProxyProtocol && r.hasUDP():
+	case p.ProxyProtocol != v1alpha1.NoProxyProtocol && p.hasUDP():
 		b.unsupported("port %d: a TCP_UDP listener would put the PROXY header on UDP too: turn it off for this port", port)
-	case asked && r.protocol == elbtypes.ProtocolEnumUdp:
+	case asked && p.protocol == elbtypes.ProtocolEnumUdp:
 		b.warn("port %d: %s applies to TCP ports only, so UDP datagrams get no header", port, key)
 	}
 }
 
-func (b *blueprint) drawAccess() {
+func (b *balancerPlan) planAccess() {
 	options, ranges := b.spec.Options, b.spec.SourceRanges
 	own := len(userGroups.Get(options)) > 0
 	manage, set := manageNodeRules.Lookup(options)
@@ -299,26 +299,26 @@ func (b *blueprint) drawAccess() {
 	}
 	switch {
 	case own:
-		b.idle("beside "+userGroups.Key, pathMTU.Key)
+		b.warnNoEffect("beside "+userGroups.Key, pathMTU.Key)
 		if len(ranges) > 0 {
 			b.warn("in AWS, %s decides who gets in, and the source ranges do not", userGroups.Key)
 		}
 	case noBalancerGroup.Get(options):
-		b.idle("beside "+noBalancerGroup.Key, pathMTU.Key, privateLinkRules.Key)
-		if why := b.needsGroup(); why != "" {
+		b.warnNoEffect("beside "+noBalancerGroup.Key, pathMTU.Key, privateLinkRules.Key)
+		if why := b.needsSecurityGroup(); why != "" {
 			b.unsupported("%s: remove %s", why, noBalancerGroup.Key)
 		}
 	default:
 		ipv4Rules := where(b.ingress(), func(r rule) bool { return !r.isIPv6() })
-		if len(ipv4Rules) > usualRuleQuota {
-			b.warn("the source ranges take %d security group rules, and AWS allows %d unless the quota was raised", len(ipv4Rules), usualRuleQuota)
+		if len(ipv4Rules) > defaultRuleQuota {
+			b.warn("the source ranges take %d security group rules, and AWS allows %d unless the quota was raised", len(ipv4Rules), defaultRuleQuota)
 		}
 	}
 }
 
-// needsGroup says why rules on the nodes alone cannot limit access as asked,
+// needsSecurityGroup says why rules on the nodes alone cannot limit access as asked,
 // or returns "" if they can.
-func (b *blueprint) needsGroup() string {
+func (b *balancerPlan) needsSecurityGroup() string {
 	options := b.spec.Options
 	if len(userGroups.Get(options))+len(prefixLists.Get(options)) > 0 {
 		return "a balancer made without a security group cannot be given groups or prefix lists"
@@ -336,7 +336,7 @@ func (b *blueprint) needsGroup() string {
 		return lead + "for ip targets, whose ports other Services share"
 	case b.dualStack:
 		return lead + "on both IP families"
-	case slices.ContainsFunc(b.routes, func(r *route) bool { return r.groupAttributes[attrPreserveClient] == "false" }):
+	case slices.ContainsFunc(b.ports, func(p *portPlan) bool { return p.groupAttributes[attrPreserveClient] == "false" }):
 		return lead + "while " + attrPreserveClient + " is false"
 	}
 	return ""

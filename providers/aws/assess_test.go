@@ -151,8 +151,8 @@ func TestHealthCheck(t *testing.T) {
 		"UDP under Local":  {edit: all(onlyUDP, local, path), want: healthCheck{"HTTP", "32000", "/healthz", "200-399", 10, 6, 2, 2}},
 		"UDP beside TCP":   {edit: func(s *providers.Spec) { s.Ports = append(webPorts()[2:], s.Ports...) }, want: healthCheck{"TCP", "30080", "", "", 10, 10, 3, 3}},
 	} {
-		if b := draw(specWith(t, c.edit, strings.Fields(c.set)...)); len(b.Refusals) > 0 || b.routes[0].check != c.want {
-			t.Errorf("%s: %+v, refusals %v; want %+v", name, b.routes[0].check, b.Refusals, c.want)
+		if b := newPlan(specWith(t, c.edit, strings.Fields(c.set)...)); len(b.Refusals) > 0 || b.ports[0].check != c.want {
+			t.Errorf("%s: %+v, refusals %v; want %+v", name, b.ports[0].check, b.Refusals, c.want)
 		}
 	}
 }

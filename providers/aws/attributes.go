@@ -67,7 +67,7 @@ func (op *operation) listenerAttributes(ctx context.Context, arn string, set []a
 }
 
 func (op *operation) readAttributes(ctx context.Context, arn string, api attributeAPI) (map[string]string, error) {
-	return once(op.details.attributes, arn, func() (map[string]string, error) {
+	return readOnce(op.details.attributes, arn, func() (map[string]string, error) {
 		list, err := api(ctx, arn, nil)
 		have := make(map[string]string, len(list))
 		for _, a := range list {
@@ -89,7 +89,7 @@ func (op *operation) setAttributes(ctx context.Context, what, arn string, api at
 	differing := where(sortedKeys(want), func(key string) bool { return have[key] != want[key] })
 	for keys := range slices.Chunk(differing, attributeBatch) {
 		_, err := api(ctx, arn, each(keys, func(key string) attribute { return attribute{&key, new(want[key])} }))
-		if op.wrote(err, "set %s on %s", named(keys), what) != nil {
+		if op.wrote(err, "set %s on %s", joinNames(keys), what) != nil {
 			return err
 		}
 		for _, key := range keys {

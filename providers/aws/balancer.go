@@ -14,14 +14,14 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
-const liftProtection = "set " + attrProtection + "=false in the Service's attributes, or turn it off in AWS"
+const protectionAdvice = "set " + attrProtection + "=false in the Service's attributes, or turn it off in AWS"
 
 // balancer is a load balancer and its tags.
 type balancer struct {
 	elbtypes.LoadBalancer
-	arn    string
-	tags   tags
-	fronts []front
+	arn        string
+	tags       tags
+	interfaces []balancerInterface
 }
 
 func balancerSource(api *client) listing.Source[elbtypes.LoadBalancer] {
@@ -43,7 +43,7 @@ func balancerARN(lb elbtypes.LoadBalancer) string { return value(lb.LoadBalancer
 
 func isNetwork(lb elbtypes.LoadBalancer) bool { return lb.Type == elbtypes.LoadBalancerTypeEnumNetwork }
 
-func routing(lb elbtypes.LoadBalancer) bool {
+func isActive(lb elbtypes.LoadBalancer) bool {
 	state := value(lb.State).Code
 	return state == elbtypes.LoadBalancerStateEnumActive || state == elbtypes.LoadBalancerStateEnumActiveImpaired
 }
@@ -54,20 +54,20 @@ func (b *balancer) Resource() engine.Resource {
 
 func (b *balancer) state() elbtypes.LoadBalancerStateEnum { return value(b.State).Code }
 
-func (b *balancer) guarded() bool { return len(b.SecurityGroups) > 0 }
+func (b *balancer) hasSecurityGroups() bool { return len(b.SecurityGroups) > 0 }
 
 func (op *operation) protected() bool {
 	return op.details.attributes[op.lb.arn][attrProtection] == "true"
 }
 
-func (b *blueprint) scheme() elbtypes.LoadBalancerSchemeEnum {
+func (b *balancerPlan) scheme() elbtypes.LoadBalancerSchemeEnum {
 	if b.spec.Internal {
 		return elbtypes.LoadBalancerSchemeEnumInternal
 	}
 	return elbtypes.LoadBalancerSchemeEnumInternetFacing
 }
 
-func (b *blueprint) addressType() elbtypes.IpAddressType {
+func (b *balancerPlan) addressType() elbtypes.IpAddressType {
 	if b.dualStack {
 		return elbtypes.IpAddressTypeDualstack
 	}
@@ -80,16 +80,16 @@ func (op *operation) Create(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	mappings, err := op.place(ctx)
+	mappings, err := op.subnetMappings(ctx)
 	if err != nil {
 		return err
 	}
 	var groups []string
 	if !noBalancerGroup.Get(op.Spec.Options) {
-		if err := op.ensureGuard(ctx); err != nil {
+		if err := op.ensureOwnGroup(ctx); err != nil {
 			return err
 		}
-		groups = op.wantedGuards()
+		groups = op.wantedSecurityGroups()
 	}
 	out, err := op.api.CreateLoadBalancer(ctx, &elb.CreateLoadBalancerInput{
 		Name: &name, Type: elbtypes.LoadBalancerTypeEnumNetwork, Scheme: op.plan.scheme(), IpAddressType: op.plan.addressType(),
@@ -104,7 +104,7 @@ func (op *operation) Create(ctx context.Context) error {
 		return providers.Retry(nil, "AWS did not return the new balancer")
 	}
 	lb := out.LoadBalancers[0]
-	t, err := op.confirm(ctx, "balancer", name, balancerARN(lb))
+	t, err := op.verifyOwner(ctx, "balancer", name, balancerARN(lb))
 	if t != nil {
 		op.Seen(engine.TheBalancer)
 	}
@@ -120,9 +120,9 @@ func (op *operation) explainCreate(name string, err error) error {
 	switch {
 	case isCode(err, "DuplicateLoadBalancerName"):
 		// The next pass finds it by name, and says whose it is.
-		return providers.Working(soon, "waiting for AWS to show balancer %s", name)
-	case isCode(err, "InvalidSecurityGroup") && op.Pending(awaitedGuard):
-		return providers.Working(soon, "waiting for AWS to show the new security group")
+		return providers.Working(shortWait, "waiting for AWS to show balancer %s", name)
+	case isCode(err, "InvalidSecurityGroup") && op.Pending(ownGroupPart):
+		return providers.Working(shortWait, "waiting for AWS to show the new security group")
 	case isCode(err, "ResourceInUse", "AllocationIdNotFound"):
 		return providers.NeedsUser(providers.ReasonAddressUnavailable,
 			"a reserved address is in use or gone; an Elastic IP stays busy for some minutes after its balancer is deleted")
@@ -133,12 +133,12 @@ func (op *operation) explainCreate(name string, err error) error {
 // freeName returns the new balancer's name, unless another has it.
 func (op *operation) freeName(ctx context.Context) (string, error) {
 	name := cmp.Or(customName.Get(op.Spec.Options), op.Spec.Owner.Name(""))
-	holder, taken, err := op.holderOf(ctx, name)
+	holder, taken, err := op.tagsByName(ctx, name)
 	if owner, ok := providers.OwnerOf(holder); ok && owner.Generation != op.Spec.Owner.Generation {
 		if owner.Generation = op.Spec.Owner.Generation; owner.Key() == op.Spec.Owner.Key() {
 			suffix := fmt.Sprintf("-%d", owner.Generation)
 			name = strings.TrimRight(name[:min(len(name), 32-len(suffix))], "-") + suffix
-			holder, taken, err = op.holderOf(ctx, name)
+			holder, taken, err = op.tagsByName(ctx, name)
 		}
 	}
 	if err == nil && taken {
@@ -147,7 +147,7 @@ func (op *operation) freeName(ctx context.Context) (string, error) {
 	return name, err
 }
 
-func (op *operation) holderOf(ctx context.Context, name string) (t tags, taken bool, err error) {
+func (op *operation) tagsByName(ctx context.Context, name string) (t tags, taken bool, err error) {
 	lb, err := op.readBalancer(ctx, &elb.DescribeLoadBalancersInput{Names: []string{name}})
 	if lb == nil {
 		return nil, false, err
@@ -171,14 +171,14 @@ func (op *operation) discardFailed(ctx context.Context) error {
 		"AWS could not set up the balancer (%.200s), so it is made again", value(op.lb.State.Reason))}
 }
 
-// shutIfUnguarded closes a balancer that lets in more than the spec allows and
+// closeIfTooOpen closes a balancer that lets in more than the spec allows and
 // cannot be changed. Assess cannot know of it: it was adopted, or made otherwise.
-func (op *operation) shutIfUnguarded(ctx context.Context) error {
+func (op *operation) closeIfTooOpen(ctx context.Context) error {
 	var why string
 	if op.Spec.Internal && op.lb.Scheme != op.plan.scheme() {
 		why = "the balancer is public, and AWS cannot make it internal"
-	} else if !op.lb.guarded() {
-		why = op.plan.needsGroup()
+	} else if !op.lb.hasSecurityGroups() {
+		why = op.plan.needsSecurityGroup()
 	}
 	if why == "" {
 		return nil
@@ -186,7 +186,7 @@ func (op *operation) shutIfUnguarded(ctx context.Context) error {
 	if err := op.removeTargets(ctx); err != nil {
 		return err
 	}
-	op.shut = true
+	op.closed = true
 	if err := op.removeNodeRules(ctx); err != nil {
 		return err
 	}
@@ -197,8 +197,8 @@ func (op *operation) syncAttributes(ctx context.Context) error {
 	return op.setAttributes(ctx, "the balancer", op.lb.arn, op.balancerAttributes, op.plan.attributes)
 }
 
-// widenFamilies comes before the target groups, since IPv6 ones need a dual-stack balancer.
-func (op *operation) widenFamilies(ctx context.Context) error {
+// enableIPv6 comes before the target groups, since IPv6 ones need a dual-stack balancer.
+func (op *operation) enableIPv6(ctx context.Context) error {
 	if !op.plan.dualStack {
 		return nil
 	}
@@ -211,8 +211,8 @@ func (op *operation) widenFamilies(ctx context.Context) error {
 	return op.setSourceNAT(ctx)
 }
 
-// narrowFamilies comes after them, for the same reason.
-func (op *operation) narrowFamilies(ctx context.Context) error {
+// disableIPv6 comes after them, for the same reason.
+func (op *operation) disableIPv6(ctx context.Context) error {
 	if op.plan.sourceNAT == "off" {
 		return op.setSourceNAT(ctx)
 	}
@@ -243,10 +243,10 @@ func (op *operation) setSourceNAT(ctx context.Context) error {
 
 func (op *operation) awaitActive(context.Context) error {
 	switch state := op.lb.state(); {
-	case !routing(op.lb.LoadBalancer):
+	case !isActive(op.lb.LoadBalancer):
 		return op.awaitProvisioning()
-	case !op.addressed():
-		return op.TryDefer(providers.Working(later, "waiting for AWS to show the balancer's addresses"))
+	case !op.hasAllAddresses():
+		return op.TryDefer(providers.Working(longWait, "waiting for AWS to show the balancer's addresses"))
 	case state == elbtypes.LoadBalancerStateEnumActiveImpaired:
 		op.Warnf(providers.ReasonCloudError, "AWS reports the balancer as impaired: it routes traffic, but cannot scale")
 	}

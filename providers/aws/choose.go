@@ -16,45 +16,45 @@ import (
 // allZones is the zone of an ip target outside the VPC.
 const allZones = "all"
 
-// backend is what is known of a wanted target.
-type backend struct {
+// targetInfo is what is known of a wanted target.
+type targetInfo struct {
 	// name is for messages: the node's name, or the Pod's address.
 	name string
 	// zone is set for ip targets.
 	zone string
-	// groups are the security groups in front of it, or nil if they are unknown.
-	groups []string
+	// securityGroups are the security groups in front of it, or nil if they are unknown.
+	securityGroups []string
 }
 
 // targetLimit is each group's share of the balancer's quota.
 func (op *operation) targetLimit() int {
-	return max(1, maxTargets.Get(op.settings.Options)/len(op.plan.routes))
+	return max(1, maxTargets.Get(op.settings.Options)/len(op.plan.ports))
 }
 
 func (op *operation) chooseTargets(ctx context.Context) error {
 	if op.plan.pods {
-		if err := op.syncInterfaces(ctx); err != nil {
+		if err := op.syncPodInterfaces(ctx); err != nil {
 			return err
 		}
 	}
-	for _, l := range op.lanes {
-		l.want, l.linger = map[target]backend{}, map[target]bool{}
+	for _, p := range op.ports {
+		p.want, p.retained = map[target]targetInfo{}, map[target]bool{}
 		if op.plan.pods {
-			op.choosePods(l)
+			op.choosePods(p)
 		} else {
-			op.chooseNodes(l)
+			op.chooseNodes(p)
 		}
-		l.chooseLingering()
+		p.retainOldTargets()
 	}
 	return nil
 }
 
-func (op *operation) chooseNodes(l *lane) {
+func (op *operation) chooseNodes(p *portState) {
 	// A node counts as healthy only on the port that the route has now.
 	current := map[string]bool{}
-	for t, m := range l.group.members {
-		if m.registered() {
-			current[t.id] = current[t.id] || (t.port == l.NodePort && m.healthy())
+	for t, s := range p.group.targets {
+		if s.registered() {
+			current[t.id] = current[t.id] || (t.port == p.NodePort && s.healthy())
 		}
 	}
 	choice := targets.Choose(op.Spec, targets.Cloud[string]{
@@ -62,7 +62,7 @@ func (op *operation) chooseNodes(l *lane) {
 		Key: func(n *regions.Node) (string, error) { return op.targetID(n, current) },
 	})
 	op.Warn(choice.Warnings...)
-	l.standby, l.unplaced = choice.Standby, choice.Unplaced
+	p.standby, p.unplaced = choice.Standby, choice.Unplaced
 	standby := make(map[*regions.Node]bool, len(op.Spec.Standby))
 	for _, n := range op.Spec.Standby {
 		standby[n] = true
@@ -73,27 +73,27 @@ func (op *operation) chooseNodes(l *lane) {
 	leaving := func(t targets.Target[string]) bool { return standby[t.Node] }
 	successors := slices.ContainsFunc(choice.Want, func(t targets.Target[string]) bool { return !leaving(t) })
 	for _, chosen := range choice.Want {
-		t := target{chosen.Key, l.NodePort}
-		if _, present := current[t.id]; present && successors && leaving(chosen) && !l.group.members[t].registered() {
+		t := target{chosen.Key, p.NodePort}
+		if _, present := current[t.id]; present && successors && leaving(chosen) && !p.group.targets[t].registered() {
 			// It is on its way out, so it serves on the old port or not at all.
 			continue
 		}
 		e, _ := op.instances.Get(t.id)
-		l.want[t] = backend{name: chosen.String(), groups: e.Value.groups}
+		p.want[t] = targetInfo{name: chosen.String(), securityGroups: e.Value.securityGroups}
 	}
 }
 
-// syncInterfaces lists what is needed to place Pods, and again if the listing predates one.
-func (op *operation) syncInterfaces(ctx context.Context) error {
+// syncPodInterfaces lists what is needed to place Pods, and again if the listing predates one.
+func (op *operation) syncPodInterfaces(ctx context.Context) error {
 	if err := op.subnets.Sync(ctx, op.details.since); err != nil || !op.plan.nodeRules {
 		return err
 	}
-	cache := op.interfaces.Of(op.vpc)
-	if err := cache.Sync(ctx, time.Now().Add(-machineAge)); err != nil {
+	cache := op.podInterfaces.Of(op.vpc)
+	if err := cache.Sync(ctx, time.Now().Add(-instanceListTTL)); err != nil {
 		return err
 	}
 	if slices.ContainsFunc(op.Spec.Endpoints, func(e providers.Endpoint) bool {
-		_, ok := op.podGroups(e.Address)
+		_, ok := op.podSecurityGroups(e.Address)
 		return !ok
 	}) {
 		return cache.Sync(ctx, op.details.since)
@@ -101,36 +101,36 @@ func (op *operation) syncInterfaces(ctx context.Context) error {
 	return nil
 }
 
-func (op *operation) choosePods(l *lane) {
+func (op *operation) choosePods(p *portState) {
 	subnets := where(op.subnets.All(), op.inVPC)
 	skipped := map[string][]string{}
 	for _, e := range op.Spec.Endpoints {
-		port, ok := e.Ports[l.Name]
-		if !ok || e.Address.Is6() != (l.family == elbtypes.TargetGroupIpAddressTypeEnumIpv6) {
+		port, ok := e.Ports[p.Name]
+		if !ok || e.Address.Is6() != (p.family == elbtypes.TargetGroupIpAddressTypeEnumIpv6) {
 			continue
 		}
 		t := target{e.Address.String(), port}
-		b := backend{name: t.id, zone: first(subnets, func(s subnet) bool { return s.contains(e.Address) }).zone}
-		if why := op.unreachable(e.Address, b.zone); why != "" && !l.group.members[t].registered() {
+		info := targetInfo{name: t.id, zone: first(subnets, func(s subnet) bool { return s.contains(e.Address) }).zone}
+		if why := op.unreachable(e.Address, info.zone); why != "" && !p.group.targets[t].registered() {
 			skipped[why] = append(skipped[why], t.id)
 			continue
 		}
-		if b.zone == "" {
-			b.zone = allZones
+		if info.zone == "" {
+			info.zone = allZones
 		}
-		if b.groups, ok = op.podGroups(e.Address); !ok && e.Node != nil {
+		if info.securityGroups, ok = op.podSecurityGroups(e.Address); !ok && e.Node != nil {
 			// Its address is routed to the node.
 			i, _ := op.instanceOf(e.Node)
-			b.groups = i.groups
+			info.securityGroups = i.securityGroups
 		}
-		l.want[t] = b
+		p.want[t] = info
 	}
 	for _, why := range sortedKeys(skipped) {
-		op.Warnf(providers.ReasonNodeSkipped, "skipped Pods %s: %s", named(skipped[why]), why)
+		op.Warnf(providers.ReasonNodeSkipped, "skipped Pods %s: %s", joinNames(skipped[why]), why)
 	}
-	if limit := op.targetLimit(); len(l.want) > limit {
-		op.Warnf(providers.ReasonTooManyTargets, "the balancer takes %d targets on each port and %d Pods qualify, so it uses a subset spread over their zones", limit, len(l.want))
-		l.keepSubset(limit)
+	if limit := op.targetLimit(); len(p.want) > limit {
+		op.Warnf(providers.ReasonTooManyTargets, "the balancer takes %d targets on each port and %d Pods qualify, so it uses a subset spread over their zones", limit, len(p.want))
+		p.keepSubset(limit)
 	}
 }
 
@@ -145,36 +145,36 @@ func (op *operation) unreachable(ip netip.Addr, zone string) string {
 }
 
 // keepSubset cuts the wanted Pods down to n: the registered ones, then one from each zone in turn.
-func (l *lane) keepSubset(n int) {
+func (p *portState) keepSubset(n int) {
 	turn, turns := map[target]int{}, map[string]int{}
-	all := sortedTargets(l.want)
+	all := sortedTargets(p.want)
 	for _, t := range all {
-		if !l.group.members[t].registered() {
-			turns[l.want[t].zone]++
-			turn[t] = turns[l.want[t].zone]
+		if !p.group.targets[t].registered() {
+			turns[p.want[t].zone]++
+			turn[t] = turns[p.want[t].zone]
 		}
 	}
 	slices.SortStableFunc(all, func(a, b target) int { return turn[a] - turn[b] })
 	for _, t := range all[n:] {
-		delete(l.want, t)
+		delete(p.want, t)
 	}
 }
 
-// chooseLingering keeps old targets that still serve until a new one does, which
+// retainOldTargets keeps old targets that still serve until a new one does, which
 // at AWS can take minutes. They go once every new one has had its first verdict,
 // good or bad, since their port or address may pass to another Service.
-func (l *lane) chooseLingering() {
+func (p *portState) retainOldTargets() {
 	var pending bool
-	for t := range l.want {
-		m := l.group.members[t]
-		if m.healthy() {
+	for t := range p.want {
+		s := p.group.targets[t]
+		if s.healthy() {
 			return
 		}
-		pending = pending || !m.registered() || m.state == elbtypes.TargetHealthStateEnumInitial
+		pending = pending || !s.registered() || s.state == elbtypes.TargetHealthStateEnumInitial
 	}
-	for t, m := range l.group.members {
-		if _, wanted := l.want[t]; pending && !wanted && m.healthy() {
-			l.linger[t] = true
+	for t, s := range p.group.targets {
+		if _, wanted := p.want[t]; pending && !wanted && s.healthy() {
+			p.retained[t] = true
 		}
 	}
 }

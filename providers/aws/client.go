@@ -72,8 +72,8 @@ type client struct {
 	GetCallerIdentity call[sts.GetCallerIdentityInput, sts.GetCallerIdentityOutput]
 }
 
-// gate is one of AWS's token buckets.
-type gate struct {
+// limiter is one of AWS's token buckets.
+type limiter struct {
 	cfg     sdk.Config
 	service string
 	own     *budget.Budget
@@ -95,13 +95,13 @@ func newClient(cfg sdk.Config, factor int) *client {
 	const balancing = "elasticloadbalancing"
 	var (
 		all       = bucket(40, 10)
-		reads     = gate{cfg, balancing, all, nil}
-		heavy     = gate{cfg, balancing, bucket(createBurst, 0.2), all}
-		targets   = gate{cfg, balancing, bucket(20, 4), all}
-		writes    = gate{cfg, balancing, bucket(20, 3), all}
-		ec2Reads  = gate{cfg, "ec2", bucket(50, 10), nil}
-		ec2Writes = gate{cfg, "ec2", bucket(50, 5), nil}
-		stsCalls  = gate{cfg, "sts", bucket(50, 10), nil}
+		reads     = limiter{cfg, balancing, all, nil}
+		heavy     = limiter{cfg, balancing, bucket(createBurst, 0.2), all}
+		targets   = limiter{cfg, balancing, bucket(20, 4), all}
+		writes    = limiter{cfg, balancing, bucket(20, 3), all}
+		ec2Reads  = limiter{cfg, "ec2", bucket(50, 10), nil}
+		ec2Writes = limiter{cfg, "ec2", bucket(50, 5), nil}
+		stsCalls  = limiter{cfg, "sts", bucket(50, 10), nil}
 	)
 	l, e, s := elb.NewFromConfig(cfg), ec2.NewFromConfig(cfg), sts.NewFromConfig(cfg)
 	return &client{
@@ -157,34 +157,34 @@ func newClient(cfg sdk.Config, factor int) *client {
 	}
 }
 
-func bind[I, O, Options any](g gate, name string, send func(context.Context, *I, ...func(*Options)) (*O, error)) call[I, O] {
+func bind[I, O, Options any](l limiter, name string, send func(context.Context, *I, ...func(*Options)) (*O, error)) call[I, O] {
 	return func(ctx context.Context, in *I) (*O, error) {
-		if err := signIn(ctx, g.cfg); err != nil {
+		if err := fetchCredentials(ctx, l.cfg); err != nil {
 			return nil, err
 		}
-		if err := g.take(); err != nil {
+		if err := l.take(); err != nil {
 			return nil, err
 		}
 		out, err := send(ctx, in)
 		if err == nil {
 			return out, nil
 		}
-		e := classify(g.service+":"+name, g.cfg.Region, err)
+		e := classify(l.service+":"+name, l.cfg.Region, err)
 		if e.Kind == providers.KindThrottled {
 			// Someone else spends the account's budget too.
-			g.own.Pause(e.After)
+			l.own.Pause(e.After)
 		}
 		return nil, e
 	}
 }
 
-func (g gate) take() error {
+func (l limiter) take() error {
 	var err error
-	if g.shared != nil {
-		_, err = g.shared.Take(budget.Urgent)
+	if l.shared != nil {
+		_, err = l.shared.Take(budget.Urgent)
 	}
 	if err == nil {
-		_, err = g.own.Take(budget.Urgent)
+		_, err = l.own.Take(budget.Urgent)
 	}
 	if e := providers.AsError(err); e != nil {
 		// Coming back for a single token would spend more on looking than on working.
@@ -193,11 +193,11 @@ func (g gate) take() error {
 	return nil
 }
 
-// admit lets a pass begin only if the budget can carry it some way. Otherwise
+// checkBudget lets a pass begin only if the budget can carry it some way. Otherwise
 // many waiting balancers would each spend a few requests, and none would finish.
-func (c *client) admit(toCreate bool) error {
+func (c *client) checkBudget(toCreate bool) error {
 	if toCreate && c.creates.Remaining() <= createBurst/marginShare {
-		return providers.Throttled(later)
+		return providers.Throttled(longWait)
 	}
 	if c.reads.Remaining() < 20 {
 		return providers.Throttled(time.Second)

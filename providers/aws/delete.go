@@ -33,7 +33,7 @@ func (op *operation) RemoveParts(ctx context.Context) error {
 		op.SeenAll("")
 		return nil
 	}
-	for _, g := range op.groups {
+	for _, g := range op.ownTargetGroups {
 		if err := op.refuseIfUsed(ctx, g); err != nil {
 			return err
 		}
@@ -44,13 +44,13 @@ func (op *operation) RemoveParts(ctx context.Context) error {
 	if err := op.AwaitCreates(); err != nil {
 		return err
 	}
-	for _, g := range slices.Clone(op.groups) {
-		if err := op.deleteGroup(ctx, g); err != nil {
+	for _, g := range slices.Clone(op.ownTargetGroups) {
+		if err := op.deleteTargetGroup(ctx, g); err != nil {
 			return err
 		}
 	}
-	for _, g := range op.guards {
-		if err := op.deleteGuard(ctx, g); err != nil {
+	for _, g := range op.ownGroups {
+		if err := op.deleteOwnGroup(ctx, g); err != nil {
 			return err
 		}
 	}

@@ -23,8 +23,8 @@ type driver struct {
 	regions map[string]*region
 	// enabled are the account's regions, once known.
 	enabled []string
-	// homes holds the region in which a search last found each thing.
-	homes map[string]home
+	// locations holds the region in which a search last found each thing.
+	locations map[string]location
 	// reservations are the addresses resolved so far, by name.
 	reservations map[string]providers.Reservation
 }
@@ -32,7 +32,7 @@ type driver struct {
 func newDriver(account providers.Account, s *session) *driver {
 	d := &driver{
 		account: account, session: s,
-		regions: map[string]*region{}, homes: map[string]home{}, reservations: map[string]providers.Reservation{},
+		regions: map[string]*region{}, locations: map[string]location{}, reservations: map[string]providers.Reservation{},
 	}
 	d.Engine = engine.New(engine.Config{CreateLag: readLag, ReadsLag: true, Deferrable: waitsForAWSOrUser}, d.start)
 	return d
@@ -64,7 +64,7 @@ func (d *driver) usable(names []string) (regions []*region) {
 
 // Check asks one region after another, since any of them can speak for the account.
 func (d *driver) Check(ctx context.Context, q providers.Query) (providers.Standing, error) {
-	names := slices.Concat(q.Regions, sortedKeys(d.account.Regions), onlyRegions.Get(d.account.Options), []string{d.session.base.Region, fallbackHome, "eu-west-1"})
+	names := slices.Concat(q.Regions, sortedKeys(d.account.Regions), onlyRegions.Get(d.account.Options), []string{d.session.base.Region, fallbackRegion, "eu-west-1"})
 	candidates := d.usable(names)
 	var failure error
 	for i, r := range candidates {
@@ -80,11 +80,11 @@ func (d *driver) Check(ctx context.Context, q providers.Query) (providers.Standi
 }
 
 func (d *driver) checkIn(ctx context.Context, r *region, left int) (providers.Standing, error) {
-	patience := regionPatience
+	timeout := regionTimeout
 	if deadline, ok := ctx.Deadline(); ok && left > 1 {
-		patience = min(patience, time.Until(deadline)/2)
+		timeout = min(timeout, time.Until(deadline)/2)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	who, err := r.api.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
 	if err != nil {

@@ -21,8 +21,8 @@ const (
 
 // How long to wait for AWS: for its reads to catch up with a write, and for work that takes minutes.
 const (
-	soon  = 2 * time.Second
-	later = 5 * time.Second
+	shortWait = 2 * time.Second
+	longWait  = 5 * time.Second
 )
 
 var (
@@ -37,18 +37,18 @@ var (
 		"LoadBalancerNotFound", "TargetGroupNotFound", "ListenerNotFound", "DuplicateListener", "PriorRequestNotComplete", "ResourceInUse",
 		"InvalidGroup.NotFound", "InvalidGroup.Duplicate", "InvalidPermission.Duplicate", "InvalidPermission.NotFound", "DependencyViolation",
 	}
-	passingCodes = []string{"InternalFailure", "InternalError", "ServiceUnavailable", "Unavailable", "RequestExpired", "RequestTimeout"}
+	transientCodes = []string{"InternalFailure", "InternalError", "ServiceUnavailable", "Unavailable", "RequestExpired", "RequestTimeout"}
 )
 
 // classify turns the SDK's error into one that says what to do next. The SDK's
 // error, with its request id, stays as the cause.
 func classify(action, region string, err error) *providers.Error {
-	e := providers.AsError(verdict(action, region, err))
+	e := providers.AsError(errorFor(action, region, err))
 	e.Cause = err
 	return e
 }
 
-func verdict(action, region string, err error) error {
+func errorFor(action, region string, err error) error {
 	api, ok := errors.AsType[smithy.APIError](err)
 	if !ok {
 		return providers.Retry(nil, "AWS did not answer %s in %s", action, region)
@@ -56,15 +56,15 @@ func verdict(action, region string, err error) error {
 	code := api.ErrorCode()
 	switch {
 	case slices.Contains(throttleCodes, code):
-		return providers.Throttled(later)
+		return providers.Throttled(longWait)
 	// AWS's words for these two hold key ids, signatures and an encoded blob that changes each time.
 	case slices.Contains(badKeyCodes, code):
 		return providers.NeedsUser(providers.ReasonUnauthorized, "AWS refuses the account's credentials in %s (%s): renew them, or enable the region", region, code)
 	case slices.Contains(deniedCodes, code):
 		return providers.NeedsUser(providers.ReasonUnauthorized, "AWS denies %s in %s: allow it to the account's IAM identity", action, region)
 	case slices.Contains(staleCodes, code):
-		return providers.Working(soon, "waiting for AWS to catch up: %s answers %s", action, code)
-	case slices.Contains(passingCodes, code), statusOf(err)/100 != 4:
+		return providers.Working(shortWait, "waiting for AWS to catch up: %s answers %s", action, code)
+	case slices.Contains(transientCodes, code), statusOf(err)/100 != 4:
 		return providers.Retry(nil, "AWS failed at %s in %s (%s)", action, region, code)
 	case strings.HasPrefix(code, "TooMany"), strings.HasSuffix(code, "LimitExceeded"):
 		return providers.NeedsUser(providers.ReasonQuotaExceeded, "%s hit a quota in %s (%s): free some of it, or raise it in Service Quotas", action, region, code)

@@ -17,22 +17,22 @@ import (
 // generatedPrefix begins every name that Owner.Name gives.
 const generatedPrefix = "slb-"
 
-// neverSet is a tag that neither spanlb nor a Service sets.
-const neverSet = providers.TagPrefix + "probe"
+// probeTag is a tag that neither spanlb nor a Service sets.
+const probeTag = providers.TagPrefix + "probe"
 
-// gather reads what the owner has. The shared listings and the tag index only
+// discover reads what the owner has. The shared listings and the tag index only
 // say where to look: each pass reads the tags of a balancer and its target
 // groups afresh before it believes that they are the owner's.
-func (op *operation) gather(ctx context.Context) error {
-	op.candidates, op.groups, op.guards = nil, nil, nil
+func (op *operation) discover(ctx context.Context) error {
+	op.candidates, op.ownTargetGroups, op.ownGroups = nil, nil, nil
 	if err := op.sync(ctx, op.since); err != nil {
 		return err
 	}
-	balancers, err := op.suspectBalancers(ctx)
+	balancers, err := op.candidateBalancers(ctx)
 	if err != nil {
 		return err
 	}
-	groups, err := op.suspectGroups(ctx, balancers)
+	groups, err := op.candidateTargetGroups(ctx, balancers)
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func (op *operation) gather(ctx context.Context) error {
 		if ok, err := op.admit(current[groupARN(g)]); err != nil {
 			return err
 		} else if ok {
-			op.groups = append(op.groups, newTargetGroup(g, current[groupARN(g)]))
+			op.ownTargetGroups = append(op.ownTargetGroups, newTargetGroup(g, current[groupARN(g)]))
 			op.Seen(value(g.TargetGroupName))
 		}
 	}
@@ -61,7 +61,7 @@ func (op *operation) gather(ctx context.Context) error {
 		return providers.Retry(nil,
 			"AWS shows no balancer and no VPC in %s: check that the account's credentials are the same", op.name)
 	}
-	return op.findGuards()
+	return op.findOwnGroups()
 }
 
 func (op *operation) ByID(_ context.Context, arn string) ([]*balancer, error) {
@@ -77,10 +77,10 @@ func (op *operation) Use(b *balancer) {
 // StillExists asks AWS only if no part of the balancer shows either. Then all of it was deleted, or the credentials
 // can no longer see it, and only a write tells which. That write removes a tag that nothing has.
 func (op *operation) StillExists(ctx context.Context, arn string) (bool, error) {
-	if regionOfARN(arn) != op.name || len(op.groups)+len(op.guards) > 0 && op.securityGroups.Len() > 0 {
+	if regionOfARN(arn) != op.name || len(op.ownTargetGroups)+len(op.ownGroups) > 0 && op.securityGroups.Len() > 0 {
 		return false, nil
 	}
-	_, err := op.api.RemoveTags(ctx, &elb.RemoveTagsInput{ResourceArns: []string{arn}, TagKeys: []string{neverSet}})
+	_, err := op.api.RemoveTags(ctx, &elb.RemoveTagsInput{ResourceArns: []string{arn}, TagKeys: []string{probeTag}})
 	return err == nil, except(err, "LoadBalancerNotFound")
 }
 
@@ -95,13 +95,13 @@ func (op *operation) admit(t tags) (bool, error) {
 
 func (op *operation) owns(t tags) bool { return op.Spec.Owner.Admit(t) == nil }
 
-func (op *operation) suspects(t tags) bool {
+func (op *operation) hasOwnerKey(t tags) bool {
 	owner, ok := providers.OwnerOf(t)
 	return ok && owner.Key() == op.Spec.Owner.Key()
 }
 
-// suspectBalancers returns those that may be the owner's, the likeliest first.
-func (op *operation) suspectBalancers(ctx context.Context) ([]elbtypes.LoadBalancer, error) {
+// candidateBalancers returns those that may be the owner's, the likeliest first.
+func (op *operation) candidateBalancers(ctx context.Context) ([]elbtypes.LoadBalancer, error) {
 	var known []elbtypes.LoadBalancer
 	if regionOfARN(op.Spec.ID) == op.name {
 		if e, ok := op.balancers.Get(op.Spec.ID); ok {
@@ -114,7 +114,7 @@ func (op *operation) suspectBalancers(ctx context.Context) ([]elbtypes.LoadBalan
 	}
 	name := op.Spec.Owner.Name("")
 	rest := where(op.balancers.All(), func(lb elbtypes.LoadBalancer) bool { return isNetwork(lb) && balancerARN(lb) != op.Spec.ID })
-	hints, err := op.tags.read(ctx, each(rest, balancerARN), func(e tagEntry) bool {
+	cached, err := op.tags.read(ctx, each(rest, balancerARN), func(e tagEntry) bool {
 		// With no balancer in hand, an adoption may have tagged any of them just now.
 		return len(known) > 0 || e.owned() || !e.at.Before(op.details.since)
 	})
@@ -122,7 +122,7 @@ func (op *operation) suspectBalancers(ctx context.Context) ([]elbtypes.LoadBalan
 		return nil, err
 	}
 	known = append(known, where(rest, func(lb elbtypes.LoadBalancer) bool {
-		return value(lb.LoadBalancerName) == name || op.suspects(hints[balancerARN(lb)])
+		return value(lb.LoadBalancerName) == name || op.hasOwnerKey(cached[balancerARN(lb)])
 	})...)
 	if len(known) > 0 {
 		return known, nil
@@ -146,30 +146,30 @@ func (r *region) readBalancer(ctx context.Context, in *elb.DescribeLoadBalancers
 	return &out.LoadBalancers[0], nil
 }
 
-func (op *operation) suspectGroups(ctx context.Context, balancers []elbtypes.LoadBalancer) ([]elbtypes.TargetGroup, error) {
+func (op *operation) candidateTargetGroups(ctx context.Context, balancers []elbtypes.LoadBalancer) ([]elbtypes.TargetGroup, error) {
 	name := op.Spec.Owner.Name("")
-	stem := name[:strings.LastIndex(name, "-")+1]
+	namePrefix := name[:strings.LastIndex(name, "-")+1]
 	var attached, rest []elbtypes.TargetGroup
 	for _, g := range op.targetGroups.All() {
 		if slices.ContainsFunc(balancers, func(lb elbtypes.LoadBalancer) bool { return slices.Contains(g.LoadBalancerArns, balancerARN(lb)) }) {
 			attached = append(attached, g)
-		} else if op.loose(g) || strings.HasPrefix(value(g.TargetGroupName), stem) {
+		} else if op.unattached(g) || strings.HasPrefix(value(g.TargetGroupName), namePrefix) {
 			rest = append(rest, g)
 		}
 	}
-	hints, err := op.tags.read(ctx, each(rest, groupARN), func(e tagEntry) bool { return e.owned() || time.Since(e.at) < hintAge })
+	cached, err := op.tags.read(ctx, each(rest, groupARN), func(e tagEntry) bool { return e.owned() || time.Since(e.at) < maxCacheAge })
 	return append(attached, where(rest, func(g elbtypes.TargetGroup) bool {
-		return op.Pending(value(g.TargetGroupName)) || op.suspects(hints[groupARN(g)])
+		return op.Pending(value(g.TargetGroupName)) || op.hasOwnerKey(cached[groupARN(g)])
 	})...), err
 }
 
-func (op *operation) findGuards() error {
-	for _, g := range found(op.securityGroups, ownerKey(op.Spec.Owner)) {
+func (op *operation) findOwnGroups() error {
+	for _, g := range lookup(op.securityGroups, ownerKey(op.Spec.Owner)) {
 		if ok, err := op.admit(g.tags); err != nil {
 			return err
 		} else if ok {
-			op.guards = append(op.guards, g.clone())
-			op.Seen(awaitedGuard)
+			op.ownGroups = append(op.ownGroups, g.clone())
+			op.Seen(ownGroupPart)
 		}
 	}
 	return nil
@@ -183,20 +183,20 @@ func (op *operation) observe(ctx context.Context) error {
 	if err := op.readListeners(ctx); err != nil {
 		return err
 	}
-	for _, g := range op.groups {
-		if err := op.readGroup(ctx, g); err != nil {
+	for _, g := range op.ownTargetGroups {
+		if err := op.readTargetGroup(ctx, g); err != nil {
 			return err
 		}
 	}
-	fronts, err := op.frontsOf(ctx, op.lb.LoadBalancer)
-	op.lb.fronts, op.observed = fronts[op.lb.arn], err == nil
+	interfaces, err := op.balancerInterfaces(ctx, op.lb.LoadBalancer)
+	op.lb.interfaces, op.observed = interfaces[op.lb.arn], err == nil
 	return err
 }
 
 // notOwned is the error for a foreign resource that has the name of one of ours.
 func (op *operation) notOwned(kind, name string, t tags) error {
 	if _, ok := providers.OwnerOf(t); ok {
-		return cmp.Or(op.Spec.Owner.Admit(t), providers.Working(soon, "waiting for AWS to show %s %s", kind, name))
+		return cmp.Or(op.Spec.Owner.Admit(t), providers.Working(shortWait, "waiting for AWS to show %s %s", kind, name))
 	}
 	advice := "rename or delete it"
 	if kind == "balancer" {
@@ -205,16 +205,16 @@ func (op *operation) notOwned(kind, name string, t tags) error {
 	return providers.NeedsUser(providers.ReasonNotOwned, "%s has a %s named %s that spanlb does not own: %s", op.name, kind, name, advice)
 }
 
-// confirm checks the tags of what a create returned. AWS answers a create with
+// verifyOwner checks the tags of what a create returned. AWS answers a create with
 // the existing resource of that name and those settings, whoever owns it.
-func (op *operation) confirm(ctx context.Context, kind, name, arn string) (tags, error) {
+func (op *operation) verifyOwner(ctx context.Context, kind, name, arn string) (tags, error) {
 	current, err := op.tags.read(ctx, []string{arn}, nil)
 	if err != nil {
 		return nil, err
 	}
 	t, ok := current[arn]
 	if !ok {
-		return nil, providers.Working(soon, "waiting for AWS to show %s %s", kind, name)
+		return nil, providers.Working(shortWait, "waiting for AWS to show %s %s", kind, name)
 	}
 	if !op.owns(t) {
 		return t, op.notOwned(kind, name, t)

@@ -20,16 +20,16 @@ const (
 
 // healthCheck is a target group's check. path and codes are empty for TCP.
 type healthCheck struct {
-	protocol                      elbtypes.ProtocolEnum
-	port, path, codes             string
-	interval, timeout, rise, fall int32
+	protocol                                        elbtypes.ProtocolEnum
+	port, path, codes                               string
+	interval, timeout, healthyCount, unhealthyCount int32
 }
 
 func checkOf(g elbtypes.TargetGroup) healthCheck {
 	c := healthCheck{
 		protocol: g.HealthCheckProtocol, port: cmp.Or(value(g.HealthCheckPort), trafficPort),
 		interval: value(g.HealthCheckIntervalSeconds), timeout: value(g.HealthCheckTimeoutSeconds),
-		rise: value(g.HealthyThresholdCount), fall: value(g.UnhealthyThresholdCount),
+		healthyCount: value(g.HealthyThresholdCount), unhealthyCount: value(g.UnhealthyThresholdCount),
 	}
 	if c.protocol != elbtypes.ProtocolEnumTcp {
 		c.path, c.codes = value(g.HealthCheckPath), cmp.Or(value(value(g.Matcher).HttpCode), checkCodes.Default)
@@ -52,43 +52,43 @@ func (c healthCheck) portFor(traffic int32) int32 {
 	return traffic
 }
 
-func (b *blueprint) local() bool {
+func (b *balancerPlan) local() bool {
 	return !b.pods && b.spec.Policy == corev1.ServiceExternalTrafficPolicyLocal && b.spec.HealthCheckNodePort != 0
 }
 
-func (b *blueprint) drawCheck(r *route) {
+func (b *balancerPlan) planHealthCheck(p *portPlan) {
 	options := b.spec.Options
-	c := healthCheck{protocol: elbtypes.ProtocolEnumTcp, port: b.checkedPort(r), path: "/", codes: checkCodes.Get(options)}
+	c := healthCheck{protocol: elbtypes.ProtocolEnumTcp, port: b.checkedPort(p), path: "/", codes: checkCodes.Get(options)}
 	kubeProxy := !b.pods && (c.port == kubeProxyPort || (b.local() && c.port == portText(b.spec.HealthCheckNodePort)))
 	switch path := b.spec.HealthCheck.Path; {
 	case kubeProxy:
 		c.protocol, c.path = elbtypes.ProtocolEnumHttp, "/healthz"
-	case path != "" && r.backend == elbtypes.ProtocolEnumTls:
+	case path != "" && p.targetProtocol == elbtypes.ProtocolEnumTls:
 		c.protocol, c.path = elbtypes.ProtocolEnumHttps, path
-	case path != "" && r.backend != elbtypes.ProtocolEnumUdp:
+	case path != "" && p.targetProtocol != elbtypes.ProtocolEnumUdp:
 		c.protocol, c.path = elbtypes.ProtocolEnumHttp, path
 	}
 	c.protocol = cmp.Or(elbtypes.ProtocolEnum(checkProtocol.Get(options)), c.protocol)
 	c.path = cmp.Or(checkPath.Get(options), c.path)
 	if c.protocol == elbtypes.ProtocolEnumTcp {
 		c.path, c.codes = "", ""
-		b.idle("on a TCP check: set "+checkProtocol.Key, checkPath.Key, checkCodes.Key)
-	} else if kubeProxy && r.ProxyProtocol != v1alpha1.NoProxyProtocol {
-		b.unsupported("port %d: AWS puts the PROXY header on health checks too, and kube-proxy's port %s cannot read it: remove %s", r.Port.Port, c.port, checkPort.Key)
+		b.warnNoEffect("on a TCP check: set "+checkProtocol.Key, checkPath.Key, checkCodes.Key)
+	} else if kubeProxy && p.ProxyProtocol != v1alpha1.NoProxyProtocol {
+		b.unsupported("port %d: AWS puts the PROXY header on health checks too, and kube-proxy's port %s cannot read it: remove %s", p.Port.Port, c.port, checkPort.Key)
 	}
-	b.timeCheck(&c)
-	r.check = c
+	b.planCheckTimings(&c)
+	p.check = c
 }
 
 // checkedPort picks the port that says most about a route's targets.
-func (b *blueprint) checkedPort(r *route) string {
+func (b *balancerPlan) checkedPort(planned *portPlan) string {
 	if ref, ok := checkPort.Lookup(b.spec.Options); ok {
 		return b.resolveCheckPort(ref)
 	}
-	udp := r.protocol == elbtypes.ProtocolEnumUdp
+	udp := planned.protocol == elbtypes.ProtocolEnumUdp
 	// With a PROXY header in front of each check, only the Pods can answer it.
 	// kube-proxy drops the check on a node without one, so policy Local still holds.
-	podsAnswer := !udp && (r.ProxyProtocol != v1alpha1.NoProxyProtocol || b.spec.HealthCheck.Path != "")
+	podsAnswer := !udp && (planned.ProxyProtocol != v1alpha1.NoProxyProtocol || b.spec.HealthCheck.Path != "")
 	switch {
 	case b.local() && !podsAnswer:
 		return portText(b.spec.HealthCheckNodePort)
@@ -102,13 +102,13 @@ func (b *blueprint) checkedPort(r *route) string {
 		}
 	}
 	if b.pods {
-		b.warn("port %d: AWS cannot check UDP and the Pods have no numbered TCP port, so they are checked on the traffic port over TCP and count as healthy; set %s", r.Port.Port, checkPort.Key)
+		b.warn("port %d: AWS cannot check UDP and the Pods have no numbered TCP port, so they are checked on the traffic port over TCP and count as healthy; set %s", planned.Port.Port, checkPort.Key)
 		return trafficPort
 	}
 	return kubeProxyPort
 }
 
-func (b *blueprint) resolveCheckPort(ref string) string {
+func (b *balancerPlan) resolveCheckPort(ref string) string {
 	if n, err := strconv.Atoi(ref); err == nil {
 		return strconv.Itoa(n)
 	}
@@ -120,19 +120,19 @@ func (b *blueprint) resolveCheckPort(ref string) string {
 			return port
 		}
 	}
-	b.dangle("%s: the Service has no TCP port named %q whose nodePort or targetPort is a number", checkPort.Key, ref)
+	b.unknownPort("%s: the Service has no TCP port named %q whose nodePort or targetPort is a number", checkPort.Key, ref)
 	return trafficPort
 }
 
 // backendPort is the number on which every target serves a port, if there is one.
-func (b *blueprint) backendPort(p v1alpha1.Port) (string, bool) {
+func (b *balancerPlan) backendPort(p v1alpha1.Port) (string, bool) {
 	if b.pods {
 		return podPort(p), p.TargetPort.StrVal == ""
 	}
 	return portText(p.NodePort), p.NodePort != 0
 }
 
-func (b *blueprint) timeCheck(c *healthCheck) {
+func (b *balancerPlan) planCheckTimings(c *healthCheck) {
 	timeout, threshold := int32(10), int32(3)
 	if b.local() {
 		timeout, threshold = 6, 2
@@ -140,20 +140,20 @@ func (b *blueprint) timeCheck(c *healthCheck) {
 	portable := b.spec.HealthCheck
 	c.interval = b.timing(checkInterval, "interval", int32(portable.Interval.Duration/time.Second), 10, 5, 300)
 	c.timeout = b.timing(checkTimeout, "timeout", int32(portable.Timeout.Duration/time.Second), min(timeout, c.interval), 2, min(120, c.interval))
-	c.rise = b.timing(checkRise, "", 0, threshold, 2, 10)
-	c.fall = b.timing(checkFall, "threshold", portable.Threshold, threshold, 2, 10)
+	c.healthyCount = b.timing(checkHealthyCount, "", 0, threshold, 2, 10)
+	c.unhealthyCount = b.timing(checkUnhealthyCount, "threshold", portable.Threshold, threshold, 2, 10)
 	if c.timeout > c.interval {
 		b.refuse(providers.ReasonInvalidAnnotation, "%s is %d s, longer than the interval of %d s", checkTimeout.Key, c.timeout, c.interval)
 	}
 }
 
 // timing takes AWS's own annotation, else the portable value within AWS's bounds, else the default.
-func (b *blueprint) timing(own providers.Option[int], what string, portable, usual, least, most int32) int32 {
+func (b *balancerPlan) timing(own providers.Option[int], what string, portable, fallback, least, most int32) int32 {
 	if v, ok := own.Lookup(b.spec.Options); ok {
 		return int32(v)
 	}
 	if portable == 0 {
-		return usual
+		return fallback
 	}
 	v := min(max(portable, least), most)
 	if v != portable {

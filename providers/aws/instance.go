@@ -16,17 +16,17 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// machineAge is how long the listings of instances and interfaces serve while
+// instanceListTTL is how long the listings of instances and interfaces serve while
 // they explain every target. They are the largest, and change least.
-const machineAge = time.Minute
+const instanceListTTL = time.Minute
 
 type instance struct {
 	id, vpc, zone string
 	running       bool
 	// cluster is the name in its kubernetes.io/cluster/ tag, if it has just one.
 	cluster string
-	// groups are the security groups of the primary interface.
-	groups []string
+	// securityGroups are the security groups of the primary interface.
+	securityGroups []string
 	// keys are the other ways in which a node may be known.
 	keys []string
 }
@@ -58,11 +58,11 @@ func groupIDs(groups []ec2types.GroupIdentifier) []string {
 func instanceOf(i ec2types.Instance) instance {
 	out := instance{
 		id: value(i.InstanceId), vpc: value(i.VpcId), zone: value(value(i.Placement).AvailabilityZone),
-		running: value(i.State).Name == ec2types.InstanceStateNameRunning, groups: groupIDs(i.SecurityGroups),
+		running: value(i.State).Name == ec2types.InstanceStateNameRunning, securityGroups: groupIDs(i.SecurityGroups),
 	}
 	for _, n := range i.NetworkInterfaces {
 		if n.Attachment != nil && value(n.Attachment.DeviceIndex) == 0 && value(n.Attachment.NetworkCardIndex) == 0 {
-			out.groups = groupIDs(n.Groups)
+			out.securityGroups = groupIDs(n.Groups)
 		}
 	}
 	t := ec2Tags(i.Tags)
@@ -81,10 +81,10 @@ func hostLabel(name string) string {
 	return label
 }
 
-var instanceID = whole(`i-[0-9a-z]+`)
+var instanceID = fullMatch(`i-[0-9a-z]+`)
 
-// statedID returns the instance id that a node states, if it states one.
-func statedID(n *regions.Node) string {
+// explicitInstanceID returns the instance id that a node states, if it states one.
+func explicitInstanceID(n *regions.Node) string {
 	if n.InstanceID != "" {
 		return n.InstanceID
 	}
@@ -97,7 +97,7 @@ func statedID(n *regions.Node) string {
 // instanceOf finds a node's instance: by the id that it states, else by its
 // name or addresses. The error is a reason for the user.
 func (op *operation) instanceOf(n *regions.Node) (instance, error) {
-	if id := statedID(n); id != "" {
+	if id := explicitInstanceID(n); id != "" {
 		e, ok := op.instances.Get(id)
 		if !ok {
 			return instance{}, errors.New("the account has no such EC2 instance in this region")
@@ -110,7 +110,7 @@ func (op *operation) instanceOf(n *regions.Node) (instance, error) {
 	}
 	for _, key := range append(keys, "tag:"+n.Name) {
 		// Private names and addresses repeat from one VPC to the next.
-		if matches := where(found(op.instances, key), func(i instance) bool { return op.vpc == "" || i.vpc == op.vpc }); len(matches) == 1 {
+		if matches := where(lookup(op.instances, key), func(i instance) bool { return op.vpc == "" || i.vpc == op.vpc }); len(matches) == 1 {
 			return matches[0], nil
 		}
 	}
@@ -129,7 +129,7 @@ func (op *operation) nodesCluster() string {
 
 // syncInstances lists the instances, and again if the listing predates a wanted node.
 func (op *operation) syncInstances(ctx context.Context) error {
-	if err := op.instances.Sync(ctx, time.Now().Add(-machineAge)); err != nil {
+	if err := op.instances.Sync(ctx, time.Now().Add(-instanceListTTL)); err != nil {
 		return err
 	}
 	if !slices.ContainsFunc(slices.Concat(op.Spec.Targets, op.Spec.Standby), func(n *regions.Node) bool {
@@ -144,9 +144,9 @@ func (op *operation) syncInstances(ctx context.Context) error {
 // targetID names a node's target in a group, or says why it cannot be one.
 func (op *operation) targetID(n *regions.Node, registered map[string]bool) (string, error) {
 	i, err := op.instanceOf(n)
-	if _, ok := registered[statedID(n)]; ok {
+	if _, ok := registered[explicitInstanceID(n)]; ok {
 		// It stays even if a listing came back without it.
-		return statedID(n), nil
+		return explicitInstanceID(n), nil
 	}
 	_, present := registered[i.id]
 	switch {
@@ -167,27 +167,27 @@ func noZone(zone string) string {
 	return fmt.Sprintf("the balancer has no subnet in %s: give it one there, and a reserved address if it has any", zone)
 }
 
-// netInterface is a network interface that may carry Pods.
-type netInterface struct {
-	id     string
-	groups []string
+// podInterface is a network interface that may carry Pods.
+type podInterface struct {
+	id             string
+	securityGroups []string
 	// keys are its addresses and delegated prefixes.
 	keys []string
 }
 
-func interfaceSource(api *client, vpc string) listing.Source[netInterface] {
-	return listing.Source[netInterface]{
-		ID:   func(n netInterface) string { return n.id },
-		Keys: func(n netInterface) []string { return n.keys },
-		List: func(ctx context.Context) ([]netInterface, error) {
+func podInterfaceSource(api *client, vpc string) listing.Source[podInterface] {
+	return listing.Source[podInterface]{
+		ID:   func(n podInterface) string { return n.id },
+		Keys: func(n podInterface) []string { return n.keys },
+		List: func(ctx context.Context) ([]podInterface, error) {
 			all, err := describeInterfaces(ctx, api, filter("vpc-id", vpc))
-			return each(all, interfaceOf), err
+			return each(all, podInterfaceOf), err
 		},
 	}
 }
 
-func interfaceOf(n ec2types.NetworkInterface) netInterface {
-	return netInterface{id: value(n.NetworkInterfaceId), groups: groupIDs(n.Groups), keys: slices.Concat(
+func podInterfaceOf(n ec2types.NetworkInterface) podInterface {
+	return podInterface{id: value(n.NetworkInterfaceId), securityGroups: groupIDs(n.Groups), keys: slices.Concat(
 		[]string{value(n.PrivateIpAddress)},
 		each(n.PrivateIpAddresses, func(a ec2types.NetworkInterfacePrivateIpAddress) string { return value(a.PrivateIpAddress) }),
 		each(n.Ipv6Addresses, func(a ec2types.NetworkInterfaceIpv6Address) string { return value(a.Ipv6Address) }),
@@ -196,16 +196,16 @@ func interfaceOf(n ec2types.NetworkInterface) netInterface {
 	)}
 }
 
-// podGroups returns the security groups of the interface that has a Pod's address.
-func (op *operation) podGroups(ip netip.Addr) ([]string, bool) {
+// podSecurityGroups returns the security groups of the interface that has a Pod's address.
+func (op *operation) podSecurityGroups(ip netip.Addr) ([]string, bool) {
 	// EC2 delegates prefixes of one size for each family.
 	delegated := netip.PrefixFrom(ip, 28)
 	if ip.Is6() {
 		delegated = netip.PrefixFrom(ip, 80)
 	}
 	for _, key := range []string{ip.String(), delegated.Masked().String()} {
-		if matches := found(op.interfaces.Of(op.vpc), key); len(matches) > 0 {
-			return matches[0].groups, true
+		if matches := lookup(op.podInterfaces.Of(op.vpc), key); len(matches) > 0 {
+			return matches[0].securityGroups, true
 		}
 	}
 	return nil, false

@@ -28,7 +28,7 @@ func checked[T any](kind providers.Kind[T], name string, check func(T) error) pr
 }
 
 func matching(name, pattern string) providers.Kind[string] {
-	re := whole(pattern)
+	re := fullMatch(pattern)
 	return checked(providers.Text(2048), name, func(s string) error {
 		if !re.MatchString(s) {
 			return errors.New("not of that form")
@@ -93,7 +93,7 @@ func unless(ok bool, complaint string) error {
 }
 
 var (
-	attributeKey = whole(`[a-z0-9._]{1,256}`)
+	attributeKey = fullMatch(`[a-z0-9._]{1,256}`)
 	boolValue    = matching("true or false", `true|false`)
 
 	// attributeValues covers the attributes that spanlb reasons about. AWS judges the rest.
@@ -131,7 +131,7 @@ var (
 	tagKey   = tagText{1, 128}
 	tagValue = tagText{0, 256}
 	// A counted repeat of this class would compile to 10 MB.
-	tagRunes = whole(`[\pL\pZ\pN_.:/=+@-]*`)
+	tagRunes = fullMatch(`[\pL\pZ\pN_.:/=+@-]*`)
 )
 
 func checkTags(m map[string]string) error {
@@ -193,8 +193,8 @@ func first[T any](all []T, match func(T) bool) (v T) {
 	return v
 }
 
-// named lists a few names for a message, in a stable order.
-func named(names []string) string {
+// joinNames lists a few names for a message, in a stable order.
+func joinNames(names []string) string {
 	const most = 10
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	if len(names) > most {

@@ -44,7 +44,7 @@ func (r *region) listSince(ctx context.Context, cluster string, since time.Time)
 		return nil, err
 	}
 	balancers = where(balancers, func(lb elbtypes.LoadBalancer) bool { return ours(balancerTags[balancerARN(lb)]) })
-	fronts, err := r.frontsOf(ctx, balancers...)
+	interfaces, err := r.balancerInterfaces(ctx, balancers...)
 	if err != nil {
 		return nil, err
 	}
@@ -52,14 +52,14 @@ func (r *region) listSince(ctx context.Context, cluster string, since time.Time)
 	seen := map[providers.Owner]bool{}
 	for _, lb := range balancers {
 		b := describe(lb, balancerTags[balancerARN(lb)])
-		if routing(lb) {
-			b.Addresses = publish(lb, fronts[balancerARN(lb)], func(string) bool { return true })
+		if isActive(lb) {
+			b.Addresses = addressesIn(lb, interfaces[balancerARN(lb)], func(string) bool { return true })
 		}
 		all, seen[b.Owner.Key()] = append(all, b), true
 	}
 
-	groupTags, err := r.tags.read(ctx, each(where(groups, r.loose), groupARN), func(e tagEntry) bool {
-		return !e.at.Before(since) || (!e.owned() && time.Since(e.at) < hintAge)
+	groupTags, err := r.tags.read(ctx, each(where(groups, r.unattached), groupARN), func(e tagEntry) bool {
+		return !e.at.Before(since) || (!e.owned() && time.Since(e.at) < maxCacheAge)
 	})
 	if err != nil {
 		return nil, err
@@ -89,8 +89,8 @@ func (r *region) sync(ctx context.Context, since time.Time) error {
 	return r.securityGroups.Sync(ctx, since)
 }
 
-// loose reports whether a target group could be spanlb's and no balancer leads to it.
-func (r *region) loose(g elbtypes.TargetGroup) bool {
+// unattached reports whether a target group could be spanlb's and no balancer leads to it.
+func (r *region) unattached(g elbtypes.TargetGroup) bool {
 	return len(transports(g.Protocol)) > 0 && !slices.ContainsFunc(g.LoadBalancerArns, func(arn string) bool {
 		_, ok := r.balancers.Get(arn)
 		return ok

@@ -13,11 +13,11 @@ import (
 )
 
 func (op *operation) readListeners(ctx context.Context) error {
-	_, err := once(op.details.listeners, op.lb.arn, func() ([]elbtypes.Listener, error) {
+	_, err := readOnce(op.details.listeners, op.lb.arn, func() ([]elbtypes.Listener, error) {
 		return pages(func(token *string) ([]elbtypes.Listener, *string, error) {
 			out, err := op.api.DescribeListeners(ctx, &elb.DescribeListenersInput{LoadBalancerArn: &op.lb.arn, Marker: token})
 			for _, l := range value(out).Listeners {
-				op.Seen(op.awaitedListener(value(l.Port)))
+				op.Seen(op.listenerPart(value(l.Port)))
 			}
 			return value(out).Listeners, value(out).NextMarker, err
 		})
@@ -25,7 +25,7 @@ func (op *operation) readListeners(ctx context.Context) error {
 	return err
 }
 
-func (op *operation) awaitedListener(port int32) string { return op.lb.arn + " " + portText(port) }
+func (op *operation) listenerPart(port int32) string { return op.lb.arn + " " + portText(port) }
 
 func (op *operation) listeners() []elbtypes.Listener { return op.details.listeners[op.lb.arn] }
 
@@ -58,7 +58,7 @@ func forwardsOf(l *elbtypes.Listener) []string {
 
 // servingGroup returns the owner's group that gets a listener's traffic, if it is the owner's.
 func (op *operation) servingGroup(l *elbtypes.Listener) *targetGroup {
-	return op.group(cmp.Or(forwardsOf(l)...))
+	return op.ownTargetGroup(cmp.Or(forwardsOf(l)...))
 }
 
 func (op *operation) servingGroups() (groups []*targetGroup) {
@@ -84,11 +84,11 @@ func tlsOf(l *elbtypes.Listener) tlsSettings {
 	return s
 }
 
-func (op *operation) wantedTLS(l *lane) tlsSettings {
-	if l.protocol != elbtypes.ProtocolEnumTls {
+func (op *operation) wantedTLS(p *portState) tlsSettings {
+	if p.protocol != elbtypes.ProtocolEnumTls {
 		return tlsSettings{}
 	}
-	return tlsSettings{l.certificates[0], tlsPolicy.Get(op.Spec.Options), alpnPolicy.Get(op.Spec.Options)}
+	return tlsSettings{p.certificates[0], tlsPolicy.Get(op.Spec.Options), alpnPolicy.Get(op.Spec.Options)}
 }
 
 func (s tlsSettings) certificates() []elbtypes.Certificate {
@@ -106,83 +106,83 @@ func certificateList(arns []string) []elbtypes.Certificate {
 	return each(arns, func(arn string) elbtypes.Certificate { return elbtypes.Certificate{CertificateArn: &arn} })
 }
 
-func (op *operation) syncListener(ctx context.Context, l *lane) error {
-	port, tls := l.Port.Port, op.wantedTLS(l)
-	forward := []elbtypes.Action{{Type: elbtypes.ActionTypeEnumForward, TargetGroupArn: &l.group.arn}}
+func (op *operation) syncListener(ctx context.Context, p *portState) error {
+	port, tls := p.Port.Port, op.wantedTLS(p)
+	forward := []elbtypes.Action{{Type: elbtypes.ActionTypeEnumForward, TargetGroupArn: &p.group.arn}}
 	have := op.listenerOn(port)
-	linked := slices.Equal(forwardsOf(have), []string{l.group.arn})
+	linked := slices.Equal(forwardsOf(have), []string{p.group.arn})
 	switch {
-	case !linked && !l.tuned:
+	case !linked && !p.configured:
 		// Without its attributes the group might not send the PROXY header that the Pods expect.
 		return nil
 	case have == nil:
-		if err := op.AwaitListed(op.awaitedListener(port), "listener "+l.route.String()); err != nil {
+		if err := op.AwaitListed(op.listenerPart(port), "listener "+p.portPlan.String()); err != nil {
 			return err
 		}
 		out, err := op.api.CreateListener(ctx, &elb.CreateListenerInput{
-			LoadBalancerArn: &op.lb.arn, Port: &port, Protocol: l.protocol, DefaultActions: forward,
+			LoadBalancerArn: &op.lb.arn, Port: &port, Protocol: p.protocol, DefaultActions: forward,
 			Certificates: tls.certificates(), SslPolicy: optional(tls.policy), AlpnPolicy: nonEmpty(tls.alpn),
 		})
-		op.RecordCreate(op.awaitedListener(port), err)
-		if op.wrote(err, "created listener %s", l.route) != nil {
+		op.RecordCreate(op.listenerPart(port), err)
+		if op.wrote(err, "created listener %s", p.portPlan) != nil {
 			return err
 		}
 		op.replaceListener(port, out.Listeners...)
-	case !linked || have.Protocol != l.protocol || tlsOf(have) != tls:
-		if err := op.warmUp(ctx, l, have); err != nil {
+	case !linked || have.Protocol != p.protocol || tlsOf(have) != tls:
+		if err := op.awaitHealthChecks(ctx, p, have); err != nil {
 			return err
 		}
 		out, err := op.api.ModifyListener(ctx, &elb.ModifyListenerInput{
-			ListenerArn: have.ListenerArn, Protocol: l.protocol, DefaultActions: forward,
+			ListenerArn: have.ListenerArn, Protocol: p.protocol, DefaultActions: forward,
 			Certificates: tls.certificates(), SslPolicy: optional(tls.policy), AlpnPolicy: nonEmpty(tls.alpn),
 		})
-		if op.wrote(err, "changed listener %s", l.route) != nil {
+		if op.wrote(err, "changed listener %s", p.portPlan) != nil {
 			return err
 		}
 		op.replaceListener(port, out.Listeners...)
 	}
 	arn := value(value(op.listenerOn(port)).ListenerArn)
-	if err := op.syncCertificates(ctx, l, arn); err != nil {
+	if err := op.syncCertificates(ctx, p, arn); err != nil {
 		return err
 	}
-	return op.setAttributes(ctx, "listener "+l.String(), arn, op.listenerAttributes, l.attributes)
+	return op.setAttributes(ctx, "listener "+p.String(), arn, op.listenerAttributes, p.attributes)
 }
 
-// warmUp delays the switch to a new target group until AWS has checked it. AWS
+// awaitHealthChecks delays the switch to a new target group until AWS has checked it. AWS
 // checks only groups that a listener names, so the new one joins at weight 0.
 // It returns nil when the switch is due.
-func (op *operation) warmUp(ctx context.Context, l *lane, have *elbtypes.Listener) error {
+func (op *operation) awaitHealthChecks(ctx context.Context, p *portState, have *elbtypes.Listener) error {
 	old := op.servingGroup(have)
-	if old == nil || old == l.group || have.Protocol != l.protocol || old.protocol != l.group.protocol || old.family != l.group.family {
+	if old == nil || old == p.group || have.Protocol != p.protocol || old.protocol != p.group.protocol || old.family != p.group.family {
 		return nil
 	}
-	initial := func(m member) bool { return m.state == elbtypes.TargetHealthStateEnumInitial }
-	if !old.members.any(member.healthy) || l.group.members.any(member.healthy) || !l.group.members.any(initial) {
+	initial := func(s targetState) bool { return s.state == elbtypes.TargetHealthStateEnumInitial }
+	if !old.targets.any(targetState.healthy) || p.group.targets.any(targetState.healthy) || !p.group.targets.any(initial) {
 		return nil
 	}
-	waiting := providers.Working(soon, "old targets serve until AWS has checked the new ones")
-	if slices.Contains(forwardsOf(have), l.group.arn) {
+	waiting := providers.Working(shortWait, "old targets serve until AWS has checked the new ones")
+	if slices.Contains(forwardsOf(have), p.group.arn) {
 		return waiting
 	}
 	out, err := op.api.ModifyListener(ctx, &elb.ModifyListenerInput{ListenerArn: have.ListenerArn, DefaultActions: []elbtypes.Action{{
 		Type: elbtypes.ActionTypeEnumForward,
 		ForwardConfig: &elbtypes.ForwardActionConfig{TargetGroups: []elbtypes.TargetGroupTuple{
-			{TargetGroupArn: &old.arn, Weight: new(int32(1))}, {TargetGroupArn: &l.group.arn, Weight: new(int32(0))},
+			{TargetGroupArn: &old.arn, Weight: new(int32(1))}, {TargetGroupArn: &p.group.arn, Weight: new(int32(0))},
 		}},
 	}}})
-	if engine.HasReason(op.wrote(err, "added the new target group to listener %s, without traffic", l.route), providers.ReasonCloudRejected) {
+	if engine.HasReason(op.wrote(err, "added the new target group to listener %s, without traffic", p.portPlan), providers.ReasonCloudRejected) {
 		// Where AWS will not mix the two, a short gap is the only way across.
 		return nil
 	}
 	if err == nil {
-		op.replaceListener(l.Port.Port, out.Listeners...)
+		op.replaceListener(p.Port.Port, out.Listeners...)
 	}
 	return cmp.Or(err, waiting)
 }
 
-func (all members) any(is func(member) bool) bool {
-	for _, m := range all {
-		if is(m) {
+func (all targetStates) any(is func(targetState) bool) bool {
+	for _, s := range all {
+		if is(s) {
 			return true
 		}
 	}
@@ -190,11 +190,11 @@ func (all members) any(is func(member) bool) bool {
 }
 
 // syncCertificates keeps the certificates that a TLS listener picks by SNI.
-func (op *operation) syncCertificates(ctx context.Context, l *lane, arn string) error {
-	if l.protocol != elbtypes.ProtocolEnumTls {
+func (op *operation) syncCertificates(ctx context.Context, p *portState, arn string) error {
+	if p.protocol != elbtypes.ProtocolEnumTls {
 		return nil
 	}
-	have, err := once(op.details.certificates, arn, func() ([]string, error) {
+	have, err := readOnce(op.details.certificates, arn, func() ([]string, error) {
 		all, err := pages(func(token *string) ([]elbtypes.Certificate, *string, error) {
 			out, err := op.api.DescribeListenerCertificates(ctx, &elb.DescribeListenerCertificatesInput{ListenerArn: &arn, Marker: token})
 			return value(out).Certificates, value(out).NextMarker, err
@@ -206,15 +206,15 @@ func (op *operation) syncCertificates(ctx context.Context, l *lane, arn string) 
 		return err
 	}
 	// AWS takes one certificate a call. Old ones go first only if the list is full.
-	add, remove := without(l.certificates[1:], have), without(have, l.certificates)
+	add, remove := without(p.certificates[1:], have), without(have, p.certificates)
 	for len(add)+len(remove) > 0 {
 		if len(add) > 0 && (len(have) < maxCertificates-1 || len(remove) == 0) {
 			_, err = op.api.AddListenerCertificates(ctx, &elb.AddListenerCertificatesInput{ListenerArn: &arn, Certificates: certificateList(add[:1])})
-			err = op.wrote(err, "added certificate %s to listener %s", add[0], l.route)
+			err = op.wrote(err, "added certificate %s to listener %s", add[0], p.portPlan)
 			have, add = append(slices.Clone(have), add[0]), add[1:]
 		} else {
 			_, err = op.api.RemoveListenerCertificates(ctx, &elb.RemoveListenerCertificatesInput{ListenerArn: &arn, Certificates: certificateList(remove[:1])})
-			err = op.wrote(err, "removed certificate %s from listener %s", remove[0], l.route)
+			err = op.wrote(err, "removed certificate %s from listener %s", remove[0], p.portPlan)
 			have, remove = without(have, remove[:1]), remove[1:]
 		}
 		if err != nil {
@@ -232,7 +232,7 @@ func without[T comparable](all, others []T) []T {
 func (op *operation) pruneListeners(ctx context.Context) error {
 	for _, l := range op.listeners() {
 		port := value(l.Port)
-		if slices.ContainsFunc(op.plan.routes, func(r *route) bool { return r.Port.Port == port }) {
+		if slices.ContainsFunc(op.plan.ports, func(p *portPlan) bool { return p.Port.Port == port }) {
 			continue
 		}
 		_, err := op.api.DeleteListener(ctx, &elb.DeleteListenerInput{ListenerArn: l.ListenerArn})

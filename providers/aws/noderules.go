@@ -39,8 +39,8 @@ func (op *operation) nodeGroup(id string) *securityGroup {
 // ownRules returns the rules that spanlb wrote for the owner in other groups than its own.
 func (op *operation) ownRules() map[string][]rule {
 	description := ruleDescription(op.Spec.Owner)
-	for _, g := range found(op.securityGroups, description) {
-		if !op.suspects(g.tags) {
+	for _, g := range lookup(op.securityGroups, description) {
+		if !op.hasOwnerKey(g.tags) {
 			op.nodeGroup(g.id)
 		}
 	}
@@ -61,19 +61,19 @@ func (op *operation) syncNodeRules(ctx context.Context) error {
 	if !op.plan.nodeRules {
 		return op.removeNodeRules(ctx)
 	}
-	if op.lb.guarded() && op.guard == nil {
-		op.unopened = true
+	if op.lb.hasSecurityGroups() && op.ownGroup == nil {
+		op.nodeRulesMissing = true
 		return nil
 	}
 	rules, err := op.wantedNodeRules(ctx)
 	if err != nil {
 		return err
 	}
-	groups, complete := op.targetGuards()
+	groups, complete := op.targetSecurityGroups()
 	want := map[string][]rule{}
 	for _, id := range groups {
 		want[id] = rules
-		op.warnOfLeaks(op.nodeGroup(id), rules)
+		op.warnOfWiderRules(op.nodeGroup(id), rules)
 	}
 	if !complete {
 		// Some target's group is unknown, so it may be any that has our rules.
@@ -82,15 +82,15 @@ func (op *operation) syncNodeRules(ctx context.Context) error {
 		}
 	}
 	err = op.setNodeRules(ctx, want)
-	op.unopened = op.unopened || err != nil
+	op.nodeRulesMissing = op.nodeRulesMissing || err != nil
 	return err
 }
 
-// warnOfLeaks names other people's rules that undo the source ranges, such as
+// warnOfWiderRules names other people's rules that undo the source ranges, such as
 // those that the AWS controller leaves. Without a group on the balancer, whoever
 // may reach a nodePort gets in.
-func (op *operation) warnOfLeaks(g *securityGroup, ours []rule) {
-	if op.lb.guarded() || len(op.Spec.SourceRanges) == 0 {
+func (op *operation) warnOfWiderRules(g *securityGroup, ours []rule) {
+	if op.lb.hasSecurityGroups() || len(op.Spec.SourceRanges) == 0 {
 		return
 	}
 	clients := op.plan.clients()
@@ -112,67 +112,67 @@ func (op *operation) warnOfLeaks(g *securityGroup, ours []rule) {
 func (op *operation) removeNodeRules(ctx context.Context) error { return op.setNodeRules(ctx, nil) }
 
 func (op *operation) setNodeRules(ctx context.Context, want map[string][]rule) error {
-	op.rely(want)
+	op.recordNeededRules(want)
 	own := op.ownRules()
 	var failure error
-	narrowed := true
+	pruned := true
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(append(sortedKeys(want), sortedKeys(own)...)))) {
 		g := op.nodeGroup(id)
-		remove, err := op.handOver(ctx, g, without(own[id], want[id]), want[id])
+		remove, err := op.transferRules(ctx, g, without(own[id], want[id]), want[id])
 		if err != nil {
 			return err
 		}
 		add := where(want[id], g.lacks)
 		err = op.applyRules(ctx, g, add, remove)
-		op.opened = op.opened || (len(add) > 0 && err == nil)
+		op.nodeRulesAdded = op.nodeRulesAdded || (len(add) > 0 && err == nil)
 		for _, r := range add {
 			// A rule that names the balancer's group cannot be left behind, since AWS would keep the group.
-			if !op.lb.guarded() {
+			if !op.lb.hasSecurityGroups() {
 				op.RecordCreate(nodeRule{id, r}.String(), err)
 			}
 		}
 		if err != nil && !engine.IsKind(err, providers.KindNeedsUser) {
 			return err
 		}
-		failure, narrowed = cmp.Or(failure, err), narrowed && len(where(remove, g.lacks)) == len(remove)
+		failure, pruned = cmp.Or(failure, err), pruned && len(where(remove, g.lacks)) == len(remove)
 	}
-	op.narrowed = narrowed
+	op.nodeRulesPruned = pruned
 	return failure
 }
 
-// targetGuards returns the groups in front of the targets, and whether those are all.
-func (op *operation) targetGuards() (ids []string, complete bool) {
-	complete = len(op.lanes) == len(op.plan.routes)
-	var unclear []string
-	for _, l := range op.lanes {
-		for _, b := range l.want {
-			id := op.selectGroup(b.groups)
+// targetSecurityGroups returns the groups in front of the targets, and whether those are all.
+func (op *operation) targetSecurityGroups() (ids []string, complete bool) {
+	complete = len(op.ports) == len(op.plan.ports)
+	var ambiguous []string
+	for _, p := range op.ports {
+		for _, info := range p.want {
+			id := op.groupForRules(info.securityGroups)
 			switch {
 			case id != "" && !slices.Contains(ids, id):
 				ids = append(ids, id)
-			case id == "" && len(b.groups) > 1:
-				unclear = append(unclear, b.name)
+			case id == "" && len(info.securityGroups) > 1:
+				ambiguous = append(ambiguous, info.name)
 			}
 			complete = complete && id != ""
 		}
 	}
-	for _, g := range op.groups {
-		l := first(op.lanes, func(l *lane) bool { return l.group == g })
-		for t := range g.members {
-			_, wanted := value(l).want[t]
+	for _, g := range op.ownTargetGroups {
+		p := first(op.ports, func(p *portState) bool { return p.group == g })
+		for t := range g.targets {
+			_, wanted := value(p).want[t]
 			complete = complete && wanted
 		}
 	}
-	if len(unclear) > 0 {
-		op.unopened = true
+	if len(ambiguous) > 0 {
+		op.nodeRulesMissing = true
 		op.Warnf(reasonSecurityGroup, "no rule lets the balancer reach %s: of an interface's several security groups, exactly one must be tagged %s=owned or shared (see the account option %s)",
-			named(unclear), op.clusterTag(), clusterName.Key)
+			joinNames(ambiguous), op.clusterTag(), clusterName.Key)
 	}
 	return ids, complete
 }
 
-// selectGroup picks the group of an interface that takes the rules, or none.
-func (op *operation) selectGroup(ids []string) string {
+// groupForRules picks the group of an interface that takes the rules, or none.
+func (op *operation) groupForRules(ids []string) string {
 	if len(ids) > 1 {
 		ids = where(ids, func(id string) bool {
 			e, _ := op.securityGroups.Get(id)
@@ -186,35 +186,35 @@ func (op *operation) selectGroup(ids []string) string {
 	return ids[0]
 }
 
-// opening is a port on the targets that the balancer must reach.
-type opening struct {
+// targetPort is a port on the targets that the balancer must reach.
+type targetPort struct {
 	protocol string
 	port     int32
 	ipv6     bool
-	// direct is set if clients' own addresses arrive there.
-	direct bool
+	// fromClients is set if clients' own addresses arrive there.
+	fromClients bool
 }
 
-func (op *operation) openings() map[opening]bool {
-	all := map[opening]bool{}
-	for _, g := range op.groups {
+func (op *operation) targetPorts() map[targetPort]bool {
+	all := map[targetPort]bool{}
+	for _, g := range op.ownTargetGroups {
 		checks, attributes := []healthCheck{g.check}, op.details.attributes[g.arn]
-		list := sortedTargets(g.members)
-		if l := first(op.lanes, func(l *lane) bool { return l.group == g }); l != nil {
-			checks, attributes, list = append(checks, l.check), l.groupAttributes, append(list, sortedTargets(l.want)...)
+		list := sortedTargets(g.targets)
+		if p := first(op.ports, func(p *portState) bool { return p.group == g }); p != nil {
+			checks, attributes, list = append(checks, p.check), p.groupAttributes, append(list, sortedTargets(p.want)...)
 		}
 		ipv6 := g.family == elbtypes.TargetGroupIpAddressTypeEnumIpv6
-		direct := attributes[attrPreserveClient] != "false"
+		fromClients := attributes[attrPreserveClient] != "false"
 		for _, t := range list {
 			for _, protocol := range transports(g.protocol) {
-				all[opening{protocol, t.port, ipv6, direct}] = true
+				all[targetPort{protocol, t.port, ipv6, fromClients}] = true
 				if op.plan.dualStack {
 					// Clients of the other family arrive from the balancer's address.
-					all[opening{protocol, t.port, ipv6, false}] = true
+					all[targetPort{protocol, t.port, ipv6, false}] = true
 				}
 			}
 			for _, c := range checks {
-				all[opening{"tcp", c.portFor(t.port), ipv6, false}] = true
+				all[targetPort{"tcp", c.portFor(t.port), ipv6, false}] = true
 			}
 		}
 	}
@@ -222,29 +222,29 @@ func (op *operation) openings() map[opening]bool {
 }
 
 func (op *operation) wantedNodeRules(ctx context.Context) ([]rule, error) {
-	if op.lb.guarded() {
-		return op.rulesFromGuard(), nil
+	if op.lb.hasSecurityGroups() {
+		return op.rulesFromOwnGroup(), nil
 	}
 	if err := op.subnets.Sync(ctx, op.details.since); err != nil {
 		return nil, err
 	}
-	var near []string
+	var subnetRanges []string
 	for _, z := range op.lb.AvailabilityZones {
 		e, ok := op.subnets.Get(value(z.SubnetId))
 		if !ok {
-			return nil, providers.Working(later, "waiting for AWS to show the balancer's subnet %s", value(z.SubnetId))
+			return nil, providers.Working(longWait, "waiting for AWS to show the balancer's subnet %s", value(z.SubnetId))
 		}
-		near = append(near, each(e.Value.ranges, netip.Prefix.String)...)
+		subnetRanges = append(subnetRanges, each(e.Value.ranges, netip.Prefix.String)...)
 	}
 	// Each port has rules of its own, or one Service would admit another's clients.
 	rules := map[rule]bool{}
-	for o := range op.openings() {
-		sources := near
-		if o.direct {
+	for tp := range op.targetPorts() {
+		sources := subnetRanges
+		if tp.fromClients {
 			sources = op.plan.clients()
 		}
 		for _, source := range sources {
-			if r := (rule{o.protocol, o.port, o.port, source}); r.isIPv6() == o.ipv6 {
+			if r := (rule{tp.protocol, tp.port, tp.port, source}); r.isIPv6() == tp.ipv6 {
 				rules[r] = true
 			}
 		}
@@ -252,14 +252,14 @@ func (op *operation) wantedNodeRules(ctx context.Context) ([]rule, error) {
 	return sortedRules(rules), nil
 }
 
-// rulesFromGuard spans each protocol's ports with one rule, since a group holds
+// rulesFromOwnGroup spans each protocol's ports with one rule, since a group holds
 // only 60. The ports between are open to this balancer alone, which never uses them.
-func (op *operation) rulesFromGuard() []rule {
+func (op *operation) rulesFromOwnGroup() []rule {
 	spans := map[string]rule{}
-	for o := range op.openings() {
-		r := cmp.Or(spans[o.protocol], rule{o.protocol, o.port, o.port, op.guard.id})
-		r.from, r.to = min(r.from, o.port), max(r.to, o.port)
-		spans[o.protocol] = r
+	for tp := range op.targetPorts() {
+		r := cmp.Or(spans[tp.protocol], rule{tp.protocol, tp.port, tp.port, op.ownGroup.id})
+		r.from, r.to = min(r.from, tp.port), max(r.to, tp.port)
+		spans[tp.protocol] = r
 	}
 	return each(sortedKeys(spans), func(protocol string) rule { return spans[protocol] })
 }

@@ -15,36 +15,36 @@ type operation struct {
 	*engine.Call[memory]
 	*region
 	driver  *driver
-	plan    *blueprint
+	plan    *balancerPlan
 	details *details
 	since   time.Time
 
 	// What the owner has in AWS, kept in step with the pass's writes.
-	lb     *balancer
-	groups []*targetGroup
-	guards []*securityGroup
+	lb              *balancer
+	ownTargetGroups []*targetGroup
+	ownGroups       []*securityGroup
 	// candidates are the balancers that may be the owner's, the likeliest first.
 	candidates []*balancer
 	// observed is set once enough was read to report on the balancer.
 	observed bool
 
 	vpc, cluster string
-	// guard is the balancer's own security group, and extra are the user's.
-	guard *securityGroup
-	extra []string
+	// ownGroup is the balancer's own security group, and extra are the user's.
+	ownGroup     *securityGroup
+	userGroupIDs []string
 	// nodeGroups are the groups of the targets that the pass has looked at, by id.
 	nodeGroups map[string]*securityGroup
-	// lanes pair each route with its target group.
-	lanes []*lane
-	// opened is set if this pass added node rules, and unopened if it could not.
-	opened, unopened bool
-	// narrowed is set once no node rule of the owner's is left that the spec does not want.
-	narrowed bool
+	// ports pair each route with its target group.
+	ports []*portState
+	// nodeRulesAdded is set if this pass added node rules, and unopened if it could not.
+	nodeRulesAdded, nodeRulesMissing bool
+	// nodeRulesPruned is set once no node rule of the owner's is left that the spec does not want.
+	nodeRulesPruned bool
 
-	// lulled is set if the pass did nothing but see a lull go on.
-	lulled bool
-	// shut is set when the balancer was closed because it cannot limit access.
-	shut bool
+	// stillProvisioning is set if the pass did nothing but see a lull go on.
+	stillProvisioning bool
+	// closed is set when the balancer was closed because it cannot limit access.
+	closed bool
 }
 
 func (d *driver) start(call *engine.Call[memory]) (engine.Operation[*balancer], error) {
@@ -57,25 +57,25 @@ func (d *driver) start(call *engine.Call[memory]) (engine.Operation[*balancer], 
 	}
 	op := &operation{Call: call, region: r, driver: d, details: call.Memory.details, nodeGroups: map[string]*securityGroup{}}
 	if op.details == nil || time.Since(op.details.began) > resumeWithin {
-		op.details = newDetails(latest(call.Spec.Since, time.Now().Add(-hintAge)))
+		op.details = newDetails(latest(call.Spec.Since, time.Now().Add(-maxCacheAge)))
 	}
-	op.since = latest(op.details.since, call.Memory.stale)
+	op.since = latest(op.details.since, call.Memory.staleAt)
 	return op, nil
 }
 
 func (op *operation) Begin(ctx context.Context) error {
-	if err := op.api.admit(op.Memory.queued && op.Serving()); err != nil {
+	if err := op.api.checkBudget(op.Memory.queued && op.Serving()); err != nil {
 		return err
 	}
 	if op.Serving() {
-		if err := op.keepLull(ctx); err != nil {
+		if err := op.skipWhileProvisioning(ctx); err != nil {
 			return err
 		}
-		if op.plan = draw(op.Spec); len(op.plan.Refusals) > 0 {
+		if op.plan = newPlan(op.Spec); len(op.plan.Refusals) > 0 {
 			return &providers.Error{Kind: providers.KindNeedsUser, Problem: op.plan.Refusals[0]}
 		}
 	}
-	err := op.gather(ctx)
+	err := op.discover(ctx)
 	if engine.HasReason(err, providers.ReasonOtherInstall) {
 		// If the other install has only a part, Report must still describe the owner's balancer.
 		op.lb = first(op.candidates, func(b *balancer) bool { return op.owns(b.tags) })
@@ -90,12 +90,12 @@ func (op *operation) Steps() []engine.Step {
 	}
 	try := op.Deferring
 	return []engine.Step{
-		op.discardFailed, op.syncInstances, op.observe, op.finishAdoption, op.shutIfUnguarded,
-		try(op.syncTags), try(op.syncGuard), try(op.syncAttributes), try(op.widenFamilies), try(op.syncZones),
-		op.syncGroups, op.chooseTargets, try(op.syncNodeRules),
-		op.eachLane(op.tuneGroup), op.eachLane(op.register), op.eachLane(op.syncListener), op.eachLane(op.deregister),
-		try(op.pruneListeners), try(op.pruneGroups), try(op.narrowFamilies),
-		try(op.syncNodeRules), try(op.attachGuards), try(op.pruneGuards), op.awaitActive,
+		op.discardFailed, op.syncInstances, op.observe, op.finishAdoption, op.closeIfTooOpen,
+		try(op.syncTags), try(op.syncOwnGroup), try(op.syncAttributes), try(op.enableIPv6), try(op.syncZones),
+		op.syncTargetGroups, op.chooseTargets, try(op.syncNodeRules),
+		op.eachPort(op.configureTargetGroup), op.eachPort(op.register), op.eachPort(op.syncListener), op.eachPort(op.deregister),
+		try(op.pruneListeners), try(op.pruneTargetGroups), try(op.disableIPv6),
+		try(op.syncNodeRules), try(op.syncAttachedGroups), try(op.pruneOwnGroups), op.awaitActive,
 	}
 }
 
@@ -110,19 +110,19 @@ func (op *operation) End(err error) error {
 	case engine.IsKind(err, providers.KindThrottled):
 		op.Memory.details = op.details
 	case err != nil, isCode(op.Deferred(), staleCodes...):
-		op.Memory.stale = time.Now()
+		op.Memory.staleAt = time.Now()
 	case op.Deleting:
 		op.mu.Lock()
 		defer op.mu.Unlock()
-		delete(op.relied, ruleDescription(op.Spec.Owner))
+		delete(op.neededRules, ruleDescription(op.Spec.Owner))
 	}
 	return err
 }
 
-func (op *operation) eachLane(s func(context.Context, *lane) error) engine.Step {
+func (op *operation) eachPort(s func(context.Context, *portState) error) engine.Step {
 	return func(ctx context.Context) error {
-		for _, l := range op.lanes {
-			if err := op.TryDefer(s(ctx, l)); err != nil {
+		for _, p := range op.ports {
+			if err := op.TryDefer(s(ctx, p)); err != nil {
 				return err
 			}
 		}
@@ -133,7 +133,7 @@ func (op *operation) eachLane(s func(context.Context, *lane) error) engine.Step 
 // wrote records a write's result, and returns its error.
 func (op *operation) wrote(err error, format string, args ...any) error {
 	if !engine.IsKind(err, providers.KindThrottled) {
-		op.Memory.stale, op.Memory.lull = time.Now(), nil
+		op.Memory.staleAt, op.Memory.provisioningWait = time.Now(), nil
 	}
 	if err == nil {
 		op.Changed(format, args...)
@@ -155,9 +155,9 @@ func (op *operation) Report(err error) providers.Outcome {
 	last := op.Memory.last
 	var out providers.Outcome
 	switch {
-	case op.lulled:
+	case op.stillProvisioning:
 		out = last
-	case op.lb != nil && (op.observed || !routing(op.lb.LoadBalancer)):
+	case op.lb != nil && (op.observed || !isActive(op.lb.LoadBalancer)):
 		out = op.describeBalancer()
 	case op.lb != nil && last.ID == op.lb.arn, op.lb == nil && (engine.IsKind(err, providers.KindThrottled) || engine.IsKind(err, providers.KindRetry)):
 		out = last
@@ -175,16 +175,16 @@ func (op *operation) describeBalancer() providers.Outcome {
 	out.Addresses = op.addresses()
 	out.Targets, out.Healthy = op.countTargets()
 	out.Holds = where(op.Spec.Reserved, op.holds)
-	for _, l := range op.lanes {
-		out.Standby, out.Unplaced = max(out.Standby, l.standby), max(out.Unplaced, l.unplaced)
+	for _, p := range op.ports {
+		out.Standby, out.Unplaced = max(out.Standby, p.standby), max(out.Unplaced, p.unplaced)
 	}
-	out.Settling = slices.ContainsFunc(op.groups, func(g *targetGroup) bool {
+	out.Settling = slices.ContainsFunc(op.ownTargetGroups, func(g *targetGroup) bool {
 		// The rules for a draining target go in a later pass.
-		return g.members.any(func(m member) bool { return !m.registered() })
+		return g.targets.any(func(s targetState) bool { return !s.registered() })
 	})
-	out.Closed = op.shut
+	out.Closed = op.closed
 	if op.protected() {
-		out.Hold = "deletion protection is on: " + liftProtection
+		out.Hold = "deletion protection is on: " + protectionAdvice
 	}
 	return out
 }

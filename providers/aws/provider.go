@@ -89,5 +89,5 @@ func (p provider) Open(account providers.Account) (providers.Driver, error) {
 	return newDriver(account, s), nil
 }
 
-// whole compiles a pattern that must match all of a text.
-func whole(pattern string) *regexp.Regexp { return regexp.MustCompile(`^(?:` + pattern + `)$`) }
+// fullMatch compiles a pattern that must match all of a text.
+func fullMatch(pattern string) *regexp.Regexp { return regexp.MustCompile(`^(?:` + pattern + `)$`) }

@@ -29,7 +29,7 @@ func (provider) Read(options providers.Options, ports []v1alpha1.Port) (provider
 	if set := nodeLabels.Get(options); len(set) > 0 {
 		r.NodeSelector = labels.SelectorFromValidatedSet(set)
 	}
-	return r, checkFit(options, ports)
+	return r, checkConflicts(options, ports)
 }
 
 func wantsPods(options providers.Options) bool {
@@ -40,8 +40,8 @@ func badAnnotation(format string, args ...any) error {
 	return providers.NeedsUser(providers.ReasonInvalidAnnotation, format, args...)
 }
 
-// checkFit finds annotations that contradict each other or name no port.
-func checkFit(options providers.Options, ports []v1alpha1.Port) error {
+// checkConflicts finds annotations that contradict each other or name no port.
+func checkConflicts(options providers.Options, ports []v1alpha1.Port) error {
 	if v, ok := targetType.Lookup(options); ok && v == "instance" && wantsPods(options) {
 		return badAnnotation("%s: nlb-ip contradicts %s: instance; use external", balancerType.Key, targetType.Key)
 	}

@@ -23,13 +23,13 @@ type region struct {
 	securityGroups *listing.Cache[securityGroup]
 	subnets        *listing.Cache[subnet]
 	instances      *listing.Cache[instance]
-	// interfaces is by VPC.
-	interfaces *listing.Group[string, netInterface]
-	tags       tagIndex
+	// podInterfaces is by VPC.
+	podInterfaces *listing.Group[string, podInterface]
+	tags          tagIndex
 
 	mu sync.Mutex
-	// relied holds the node rules that each balancer needs, by its rules' description.
-	relied map[string]map[nodeRule]bool
+	// neededRules holds the node rules that each balancer needs, by its rules' description.
+	neededRules map[string]map[nodeRule]bool
 	// interrupted is when a List began that the request budget cut short.
 	interrupted time.Time
 }
@@ -42,20 +42,20 @@ func newRegion(name string, settings providers.RegionSettings, api *client) *reg
 		securityGroups: listing.New(securityGroupSource(api)),
 		subnets:        listing.New(subnetSource(api)),
 		instances:      listing.New(instanceSource(api)),
-		interfaces:     listing.NewGroup(func(vpc string) listing.Source[netInterface] { return interfaceSource(api, vpc) }),
+		podInterfaces:  listing.NewGroup(func(vpc string) listing.Source[podInterface] { return podInterfaceSource(api, vpc) }),
 		tags:           tagIndex{api: api, entries: map[string]tagEntry{}},
-		relied:         map[string]map[nodeRule]bool{},
+		neededRules:    map[string]map[nodeRule]bool{},
 	}
 }
 
-func listed[V any](ctx context.Context, cache *listing.Cache[V], since time.Time) ([]V, error) {
+func listAll[V any](ctx context.Context, cache *listing.Cache[V], since time.Time) ([]V, error) {
 	if err := cache.Sync(ctx, since); err != nil {
 		return nil, err
 	}
 	return cache.All(), nil
 }
 
-func found[V any](cache *listing.Cache[V], key string) []V {
+func lookup[V any](cache *listing.Cache[V], key string) []V {
 	return each(cache.Find(key), func(e listing.Entry[V]) V { return e.Value })
 }
 
@@ -72,15 +72,15 @@ const (
 
 // memory is what one balancer's last calls leave to the next.
 type memory struct {
-	// stale is when the shared listings last went out of date for this balancer.
-	stale time.Time
+	// staleAt is when the shared listings last went out of date for this balancer.
+	staleAt time.Time
 	// details are those of a pass that the request budget cut short.
 	details *details
 	// queued is set while the balancer waits for the budget to create it.
 	queued bool
-	// lull is set while there is only AWS's provisioning to wait for.
-	lull *lull
-	last providers.Outcome
+	// provisioningWait is set while there is only AWS's provisioning to wait for.
+	provisioningWait *provisioningWait
+	last             providers.Outcome
 }
 
 // details holds the reads that AWS offers for one resource at a time, by ARN,
@@ -91,19 +91,19 @@ type details struct {
 	attributes   map[string]map[string]string
 	listeners    map[string][]elbtypes.Listener
 	certificates map[string][]string
-	members      map[string]members
+	targets      map[string]targetStates
 }
 
 func newDetails(since time.Time) *details {
 	return &details{
 		began: time.Now(), since: since,
 		attributes: map[string]map[string]string{}, listeners: map[string][]elbtypes.Listener{},
-		certificates: map[string][]string{}, members: map[string]members{},
+		certificates: map[string][]string{}, targets: map[string]targetStates{},
 	}
 }
 
-// once returns a detail, reading it if this is the first time that it is asked for.
-func once[V any](known map[string]V, arn string, read func() (V, error)) (V, error) {
+// readOnce returns a detail, reading it if this is the first time that it is asked for.
+func readOnce[V any](known map[string]V, arn string, read func() (V, error)) (V, error) {
 	if v, ok := known[arn]; ok {
 		return v, nil
 	}

@@ -25,7 +25,7 @@ func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*
 	if len(matches) == 0 && err == nil {
 		inUseAnswered = len(q.Regions) > 0
 		var others []*region
-		if others, err = d.others(ctx, q.Regions); err != nil {
+		if others, err = d.otherRegions(ctx, q.Regions); err != nil {
 			return nil, err
 		}
 		matches, err = reservationsIn(ctx, others, name, q.Since)
@@ -36,7 +36,7 @@ func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*
 	switch {
 	case len(matches) > 1:
 		return nil, unavailable("%.100q stands for %d addresses, in %s: use an allocation id, or an address that only one VPC holds",
-			name, len(matches), named(each(matches, func(r providers.Reservation) string { return r.Region })))
+			name, len(matches), joinNames(each(matches, func(r providers.Reservation) string { return r.Region })))
 	case len(matches) == 1:
 		d.reservations[name] = matches[0]
 		return &matches[0], nil
@@ -57,7 +57,7 @@ func reservationsIn(ctx context.Context, regions []*region, name string, since t
 	// Only an id or a public address is sure to be in one region alone.
 	ip, _ := netip.ParseAddr(name)
 	unique := allocationID.MatchString(name) || (ip.IsValid() && !isPrivate(ip))
-	_, err := ask(ctx, regions, unique, func(ctx context.Context, r *region) (bool, error) {
+	_, err := askRegions(ctx, regions, unique, func(ctx context.Context, r *region) (bool, error) {
 		matches, err := r.reservations(ctx, name, since)
 		mu.Lock()
 		defer mu.Unlock()
@@ -68,7 +68,7 @@ func reservationsIn(ctx context.Context, regions []*region, name string, since t
 }
 
 var (
-	allocationID = whole(`eipalloc-[0-9a-z]+`)
+	allocationID = fullMatch(`eipalloc-[0-9a-z]+`)
 	sharedSpace  = netip.MustParsePrefix("100.64.0.0/10")
 )
 
@@ -93,7 +93,7 @@ func (r *region) reservations(ctx context.Context, name string, since time.Time)
 	if len(matches) > 0 || notIP != nil {
 		return matches, nil
 	}
-	subnets, err := listed(ctx, r.subnets, since)
+	subnets, err := listAll(ctx, r.subnets, since)
 	if err != nil {
 		return nil, err
 	}
@@ -117,8 +117,8 @@ type reservedSet struct {
 	private, ipv6 []netip.Addr
 }
 
-// sortReserved checks that the reserved addresses suit a new balancer and are free.
-func (op *operation) sortReserved(ctx context.Context) (set reservedSet, err error) {
+// checkReserved checks that the reserved addresses suit a new balancer and are free.
+func (op *operation) checkReserved(ctx context.Context) (set reservedSet, err error) {
 	for _, r := range op.Spec.Reserved {
 		switch ip := r.Prefix.Addr(); {
 		case r.ID != "" && op.Spec.Internal:
@@ -188,5 +188,5 @@ func (op *operation) holds(r providers.Reservation) bool {
 			}
 		}
 	}
-	return slices.ContainsFunc(op.lb.fronts, func(f front) bool { return slices.Contains(f.addresses, r.Prefix.Addr()) })
+	return slices.ContainsFunc(op.lb.interfaces, func(n balancerInterface) bool { return slices.Contains(n.addresses, r.Prefix.Addr()) })
 }

@@ -120,7 +120,7 @@ func (op *operation) authorize(ctx context.Context, g *securityGroup, rules []ru
 	for batch := range slices.Chunk(where(rules, g.lacks), ruleBatch) {
 		marked := each(batch, func(r rule) ec2types.IpPermission { return r.permission(description) })
 		_, err := op.api.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: marked})
-		if op.wrote(err, "allowed %s in %s", named(each(batch, rule.String)), g.id) != nil {
+		if op.wrote(err, "allowed %s in %s", joinNames(each(batch, rule.String)), g.id) != nil {
 			return err
 		}
 		for _, r := range batch {
@@ -134,7 +134,7 @@ func (op *operation) revoke(ctx context.Context, g *securityGroup, rules []rule)
 	for batch := range slices.Chunk(rules, ruleBatch) {
 		asListed := each(batch, func(r rule) ec2types.IpPermission { return r.permission(g.rules[r]) })
 		_, err := op.api.RevokeSecurityGroupIngress(ctx, &ec2.RevokeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: asListed})
-		if op.wrote(err, "removed %s from %s", named(each(batch, rule.String)), g.id) != nil {
+		if op.wrote(err, "removed %s from %s", joinNames(each(batch, rule.String)), g.id) != nil {
 			return err
 		}
 		for _, r := range batch {

@@ -12,25 +12,25 @@ import (
 )
 
 const (
-	// regionPatience is how long one region may hold up a question that others can answer.
-	regionPatience = 8 * time.Second
-	// homeAge is how long a search's answer is believed.
-	homeAge = 10 * time.Minute
+	// regionTimeout is how long one region may hold up a question that others can answer.
+	regionTimeout = 8 * time.Second
+	// locationTTL is how long a search's answer is believed.
+	locationTTL = 10 * time.Minute
 )
 
-type home struct {
+type location struct {
 	region string
 	at     time.Time
 }
 
-// probe reports whether a region has the thing sought.
-type probe func(context.Context, *region) (bool, error)
+// regionCheck reports whether a region has the thing sought.
+type regionCheck func(context.Context, *region) (bool, error)
 
-// ask puts a question to several regions at once, and returns those that say
+// askRegions puts a question to several regions at once, and returns those that say
 // yes. With untilFound it stops at the first. The error is the first of a
 // region that did not answer.
-func ask(ctx context.Context, regions []*region, untilFound bool, has probe) ([]*region, error) {
-	ctx, cancel := context.WithTimeout(ctx, regionPatience)
+func askRegions(ctx context.Context, regions []*region, untilFound bool, has regionCheck) ([]*region, error) {
+	ctx, cancel := context.WithTimeout(ctx, regionTimeout)
 	defer cancel()
 	yes, errs := make([]*region, len(regions)), make([]error, len(regions))
 	var wg sync.WaitGroup
@@ -48,8 +48,8 @@ func ask(ctx context.Context, regions []*region, untilFound bool, has probe) ([]
 	return where(yes, func(r *region) bool { return r != nil }), cmp.Or(errs...)
 }
 
-// others returns the account's regions but the given ones.
-func (d *driver) others(ctx context.Context, known []string) ([]*region, error) {
+// otherRegions returns the account's regions but the given ones.
+func (d *driver) otherRegions(ctx context.Context, known []string) ([]*region, error) {
 	d.mu.Lock()
 	names := d.enabled
 	d.mu.Unlock()
@@ -63,25 +63,25 @@ func (d *driver) others(ctx context.Context, known []string) ([]*region, error) 
 	return d.usable(where(names, func(name string) bool { return !slices.Contains(known, name) })), nil
 }
 
-// homeOf returns where elsewhere last found something.
-func (d *driver) homeOf(kind, name string) home {
+// locationOf returns where elsewhere last found something.
+func (d *driver) locationOf(kind, name string) location {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.homes[kind+"/"+name]
+	return d.locations[kind+"/"+name]
 }
 
-// elsewhere reports whether another region has something that this one lacks.
+// inOtherRegion reports whether another region has something that this one lacks.
 // It tells a Service that spans regions from one with a misspelt name.
-func (op *operation) elsewhere(ctx context.Context, kind, name string, has probe) (bool, error) {
+func (op *operation) inOtherRegion(ctx context.Context, kind, name string, has regionCheck) (bool, error) {
 	d := op.driver
-	if h := d.homeOf(kind, name); time.Since(h.at) < homeAge && h.region != op.name {
+	if last := d.locationOf(kind, name); time.Since(last.at) < locationTTL && last.region != op.name {
 		return true, nil
 	}
-	others, err := d.others(ctx, []string{op.name})
+	others, err := d.otherRegions(ctx, []string{op.name})
 	if err != nil {
 		return false, err
 	}
-	holders, err := ask(ctx, others, true, func(ctx context.Context, r *region) (bool, error) {
+	holders, err := askRegions(ctx, others, true, func(ctx context.Context, r *region) (bool, error) {
 		ok, err := has(ctx, r)
 		if engine.HasReason(err, providers.ReasonUnauthorized) {
 			// Organisations commonly forbid the regions that they do not use.
@@ -94,20 +94,20 @@ func (op *operation) elsewhere(ctx context.Context, kind, name string, has probe
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for k, old := range d.homes {
-		if time.Since(old.at) >= homeAge {
-			delete(d.homes, k)
+	for k, old := range d.locations {
+		if time.Since(old.at) >= locationTTL {
+			delete(d.locations, k)
 		}
 	}
-	d.homes[kind+"/"+name] = home{region: holders[0].name, at: time.Now()}
+	d.locations[kind+"/"+name] = location{region: holders[0].name, at: time.Now()}
 	return true, nil
 }
 
-// pick looks up the names of an annotation in this region, and passes over
+// resolveNames looks up the names of an annotation in this region, and passes over
 // those of other regions. A name that no region has is an error.
-func pick[V any](ctx context.Context, op *operation, o providers.Option[[]string], reason string, look func(context.Context, *region, string) ([]V, error)) ([]V, error) {
+func resolveNames[V any](ctx context.Context, op *operation, o providers.Option[[]string], reason string, look func(context.Context, *region, string) ([]V, error)) ([]V, error) {
 	var here []V
-	var unsure error
+	var searchErr error
 	for _, name := range o.Get(op.Spec.Options) {
 		matches, err := look(ctx, op.region, name)
 		if err != nil {
@@ -120,18 +120,18 @@ func pick[V any](ctx context.Context, op *operation, o providers.Option[[]string
 			here = append(here, matches[0])
 			continue
 		}
-		ok, err := op.elsewhere(ctx, o.Key, name, func(ctx context.Context, r *region) (bool, error) {
+		ok, err := op.inOtherRegion(ctx, o.Key, name, func(ctx context.Context, r *region) (bool, error) {
 			matches, err := look(ctx, r, name)
 			return len(matches) > 0, err
 		})
 		if err == nil && !ok {
 			return nil, providers.NeedsUser(reason, "%s: %q is neither in the balancer's VPC in %s nor in another region", o.Key, name, op.name)
 		}
-		unsure = cmp.Or(unsure, err)
+		searchErr = cmp.Or(searchErr, err)
 	}
 	// A dead region must not stop one that has its own names.
-	if len(here) == 0 && unsure != nil {
-		return nil, providers.Working(later, "%s names nothing in %s, and another region does not answer", o.Key, op.name)
+	if len(here) == 0 && searchErr != nil {
+		return nil, providers.Working(longWait, "%s names nothing in %s, and another region does not answer", o.Key, op.name)
 	}
 	return here, nil
 }

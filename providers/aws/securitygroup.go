@@ -18,7 +18,7 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
-const awaitedGuard = "security group"
+const ownGroupPart = "security group"
 
 // securityGroup is any group. A guard is one that spanlb keeps on a balancer.
 type securityGroup struct {
@@ -26,8 +26,8 @@ type securityGroup struct {
 	tags          tags
 	// rules are the inbound ones, with their descriptions.
 	rules map[rule]string
-	// sendsTo are the groups that its outbound rules name.
-	sendsTo []string
+	// egressGroups are the groups that its outbound rules name.
+	egressGroups []string
 }
 
 func securityGroupSource(api *client) listing.Source[securityGroup] {
@@ -46,7 +46,7 @@ func securityGroupSource(api *client) listing.Source[securityGroup] {
 func securityGroupOf(g ec2types.SecurityGroup) securityGroup {
 	return securityGroup{
 		id: value(g.GroupId), name: value(g.GroupName), vpc: value(g.VpcId), tags: ec2Tags(g.Tags), rules: rulesOf(g.IpPermissions),
-		sendsTo: each(sortedRules(rulesOf(g.IpPermissionsEgress)), func(r rule) string { return r.source }),
+		egressGroups: each(sortedRules(rulesOf(g.IpPermissionsEgress)), func(r rule) string { return r.source }),
 	}
 }
 
@@ -63,7 +63,7 @@ func (g securityGroup) keys() []string {
 			keys = append(keys, "names:"+r.source)
 		}
 	}
-	return append(keys, each(g.sendsTo, func(id string) string { return "names:" + id })...)
+	return append(keys, each(g.egressGroups, func(id string) string { return "names:" + id })...)
 }
 
 // clone returns a copy that a pass may change.
@@ -78,7 +78,7 @@ func (g *securityGroup) lacks(r rule) bool {
 }
 
 // clients returns the ranges that may connect.
-func (b *blueprint) clients() []string {
+func (b *balancerPlan) clients() []string {
 	ranges := b.spec.SourceRanges
 	if len(ranges)+len(prefixLists.Get(b.spec.Options)) == 0 {
 		ranges = []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
@@ -89,15 +89,15 @@ func (b *blueprint) clients() []string {
 
 // ingress returns the rules of the balancer's own group. Beside the user's
 // groups it lets nobody in, and only gives the nodes' rules something to name.
-func (b *blueprint) ingress() []rule {
+func (b *balancerPlan) ingress() []rule {
 	if len(userGroups.Get(b.spec.Options)) > 0 {
 		return nil
 	}
 	rules := map[rule]bool{}
 	for _, source := range slices.Concat(b.clients(), prefixLists.Get(b.spec.Options)) {
-		for _, r := range b.routes {
-			for _, protocol := range transports(r.protocol) {
-				rules[rule{protocol, r.Port.Port, r.Port.Port, source}] = true
+		for _, p := range b.ports {
+			for _, protocol := range transports(p.protocol) {
+				rules[rule{protocol, p.Port.Port, p.Port.Port, source}] = true
 			}
 		}
 	}
@@ -111,22 +111,22 @@ func (b *blueprint) ingress() []rule {
 	return sortedRules(rules)
 }
 
-// ensureGuard settles which security groups the balancer should have, and creates its own.
-func (op *operation) ensureGuard(ctx context.Context) error {
-	if op.guard != nil {
+// ensureOwnGroup settles which security groups the balancer should have, and creates its own.
+func (op *operation) ensureOwnGroup(ctx context.Context) error {
+	if op.ownGroup != nil {
 		return nil
 	}
 	// One that is attached comes first: it is the one that the nodes' rules name.
-	here := where(op.guards, func(g *securityGroup) bool { return g.vpc == op.vpc })
-	op.guard = cmp.Or(first(here, func(g *securityGroup) bool { return op.lb != nil && slices.Contains(op.lb.SecurityGroups, g.id) }), cmp.Or(here...))
-	if err := op.findUserGroups(ctx); err != nil || op.guard != nil {
+	here := where(op.ownGroups, func(g *securityGroup) bool { return g.vpc == op.vpc })
+	op.ownGroup = cmp.Or(first(here, func(g *securityGroup) bool { return op.lb != nil && slices.Contains(op.lb.SecurityGroups, g.id) }), cmp.Or(here...))
+	if err := op.findUserGroups(ctx); err != nil || op.ownGroup != nil {
 		return err
 	}
-	name := op.Spec.Owner.Name(awaitedGuard)
-	if err := op.AwaitListed(awaitedGuard, "the new security group"); err != nil {
+	name := op.Spec.Owner.Name(ownGroupPart)
+	if err := op.AwaitListed(ownGroupPart, "the new security group"); err != nil {
 		return err
 	}
-	if taken := first(found(op.securityGroups, "name:"+name), func(g securityGroup) bool { return g.vpc == op.vpc && g.name == name }); taken.id != "" {
+	if taken := first(lookup(op.securityGroups, "name:"+name), func(g securityGroup) bool { return g.vpc == op.vpc && g.name == name }); taken.id != "" {
 		return op.notOwned("security group", name, taken.tags)
 	}
 	t := op.wantedTags()
@@ -134,12 +134,12 @@ func (op *operation) ensureGuard(ctx context.Context) error {
 		GroupName: &name, VpcId: &op.vpc, Description: new(ruleDescription(op.Spec.Owner)),
 		TagSpecifications: []ec2types.TagSpecification{{ResourceType: ec2types.ResourceTypeSecurityGroup, Tags: t.forEC2()}},
 	})
-	op.RecordCreate(awaitedGuard, err)
+	op.RecordCreate(ownGroupPart, err)
 	if op.wrote(err, "created security group %s", name) != nil {
 		return err
 	}
-	op.guard = &securityGroup{id: value(out.GroupId), name: name, vpc: op.vpc, tags: t, rules: map[rule]string{}}
-	op.guards = append(op.guards, op.guard)
+	op.ownGroup = &securityGroup{id: value(out.GroupId), name: name, vpc: op.vpc, tags: t, rules: map[rule]string{}}
+	op.ownGroups = append(op.ownGroups, op.ownGroup)
 	return nil
 }
 
@@ -147,9 +147,9 @@ func (op *operation) findUserGroups(ctx context.Context) error {
 	if len(userGroups.Get(op.Spec.Options)) == 0 {
 		return nil
 	}
-	groups, err := pick(ctx, op, userGroups, reasonSecurityGroup, func(ctx context.Context, r *region, name string) ([]securityGroup, error) {
+	groups, err := resolveNames(ctx, op, userGroups, reasonSecurityGroup, func(ctx context.Context, r *region, name string) ([]securityGroup, error) {
 		err := r.securityGroups.Sync(ctx, op.details.since)
-		return where(found(r.securityGroups, "name:"+name), func(g securityGroup) bool { return r != op.region || g.vpc == op.vpc }), err
+		return where(lookup(r.securityGroups, "name:"+name), func(g securityGroup) bool { return r != op.region || g.vpc == op.vpc }), err
 	})
 	if err != nil {
 		return err
@@ -163,37 +163,37 @@ func (op *operation) findUserGroups(ctx context.Context) error {
 			return providers.NeedsUser(reasonSecurityGroup, "%s: %s is spanlb's group for Service %s/%s; name one of your own", userGroups.Key, g.id, owner.Namespace, owner.Service)
 		}
 	}
-	op.extra = each(groups, func(g securityGroup) string { return g.id })
+	op.userGroupIDs = each(groups, func(g securityGroup) string { return g.id })
 	return nil
 }
 
-func (op *operation) wantedGuards() []string {
-	return slices.Compact(slices.Sorted(slices.Values(append([]string{op.guard.id}, op.extra...))))
+func (op *operation) wantedSecurityGroups() []string {
+	return slices.Compact(slices.Sorted(slices.Values(append([]string{op.ownGroup.id}, op.userGroupIDs...))))
 }
 
-// syncGuard makes the balancer's own group let in exactly the wanted clients.
+// syncOwnGroup makes the balancer's own group let in exactly the wanted clients.
 // The group is spanlb's, so a rule that someone added to it is drift.
-func (op *operation) syncGuard(ctx context.Context) error {
-	if !op.lb.guarded() {
+func (op *operation) syncOwnGroup(ctx context.Context) error {
+	if !op.lb.hasSecurityGroups() {
 		return nil
 	}
-	unresolved := op.ensureGuard(ctx)
-	if op.guard == nil || (unresolved != nil && !engine.IsKind(unresolved, providers.KindNeedsUser)) {
+	unresolved := op.ensureOwnGroup(ctx)
+	if op.ownGroup == nil || (unresolved != nil && !engine.IsKind(unresolved, providers.KindNeedsUser)) {
 		return unresolved
 	}
-	if len(without(op.extra, op.lb.SecurityGroups)) > 0 {
+	if len(without(op.userGroupIDs, op.lb.SecurityGroups)) > 0 {
 		// The user's groups must be on before the own one closes.
-		if err := op.setGuards(ctx, op.wantedGuards()); err != nil {
+		if err := op.setSecurityGroups(ctx, op.wantedSecurityGroups()); err != nil {
 			return err
 		}
 	}
 	want := op.plan.ingress()
 	lists := where(want, rule.isPrefixList)
-	if err := op.applyRules(ctx, op.guard, without(want, lists), without(sortedRules(op.guard.rules), want)); err != nil {
+	if err := op.applyRules(ctx, op.ownGroup, without(want, lists), without(sortedRules(op.ownGroup.rules), want)); err != nil {
 		return err
 	}
 	for _, id := range prefixLists.Get(op.Spec.Options) {
-		err := op.authorize(ctx, op.guard, where(lists, func(r rule) bool { return r.source == id }))
+		err := op.authorize(ctx, op.ownGroup, where(lists, func(r rule) bool { return r.source == id }))
 		if isCode(err, "InvalidPrefixListID.NotFound", "InvalidPrefixListId.NotFound") {
 			op.Warnf(reasonSecurityGroup, "%s: %s is not in %s, so it lets nobody in there", prefixLists.Key, id, op.name)
 		} else if err != nil {
@@ -207,40 +207,40 @@ func (op *operation) syncGuard(ctx context.Context) error {
 // nobody whom the spec keeps out.
 func (op *operation) accessApplied() bool {
 	switch {
-	case op.lb == nil || op.plan == nil || op.shut:
+	case op.lb == nil || op.plan == nil || op.closed:
 		return false
-	case !op.lb.guarded():
-		return op.narrowed
-	case op.guard == nil || len(without(sortedRules(op.guard.rules), op.plan.ingress())) > 0:
+	case !op.lb.hasSecurityGroups():
+		return op.nodeRulesPruned
+	case op.ownGroup == nil || len(without(sortedRules(op.ownGroup.rules), op.plan.ingress())) > 0:
 		return false
 	}
-	return !slices.ContainsFunc(without(op.lb.SecurityGroups, op.wantedGuards()), op.admitsSome)
+	return !slices.ContainsFunc(without(op.lb.SecurityGroups, op.wantedSecurityGroups()), op.mayAllowTraffic)
 }
 
-// admitsSome is false for a group that is known to have no inbound rule.
-func (op *operation) admitsSome(id string) bool {
+// mayAllowTraffic is false for a group that is known to have no inbound rule.
+func (op *operation) mayAllowTraffic(id string) bool {
 	e, ok := op.securityGroups.Get(id)
 	return !ok || len(e.Value.rules) > 0
 }
 
-// attachGuards takes other groups off the balancer, once the nodes no longer depend on them.
-func (op *operation) attachGuards(ctx context.Context) error {
-	if !op.lb.guarded() || op.guard == nil || (len(userGroups.Get(op.Spec.Options)) > 0 && len(op.extra) == 0) {
+// syncAttachedGroups takes other groups off the balancer, once the nodes no longer depend on them.
+func (op *operation) syncAttachedGroups(ctx context.Context) error {
+	if !op.lb.hasSecurityGroups() || op.ownGroup == nil || (len(userGroups.Get(op.Spec.Options)) > 0 && len(op.userGroupIDs) == 0) {
 		return nil
 	}
-	want := op.wantedGuards()
+	want := op.wantedSecurityGroups()
 	others := without(op.lb.SecurityGroups, want)
-	if len(others) > 0 && op.opened {
-		return providers.Working(soon, "waiting for the nodes' new rules to take effect")
+	if len(others) > 0 && op.nodeRulesAdded {
+		return providers.Working(shortWait, "waiting for the nodes' new rules to take effect")
 	}
-	if op.unopened {
+	if op.nodeRulesMissing {
 		// A group without inbound rules lets nobody in, and may be the nodes' only way to know the balancer.
-		want = append(want, slices.DeleteFunc(others, op.admitsSome)...)
+		want = append(want, slices.DeleteFunc(others, op.mayAllowTraffic)...)
 	}
-	return op.setGuards(ctx, want)
+	return op.setSecurityGroups(ctx, want)
 }
 
-func (op *operation) setGuards(ctx context.Context, ids []string) error {
+func (op *operation) setSecurityGroups(ctx context.Context, ids []string) error {
 	enforce := privateLinkRules.Get(op.Spec.Options)
 	if len(ids) == len(op.lb.SecurityGroups) && len(without(ids, op.lb.SecurityGroups)) == 0 &&
 		cmp.Or(value(op.lb.EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic), "on") == enforce {
@@ -250,17 +250,17 @@ func (op *operation) setGuards(ctx context.Context, ids []string) error {
 		LoadBalancerArn: &op.lb.arn, SecurityGroups: ids,
 		EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic: elbtypes.EnforceSecurityGroupInboundRulesOnPrivateLinkTrafficEnum(enforce),
 	})
-	if op.wrote(err, "set the balancer's security groups to %s", named(ids)) == nil {
+	if op.wrote(err, "set the balancer's security groups to %s", joinNames(ids)) == nil {
 		op.lb.SecurityGroups, op.lb.EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic = ids, &enforce
 	}
 	return err
 }
 
-// pruneGuards deletes groups left by a first attempt in another VPC, or with other settings.
-func (op *operation) pruneGuards(ctx context.Context) error {
-	for _, g := range op.guards {
-		if g != op.guard && !slices.Contains(op.lb.SecurityGroups, g.id) {
-			if err := op.deleteGuard(ctx, g); err != nil {
+// pruneOwnGroups deletes groups left by a first attempt in another VPC, or with other settings.
+func (op *operation) pruneOwnGroups(ctx context.Context) error {
+	for _, g := range op.ownGroups {
+		if g != op.ownGroup && !slices.Contains(op.lb.SecurityGroups, g.id) {
+			if err := op.deleteOwnGroup(ctx, g); err != nil {
 				return err
 			}
 		}
@@ -268,10 +268,10 @@ func (op *operation) pruneGuards(ctx context.Context) error {
 	return nil
 }
 
-// deleteGuard deletes a group once nothing has it. AWS keeps a group for as
+// deleteOwnGroup deletes a group once nothing has it. AWS keeps a group for as
 // long as a rule names it, so such rules go too, whoever wrote them: with no
 // interface left in the group they let nobody in.
-func (op *operation) deleteGuard(ctx context.Context, g *securityGroup) error {
+func (op *operation) deleteOwnGroup(ctx context.Context, g *securityGroup) error {
 	users, err := describeInterfaces(ctx, op.api, filter("group-id", g.id))
 	if err != nil {
 		return err
@@ -280,10 +280,10 @@ func (op *operation) deleteGuard(ctx context.Context, g *securityGroup) error {
 		return providers.NeedsUser(reasonSecurityGroup, "network interface %s uses the balancer's security group %s: give it another group", *other.NetworkInterfaceId, g.id)
 	}
 	if len(users) > 0 {
-		return providers.Working(later, "waiting for AWS to release the balancer's network interfaces")
+		return providers.Working(longWait, "waiting for AWS to release the balancer's network interfaces")
 	}
-	for _, other := range where(found(op.securityGroups, "names:"+g.id), func(o securityGroup) bool { return o.id != g.id }) {
-		if slices.Contains(other.sendsTo, g.id) {
+	for _, other := range where(lookup(op.securityGroups, "names:"+g.id), func(o securityGroup) bool { return o.id != g.id }) {
+		if slices.Contains(other.egressGroups, g.id) {
 			return providers.NeedsUser(reasonSecurityGroup, "an outbound rule of %s names the balancer's security group %s: remove the rule", other.id, g.id)
 		}
 		holder := op.nodeGroup(other.id)

@@ -24,10 +24,10 @@ import (
 
 // The keys of an account's Secret.
 const (
-	keyID        = "access-key-id"
-	keySecret    = "secret-access-key"
-	keyToken     = "session-token"
-	fallbackHome = "us-east-1"
+	keyID          = "access-key-id"
+	keySecret      = "secret-access-key"
+	keyToken       = "session-token"
+	fallbackRegion = "us-east-1"
 )
 
 // session holds what all regions of an account share.
@@ -81,9 +81,9 @@ func newSession(account providers.Account) (*session, error) {
 }
 
 func (s *session) useDefaultChain(account providers.Account) error {
-	home := cmp.Or(append(append(onlyRegions.Get(account.Options), sortedKeys(account.Regions)...), fallbackHome)...)
+	defaultRegion := cmp.Or(append(append(onlyRegions.Get(account.Options), sortedKeys(account.Regions)...), fallbackRegion)...)
 	options := []func(*config.LoadOptions) error{
-		config.WithDefaultRegion(home), config.WithBaseEndpoint(account.Endpoint), config.WithRetryer(s.base.Retryer),
+		config.WithDefaultRegion(defaultRegion), config.WithBaseEndpoint(account.Endpoint), config.WithRetryer(s.base.Retryer),
 	}
 	// The SDK can add a CA bundle only to an HTTP client of its own making.
 	if os.Getenv("AWS_CA_BUNDLE") == "" {
@@ -116,9 +116,9 @@ func (s *session) in(region string) sdk.Config {
 	return cfg
 }
 
-// signIn fetches credentials ahead of a request, so that their failure is not
+// fetchCredentials fetches credentials ahead of a request, so that their failure is not
 // blamed on that request. They are cached.
-func signIn(ctx context.Context, cfg sdk.Config) error {
+func fetchCredentials(ctx context.Context, cfg sdk.Config) error {
 	_, err := cfg.Credentials.Retrieve(ctx)
 	if err == nil {
 		return nil

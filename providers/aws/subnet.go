@@ -17,8 +17,8 @@ import (
 const (
 	publicRole   = "kubernetes.io/role/elb"
 	internalRole = "kubernetes.io/role/internal-elb"
-	// leastFreeIPs is what AWS wants free in a balancer's subnet.
-	leastFreeIPs = 8
+	// minFreeIPs is what AWS wants free in a balancer's subnet.
+	minFreeIPs = 8
 )
 
 type subnet struct {
@@ -44,8 +44,8 @@ func subnetSource(api *client) listing.Source[subnet] {
 }
 
 var (
-	ec2Page   = new(int32(1000))
-	usualZone = whole(`[a-z]+(-[a-z]+)+-\d+[a-z]`)
+	ec2Page      = new(int32(1000))
+	standardZone = fullMatch(`[a-z]+(-[a-z]+)+-\d+[a-z]`)
 )
 
 func filter(name string, values ...string) []ec2types.Filter {
@@ -55,7 +55,7 @@ func filter(name string, values ...string) []ec2types.Filter {
 func subnetOf(s ec2types.Subnet) subnet {
 	out := subnet{
 		id: value(s.SubnetId), vpc: value(s.VpcId), zone: value(s.AvailabilityZone), free: value(s.AvailableIpAddressCount), tags: ec2Tags(s.Tags),
-		edge: value(s.OutpostArn) != "" || !usualZone.MatchString(value(s.AvailabilityZone)),
+		edge: value(s.OutpostArn) != "" || !standardZone.MatchString(value(s.AvailabilityZone)),
 	}
 	blocks := []*string{s.CidrBlock}
 	for _, a := range s.Ipv6CidrBlockAssociationSet {
@@ -103,7 +103,7 @@ func (r *region) network(ctx context.Context) (string, error) {
 	return value(vpcs[0].VpcId), nil
 }
 
-var vpcID = whole(`vpc-[0-9a-f]{8,17}`)
+var vpcID = fullMatch(`vpc-[0-9a-f]{8,17}`)
 
 // chooseVPC settles where a new balancer goes: in the account's network, else
 // where its subnets are, else where most nodes are.
@@ -112,7 +112,7 @@ func (op *operation) chooseVPC(ctx context.Context) (err error) {
 		return err
 	}
 	for _, name := range op.settings.Subnets {
-		if matches := found(op.subnets, name); len(matches) == 1 {
+		if matches := lookup(op.subnets, name); len(matches) == 1 {
 			op.vpc = matches[0].vpc
 			return nil
 		}
@@ -129,7 +129,7 @@ func (op *operation) chooseVPC(ctx context.Context) (err error) {
 		listed := where(all, func(s subnet) bool {
 			return slices.ContainsFunc(subnetNames.Get(op.Spec.Options), func(name string) bool { return name == s.id || name == s.tags["Name"] })
 		})
-		for _, s := range firstFilled(listed, where(all, op.hasRole), all) {
+		for _, s := range firstNonEmpty(listed, where(all, op.hasRole), all) {
 			votes[s.vpc]++
 		}
 		if len(votes) != 1 {
@@ -140,7 +140,7 @@ func (op *operation) chooseVPC(ctx context.Context) (err error) {
 	return nil
 }
 
-func firstFilled[T any](lists ...[]T) []T {
+func firstNonEmpty[T any](lists ...[]T) []T {
 	return first(lists, func(list []T) bool { return len(list) > 0 })
 }
 
@@ -148,9 +148,9 @@ func (op *operation) inVPC(s subnet) bool { return s.vpc == op.vpc }
 
 // namedSubnets returns those that the Service names in this region.
 func (op *operation) namedSubnets(ctx context.Context) ([]subnet, error) {
-	subnets, err := pick(ctx, op, subnetNames, reasonNoSubnet, func(ctx context.Context, r *region, name string) ([]subnet, error) {
+	subnets, err := resolveNames(ctx, op, subnetNames, reasonNoSubnet, func(ctx context.Context, r *region, name string) ([]subnet, error) {
 		err := r.subnets.Sync(ctx, op.details.since)
-		return where(found(r.subnets, name), func(s subnet) bool { return r != op.region || op.inVPC(s) }), err
+		return where(lookup(r.subnets, name), func(s subnet) bool { return r != op.region || op.inVPC(s) }), err
 	})
 	if err != nil {
 		return nil, err
@@ -182,50 +182,50 @@ func (op *operation) hasRole(s subnet) bool {
 	return ok && (v == "" || v == "1")
 }
 
-// offeredSubnets returns the subnets that suit a Service that names none, the
+// eligibleSubnets returns the subnets that suit a Service that names none, the
 // best of each zone first. They are the account's, or else any of the VPC.
-func (op *operation) offeredSubnets(ctx context.Context) ([]subnet, error) {
-	pool := where(op.subnets.All(), func(s subnet) bool { return op.inVPC(s) && !s.edge && !op.othersOnly(s) })
+func (op *operation) eligibleSubnets(ctx context.Context) ([]subnet, error) {
+	pool := where(op.subnets.All(), func(s subnet) bool { return op.inVPC(s) && !s.edge && !op.onlyForOtherClusters(s) })
 	if len(op.settings.Subnets) > 0 {
 		pool = nil
 		for _, name := range op.settings.Subnets {
-			matches := where(found(op.subnets, name), op.inVPC)
+			matches := where(lookup(op.subnets, name), op.inVPC)
 			if len(matches) != 1 {
 				return nil, providers.NeedsUser(providers.ReasonInvalidAccount, "the account's subnet %q matches %d subnets of %s in %s, not one", name, len(matches), op.vpc, op.name)
 			}
 			pool = append(pool, matches[0])
 		}
 	}
-	suited := where(pool, op.hasRole)
-	if len(suited) == 0 {
+	suitable := where(pool, op.hasRole)
+	if len(suitable) == 0 {
 		public, err := op.publicSubnets(ctx)
 		if err != nil {
 			return nil, err
 		}
-		suited = where(pool, func(s subnet) bool { return public(s) != op.Spec.Internal })
-		if len(suited) == 0 && op.Spec.Internal && len(op.settings.Subnets) > 0 {
-			suited = pool // An internal balancer works in a public subnet too.
+		suitable = where(pool, func(s subnet) bool { return public(s) != op.Spec.Internal })
+		if len(suitable) == 0 && op.Spec.Internal && len(op.settings.Subnets) > 0 {
+			suitable = pool // An internal balancer works in a public subnet too.
 		}
 	}
-	suited = where(suited, func(s subnet) bool { return s.free >= leastFreeIPs && (s.hasIPv6() || !op.plan.dualStack) })
+	suitable = where(suitable, func(s subnet) bool { return s.free >= minFreeIPs && (s.hasIPv6() || !op.plan.dualStack) })
 	rank := func(s subnet) int {
 		if _, ours := s.tags[op.clusterTag()]; ours {
 			return 0
 		}
 		return 1
 	}
-	slices.SortFunc(suited, func(a, b subnet) int {
+	slices.SortFunc(suitable, func(a, b subnet) int {
 		return cmp.Or(cmp.Compare(a.zone, b.zone), cmp.Compare(rank(a), rank(b)), cmp.Compare(a.id, b.id))
 	})
-	return suited, nil
+	return suitable, nil
 }
 
-func bestPerZone(offered []subnet) []subnet {
-	return slices.CompactFunc(slices.Clone(offered), func(a, b subnet) bool { return a.zone == b.zone })
+func bestPerZone(eligible []subnet) []subnet {
+	return slices.CompactFunc(slices.Clone(eligible), func(a, b subnet) bool { return a.zone == b.zone })
 }
 
-// othersOnly reports whether a subnet is tagged for other clusters and not for this one.
-func (op *operation) othersOnly(s subnet) bool {
+// onlyForOtherClusters reports whether a subnet is tagged for other clusters and not for this one.
+func (op *operation) onlyForOtherClusters(s subnet) bool {
 	_, ours := s.tags[op.clusterTag()]
 	return !ours && len(s.tags.clusterKeys()) > 0
 }

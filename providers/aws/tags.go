@@ -28,8 +28,8 @@ const (
 	// maxUserTags leaves room for spanlb's own among the 50 that AWS allows.
 	maxUserTags = 40
 	tagBatch    = 20
-	// hintAge is how long a foreign resource is believed to stay foreign.
-	hintAge = 10 * time.Minute
+	// maxCacheAge is how long a foreign resource is believed to stay foreign.
+	maxCacheAge = 10 * time.Minute
 )
 
 type tags map[string]string
@@ -172,12 +172,12 @@ func (op *operation) obsolete(have, want tags) []string {
 // syncTags retags the balancer last, so that it shows a take-over only once all of it is done.
 func (op *operation) syncTags(ctx context.Context) error {
 	want := op.wantedTags()
-	for _, g := range op.guards {
+	for _, g := range op.ownGroups {
 		if err := op.retag(ctx, g.id, &g.tags, want, op.obsolete(g.tags, want)); err != nil {
 			return err
 		}
 	}
-	for _, g := range op.groups {
+	for _, g := range op.ownTargetGroups {
 		if err := op.retag(ctx, g.arn, &g.tags, want, op.obsolete(g.tags, want)); err != nil {
 			return err
 		}
@@ -194,7 +194,7 @@ func (op *operation) retag(ctx context.Context, id string, have *tags, want tags
 	next := tags{}
 	maps.Copy(next, *have)
 	if len(remove) > 0 {
-		if err := op.wrote(op.removeTags(ctx, id, remove), "removed tags %s from %s", named(remove), shortID(id)); err != nil {
+		if err := op.wrote(op.removeTags(ctx, id, remove), "removed tags %s from %s", joinNames(remove), shortID(id)); err != nil {
 			return err
 		}
 		maps.DeleteFunc(next, func(key, _ string) bool { return slices.Contains(remove, key) })

@@ -23,44 +23,44 @@ type target struct {
 	port int32
 }
 
-// member is a target as its group shows it. The zero value is one that is not there.
-type member struct {
+// targetState is a target as its group shows it. The zero value is one that is not there.
+type targetState struct {
 	state elbtypes.TargetHealthStateEnum
 	zone  string
 }
 
-type members map[target]member
+type targetStates map[target]targetState
 
-func (m member) healthy() bool { return m.state == elbtypes.TargetHealthStateEnumHealthy }
+func (s targetState) healthy() bool { return s.state == elbtypes.TargetHealthStateEnumHealthy }
 
 // registered is false for a target that is draining, although AWS still lists it.
-func (m member) registered() bool {
-	return m.state != "" && m.state != elbtypes.TargetHealthStateEnumDraining
+func (s targetState) registered() bool {
+	return s.state != "" && s.state != elbtypes.TargetHealthStateEnumDraining
 }
 
 func sortedTargets[V any](m map[target]V) []target {
 	return slices.SortedFunc(maps.Keys(m), func(a, b target) int { return cmp.Or(cmp.Compare(a.id, b.id), cmp.Compare(a.port, b.port)) })
 }
 
-func (op *operation) readMembers(ctx context.Context, g *targetGroup) (members, error) {
-	return once(op.details.members, g.arn, func() (members, error) {
+func (op *operation) readTargets(ctx context.Context, g *targetGroup) (targetStates, error) {
+	return readOnce(op.details.targets, g.arn, func() (targetStates, error) {
 		out, err := op.api.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: &g.arn})
-		all := members{}
+		all := targetStates{}
 		for _, d := range value(out).TargetHealthDescriptions {
 			t, health := value(d.Target), value(d.TargetHealth)
-			m := member{state: health.State, zone: value(t.AvailabilityZone)}
+			s := targetState{state: health.State, zone: value(t.AvailabilityZone)}
 			switch {
 			case health.Reason == elbtypes.TargetHealthReasonEnumNotRegistered:
 				continue
 			case health.Reason == elbtypes.TargetHealthReasonEnumDeregistrationInProgress:
-				m.state = elbtypes.TargetHealthStateEnumDraining
+				s.state = elbtypes.TargetHealthStateEnumDraining
 			case health.Reason == elbtypes.TargetHealthReasonEnumNotInUse && len(g.balancers) == 0:
 				// Its checks begin when the group gets a listener.
-				m.state = elbtypes.TargetHealthStateEnumInitial
-			case m.state == elbtypes.TargetHealthStateEnumUnhealthy && g.uncheckable():
-				m.state = elbtypes.TargetHealthStateEnumHealthy
+				s.state = elbtypes.TargetHealthStateEnumInitial
+			case s.state == elbtypes.TargetHealthStateEnumUnhealthy && g.uncheckable():
+				s.state = elbtypes.TargetHealthStateEnumHealthy
 			}
-			all[target{value(t.Id), value(t.Port)}] = m
+			all[target{value(t.Id), value(t.Port)}] = s
 		}
 		return all, err
 	})
@@ -72,16 +72,16 @@ func (g *targetGroup) uncheckable() bool {
 	return g.protocol == elbtypes.ProtocolEnumUdp && g.kind == elbtypes.TargetTypeEnumIp && g.check.port == trafficPort
 }
 
-func (op *operation) register(ctx context.Context, l *lane) error {
+func (op *operation) register(ctx context.Context, p *portState) error {
 	if op.Spec.KeepClosed && !op.accessApplied() {
-		return providers.Working(soon, "waiting for the balancer's access to be restricted")
+		return providers.Working(shortWait, "waiting for the balancer's access to be restricted")
 	}
-	g := l.group
-	add := where(sortedTargets(l.want), func(t target) bool { return !g.members[t].registered() })
+	g := p.group
+	add := where(sortedTargets(p.want), func(t target) bool { return !g.targets[t].registered() })
 	// Draining targets count against the quota until they are gone.
-	room, postponed := op.targetLimit()-len(g.members), false
+	room, postponed := op.targetLimit()-len(g.targets), false
 	add = where(add, func(t target) bool {
-		if _, draining := g.members[t]; draining {
+		if _, draining := g.targets[t]; draining {
 			return true
 		}
 		room--
@@ -90,72 +90,72 @@ func (op *operation) register(ctx context.Context, l *lane) error {
 	})
 	var rejected []target
 	for batch := range slices.Chunk(add, targetBatch) {
-		bad, err := op.registerSome(ctx, l, batch)
+		bad, err := op.registerSome(ctx, p, batch)
 		if err != nil {
 			return err
 		}
 		rejected = append(rejected, bad...)
 	}
 	if len(rejected) > 0 {
-		op.Warnf(providers.ReasonNodeSkipped, "skipped %s: AWS rejects it as a target; it must be running, in the balancer's VPC, and have a primary address of the target group's family", l.names(rejected))
+		op.Warnf(providers.ReasonNodeSkipped, "skipped %s: AWS rejects it as a target; it must be running, in the balancer's VPC, and have a primary address of the target group's family", p.names(rejected))
 		op.instances.Expire()
 	}
 	for _, t := range rejected {
-		delete(l.want, t)
+		delete(p.want, t)
 	}
 	if len(rejected) > 0 {
-		clear(l.linger)
-		l.chooseLingering()
+		clear(p.retained)
+		p.retainOldTargets()
 	}
 	if postponed {
-		l.makeRoom(op.targetLimit())
-		return providers.Working(later, "the balancer's quota of targets is full until old ones have drained")
+		p.makeRoom(op.targetLimit())
+		return providers.Working(longWait, "the balancer's quota of targets is full until old ones have drained")
 	}
 	return nil
 }
 
 // makeRoom lets go of lingering targets beyond half of the limit, or new ones would never get in.
-func (l *lane) makeRoom(limit int) {
-	old := sortedTargets(l.linger)
+func (p *portState) makeRoom(limit int) {
+	old := sortedTargets(p.retained)
 	for _, t := range old[min(len(old), limit/2):] {
-		delete(l.linger, t)
+		delete(p.retained, t)
 	}
 }
 
 // registerSome returns the targets that AWS rejects. One of them fails a whole
 // call, so it tries again without those that the error names, or else by halves.
-func (op *operation) registerSome(ctx context.Context, l *lane, batch []target) ([]target, error) {
+func (op *operation) registerSome(ctx context.Context, p *portState, batch []target) ([]target, error) {
 	if len(batch) == 0 {
 		return nil, nil
 	}
-	_, err := op.api.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: &l.group.arn, Targets: each(batch,
-		func(t target) elbtypes.TargetDescription { return t.description(l.want[t].zone) })})
-	if op.wrote(err, "added targets %s to port %d", l.names(batch), l.Port.Port) == nil {
+	_, err := op.api.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: &p.group.arn, Targets: each(batch,
+		func(t target) elbtypes.TargetDescription { return t.description(p.want[t].zone) })})
+	if op.wrote(err, "added targets %s to port %d", p.names(batch), p.Port.Port) == nil {
 		for _, t := range batch {
-			l.group.members[t] = member{state: elbtypes.TargetHealthStateEnumInitial, zone: l.want[t].zone}
+			p.group.targets[t] = targetState{state: elbtypes.TargetHealthStateEnumInitial, zone: p.want[t].zone}
 		}
 		return nil, nil
 	}
-	blamed := blame(err, batch)
+	invalid := targetsNamedIn(err, batch)
 	switch {
-	case len(blamed) > 0 && isCode(err, "InvalidTarget", "ValidationError"):
-		more, err := op.registerSome(ctx, l, where(batch, func(t target) bool { return !slices.Contains(blamed, t) }))
-		return append(blamed, more...), err
+	case len(invalid) > 0 && isCode(err, "InvalidTarget", "ValidationError"):
+		more, err := op.registerSome(ctx, p, where(batch, func(t target) bool { return !slices.Contains(invalid, t) }))
+		return append(invalid, more...), err
 	case !isCode(err, "InvalidTarget"):
 		return nil, err
 	case len(batch) == 1:
 		return batch, nil
 	}
-	left, err := op.registerSome(ctx, l, batch[:len(batch)/2])
+	left, err := op.registerSome(ctx, p, batch[:len(batch)/2])
 	if err != nil {
 		return nil, err
 	}
-	right, err := op.registerSome(ctx, l, batch[len(batch)/2:])
+	right, err := op.registerSome(ctx, p, batch[len(batch)/2:])
 	return slices.Concat(left, right), err
 }
 
-// blame returns the targets that AWS's message names.
-func blame(err error, batch []target) []target {
+// targetsNamedIn returns the targets that AWS's message names.
+func targetsNamedIn(err error, batch []target) []target {
 	api, ok := errors.AsType[smithy.APIError](err)
 	if !ok {
 		return nil
@@ -172,27 +172,27 @@ func (t target) description(zone string) elbtypes.TargetDescription {
 	return d
 }
 
-func (l *lane) names(list []target) string {
-	return named(each(list, func(t target) string { return l.want[t].name }))
+func (p *portState) names(list []target) string {
+	return joinNames(each(list, func(t target) string { return p.want[t].name }))
 }
 
-func (op *operation) deregister(ctx context.Context, l *lane) error {
-	if len(l.want) == 0 && op.Spec.Published && !op.plan.pods && len(op.Spec.Targets) > 0 {
+func (op *operation) deregister(ctx context.Context, p *portState) error {
+	if len(p.want) == 0 && op.Spec.Published && !op.plan.pods && len(op.Spec.Targets) > 0 {
 		// AWS took none of the new nodes, and the old ones are better than none.
 		return nil
 	}
-	err := op.removeMembers(ctx, l.group, func(t target) bool {
-		_, wanted := l.want[t]
-		return !wanted && !l.linger[t]
+	err := op.deregisterWhere(ctx, p.group, func(t target) bool {
+		_, wanted := p.want[t]
+		return !wanted && !p.retained[t]
 	})
-	if err == nil && len(l.linger) > 0 {
-		return providers.Working(soon, "old targets serve until AWS has checked the new ones")
+	if err == nil && len(p.retained) > 0 {
+		return providers.Working(shortWait, "old targets serve until AWS has checked the new ones")
 	}
 	return err
 }
 
-func (op *operation) removeMembers(ctx context.Context, g *targetGroup, unwanted func(target) bool) error {
-	remove := where(sortedTargets(g.members), func(t target) bool { return g.members[t].registered() && unwanted(t) })
+func (op *operation) deregisterWhere(ctx context.Context, g *targetGroup, unwanted func(target) bool) error {
+	remove := where(sortedTargets(g.targets), func(t target) bool { return g.targets[t].registered() && unwanted(t) })
 	for batch := range slices.Chunk(remove, targetBatch) {
 		if err := op.deregisterSome(ctx, g, batch); err != nil {
 			return err
@@ -203,7 +203,7 @@ func (op *operation) removeMembers(ctx context.Context, g *targetGroup, unwanted
 
 func (op *operation) deregisterSome(ctx context.Context, g *targetGroup, batch []target) error {
 	_, err := op.api.DeregisterTargets(ctx, &elb.DeregisterTargetsInput{TargetGroupArn: &g.arn, Targets: each(batch,
-		func(t target) elbtypes.TargetDescription { return t.description(g.members[t].zone) })})
+		func(t target) elbtypes.TargetDescription { return t.description(g.targets[t].zone) })})
 	if isCode(err, "InvalidTarget") && len(batch) > 1 {
 		if err := op.deregisterSome(ctx, g, batch[:len(batch)/2]); err != nil {
 			return err
@@ -211,20 +211,20 @@ func (op *operation) deregisterSome(ctx context.Context, g *targetGroup, batch [
 		return op.deregisterSome(ctx, g, batch[len(batch)/2:])
 	}
 	// A target that AWS no longer knows is as good as removed.
-	names := named(each(batch, func(t target) string { return t.id + ":" + portText(t.port) }))
+	names := joinNames(each(batch, func(t target) string { return t.id + ":" + portText(t.port) }))
 	if err = op.wrote(except(err, "InvalidTarget"), "removed targets %s", names); err != nil {
 		return err
 	}
 	for _, t := range batch {
-		g.members[t] = member{state: elbtypes.TargetHealthStateEnumDraining, zone: g.members[t].zone}
+		g.targets[t] = targetState{state: elbtypes.TargetHealthStateEnumDraining, zone: g.targets[t].zone}
 	}
 	return nil
 }
 
 // removeTargets empties every group of the owner's.
 func (op *operation) removeTargets(ctx context.Context) error {
-	for _, g := range op.groups {
-		if err := op.removeMembers(ctx, g, func(target) bool { return true }); err != nil {
+	for _, g := range op.ownTargetGroups {
+		if err := op.deregisterWhere(ctx, g, func(target) bool { return true }); err != nil {
 			return err
 		}
 	}
@@ -238,9 +238,9 @@ func (op *operation) countTargets() (total, healthy int) {
 	passes := map[string]int{}
 	for _, g := range groups {
 		ok := map[string]bool{}
-		for t, m := range g.members {
-			if m.registered() {
-				ok[t.id] = ok[t.id] || m.healthy()
+		for t, s := range g.targets {
+			if s.registered() {
+				ok[t.id] = ok[t.id] || s.healthy()
 			}
 		}
 		for id, good := range ok {
@@ -249,11 +249,11 @@ func (op *operation) countTargets() (total, healthy int) {
 			}
 		}
 	}
-	if len(groups) == 0 || len(groups) < len(op.listeners()) || !routing(op.lb.LoadBalancer) {
+	if len(groups) == 0 || len(groups) < len(op.listeners()) || !isActive(op.lb.LoadBalancer) {
 		return len(passes), 0
 	}
 	if slices.ContainsFunc(groups, func(g *targetGroup) bool { return g.kind != groups[0].kind || g.family != groups[0].family }) {
-		return countUnlike(groups)
+		return countMixedGroups(groups)
 	}
 	for _, n := range passes {
 		if n == len(groups) {
@@ -263,10 +263,10 @@ func (op *operation) countTargets() (total, healthy int) {
 	return len(passes), healthy
 }
 
-// countUnlike counts groups whose targets go by different ids: the fullest one, and the least healthy.
-func countUnlike(groups []*targetGroup) (total, healthy int) {
-	count := func(is func(member) bool) []int {
-		return each(groups, func(g *targetGroup) int { return len(where(slices.Collect(maps.Values(g.members)), is)) })
+// countMixedGroups counts groups whose targets go by different ids: the fullest one, and the least healthy.
+func countMixedGroups(groups []*targetGroup) (total, healthy int) {
+	count := func(is func(targetState) bool) []int {
+		return each(groups, func(g *targetGroup) int { return len(where(slices.Collect(maps.Values(g.targets)), is)) })
 	}
-	return slices.Max(count(member.registered)), slices.Min(count(member.healthy))
+	return slices.Max(count(targetState.registered)), slices.Min(count(targetState.healthy))
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// place chooses a new balancer's VPC and subnets, and gives each its reserved addresses.
-func (op *operation) place(ctx context.Context) ([]elbtypes.SubnetMapping, error) {
+// subnetMappings chooses a new balancer's VPC and subnets, and gives each its reserved addresses.
+func (op *operation) subnetMappings(ctx context.Context) ([]elbtypes.SubnetMapping, error) {
 	if err := op.subnets.Sync(ctx, op.details.since); err != nil {
 		return nil, err
 	}
@@ -24,7 +24,7 @@ func (op *operation) place(ctx context.Context) ([]elbtypes.SubnetMapping, error
 	if err := op.chooseVPC(ctx); err != nil {
 		return nil, err
 	}
-	reserved, err := op.sortReserved(ctx)
+	reserved, err := op.checkReserved(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -41,11 +41,11 @@ func (op *operation) place(ctx context.Context) ([]elbtypes.SubnetMapping, error
 
 // defaultSubnets takes a subnet in every zone, or as many as there are reserved addresses.
 func (op *operation) defaultSubnets(ctx context.Context, reserved reservedSet) ([]subnet, error) {
-	offered, err := op.offeredSubnets(ctx)
+	eligible, err := op.eligibleSubnets(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if len(offered) == 0 {
+	if len(eligible) == 0 {
 		needs := "8 free addresses"
 		if op.plan.dualStack {
 			needs += " and an IPv6 range"
@@ -53,11 +53,11 @@ func (op *operation) defaultSubnets(ctx context.Context, reserved reservedSet) (
 		return nil, noSubnet("%s in %s has no subnet for an %s balancer: tag one per zone %s=1, or name them in %s. Each needs %s, and one tagged for other clusters needs the tag %s too (see the account option %s)",
 			op.vpc, op.name, op.plan.scheme(), op.roleTag(), subnetNames.Key, needs, op.clusterTag(), clusterName.Key)
 	}
-	if fixed := firstFilled(reserved.private, reserved.ipv6); len(fixed) > 0 {
-		subnets := where(offered, func(s subnet) bool { return slices.ContainsFunc(fixed, s.contains) })
+	if fixed := firstNonEmpty(reserved.private, reserved.ipv6); len(fixed) > 0 {
+		subnets := where(eligible, func(s subnet) bool { return slices.ContainsFunc(fixed, s.contains) })
 		return subnets, op.checkSubnets(subnets, "the reserved addresses")
 	}
-	subnets := bestPerZone(offered)
+	subnets := bestPerZone(eligible)
 	if n := len(reserved.elastic); n > 0 && n < len(subnets) {
 		nodes := op.nodesByZone()
 		slices.SortStableFunc(subnets, func(a, b subnet) int { return cmp.Compare(nodes[b.zone], nodes[a.zone]) })
@@ -95,7 +95,7 @@ func (b *balancer) inZone(name string) bool {
 // a zone, when a target appears there: each zone is a published address, and a
 // retagged subnet is no reason to drop one.
 func (op *operation) syncZones(ctx context.Context) error {
-	if !routing(op.lb.LoadBalancer) {
+	if !isActive(op.lb.LoadBalancer) {
 		return nil
 	}
 	want, err := op.namedSubnets(ctx)
@@ -112,18 +112,18 @@ func (op *operation) syncZones(ctx context.Context) error {
 	if err := op.subnets.Sync(ctx, op.details.since); err != nil {
 		return err
 	}
-	offered, err := op.offeredSubnets(ctx)
+	eligible, err := op.eligibleSubnets(ctx)
 	if err != nil {
 		return err
 	}
-	return op.addSubnets(ctx, where(bestPerZone(offered), func(s subnet) bool { return nodes[s.zone] > 0 && !op.lb.inZone(s.zone) }))
+	return op.addSubnets(ctx, where(bestPerZone(eligible), func(s subnet) bool { return nodes[s.zone] > 0 && !op.lb.inZone(s.zone) }))
 }
 
 func (op *operation) addSubnets(ctx context.Context, add []subnet) error {
 	if len(add) == 0 {
 		return nil
 	}
-	change := "added subnets " + named(each(add, func(s subnet) string { return s.id }))
+	change := "added subnets " + joinNames(each(add, func(s subnet) string { return s.id }))
 	return op.setSubnets(ctx, op.lb.AvailabilityZones, add, op.lb.EnablePrefixForIpv6SourceNat, change)
 }
 
@@ -142,14 +142,14 @@ func (op *operation) moveToSubnets(ctx context.Context, want []subnet) error {
 		op.Warnf(reasonNoSubnet, "%s changed, but a balancer with reserved addresses keeps its subnets", subnetNames.Key)
 		return nil
 	case len(add) > 0:
-		return cmp.Or(op.addSubnets(ctx, add), providers.Working(later, "AWS is changing the balancer's subnets"))
+		return cmp.Or(op.addSubnets(ctx, add), providers.Working(longWait, "AWS is changing the balancer's subnets"))
 	case len(keep) == 0:
 		return noSubnet("%s replaces the subnet of every zone at once, which would drop all addresses: change one zone at a time, or add a zone first", subnetNames.Key)
-	case !op.addressed():
-		return providers.Working(later, "waiting for the new zones before the old ones go")
+	case !op.hasAllAddresses():
+		return providers.Working(longWait, "waiting for the new zones before the old ones go")
 	}
 	err := op.setSubnets(ctx, keep, nil, op.lb.EnablePrefixForIpv6SourceNat, "removed the subnets that the Service no longer names")
-	return cmp.Or(err, providers.Working(later, "AWS is changing the balancer's subnets"))
+	return cmp.Or(err, providers.Working(longWait, "AWS is changing the balancer's subnets"))
 }
 
 // setSubnets repeats the addresses of the zones that stay, which AWS cannot change.
@@ -177,7 +177,7 @@ func (op *operation) setSubnets(ctx context.Context, keep []elbtypes.Availabilit
 	out, err := op.api.SetSubnets(ctx, in)
 	if engine.IsKind(err, providers.KindThrottled) {
 		// This budget refills once in five seconds, and the targets cannot wait for it.
-		return providers.Working(later, "waiting for the request budget to change the balancer's subnets")
+		return providers.Working(longWait, "waiting for the request budget to change the balancer's subnets")
 	}
 	if op.wrote(err, "%s", change) == nil {
 		op.lb.AvailabilityZones, op.lb.EnablePrefixForIpv6SourceNat = out.AvailabilityZones, nat

@@ -13,15 +13,15 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// bothWays runs a test with a security group on the balancer, and without one.
-func bothWays(t *testing.T, test func(w *world, annotations ...string)) {
+// withAndWithoutGroup runs a test with a security group on the balancer, and without one.
+func withAndWithoutGroup(t *testing.T, test func(w *world, annotations ...string)) {
 	t.Parallel()
 	t.Run("with a group", func(t *testing.T) { test(newWorld(t)) })
 	t.Run("without a group", func(t *testing.T) { test(newWorld(t), "disable-nlb-sg=true") })
 }
 
 func TestServicesSharingNodesAdmitOnlyTheirOwnClients(t *testing.T) {
-	bothWays(t, func(w *world, annotations ...string) {
+	withAndWithoutGroup(t, func(w *world, annotations ...string) {
 		node := w.node("a", zoneA, 30080, 30081, 30082)
 		// The first Service's nodePorts lie on both sides of the second's.
 		one, two := service("one", node), service("two", node)
@@ -239,7 +239,7 @@ func TestBalancerThatCannotFollowIsClosed(t *testing.T) {
 }
 
 func TestPreserveClosesTheNodePorts(t *testing.T) {
-	bothWays(t, func(w *world, annotations ...string) {
+	withAndWithoutGroup(t, func(w *world, annotations ...string) {
 		spec := w.web()
 		w.annotate(spec, annotations...)
 		before := w.serve(spec)
@@ -270,7 +270,7 @@ func TestASharedRuleOutlivesItsAuthorInANewProcess(t *testing.T) {
 }
 
 func TestAnErrorSaysWhetherAccessIsApplied(t *testing.T) {
-	bothWays(t, func(w *world, annotations ...string) {
+	withAndWithoutGroup(t, func(w *world, annotations ...string) {
 		spec := w.web()
 		w.annotate(spec, annotations...)
 		served := w.serve(spec)

@@ -12,9 +12,9 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-func tagParams(stem string, tags awssim.Tags) (params []string) {
+func tagParams(field string, tags awssim.Tags) (params []string) {
 	for i, key := range slices.Sorted(maps.Keys(tags)) {
-		params = append(params, fmt.Sprintf("%s.%d.Key=%s", stem, i+1, key), fmt.Sprintf("%s.%d.Value=%s", stem, i+1, tags[key]))
+		params = append(params, fmt.Sprintf("%s.%d.Key=%s", field, i+1, key), fmt.Sprintf("%s.%d.Value=%s", field, i+1, tags[key]))
 	}
 	return params
 }
@@ -37,11 +37,11 @@ func (w *world) controllersBalancer(spec *providers.Spec) (arn, sharedGroup stri
 	tags := func(resource string) awssim.Tags {
 		return awssim.Tags{"elbv2.k8s.aws/cluster": cluster, "service.k8s.aws/stack": "default/" + spec.Owner.Service, "service.k8s.aws/resource": resource}
 	}
-	front := w.region.AddSecurityGroup("", "k8s-default-web", tags("ManagedLBSecurityGroup"))
+	frontend := w.region.AddSecurityGroup("", "k8s-default-web", tags("ManagedLBSecurityGroup"))
 	shared := w.region.AddSecurityGroup("", "k8s-traffic", awssim.Tags{"elbv2.k8s.aws/cluster": cluster, "elbv2.k8s.aws/resource": "backend-sg"})
-	w.region.AddRule(front, awssim.Permission{Protocol: "tcp", FromPort: 80, ToPort: 80, CIDR: ranges("0.0.0.0/0")[0]})
+	w.region.AddRule(frontend, awssim.Permission{Protocol: "tcp", FromPort: 80, ToPort: 80, CIDR: ranges("0.0.0.0/0")[0]})
 	w.region.AddRule(w.net.NodeGroup, awssim.Permission{Protocol: "tcp", FromPort: 30080, ToPort: 30080, Group: shared})
-	arn = foreign(w.t, w.region, "k8s-default-web-0123", tags("LoadBalancer"), front, shared)
+	arn = foreign(w.t, w.region, "k8s-default-web-0123", tags("LoadBalancer"), frontend, shared)
 	group := w.do("CreateTargetGroup", append(tagParams("Tags.member", tags("default/web:80")),
 		"Name=k8s-default-web-4567", "Protocol=TCP", "Port=30080", "VpcId="+w.net.VPC, "TargetType=instance")...).Text("TargetGroupArn")
 	w.do("RegisterTargets", "TargetGroupArn="+group, "Targets.member.1.Id="+instanceID(spec.Targets[0]))
@@ -77,7 +77,7 @@ func TestAdoptionDropsNoRequest(t *testing.T) {
 			arn, shared := w.controllersBalancer(spec)
 			lb := w.region.State().LoadBalancers[0]
 			stop := w.traffic("http://" + lb.Zones[0].IPv4.String() + ":80/")
-			w.slowToRegister()
+			w.delayHealthChecks()
 			spec.Adopt = []string{foreign(t, w.cloud.Region(oregon), "far", nil), refer(lb)}
 			equal(t, "id", w.serve(spec).ID, arn)
 			stop()

@@ -112,7 +112,7 @@ func TestRejectedAttributeDoesNotFreezeTargets(t *testing.T) {
 	equal(t, "addresses", len(out.Addresses), 3)
 }
 
-func TestNoListenerBeforeItsGroupIsTuned(t *testing.T) {
+func TestNoListenerBeforeItsGroupIsConfigured(t *testing.T) {
 	w := newWorld(t)
 	spec := w.web()
 	w.annotate(spec, "proxy-protocol=*", "target-group-attributes=no.such.attribute=1")

@@ -71,7 +71,7 @@ func TestAHalfBuiltSetIsListedAndDeletedAsAnOrphan(t *testing.T) {
 }
 
 func TestPartsOfABalancerDeletedByHandAreListed(t *testing.T) {
-	bothWays(t, func(w *world, annotations ...string) {
+	withAndWithoutGroup(t, func(w *world, annotations ...string) {
 		spec := w.web()
 		w.annotate(spec, annotations...)
 		w.serve(spec)
@@ -187,8 +187,8 @@ func TestADeadRegionStopsNoOther(t *testing.T) {
 	}
 }
 
-// realRates runs at real speed under AWS's rate limits, with nothing to carry.
-func realRates(t *testing.T) *world {
+// newRateLimitedWorld runs at real speed under AWS's rate limits, with nothing to carry.
+func newRateLimitedWorld(t *testing.T) *world {
 	t.Parallel()
 	w := worldIn(t, simtest.NewWith(t, sim.Options{NoTraffic: true}))
 	w.cloud.SetLimits(awssim.DefaultLimits())
@@ -204,8 +204,8 @@ func realRates(t *testing.T) *world {
 	return w
 }
 
-// patiently drives a spec as the orchestrator does, waiting as long as it is told.
-func (w *world) patiently(spec *providers.Spec) {
+// settleWithinBudget drives a spec as the orchestrator does, waiting as long as it is told.
+func (w *world) settleWithinBudget(spec *providers.Spec) {
 	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); {
 		_, err := w.once(spec)
 		e := providers.AsError(err)
@@ -222,14 +222,14 @@ func (w *world) patiently(spec *providers.Spec) {
 }
 
 func TestManyServicesAtOnceAreNotThrottled(t *testing.T) {
-	w := realRates(t)
+	w := newRateLimitedWorld(t)
 	node := w.node("a", zoneA)
 	var wg sync.WaitGroup
 	// Two more than the budget for creates holds.
 	for i := range int32(10) {
 		spec := service(fmt.Sprint("web-", i), node)
 		spec.Ports[0].NodePort += i
-		wg.Go(func() { w.patiently(spec) })
+		wg.Go(func() { w.settleWithinBudget(spec) })
 	}
 	wg.Wait()
 	equal(t, "balancers", len(w.cloud.Balancers()), 10)
@@ -248,7 +248,7 @@ func TestABalancerLargerThanTheBudgetSettles(t *testing.T) {
 	delete(w.account.Options, "request-rate-factor")
 	w.restart()
 	w.ResetRequests()
-	w.patiently(spec)
+	w.settleWithinBudget(spec)
 	w.noWrites()
 }
 

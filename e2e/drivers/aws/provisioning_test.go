@@ -10,8 +10,8 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// stall keeps new balancers in provisioning until the returned function is called.
-func (w *world) stall() (finish func()) {
+// holdProvisioning keeps new balancers in provisioning until the returned function is called.
+func (w *world) holdProvisioning() (finish func()) {
 	return w.Inject(sim.Fault{Kind: sim.ActionHangs, Operation: "CreateLoadBalancer"})
 }
 
@@ -33,7 +33,7 @@ func (w *world) provisioning(spec *providers.Spec) (out providers.Outcome) {
 
 func TestProvisioningBalancersShareOneRead(t *testing.T) {
 	w := newWorld(t)
-	finish := w.stall()
+	finish := w.holdProvisioning()
 	node := w.node("a", zoneA, 30080)
 	var specs []*providers.Spec
 	for i := range 5 {
@@ -62,7 +62,7 @@ func TestProvisioningBalancersShareOneRead(t *testing.T) {
 
 func TestAProvisioningBalancerFollowsChanges(t *testing.T) {
 	w := newWorld(t)
-	w.stall()
+	w.holdProvisioning()
 	spec := w.web()
 	w.provisioning(spec)
 

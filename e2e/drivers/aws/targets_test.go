@@ -170,11 +170,11 @@ func TestTargetQuota(t *testing.T) {
 	equal(t, "port", w.WaitReply(url(out, "http", 80), "").Port, 31080)
 }
 
-// slowToRegister makes new targets wait for their first check, as at AWS.
-func (w *world) slowToRegister() { w.cloud.SetDelays(awssim.Delays{Register: 30 * time.Second}) }
+// delayHealthChecks makes new targets wait for their first check, as at AWS.
+func (w *world) delayHealthChecks() { w.cloud.SetDelays(awssim.Delays{Register: 30 * time.Second}) }
 
 func TestBridgeAndBackDropsNoRequest(t *testing.T) {
-	bothWays(t, func(w *world, annotations ...string) {
+	withAndWithoutGroup(t, func(w *world, annotations ...string) {
 		a, b := w.node("a", zoneA, 31080), w.node("b", zoneB, 31080)
 		pod, health := w.Backend(w.servers["a"], 30080), w.Backend(w.servers["a"], 32000)
 		spec := service("web")
@@ -185,7 +185,7 @@ func TestBridgeAndBackDropsNoRequest(t *testing.T) {
 		local()
 		w.annotate(spec, annotations...)
 		out := w.serve(spec)
-		w.slowToRegister()
+		w.delayHealthChecks()
 		defer w.traffic(each(out.Addresses, func(a providers.Address) string { return "http://" + a.IP.String() + ":80/" })...)()
 
 		// The Pod is terminating: it serves on, while the health port says that it is gone.
@@ -223,7 +223,7 @@ func TestChangeOfTargetTypeAndOfPodsDropsNoRequest(t *testing.T) {
 	w := newWorld(t)
 	spec := w.web()
 	out := w.serve(spec)
-	w.slowToRegister()
+	w.delayHealthChecks()
 	stop := w.traffic(url(out, "http", 80))
 	w.annotate(spec, "nlb-target-type=ip")
 	for _, address := range []string{"172.31.0.50", "172.31.0.51"} {
