@@ -225,10 +225,6 @@ func (op *operation) syncCertificates(ctx context.Context, p *portState, arn str
 	return nil
 }
 
-func without[T comparable](all, others []T) []T {
-	return where(all, func(v T) bool { return !slices.Contains(others, v) })
-}
-
 func (op *operation) pruneListeners(ctx context.Context) error {
 	for _, l := range op.listeners() {
 		port := value(l.Port)

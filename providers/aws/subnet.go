@@ -140,10 +140,6 @@ func (op *operation) chooseVPC(ctx context.Context) (err error) {
 	return nil
 }
 
-func firstNonEmpty[T any](lists ...[]T) []T {
-	return first(lists, func(list []T) bool { return len(list) > 0 })
-}
-
 func (op *operation) inVPC(s subnet) bool { return s.vpc == op.vpc }
 
 // namedSubnets returns those that the Service names in this region.
