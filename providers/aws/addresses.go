@@ -14,8 +14,8 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// balancerInterface is a balancer's network interface in one subnet. AWS shows addresses
-// that it chose itself nowhere else.
+// balancerInterface is a balancer's network interface in one subnet. The addresses that AWS assigns by itself can be
+// read only from there.
 type balancerInterface struct {
 	subnet string
 	// addresses are those that clients use.
@@ -48,7 +48,7 @@ func (r *region) balancerInterfaces(ctx context.Context, balancers ...elbtypes.L
 			return nil, err
 		}
 		for _, n := range interfaces {
-			// Anyone can give an interface that description, but only AWS's own are managed.
+			// Anyone can give an interface that description, but only those that AWS created are requester-managed.
 			if lb, ok := byDescription[value(n.Description)]; ok && (value(n.RequesterManaged) || n.InterfaceType == ec2types.NetworkInterfaceTypeNetworkLoadBalancer) {
 				byARN[balancerARN(lb)] = append(byARN[balancerARN(lb)], balancerInterfaceOf(lb, n))
 			}
@@ -83,7 +83,7 @@ func zoneAddresses(lb elbtypes.LoadBalancer, interfaces []balancerInterface, z e
 	return where(n.addresses, func(ip netip.Addr) bool { return ip.Is4() || lb.IpAddressType == elbtypes.IpAddressTypeDualstack })
 }
 
-// addressesIn returns the addresses of the zones that serve, in a stable order.
+// addressesIn returns the addresses of the zones for which serves is true, in a stable order.
 func addressesIn(lb elbtypes.LoadBalancer, interfaces []balancerInterface, serves func(zone string) bool) []providers.Address {
 	var ips []netip.Addr
 	for _, z := range lb.AvailabilityZones {
@@ -97,7 +97,7 @@ func addressesIn(lb elbtypes.LoadBalancer, interfaces []balancerInterface, serve
 	})
 }
 
-// hasAllAddresses reports whether every zone shows all of its addresses.
+// hasAllAddresses reports whether every zone has an address in each of the balancer's IP families.
 func (op *operation) hasAllAddresses() bool {
 	families := 1
 	if op.lb.IpAddressType == elbtypes.IpAddressTypeDualstack {
@@ -108,7 +108,7 @@ func (op *operation) hasAllAddresses() bool {
 	})
 }
 
-// addresses returns those that can serve now.
+// addresses returns the balancer's addresses that can serve traffic.
 func (op *operation) addresses() []providers.Address {
 	last := op.Memory.last
 	before := last.ID == op.lb.arn && len(last.Addresses) > 0
@@ -116,16 +116,17 @@ func (op *operation) addresses() []providers.Address {
 	case op.closed, op.lb.state() == elbtypes.LoadBalancerStateEnumFailed:
 		return nil
 	case !isActive(op.lb.LoadBalancer) || len(op.lb.interfaces) == 0:
-		// A change of subnets, or a listing that trails, takes no address away.
+		// Keep the last addresses while AWS changes the subnets, or while its listing of interfaces lags.
 		if before {
 			return last.Addresses
 		}
 		return nil
 	case op.plan != nil && !before && !op.Spec.Published && slices.ContainsFunc(op.plan.ports, func(p *portPlan) bool { return op.listenerOn(p.Port.Port) == nil }):
-		// One name must not lead to addresses that serve different ports.
+		// Publish a new balancer only once it has all its listeners: one DNS name must not lead to addresses that serve
+		// different ports.
 		return nil
 	}
-	// With no healthy target anywhere, AWS tries all of a zone's targets.
+	// Prefer zones with a healthy target. If there are none, AWS fails open and uses all registered targets.
 	for _, good := range []func(targetState) bool{targetState.healthy, targetState.registered} {
 		if addresses := addressesIn(op.lb.LoadBalancer, op.lb.interfaces, func(zone string) bool { return op.zoneServes(zone, good) }); len(addresses) > 0 {
 			return addresses

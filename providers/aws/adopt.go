@@ -13,7 +13,7 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// The tags by which AWS's own controllers know their resources.
+// The tags with which the AWS Load Balancer Controller (lbc) and the legacy cloud provider mark their resources.
 const (
 	lbcCluster      = "elbv2.k8s.aws/cluster"
 	lbcStack        = "service.k8s.aws/stack"
@@ -65,7 +65,7 @@ func (op *operation) ByName(ctx context.Context, name string) (found []*balancer
 	return found, nil
 }
 
-// ExistsElsewhere believes an ARN that names another region, and searches all regions for any other name.
+// ExistsElsewhere trusts an ARN that names another region, and searches all regions for any other name.
 func (op *operation) ExistsElsewhere(ctx context.Context, name string) (bool, error) {
 	otherRegion := regionOfARN(name)
 	if otherRegion == "" || otherRegion == op.name {
@@ -81,7 +81,8 @@ func (op *operation) ExistsElsewhere(ctx context.Context, name string) (bool, er
 	return true, op.checkOtherRegion(ctx, name, otherRegion)
 }
 
-// checkOtherRegion reads the tags of a balancer in another region only if they can matter.
+// checkOtherRegion checks a balancer in another region. It reads the tags only if that region is none of the Service's,
+// since they do not matter otherwise.
 func (op *operation) checkOtherRegion(ctx context.Context, name, otherRegion string) error {
 	refusal := op.CheckOtherRegion(name, engine.Resource{Region: otherRegion})
 	if refusal == nil {
@@ -156,10 +157,9 @@ func (op *operation) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
 	return nil
 }
 
-// finishAdoption takes over the target groups that the listeners use, and the
-// security group that the AWS controller made for this balancer alone. They go
-// on serving as they are, so there is no gap. That controller's tags come off,
-// or it would delete them all with its Service.
+// finishAdoption takes over the listeners' target groups, and the security group that the AWS controller made for this
+// balancer alone. They are only retagged, so traffic is not interrupted. It removes that controller's tags, or the
+// controller would delete these resources with its Service.
 func (op *operation) finishAdoption(ctx context.Context) error {
 	if op.lb.tags[adoptingTag] == "" {
 		return nil

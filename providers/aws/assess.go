@@ -26,8 +26,8 @@ const (
 // monthlyPrice is 730 hours in us-east-1, before capacity units and public addresses.
 var monthlyPrice = providers.Price{Cents: 1643, Currency: "USD"}
 
-// balancerPlan is a spec in AWS's terms. Assess and Ensure share it, so that what
-// is accepted is what gets built.
+// balancerPlan is a spec translated into AWS's terms. Assess and Ensure both use it, so Ensure builds exactly what
+// Assess accepted.
 type balancerPlan struct {
 	providers.Assessment
 	spec providers.Spec
@@ -39,12 +39,12 @@ type balancerPlan struct {
 	nodeRules  bool
 	attributes map[string]string
 	ports      []*portPlan
-	// unknownPorts are annotations that name no port. They refuse new settings, but
-	// do not stop a running balancer whose port a bad edit has taken away.
+	// unknownPorts are problems with annotations that name a port which the Service lacks. Assess refuses such
+	// settings, but Ensure goes on, so that a running balancer is still updated after an edit has removed the port.
 	unknownPorts []providers.Problem
 }
 
-// portPlan is one listener and the target group behind it.
+// portPlan is the wanted listener and target group of one port number.
 type portPlan struct {
 	v1alpha1.Port
 	protocol, targetProtocol elbtypes.ProtocolEnum
@@ -102,7 +102,7 @@ func (b *balancerPlan) warn(format string, args ...any) {
 	}
 }
 
-// warnNoEffect warns of those keys that are set although they can have no effect.
+// warnNoEffect warns about each of the annotations that is set.
 func (b *balancerPlan) warnNoEffect(why string, keys ...string) {
 	for _, key := range keys {
 		if _, ok := b.spec.Options[key]; ok {
@@ -316,8 +316,8 @@ func (b *balancerPlan) planAccess() {
 	}
 }
 
-// needsSecurityGroup says why rules on the nodes alone cannot limit access as asked,
-// or returns "" if they can.
+// needsSecurityGroup says why rules in the nodes' security groups alone cannot limit access as the spec asks. It
+// returns "" if they can.
 func (b *balancerPlan) needsSecurityGroup() string {
 	options := b.spec.Options
 	if len(userGroups.Get(options))+len(prefixLists.Get(options)) > 0 {

@@ -8,7 +8,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 )
 
-// The attributes that spanlb sets or reads on its own account.
+// The attributes that spanlb itself sets or reads. Others are passed through from annotations.
 const (
 	attrCrossZone      = "load_balancing.cross_zone.enabled"
 	attrProtection     = "deletion_protection.enabled"
@@ -26,8 +26,8 @@ const (
 
 type attribute struct{ key, value *string }
 
-// attributeAPI sets the attributes given, or with none reads them all. The SDK
-// has the same pair of calls three times over, each with types of its own.
+// attributeAPI sets the given attributes, or reads all of them if none is given. It hides the SDK's separate calls and
+// types for balancers, target groups and listeners.
 type attributeAPI func(ctx context.Context, arn string, set []attribute) ([]attribute, error)
 
 func (op *operation) balancerAttributes(ctx context.Context, arn string, set []attribute) ([]attribute, error) {
@@ -77,7 +77,7 @@ func (op *operation) readAttributes(ctx context.Context, arn string, api attribu
 	})
 }
 
-// setAttributes writes those of want that differ, and leaves all others alone.
+// setAttributes writes the attributes in want that differ, and leaves all others alone.
 func (op *operation) setAttributes(ctx context.Context, what, arn string, api attributeAPI, want map[string]string) error {
 	if len(want) == 0 {
 		return nil

@@ -110,7 +110,7 @@ func (op *operation) Create(ctx context.Context) error {
 	}
 	if err == nil {
 		op.lb = &balancer{LoadBalancer: lb, arn: balancerARN(lb), tags: t}
-		// The listing may trail the read of its tags.
+		// The listing of balancers may still miss it, although its tags could be read.
 		op.RecordCreate(engine.TheBalancer, nil)
 	}
 	return err
@@ -119,7 +119,7 @@ func (op *operation) Create(ctx context.Context) error {
 func (op *operation) explainCreate(name string, err error) error {
 	switch {
 	case isCode(err, "DuplicateLoadBalancerName"):
-		// The next pass finds it by name, and says whose it is.
+		// The next call finds that balancer by name, and reports who owns it.
 		return providers.Working(shortWait, "waiting for AWS to show balancer %s", name)
 	case isCode(err, "InvalidSecurityGroup") && op.Pending(ownGroupPart):
 		return providers.Working(shortWait, "waiting for AWS to show the new security group")
@@ -130,7 +130,8 @@ func (op *operation) explainCreate(name string, err error) error {
 	return err
 }
 
-// freeName returns the new balancer's name, unless another has it.
+// freeName returns the name for a new balancer, or an error if it is taken. If another generation of the same Service
+// has the name, it appends the generation.
 func (op *operation) freeName(ctx context.Context) (string, error) {
 	name := cmp.Or(customName.Get(op.Spec.Options), op.Spec.Owner.Name(""))
 	holder, taken, err := op.tagsByName(ctx, name)
@@ -157,8 +158,8 @@ func (op *operation) tagsByName(ctx context.Context, name string) (t tags, taken
 	return t, taken, err
 }
 
-// discardFailed deletes a balancer that AWS could not set up. It has never
-// routed and never will, and its name stands in the way of the next attempt.
+// discardFailed deletes a balancer that AWS failed to provision. It can never carry traffic, and a new one needs its
+// name.
 func (op *operation) discardFailed(ctx context.Context) error {
 	if op.lb.state() != elbtypes.LoadBalancerStateEnumFailed {
 		return nil
@@ -171,8 +172,8 @@ func (op *operation) discardFailed(ctx context.Context) error {
 		"AWS could not set up the balancer (%.200s), so it is made again", value(op.lb.State.Reason))}
 }
 
-// closeIfTooOpen closes a balancer that lets in more than the spec allows and
-// cannot be changed. Assess cannot know of it: it was adopted, or made otherwise.
+// closeIfTooOpen removes the targets of a balancer that admits more clients than the spec allows and that AWS cannot
+// restrict. Assess cannot detect this, because the balancer was adopted or was created with other settings.
 func (op *operation) closeIfTooOpen(ctx context.Context) error {
 	var why string
 	if op.Spec.Internal && op.lb.Scheme != op.plan.scheme() {
@@ -197,7 +198,8 @@ func (op *operation) syncAttributes(ctx context.Context) error {
 	return op.setAttributes(ctx, "the balancer", op.lb.arn, op.balancerAttributes, op.plan.attributes)
 }
 
-// enableIPv6 comes before the target groups, since IPv6 ones need a dual-stack balancer.
+// enableIPv6 turns on dual-stack and source NAT if the plan has them. It runs before the target groups are synced,
+// since an IPv6 target group needs a dual-stack balancer.
 func (op *operation) enableIPv6(ctx context.Context) error {
 	if !op.plan.dualStack {
 		return nil
@@ -211,7 +213,8 @@ func (op *operation) enableIPv6(ctx context.Context) error {
 	return op.setSourceNAT(ctx)
 }
 
-// disableIPv6 comes after them, for the same reason.
+// disableIPv6 turns off source NAT or dual-stack as the plan says. It runs after the target groups that needed them are
+// deleted.
 func (op *operation) disableIPv6(ctx context.Context) error {
 	if op.plan.sourceNAT == "off" {
 		return op.setSourceNAT(ctx)

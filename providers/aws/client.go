@@ -13,14 +13,13 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/budget"
 )
 
-// call is one operation, within its budget and with its errors classified.
+// call is one API action. It keeps to the request budget and classifies its errors.
 type call[I, O any] func(context.Context, *I) (*O, error)
 
-// client has every call that the driver makes in a region. It holds functions,
-// not the SDK's clients: a client that an interface could reach would make the
-// linker keep all of EC2's operations.
+// client has every API action that the driver uses in a region. It holds functions and not the SDK's clients, because
+// the linker would keep all of EC2's actions for a client that is reachable through an interface.
 type client struct {
-	// reads is the budget that every pass draws on, and creates the slowest one.
+	// reads is the budget that all load balancing requests share. creates is the one that refills slowest.
 	reads, creates *budget.Budget
 
 	DescribeLoadBalancers          call[elb.DescribeLoadBalancersInput, elb.DescribeLoadBalancersOutput]
@@ -72,19 +71,18 @@ type client struct {
 	GetCallerIdentity call[sts.GetCallerIdentityInput, sts.GetCallerIdentityOutput]
 }
 
-// limiter is one of AWS's token buckets.
+// limiter mirrors one of AWS's token buckets.
 type limiter struct {
 	cfg     sdk.Config
 	service string
 	own     *budget.Budget
-	// shared, if not nil, is the bucket that all of the service's calls draw on too.
+	// shared, if not nil, is a second bucket that all of the service's actions spend from.
 	shared *budget.Budget
 }
 
 const (
 	createBurst = 10
-	// One part in marginShare of each bucket stays unspent, since requests can
-	// reach AWS closer together than they were sent.
+	// 1/marginShare of each bucket stays unspent, since requests can reach AWS closer together than they were sent.
 	marginShare = 5
 )
 
@@ -171,7 +169,7 @@ func bind[I, O, Options any](l limiter, name string, send func(context.Context, 
 		}
 		e := classify(l.service+":"+name, l.cfg.Region, err)
 		if e.Kind == providers.KindThrottled {
-			// Someone else spends the account's budget too.
+			// AWS throttled a request within our budget, so another client uses the account's rate limit too.
 			l.own.Pause(e.After)
 		}
 		return nil, e
@@ -187,14 +185,14 @@ func (l limiter) take() error {
 		_, err = l.own.Take(budget.Urgent)
 	}
 	if e := providers.AsError(err); e != nil {
-		// Coming back for a single token would spend more on looking than on working.
+		// Wait at least a second. With only one new token, the next call would spend it on repeating its reads.
 		return providers.Throttled(max(e.After, time.Second))
 	}
 	return nil
 }
 
-// checkBudget lets a pass begin only if the budget can carry it some way. Otherwise
-// many waiting balancers would each spend a few requests, and none would finish.
+// checkBudget lets an operation begin only if enough of the budget is left for it to make progress. Otherwise many
+// waiting balancers would each spend a few requests, and none would finish.
 func (c *client) checkBudget(toCreate bool) error {
 	if toCreate && c.creates.Remaining() <= createBurst/marginShare {
 		return providers.Throttled(longWait)

@@ -19,7 +19,7 @@ func (op *operation) Remove(ctx context.Context) error {
 		return err
 	}
 	op.balancers.Remove(op.lb.arn)
-	// Its listeners went with it, seen or not.
+	// AWS deletes the listeners with the balancer, including any that no read has shown yet.
 	op.SeenAll(op.lb.arn)
 	return nil
 }
@@ -28,8 +28,8 @@ func (op *operation) Remove(ctx context.Context) error {
 func (op *operation) RemoveParts(ctx context.Context) error {
 	duplicate := func(b *balancer) bool { return b != op.lb && op.owns(b.tags) }
 	if slices.ContainsFunc(op.candidates, duplicate) {
-		// A second balancer has the owner's tags. The parts may be its own, and are deleted with it.
-		// Waiting for one of them would only make the next call report that balancer as a replacement.
+		// A second balancer has the owner's tags and may use the parts, so they stay until it is deleted. Do not wait
+		// for pending parts either: the next call would report that balancer as a replacement.
 		op.SeenAll("")
 		return nil
 	}
@@ -57,8 +57,8 @@ func (op *operation) RemoveParts(ctx context.Context) error {
 	return nil
 }
 
-// refuseIfUsed asks for the group's user by ARN, since a listing that lags
-// still shows the owner's own balancer after its deletion.
+// refuseIfUsed fails if another balancer forwards to the target group. It checks by ARN that this balancer exists,
+// since a listing can still show the owner's balancer after its deletion.
 func (op *operation) refuseIfUsed(ctx context.Context, g *targetGroup) error {
 	user := op.userOf(g)
 	if user == "" {

@@ -21,9 +21,9 @@ type driver struct {
 
 	mu      sync.Mutex
 	regions map[string]*region
-	// enabled are the account's regions, once known.
+	// enabled are the regions that are enabled for the account. It is nil until Check has succeeded.
 	enabled []string
-	// locations holds the region in which a search last found each thing.
+	// locations holds the region in which inOtherRegion last found each resource.
 	locations map[string]location
 	// reservations are the addresses resolved so far, by name.
 	reservations map[string]providers.Reservation
@@ -52,7 +52,7 @@ func (d *driver) region(name string) (*region, error) {
 	return d.regions[name], nil
 }
 
-// usable returns those of the named regions that the account may call, each once.
+// usable returns the named regions that the account may call, without duplicates.
 func (d *driver) usable(names []string) (regions []*region) {
 	for _, name := range names {
 		if r, err := d.region(name); err == nil && !slices.Contains(regions, r) {
@@ -62,7 +62,7 @@ func (d *driver) usable(names []string) (regions []*region) {
 	return regions
 }
 
-// Check asks one region after another, since any of them can speak for the account.
+// Check tries one region after another until one answers, since any region can verify the credentials.
 func (d *driver) Check(ctx context.Context, q providers.Query) (providers.Standing, error) {
 	names := slices.Concat(q.Regions, sortedKeys(d.account.Regions), onlyRegions.Get(d.account.Options), []string{d.session.base.Region, fallbackRegion, "eu-west-1"})
 	candidates := d.usable(names)

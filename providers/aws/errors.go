@@ -11,7 +11,7 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// Reasons of this driver's own.
+// The reasons that only this driver reports.
 const (
 	reasonNoSubnet          = "SubnetUnavailable"
 	reasonSecurityGroup     = "FirewallUnavailable"
@@ -19,7 +19,7 @@ const (
 	reasonDeletionProtected = "DeletionProtected"
 )
 
-// How long to wait for AWS: for its reads to catch up with a write, and for work that takes minutes.
+// shortWait is for AWS's reads to catch up with a write. longWait is for work that takes AWS minutes.
 const (
 	shortWait = 2 * time.Second
 	longWait  = 5 * time.Second
@@ -32,7 +32,7 @@ var (
 		"UnrecognizedClientException", "ExpiredToken", "ExpiredTokenException", "InvalidIdentityToken", "OptInRequired",
 	}
 	deniedCodes = []string{"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
-	// staleCodes say that a read and a write disagree, as they do for some seconds after a change.
+	// staleCodes mean that a write was based on an outdated read, which happens for some seconds after a change.
 	staleCodes = []string{
 		"LoadBalancerNotFound", "TargetGroupNotFound", "ListenerNotFound", "DuplicateListener", "PriorRequestNotComplete", "ResourceInUse",
 		"InvalidGroup.NotFound", "InvalidGroup.Duplicate", "InvalidPermission.Duplicate", "InvalidPermission.NotFound", "DependencyViolation",
@@ -57,7 +57,8 @@ func errorFor(action, region string, err error) error {
 	switch {
 	case slices.Contains(throttleCodes, code):
 		return providers.Throttled(longWait)
-	// AWS's words for these two hold key ids, signatures and an encoded blob that changes each time.
+	// The next two cases leave out AWS's message. It holds key ids, signatures, and an encoded blob that differs each
+	// time.
 	case slices.Contains(badKeyCodes, code):
 		return providers.NeedsUser(providers.ReasonUnauthorized, "AWS refuses the account's credentials in %s (%s): renew them, or enable the region", region, code)
 	case slices.Contains(deniedCodes, code):

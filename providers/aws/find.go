@@ -17,12 +17,12 @@ import (
 // generatedPrefix begins every name that Owner.Name gives.
 const generatedPrefix = "slb-"
 
-// probeTag is a tag that neither spanlb nor a Service sets.
+// probeTag is a tag that neither spanlb nor a Service ever sets, so removing it changes nothing.
 const probeTag = providers.TagPrefix + "probe"
 
-// discover reads what the owner has. The shared listings and the tag index only
-// say where to look: each pass reads the tags of a balancer and its target
-// groups afresh before it believes that they are the owner's.
+// discover finds the candidate balancers, and the owner's target groups and security groups. The shared listings and
+// the tag index only narrow the search: each operation reads the tags of the balancers and target groups again before
+// it treats them as the owner's.
 func (op *operation) discover(ctx context.Context) error {
 	op.candidates, op.ownTargetGroups, op.ownGroups = nil, nil, nil
 	if err := op.sync(ctx, op.since); err != nil {
@@ -74,8 +74,8 @@ func (op *operation) Use(b *balancer) {
 	op.lb, op.vpc, op.Memory.queued = b, value(b.VpcId), false
 }
 
-// StillExists asks AWS only if no part of the balancer shows either. Then all of it was deleted, or the credentials
-// can no longer see it, and only a write tells which. That write removes a tag that nothing has.
+// StillExists sends a request only if the listings show none of the balancer's parts either. Then either everything was
+// deleted, or the credentials can no longer see it. Only a write tells which, so it removes probeTag.
 func (op *operation) StillExists(ctx context.Context, arn string) (bool, error) {
 	if regionOfARN(arn) != op.name || len(op.ownTargetGroups)+len(op.ownGroups) > 0 && op.securityGroups.Len() > 0 {
 		return false, nil
@@ -84,7 +84,7 @@ func (op *operation) StillExists(ctx context.Context, arn string) (bool, error) 
 	return err == nil, except(err, "LoadBalancerNotFound")
 }
 
-// admit reports whether tags are the owner's. Those of another install stop the pass.
+// admit reports whether tags are the owner's. It fails for those of another install.
 func (op *operation) admit(t tags) (bool, error) {
 	err := op.Spec.Owner.Admit(t)
 	if engine.HasReason(err, providers.ReasonOtherInstall) {
@@ -100,7 +100,7 @@ func (op *operation) hasOwnerKey(t tags) bool {
 	return ok && owner.Key() == op.Spec.Owner.Key()
 }
 
-// candidateBalancers returns those that may be the owner's, the likeliest first.
+// candidateBalancers returns the balancers that may be the owner's, the likeliest first.
 func (op *operation) candidateBalancers(ctx context.Context) ([]elbtypes.LoadBalancer, error) {
 	var known []elbtypes.LoadBalancer
 	if regionOfARN(op.Spec.ID) == op.name {
@@ -115,7 +115,7 @@ func (op *operation) candidateBalancers(ctx context.Context) ([]elbtypes.LoadBal
 	name := op.Spec.Owner.Name("")
 	rest := where(op.balancers.All(), func(lb elbtypes.LoadBalancer) bool { return isNetwork(lb) && balancerARN(lb) != op.Spec.ID })
 	cached, err := op.tags.read(ctx, each(rest, balancerARN), func(e tagEntry) bool {
-		// With no balancer in hand, an adoption may have tagged any of them just now.
+		// If the spec's id found no balancer, an adoption may just have tagged any unowned one, so read those again.
 		return len(known) > 0 || e.owned() || !e.at.Before(op.details.since)
 	})
 	if err != nil {
@@ -175,7 +175,7 @@ func (op *operation) findOwnGroups() error {
 	return nil
 }
 
-// observe reads all that the report needs, before the first write can fail.
+// observe reads all that Report needs. It runs before the writes, so that a failed write still has an outcome.
 func (op *operation) observe(ctx context.Context) error {
 	if _, err := op.readAttributes(ctx, op.lb.arn, op.balancerAttributes); err != nil {
 		return err
@@ -193,7 +193,8 @@ func (op *operation) observe(ctx context.Context) error {
 	return err
 }
 
-// notOwned is the error for a foreign resource that has the name of one of ours.
+// notOwned returns the error for a resource that has the name which the owner needs, but is not known to be the
+// owner's.
 func (op *operation) notOwned(kind, name string, t tags) error {
 	if _, ok := providers.OwnerOf(t); ok {
 		return cmp.Or(op.Spec.Owner.Admit(t), providers.Working(shortWait, "waiting for AWS to show %s %s", kind, name))
@@ -205,8 +206,8 @@ func (op *operation) notOwned(kind, name string, t tags) error {
 	return providers.NeedsUser(providers.ReasonNotOwned, "%s has a %s named %s that spanlb does not own: %s", op.name, kind, name, advice)
 }
 
-// verifyOwner checks the tags of what a create returned. AWS answers a create with
-// the existing resource of that name and those settings, whoever owns it.
+// verifyOwner checks the tags of the resource that a create returned. If a resource with the same name and settings
+// exists, AWS returns that one, whoever owns it.
 func (op *operation) verifyOwner(ctx context.Context, kind, name, arn string) (tags, error) {
 	current, err := op.tags.read(ctx, []string{arn}, nil)
 	if err != nil {

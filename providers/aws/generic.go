@@ -10,7 +10,7 @@ import (
 
 func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
 
-// value reads one of the SDK's optional fields.
+// value dereferences one of the SDK's optional fields. It returns the zero value for nil.
 func value[T any](p *T) (v T) {
 	if p != nil {
 		v = *p
@@ -18,7 +18,7 @@ func value[T any](p *T) (v T) {
 	return v
 }
 
-// optional makes one of the SDK's optional fields, left out if v is zero.
+// optional returns a pointer for one of the SDK's optional fields, or nil if v is zero.
 func optional[T comparable](v T) *T {
 	var zero T
 	if v == zero {

@@ -44,7 +44,7 @@ func (c healthCheck) matcher() *elbtypes.Matcher {
 	return &elbtypes.Matcher{HttpCode: &c.codes}
 }
 
-// portFor gives the port on which a target with that traffic port is checked.
+// portFor returns the port on which a target with the given traffic port is checked.
 func (c healthCheck) portFor(traffic int32) int32 {
 	if n, err := strconv.ParseInt(c.port, 10, 32); err == nil {
 		return int32(n)
@@ -80,14 +80,14 @@ func (b *balancerPlan) planHealthCheck(p *portPlan) {
 	p.check = c
 }
 
-// checkedPort picks the port that says most about a route's targets.
+// checkedPort chooses the port for the health check.
 func (b *balancerPlan) checkedPort(planned *portPlan) string {
 	if ref, ok := checkPort.Lookup(b.spec.Options); ok {
 		return b.resolveCheckPort(ref)
 	}
 	udp := planned.protocol == elbtypes.ProtocolEnumUdp
-	// With a PROXY header in front of each check, only the Pods can answer it.
-	// kube-proxy drops the check on a node without one, so policy Local still holds.
+	// Only the Pods can answer a check that has a PROXY header or the user's path. Policy Local still holds then,
+	// because kube-proxy drops the check on a node without a Pod.
 	podsAnswer := !udp && (planned.ProxyProtocol != v1alpha1.NoProxyProtocol || b.spec.HealthCheck.Path != "")
 	switch {
 	case b.local() && !podsAnswer:
@@ -95,7 +95,7 @@ func (b *balancerPlan) checkedPort(planned *portPlan) string {
 	case !udp:
 		return trafficPort
 	}
-	// AWS cannot check UDP, so a TCP port stands in.
+	// AWS cannot check UDP, so check one of the Service's TCP ports.
 	for _, p := range tcpPorts(b.spec.Ports) {
 		if port, ok := b.backendPort(p); ok {
 			return port
@@ -147,7 +147,7 @@ func (b *balancerPlan) planCheckTimings(c *healthCheck) {
 	}
 }
 
-// timing takes AWS's own annotation, else the portable value within AWS's bounds, else the default.
+// timing returns the value of the AWS annotation, else the portable value clamped to AWS's bounds, else the fallback.
 func (b *balancerPlan) timing(own providers.Option[int], what string, portable, fallback, least, most int32) int32 {
 	if v, ok := own.Lookup(b.spec.Options); ok {
 		return int32(v)

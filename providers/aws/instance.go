@@ -15,8 +15,8 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// instanceListTTL is how long the listings of instances and interfaces serve while
-// they explain every target. They are the largest, and change least.
+// instanceListTTL is how long the listings of instances and network interfaces are reused, as long as they include
+// every target. They are the largest listings, and change least.
 const instanceListTTL = time.Minute
 
 type instance struct {
@@ -26,7 +26,7 @@ type instance struct {
 	cluster string
 	// securityGroups are the security groups of the primary interface.
 	securityGroups []string
-	// keys are the other ways in which a node may be known.
+	// keys are the host names, Name tag and addresses by which a node can be matched to it.
 	keys []string
 }
 
@@ -82,7 +82,7 @@ func hostLabel(name string) string {
 
 var instanceID = fullMatch(`i-[0-9a-z]+`)
 
-// explicitInstanceID returns the instance id that a node states, if it states one.
+// explicitInstanceID returns the instance id from a node's annotation or providerID, or "".
 func explicitInstanceID(n *regions.Node) string {
 	if n.InstanceID != "" {
 		return n.InstanceID
@@ -93,8 +93,8 @@ func explicitInstanceID(n *regions.Node) string {
 	return ""
 }
 
-// instanceOf finds a node's instance: by the id that it states, else by its
-// name or addresses. The error is a reason for the user.
+// instanceOf finds a node's instance: by its explicit id, else by its name or addresses. The error is shown to the user
+// as the reason why the node is skipped.
 func (op *operation) instanceOf(n *regions.Node) (instance, error) {
 	if id := explicitInstanceID(n); id != "" {
 		e, ok := op.instances.Get(id)
@@ -116,7 +116,7 @@ func (op *operation) instanceOf(n *regions.Node) (instance, error) {
 	return instance{}, errors.New("no single EC2 instance has the node's name or address; set the node's annotation spanlb.dev/instance-id")
 }
 
-// nodesCluster returns the cluster name that the nodes' instances are tagged with, as those of EKS and kOps are.
+// nodesCluster returns the cluster name in the tags of the nodes' instances. EKS and kOps set such a tag.
 func (op *operation) nodesCluster() string {
 	for _, n := range slices.Concat(op.Spec.Targets, op.Spec.Standby) {
 		if i, _ := op.instanceOf(n); i.cluster != "" {
@@ -126,7 +126,7 @@ func (op *operation) nodesCluster() string {
 	return ""
 }
 
-// syncInstances lists the instances, and again if the listing predates a wanted node.
+// syncInstances refreshes the listing of instances if it is old, or does not show a wanted node as running.
 func (op *operation) syncInstances(ctx context.Context) error {
 	if err := op.instances.Sync(ctx, time.Now().Add(-instanceListTTL)); err != nil {
 		return err
@@ -140,11 +140,11 @@ func (op *operation) syncInstances(ctx context.Context) error {
 	return op.instances.Sync(ctx, op.details.since)
 }
 
-// targetID names a node's target in a group, or says why it cannot be one.
+// targetID returns a node's instance id, or why the node cannot be a target.
 func (op *operation) targetID(n *regions.Node, registered map[string]bool) (string, error) {
 	i, err := op.instanceOf(n)
 	if _, ok := registered[explicitInstanceID(n)]; ok {
-		// It stays even if a listing came back without it.
+		// A registered target stays, even if the listing of instances misses it.
 		return explicitInstanceID(n), nil
 	}
 	_, present := registered[i.id]

@@ -95,7 +95,7 @@ var (
 	attributeKey = fullMatch(`[a-z0-9._]{1,256}`)
 	boolValue    = matching("true or false", `true|false`)
 
-	// attributeValues covers the attributes that spanlb reasons about. AWS judges the rest.
+	// attributeValues validates the attributes that spanlb's own logic depends on. AWS validates the rest.
 	attributeValues = map[string]providers.Kind[string]{
 		attrCrossZone:      matching("true, false or, on a target group, use_load_balancer_configuration", `true|false|use_load_balancer_configuration`),
 		attrProtection:     boolValue,
@@ -129,7 +129,7 @@ func checkAttributes(m map[string]string) error {
 var (
 	tagKey   = tagText{1, 128}
 	tagValue = tagText{0, 256}
-	// A counted repeat of this class would compile to 10 MB.
+	// tagText checks the length, because a pattern with {0,256} on this class would compile to 10 MB.
 	tagRunes = fullMatch(`[\pL\pZ\pN_.:/=+@-]*`)
 )
 
@@ -149,7 +149,7 @@ func checkTags(m map[string]string) error {
 	return nil
 }
 
-// tagText is the least and the most characters in a part of a tag.
+// tagText is the minimum and maximum length of a tag's key or value, in characters.
 type tagText struct{ least, most int }
 
 func (t tagText) MatchString(s string) bool {

@@ -12,14 +12,14 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// partsID begins the id of a set of parts that has no balancer.
+// partsID is the prefix of the id that List gives to an owner's parts when the owner has no balancer.
 const partsID = "parts:"
 
 func (r *region) list(ctx context.Context, q providers.Query) ([]providers.Balancer, error) {
 	began := time.Now()
 	r.mu.Lock()
 	if time.Since(r.interrupted) < resumeWithin {
-		// Tags come 20 to a request, so a large account takes several calls.
+		// Resume the throttled List. Tags are read 20 at a time, so a large account can take several calls.
 		began, q.Since = r.interrupted, earliest(q.Since, r.interrupted)
 	}
 	r.mu.Unlock()
@@ -89,7 +89,7 @@ func (r *region) sync(ctx context.Context, since time.Time) error {
 	return r.securityGroups.Sync(ctx, since)
 }
 
-// unattached reports whether a target group could be spanlb's and no balancer leads to it.
+// unattached reports whether a target group has an NLB protocol and belongs to no existing balancer.
 func (r *region) unattached(g elbtypes.TargetGroup) bool {
 	return len(transports(g.Protocol)) > 0 && !slices.ContainsFunc(g.LoadBalancerArns, func(arn string) bool {
 		_, ok := r.balancers.Get(arn)

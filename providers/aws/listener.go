@@ -56,7 +56,7 @@ func forwardsOf(l *elbtypes.Listener) []string {
 	return nil
 }
 
-// servingGroup returns the owner's group that gets a listener's traffic, if it is the owner's.
+// servingGroup returns the target group that gets a listener's traffic, or nil if it is not the owner's.
 func (op *operation) servingGroup(l *elbtypes.Listener) *targetGroup {
 	return op.ownTargetGroup(cmp.Or(forwardsOf(l)...))
 }
@@ -148,9 +148,9 @@ func (op *operation) syncListener(ctx context.Context, p *portState) error {
 	return op.setAttributes(ctx, "listener "+p.String(), arn, op.listenerAttributes, p.attributes)
 }
 
-// awaitHealthChecks delays the switch to a new target group until AWS has checked it. AWS
-// checks only groups that a listener names, so the new one joins at weight 0.
-// It returns nil when the switch is due.
+// awaitHealthChecks delays a listener's switch to a new target group until AWS has checked its targets. AWS checks only
+// groups that a listener forwards to, so the new one is first added with weight 0. It returns nil when the listener
+// should switch.
 func (op *operation) awaitHealthChecks(ctx context.Context, p *portState, have *elbtypes.Listener) error {
 	old := op.servingGroup(have)
 	if old == nil || old == p.group || have.Protocol != p.protocol || old.protocol != p.group.protocol || old.family != p.group.family {
@@ -171,7 +171,7 @@ func (op *operation) awaitHealthChecks(ctx context.Context, p *portState, have *
 		}},
 	}}})
 	if engine.HasReason(op.wrote(err, "added the new target group to listener %s, without traffic", p.portPlan), providers.ReasonCloudRejected) {
-		// Where AWS will not mix the two, a short gap is the only way across.
+		// AWS refuses both groups on one listener. Switch at once, although traffic stops for a moment.
 		return nil
 	}
 	if err == nil {
@@ -189,7 +189,7 @@ func (all targetStates) any(is func(targetState) bool) bool {
 	return false
 }
 
-// syncCertificates keeps the certificates that a TLS listener picks by SNI.
+// syncCertificates syncs the additional certificates of a TLS listener, which it chooses by SNI.
 func (op *operation) syncCertificates(ctx context.Context, p *portState, arn string) error {
 	if p.protocol != elbtypes.ProtocolEnumTls {
 		return nil
@@ -205,7 +205,7 @@ func (op *operation) syncCertificates(ctx context.Context, p *portState, arn str
 	if err != nil {
 		return err
 	}
-	// AWS takes one certificate a call. Old ones go first only if the list is full.
+	// AWS takes one certificate per request. Add before removing, unless the list is full.
 	add, remove := without(p.certificates[1:], have), without(have, p.certificates)
 	for len(add)+len(remove) > 0 {
 		if len(add) > 0 && (len(have) < maxCertificates-1 || len(remove) == 0) {

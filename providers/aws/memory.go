@@ -11,26 +11,26 @@ import (
 const (
 	// readLag is how long AWS's reads may miss a new resource.
 	readLag = 20 * time.Second
-	// resumeWithin is how long the reads of an interrupted call stay good.
+	// resumeWithin is how long the reads of a throttled call may be reused by the next one.
 	resumeWithin = 30 * time.Second
 )
 
-// memory is what one balancer's last calls leave to the next.
+// memory is what the driver remembers of one balancer between calls.
 type memory struct {
-	// staleAt is when the shared listings last went out of date for this balancer.
+	// staleAt is the time of the last write or error. The next call needs listings that are newer.
 	staleAt time.Time
-	// details are those of a pass that the request budget cut short.
+	// details are the reads of the last call, if it was throttled.
 	details *details
 	// queued is set while the balancer waits for the budget to create it.
 	queued bool
-	// provisioningWait is set while there is only AWS's provisioning to wait for.
+	// provisioningWait is set while all parts match the spec and AWS is still provisioning the balancer.
 	provisioningWait *provisioningWait
 	last             providers.Outcome
 }
 
-// details holds the reads that AWS offers for one resource at a time, by ARN,
-// with the pass's writes laid over them. A balancer with many ports needs more
-// of them than the request budget holds, so they outlive a throttled pass.
+// details caches, by ARN, what AWS describes only for one resource at a time. The operation's writes update it. A
+// balancer with many ports needs more of these reads than the request budget holds, so a throttled call leaves them to
+// the next one.
 type details struct {
 	began, since time.Time
 	attributes   map[string]map[string]string
@@ -47,7 +47,7 @@ func newDetails(since time.Time) *details {
 	}
 }
 
-// readOnce returns a detail, reading it if this is the first time that it is asked for.
+// readOnce returns known[arn], and reads it first if it is missing.
 func readOnce[V any](known map[string]V, arn string, read func() (V, error)) (V, error) {
 	if v, ok := known[arn]; ok {
 		return v, nil

@@ -20,7 +20,7 @@ type nodeRule struct {
 
 func (r nodeRule) String() string { return r.group + " " + r.rule.String() }
 
-// nodeGroup returns the pass's own copy of a group, or nil if there is none.
+// nodeGroup returns the operation's own copy of a security group, or nil if the group does not exist.
 func (op *operation) nodeGroup(id string) *securityGroup {
 	if g, ok := op.nodeGroups[id]; ok {
 		return g
@@ -36,7 +36,7 @@ func (op *operation) nodeGroup(id string) *securityGroup {
 	return op.nodeGroups[id]
 }
 
-// ownRules returns the rules that spanlb wrote for the owner in other groups than its own.
+// ownRules returns the node rules that spanlb wrote for the owner, by security group id.
 func (op *operation) ownRules() map[string][]rule {
 	description := ruleDescription(op.Spec.Owner)
 	for _, g := range lookup(op.securityGroups, description) {
@@ -55,8 +55,8 @@ func (op *operation) ownRules() map[string][]rule {
 	return own
 }
 
-// syncNodeRules opens the targets' groups to the balancer, for the wanted
-// targets and for all that it still has, draining ones included.
+// syncNodeRules lets the balancer into the targets' security groups. It covers the wanted targets and those that are
+// still registered or draining.
 func (op *operation) syncNodeRules(ctx context.Context) error {
 	if !op.plan.nodeRules {
 		return op.removeNodeRules(ctx)
@@ -76,7 +76,7 @@ func (op *operation) syncNodeRules(ctx context.Context) error {
 		op.warnOfWiderRules(op.nodeGroup(id), rules)
 	}
 	if !complete {
-		// Some target's group is unknown, so it may be any that has our rules.
+		// The security group of some target is unknown, so keep the rules in every group that has them.
 		for id := range op.ownRules() {
 			want[id] = rules
 		}
@@ -86,9 +86,9 @@ func (op *operation) syncNodeRules(ctx context.Context) error {
 	return err
 }
 
-// warnOfWiderRules names other people's rules that undo the source ranges, such as
-// those that the AWS controller leaves. Without a group on the balancer, whoever
-// may reach a nodePort gets in.
+// warnOfWiderRules warns about rules that spanlb did not write and that admit clients outside the source ranges, such
+// as those that the AWS controller leaves behind. If the balancer has no security group, any client that may reach a
+// nodePort gets in.
 func (op *operation) warnOfWiderRules(g *securityGroup, ours []rule) {
 	if op.lb.hasSecurityGroups() || len(op.Spec.SourceRanges) == 0 {
 		return
@@ -126,7 +126,8 @@ func (op *operation) setNodeRules(ctx context.Context, want map[string][]rule) e
 		err = op.applyRules(ctx, g, add, remove)
 		op.nodeRulesAdded = op.nodeRulesAdded || (len(add) > 0 && err == nil)
 		for _, r := range add {
-			// A rule that names the balancer's group cannot be left behind, since AWS would keep the group.
+			// Delete must wait for a new rule to show, or would leave it behind. A rule that refers to the balancer's
+			// security group needs no record: AWS refuses to delete the group until the rule is gone.
 			if !op.lb.hasSecurityGroups() {
 				op.RecordCreate(nodeRule{id, r}.String(), err)
 			}
@@ -140,7 +141,8 @@ func (op *operation) setNodeRules(ctx context.Context, want map[string][]rule) e
 	return failure
 }
 
-// targetSecurityGroups returns the groups in front of the targets, and whether those are all.
+// targetSecurityGroups returns the targets' security groups that need node rules, and whether that of every target is
+// known.
 func (op *operation) targetSecurityGroups() (ids []string, complete bool) {
 	complete = len(op.ports) == len(op.plan.ports)
 	var ambiguous []string
@@ -171,7 +173,8 @@ func (op *operation) targetSecurityGroups() (ids []string, complete bool) {
 	return ids, complete
 }
 
-// groupForRules picks the group of an interface that takes the rules, or none.
+// groupForRules chooses which of a network interface's security groups gets the node rules: its only one, or the only
+// one with the cluster's tag. Otherwise it returns "".
 func (op *operation) groupForRules(ids []string) string {
 	if len(ids) > 1 {
 		ids = where(ids, func(id string) bool {
@@ -191,7 +194,7 @@ type targetPort struct {
 	protocol string
 	port     int32
 	ipv6     bool
-	// fromClients is set if clients' own addresses arrive there.
+	// fromClients is set if traffic arrives with the client's source address, and not the balancer's.
 	fromClients bool
 }
 
@@ -252,8 +255,8 @@ func (op *operation) wantedNodeRules(ctx context.Context) ([]rule, error) {
 	return sortedRules(rules), nil
 }
 
-// rulesFromOwnGroup spans each protocol's ports with one rule, since a group holds
-// only 60. The ports between are open to this balancer alone, which never uses them.
+// rulesFromOwnGroup returns one rule for each protocol, from its lowest to its highest port, since a security group
+// holds only 60 rules. The ports in between are open only to this balancer, which never uses them.
 func (op *operation) rulesFromOwnGroup() []rule {
 	spans := map[string]rule{}
 	for tp := range op.targetPorts() {

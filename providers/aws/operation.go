@@ -19,7 +19,7 @@ type operation struct {
 	details *details
 	since   time.Time
 
-	// What the owner has in AWS, kept in step with the pass's writes.
+	// What the owner has in AWS. The operation's writes update these. ownGroups are security groups.
 	lb              *balancer
 	ownTargetGroups []*targetGroup
 	ownGroups       []*securityGroup
@@ -29,19 +29,20 @@ type operation struct {
 	observed bool
 
 	vpc, cluster string
-	// ownGroup is the balancer's own security group, and extra are the user's.
+	// ownGroup is the security group that spanlb keeps on the balancer. userGroupIDs are those from the security-groups
+	// annotation.
 	ownGroup     *securityGroup
 	userGroupIDs []string
-	// nodeGroups are the groups of the targets that the pass has looked at, by id.
+	// nodeGroups are the targets' security groups that the operation has used so far, by id.
 	nodeGroups map[string]*securityGroup
-	// ports pair each route with its target group.
+	// ports has an entry for each port of the plan that has a target group.
 	ports []*portState
-	// nodeRulesAdded is set if this pass added node rules, and unopened if it could not.
+	// nodeRulesAdded is set if this operation added node rules, and nodeRulesMissing if it could not add them all.
 	nodeRulesAdded, nodeRulesMissing bool
-	// nodeRulesPruned is set once no node rule of the owner's is left that the spec does not want.
+	// nodeRulesPruned is set once all of the owner's unwanted node rules are removed.
 	nodeRulesPruned bool
 
-	// stillProvisioning is set if the pass did nothing but see a lull go on.
+	// stillProvisioning is set if skipWhileProvisioning ended the operation early.
 	stillProvisioning bool
 	// closed is set when the balancer was closed because it cannot limit access.
 	closed bool
@@ -77,7 +78,7 @@ func (op *operation) Begin(ctx context.Context) error {
 	}
 	err := op.discover(ctx)
 	if engine.HasReason(err, providers.ReasonOtherInstall) {
-		// If the other install has only a part, Report must still describe the owner's balancer.
+		// If only a part belongs to the other install, Report must still describe the owner's balancer.
 		op.lb = first(op.candidates, func(b *balancer) bool { return op.owns(b.tags) })
 	}
 	return err
@@ -130,7 +131,8 @@ func (op *operation) eachPort(s func(context.Context, *portState) error) engine.
 	}
 }
 
-// wrote records a write's result, and returns its error.
+// wrote records a write for the Outcome, and returns its error. Unless the write was throttled, it may have taken
+// effect, so the shared listings are out of date.
 func (op *operation) wrote(err error, format string, args ...any) error {
 	if !engine.IsKind(err, providers.KindThrottled) {
 		op.Memory.staleAt, op.Memory.provisioningWait = time.Now(), nil
@@ -149,8 +151,8 @@ func (op *operation) clusterTag() string {
 	return clusterTagPrefix + op.cluster
 }
 
-// Report describes the balancer as the pass left it. What an interrupted pass
-// did not get to see is taken from the last one, so that status does not flap.
+// Report describes the balancer as the operation left it. If the operation ended before it could read something, the
+// last outcome is used for that, so that the status does not flap.
 func (op *operation) Report(err error) providers.Outcome {
 	last := op.Memory.last
 	var out providers.Outcome
@@ -179,7 +181,7 @@ func (op *operation) describeBalancer() providers.Outcome {
 		out.Standby, out.Unplaced = max(out.Standby, p.standby), max(out.Unplaced, p.unplaced)
 	}
 	out.Settling = slices.ContainsFunc(op.ownTargetGroups, func(g *targetGroup) bool {
-		// The rules for a draining target go in a later pass.
+		// A later call removes the node rules of a draining target.
 		return g.targets.any(func(s targetState) bool { return !s.registered() })
 	})
 	out.Closed = op.closed

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// regionTimeout is how long one region may hold up a question that others can answer.
+	// regionTimeout is how long to wait for one region when other regions can answer too.
 	regionTimeout = 8 * time.Second
-	// locationTTL is how long a search's answer is believed.
+	// locationTTL is how long a result of inOtherRegion is cached.
 	locationTTL = 10 * time.Minute
 )
 
@@ -23,12 +23,11 @@ type location struct {
 	at     time.Time
 }
 
-// regionCheck reports whether a region has the thing sought.
+// regionCheck reports whether a region has the resource that is searched for.
 type regionCheck func(context.Context, *region) (bool, error)
 
-// askRegions puts a question to several regions at once, and returns those that say
-// yes. With untilFound it stops at the first. The error is the first of a
-// region that did not answer.
+// askRegions runs a check in several regions at once, and returns those where it is true. With untilFound, it stops at
+// the first such region. The error is that of the first region that failed.
 func askRegions(ctx context.Context, regions []*region, untilFound bool, has regionCheck) ([]*region, error) {
 	ctx, cancel := context.WithTimeout(ctx, regionTimeout)
 	defer cancel()
@@ -48,7 +47,7 @@ func askRegions(ctx context.Context, regions []*region, untilFound bool, has reg
 	return where(yes, func(r *region) bool { return r != nil }), cmp.Or(errs...)
 }
 
-// otherRegions returns the account's regions but the given ones.
+// otherRegions returns the account's enabled regions, except the given ones.
 func (d *driver) otherRegions(ctx context.Context, known []string) ([]*region, error) {
 	d.mu.Lock()
 	names := d.enabled
@@ -63,15 +62,15 @@ func (d *driver) otherRegions(ctx context.Context, known []string) ([]*region, e
 	return d.usable(where(names, func(name string) bool { return !slices.Contains(known, name) })), nil
 }
 
-// locationOf returns where elsewhere last found something.
+// locationOf returns where inOtherRegion last found a resource.
 func (d *driver) locationOf(kind, name string) location {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.locations[kind+"/"+name]
 }
 
-// inOtherRegion reports whether another region has something that this one lacks.
-// It tells a Service that spans regions from one with a misspelt name.
+// inOtherRegion reports whether another region has a resource that this one lacks. That tells a name meant for another
+// of the Service's regions from a misspelt one.
 func (op *operation) inOtherRegion(ctx context.Context, kind, name string, has regionCheck) (bool, error) {
 	d := op.driver
 	if last := d.locationOf(kind, name); time.Since(last.at) < locationTTL && last.region != op.name {
@@ -103,8 +102,8 @@ func (op *operation) inOtherRegion(ctx context.Context, kind, name string, has r
 	return true, nil
 }
 
-// resolveNames looks up the names of an annotation in this region, and passes over
-// those of other regions. A name that no region has is an error.
+// resolveNames looks up an annotation's names in this region, and skips those that belong to other regions. A name that
+// no region has is an error.
 func resolveNames[V any](ctx context.Context, op *operation, o providers.Option[[]string], reason string, look func(context.Context, *region, string) ([]V, error)) ([]V, error) {
 	var here []V
 	var searchErr error
@@ -129,7 +128,7 @@ func resolveNames[V any](ctx context.Context, op *operation, o providers.Option[
 		}
 		searchErr = cmp.Or(searchErr, err)
 	}
-	// A dead region must not stop one that has its own names.
+	// An unreachable region matters only if the annotation names nothing in this one.
 	if len(here) == 0 && searchErr != nil {
 		return nil, providers.Working(longWait, "%s names nothing in %s, and another region does not answer", o.Key, op.name)
 	}

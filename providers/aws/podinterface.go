@@ -10,7 +10,7 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
-// podInterface is a network interface that may carry Pods.
+// podInterface is a network interface that may have Pods' addresses.
 type podInterface struct {
 	id             string
 	securityGroups []string

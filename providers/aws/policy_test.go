@@ -14,8 +14,8 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// driverActions returns the IAM action of each call in client, which is the
-// driver's only way to AWS, and fails if the driver never makes one of them.
+// driverActions returns the IAM action of each function in client, through which all of the driver's requests go. It
+// fails the test if the driver never calls one of them.
 func driverActions(t *testing.T) (actions []string) {
 	files, _ := filepath.Glob("*.go")
 	var source strings.Builder

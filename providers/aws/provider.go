@@ -89,5 +89,5 @@ func (p provider) Open(account providers.Account) (providers.Driver, error) {
 	return newDriver(account, s), nil
 }
 
-// fullMatch compiles a pattern that must match all of a text.
+// fullMatch compiles a pattern that must match the whole string.
 func fullMatch(pattern string) *regexp.Regexp { return regexp.MustCompile(`^(?:` + pattern + `)$`) }

@@ -11,13 +11,12 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// fullReadInterval is how long a balancer that stays in provisioning goes without a
-// full read, which is what finds drift in its parts.
+// fullReadInterval is how often all parts of a balancer that is still provisioning are read, to find drift.
 const fullReadInterval = time.Minute
 
-// provisioningWait is a wait in which all parts match the spec, and only AWS has work left.
-// Provisioning takes minutes, and reading every part at each look would let a
-// few new balancers spend the budget that the region's serving ones need.
+// provisioningWait records that all parts matched the spec, and that only AWS has work left. Provisioning takes
+// minutes. If each call read every part, a few new balancers would spend the request budget that the region's serving
+// balancers need.
 type provisioningWait struct {
 	spec  providers.Spec
 	began time.Time
@@ -25,7 +24,8 @@ type provisioningWait struct {
 
 func provisioning() error { return providers.Working(longWait, "AWS is provisioning the balancer") }
 
-// awaitProvisioning ends a pass over a balancer that does not route yet.
+// awaitProvisioning is the last step for a balancer that is not active yet. It starts a provisioningWait if the
+// operation had nothing to write and no error.
 func (op *operation) awaitProvisioning() error {
 	if op.Deferred() == nil && len(op.Changes) == 0 {
 		op.Memory.provisioningWait = &provisioningWait{spec: withoutSince(op.Spec), began: time.Now()}
@@ -33,7 +33,8 @@ func (op *operation) awaitProvisioning() error {
 	return op.TryDefer(provisioning())
 }
 
-// skipWhileProvisioning stops the pass if the region's shared listing shows that the lull goes on.
+// skipWhileProvisioning ends the operation early if the spec is unchanged and the region's shared listing shows that
+// the balancer is still provisioning.
 func (op *operation) skipWhileProvisioning(ctx context.Context) error {
 	if wait := op.Memory.provisioningWait; wait != nil && time.Since(wait.began) < fullReadInterval && reflect.DeepEqual(wait.spec, withoutSince(op.Spec)) {
 		if err := op.balancers.Sync(ctx, op.since); err != nil {

@@ -40,7 +40,7 @@ func badAnnotation(format string, args ...any) error {
 	return providers.NeedsUser(providers.ReasonInvalidAnnotation, format, args...)
 }
 
-// checkConflicts finds annotations that contradict each other or name no port.
+// checkConflicts fails for annotations that contradict each other, or name a port that the Service lacks.
 func checkConflicts(options providers.Options, ports []v1alpha1.Port) error {
 	if v, ok := targetType.Lookup(options); ok && v == "instance" && wantsPods(options) {
 		return badAnnotation("%s: nlb-ip contradicts %s: instance; use external", balancerType.Key, targetType.Key)
@@ -126,7 +126,8 @@ func proxySetting(options providers.Options, p v1alpha1.Port) (key string, on bo
 
 func tlsDemands(options providers.Options, ports []v1alpha1.Port) []providers.Demand {
 	secured := where(ports, func(p v1alpha1.Port) bool { return wantsTLS(options, p) })
-	// Pods that get TLS again see what another region's plain listener gives them.
+	// With backend-protocol ssl the Pods receive TLS, as they do from another region's TCP listener. So other regions
+	// need not terminate it.
 	if len(secured) == 0 || backendProtocol.Get(options) == "ssl" {
 		return nil
 	}

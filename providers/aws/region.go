@@ -28,9 +28,9 @@ type region struct {
 	tags          tagIndex
 
 	mu sync.Mutex
-	// neededRules holds the node rules that each balancer needs, by its rules' description.
+	// neededRules holds the node rules that each balancer needs. The key is the balancer's ruleDescription.
 	neededRules map[string]map[nodeRule]bool
-	// interrupted is when a List began that the request budget cut short.
+	// interrupted is when the last List began, if it was throttled.
 	interrupted time.Time
 }
 

@@ -41,10 +41,11 @@ func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*
 		d.reservations[name] = matches[0]
 		return &matches[0], nil
 	case err != nil && seen:
-		// An address never changes region, and a dead one must not stop the Service's others.
+		// An address never changes region, so use the earlier answer. An unreachable region must not block the
+		// Service's other regions.
 		return &known, nil
 	case inUseAnswered:
-		// No balancer could take an address from a dead or forbidden region that is not in use.
+		// Ignore the error of a region that is not in use: no balancer could take an address from there.
 		err = nil
 	}
 	delete(d.reservations, name)
@@ -54,7 +55,7 @@ func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*
 func reservationsIn(ctx context.Context, regions []*region, name string, since time.Time) ([]providers.Reservation, error) {
 	var mu sync.Mutex
 	var all []providers.Reservation
-	// Only an id or a public address is sure to be in one region alone.
+	// Only an allocation id or a public address is unique across regions, so that the first match is enough.
 	ip, _ := netip.ParseAddr(name)
 	unique := allocationID.MatchString(name) || (ip.IsValid() && !isPrivate(ip))
 	_, err := askRegions(ctx, regions, unique, func(ctx context.Context, r *region) (bool, error) {

@@ -86,8 +86,8 @@ func (r rule) permission(description string) ec2types.IpPermission {
 	return p
 }
 
-// ruleDescription marks a rule as the owner's. It is written with the rule and
-// listed with the group, so a rule is never without its mark.
+// ruleDescription returns the description that marks a rule as the owner's. It is written in the same request as the
+// rule and listed with the group, so a rule is never seen without it.
 func ruleDescription(o providers.Owner) string {
 	k := o.Key()
 	return fmt.Sprintf("%s%s/%s %s", descriptionPrefix, k.Namespace, k.Service, o.Name(""))
@@ -95,12 +95,12 @@ func ruleDescription(o providers.Owner) string {
 
 const descriptionPrefix = "spanlb "
 
-// ruleBatch keeps a request well within what EC2 takes.
+// ruleBatch is the number of rules per request, well within EC2's limit.
 const ruleBatch = 100
 
-// applyRules adds before it removes, so that a client of both never meets a gap.
-// The removals happen even if AWS refuses the additions: narrowing wins, and a
-// full group gets room.
+// applyRules adds before it removes, so that a client which both the old and the new rules allow is never blocked. It
+// removes even if AWS refuses the additions, because restricting access comes first, and because that makes room in a
+// full group.
 func (op *operation) applyRules(ctx context.Context, g *securityGroup, add, remove []rule) error {
 	err := op.authorize(ctx, g, add)
 	if err != nil && !engine.IsKind(err, providers.KindNeedsUser) {

@@ -20,13 +20,13 @@ import (
 
 const ownGroupPart = "security group"
 
-// securityGroup is any group. A guard is one that spanlb keeps on a balancer.
+// securityGroup is any security group of the region. A balancer's "own group" is the one that spanlb keeps on it.
 type securityGroup struct {
 	id, name, vpc string
 	tags          tags
 	// rules are the inbound ones, with their descriptions.
 	rules map[rule]string
-	// egressGroups are the groups that its outbound rules name.
+	// egressGroups are the destinations of its outbound rules, among them the ids of other groups.
 	egressGroups []string
 }
 
@@ -66,7 +66,7 @@ func (g securityGroup) keys() []string {
 	return append(keys, each(g.egressGroups, func(id string) string { return "names:" + id })...)
 }
 
-// clone returns a copy that a pass may change.
+// clone returns a copy that an operation may change.
 func (g securityGroup) clone() *securityGroup {
 	g.rules = maps.Clone(g.rules)
 	return &g
@@ -87,8 +87,8 @@ func (b *balancerPlan) clients() []string {
 	return each(ranges, func(p netip.Prefix) string { return p.Masked().String() })
 }
 
-// ingress returns the rules of the balancer's own group. Beside the user's
-// groups it lets nobody in, and only gives the nodes' rules something to name.
+// ingress returns the inbound rules of the balancer's own group. If the Service names the user's groups, there are
+// none: the own group then serves only as the source of the node rules.
 func (b *balancerPlan) ingress() []rule {
 	if len(userGroups.Get(b.spec.Options)) > 0 {
 		return nil
@@ -111,12 +111,12 @@ func (b *balancerPlan) ingress() []rule {
 	return sortedRules(rules)
 }
 
-// ensureOwnGroup settles which security groups the balancer should have, and creates its own.
+// ensureOwnGroup finds the security groups that the balancer should have, and creates its own group if it is missing.
 func (op *operation) ensureOwnGroup(ctx context.Context) error {
 	if op.ownGroup != nil {
 		return nil
 	}
-	// One that is attached comes first: it is the one that the nodes' rules name.
+	// Prefer a group that is attached, since the node rules refer to that one.
 	here := where(op.ownGroups, func(g *securityGroup) bool { return g.vpc == op.vpc })
 	op.ownGroup = cmp.Or(first(here, func(g *securityGroup) bool { return op.lb != nil && slices.Contains(op.lb.SecurityGroups, g.id) }), cmp.Or(here...))
 	if err := op.findUserGroups(ctx); err != nil || op.ownGroup != nil {
@@ -159,7 +159,7 @@ func (op *operation) findUserGroups(ctx context.Context) error {
 	}
 	for _, g := range groups {
 		if owner, owned := providers.OwnerOf(g.tags); owned {
-			// The nodes' rules trust that group, and it goes with its own balancer.
+			// That group would give access to the other Service's nodePorts, and is deleted with its balancer.
 			return providers.NeedsUser(reasonSecurityGroup, "%s: %s is spanlb's group for Service %s/%s; name one of your own", userGroups.Key, g.id, owner.Namespace, owner.Service)
 		}
 	}
@@ -182,7 +182,7 @@ func (op *operation) syncOwnGroup(ctx context.Context) error {
 		return unresolved
 	}
 	if len(without(op.userGroupIDs, op.lb.SecurityGroups)) > 0 {
-		// The user's groups must be on before the own one closes.
+		// Attach the user's groups before the own group's rules are removed, so that clients are never blocked.
 		if err := op.setSecurityGroups(ctx, op.wantedSecurityGroups()); err != nil {
 			return err
 		}
@@ -203,8 +203,7 @@ func (op *operation) syncOwnGroup(ctx context.Context) error {
 	return unresolved
 }
 
-// accessApplied reports whether the pass has seen that the balancer lets in
-// nobody whom the spec keeps out.
+// accessApplied reports whether the operation has confirmed that the balancer admits only clients that the spec allows.
 func (op *operation) accessApplied() bool {
 	switch {
 	case op.lb == nil || op.plan == nil || op.closed:
@@ -223,7 +222,8 @@ func (op *operation) mayAllowTraffic(id string) bool {
 	return !ok || len(e.Value.rules) > 0
 }
 
-// syncAttachedGroups takes other groups off the balancer, once the nodes no longer depend on them.
+// syncAttachedGroups attaches the wanted security groups, and detaches the others once no traffic to the nodes depends
+// on them.
 func (op *operation) syncAttachedGroups(ctx context.Context) error {
 	if !op.lb.hasSecurityGroups() || op.ownGroup == nil || (len(userGroups.Get(op.Spec.Options)) > 0 && len(op.userGroupIDs) == 0) {
 		return nil
@@ -234,7 +234,8 @@ func (op *operation) syncAttachedGroups(ctx context.Context) error {
 		return providers.Working(shortWait, "waiting for the nodes' new rules to take effect")
 	}
 	if op.nodeRulesMissing {
-		// A group without inbound rules lets nobody in, and may be the nodes' only way to know the balancer.
+		// Keep groups without inbound rules. They admit no client, and may be the source of the only rules that let the
+		// balancer reach the nodes.
 		want = append(want, slices.DeleteFunc(others, op.mayAllowTraffic)...)
 	}
 	return op.setSecurityGroups(ctx, want)
@@ -256,7 +257,7 @@ func (op *operation) setSecurityGroups(ctx context.Context, ids []string) error 
 	return err
 }
 
-// pruneOwnGroups deletes groups left by a first attempt in another VPC, or with other settings.
+// pruneOwnGroups deletes the owner's unused security groups, left by an attempt in another VPC or with other settings.
 func (op *operation) pruneOwnGroups(ctx context.Context) error {
 	for _, g := range op.ownGroups {
 		if g != op.ownGroup && !slices.Contains(op.lb.SecurityGroups, g.id) {
@@ -268,9 +269,8 @@ func (op *operation) pruneOwnGroups(ctx context.Context) error {
 	return nil
 }
 
-// deleteOwnGroup deletes a group once nothing has it. AWS keeps a group for as
-// long as a rule names it, so such rules go too, whoever wrote them: with no
-// interface left in the group they let nobody in.
+// deleteOwnGroup deletes a security group once no network interface uses it. AWS refuses that while a rule refers to
+// the group, so such inbound rules are revoked, whoever wrote them. With no interface in the group, they allow nothing.
 func (op *operation) deleteOwnGroup(ctx context.Context, g *securityGroup) error {
 	users, err := describeInterfaces(ctx, op.api, filter("group-id", g.id))
 	if err != nil {

@@ -36,9 +36,9 @@ type session struct {
 	role, externalID string
 }
 
-// httpClient sends a copy of each request's body. The SDK closes its own as soon
-// as the reply's header arrives. If the transport has yet to see that body end,
-// it takes this for a failed write, and cuts the connection in mid-reply.
+// httpClient sends a copy of each request's body. The SDK closes the original as soon as the response header arrives.
+// If the transport has not read the body's EOF by then, it treats that as a failed write, and closes the connection in
+// the middle of the response.
 type httpClient struct{ *http.Client }
 
 func (c httpClient) Do(req *http.Request) (*http.Response, error) {
@@ -102,8 +102,8 @@ func (s *session) useDefaultChain(account providers.Account) error {
 	return nil
 }
 
-// in returns the configuration for a region. Each region assumes the role at
-// its own STS, so that none depends on another.
+// in returns the configuration for a region. Each region assumes the role through its own STS endpoint, so that an
+// outage in one region does not affect the others.
 func (s *session) in(region string) sdk.Config {
 	cfg := s.base.Copy()
 	cfg.Region = region
@@ -116,8 +116,8 @@ func (s *session) in(region string) sdk.Config {
 	return cfg
 }
 
-// fetchCredentials fetches credentials ahead of a request, so that their failure is not
-// blamed on that request. They are cached.
+// fetchCredentials runs before each request, so that a failure to get credentials is not reported as a failure of that
+// request. The SDK caches them.
 func fetchCredentials(ctx context.Context, cfg sdk.Config) error {
 	_, err := cfg.Credentials.Retrieve(ctx)
 	if err == nil {

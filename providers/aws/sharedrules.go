@@ -12,8 +12,8 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// A security group holds a rule only once, so balancers without a group of
-// their own can depend on the same node rule. Its description names one of them.
+// A security group cannot hold the same rule twice, so several balancers without a security group can depend on one
+// node rule. The rule's description names only one of them.
 
 // recordNeededRules records the rules that the owner needs, whoever wrote them.
 func (op *operation) recordNeededRules(want map[string][]rule) {
@@ -28,14 +28,15 @@ func (op *operation) recordNeededRules(want map[string][]rule) {
 	op.neededRules[ruleDescription(op.Spec.Owner)] = needs
 }
 
-// transferRules passes unwanted rules on to other balancers that need them, and
-// returns the rest.
+// transferRules gives each unwanted rule that another balancer needs to that balancer, by changing its description. It
+// returns the rest, which can be revoked.
 func (op *operation) transferRules(ctx context.Context, g *securityGroup, unwanted, wanted []rule) (rest []rule, err error) {
 	for _, r := range unwanted {
 		op.mu.Lock()
 		newOwner := first(sortedKeys(op.neededRules), func(description string) bool { return op.neededRules[description][nodeRule{g.id, r}] })
 		op.mu.Unlock()
-		// The owner is narrowing this port, so the old rule must not stay on a guess.
+		// findRuleUser can be wrong. Skip it if the owner is restricting this port, so that the wider rule does not
+		// stay by mistake.
 		narrowing := slices.ContainsFunc(wanted, func(w rule) bool { return w.protocol == r.protocol && w.from == r.from })
 		if newOwner == "" && !narrowing && !strings.HasPrefix(r.source, "sg-") {
 			if newOwner, err = op.findRuleUser(ctx, g.vpc, r); err != nil {
@@ -57,10 +58,9 @@ func (op *operation) transferRules(ctx context.Context, g *securityGroup, unwant
 	return rest, nil
 }
 
-// findRuleUser looks for a rule's user among the cluster's balancers that this
-// process has not driven, as after a restart or in `spanlb gc`. AWS shows which
-// ports they reach but not from where, so one may be given a rule that it does
-// not need. Its own next pass removes that.
+// findRuleUser looks for a balancer of the cluster that needs a rule and that is not in neededRules, as after a restart
+// or in `spanlb gc`. AWS shows a balancer's target ports but not its source ranges, so a balancer may be given a rule
+// that it does not need. Its next Ensure removes that rule.
 func (op *operation) findRuleUser(ctx context.Context, vpc string, r rule) (description string, err error) {
 	candidates := each(where(op.balancers.All(), func(lb elbtypes.LoadBalancer) bool {
 		return isNetwork(lb) && len(lb.SecurityGroups) == 0 && value(lb.VpcId) == vpc

@@ -17,7 +17,7 @@ import (
 const (
 	publicRole   = "kubernetes.io/role/elb"
 	internalRole = "kubernetes.io/role/internal-elb"
-	// minFreeIPs is what AWS wants free in a balancer's subnet.
+	// minFreeIPs is how many free addresses AWS requires in a balancer's subnet.
 	minFreeIPs = 8
 )
 
@@ -105,8 +105,8 @@ func (r *region) network(ctx context.Context) (string, error) {
 
 var vpcID = fullMatch(`vpc-[0-9a-f]{8,17}`)
 
-// chooseVPC settles where a new balancer goes: in the account's network, else
-// where its subnets are, else where most nodes are.
+// chooseVPC chooses a new balancer's VPC: the account's network, else that of the account's subnets, else the one with
+// most nodes.
 func (op *operation) chooseVPC(ctx context.Context) (err error) {
 	if op.vpc, err = op.network(ctx); err != nil || op.vpc != "" {
 		return err
@@ -124,7 +124,7 @@ func (op *operation) chooseVPC(ctx context.Context) (err error) {
 		}
 	}
 	if len(votes) == 0 {
-		// With no node to go by, the subnets must leave no choice.
+		// No node matches an instance, so the candidate subnets must all be in one VPC.
 		all := op.subnets.All()
 		listed := where(all, func(s subnet) bool {
 			return slices.ContainsFunc(subnetNames.Get(op.Spec.Options), func(name string) bool { return name == s.id || name == s.tags["Name"] })
@@ -142,7 +142,7 @@ func (op *operation) chooseVPC(ctx context.Context) (err error) {
 
 func (op *operation) inVPC(s subnet) bool { return s.vpc == op.vpc }
 
-// namedSubnets returns those that the Service names in this region.
+// namedSubnets returns the subnets that the Service's annotation names in this region.
 func (op *operation) namedSubnets(ctx context.Context) ([]subnet, error) {
 	subnets, err := resolveNames(ctx, op, subnetNames, reasonNoSubnet, func(ctx context.Context, r *region, name string) ([]subnet, error) {
 		err := r.subnets.Sync(ctx, op.details.since)
@@ -178,8 +178,8 @@ func (op *operation) hasRole(s subnet) bool {
 	return ok && (v == "" || v == "1")
 }
 
-// eligibleSubnets returns the subnets that suit a Service that names none, the
-// best of each zone first. They are the account's, or else any of the VPC.
+// eligibleSubnets returns the subnets for a Service that names none, sorted by zone with the best of each zone first.
+// They are chosen from the account's subnets, or from all in the VPC if the account lists none.
 func (op *operation) eligibleSubnets(ctx context.Context) ([]subnet, error) {
 	pool := where(op.subnets.All(), func(s subnet) bool { return op.inVPC(s) && !s.edge && !op.onlyForOtherClusters(s) })
 	if len(op.settings.Subnets) > 0 {

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// userKeysTag records which tags came from the Service, so that one dropped
-	// there can be removed while those of other tools stay.
+	// userKeysTag records which tags came from the Service. So a tag that the Service drops can be removed, while those
+	// of other tools stay.
 	userKeysTag = providers.TagPrefix + "tags"
 	// adoptingTag is on a balancer whose parts are yet to be taken over.
 	adoptingTag      = providers.TagPrefix + "adopting"
@@ -28,7 +28,8 @@ const (
 	// maxUserTags leaves room for spanlb's own among the 50 that AWS allows.
 	maxUserTags = 40
 	tagBatch    = 20
-	// maxCacheAge is how long a foreign resource is believed to stay foreign.
+	// maxCacheAge is how long cached tags count as proof that a resource has no owner. No listing older than this is
+	// used either.
 	maxCacheAge = 10 * time.Minute
 )
 
@@ -56,8 +57,7 @@ func (t tags) clusterKeys() []string {
 
 func ownerKey(o providers.Owner) string { return "owner:" + o.Name("") }
 
-// tagIndex remembers the tags of balancers and target groups, which AWS neither
-// lists with them nor filters by.
+// tagIndex caches the tags of balancers and target groups. AWS's listings neither include tags nor filter by them.
 type tagIndex struct {
 	api     *client
 	mu      sync.Mutex
@@ -74,8 +74,8 @@ func (e tagEntry) owned() bool {
 	return ok
 }
 
-// read returns tags by ARN, leaving out resources that are gone. It asks AWS
-// about all but those whose remembered entry is good.
+// read returns tags by ARN, and leaves out resources that are gone. It uses the cached entries that good accepts, and
+// asks AWS for the rest. A nil good accepts none.
 func (x *tagIndex) read(ctx context.Context, arns []string, good func(tagEntry) bool) (map[string]tags, error) {
 	result := make(map[string]tags, len(arns))
 	var missing []string
@@ -100,7 +100,7 @@ func (x *tagIndex) fetch(ctx context.Context, arns []string, into map[string]tag
 	began := time.Now()
 	out, err := x.api.DescribeTags(ctx, &elb.DescribeTagsInput{ResourceArns: arns})
 	if isCode(err, "LoadBalancerNotFound", "TargetGroupNotFound") {
-		// One resource that went since the listing fails the whole batch.
+		// One resource that was deleted since the listing fails the whole request, so split the batch.
 		if len(arns) == 1 {
 			return nil
 		}
@@ -140,7 +140,7 @@ func (x *tagIndex) keepOnly(arns []string) {
 	})
 }
 
-// wantedTags are those of every part.
+// wantedTags returns the tags for the balancer and each of its parts.
 func (op *operation) wantedTags() tags {
 	want := tags{}
 	if user := userTags.Get(op.Spec.Options); len(user) > 0 && op.Spec.Mode == providers.Serve {
@@ -169,7 +169,8 @@ func (op *operation) obsolete(have, want tags) []string {
 	})
 }
 
-// syncTags retags the balancer last, so that it shows a take-over only once all of it is done.
+// syncTags retags the balancer last, so that its tags show a take-over by this install only once every part is taken
+// over.
 func (op *operation) syncTags(ctx context.Context) error {
 	want := op.wantedTags()
 	for _, g := range op.ownGroups {
@@ -188,8 +189,8 @@ func (op *operation) syncTags(ctx context.Context) error {
 	return op.retag(ctx, op.lb.arn, &op.lb.tags, want, op.obsolete(op.lb.tags, want))
 }
 
-// retag writes the tags that differ. It removes first, since the record of the
-// user's keys must outlast them.
+// retag writes the tags that differ. It removes before it adds, because userKeysTag must list a tag until that tag is
+// removed.
 func (op *operation) retag(ctx context.Context, id string, have *tags, want tags, remove []string) error {
 	next := tags{}
 	maps.Copy(next, *have)

@@ -16,17 +16,17 @@ import (
 // allZones is the zone of an ip target outside the VPC.
 const allZones = "all"
 
-// targetInfo is what is known of a wanted target.
+// targetInfo describes a wanted target.
 type targetInfo struct {
 	// name is for messages: the node's name, or the Pod's address.
 	name string
 	// zone is set for ip targets.
 	zone string
-	// securityGroups are the security groups in front of it, or nil if they are unknown.
+	// securityGroups are those of its network interface, or nil if they are unknown.
 	securityGroups []string
 }
 
-// targetLimit is each group's share of the balancer's quota.
+// targetLimit is each target group's share of the balancer's quota of targets.
 func (op *operation) targetLimit() int {
 	return max(1, maxTargets.Get(op.settings.Options)/len(op.plan.ports))
 }
@@ -50,7 +50,7 @@ func (op *operation) chooseTargets(ctx context.Context) error {
 }
 
 func (op *operation) chooseNodes(p *portState) {
-	// A node counts as healthy only on the port that the route has now.
+	// A node counts as healthy only if it is healthy on the current nodePort.
 	current := map[string]bool{}
 	for t, s := range p.group.targets {
 		if s.registered() {
@@ -75,7 +75,7 @@ func (op *operation) chooseNodes(p *portState) {
 	for _, chosen := range choice.Want {
 		t := target{chosen.Key, p.NodePort}
 		if _, present := current[t.id]; present && successors && leaving(chosen) && !p.group.targets[t].registered() {
-			// It is on its way out, so it serves on the old port or not at all.
+			// A standby node is about to be removed, so do not register it on a new nodePort.
 			continue
 		}
 		e, _ := op.instances.Get(t.id)
@@ -83,7 +83,8 @@ func (op *operation) chooseNodes(p *portState) {
 	}
 }
 
-// syncPodInterfaces lists what is needed to place Pods, and again if the listing predates one.
+// syncPodInterfaces refreshes the listings that give each Pod's zone and security groups. The network interfaces are
+// listed if the listing is old, or misses a Pod.
 func (op *operation) syncPodInterfaces(ctx context.Context) error {
 	if err := op.subnets.Sync(ctx, op.details.since); err != nil || !op.plan.nodeRules {
 		return err
@@ -119,7 +120,7 @@ func (op *operation) choosePods(p *portState) {
 			info.zone = allZones
 		}
 		if info.securityGroups, ok = op.podSecurityGroups(e.Address); !ok && e.Node != nil {
-			// Its address is routed to the node.
+			// No network interface has the Pod's address, so it is routed through the node.
 			i, _ := op.instanceOf(e.Node)
 			info.securityGroups = i.securityGroups
 		}
@@ -144,7 +145,7 @@ func (op *operation) unreachable(ip netip.Addr, zone string) string {
 	return ""
 }
 
-// keepSubset cuts the wanted Pods down to n: the registered ones, then one from each zone in turn.
+// keepSubset reduces the wanted Pods to n: first the registered ones, then one from each zone in turn.
 func (p *portState) keepSubset(n int) {
 	turn, turns := map[target]int{}, map[string]int{}
 	all := sortedTargets(p.want)
@@ -160,9 +161,9 @@ func (p *portState) keepSubset(n int) {
 	}
 }
 
-// retainOldTargets keeps old targets that still serve until a new one does, which
-// at AWS can take minutes. They go once every new one has had its first verdict,
-// good or bad, since their port or address may pass to another Service.
+// retainOldTargets keeps unwanted healthy targets until a wanted one is healthy, which can take AWS minutes. They are
+// also dropped once every wanted target has failed its first check, because their port or address may be given to
+// another Service.
 func (p *portState) retainOldTargets() {
 	var pending bool
 	for t := range p.want {

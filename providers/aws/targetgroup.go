@@ -13,9 +13,8 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
-// fixedSettings is what AWS cannot change in a target group. The nodePort is no part of
-// it: each target is registered with its port, so that old and new nodePorts can
-// stand side by side in one group.
+// fixedSettings are the settings of a target group that AWS cannot change. The nodePort is not among them: each target
+// is registered with its own port, so one group can hold old and new nodePorts at once.
 type fixedSettings struct {
 	vpc      string
 	protocol elbtypes.ProtocolEnum
@@ -32,11 +31,11 @@ type targetGroup struct {
 	targets   targetStates
 }
 
-// portState is a route with its target group and the targets that it should have.
+// portState is a port's plan with its target group and the targets that it should have.
 type portState struct {
 	*portPlan
 	group *targetGroup
-	// want are the targets to have, and linger the old ones that stay for now.
+	// want are the wanted targets. retained are unwanted ones that stay until the wanted ones are checked.
 	want     map[target]targetInfo
 	retained map[target]bool
 	// standby and unplaced are for the Outcome.
@@ -91,7 +90,7 @@ func (op *operation) readTargetGroup(ctx context.Context, g *targetGroup) (err e
 	return err
 }
 
-// syncTargetGroups gives each route a target group.
+// syncTargetGroups finds or creates a target group for each port.
 func (op *operation) syncTargetGroups(ctx context.Context) error {
 	for _, p := range op.plan.ports {
 		g, err := op.targetGroupFor(ctx, p)
@@ -111,7 +110,7 @@ func (op *operation) targetGroupFor(ctx context.Context, p *portPlan) (*targetGr
 		want.kind = elbtypes.TargetTypeEnumIp
 	}
 	name := op.targetGroupName(p, want)
-	// An adopted group has a name of its own, so what the listener uses comes first.
+	// Prefer the group that the listener forwards to, since an adopted group does not have the generated name.
 	for _, arn := range forwardsOf(op.listenerOn(p.Port.Port)) {
 		g := op.ownTargetGroup(arn)
 		if g != nil && g.fixedSettings == want && !slices.ContainsFunc(op.ports, func(p *portState) bool { return p.group == g }) &&
@@ -173,7 +172,7 @@ func (op *operation) useTargetGroup(ctx context.Context, found elbtypes.TargetGr
 	return g, nil
 }
 
-// configureTargetGroup brings a group's health check and attributes to the route's.
+// configureTargetGroup sets a target group's health check and attributes as planned.
 func (op *operation) configureTargetGroup(ctx context.Context, p *portState) error {
 	g, c := p.group, p.check
 	if g.check != c {
@@ -191,7 +190,7 @@ func (op *operation) configureTargetGroup(ctx context.Context, p *portState) err
 	return err
 }
 
-// pruneTargetGroups deletes the groups that neither a route nor a listener needs.
+// pruneTargetGroups deletes the target groups that no port of the plan and no listener uses.
 func (op *operation) pruneTargetGroups(ctx context.Context) error {
 	if len(op.ports) < len(op.plan.ports) {
 		return nil

@@ -23,7 +23,7 @@ type target struct {
 	port int32
 }
 
-// targetState is a target as its group shows it. The zero value is one that is not there.
+// targetState is a target's health and zone in a target group. The zero value means that it is not in the group.
 type targetState struct {
 	state elbtypes.TargetHealthStateEnum
 	zone  string
@@ -66,8 +66,8 @@ func (op *operation) readTargets(ctx context.Context, g *targetGroup) (targetSta
 	})
 }
 
-// uncheckable reports whether a group's check says nothing, being TCP on a UDP
-// port. It fails on every target, and AWS then uses them all.
+// uncheckable reports whether a group's health check is meaningless, because it uses TCP on a UDP port. It then fails
+// on every target, and AWS sends traffic to them all.
 func (g *targetGroup) uncheckable() bool {
 	return g.protocol == elbtypes.ProtocolEnumUdp && g.kind == elbtypes.TargetTypeEnumIp && g.check.port == trafficPort
 }
@@ -114,7 +114,7 @@ func (op *operation) register(ctx context.Context, p *portState) error {
 	return nil
 }
 
-// makeRoom lets go of lingering targets beyond half of the limit, or new ones would never get in.
+// makeRoom retains old targets up to half of the limit only. Otherwise they would keep new ones from being registered.
 func (p *portState) makeRoom(limit int) {
 	old := sortedTargets(p.retained)
 	for _, t := range old[min(len(old), limit/2):] {
@@ -122,8 +122,8 @@ func (p *portState) makeRoom(limit int) {
 	}
 }
 
-// registerSome returns the targets that AWS rejects. One of them fails a whole
-// call, so it tries again without those that the error names, or else by halves.
+// registerSome registers a batch, and returns the targets that AWS rejects. One invalid target fails the whole request,
+// so it tries again without those that the error names, or else with each half of the batch.
 func (op *operation) registerSome(ctx context.Context, p *portState, batch []target) ([]target, error) {
 	if len(batch) == 0 {
 		return nil, nil
@@ -178,7 +178,7 @@ func (p *portState) names(list []target) string {
 
 func (op *operation) deregister(ctx context.Context, p *portState) error {
 	if len(p.want) == 0 && op.Spec.Published && !op.plan.pods && len(op.Spec.Targets) > 0 {
-		// AWS took none of the new nodes, and the old ones are better than none.
+		// None of the wanted nodes could be registered. Keep the old targets, so that the balancer is not empty.
 		return nil
 	}
 	err := op.deregisterWhere(ctx, p.group, func(t target) bool {
@@ -231,8 +231,8 @@ func (op *operation) removeTargets(ctx context.Context) error {
 	return nil
 }
 
-// countTargets counts nodes or Pods, and those healthy behind every listener.
-// A node that still serves on its old nodePort is healthy.
+// countTargets counts the nodes or Pods, and those that are healthy for every listener. A node that still serves on its
+// old nodePort counts as healthy.
 func (op *operation) countTargets() (total, healthy int) {
 	groups := op.servingGroups()
 	passes := map[string]int{}
@@ -263,7 +263,8 @@ func (op *operation) countTargets() (total, healthy int) {
 	return len(passes), healthy
 }
 
-// countMixedGroups counts groups whose targets go by different ids: the fullest one, and the least healthy.
+// countMixedGroups is for groups whose targets cannot be matched by id, such as instances and Pods. It returns the most
+// registered targets and the fewest healthy ones of any group.
 func countMixedGroups(groups []*targetGroup) (total, healthy int) {
 	count := func(is func(targetState) bool) []int {
 		return each(groups, func(g *targetGroup) int { return len(where(slices.Collect(maps.Values(g.targets)), is)) })

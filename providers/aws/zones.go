@@ -91,9 +91,9 @@ func (b *balancer) inZone(name string) bool {
 	return slices.ContainsFunc(b.AvailabilityZones, func(z elbtypes.AvailabilityZone) bool { return value(z.ZoneName) == name })
 }
 
-// syncZones follows the subnets that the Service names. Otherwise it only adds
-// a zone, when a target appears there: each zone is a published address, and a
-// retagged subnet is no reason to drop one.
+// syncZones gives the balancer the subnets that the Service names. If it names none, a zone is added when a target
+// appears there, and none is removed: each zone has a published address, which a change of subnet tags must not take
+// away.
 func (op *operation) syncZones(ctx context.Context) error {
 	if !isActive(op.lb.LoadBalancer) {
 		return nil
@@ -127,8 +127,8 @@ func (op *operation) addSubnets(ctx context.Context, add []subnet) error {
 	return op.setSubnets(ctx, op.lb.AvailabilityZones, add, op.lb.EnablePrefixForIpv6SourceNat, change)
 }
 
-// moveToSubnets adds before it removes. AWS swaps a zone's subnet in two steps,
-// so that zone comes back in the next pass.
+// moveToSubnets adds subnets before it removes any. AWS cannot replace a zone's subnet in one request, so this call
+// removes the zone, and the next one adds it again.
 func (op *operation) moveToSubnets(ctx context.Context, want []subnet) error {
 	wanted := func(z elbtypes.AvailabilityZone) bool {
 		return slices.ContainsFunc(want, func(s subnet) bool { return s.id == value(z.SubnetId) })
@@ -152,7 +152,8 @@ func (op *operation) moveToSubnets(ctx context.Context, want []subnet) error {
 	return cmp.Or(err, providers.Working(longWait, "AWS is changing the balancer's subnets"))
 }
 
-// setSubnets repeats the addresses of the zones that stay, which AWS cannot change.
+// setSubnets keeps some zones and adds subnets. The request must repeat the addresses of the kept zones, since AWS
+// cannot change them.
 func (op *operation) setSubnets(ctx context.Context, keep []elbtypes.AvailabilityZone, add []subnet, nat elbtypes.EnablePrefixForIpv6SourceNatEnum, change string) error {
 	in := &elb.SetSubnetsInput{LoadBalancerArn: &op.lb.arn}
 	if op.lb.IpAddressType == elbtypes.IpAddressTypeDualstack {
@@ -176,7 +177,7 @@ func (op *operation) setSubnets(ctx context.Context, keep []elbtypes.Availabilit
 	}
 	out, err := op.api.SetSubnets(ctx, in)
 	if engine.IsKind(err, providers.KindThrottled) {
-		// This budget refills once in five seconds, and the targets cannot wait for it.
+		// This budget gains one request in five seconds. Working lets the later steps update the targets meanwhile.
 		return providers.Working(longWait, "waiting for the request budget to change the balancer's subnets")
 	}
 	if op.wrote(err, "%s", change) == nil {

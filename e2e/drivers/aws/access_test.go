@@ -174,7 +174,7 @@ func TestUsersGroups(t *testing.T) {
 	equal(t, "admitted", admitted(), []bool{true, true})
 	equal(t, "groups", len(w.balancer(spec).Groups), 1)
 
-	// A group that cannot be used closes the balancer rather than leave it open.
+	// If the user's group cannot be used, the balancer admits nobody, and does not stay open.
 	for value, words := range map[string]string{"ofice": "neither", far: "names no security group of " + ireland, w.ownGroup(spec): "spanlb's group"} {
 		w.annotate(spec, "security-groups="+value, "manage-backend-security-group-rules=true")
 		w.refused(spec, "FirewallUnavailable", words)

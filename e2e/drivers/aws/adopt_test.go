@@ -49,7 +49,7 @@ func (w *world) controllersBalancer(spec *providers.Spec) (arn, sharedGroup stri
 	return arn, shared
 }
 
-// checkAdopted checks that all of the controller's balancer is the spec's now, and goes with it.
+// checkAdopted checks that the spec's owner has every part of the controller's balancer, and that Delete removes them.
 func (w *world) checkAdopted(spec *providers.Spec, shared string) {
 	w.t.Helper()
 	equal(w.t, "target group", w.group(spec, 80).Name, "k8s-default-web-4567")
@@ -143,8 +143,8 @@ func TestAListenerPointedAtAForeignGroupIsTakenBackWithoutIt(t *testing.T) {
 	equal(t, "its tags", only(t, w.region.State().TargetGroups, func(g *awssim.TargetGroup) bool { return g.ID == theirs }).Tags, nil)
 }
 
-// A create that matches another's resource returns that resource. The driver's
-// look beforehand can miss it, so it must check what comes back.
+// AWS answers a create with an existing resource of the same name and settings, whoever owns it. The driver's lookup
+// before the create can miss that resource, so it must check the tags of the result.
 func TestAnIdempotentCreateIsNotTrusted(t *testing.T) {
 	w := newWorld(t)
 	spec := w.web()

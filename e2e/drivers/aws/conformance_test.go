@@ -78,11 +78,11 @@ func harness(t *testing.T) conformance.Harness {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	// Deleting a balancer never takes an Elastic IP with it, so there is nothing to hold.
+	// Deleting a balancer never releases an Elastic IP, so the test addresses/hold does not apply.
 	conformance.Test(t, harness, "addresses/hold")
 }
 
-// Without a group of its own, a balancer's rules on the nodes are its only untagged part.
+// A balancer without a security group has one part that carries no tags: its rules in the nodes' groups.
 func TestConformanceOfCrashesWithoutAGroup(t *testing.T) {
 	t.Parallel()
 	conformance.Test(t, func(t *testing.T) conformance.Harness {

@@ -16,9 +16,9 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// atEveryWrite runs a scenario once for each write, until it makes fewer. The
-// scenario's crash drives a spec until that write has committed, loses the
-// reply, restarts the driver, and reports whether it got that far.
+// atEveryWrite runs a scenario with a crash at the first write, then at the second, and so on, until there is no such
+// write. The function crash calls Ensure until that write has committed, drops the reply and restarts the driver. It
+// reports whether the write was reached.
 func atEveryWrite(t *testing.T, scenario func(w *world, crash func(*providers.Spec) bool) bool) {
 	t.Parallel()
 	for n, more := int32(1), true; more; n++ {
@@ -187,7 +187,7 @@ func TestADeadRegionStopsNoOther(t *testing.T) {
 	}
 }
 
-// newRateLimitedWorld runs at real speed under AWS's rate limits, with nothing to carry.
+// newRateLimitedWorld runs at real speed under AWS's rate limits, and forwards no traffic.
 func newRateLimitedWorld(t *testing.T) *world {
 	t.Parallel()
 	w := worldIn(t, simtest.NewWith(t, sim.Options{NoTraffic: true}))
@@ -204,7 +204,7 @@ func newRateLimitedWorld(t *testing.T) *world {
 	return w
 }
 
-// settleWithinBudget drives a spec as the orchestrator does, waiting as long as it is told.
+// settleWithinBudget calls Ensure until it succeeds, and waits between calls as the errors ask, like the orchestrator.
 func (w *world) settleWithinBudget(spec *providers.Spec) {
 	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); {
 		_, err := w.once(spec)

@@ -49,7 +49,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// policyActions are all that the tests' key may do, so each test also proves the shipped policy.
+// policyActions are the only actions that the tests' key is allowed, so each test also checks the shipped IAM policy.
 var policyActions = sync.OnceValue(func() (actions []string) {
 	var policy struct{ Statement []struct{ Action []string } }
 	text, err := os.ReadFile("../../../deploy/aws-iam-policy.json")
@@ -181,8 +181,8 @@ func (w *world) web() *providers.Spec { return service("web", w.node("a", zoneA,
 
 func ranges(cidrs ...string) []netip.Prefix { return each(cidrs, netip.MustParsePrefix) }
 
-// annotate replaces a spec's annotations, each written as suffix=value, and
-// folds their reading into it as the orchestrator does.
+// annotate replaces a spec's annotations, each written as suffix=value, and applies the provider's Reading of them to
+// the spec, as the orchestrator does.
 func (w *world) annotate(spec *providers.Spec, pairs ...string) {
 	w.t.Helper()
 	values := map[string]string{}
@@ -356,7 +356,7 @@ func (w *world) group(spec *providers.Spec, port int) *awssim.TargetGroup {
 	return only(w.t, w.state(spec).TargetGroups, func(g *awssim.TargetGroup) bool { return g.ID == arn })
 }
 
-// targets names the nodes of a balancer, draining ones aside.
+// targets returns the names of a balancer's nodes, except draining ones.
 func (w *world) targets(spec *providers.Spec) []string {
 	w.t.Helper()
 	return only(w.t, w.cloud.Balancers(), func(b sim.Balancer) bool { return b.ID == spec.ID }).Targets

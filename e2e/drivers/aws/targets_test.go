@@ -188,7 +188,7 @@ func TestBridgeAndBackDropsNoRequest(t *testing.T) {
 		w.delayHealthChecks()
 		defer w.traffic(each(out.Addresses, func(a providers.Address) string { return "http://" + a.IP.String() + ":80/" })...)()
 
-		// The Pod is terminating: it serves on, while the health port says that it is gone.
+		// The Pod is terminating: it still serves, while the health check port reports no endpoint.
 		health.SetStatus(503)
 		spec.Policy, spec.HealthCheckNodePort, spec.Ports = corev1.ServiceExternalTrafficPolicyCluster, 0, []v1alpha1.Port{tcp(80, 31080)}
 		spec.Targets, spec.Standby = []*regions.Node{a, b}, nil
