@@ -25,7 +25,9 @@ type balancerInterface struct {
 // filterValues is how many values EC2 takes in one request's filters.
 const filterValues = 200
 
-func describeInterfaces(ctx context.Context, api *client, filters []ec2types.Filter) ([]ec2types.NetworkInterface, error) {
+func describeInterfaces(
+	ctx context.Context, api *client, filters []ec2types.Filter,
+) ([]ec2types.NetworkInterface, error) {
 	return pages(func(token *string) ([]ec2types.NetworkInterface, *string, error) {
 		out, err := api.DescribeNetworkInterfaces(ctx, &ec2.DescribeNetworkInterfacesInput{
 			Filters: filters, IncludeManagedResources: new(true), NextToken: token, MaxResults: ec2Page,
@@ -35,7 +37,9 @@ func describeInterfaces(ctx context.Context, api *client, filters []ec2types.Fil
 }
 
 // balancerInterfaces returns balancers' interfaces by ARN.
-func (r *region) balancerInterfaces(ctx context.Context, balancers ...elbtypes.LoadBalancer) (map[string][]balancerInterface, error) {
+func (r *region) balancerInterfaces(
+	ctx context.Context, balancers ...elbtypes.LoadBalancer,
+) (map[string][]balancerInterface, error) {
 	byDescription := map[string]elbtypes.LoadBalancer{}
 	for _, lb := range balancers {
 		_, tail, _ := strings.Cut(balancerARN(lb), ":loadbalancer/")
@@ -49,7 +53,8 @@ func (r *region) balancerInterfaces(ctx context.Context, balancers ...elbtypes.L
 		}
 		for _, n := range interfaces {
 			// Anyone can give an interface that description, but only those that AWS created are requester-managed.
-			if lb, ok := byDescription[value(n.Description)]; ok && (value(n.RequesterManaged) || n.InterfaceType == ec2types.NetworkInterfaceTypeNetworkLoadBalancer) {
+			managed := value(n.RequesterManaged) || n.InterfaceType == ec2types.NetworkInterfaceTypeNetworkLoadBalancer
+			if lb, ok := byDescription[value(n.Description)]; ok && managed {
 				byARN[balancerARN(lb)] = append(byARN[balancerARN(lb)], balancerInterfaceOf(lb, n))
 			}
 		}
@@ -80,11 +85,15 @@ func parseIPs(texts ...*string) (ips []netip.Addr) {
 // zoneAddresses returns a zone's addresses of the balancer's families.
 func zoneAddresses(lb elbtypes.LoadBalancer, interfaces []balancerInterface, z elbtypes.AvailabilityZone) []netip.Addr {
 	n := first(interfaces, func(n balancerInterface) bool { return n.subnet == value(z.SubnetId) })
-	return where(n.addresses, func(ip netip.Addr) bool { return ip.Is4() || lb.IpAddressType == elbtypes.IpAddressTypeDualstack })
+	return where(n.addresses, func(ip netip.Addr) bool {
+		return ip.Is4() || lb.IpAddressType == elbtypes.IpAddressTypeDualstack
+	})
 }
 
 // addressesIn returns the addresses of the zones for which serves is true, in a stable order.
-func addressesIn(lb elbtypes.LoadBalancer, interfaces []balancerInterface, serves func(zone string) bool) []providers.Address {
+func addressesIn(
+	lb elbtypes.LoadBalancer, interfaces []balancerInterface, serves func(zone string) bool,
+) []providers.Address {
 	var ips []netip.Addr
 	for _, z := range lb.AvailabilityZones {
 		if serves(value(z.ZoneName)) {
@@ -121,14 +130,16 @@ func (op *operation) addresses() []providers.Address {
 			return last.Addresses
 		}
 		return nil
-	case op.plan != nil && !before && !op.Spec.Published && slices.ContainsFunc(op.plan.ports, func(p *portPlan) bool { return op.listenerOn(p.Port.Port) == nil }):
+	case op.plan != nil && !before && !op.Spec.Published &&
+		slices.ContainsFunc(op.plan.ports, func(p *portPlan) bool { return op.listenerOn(p.Port.Port) == nil }):
 		// Publish a new balancer only once it has all its listeners: one DNS name must not lead to addresses that serve
 		// different ports.
 		return nil
 	}
 	// Prefer zones with a healthy target. If there are none, AWS fails open and uses all registered targets.
 	for _, good := range []func(targetState) bool{targetState.healthy, targetState.registered} {
-		if addresses := addressesIn(op.lb.LoadBalancer, op.lb.interfaces, func(zone string) bool { return op.zoneServes(zone, good) }); len(addresses) > 0 {
+		serves := func(zone string) bool { return op.zoneServes(zone, good) }
+		if addresses := addressesIn(op.lb.LoadBalancer, op.lb.interfaces, serves); len(addresses) > 0 {
 			return addresses
 		}
 	}

@@ -22,9 +22,11 @@ const (
 	lbcManagedGroup = "ManagedLBSecurityGroup"
 )
 
+var controllerTagPrefixes = []string{"elbv2.k8s.aws/", "service.k8s.aws/", "ingress.k8s.aws/", "gateway.k8s.aws"}
+
 func isControllerTag(key string) bool {
-	return key == legacyService || slices.ContainsFunc([]string{"elbv2.k8s.aws/", "service.k8s.aws/", "ingress.k8s.aws/", "gateway.k8s.aws"},
-		func(namePrefix string) bool { return strings.HasPrefix(key, namePrefix) })
+	return key == legacyService ||
+		slices.ContainsFunc(controllerTagPrefixes, func(p string) bool { return strings.HasPrefix(key, p) })
 }
 
 // Adopt makes the balancer the owner's with one write, and tags it so that finishAdoption takes over its parts.
@@ -122,7 +124,9 @@ func (r *region) balancersNamed(ctx context.Context, name string, since time.Tim
 	}
 	interfaces, err := r.balancerInterfaces(ctx, where(all, isNetwork)...)
 	return where(all, func(lb elbtypes.LoadBalancer) bool {
-		return slices.ContainsFunc(interfaces[balancerARN(lb)], func(n balancerInterface) bool { return slices.Contains(n.addresses, ip) })
+		return slices.ContainsFunc(interfaces[balancerARN(lb)], func(n balancerInterface) bool {
+			return slices.Contains(n.addresses, ip)
+		})
 	}), err
 }
 
@@ -130,18 +134,24 @@ func (op *operation) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
 	name, owner := value(lb.LoadBalancerName), op.Spec.Owner
 	for _, key := range sortedKeys(t) {
 		cluster, set := clusterName.Lookup(op.settings.Options)
-		otherService := strings.HasSuffix(key, "/stack") || key == legacyService
-		if isControllerTag(key) && ((otherService && t[key] != owner.Namespace+"/"+owner.Service) || (key == lbcCluster && set && t[key] != cluster)) {
-			return providers.NeedsUser(providers.ReasonNotOwned, "balancer %s is another's, by its tag %s=%s: remove that tag if it no longer holds", name, key, t[key])
+		namesService := strings.HasSuffix(key, "/stack") || key == legacyService
+		otherService := namesService && t[key] != owner.Namespace+"/"+owner.Service
+		otherCluster := key == lbcCluster && set && t[key] != cluster
+		if isControllerTag(key) && (otherService || otherCluster) {
+			return providers.NeedsUser(providers.ReasonNotOwned,
+				"balancer %s is another's, by its tag %s=%s: remove that tag if it no longer holds", name, key, t[key])
 		}
 	}
 	switch {
 	case !isNetwork(lb):
-		return engine.AdoptionFailed("balancer %s is of type %s; only a Network Load Balancer can be adopted", name, lb.Type)
+		return engine.AdoptionFailed("balancer %s is of type %s; only a Network Load Balancer can be adopted",
+			name, lb.Type)
 	case value(lb.State).Code == elbtypes.LoadBalancerStateEnumFailed:
-		return engine.AdoptionFailed("balancer %s has failed and carries no traffic: delete it, and remove spanlb.dev/adopt", name)
+		return engine.AdoptionFailed(
+			"balancer %s has failed and carries no traffic: delete it, and remove spanlb.dev/adopt", name)
 	case lb.Scheme != op.plan.scheme():
-		return engine.AdoptionFailed("balancer %s is %s, which AWS cannot change: set %s: %s", name, lb.Scheme, scheme.Key, lb.Scheme)
+		return engine.AdoptionFailed("balancer %s is %s, which AWS cannot change: set %s: %s",
+			name, lb.Scheme, scheme.Key, lb.Scheme)
 	case len(lb.SecurityGroups) == 0 && op.plan.needsSecurityGroup() != "":
 		return engine.AdoptionFailed("balancer %s cannot be adopted: %s", name, op.plan.needsSecurityGroup())
 	}
@@ -151,7 +161,8 @@ func (op *operation) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
 	}
 	for _, id := range lb.SecurityGroups {
 		if e, _ := op.securityGroups.Get(id); e.Value.tags[lbcCluster] == "" && !op.owns(e.Value.tags) {
-			return engine.AdoptionFailed("adopting balancer %s would replace its security group %s with one open to all: keep the group with %s, or set loadBalancerSourceRanges", name, id, userGroups.Key)
+			return engine.AdoptionFailed("adopting balancer %s would replace its security group %s with one open to "+
+				"all: keep the group with %s, or set loadBalancerSourceRanges", name, id, userGroups.Key)
 		}
 	}
 	return nil
@@ -169,7 +180,8 @@ func (op *operation) finishAdoption(ctx context.Context) error {
 	}
 	for _, id := range op.lb.SecurityGroups {
 		e, _ := op.securityGroups.Get(id)
-		if _, owned := providers.OwnerOf(e.Value.tags); !owned && e.Value.tags[lbcResource] == lbcManagedGroup && e.Value.tags[lbcStack] == op.lb.tags[lbcStack] {
+		_, owned := providers.OwnerOf(e.Value.tags)
+		if !owned && e.Value.tags[lbcResource] == lbcManagedGroup && e.Value.tags[lbcStack] == op.lb.tags[lbcStack] {
 			g := e.Value.clone()
 			if err := op.retag(ctx, id, &g.tags, op.Spec.Owner.Tags(), nil); err != nil {
 				return err
@@ -178,7 +190,8 @@ func (op *operation) finishAdoption(ctx context.Context) error {
 		}
 	}
 	release := func(id string, t *tags) error {
-		return op.retag(ctx, id, t, nil, where(sortedKeys(*t), func(key string) bool { return isControllerTag(key) || key == adoptingTag }))
+		keys := where(sortedKeys(*t), func(key string) bool { return isControllerTag(key) || key == adoptingTag })
+		return op.retag(ctx, id, t, nil, keys)
 	}
 	for _, g := range op.ownGroups {
 		if err := release(g.id, &g.tags); err != nil {

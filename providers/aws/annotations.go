@@ -10,10 +10,23 @@ const (
 )
 
 var annotations = providers.Table{
-	{Key: prefix + "minimum-load-balancer-capacity", Unsupported: "spanlb does not buy reserved capacity; reserve it on the balancer in AWS, where spanlb leaves it alone"},
-	{Key: prefix + "multi-cluster-target-group", Unsupported: "a target group belongs to one cluster, and spanlb removes targets that it does not know"},
-	{Key: prefix + "quic-enabled-ports", Unsupported: "QUIC listeners need server ids injected into Pods; serve QUIC on a plain UDP port"},
-	{Key: actionsPrefix + "<protocol-port>", Unsupported: "a listener forwards to its own Service only; weigh backends in a gateway behind it"},
+	{
+		Key: prefix + "minimum-load-balancer-capacity",
+		Unsupported: "spanlb does not buy reserved capacity; reserve it on the balancer in AWS, " +
+			"where spanlb leaves it alone",
+	},
+	{
+		Key:         prefix + "multi-cluster-target-group",
+		Unsupported: "a target group belongs to one cluster, and spanlb removes targets that it does not know",
+	},
+	{
+		Key:         prefix + "quic-enabled-ports",
+		Unsupported: "QUIC listeners need server ids injected into Pods; serve QUIC on a plain UDP port",
+	},
+	{
+		Key:         actionsPrefix + "<protocol-port>",
+		Unsupported: "a listener forwards to its own Service only; weigh backends in a gateway behind it",
+	},
 }
 
 type declaration = providers.Declaration
@@ -26,10 +39,13 @@ func annotation[T any](suffix string, kind providers.Kind[T], d declaration) pro
 // The balancer.
 var (
 	balancerType = annotation("type", providers.Enum("external", "nlb", "nlb-ip"), declaration{
-		Help: "external and nlb-ip hand a classless Service to the class service.k8s.aws/nlb. nlb-ip also means ip targets. Each gives a Network Load Balancer.",
+		Help: "external and nlb-ip hand a classless Service to the class service.k8s.aws/nlb. " +
+			"nlb-ip also means ip targets. Each gives a Network Load Balancer.",
 	})
 	customName = annotation("name", balancerName, declaration{
-		CreateOnly: true, Help: "The balancer's name. A replacement that finds the name taken by its predecessor adds its generation.",
+		CreateOnly: true,
+		Help: "The balancer's name. A replacement that finds the name taken by its predecessor adds " +
+			"its generation.",
 	})
 	scheme = annotation("scheme", providers.Enum("internal", "internet-facing"), declaration{
 		ServiceWide: true, Help: "The exposure of every region.",
@@ -38,17 +54,21 @@ var (
 		ServiceWide: true, Help: "The older spelling of scheme.",
 	})
 	balancerAttributes = annotation("attributes", attributeMap, declaration{
-		Help: "Attributes of the balancer. Dropping a key leaves its value, except that cross-zone balancing goes back on.",
+		Help: "Attributes of the balancer. Dropping a key leaves its value, except that cross-zone " +
+			"balancing goes back on.",
 	})
 	crossZone = annotation("cross-zone-load-balancing-enabled", providers.Bool(), declaration{
-		Default: "true", Help: "Lets each zone's address reach targets in all zones. When off, only zones with a healthy target are published. Wins over attributes.",
+		Default: "true",
+		Help: "Lets each zone's address reach targets in all zones. When off, only zones with a healthy target " +
+			"are published. Wins over attributes.",
 	})
 	accessLog = annotation("access-log-enabled", providers.Bool(), declaration{
 		Help: "Writes access logs to S3. Wins over attributes.",
 	})
-	accessLogBucket = annotation("access-log-s3-bucket-name", matching("the name of an S3 bucket", `[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]`), declaration{
-		Help: "The bucket for access logs. AWS wants it in the balancer's region.",
-	})
+	accessLogBucket = annotation("access-log-s3-bucket-name",
+		matching("the name of an S3 bucket", `[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]`), declaration{
+			Help: "The bucket for access logs. AWS wants it in the balancer's region.",
+		})
 	accessLogPrefix = annotation("access-log-s3-bucket-prefix", providers.Text(1024), declaration{
 		Help: "The prefix of access logs in the bucket.",
 	})
@@ -60,22 +80,27 @@ var (
 // Subnets and addresses.
 var (
 	subnetNames = annotation("subnets", listOf(idOrName, 64), declaration{
-		Help: "The balancer's subnets, one per zone. Each applies in its own region. Removing one cuts that zone's connections at once.",
+		Help: "The balancer's subnets, one per zone. Each applies in its own region. " +
+			"Removing one cuts that zone's connections at once.",
 	})
-	elasticIPs = annotation("eip-allocations", listOf(matching("an allocation id", `eipalloc-[0-9a-z]{1,32}`), 64), declaration{
-		Help: "Elastic IPs for a public balancer, one per subnet. Each applies in its own region. A change takes a new balancer.",
-	})
+	elasticIPs = annotation("eip-allocations",
+		listOf(matching("an allocation id", `eipalloc-[0-9a-z]{1,32}`), 64), declaration{
+			Help: "Elastic IPs for a public balancer, one per subnet. Each applies in its own region. " +
+				"A change takes a new balancer.",
+		})
 	privateIPs = annotation("private-ipv4-addresses", listOf(ipv4, 64), declaration{
 		Help: "Addresses for an internal balancer, each in the subnet that holds it. A change takes a new balancer.",
 	})
 	fixedIPv6s = annotation("ipv6-addresses", listOf(ipv6, 64), declaration{
-		Help: "IPv6 addresses for a dual-stack balancer, each in the subnet that holds it. A change takes a new balancer.",
+		Help: "IPv6 addresses for a dual-stack balancer, each in the subnet that holds it. " +
+			"A change takes a new balancer.",
 	})
 	addressType = annotation("ip-address-type", providers.Enum("ipv4", "dualstack"), declaration{
 		Help: "The balancer's IP families. Unset, it is dualstack if the Service has the IPv6 family.",
 	})
 	sourceNAT = annotation("enable-prefix-for-ipv6-source-nat", providers.Enum("on", "off"), declaration{
-		Help: "Gives a dual-stack balancer the IPv6 prefixes that UDP needs. Unset, it goes on with the first UDP port.",
+		Help: "Gives a dual-stack balancer the IPv6 prefixes that UDP needs. " +
+			"Unset, it goes on with the first UDP port.",
 	})
 	sourceNATPrefixes = annotation("source-nat-ipv6-prefixes", listOf(natPrefix, 64), declaration{
 		CreateOnly: true, Help: "Those prefixes, each in the subnet that holds it. AWS picks one for any other subnet.",
@@ -85,23 +110,31 @@ var (
 // Listeners.
 var (
 	certificates = annotation("ssl-cert", listOf(matching("the ARN of an ACM or IAM certificate",
-		`arn:aws[a-z-]*:(acm:[a-z0-9-]+:\d{12}:certificate|iam::\d{12}:server-certificate)/[\w+=.@/-]+`), 256), declaration{
-		ServiceWide: true, Help: "Certificates for TLS listeners. Each applies in its own region, where the first is the default.",
-	})
-	tlsPorts = annotation("ssl-ports", listOf(matching("a port's number or name, or *", `\*|[a-z0-9-]{1,63}`), maxListeners), declaration{
-		ServiceWide: true, Default: "*", Help: "The TCP ports that get a TLS listener.",
-	})
-	tlsPolicy = annotation("ssl-negotiation-policy", matching("the name of a security policy", `[\w.-]{1,128}`), declaration{
-		Default: "ELBSecurityPolicy-2016-08", Help: "The security policy of TLS listeners.",
-	})
-	alpnPolicy = annotation("alpn-policy", providers.Enum(noALPN, "HTTP1Only", "HTTP2Only", "HTTP2Optional", "HTTP2Preferred"), declaration{
-		Default: noALPN, Help: "The ALPN policy of TLS listeners.",
-	})
+		`arn:aws[a-z-]*:(acm:[a-z0-9-]+:\d{12}:certificate|iam::\d{12}:server-certificate)/[\w+=.@/-]+`), 256),
+		declaration{
+			ServiceWide: true,
+			Help: "Certificates for TLS listeners. Each applies in its own region, " +
+				"where the first is the default.",
+		})
+	tlsPorts = annotation("ssl-ports",
+		listOf(matching("a port's number or name, or *", `\*|[a-z0-9-]{1,63}`), maxListeners), declaration{
+			ServiceWide: true, Default: "*", Help: "The TCP ports that get a TLS listener.",
+		})
+	tlsPolicy = annotation("ssl-negotiation-policy",
+		matching("the name of a security policy", `[\w.-]{1,128}`), declaration{
+			Default: "ELBSecurityPolicy-2016-08", Help: "The security policy of TLS listeners.",
+		})
+	alpnPolicy = annotation("alpn-policy",
+		providers.Enum(noALPN, "HTTP1Only", "HTTP2Only", "HTTP2Optional", "HTTP2Preferred"), declaration{
+			Default: noALPN, Help: "The ALPN policy of TLS listeners.",
+		})
 	backendProtocol = annotation("backend-protocol", providers.Enum("tcp", "ssl", "http"), declaration{
-		ServiceWide: true, Default: "tcp", Help: "What a TLS listener speaks to the Pods. ssl encrypts again; http is the same as tcp.",
+		ServiceWide: true, Default: "tcp",
+		Help: "What a TLS listener speaks to the Pods. ssl encrypts again; http is the same as tcp.",
 	})
 	sharedListener = annotation("enable-tcp-udp-listener", providers.Bool(), declaration{
-		Default: "true", Help: "Serves TCP and UDP of one port number on one TCP_UDP listener. When off, such a Service is refused.",
+		Default: "true",
+		Help:    "Serves TCP and UDP of one port number on one TCP_UDP listener. When off, such a Service is refused.",
 	})
 	listenerAttributes = annotation("listener-attributes.<protocol-port>", attributeMap, declaration{
 		Help: "Attributes of one listener, such as TCP-80 or TLS-443. Dropping a key leaves its value.",
@@ -111,7 +144,8 @@ var (
 // Target groups.
 var (
 	targetType = annotation("nlb-target-type", providers.Enum("instance", "ip"), declaration{
-		Default: "instance", Help: "instance sends traffic to nodePorts; ip sends it straight to Pods, which need VPC addresses.",
+		Default: "instance",
+		Help:    "instance sends traffic to nodePorts; ip sends it straight to Pods, which need VPC addresses.",
 	})
 	nodeLabels = annotation("target-node-labels", labelMap, declaration{
 		Help: "Only nodes with all these labels become targets.",
@@ -123,7 +157,9 @@ var (
 		ServiceWide: true, Help: "Sends that header on these ports and no others. proxy-protocol wins.",
 	})
 	groupAttributes = annotation("target-group-attributes", attributeMap, declaration{
-		ServiceWide: true, Help: "Attributes of every target group, such as deregistration_delay.timeout_seconds. proxy_protocol_v2.enabled holds for the whole Service.",
+		ServiceWide: true,
+		Help: "Attributes of every target group, such as deregistration_delay.timeout_seconds. " +
+			"proxy_protocol_v2.enabled holds for the whole Service.",
 	})
 	portAttributes = annotation("target-group-attributes.<port>", attributeMap, declaration{
 		ServiceWide: true, Help: "Attributes of one port's target group, laid over those of all.",
@@ -136,41 +172,53 @@ var (
 		Help: "Unset, it is HTTP on kube-proxy's health port and TCP on any other.",
 	})
 	checkPort = annotation("healthcheck-port", checkPortKind, declaration{
-		Help: "Unset, it is healthCheckNodePort for instance targets under policy Local without PROXY protocol, and otherwise the traffic port.",
+		Help: "Unset, it is healthCheckNodePort for instance targets under policy Local without PROXY protocol, " +
+			"and otherwise the traffic port.",
 	})
 	checkPath = annotation("healthcheck-path", matching("a path that begins with /", `/[!-~]{0,1000}`), declaration{
 		Help: "The path of an HTTP check. Unset, it is /healthz on kube-proxy's health port and / on any other.",
 	})
-	checkCodes = annotation("healthcheck-success-codes", matching("status codes from 200 to 599, as in 200,204 or 200-299", `[2-5]\d\d(-[2-5]\d\d)?(,[2-5]\d\d(-[2-5]\d\d)?){0,31}`), declaration{
-		Default: "200-399", Help: "The answers that pass an HTTP check.",
-	})
+	checkCodes = annotation("healthcheck-success-codes",
+		matching("status codes from 200 to 599, as in 200,204 or 200-299",
+			`[2-5]\d\d(-[2-5]\d\d)?(,[2-5]\d\d(-[2-5]\d\d)?){0,31}`), declaration{
+			Default: "200-399", Help: "The answers that pass an HTTP check.",
+		})
 	checkInterval = annotation("healthcheck-interval", providers.Int(5, 300), declaration{
 		Default: "10", Help: "Seconds between checks.",
 	})
 	checkTimeout = annotation("healthcheck-timeout", providers.Int(2, 120), declaration{
-		Help: "Seconds to wait for an answer. Unset, it is 10, or 6 for instance targets under policy Local, and at most the interval.",
+		Help: "Seconds to wait for an answer. Unset, it is 10, or 6 for instance targets under policy Local, " +
+			"and at most the interval.",
 	})
 	checkHealthyCount = annotation("healthcheck-healthy-threshold", providers.Int(2, 10), declaration{
-		Help: "Passes in a row that make a target healthy. Unset, it is 3, or 2 for instance targets under policy Local.",
+		Help: "Passes in a row that make a target healthy. Unset, it is 3, or 2 for instance targets " +
+			"under policy Local.",
 	})
 	checkUnhealthyCount = annotation("healthcheck-unhealthy-threshold", providers.Int(2, 10), declaration{
-		Help: "Failures in a row that make a target unhealthy. Unset, it is 3, or 2 for instance targets under policy Local.",
+		Help: "Failures in a row that make a target unhealthy. Unset, it is 3, or 2 for instance targets " +
+			"under policy Local.",
 	})
 )
 
 // Security groups.
 var (
 	userGroups = annotation("security-groups", listOf(idOrName, 64), declaration{
-		ServiceWide: true, Help: "Your own security groups for the balancer, which then decide who gets in. Each applies in its own region.",
+		ServiceWide: true,
+		Help: "Your own security groups for the balancer, which then decide who gets in. " +
+			"Each applies in its own region.",
 	})
-	prefixLists = annotation("security-group-prefix-lists", listOf(matching("a prefix list's id", `pl-[0-9a-z]{1,32}`), 64), declaration{
-		ServiceWide: true, Help: "Prefix lists to let in, beside the source ranges. Each applies in its own region.",
-	})
+	prefixLists = annotation("security-group-prefix-lists",
+		listOf(matching("a prefix list's id", `pl-[0-9a-z]{1,32}`), 64), declaration{
+			ServiceWide: true,
+			Help:        "Prefix lists to let in, beside the source ranges. Each applies in its own region.",
+		})
 	manageNodeRules = annotation("manage-backend-security-group-rules", providers.Bool(), declaration{
-		Help: "Lets spanlb open the nodes' security groups to the balancer. Unset, it is true unless security-groups is set.",
+		Help: "Lets spanlb open the nodes' security groups to the balancer. " +
+			"Unset, it is true unless security-groups is set.",
 	})
 	noBalancerGroup = annotation("disable-nlb-sg", providers.Bool(), declaration{
-		CreateOnly: true, Default: "false", Help: "Makes the balancer without a security group, so that the nodes' groups carry the source ranges.",
+		CreateOnly: true, Default: "false",
+		Help: "Makes the balancer without a security group, so that the nodes' groups carry the source ranges.",
 	})
 	privateLinkRules = annotation("inbound-sg-rules-on-private-link-traffic", providers.Enum("on", "off"), declaration{
 		Default: "on", Help: "Whether the balancer's security groups also judge PrivateLink traffic.",

@@ -87,7 +87,8 @@ func (b *balancerPlan) refuse(reason, format string, args ...any) {
 }
 
 func (b *balancerPlan) unknownPort(format string, args ...any) {
-	if p := providers.Problemf(providers.ReasonInvalidAnnotation, format, args...); !slices.Contains(b.unknownPorts, p) {
+	p := providers.Problemf(providers.ReasonInvalidAnnotation, format, args...)
+	if !slices.Contains(b.unknownPorts, p) {
 		b.unknownPorts = append(b.unknownPorts, p)
 	}
 }
@@ -120,8 +121,8 @@ func (b *balancerPlan) planAddresses() {
 	kind := addressType.Get(options)
 	b.dualStack = kind == "dualstack" || b.hasFamily(corev1.IPv6Protocol)
 	b.sourceNAT = elbtypes.EnablePrefixForIpv6SourceNatEnum(sourceNAT.Get(options))
-	needsNAT := len(sourceNATPrefixes.Get(options)) > 0 ||
-		(b.dualStack && slices.ContainsFunc(b.spec.Ports, func(p v1alpha1.Port) bool { return p.Protocol == corev1.ProtocolUDP }))
+	udp := slices.ContainsFunc(b.spec.Ports, func(p v1alpha1.Port) bool { return p.Protocol == corev1.ProtocolUDP })
+	needsNAT := len(sourceNATPrefixes.Get(options)) > 0 || (b.dualStack && udp)
 	if needsNAT && b.sourceNAT == "off" {
 		b.unsupported("UDP on a dual-stack balancer, and %s, need %s: on", sourceNATPrefixes.Key, sourceNAT.Key)
 	} else if needsNAT {
@@ -149,7 +150,8 @@ func (b *balancerPlan) planAttributes() {
 	b.attributes = map[string]string{attrCrossZone: crossZone.Default}
 	maps.Copy(b.attributes, balancerAttributes.Get(options))
 	for attribute, key := range map[string]string{
-		attrCrossZone: crossZone.Key, attrLogs: accessLog.Key, attrLogBucket: accessLogBucket.Key, attrLogPrefix: accessLogPrefix.Key,
+		attrCrossZone: crossZone.Key, attrLogs: accessLog.Key, attrLogBucket: accessLogBucket.Key,
+		attrLogPrefix: accessLogPrefix.Key,
 	} {
 		if v, ok := options[key]; ok {
 			b.attributes[attribute] = v
@@ -165,7 +167,8 @@ func (b *balancerPlan) planPorts() {
 		b.addPort(p)
 	}
 	if len(b.ports) > maxListeners {
-		b.unsupported("a Network Load Balancer has at most %d listeners, and the Service needs %d: split it", maxListeners, len(b.ports))
+		b.unsupported("a Network Load Balancer has at most %d listeners, and the Service needs %d: split it",
+			maxListeners, len(b.ports))
 		return
 	}
 	extra := listenerAttributes.All(b.spec.Options)
@@ -177,7 +180,8 @@ func (b *balancerPlan) planPorts() {
 		delete(extra, p.String())
 	}
 	for _, name := range sortedKeys(extra) {
-		b.unknownPort("%slistener-attributes.%.63s names no listener; the balancer has %s", prefix, name, joinNames(each(b.ports, (*portPlan).String)))
+		b.unknownPort("%slistener-attributes.%.63s names no listener; the balancer has %s",
+			prefix, name, joinNames(each(b.ports, (*portPlan).String)))
 	}
 	if !slices.ContainsFunc(b.ports, func(p *portPlan) bool { return p.protocol == elbtypes.ProtocolEnumTls }) {
 		b.warnNoEffect("without "+certificates.Key, tlsPorts.Key, tlsPolicy.Key, alpnPolicy.Key)
@@ -186,11 +190,13 @@ func (b *balancerPlan) planPorts() {
 
 func (b *balancerPlan) addPort(p v1alpha1.Port) {
 	if p.Protocol != corev1.ProtocolTCP && p.Protocol != corev1.ProtocolUDP {
-		b.refuse(providers.ReasonUnsupportedProtocol, "port %d: a Network Load Balancer carries TCP and UDP, not %s", p.Port, p.Protocol)
+		b.refuse(providers.ReasonUnsupportedProtocol, "port %d: a Network Load Balancer carries TCP and UDP, not %s",
+			p.Port, p.Protocol)
 		return
 	}
 	if !b.pods && p.NodePort == 0 {
-		b.refuse(providers.ReasonNoNodePort, "port %d has no nodePort: allow nodePorts, or set %s: ip", p.Port, targetType.Key)
+		b.refuse(providers.ReasonNoNodePort, "port %d has no nodePort: allow nodePorts, or set %s: ip",
+			p.Port, targetType.Key)
 	}
 	planned := first(b.ports, func(planned *portPlan) bool { return planned.Port.Port == p.Port })
 	if planned == nil {
@@ -199,11 +205,14 @@ func (b *balancerPlan) addPort(p v1alpha1.Port) {
 	}
 	switch {
 	case !sharedListener.Get(b.spec.Options):
-		b.refuse(providers.ReasonUnsupportedProtocol, "port %d: TCP and UDP need one TCP_UDP listener: remove %s", p.Port, sharedListener.Key)
+		b.refuse(providers.ReasonUnsupportedProtocol, "port %d: TCP and UDP need one TCP_UDP listener: remove %s",
+			p.Port, sharedListener.Key)
 	case !b.pods && planned.NodePort != p.NodePort:
-		b.refuse(providers.ReasonUnsupportedProtocol, "port %d: TCP and UDP share one listener, so give both the same nodePort", p.Port)
+		b.refuse(providers.ReasonUnsupportedProtocol,
+			"port %d: TCP and UDP share one listener, so give both the same nodePort", p.Port)
 	case b.pods && podPort(planned.Port) != podPort(p):
-		b.refuse(providers.ReasonUnsupportedProtocol, "port %d: TCP and UDP share one listener, so give both the same targetPort, as a number", p.Port)
+		b.refuse(providers.ReasonUnsupportedProtocol,
+			"port %d: TCP and UDP share one listener, so give both the same targetPort, as a number", p.Port)
 	}
 	planned.protocol = elbtypes.ProtocolEnumTcpUdp
 	if p.Protocol == corev1.ProtocolTCP {
@@ -229,11 +238,14 @@ func (b *balancerPlan) planTLS(p *portPlan) {
 	})
 	switch {
 	case p.hasUDP():
-		b.unsupported("port %d: a TCP_UDP listener cannot terminate TLS: leave the port out of %s", p.Port.Port, tlsPorts.Key)
+		b.unsupported("port %d: a TCP_UDP listener cannot terminate TLS: leave the port out of %s",
+			p.Port.Port, tlsPorts.Key)
 	case len(p.certificates) == 0:
-		b.unsupported("port %d terminates TLS, but %s lists no certificate of %s", p.Port.Port, certificates.Key, b.spec.Owner.Region)
+		b.unsupported("port %d terminates TLS, but %s lists no certificate of %s",
+			p.Port.Port, certificates.Key, b.spec.Owner.Region)
 	case len(p.certificates) > maxCertificates:
-		b.unsupported("%s lists %d certificates of %s; a balancer takes %d", certificates.Key, len(p.certificates), b.spec.Owner.Region, maxCertificates)
+		b.unsupported("%s lists %d certificates of %s; a balancer takes %d",
+			certificates.Key, len(p.certificates), b.spec.Owner.Region, maxCertificates)
 	case reencrypt && p.TerminateTLS:
 		b.unsupported("port %d: the Pods expect plain text, but %s is ssl", p.Port.Port, backendProtocol.Key)
 	}
@@ -256,14 +268,18 @@ func (b *balancerPlan) planTargetGroup(p *portPlan) {
 	if !b.hasFamily(corev1.IPv4Protocol) || (b.dualStack && p.hasUDP()) {
 		p.family = elbtypes.TargetGroupIpAddressTypeEnumIpv6
 		if !b.hasFamily(corev1.IPv6Protocol) {
-			b.refuse(providers.ReasonUnsupportedProtocol, "port %d: UDP on a dual-stack balancer needs IPv6 targets: give the Service the IPv6 family, or remove %s", port, addressType.Key)
+			b.refuse(providers.ReasonUnsupportedProtocol, "port %d: UDP on a dual-stack balancer needs IPv6 targets: "+
+				"give the Service the IPv6 family, or remove %s", port, addressType.Key)
 		}
 	}
 	sticky := b.spec.ClientAffinity && p.protocol != elbtypes.ProtocolEnumTls
 	if b.spec.ClientAffinity && !sticky {
-		b.warn("port %d: a TLS listener cannot keep a client on one target, so sessionAffinity holds only within each node", port)
+		b.warn("port %d: a TLS listener cannot keep a client on one target, so sessionAffinity holds only "+
+			"within each node", port)
 	}
-	a := map[string]string{attrSticky: strconv.FormatBool(sticky), attrPreserveClient: strconv.FormatBool(!b.pods || p.hasUDP())}
+	a := map[string]string{
+		attrSticky: strconv.FormatBool(sticky), attrPreserveClient: strconv.FormatBool(!b.pods || p.hasUDP()),
+	}
 	maps.Copy(a, groupAttributes.Get(options))
 	maps.Copy(a, portAttributes.All(options)[portText(port)])
 	if a[attrSticky] == "true" {
@@ -271,7 +287,8 @@ func (b *balancerPlan) planTargetGroup(p *portPlan) {
 	}
 	if p.hasUDP() {
 		if a[attrPreserveClient] == "false" {
-			b.warn("port %d: AWS always preserves the client's address on a UDP listener, whatever %s says", port, attrPreserveClient)
+			b.warn("port %d: AWS always preserves the client's address on a UDP listener, whatever %s says",
+				port, attrPreserveClient)
 		}
 		delete(a, attrPreserveClient)
 	}
@@ -283,7 +300,8 @@ func (b *balancerPlan) planTargetGroup(p *portPlan) {
 	case p.ProxyProtocol == v1alpha1.ProxyProtocolV1:
 		b.unsupported("port %d: a Network Load Balancer sends PROXY protocol v2 only, not v1", port)
 	case p.ProxyProtocol != v1alpha1.NoProxyProtocol && p.hasUDP():
-		b.unsupported("port %d: a TCP_UDP listener would put the PROXY header on UDP too: turn it off for this port", port)
+		b.unsupported("port %d: a TCP_UDP listener would put the PROXY header on UDP too: turn it off for this port",
+			port)
 	case asked && p.protocol == elbtypes.ProtocolEnumUdp:
 		b.warn("port %d: %s applies to TCP ports only, so UDP datagrams get no header", port, key)
 	}
@@ -311,7 +329,8 @@ func (b *balancerPlan) planAccess() {
 	default:
 		ipv4Rules := where(b.ingress(), func(r rule) bool { return !r.isIPv6() })
 		if len(ipv4Rules) > defaultRuleQuota {
-			b.warn("the source ranges take %d security group rules, and AWS allows %d unless the quota was raised", len(ipv4Rules), defaultRuleQuota)
+			b.warn("the source ranges take %d security group rules, and AWS allows %d unless the quota was raised",
+				len(ipv4Rules), defaultRuleQuota)
 		}
 	}
 }
@@ -324,8 +343,11 @@ func (b *balancerPlan) needsSecurityGroup() string {
 		return "a balancer made without a security group cannot be given groups or prefix lists"
 	}
 	open := func(is4 bool) bool {
-		return slices.ContainsFunc(b.spec.SourceRanges, func(p netip.Prefix) bool { return p.Bits() == 0 && p.Addr().Is4() == is4 })
+		return slices.ContainsFunc(b.spec.SourceRanges, func(p netip.Prefix) bool {
+			return p.Bits() == 0 && p.Addr().Is4() == is4
+		})
 	}
+	hidesClient := func(p *portPlan) bool { return p.groupAttributes[attrPreserveClient] == "false" }
 	const lead = "without a security group on the balancer, source ranges cannot be enforced "
 	switch {
 	case len(b.spec.SourceRanges) == 0, open(true) && (open(false) || !b.dualStack):
@@ -336,7 +358,7 @@ func (b *balancerPlan) needsSecurityGroup() string {
 		return lead + "for ip targets, whose ports other Services share"
 	case b.dualStack:
 		return lead + "on both IP families"
-	case slices.ContainsFunc(b.ports, func(p *portPlan) bool { return p.groupAttributes[attrPreserveClient] == "false" }):
+	case slices.ContainsFunc(b.ports, hidesClient):
 		return lead + "while " + attrPreserveClient + " is false"
 	}
 	return ""

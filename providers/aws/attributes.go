@@ -32,38 +32,48 @@ type attributeAPI func(ctx context.Context, arn string, set []attribute) ([]attr
 
 func (op *operation) balancerAttributes(ctx context.Context, arn string, set []attribute) ([]attribute, error) {
 	if len(set) > 0 {
-		_, err := op.api.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{LoadBalancerArn: &arn, Attributes: each(set,
-			func(a attribute) elbtypes.LoadBalancerAttribute {
-				return elbtypes.LoadBalancerAttribute{Key: a.key, Value: a.value}
-			})})
+		list := each(set, func(a attribute) elbtypes.LoadBalancerAttribute {
+			return elbtypes.LoadBalancerAttribute{Key: a.key, Value: a.value}
+		})
+		_, err := op.api.ModifyLoadBalancerAttributes(ctx,
+			&elb.ModifyLoadBalancerAttributesInput{LoadBalancerArn: &arn, Attributes: list})
 		return nil, err
 	}
-	out, err := op.api.DescribeLoadBalancerAttributes(ctx, &elb.DescribeLoadBalancerAttributesInput{LoadBalancerArn: &arn})
-	return each(value(out).Attributes, func(a elbtypes.LoadBalancerAttribute) attribute { return attribute{a.Key, a.Value} }), err
+	out, err := op.api.DescribeLoadBalancerAttributes(ctx,
+		&elb.DescribeLoadBalancerAttributesInput{LoadBalancerArn: &arn})
+	return each(value(out).Attributes, func(a elbtypes.LoadBalancerAttribute) attribute {
+		return attribute{a.Key, a.Value}
+	}), err
 }
 
 func (op *operation) groupAttributes(ctx context.Context, arn string, set []attribute) ([]attribute, error) {
 	if len(set) > 0 {
-		_, err := op.api.ModifyTargetGroupAttributes(ctx, &elb.ModifyTargetGroupAttributesInput{TargetGroupArn: &arn, Attributes: each(set,
-			func(a attribute) elbtypes.TargetGroupAttribute {
-				return elbtypes.TargetGroupAttribute{Key: a.key, Value: a.value}
-			})})
+		list := each(set, func(a attribute) elbtypes.TargetGroupAttribute {
+			return elbtypes.TargetGroupAttribute{Key: a.key, Value: a.value}
+		})
+		_, err := op.api.ModifyTargetGroupAttributes(ctx,
+			&elb.ModifyTargetGroupAttributesInput{TargetGroupArn: &arn, Attributes: list})
 		return nil, err
 	}
 	out, err := op.api.DescribeTargetGroupAttributes(ctx, &elb.DescribeTargetGroupAttributesInput{TargetGroupArn: &arn})
-	return each(value(out).Attributes, func(a elbtypes.TargetGroupAttribute) attribute { return attribute{a.Key, a.Value} }), err
+	return each(value(out).Attributes, func(a elbtypes.TargetGroupAttribute) attribute {
+		return attribute{a.Key, a.Value}
+	}), err
 }
 
 func (op *operation) listenerAttributes(ctx context.Context, arn string, set []attribute) ([]attribute, error) {
 	if len(set) > 0 {
-		_, err := op.api.ModifyListenerAttributes(ctx, &elb.ModifyListenerAttributesInput{ListenerArn: &arn, Attributes: each(set,
-			func(a attribute) elbtypes.ListenerAttribute {
-				return elbtypes.ListenerAttribute{Key: a.key, Value: a.value}
-			})})
+		list := each(set, func(a attribute) elbtypes.ListenerAttribute {
+			return elbtypes.ListenerAttribute{Key: a.key, Value: a.value}
+		})
+		_, err := op.api.ModifyListenerAttributes(ctx,
+			&elb.ModifyListenerAttributesInput{ListenerArn: &arn, Attributes: list})
 		return nil, err
 	}
 	out, err := op.api.DescribeListenerAttributes(ctx, &elb.DescribeListenerAttributesInput{ListenerArn: &arn})
-	return each(value(out).Attributes, func(a elbtypes.ListenerAttribute) attribute { return attribute{a.Key, a.Value} }), err
+	return each(value(out).Attributes, func(a elbtypes.ListenerAttribute) attribute {
+		return attribute{a.Key, a.Value}
+	}), err
 }
 
 func (op *operation) readAttributes(ctx context.Context, arn string, api attributeAPI) (map[string]string, error) {
@@ -78,7 +88,9 @@ func (op *operation) readAttributes(ctx context.Context, arn string, api attribu
 }
 
 // setAttributes writes the attributes in want that differ, and leaves all others alone.
-func (op *operation) setAttributes(ctx context.Context, what, arn string, api attributeAPI, want map[string]string) error {
+func (op *operation) setAttributes(
+	ctx context.Context, what, arn string, api attributeAPI, want map[string]string,
+) error {
 	if len(want) == 0 {
 		return nil
 	}

@@ -32,7 +32,8 @@ func balancerSource(api *client) listing.Source[elbtypes.LoadBalancer] {
 		},
 		List: func(ctx context.Context) ([]elbtypes.LoadBalancer, error) {
 			return pages(func(token *string) ([]elbtypes.LoadBalancer, *string, error) {
-				out, err := api.DescribeLoadBalancers(ctx, &elb.DescribeLoadBalancersInput{Marker: token, PageSize: new(int32(400))})
+				out, err := api.DescribeLoadBalancers(ctx,
+					&elb.DescribeLoadBalancersInput{Marker: token, PageSize: new(int32(400))})
 				return value(out).LoadBalancers, value(out).NextMarker, err
 			})
 		},
@@ -92,8 +93,9 @@ func (op *operation) Create(ctx context.Context) error {
 		groups = op.wantedSecurityGroups()
 	}
 	out, err := op.api.CreateLoadBalancer(ctx, &elb.CreateLoadBalancerInput{
-		Name: &name, Type: elbtypes.LoadBalancerTypeEnumNetwork, Scheme: op.plan.scheme(), IpAddressType: op.plan.addressType(),
-		EnablePrefixForIpv6SourceNat: op.plan.sourceNAT, SubnetMappings: mappings, SecurityGroups: groups, Tags: op.wantedTags().forELB(),
+		Name: &name, Type: elbtypes.LoadBalancerTypeEnumNetwork, Scheme: op.plan.scheme(),
+		IpAddressType: op.plan.addressType(), EnablePrefixForIpv6SourceNat: op.plan.sourceNAT,
+		SubnetMappings: mappings, SecurityGroups: groups, Tags: op.wantedTags().forELB(),
 	})
 	op.RecordCreate(engine.TheBalancer, err)
 	op.Memory.queued = engine.IsKind(err, providers.KindThrottled)
@@ -125,7 +127,8 @@ func (op *operation) explainCreate(name string, err error) error {
 		return providers.Working(shortWait, "waiting for AWS to show the new security group")
 	case isCode(err, "ResourceInUse", "AllocationIdNotFound"):
 		return providers.NeedsUser(providers.ReasonAddressUnavailable,
-			"a reserved address is in use or gone; an Elastic IP stays busy for some minutes after its balancer is deleted")
+			"a reserved address is in use or gone; an Elastic IP stays busy for some minutes after its "+
+				"balancer is deleted")
 	}
 	return err
 }
@@ -191,7 +194,8 @@ func (op *operation) closeIfTooOpen(ctx context.Context) error {
 	if err := op.removeNodeRules(ctx); err != nil {
 		return err
 	}
-	return providers.NeedsUser(providers.ReasonUnsupportedSetting, "%s; it is closed until the Service allows it again or is created anew", why)
+	return providers.NeedsUser(providers.ReasonUnsupportedSetting,
+		"%s; it is closed until the Service allows it again or is created anew", why)
 }
 
 func (op *operation) syncAttributes(ctx context.Context) error {
@@ -241,7 +245,8 @@ func (op *operation) setSourceNAT(ctx context.Context) error {
 	if cmp.Or(op.lb.EnablePrefixForIpv6SourceNat, "off") == op.plan.sourceNAT {
 		return nil
 	}
-	return op.setSubnets(ctx, op.lb.AvailabilityZones, nil, op.plan.sourceNAT, fmt.Sprintf("turned IPv6 source NAT %s", op.plan.sourceNAT))
+	return op.setSubnets(ctx, op.lb.AvailabilityZones, nil, op.plan.sourceNAT,
+		fmt.Sprintf("turned IPv6 source NAT %s", op.plan.sourceNAT))
 }
 
 func (op *operation) awaitActive(context.Context) error {
@@ -251,7 +256,8 @@ func (op *operation) awaitActive(context.Context) error {
 	case !op.hasAllAddresses():
 		return op.TryDefer(providers.Working(longWait, "waiting for AWS to show the balancer's addresses"))
 	case state == elbtypes.LoadBalancerStateEnumActiveImpaired:
-		op.Warnf(providers.ReasonCloudError, "AWS reports the balancer as impaired: it routes traffic, but cannot scale")
+		op.Warnf(providers.ReasonCloudError,
+			"AWS reports the balancer as impaired: it routes traffic, but cannot scale")
 	}
 	return nil
 }

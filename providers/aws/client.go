@@ -23,50 +23,57 @@ type client struct {
 	reads, creates *budget.Budget
 
 	DescribeLoadBalancers          call[elb.DescribeLoadBalancersInput, elb.DescribeLoadBalancersOutput]
-	DescribeLoadBalancerAttributes call[elb.DescribeLoadBalancerAttributesInput, elb.DescribeLoadBalancerAttributesOutput]
-	DescribeListeners              call[elb.DescribeListenersInput, elb.DescribeListenersOutput]
-	DescribeListenerAttributes     call[elb.DescribeListenerAttributesInput, elb.DescribeListenerAttributesOutput]
-	DescribeListenerCertificates   call[elb.DescribeListenerCertificatesInput, elb.DescribeListenerCertificatesOutput]
-	DescribeTargetGroups           call[elb.DescribeTargetGroupsInput, elb.DescribeTargetGroupsOutput]
-	DescribeTargetGroupAttributes  call[elb.DescribeTargetGroupAttributesInput, elb.DescribeTargetGroupAttributesOutput]
-	DescribeTargetHealth           call[elb.DescribeTargetHealthInput, elb.DescribeTargetHealthOutput]
-	DescribeTags                   call[elb.DescribeTagsInput, elb.DescribeTagsOutput]
-	CreateLoadBalancer             call[elb.CreateLoadBalancerInput, elb.CreateLoadBalancerOutput]
-	SetSubnets                     call[elb.SetSubnetsInput, elb.SetSubnetsOutput]
-	RegisterTargets                call[elb.RegisterTargetsInput, elb.RegisterTargetsOutput]
-	DeregisterTargets              call[elb.DeregisterTargetsInput, elb.DeregisterTargetsOutput]
-	DeleteLoadBalancer             call[elb.DeleteLoadBalancerInput, elb.DeleteLoadBalancerOutput]
-	ModifyLoadBalancerAttributes   call[elb.ModifyLoadBalancerAttributesInput, elb.ModifyLoadBalancerAttributesOutput]
-	SetIpAddressType               call[elb.SetIpAddressTypeInput, elb.SetIpAddressTypeOutput]
-	SetSecurityGroups              call[elb.SetSecurityGroupsInput, elb.SetSecurityGroupsOutput]
-	CreateListener                 call[elb.CreateListenerInput, elb.CreateListenerOutput]
-	ModifyListener                 call[elb.ModifyListenerInput, elb.ModifyListenerOutput]
-	DeleteListener                 call[elb.DeleteListenerInput, elb.DeleteListenerOutput]
-	ModifyListenerAttributes       call[elb.ModifyListenerAttributesInput, elb.ModifyListenerAttributesOutput]
-	AddListenerCertificates        call[elb.AddListenerCertificatesInput, elb.AddListenerCertificatesOutput]
-	RemoveListenerCertificates     call[elb.RemoveListenerCertificatesInput, elb.RemoveListenerCertificatesOutput]
-	CreateTargetGroup              call[elb.CreateTargetGroupInput, elb.CreateTargetGroupOutput]
-	ModifyTargetGroup              call[elb.ModifyTargetGroupInput, elb.ModifyTargetGroupOutput]
-	DeleteTargetGroup              call[elb.DeleteTargetGroupInput, elb.DeleteTargetGroupOutput]
-	ModifyTargetGroupAttributes    call[elb.ModifyTargetGroupAttributesInput, elb.ModifyTargetGroupAttributesOutput]
-	AddTags                        call[elb.AddTagsInput, elb.AddTagsOutput]
-	RemoveTags                     call[elb.RemoveTagsInput, elb.RemoveTagsOutput]
+	DescribeLoadBalancerAttributes call[
+		elb.DescribeLoadBalancerAttributesInput, elb.DescribeLoadBalancerAttributesOutput,
+	]
+	DescribeListeners             call[elb.DescribeListenersInput, elb.DescribeListenersOutput]
+	DescribeListenerAttributes    call[elb.DescribeListenerAttributesInput, elb.DescribeListenerAttributesOutput]
+	DescribeListenerCertificates  call[elb.DescribeListenerCertificatesInput, elb.DescribeListenerCertificatesOutput]
+	DescribeTargetGroups          call[elb.DescribeTargetGroupsInput, elb.DescribeTargetGroupsOutput]
+	DescribeTargetGroupAttributes call[elb.DescribeTargetGroupAttributesInput, elb.DescribeTargetGroupAttributesOutput]
+	DescribeTargetHealth          call[elb.DescribeTargetHealthInput, elb.DescribeTargetHealthOutput]
+	DescribeTags                  call[elb.DescribeTagsInput, elb.DescribeTagsOutput]
+	CreateLoadBalancer            call[elb.CreateLoadBalancerInput, elb.CreateLoadBalancerOutput]
+	SetSubnets                    call[elb.SetSubnetsInput, elb.SetSubnetsOutput]
+	RegisterTargets               call[elb.RegisterTargetsInput, elb.RegisterTargetsOutput]
+	DeregisterTargets             call[elb.DeregisterTargetsInput, elb.DeregisterTargetsOutput]
+	DeleteLoadBalancer            call[elb.DeleteLoadBalancerInput, elb.DeleteLoadBalancerOutput]
+	ModifyLoadBalancerAttributes  call[elb.ModifyLoadBalancerAttributesInput, elb.ModifyLoadBalancerAttributesOutput]
+	SetIpAddressType              call[elb.SetIpAddressTypeInput, elb.SetIpAddressTypeOutput]
+	SetSecurityGroups             call[elb.SetSecurityGroupsInput, elb.SetSecurityGroupsOutput]
+	CreateListener                call[elb.CreateListenerInput, elb.CreateListenerOutput]
+	ModifyListener                call[elb.ModifyListenerInput, elb.ModifyListenerOutput]
+	DeleteListener                call[elb.DeleteListenerInput, elb.DeleteListenerOutput]
+	ModifyListenerAttributes      call[elb.ModifyListenerAttributesInput, elb.ModifyListenerAttributesOutput]
+	AddListenerCertificates       call[elb.AddListenerCertificatesInput, elb.AddListenerCertificatesOutput]
+	RemoveListenerCertificates    call[elb.RemoveListenerCertificatesInput, elb.RemoveListenerCertificatesOutput]
+	CreateTargetGroup             call[elb.CreateTargetGroupInput, elb.CreateTargetGroupOutput]
+	ModifyTargetGroup             call[elb.ModifyTargetGroupInput, elb.ModifyTargetGroupOutput]
+	DeleteTargetGroup             call[elb.DeleteTargetGroupInput, elb.DeleteTargetGroupOutput]
+	ModifyTargetGroupAttributes   call[elb.ModifyTargetGroupAttributesInput, elb.ModifyTargetGroupAttributesOutput]
+	AddTags                       call[elb.AddTagsInput, elb.AddTagsOutput]
+	RemoveTags                    call[elb.RemoveTagsInput, elb.RemoveTagsOutput]
 
-	DescribeRegions                            call[ec2.DescribeRegionsInput, ec2.DescribeRegionsOutput]
-	DescribeVpcs                               call[ec2.DescribeVpcsInput, ec2.DescribeVpcsOutput]
-	DescribeSubnets                            call[ec2.DescribeSubnetsInput, ec2.DescribeSubnetsOutput]
-	DescribeRouteTables                        call[ec2.DescribeRouteTablesInput, ec2.DescribeRouteTablesOutput]
-	DescribeAddresses                          call[ec2.DescribeAddressesInput, ec2.DescribeAddressesOutput]
-	DescribeInstances                          call[ec2.DescribeInstancesInput, ec2.DescribeInstancesOutput]
-	DescribeNetworkInterfaces                  call[ec2.DescribeNetworkInterfacesInput, ec2.DescribeNetworkInterfacesOutput]
-	DescribeSecurityGroups                     call[ec2.DescribeSecurityGroupsInput, ec2.DescribeSecurityGroupsOutput]
-	CreateSecurityGroup                        call[ec2.CreateSecurityGroupInput, ec2.CreateSecurityGroupOutput]
-	DeleteSecurityGroup                        call[ec2.DeleteSecurityGroupInput, ec2.DeleteSecurityGroupOutput]
-	AuthorizeSecurityGroupIngress              call[ec2.AuthorizeSecurityGroupIngressInput, ec2.AuthorizeSecurityGroupIngressOutput]
-	RevokeSecurityGroupIngress                 call[ec2.RevokeSecurityGroupIngressInput, ec2.RevokeSecurityGroupIngressOutput]
-	UpdateSecurityGroupRuleDescriptionsIngress call[ec2.UpdateSecurityGroupRuleDescriptionsIngressInput, ec2.UpdateSecurityGroupRuleDescriptionsIngressOutput]
-	CreateTags                                 call[ec2.CreateTagsInput, ec2.CreateTagsOutput]
-	DeleteTags                                 call[ec2.DeleteTagsInput, ec2.DeleteTagsOutput]
+	DescribeRegions           call[ec2.DescribeRegionsInput, ec2.DescribeRegionsOutput]
+	DescribeVpcs              call[ec2.DescribeVpcsInput, ec2.DescribeVpcsOutput]
+	DescribeSubnets           call[ec2.DescribeSubnetsInput, ec2.DescribeSubnetsOutput]
+	DescribeRouteTables       call[ec2.DescribeRouteTablesInput, ec2.DescribeRouteTablesOutput]
+	DescribeAddresses         call[ec2.DescribeAddressesInput, ec2.DescribeAddressesOutput]
+	DescribeInstances         call[ec2.DescribeInstancesInput, ec2.DescribeInstancesOutput]
+	DescribeNetworkInterfaces call[ec2.DescribeNetworkInterfacesInput, ec2.DescribeNetworkInterfacesOutput]
+	DescribeSecurityGroups    call[ec2.DescribeSecurityGroupsInput, ec2.DescribeSecurityGroupsOutput]
+	CreateSecurityGroup       call[ec2.CreateSecurityGroupInput, ec2.CreateSecurityGroupOutput]
+	DeleteSecurityGroup       call[ec2.DeleteSecurityGroupInput, ec2.DeleteSecurityGroupOutput]
+
+	AuthorizeSecurityGroupIngress call[ec2.AuthorizeSecurityGroupIngressInput, ec2.AuthorizeSecurityGroupIngressOutput]
+	RevokeSecurityGroupIngress    call[ec2.RevokeSecurityGroupIngressInput, ec2.RevokeSecurityGroupIngressOutput]
+
+	UpdateSecurityGroupRuleDescriptionsIngress call[
+		ec2.UpdateSecurityGroupRuleDescriptionsIngressInput, ec2.UpdateSecurityGroupRuleDescriptionsIngressOutput,
+	]
+
+	CreateTags call[ec2.CreateTagsInput, ec2.CreateTagsOutput]
+	DeleteTags call[ec2.DeleteTagsInput, ec2.DeleteTagsOutput]
 
 	GetCallerIdentity call[sts.GetCallerIdentityInput, sts.GetCallerIdentityOutput]
 }
@@ -88,7 +95,9 @@ const (
 
 func newClient(cfg sdk.Config, factor int) *client {
 	bucket := func(burst int, perSecond float64) *budget.Budget {
-		return budget.New(budget.Limit{Burst: burst * factor, PerSecond: perSecond * float64(factor), Margin: burst / marginShare}, nil)
+		return budget.New(budget.Limit{
+			Burst: burst * factor, PerSecond: perSecond * float64(factor), Margin: burst / marginShare,
+		}, nil)
 	}
 	const balancing = "elasticloadbalancing"
 	var (
@@ -135,27 +144,34 @@ func newClient(cfg sdk.Config, factor int) *client {
 		AddTags:                        bind(writes, "AddTags", l.AddTags),
 		RemoveTags:                     bind(writes, "RemoveTags", l.RemoveTags),
 
-		DescribeRegions:                            bind(ec2Reads, "DescribeRegions", e.DescribeRegions),
-		DescribeVpcs:                               bind(ec2Reads, "DescribeVpcs", e.DescribeVpcs),
-		DescribeSubnets:                            bind(ec2Reads, "DescribeSubnets", e.DescribeSubnets),
-		DescribeRouteTables:                        bind(ec2Reads, "DescribeRouteTables", e.DescribeRouteTables),
-		DescribeAddresses:                          bind(ec2Reads, "DescribeAddresses", e.DescribeAddresses),
-		DescribeInstances:                          bind(ec2Reads, "DescribeInstances", e.DescribeInstances),
-		DescribeNetworkInterfaces:                  bind(ec2Reads, "DescribeNetworkInterfaces", e.DescribeNetworkInterfaces),
-		DescribeSecurityGroups:                     bind(ec2Reads, "DescribeSecurityGroups", e.DescribeSecurityGroups),
-		CreateSecurityGroup:                        bind(ec2Writes, "CreateSecurityGroup", e.CreateSecurityGroup),
-		DeleteSecurityGroup:                        bind(ec2Writes, "DeleteSecurityGroup", e.DeleteSecurityGroup),
-		AuthorizeSecurityGroupIngress:              bind(ec2Writes, "AuthorizeSecurityGroupIngress", e.AuthorizeSecurityGroupIngress),
-		RevokeSecurityGroupIngress:                 bind(ec2Writes, "RevokeSecurityGroupIngress", e.RevokeSecurityGroupIngress),
-		UpdateSecurityGroupRuleDescriptionsIngress: bind(ec2Writes, "UpdateSecurityGroupRuleDescriptionsIngress", e.UpdateSecurityGroupRuleDescriptionsIngress),
-		CreateTags:                                 bind(ec2Writes, "CreateTags", e.CreateTags),
-		DeleteTags:                                 bind(ec2Writes, "DeleteTags", e.DeleteTags),
+		DescribeRegions:           bind(ec2Reads, "DescribeRegions", e.DescribeRegions),
+		DescribeVpcs:              bind(ec2Reads, "DescribeVpcs", e.DescribeVpcs),
+		DescribeSubnets:           bind(ec2Reads, "DescribeSubnets", e.DescribeSubnets),
+		DescribeRouteTables:       bind(ec2Reads, "DescribeRouteTables", e.DescribeRouteTables),
+		DescribeAddresses:         bind(ec2Reads, "DescribeAddresses", e.DescribeAddresses),
+		DescribeInstances:         bind(ec2Reads, "DescribeInstances", e.DescribeInstances),
+		DescribeNetworkInterfaces: bind(ec2Reads, "DescribeNetworkInterfaces", e.DescribeNetworkInterfaces),
+		DescribeSecurityGroups:    bind(ec2Reads, "DescribeSecurityGroups", e.DescribeSecurityGroups),
+		CreateSecurityGroup:       bind(ec2Writes, "CreateSecurityGroup", e.CreateSecurityGroup),
+		DeleteSecurityGroup:       bind(ec2Writes, "DeleteSecurityGroup", e.DeleteSecurityGroup),
+
+		AuthorizeSecurityGroupIngress: bind(ec2Writes, "AuthorizeSecurityGroupIngress",
+			e.AuthorizeSecurityGroupIngress),
+		RevokeSecurityGroupIngress: bind(ec2Writes, "RevokeSecurityGroupIngress", e.RevokeSecurityGroupIngress),
+
+		UpdateSecurityGroupRuleDescriptionsIngress: bind(ec2Writes, "UpdateSecurityGroupRuleDescriptionsIngress",
+			e.UpdateSecurityGroupRuleDescriptionsIngress),
+
+		CreateTags: bind(ec2Writes, "CreateTags", e.CreateTags),
+		DeleteTags: bind(ec2Writes, "DeleteTags", e.DeleteTags),
 
 		GetCallerIdentity: bind(stsCalls, "GetCallerIdentity", s.GetCallerIdentity),
 	}
 }
 
-func bind[I, O, Options any](l limiter, name string, send func(context.Context, *I, ...func(*Options)) (*O, error)) call[I, O] {
+func bind[I, O, Options any](
+	l limiter, name string, send func(context.Context, *I, ...func(*Options)) (*O, error),
+) call[I, O] {
 	return func(ctx context.Context, in *I) (*O, error) {
 		if err := fetchCredentials(ctx, l.cfg); err != nil {
 			return nil, err

@@ -13,7 +13,8 @@ func (op *operation) Remove(ctx context.Context) error {
 	name := value(op.lb.LoadBalancerName)
 	_, err := op.api.DeleteLoadBalancer(ctx, &elb.DeleteLoadBalancerInput{LoadBalancerArn: &op.lb.arn})
 	if isCode(err, "OperationNotPermitted") {
-		return providers.NeedsUser(reasonDeletionProtected, "balancer %s has deletion protection, which spanlb never lifts by itself: turn it off in AWS", name)
+		return providers.NeedsUser(reasonDeletionProtected,
+			"balancer %s has deletion protection, which spanlb never lifts by itself: turn it off in AWS", name)
 	}
 	if err = op.wrote(except(err, "LoadBalancerNotFound"), "deleted balancer %s", name); err != nil {
 		return err
@@ -69,7 +70,8 @@ func (op *operation) refuseIfUsed(ctx context.Context, g *targetGroup) error {
 		return err
 	}
 	return providers.NeedsUser(providers.ReasonNotOwned,
-		"balancer %s is not spanlb's, but uses its target group %s: delete that listener, or remove the group's spanlb- tags", shortID(user), g.name)
+		"balancer %s is not spanlb's, but uses its target group %s: "+
+			"delete that listener, or remove the group's spanlb- tags", shortID(user), g.name)
 }
 
 // userOf returns another balancer that forwards to one of the owner's groups, if there is one.

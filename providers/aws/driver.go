@@ -32,7 +32,8 @@ type driver struct {
 func newDriver(account providers.Account, s *session) *driver {
 	d := &driver{
 		account: account, session: s,
-		regions: map[string]*region{}, locations: map[string]location{}, reservations: map[string]providers.Reservation{},
+		regions: map[string]*region{}, locations: map[string]location{},
+		reservations: map[string]providers.Reservation{},
 	}
 	d.Engine = engine.New(engine.Config{CreateLag: readLag, ReadsLag: true, Deferrable: waitsForAWSOrUser}, d.start)
 	return d
@@ -64,7 +65,8 @@ func (d *driver) usable(names []string) (regions []*region) {
 
 // Check tries one region after another until one answers, since any region can verify the credentials.
 func (d *driver) Check(ctx context.Context, q providers.Query) (providers.Standing, error) {
-	names := slices.Concat(q.Regions, sortedKeys(d.account.Regions), onlyRegions.Get(d.account.Options), []string{d.session.base.Region, fallbackRegion, "eu-west-1"})
+	names := slices.Concat(q.Regions, sortedKeys(d.account.Regions), onlyRegions.Get(d.account.Options),
+		[]string{d.session.base.Region, fallbackRegion, "eu-west-1"})
 	candidates := d.usable(names)
 	var failure error
 	for i, r := range candidates {
@@ -106,7 +108,8 @@ func (d *driver) checkIn(ctx context.Context, r *region, left int) (providers.St
 
 func (d *driver) List(ctx context.Context, q providers.Query) ([]providers.Balancer, error) {
 	if len(q.Regions) != 1 {
-		return nil, providers.NeedsUser(providers.ReasonInvalidAccount, "AWS is listed one region at a time, not %d", len(q.Regions))
+		return nil, providers.NeedsUser(providers.ReasonInvalidAccount, "AWS is listed one region at a time, not %d",
+			len(q.Regions))
 	}
 	r, err := d.region(q.Regions[0])
 	if err != nil {

@@ -26,18 +26,24 @@ const (
 )
 
 var (
-	throttleCodes = []string{"Throttling", "ThrottlingException", "RequestLimitExceeded", "RequestThrottled", "TooManyRequestsException"}
-	badKeyCodes   = []string{
-		"AuthFailure", "InvalidClientTokenId", "SignatureDoesNotMatch", "IncompleteSignature", "MissingAuthenticationToken",
-		"UnrecognizedClientException", "ExpiredToken", "ExpiredTokenException", "InvalidIdentityToken", "OptInRequired",
+	throttleCodes = []string{
+		"Throttling", "ThrottlingException", "RequestLimitExceeded", "RequestThrottled", "TooManyRequestsException",
+	}
+	badKeyCodes = []string{
+		"AuthFailure", "InvalidClientTokenId", "SignatureDoesNotMatch", "IncompleteSignature",
+		"MissingAuthenticationToken", "UnrecognizedClientException", "ExpiredToken", "ExpiredTokenException",
+		"InvalidIdentityToken", "OptInRequired",
 	}
 	deniedCodes = []string{"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
 	// staleCodes mean that a write was based on an outdated read, which happens for some seconds after a change.
 	staleCodes = []string{
-		"LoadBalancerNotFound", "TargetGroupNotFound", "ListenerNotFound", "DuplicateListener", "PriorRequestNotComplete", "ResourceInUse",
-		"InvalidGroup.NotFound", "InvalidGroup.Duplicate", "InvalidPermission.Duplicate", "InvalidPermission.NotFound", "DependencyViolation",
+		"LoadBalancerNotFound", "TargetGroupNotFound", "ListenerNotFound", "DuplicateListener",
+		"PriorRequestNotComplete", "ResourceInUse", "InvalidGroup.NotFound", "InvalidGroup.Duplicate",
+		"InvalidPermission.Duplicate", "InvalidPermission.NotFound", "DependencyViolation",
 	}
-	transientCodes = []string{"InternalFailure", "InternalError", "ServiceUnavailable", "Unavailable", "RequestExpired", "RequestTimeout"}
+	transientCodes = []string{
+		"InternalFailure", "InternalError", "ServiceUnavailable", "Unavailable", "RequestExpired", "RequestTimeout",
+	}
 )
 
 // classify turns the SDK's error into one that says what to do next. The SDK's
@@ -60,17 +66,21 @@ func errorFor(action, region string, err error) error {
 	// The next two cases leave out AWS's message. It holds key ids, signatures, and an encoded blob that differs each
 	// time.
 	case slices.Contains(badKeyCodes, code):
-		return providers.NeedsUser(providers.ReasonUnauthorized, "AWS refuses the account's credentials in %s (%s): renew them, or enable the region", region, code)
+		return providers.NeedsUser(providers.ReasonUnauthorized,
+			"AWS refuses the account's credentials in %s (%s): renew them, or enable the region", region, code)
 	case slices.Contains(deniedCodes, code):
-		return providers.NeedsUser(providers.ReasonUnauthorized, "AWS denies %s in %s: allow it to the account's IAM identity", action, region)
+		return providers.NeedsUser(providers.ReasonUnauthorized,
+			"AWS denies %s in %s: allow it to the account's IAM identity", action, region)
 	case slices.Contains(staleCodes, code):
 		return providers.Working(shortWait, "waiting for AWS to catch up: %s answers %s", action, code)
 	case slices.Contains(transientCodes, code), statusOf(err)/100 != 4:
 		return providers.Retry(nil, "AWS failed at %s in %s (%s)", action, region, code)
 	case strings.HasPrefix(code, "TooMany"), strings.HasSuffix(code, "LimitExceeded"):
-		return providers.NeedsUser(providers.ReasonQuotaExceeded, "%s hit a quota in %s (%s): free some of it, or raise it in Service Quotas", action, region, code)
+		return providers.NeedsUser(providers.ReasonQuotaExceeded,
+			"%s hit a quota in %s (%s): free some of it, or raise it in Service Quotas", action, region, code)
 	}
-	return providers.NeedsUser(providers.ReasonCloudRejected, "AWS rejects %s (%s): %.300s", action, code, api.ErrorMessage())
+	return providers.NeedsUser(providers.ReasonCloudRejected, "AWS rejects %s (%s): %.300s",
+		action, code, api.ErrorMessage())
 }
 
 type httpError interface {

@@ -104,16 +104,19 @@ func (op *operation) hasOwnerKey(t tags) bool {
 func (op *operation) candidateBalancers(ctx context.Context) ([]elbtypes.LoadBalancer, error) {
 	var known []elbtypes.LoadBalancer
 	if regionOfARN(op.Spec.ID) == op.name {
+		byARN := &elb.DescribeLoadBalancersInput{LoadBalancerArns: []string{op.Spec.ID}}
 		if e, ok := op.balancers.Get(op.Spec.ID); ok {
 			known = append(known, e.Value)
-		} else if lb, err := op.readBalancer(ctx, &elb.DescribeLoadBalancersInput{LoadBalancerArns: []string{op.Spec.ID}}); err != nil {
+		} else if lb, err := op.readBalancer(ctx, byARN); err != nil {
 			return nil, err
 		} else if lb != nil {
 			known = append(known, *lb)
 		}
 	}
 	name := op.Spec.Owner.Name("")
-	rest := where(op.balancers.All(), func(lb elbtypes.LoadBalancer) bool { return isNetwork(lb) && balancerARN(lb) != op.Spec.ID })
+	rest := where(op.balancers.All(), func(lb elbtypes.LoadBalancer) bool {
+		return isNetwork(lb) && balancerARN(lb) != op.Spec.ID
+	})
 	cached, err := op.tags.read(ctx, each(rest, balancerARN), func(e tagEntry) bool {
 		// If the spec's id found no balancer, an adoption may just have tagged any unowned one, so read those again.
 		return len(known) > 0 || e.owned() || !e.at.Before(op.details.since)
@@ -146,18 +149,23 @@ func (r *region) readBalancer(ctx context.Context, in *elb.DescribeLoadBalancers
 	return &out.LoadBalancers[0], nil
 }
 
-func (op *operation) candidateTargetGroups(ctx context.Context, balancers []elbtypes.LoadBalancer) ([]elbtypes.TargetGroup, error) {
+func (op *operation) candidateTargetGroups(
+	ctx context.Context, balancers []elbtypes.LoadBalancer,
+) ([]elbtypes.TargetGroup, error) {
 	name := op.Spec.Owner.Name("")
 	namePrefix := name[:strings.LastIndex(name, "-")+1]
 	var attached, rest []elbtypes.TargetGroup
 	for _, g := range op.targetGroups.All() {
-		if slices.ContainsFunc(balancers, func(lb elbtypes.LoadBalancer) bool { return slices.Contains(g.LoadBalancerArns, balancerARN(lb)) }) {
+		uses := func(lb elbtypes.LoadBalancer) bool { return slices.Contains(g.LoadBalancerArns, balancerARN(lb)) }
+		if slices.ContainsFunc(balancers, uses) {
 			attached = append(attached, g)
 		} else if op.unattached(g) || strings.HasPrefix(value(g.TargetGroupName), namePrefix) {
 			rest = append(rest, g)
 		}
 	}
-	cached, err := op.tags.read(ctx, each(rest, groupARN), func(e tagEntry) bool { return e.owned() || time.Since(e.at) < maxCacheAge })
+	cached, err := op.tags.read(ctx, each(rest, groupARN), func(e tagEntry) bool {
+		return e.owned() || time.Since(e.at) < maxCacheAge
+	})
 	return append(attached, where(rest, func(g elbtypes.TargetGroup) bool {
 		return op.Pending(value(g.TargetGroupName)) || op.hasOwnerKey(cached[groupARN(g)])
 	})...), err
@@ -203,7 +211,8 @@ func (op *operation) notOwned(kind, name string, t tags) error {
 	if kind == "balancer" {
 		advice += ", or adopt it with spanlb.dev/adopt"
 	}
-	return providers.NeedsUser(providers.ReasonNotOwned, "%s has a %s named %s that spanlb does not own: %s", op.name, kind, name, advice)
+	return providers.NeedsUser(providers.ReasonNotOwned, "%s has a %s named %s that spanlb does not own: %s",
+		op.name, kind, name, advice)
 }
 
 // verifyOwner checks the tags of the resource that a create returned. If a resource with the same name and settings

@@ -58,7 +58,9 @@ func (b *balancerPlan) local() bool {
 
 func (b *balancerPlan) planHealthCheck(p *portPlan) {
 	options := b.spec.Options
-	c := healthCheck{protocol: elbtypes.ProtocolEnumTcp, port: b.checkedPort(p), path: "/", codes: checkCodes.Get(options)}
+	c := healthCheck{
+		protocol: elbtypes.ProtocolEnumTcp, port: b.checkedPort(p), path: "/", codes: checkCodes.Get(options),
+	}
 	kubeProxy := !b.pods && (c.port == kubeProxyPort || (b.local() && c.port == portText(b.spec.HealthCheckNodePort)))
 	switch path := b.spec.HealthCheck.Path; {
 	case kubeProxy:
@@ -74,7 +76,8 @@ func (b *balancerPlan) planHealthCheck(p *portPlan) {
 		c.path, c.codes = "", ""
 		b.warnNoEffect("on a TCP check: set "+checkProtocol.Key, checkPath.Key, checkCodes.Key)
 	} else if kubeProxy && p.ProxyProtocol != v1alpha1.NoProxyProtocol {
-		b.unsupported("port %d: AWS puts the PROXY header on health checks too, and kube-proxy's port %s cannot read it: remove %s", p.Port.Port, c.port, checkPort.Key)
+		b.unsupported("port %d: AWS puts the PROXY header on health checks too, and kube-proxy's port %s cannot "+
+			"read it: remove %s", p.Port.Port, c.port, checkPort.Key)
 	}
 	b.planCheckTimings(&c)
 	p.check = c
@@ -102,7 +105,8 @@ func (b *balancerPlan) checkedPort(planned *portPlan) string {
 		}
 	}
 	if b.pods {
-		b.warn("port %d: AWS cannot check UDP and the Pods have no numbered TCP port, so they are checked on the traffic port over TCP and count as healthy; set %s", planned.Port.Port, checkPort.Key)
+		b.warn("port %d: AWS cannot check UDP and the Pods have no numbered TCP port, so they are checked on the "+
+			"traffic port over TCP and count as healthy; set %s", planned.Port.Port, checkPort.Key)
 		return trafficPort
 	}
 	return kubeProxyPort
@@ -120,7 +124,8 @@ func (b *balancerPlan) resolveCheckPort(ref string) string {
 			return port
 		}
 	}
-	b.unknownPort("%s: the Service has no TCP port named %q whose nodePort or targetPort is a number", checkPort.Key, ref)
+	b.unknownPort("%s: the Service has no TCP port named %q whose nodePort or targetPort is a number",
+		checkPort.Key, ref)
 	return trafficPort
 }
 
@@ -139,11 +144,13 @@ func (b *balancerPlan) planCheckTimings(c *healthCheck) {
 	}
 	portable := b.spec.HealthCheck
 	c.interval = b.timing(checkInterval, "interval", int32(portable.Interval.Duration/time.Second), 10, 5, 300)
-	c.timeout = b.timing(checkTimeout, "timeout", int32(portable.Timeout.Duration/time.Second), min(timeout, c.interval), 2, min(120, c.interval))
+	c.timeout = b.timing(checkTimeout, "timeout", int32(portable.Timeout.Duration/time.Second),
+		min(timeout, c.interval), 2, min(120, c.interval))
 	c.healthyCount = b.timing(checkHealthyCount, "", 0, threshold, 2, 10)
 	c.unhealthyCount = b.timing(checkUnhealthyCount, "threshold", portable.Threshold, threshold, 2, 10)
 	if c.timeout > c.interval {
-		b.refuse(providers.ReasonInvalidAnnotation, "%s is %d s, longer than the interval of %d s", checkTimeout.Key, c.timeout, c.interval)
+		b.refuse(providers.ReasonInvalidAnnotation, "%s is %d s, longer than the interval of %d s",
+			checkTimeout.Key, c.timeout, c.interval)
 	}
 }
 
@@ -157,7 +164,8 @@ func (b *balancerPlan) timing(own providers.Option[int], what string, portable, 
 	}
 	v := min(max(portable, least), most)
 	if v != portable {
-		b.warn("AWS takes a health check %s from %d to %d, so it uses %d in place of %d", what, least, most, v, portable)
+		b.warn("AWS takes a health check %s from %d to %d, so it uses %d in place of %d",
+			what, least, most, v, portable)
 	}
 	return v
 }

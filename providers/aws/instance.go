@@ -36,7 +36,8 @@ func instanceSource(api *client) listing.Source[instance] {
 		Keys: func(i instance) []string { return i.keys },
 		List: func(ctx context.Context) ([]instance, error) {
 			return pages(func(token *string) (all []instance, next *string, err error) {
-				out, err := api.DescribeInstances(ctx, &ec2.DescribeInstancesInput{NextToken: token, MaxResults: ec2Page})
+				out, err := api.DescribeInstances(ctx,
+					&ec2.DescribeInstancesInput{NextToken: token, MaxResults: ec2Page})
 				for _, r := range value(out).Reservations {
 					all = append(all, each(where(r.Instances, alive), instanceOf)...)
 				}
@@ -87,7 +88,8 @@ func explicitInstanceID(n *regions.Node) string {
 	if n.InstanceID != "" {
 		return n.InstanceID
 	}
-	if id := n.ProviderID[strings.LastIndex(n.ProviderID, "/")+1:]; strings.HasPrefix(n.ProviderID, "aws://") && instanceID.MatchString(id) {
+	id := n.ProviderID[strings.LastIndex(n.ProviderID, "/")+1:]
+	if strings.HasPrefix(n.ProviderID, "aws://") && instanceID.MatchString(id) {
 		return id
 	}
 	return ""
@@ -109,11 +111,13 @@ func (op *operation) instanceOf(n *regions.Node) (instance, error) {
 	}
 	for _, key := range append(keys, "tag:"+n.Name) {
 		// Private names and addresses repeat from one VPC to the next.
-		if matches := where(lookup(op.instances, key), func(i instance) bool { return op.vpc == "" || i.vpc == op.vpc }); len(matches) == 1 {
+		matches := where(lookup(op.instances, key), func(i instance) bool { return op.vpc == "" || i.vpc == op.vpc })
+		if len(matches) == 1 {
 			return matches[0], nil
 		}
 	}
-	return instance{}, errors.New("no single EC2 instance has the node's name or address; set the node's annotation spanlb.dev/instance-id")
+	return instance{}, errors.New(
+		"no single EC2 instance has the node's name or address; set the node's annotation spanlb.dev/instance-id")
 }
 
 // nodesCluster returns the cluster name in the tags of the nodes' instances. EKS and kOps set such a tag.
@@ -163,5 +167,6 @@ func (op *operation) targetID(n *regions.Node, registered map[string]bool) (stri
 }
 
 func noZone(zone string) string {
-	return fmt.Sprintf("the balancer has no subnet in %s: give it one there, and a reserved address if it has any", zone)
+	return fmt.Sprintf("the balancer has no subnet in %s: give it one there, and a reserved address if it has any",
+		zone)
 }

@@ -54,26 +54,32 @@ func listOf[T comparable](item providers.Kind[T], most int) providers.Kind[[]T] 
 }
 
 var (
-	idOrName = providers.Kind[string]{Name: "an id or a Name tag", Parse: providers.Text(255).Parse, Format: providers.Text(255).Format}
-	portRef  = matching("a port's number or name", `[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?`)
+	idOrName = providers.Kind[string]{
+		Name: "an id or a Name tag", Parse: providers.Text(255).Parse, Format: providers.Text(255).Format,
+	}
+	portRef = matching("a port's number or name", `[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?`)
 
 	ipv4 = checked(providers.IP(), "an IPv4 address", func(ip netip.Addr) error { return unless(ip.Is4(), "not IPv4") })
 	ipv6 = checked(providers.IP(), "an IPv6 address", func(ip netip.Addr) error { return unless(ip.Is6(), "not IPv6") })
 
-	natPrefix = checked(providers.CIDR(), "an IPv6 /80", func(p netip.Prefix) error { return unless(p.Bits() == 80, "not a /80") })
+	natPrefix = checked(providers.CIDR(), "an IPv6 /80", func(p netip.Prefix) error {
+		return unless(p.Bits() == 80, "not a /80")
+	})
 
 	balancerName = checked(
 		matching("", `[A-Za-z0-9]([A-Za-z0-9-]{0,30}[A-Za-z0-9])?`),
 		"1 to 32 letters, digits and inner hyphens, not beginning with internal- or "+generatedPrefix,
 		func(s string) error {
 			s = strings.ToLower(s)
-			return unless(!strings.HasPrefix(s, "internal-") && !strings.HasPrefix(s, generatedPrefix), "begins with a reserved word")
+			return unless(!strings.HasPrefix(s, "internal-") && !strings.HasPrefix(s, generatedPrefix),
+				"begins with a reserved word")
 		})
 
-	checkPortKind = checked(portRef, "traffic-port, a port number, or the name of one of the Service's ports", func(s string) error {
-		n, err := strconv.Atoi(s)
-		return unless(errors.Is(err, strconv.ErrSyntax) || (n >= 1 && n <= 65535), "out of range")
-	})
+	checkPortKind = checked(portRef, "traffic-port, a port number, or the name of one of the Service's ports",
+		func(s string) error {
+			n, err := strconv.Atoi(s)
+			return unless(errors.Is(err, strconv.ErrSyntax) || (n >= 1 && n <= 65535), "out of range")
+		})
 
 	labelMap = checked(providers.Map(), "a comma-separated list of label=value", func(m map[string]string) error {
 		_, err := labels.ValidatedSelectorFromSet(m)
@@ -81,7 +87,8 @@ var (
 	})
 
 	attributeMap = checked(providers.Map(), providers.Map().Name, checkAttributes)
-	tagMap       = checked(providers.Map(), fmt.Sprintf("a comma-separated list of at most %d key=value", maxUserTags), checkTags)
+	tagMap       = checked(providers.Map(),
+		fmt.Sprintf("a comma-separated list of at most %d key=value", maxUserTags), checkTags)
 )
 
 func unless(ok bool, complaint string) error {
@@ -97,7 +104,8 @@ var (
 
 	// attributeValues validates the attributes that spanlb's own logic depends on. AWS validates the rest.
 	attributeValues = map[string]providers.Kind[string]{
-		attrCrossZone:      matching("true, false or, on a target group, use_load_balancer_configuration", `true|false|use_load_balancer_configuration`),
+		attrCrossZone: matching("true, false or, on a target group, use_load_balancer_configuration",
+			`true|false|use_load_balancer_configuration`),
 		attrProtection:     boolValue,
 		attrProxyProtocol:  boolValue,
 		attrPreserveClient: boolValue,
@@ -143,7 +151,8 @@ func checkTags(m map[string]string) error {
 		case strings.HasPrefix(lower, providers.TagPrefix), strings.HasPrefix(lower, "aws:"), isControllerTag(lower):
 			return fmt.Errorf("%.60q is reserved: it says who owns a resource", key)
 		case !tagKey.MatchString(key) || !tagValue.MatchString(m[key]):
-			return fmt.Errorf("%.60q: a key has up to 128 and a value up to 256 letters, digits, spaces and _.:/=+@-", key)
+			return fmt.Errorf("%.60q: a key has up to 128 and a value up to 256 letters, digits, spaces and _.:/=+@-",
+				key)
 		}
 	}
 	return nil

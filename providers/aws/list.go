@@ -39,7 +39,9 @@ func (r *region) listSince(ctx context.Context, cluster string, since time.Time)
 	ours := func(t tags) bool { return engine.Resource{Tags: t}.InCluster(cluster) }
 	balancers, groups := where(r.balancers.All(), isNetwork), r.targetGroups.All()
 	r.tags.keepOnly(slices.Concat(each(balancers, balancerARN), each(groups, groupARN)))
-	balancerTags, err := r.tags.read(ctx, each(balancers, balancerARN), func(e tagEntry) bool { return !e.at.Before(since) })
+	balancerTags, err := r.tags.read(ctx, each(balancers, balancerARN), func(e tagEntry) bool {
+		return !e.at.Before(since)
+	})
 	if err != nil {
 		return nil, err
 	}

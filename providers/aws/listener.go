@@ -15,7 +15,8 @@ import (
 func (op *operation) readListeners(ctx context.Context) error {
 	_, err := readOnce(op.details.listeners, op.lb.arn, func() ([]elbtypes.Listener, error) {
 		return pages(func(token *string) ([]elbtypes.Listener, *string, error) {
-			out, err := op.api.DescribeListeners(ctx, &elb.DescribeListenersInput{LoadBalancerArn: &op.lb.arn, Marker: token})
+			out, err := op.api.DescribeListeners(ctx,
+				&elb.DescribeListenersInput{LoadBalancerArn: &op.lb.arn, Marker: token})
 			for _, l := range value(out).Listeners {
 				op.Seen(op.listenerPart(value(l.Port)))
 			}
@@ -39,14 +40,17 @@ func (op *operation) listenerOn(port int32) *elbtypes.Listener {
 
 // replaceListener records that a port has these listeners now.
 func (op *operation) replaceListener(port int32, now ...elbtypes.Listener) {
-	op.details.listeners[op.lb.arn] = append(where(op.listeners(), func(l elbtypes.Listener) bool { return value(l.Port) != port }), now...)
+	others := where(op.listeners(), func(l elbtypes.Listener) bool { return value(l.Port) != port })
+	op.details.listeners[op.lb.arn] = append(others, now...)
 }
 
 // forwardsOf returns a listener's target groups, the one with most traffic first.
 func forwardsOf(l *elbtypes.Listener) []string {
 	for _, a := range value(l).DefaultActions {
 		if groups := slices.Clone(value(a.ForwardConfig).TargetGroups); len(groups) > 0 {
-			slices.SortStableFunc(groups, func(a, b elbtypes.TargetGroupTuple) int { return cmp.Compare(value(b.Weight), value(a.Weight)) })
+			slices.SortStableFunc(groups, func(a, b elbtypes.TargetGroupTuple) int {
+				return cmp.Compare(value(b.Weight), value(a.Weight))
+			})
 			return each(groups, func(g elbtypes.TargetGroupTuple) string { return value(g.TargetGroupArn) })
 		}
 		if a.TargetGroupArn != nil {
@@ -153,24 +157,30 @@ func (op *operation) syncListener(ctx context.Context, p *portState) error {
 // should switch.
 func (op *operation) awaitHealthChecks(ctx context.Context, p *portState, have *elbtypes.Listener) error {
 	old := op.servingGroup(have)
-	if old == nil || old == p.group || have.Protocol != p.protocol || old.protocol != p.group.protocol || old.family != p.group.family {
+	if old == nil || old == p.group || have.Protocol != p.protocol || old.protocol != p.group.protocol ||
+		old.family != p.group.family {
 		return nil
 	}
 	initial := func(s targetState) bool { return s.state == elbtypes.TargetHealthStateEnumInitial }
-	if !old.targets.any(targetState.healthy) || p.group.targets.any(targetState.healthy) || !p.group.targets.any(initial) {
+	if !old.targets.any(targetState.healthy) || p.group.targets.any(targetState.healthy) ||
+		!p.group.targets.any(initial) {
 		return nil
 	}
 	waiting := providers.Working(shortWait, "old targets serve until AWS has checked the new ones")
 	if slices.Contains(forwardsOf(have), p.group.arn) {
 		return waiting
 	}
-	out, err := op.api.ModifyListener(ctx, &elb.ModifyListenerInput{ListenerArn: have.ListenerArn, DefaultActions: []elbtypes.Action{{
-		Type: elbtypes.ActionTypeEnumForward,
-		ForwardConfig: &elbtypes.ForwardActionConfig{TargetGroups: []elbtypes.TargetGroupTuple{
-			{TargetGroupArn: &old.arn, Weight: new(int32(1))}, {TargetGroupArn: &p.group.arn, Weight: new(int32(0))},
+	out, err := op.api.ModifyListener(ctx, &elb.ModifyListenerInput{
+		ListenerArn: have.ListenerArn, DefaultActions: []elbtypes.Action{{
+			Type: elbtypes.ActionTypeEnumForward,
+			ForwardConfig: &elbtypes.ForwardActionConfig{TargetGroups: []elbtypes.TargetGroupTuple{
+				{TargetGroupArn: &old.arn, Weight: new(int32(1))},
+				{TargetGroupArn: &p.group.arn, Weight: new(int32(0))},
+			}},
 		}},
-	}}})
-	if engine.HasReason(op.wrote(err, "added the new target group to listener %s, without traffic", p.portPlan), providers.ReasonCloudRejected) {
+	})
+	err = op.wrote(err, "added the new target group to listener %s, without traffic", p.portPlan)
+	if engine.HasReason(err, providers.ReasonCloudRejected) {
 		// AWS refuses both groups on one listener. Switch at once, although traffic stops for a moment.
 		return nil
 	}
@@ -196,7 +206,8 @@ func (op *operation) syncCertificates(ctx context.Context, p *portState, arn str
 	}
 	have, err := readOnce(op.details.certificates, arn, func() ([]string, error) {
 		all, err := pages(func(token *string) ([]elbtypes.Certificate, *string, error) {
-			out, err := op.api.DescribeListenerCertificates(ctx, &elb.DescribeListenerCertificatesInput{ListenerArn: &arn, Marker: token})
+			out, err := op.api.DescribeListenerCertificates(ctx,
+				&elb.DescribeListenerCertificatesInput{ListenerArn: &arn, Marker: token})
 			return value(out).Certificates, value(out).NextMarker, err
 		})
 		all = where(all, func(c elbtypes.Certificate) bool { return !value(c.IsDefault) })
@@ -209,11 +220,13 @@ func (op *operation) syncCertificates(ctx context.Context, p *portState, arn str
 	add, remove := without(p.certificates[1:], have), without(have, p.certificates)
 	for len(add)+len(remove) > 0 {
 		if len(add) > 0 && (len(have) < maxCertificates-1 || len(remove) == 0) {
-			_, err = op.api.AddListenerCertificates(ctx, &elb.AddListenerCertificatesInput{ListenerArn: &arn, Certificates: certificateList(add[:1])})
+			_, err = op.api.AddListenerCertificates(ctx,
+				&elb.AddListenerCertificatesInput{ListenerArn: &arn, Certificates: certificateList(add[:1])})
 			err = op.wrote(err, "added certificate %s to listener %s", add[0], p.portPlan)
 			have, add = append(slices.Clone(have), add[0]), add[1:]
 		} else {
-			_, err = op.api.RemoveListenerCertificates(ctx, &elb.RemoveListenerCertificatesInput{ListenerArn: &arn, Certificates: certificateList(remove[:1])})
+			_, err = op.api.RemoveListenerCertificates(ctx,
+				&elb.RemoveListenerCertificatesInput{ListenerArn: &arn, Certificates: certificateList(remove[:1])})
 			err = op.wrote(err, "removed certificate %s from listener %s", remove[0], p.portPlan)
 			have, remove = without(have, remove[:1]), remove[1:]
 		}

@@ -96,15 +96,21 @@ func (op *operation) warnOfWiderRules(g *securityGroup, ours []rule) {
 	clients := op.plan.clients()
 	for _, r := range sortedRules(g.rules) {
 		source, err := netip.ParsePrefix(r.source)
-		if err != nil || !source.Addr().Is4() || g.rules[r] == ruleDescription(op.Spec.Owner) || slices.Contains(ours, r) {
+		if err != nil || !source.Addr().Is4() || g.rules[r] == ruleDescription(op.Spec.Owner) ||
+			slices.Contains(ours, r) {
 			continue
 		}
 		covers := slices.ContainsFunc(ours, func(o rule) bool {
-			return slices.Contains(clients, o.source) && (r.protocol == "-1" || (r.protocol == o.protocol && r.from <= o.from && o.to <= r.to))
+			return slices.Contains(clients, o.source) &&
+				(r.protocol == "-1" || (r.protocol == o.protocol && r.from <= o.from && o.to <= r.to))
 		})
-		allowed := slices.ContainsFunc(op.Spec.SourceRanges, func(s netip.Prefix) bool { return s.Bits() <= source.Bits() && s.Contains(source.Addr()) })
+		allowed := slices.ContainsFunc(op.Spec.SourceRanges, func(s netip.Prefix) bool {
+			return s.Bits() <= source.Bits() && s.Contains(source.Addr())
+		})
 		if covers && !allowed {
-			op.Warnf(reasonSecurityGroup, "the rule %s in %s is not spanlb's, and lets in clients outside the source ranges: narrow or remove it", r, g.id)
+			op.Warnf(reasonSecurityGroup,
+				"the rule %s in %s is not spanlb's, and lets in clients outside the source ranges: narrow or remove it",
+				r, g.id)
 		}
 	}
 }
@@ -167,7 +173,8 @@ func (op *operation) targetSecurityGroups() (ids []string, complete bool) {
 	}
 	if len(ambiguous) > 0 {
 		op.nodeRulesMissing = true
-		op.Warnf(reasonSecurityGroup, "no rule lets the balancer reach %s: of an interface's several security groups, exactly one must be tagged %s=owned or shared (see the account option %s)",
+		op.Warnf(reasonSecurityGroup, "no rule lets the balancer reach %s: of an interface's several security "+
+			"groups, exactly one must be tagged %s=owned or shared (see the account option %s)",
 			joinNames(ambiguous), op.clusterTag(), clusterName.Key)
 	}
 	return ids, complete
@@ -204,7 +211,8 @@ func (op *operation) targetPorts() map[targetPort]bool {
 		checks, attributes := []healthCheck{g.check}, op.details.attributes[g.arn]
 		list := sortedTargets(g.targets)
 		if p := first(op.ports, func(p *portState) bool { return p.group == g }); p != nil {
-			checks, attributes, list = append(checks, p.check), p.groupAttributes, append(list, sortedTargets(p.want)...)
+			checks, attributes = append(checks, p.check), p.groupAttributes
+			list = append(list, sortedTargets(p.want)...)
 		}
 		ipv6 := g.family == elbtypes.TargetGroupIpAddressTypeEnumIpv6
 		fromClients := attributes[attrPreserveClient] != "false"
@@ -235,7 +243,8 @@ func (op *operation) wantedNodeRules(ctx context.Context) ([]rule, error) {
 	for _, z := range op.lb.AvailabilityZones {
 		e, ok := op.subnets.Get(value(z.SubnetId))
 		if !ok {
-			return nil, providers.Working(longWait, "waiting for AWS to show the balancer's subnet %s", value(z.SubnetId))
+			return nil, providers.Working(longWait, "waiting for AWS to show the balancer's subnet %s",
+				value(z.SubnetId))
 		}
 		subnetRanges = append(subnetRanges, each(e.Value.ranges, netip.Prefix.String)...)
 	}

@@ -56,7 +56,9 @@ func (d *driver) start(call *engine.Call[memory]) (engine.Operation[*balancer], 
 	if call.Deleting {
 		call.Spec.Since = time.Now() // Only a new listing can show that everything is gone.
 	}
-	op := &operation{Call: call, region: r, driver: d, details: call.Memory.details, nodeGroups: map[string]*securityGroup{}}
+	op := &operation{
+		Call: call, region: r, driver: d, details: call.Memory.details, nodeGroups: map[string]*securityGroup{},
+	}
 	if op.details == nil || time.Since(op.details.began) > resumeWithin {
 		op.details = newDetails(latest(call.Spec.Since, time.Now().Add(-maxCacheAge)))
 	}
@@ -94,7 +96,8 @@ func (op *operation) Steps() []engine.Step {
 		op.discardFailed, op.syncInstances, op.observe, op.finishAdoption, op.closeIfTooOpen,
 		try(op.syncTags), try(op.syncOwnGroup), try(op.syncAttributes), try(op.enableIPv6), try(op.syncZones),
 		op.syncTargetGroups, op.chooseTargets, try(op.syncNodeRules),
-		op.eachPort(op.configureTargetGroup), op.eachPort(op.register), op.eachPort(op.syncListener), op.eachPort(op.deregister),
+		op.eachPort(op.configureTargetGroup), op.eachPort(op.register), op.eachPort(op.syncListener),
+		op.eachPort(op.deregister),
 		try(op.pruneListeners), try(op.pruneTargetGroups), try(op.disableIPv6),
 		try(op.syncNodeRules), try(op.syncAttachedGroups), try(op.pruneOwnGroups), op.awaitActive,
 	}
@@ -161,7 +164,8 @@ func (op *operation) Report(err error) providers.Outcome {
 		out = last
 	case op.lb != nil && (op.observed || !isActive(op.lb.LoadBalancer)):
 		out = op.describeBalancer()
-	case op.lb != nil && last.ID == op.lb.arn, op.lb == nil && (engine.IsKind(err, providers.KindThrottled) || engine.IsKind(err, providers.KindRetry)):
+	case op.lb != nil && last.ID == op.lb.arn,
+		op.lb == nil && (engine.IsKind(err, providers.KindThrottled) || engine.IsKind(err, providers.KindRetry)):
 		out = last
 	}
 	if err != nil && out.ID == last.ID {

@@ -104,7 +104,10 @@ func (op *operation) inOtherRegion(ctx context.Context, kind, name string, has r
 
 // resolveNames looks up an annotation's names in this region, and skips those that belong to other regions. A name that
 // no region has is an error.
-func resolveNames[V any](ctx context.Context, op *operation, o providers.Option[[]string], reason string, look func(context.Context, *region, string) ([]V, error)) ([]V, error) {
+func resolveNames[V any](
+	ctx context.Context, op *operation, o providers.Option[[]string], reason string,
+	look func(context.Context, *region, string) ([]V, error),
+) ([]V, error) {
 	var here []V
 	var searchErr error
 	for _, name := range o.Get(op.Spec.Options) {
@@ -113,7 +116,8 @@ func resolveNames[V any](ctx context.Context, op *operation, o providers.Option[
 			return nil, err
 		}
 		if len(matches) > 1 {
-			return nil, providers.NeedsUser(reason, "%s: %d in %s are named %q; use an id", o.Key, len(matches), op.name, name)
+			return nil, providers.NeedsUser(reason, "%s: %d in %s are named %q; use an id",
+				o.Key, len(matches), op.name, name)
 		}
 		if len(matches) == 1 {
 			here = append(here, matches[0])
@@ -124,13 +128,15 @@ func resolveNames[V any](ctx context.Context, op *operation, o providers.Option[
 			return len(matches) > 0, err
 		})
 		if err == nil && !ok {
-			return nil, providers.NeedsUser(reason, "%s: %q is neither in the balancer's VPC in %s nor in another region", o.Key, name, op.name)
+			return nil, providers.NeedsUser(reason,
+				"%s: %q is neither in the balancer's VPC in %s nor in another region", o.Key, name, op.name)
 		}
 		searchErr = cmp.Or(searchErr, err)
 	}
 	// An unreachable region matters only if the annotation names nothing in this one.
 	if len(here) == 0 && searchErr != nil {
-		return nil, providers.Working(longWait, "%s names nothing in %s, and another region does not answer", o.Key, op.name)
+		return nil, providers.Working(longWait, "%s names nothing in %s, and another region does not answer",
+			o.Key, op.name)
 	}
 	return here, nil
 }

@@ -32,7 +32,9 @@ func podInterfaceSource(api *client, vpc string) listing.Source[podInterface] {
 func podInterfaceOf(n ec2types.NetworkInterface) podInterface {
 	return podInterface{id: value(n.NetworkInterfaceId), securityGroups: groupIDs(n.Groups), keys: slices.Concat(
 		[]string{value(n.PrivateIpAddress)},
-		each(n.PrivateIpAddresses, func(a ec2types.NetworkInterfacePrivateIpAddress) string { return value(a.PrivateIpAddress) }),
+		each(n.PrivateIpAddresses, func(a ec2types.NetworkInterfacePrivateIpAddress) string {
+			return value(a.PrivateIpAddress)
+		}),
 		each(n.Ipv6Addresses, func(a ec2types.NetworkInterfaceIpv6Address) string { return value(a.Ipv6Address) }),
 		each(n.Ipv4Prefixes, func(a ec2types.Ipv4PrefixSpecification) string { return value(a.Ipv4Prefix) }),
 		each(n.Ipv6Prefixes, func(a ec2types.Ipv6PrefixSpecification) string { return value(a.Ipv6Prefix) }),

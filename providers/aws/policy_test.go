@@ -62,8 +62,11 @@ func TestPolicyAllowsExactlyTheDriversCalls(t *testing.T) {
 		}
 	}
 	// AWS makes these with the caller's permissions while it creates a balancer.
-	want := append(driverActions(t), "ec2:DescribeAccountAttributes", "ec2:DescribeInternetGateways", "ec2:GetSecurityGroupsForVpc", "iam:CreateServiceLinkedRole")
-	if diff := cmp.Diff(slices.Sorted(slices.Values(want)), slices.Compact(slices.Sorted(slices.Values(allowed)))); diff != "" {
+	want := append(driverActions(t), "ec2:DescribeAccountAttributes", "ec2:DescribeInternetGateways",
+		"ec2:GetSecurityGroupsForVpc", "iam:CreateServiceLinkedRole")
+	slices.Sort(want)
+	slices.Sort(allowed)
+	if diff := cmp.Diff(want, slices.Compact(allowed)); diff != "" {
 		t.Errorf("the policy differs from the driver's calls (-driver +policy):\n%s", diff)
 	}
 	if key, _ := providers.ClusterTag("c"); !strings.Contains(string(text), `"aws:ResourceTag/`+key+`"`) {

@@ -16,23 +16,31 @@ type provider struct{}
 var (
 	accountOptions providers.Table
 
-	roleARN = providers.Declare(&accountOptions, matching("the ARN of an IAM role", `arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]{1,576}`), providers.Declaration{
-		Key: "role-arn", Help: "A role to assume with the account's credentials.",
-	})
-	externalID = providers.Declare(&accountOptions, matching("2 to 1000 letters, digits and _+=,.@:/-", `[\w+=,.@:/-]{2,1000}`), providers.Declaration{
-		Key: "external-id", Help: "The external id that the role's trust policy asks for.",
-	})
-	clusterName = providers.Declare(&accountOptions, matching("1 to 100 letters, digits and _.-", `[\w.-]{1,100}`), providers.Declaration{
-		Key: "cluster-name", Help: "The name in the kubernetes.io/cluster/ tags of subnets and security groups. Unset, it is the one on the nodes' instances, or else the cluster id.",
-	})
+	roleARN = providers.Declare(&accountOptions,
+		matching("the ARN of an IAM role", `arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]{1,576}`), providers.Declaration{
+			Key: "role-arn", Help: "A role to assume with the account's credentials.",
+		})
+	externalID = providers.Declare(&accountOptions,
+		matching("2 to 1000 letters, digits and _+=,.@:/-", `[\w+=,.@:/-]{2,1000}`), providers.Declaration{
+			Key: "external-id", Help: "The external id that the role's trust policy asks for.",
+		})
+	clusterName = providers.Declare(&accountOptions, matching("1 to 100 letters, digits and _.-", `[\w.-]{1,100}`),
+		providers.Declaration{
+			Key: "cluster-name",
+			Help: "The name in the kubernetes.io/cluster/ tags of subnets and security groups. " +
+				"Unset, it is the one on the nodes' instances, or else the cluster id.",
+		})
 	onlyRegions = providers.Declare(&accountOptions, providers.List(regionName), providers.Declaration{
-		Key: "only-regions", Help: "The regions that spanlb may call. Unset, it looks for its balancers in every enabled region.",
+		Key:  "only-regions",
+		Help: "The regions that spanlb may call. Unset, it looks for its balancers in every enabled region.",
 	})
 	maxTargets = providers.Declare(&accountOptions, providers.Int(50, 100000), providers.Declaration{
-		Key: "max-targets", Default: "500", Help: "The account's quota of targets per balancer. A node counts once for each port.",
+		Key: "max-targets", Default: "500",
+		Help: "The account's quota of targets per balancer. A node counts once for each port.",
 	})
 	rateFactor = providers.Declare(&accountOptions, providers.Int(1, 10000), providers.Declaration{
-		Key: "request-rate-factor", Default: "1", Help: "Multiplies the request budget, for an account whose API rate limits were raised.",
+		Key: "request-rate-factor", Default: "1",
+		Help: "Multiplies the request budget, for an account whose API rate limits were raised.",
 	})
 )
 
@@ -53,7 +61,8 @@ func (provider) Info() providers.Info {
 
 func (provider) Validate(account providers.Account) error {
 	if externalID.Get(account.Options) != "" && roleARN.Get(account.Options) == "" {
-		return providers.NeedsUser(providers.ReasonInvalidAccount, "the option %s needs %s", externalID.Key, roleARN.Key)
+		return providers.NeedsUser(providers.ReasonInvalidAccount, "the option %s needs %s",
+			externalID.Key, roleARN.Key)
 	}
 	for _, name := range sortedKeys(account.Regions) {
 		if err := checkRegion(account, name); err != nil {
@@ -61,7 +70,8 @@ func (provider) Validate(account providers.Account) error {
 		}
 		for _, key := range []string{roleARN.Key, externalID.Key, onlyRegions.Key} {
 			if v, ok := account.Regions[name].Options[key]; ok && v != account.Options[key] {
-				return providers.NeedsUser(providers.ReasonInvalidAccount, "the option %s holds for the whole account: remove it from region %s", key, name)
+				return providers.NeedsUser(providers.ReasonInvalidAccount,
+					"the option %s holds for the whole account: remove it from region %s", key, name)
 			}
 		}
 	}
@@ -73,7 +83,8 @@ func checkRegion(account providers.Account, name string) error {
 		return providers.NeedsUser(providers.ReasonInvalidAccount, "%.63q is not %s", name, regionName.Name)
 	}
 	if only := onlyRegions.Get(account.Options); len(only) > 0 && !slices.Contains(only, name) {
-		return providers.NeedsUser(providers.ReasonInvalidAccount, "%s is not in the account's option %s", name, onlyRegions.Key)
+		return providers.NeedsUser(providers.ReasonInvalidAccount, "%s is not in the account's option %s",
+			name, onlyRegions.Key)
 	}
 	return nil
 }

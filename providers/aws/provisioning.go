@@ -36,11 +36,13 @@ func (op *operation) awaitProvisioning() error {
 // skipWhileProvisioning ends the operation early if the spec is unchanged and the region's shared listing shows that
 // the balancer is still provisioning.
 func (op *operation) skipWhileProvisioning(ctx context.Context) error {
-	if wait := op.Memory.provisioningWait; wait != nil && time.Since(wait.began) < fullReadInterval && reflect.DeepEqual(wait.spec, withoutSince(op.Spec)) {
+	wait := op.Memory.provisioningWait
+	if wait != nil && time.Since(wait.began) < fullReadInterval && reflect.DeepEqual(wait.spec, withoutSince(op.Spec)) {
 		if err := op.balancers.Sync(ctx, op.since); err != nil {
 			return err
 		}
-		if e, _ := op.balancers.Get(op.Memory.last.ID); value(e.Value.State).Code == elbtypes.LoadBalancerStateEnumProvisioning {
+		e, _ := op.balancers.Get(op.Memory.last.ID)
+		if value(e.Value.State).Code == elbtypes.LoadBalancerStateEnumProvisioning {
 			op.stillProvisioning = true
 			op.Defer(provisioning())
 			return engine.ErrDone

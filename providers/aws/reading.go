@@ -17,7 +17,8 @@ func (provider) Read(options providers.Options, ports []v1alpha1.Port) (provider
 		Demands:    slices.Concat(accessDemands(options), proxyDemands(options, ports), tlsDemands(options, ports)),
 		PodTargets: wantsPods(options),
 		Uses: v1alpha1.AllowedResources{
-			Addresses:    slices.Concat(elasticIPs.Get(options), each(slices.Concat(privateIPs.Get(options), fixedIPv6s.Get(options)), netip.Addr.String)),
+			Addresses: slices.Concat(elasticIPs.Get(options),
+				each(slices.Concat(privateIPs.Get(options), fixedIPv6s.Get(options)), netip.Addr.String)),
 			Certificates: certificates.Get(options),
 			Firewalls:    slices.Concat(userGroups.Get(options), prefixLists.Get(options)),
 			Subnets:      subnetNames.Get(options),
@@ -52,11 +53,13 @@ func checkConflicts(options providers.Options, ports []v1alpha1.Port) error {
 	}
 	for _, o := range []providers.Option[[]string]{userGroups, prefixLists} {
 		if len(o.Get(options)) > 0 && noBalancerGroup.Get(options) {
-			return badAnnotation("%s needs a balancer with a security group: remove it or %s", o.Key, noBalancerGroup.Key)
+			return badAnnotation("%s needs a balancer with a security group: remove it or %s",
+				o.Key, noBalancerGroup.Key)
 		}
 	}
 	if len(userGroups.Get(options)) > 0 && len(prefixLists.Get(options)) > 0 {
-		return badAnnotation("%s has no effect beside %s: add the lists to those groups", prefixLists.Key, userGroups.Key)
+		return badAnnotation("%s has no effect beside %s: add the lists to those groups",
+			prefixLists.Key, userGroups.Key)
 	}
 	tcp := tcpPorts(ports)
 	for _, o := range []providers.Option[[]string]{tlsPorts, proxyPorts} {
@@ -97,7 +100,8 @@ func proxyDemands(options providers.Options, ports []v1alpha1.Port) (demands []p
 		}
 		i := slices.IndexFunc(demands, func(d providers.Demand) bool { return d.Key == key })
 		if i < 0 {
-			i, demands = len(demands), append(demands, providers.Demand{Key: key, ProxyProtocol: map[int32]v1alpha1.ProxyProtocol{}})
+			i = len(demands)
+			demands = append(demands, providers.Demand{Key: key, ProxyProtocol: map[int32]v1alpha1.ProxyProtocol{}})
 		}
 		demands[i].ProxyProtocol[p.Port] = v1alpha1.NoProxyProtocol
 		if on {
@@ -131,7 +135,9 @@ func tlsDemands(options providers.Options, ports []v1alpha1.Port) []providers.De
 	if len(secured) == 0 || backendProtocol.Get(options) == "ssl" {
 		return nil
 	}
-	return []providers.Demand{{Key: certificates.Key, TerminateTLS: each(secured, func(p v1alpha1.Port) int32 { return p.Port })}}
+	return []providers.Demand{{
+		Key: certificates.Key, TerminateTLS: each(secured, func(p v1alpha1.Port) int32 { return p.Port }),
+	}}
 }
 
 func wantsTLS(options providers.Options, p v1alpha1.Port) bool {

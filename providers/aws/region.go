@@ -42,9 +42,11 @@ func newRegion(name string, settings providers.RegionSettings, api *client) *reg
 		securityGroups: listing.New(securityGroupSource(api)),
 		subnets:        listing.New(subnetSource(api)),
 		instances:      listing.New(instanceSource(api)),
-		podInterfaces:  listing.NewGroup(func(vpc string) listing.Source[podInterface] { return podInterfaceSource(api, vpc) }),
-		tags:           tagIndex{api: api, entries: map[string]tagEntry{}},
-		neededRules:    map[string]map[nodeRule]bool{},
+		podInterfaces: listing.NewGroup(func(vpc string) listing.Source[podInterface] {
+			return podInterfaceSource(api, vpc)
+		}),
+		tags:        tagIndex{api: api, entries: map[string]tagEntry{}},
+		neededRules: map[string]map[nodeRule]bool{},
 	}
 }
 

@@ -35,7 +35,8 @@ func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*
 	known, seen := d.reservations[name]
 	switch {
 	case len(matches) > 1:
-		return nil, unavailable("%.100q stands for %d addresses, in %s: use an allocation id, or an address that only one VPC holds",
+		return nil, unavailable(
+			"%.100q stands for %d addresses, in %s: use an allocation id, or an address that only one VPC holds",
 			name, len(matches), joinNames(each(matches, func(r providers.Reservation) string { return r.Region })))
 	case len(matches) == 1:
 		d.reservations[name] = matches[0]
@@ -52,7 +53,9 @@ func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*
 	return nil, err
 }
 
-func reservationsIn(ctx context.Context, regions []*region, name string, since time.Time) ([]providers.Reservation, error) {
+func reservationsIn(
+	ctx context.Context, regions []*region, name string, since time.Time,
+) ([]providers.Reservation, error) {
 	var mu sync.Mutex
 	var all []providers.Reservation
 	// Only an allocation id or a public address is unique across regions, so that the first match is enough.
@@ -88,7 +91,8 @@ func (r *region) reservations(ctx context.Context, name string, since time.Time)
 		public, err := netip.ParseAddr(value(a.PublicIp))
 		label := ec2Tags(a.Tags)["Name"]
 		if err == nil && (name == value(a.AllocationId) || public == ip || (label != "" && name == label)) {
-			matches = append(matches, providers.Reservation{Prefix: host(public), ID: value(a.AllocationId), Name: label, Region: r.name})
+			matches = append(matches,
+				providers.Reservation{Prefix: host(public), ID: value(a.AllocationId), Name: label, Region: r.name})
 		}
 	}
 	if len(matches) > 0 || notIP != nil {
@@ -99,7 +103,8 @@ func (r *region) reservations(ctx context.Context, name string, since time.Time)
 		return nil, err
 	}
 	vpc, err := r.network(ctx)
-	if s := first(subnets, func(s subnet) bool { return s.contains(ip) && (vpc == "" || s.vpc == vpc) }); err == nil && s.vpc != "" {
+	s := first(subnets, func(s subnet) bool { return s.contains(ip) && (vpc == "" || s.vpc == vpc) })
+	if err == nil && s.vpc != "" {
 		matches = append(matches, providers.Reservation{Prefix: host(ip), Region: r.name, Network: s.vpc})
 	}
 	return matches, err
@@ -149,7 +154,8 @@ func (op *operation) checkReserved(ctx context.Context) (set reservedSet, err er
 			return set, unavailable("Elastic IP %s (%s) is no longer in %s", r.Prefix.Addr(), r.ID, op.name)
 		}
 		if value(a.AssociationId) != "" {
-			return set, unavailable("Elastic IP %s (%s) is in use: disassociate it. It stays busy for some minutes after its balancer is deleted", r.Prefix.Addr(), r.ID)
+			return set, unavailable("Elastic IP %s (%s) is in use: disassociate it. "+
+				"It stays busy for some minutes after its balancer is deleted", r.Prefix.Addr(), r.ID)
 		}
 	}
 	return set, nil
@@ -160,19 +166,23 @@ func (set reservedSet) assign(subnets []subnet, mappings []elbtypes.SubnetMappin
 	for _, ip := range slices.Concat(set.private, set.ipv6) {
 		i := slices.IndexFunc(subnets, func(s subnet) bool { return s.contains(ip) })
 		if i < 0 {
-			return unavailable("address %s lies in none of the balancer's subnets: name its subnet in %s", ip, subnetNames.Key)
+			return unavailable("address %s lies in none of the balancer's subnets: name its subnet in %s",
+				ip, subnetNames.Key)
 		}
 		slot := &mappings[i].PrivateIPv4Address
 		if ip.Is6() {
 			slot = &mappings[i].IPv6Address
 		}
 		if *slot != nil {
-			return unavailable("addresses %s and %s are both in %s, which takes one of each family", **slot, ip, subnets[i].id)
+			return unavailable("addresses %s and %s are both in %s, which takes one of each family",
+				**slot, ip, subnets[i].id)
 		}
 		*slot = new(ip.String())
 	}
 	if n := len(set.elastic); n > 0 && n != len(subnets) {
-		return unavailable("the region has %d Elastic IPs for %d subnets: list one for each, or name as many subnets in %s", n, len(subnets), subnetNames.Key)
+		return unavailable(
+			"the region has %d Elastic IPs for %d subnets: list one for each, or name as many subnets in %s",
+			n, len(subnets), subnetNames.Key)
 	}
 	for i, r := range set.elastic {
 		mappings[i].AllocationId = &r.ID
@@ -184,10 +194,13 @@ func (set reservedSet) assign(subnets []subnet, mappings []elbtypes.SubnetMappin
 func (op *operation) holds(r providers.Reservation) bool {
 	for _, z := range op.lb.AvailabilityZones {
 		for _, a := range z.LoadBalancerAddresses {
-			if (r.ID != "" && value(a.AllocationId) == r.ID) || slices.Contains(parseIPs(a.IpAddress, a.PrivateIPv4Address, a.IPv6Address), r.Prefix.Addr()) {
+			if (r.ID != "" && value(a.AllocationId) == r.ID) ||
+				slices.Contains(parseIPs(a.IpAddress, a.PrivateIPv4Address, a.IPv6Address), r.Prefix.Addr()) {
 				return true
 			}
 		}
 	}
-	return slices.ContainsFunc(op.lb.interfaces, func(n balancerInterface) bool { return slices.Contains(n.addresses, r.Prefix.Addr()) })
+	return slices.ContainsFunc(op.lb.interfaces, func(n balancerInterface) bool {
+		return slices.Contains(n.addresses, r.Prefix.Addr())
+	})
 }

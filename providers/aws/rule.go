@@ -37,7 +37,8 @@ func (r rule) isPrefixList() bool { return strings.HasPrefix(r.source, "pl-") }
 
 func sortedRules[V any](m map[rule]V) []rule {
 	return slices.SortedFunc(maps.Keys(m), func(a, b rule) int {
-		return cmp.Or(cmp.Compare(a.protocol, b.protocol), cmp.Compare(a.from, b.from), cmp.Compare(a.to, b.to), cmp.Compare(a.source, b.source))
+		return cmp.Or(cmp.Compare(a.protocol, b.protocol), cmp.Compare(a.from, b.from), cmp.Compare(a.to, b.to),
+			cmp.Compare(a.source, b.source))
 	})
 }
 
@@ -119,7 +120,8 @@ func (op *operation) authorize(ctx context.Context, g *securityGroup, rules []ru
 	description := ruleDescription(op.Spec.Owner)
 	for batch := range slices.Chunk(where(rules, g.lacks), ruleBatch) {
 		marked := each(batch, func(r rule) ec2types.IpPermission { return r.permission(description) })
-		_, err := op.api.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: marked})
+		_, err := op.api.AuthorizeSecurityGroupIngress(ctx,
+			&ec2.AuthorizeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: marked})
 		if op.wrote(err, "allowed %s in %s", joinNames(each(batch, rule.String)), g.id) != nil {
 			return err
 		}
@@ -133,7 +135,8 @@ func (op *operation) authorize(ctx context.Context, g *securityGroup, rules []ru
 func (op *operation) revoke(ctx context.Context, g *securityGroup, rules []rule) error {
 	for batch := range slices.Chunk(rules, ruleBatch) {
 		asListed := each(batch, func(r rule) ec2types.IpPermission { return r.permission(g.rules[r]) })
-		_, err := op.api.RevokeSecurityGroupIngress(ctx, &ec2.RevokeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: asListed})
+		_, err := op.api.RevokeSecurityGroupIngress(ctx,
+			&ec2.RevokeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: asListed})
 		if op.wrote(err, "removed %s from %s", joinNames(each(batch, rule.String)), g.id) != nil {
 			return err
 		}

@@ -36,7 +36,8 @@ func securityGroupSource(api *client) listing.Source[securityGroup] {
 		Keys: securityGroup.keys,
 		List: func(ctx context.Context) ([]securityGroup, error) {
 			return pages(func(token *string) ([]securityGroup, *string, error) {
-				out, err := api.DescribeSecurityGroups(ctx, &ec2.DescribeSecurityGroupsInput{NextToken: token, MaxResults: ec2Page})
+				out, err := api.DescribeSecurityGroups(ctx,
+					&ec2.DescribeSecurityGroupsInput{NextToken: token, MaxResults: ec2Page})
 				return each(value(out).SecurityGroups, securityGroupOf), value(out).NextToken, err
 			})
 		},
@@ -45,7 +46,8 @@ func securityGroupSource(api *client) listing.Source[securityGroup] {
 
 func securityGroupOf(g ec2types.SecurityGroup) securityGroup {
 	return securityGroup{
-		id: value(g.GroupId), name: value(g.GroupName), vpc: value(g.VpcId), tags: ec2Tags(g.Tags), rules: rulesOf(g.IpPermissions),
+		id: value(g.GroupId), name: value(g.GroupName), vpc: value(g.VpcId), tags: ec2Tags(g.Tags),
+		rules:        rulesOf(g.IpPermissions),
 		egressGroups: each(sortedRules(rulesOf(g.IpPermissionsEgress)), func(r rule) string { return r.source }),
 	}
 }
@@ -81,7 +83,9 @@ func (g *securityGroup) lacks(r rule) bool {
 func (b *balancerPlan) clients() []string {
 	ranges := b.spec.SourceRanges
 	if len(ranges)+len(prefixLists.Get(b.spec.Options)) == 0 {
-		ranges = []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
+		ranges = []netip.Prefix{
+			netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0),
+		}
 	}
 	ranges = where(ranges, func(p netip.Prefix) bool { return p.Addr().Is4() || b.dualStack })
 	return each(ranges, func(p netip.Prefix) string { return p.Masked().String() })
@@ -118,7 +122,8 @@ func (op *operation) ensureOwnGroup(ctx context.Context) error {
 	}
 	// Prefer a group that is attached, since the node rules refer to that one.
 	here := where(op.ownGroups, func(g *securityGroup) bool { return g.vpc == op.vpc })
-	op.ownGroup = cmp.Or(first(here, func(g *securityGroup) bool { return op.lb != nil && slices.Contains(op.lb.SecurityGroups, g.id) }), cmp.Or(here...))
+	attached := func(g *securityGroup) bool { return op.lb != nil && slices.Contains(op.lb.SecurityGroups, g.id) }
+	op.ownGroup = cmp.Or(first(here, attached), cmp.Or(here...))
 	if err := op.findUserGroups(ctx); err != nil || op.ownGroup != nil {
 		return err
 	}
@@ -126,13 +131,16 @@ func (op *operation) ensureOwnGroup(ctx context.Context) error {
 	if err := op.AwaitListed(ownGroupPart, "the new security group"); err != nil {
 		return err
 	}
-	if taken := first(lookup(op.securityGroups, "name:"+name), func(g securityGroup) bool { return g.vpc == op.vpc && g.name == name }); taken.id != "" {
+	sameName := func(g securityGroup) bool { return g.vpc == op.vpc && g.name == name }
+	if taken := first(lookup(op.securityGroups, "name:"+name), sameName); taken.id != "" {
 		return op.notOwned("security group", name, taken.tags)
 	}
 	t := op.wantedTags()
 	out, err := op.api.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
 		GroupName: &name, VpcId: &op.vpc, Description: new(ruleDescription(op.Spec.Owner)),
-		TagSpecifications: []ec2types.TagSpecification{{ResourceType: ec2types.ResourceTypeSecurityGroup, Tags: t.forEC2()}},
+		TagSpecifications: []ec2types.TagSpecification{{
+			ResourceType: ec2types.ResourceTypeSecurityGroup, Tags: t.forEC2(),
+		}},
 	})
 	op.RecordCreate(ownGroupPart, err)
 	if op.wrote(err, "created security group %s", name) != nil {
@@ -147,20 +155,26 @@ func (op *operation) findUserGroups(ctx context.Context) error {
 	if len(userGroups.Get(op.Spec.Options)) == 0 {
 		return nil
 	}
-	groups, err := resolveNames(ctx, op, userGroups, reasonSecurityGroup, func(ctx context.Context, r *region, name string) ([]securityGroup, error) {
-		err := r.securityGroups.Sync(ctx, op.details.since)
-		return where(lookup(r.securityGroups, "name:"+name), func(g securityGroup) bool { return r != op.region || g.vpc == op.vpc }), err
-	})
+	groups, err := resolveNames(ctx, op, userGroups, reasonSecurityGroup,
+		func(ctx context.Context, r *region, name string) ([]securityGroup, error) {
+			err := r.securityGroups.Sync(ctx, op.details.since)
+			return where(lookup(r.securityGroups, "name:"+name), func(g securityGroup) bool {
+				return r != op.region || g.vpc == op.vpc
+			}), err
+		})
 	if err != nil {
 		return err
 	}
 	if len(groups) == 0 {
-		return providers.NeedsUser(reasonSecurityGroup, "%s names no security group of %s: add one, or the balancer there lets nobody in", userGroups.Key, op.name)
+		return providers.NeedsUser(reasonSecurityGroup,
+			"%s names no security group of %s: add one, or the balancer there lets nobody in", userGroups.Key, op.name)
 	}
 	for _, g := range groups {
 		if owner, owned := providers.OwnerOf(g.tags); owned {
 			// That group would give access to the other Service's nodePorts, and is deleted with its balancer.
-			return providers.NeedsUser(reasonSecurityGroup, "%s: %s is spanlb's group for Service %s/%s; name one of your own", userGroups.Key, g.id, owner.Namespace, owner.Service)
+			return providers.NeedsUser(reasonSecurityGroup,
+				"%s: %s is spanlb's group for Service %s/%s; name one of your own",
+				userGroups.Key, g.id, owner.Namespace, owner.Service)
 		}
 	}
 	op.userGroupIDs = each(groups, func(g securityGroup) string { return g.id })
@@ -189,13 +203,15 @@ func (op *operation) syncOwnGroup(ctx context.Context) error {
 	}
 	want := op.plan.ingress()
 	lists := where(want, rule.isPrefixList)
-	if err := op.applyRules(ctx, op.ownGroup, without(want, lists), without(sortedRules(op.ownGroup.rules), want)); err != nil {
+	unwanted := without(sortedRules(op.ownGroup.rules), want)
+	if err := op.applyRules(ctx, op.ownGroup, without(want, lists), unwanted); err != nil {
 		return err
 	}
 	for _, id := range prefixLists.Get(op.Spec.Options) {
 		err := op.authorize(ctx, op.ownGroup, where(lists, func(r rule) bool { return r.source == id }))
 		if isCode(err, "InvalidPrefixListID.NotFound", "InvalidPrefixListId.NotFound") {
-			op.Warnf(reasonSecurityGroup, "%s: %s is not in %s, so it lets nobody in there", prefixLists.Key, id, op.name)
+			op.Warnf(reasonSecurityGroup, "%s: %s is not in %s, so it lets nobody in there",
+				prefixLists.Key, id, op.name)
 		} else if err != nil {
 			return err
 		}
@@ -225,7 +241,8 @@ func (op *operation) mayAllowTraffic(id string) bool {
 // syncAttachedGroups attaches the wanted security groups, and detaches the others once no traffic to the nodes depends
 // on them.
 func (op *operation) syncAttachedGroups(ctx context.Context) error {
-	if !op.lb.hasSecurityGroups() || op.ownGroup == nil || (len(userGroups.Get(op.Spec.Options)) > 0 && len(op.userGroupIDs) == 0) {
+	if !op.lb.hasSecurityGroups() || op.ownGroup == nil ||
+		(len(userGroups.Get(op.Spec.Options)) > 0 && len(op.userGroupIDs) == 0) {
 		return nil
 	}
 	want := op.wantedSecurityGroups()
@@ -247,9 +264,10 @@ func (op *operation) setSecurityGroups(ctx context.Context, ids []string) error 
 		cmp.Or(value(op.lb.EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic), "on") == enforce {
 		return nil
 	}
+	mode := elbtypes.EnforceSecurityGroupInboundRulesOnPrivateLinkTrafficEnum(enforce)
 	_, err := op.api.SetSecurityGroups(ctx, &elb.SetSecurityGroupsInput{
 		LoadBalancerArn: &op.lb.arn, SecurityGroups: ids,
-		EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic: elbtypes.EnforceSecurityGroupInboundRulesOnPrivateLinkTrafficEnum(enforce),
+		EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic: mode,
 	})
 	if op.wrote(err, "set the balancer's security groups to %s", joinNames(ids)) == nil {
 		op.lb.SecurityGroups, op.lb.EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic = ids, &enforce
@@ -276,18 +294,24 @@ func (op *operation) deleteOwnGroup(ctx context.Context, g *securityGroup) error
 	if err != nil {
 		return err
 	}
-	if other := first(users, func(n ec2types.NetworkInterface) bool { return !strings.HasPrefix(value(n.Description), "ELB ") }); other.NetworkInterfaceId != nil {
-		return providers.NeedsUser(reasonSecurityGroup, "network interface %s uses the balancer's security group %s: give it another group", *other.NetworkInterfaceId, g.id)
+	notELB := func(n ec2types.NetworkInterface) bool { return !strings.HasPrefix(value(n.Description), "ELB ") }
+	if other := first(users, notELB); other.NetworkInterfaceId != nil {
+		return providers.NeedsUser(reasonSecurityGroup,
+			"network interface %s uses the balancer's security group %s: give it another group",
+			*other.NetworkInterfaceId, g.id)
 	}
 	if len(users) > 0 {
 		return providers.Working(longWait, "waiting for AWS to release the balancer's network interfaces")
 	}
-	for _, other := range where(lookup(op.securityGroups, "names:"+g.id), func(o securityGroup) bool { return o.id != g.id }) {
+	referrers := where(lookup(op.securityGroups, "names:"+g.id), func(o securityGroup) bool { return o.id != g.id })
+	for _, other := range referrers {
 		if slices.Contains(other.egressGroups, g.id) {
-			return providers.NeedsUser(reasonSecurityGroup, "an outbound rule of %s names the balancer's security group %s: remove the rule", other.id, g.id)
+			return providers.NeedsUser(reasonSecurityGroup,
+				"an outbound rule of %s names the balancer's security group %s: remove the rule", other.id, g.id)
 		}
 		holder := op.nodeGroup(other.id)
-		if err := op.revoke(ctx, holder, where(sortedRules(holder.rules), func(r rule) bool { return r.source == g.id })); err != nil {
+		rules := where(sortedRules(holder.rules), func(r rule) bool { return r.source == g.id })
+		if err := op.revoke(ctx, holder, rules); err != nil {
 			return err
 		}
 	}

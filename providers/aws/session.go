@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -73,7 +74,8 @@ func newSession(account providers.Account) (*session, error) {
 	for _, key := range []string{keyID, keySecret} {
 		if text(key) == "" {
 			return nil, providers.NeedsUser(providers.ReasonInvalidAccount,
-				"the account's Secret has no key %q; it needs %s and %s, and may have %s", key, keyID, keySecret, keyToken)
+				"the account's Secret has no key %q; it needs %s and %s, and may have %s",
+				key, keyID, keySecret, keyToken)
 		}
 	}
 	s.base.Credentials = credentials.NewStaticCredentialsProvider(text(keyID), text(keySecret), text(keyToken))
@@ -81,9 +83,11 @@ func newSession(account providers.Account) (*session, error) {
 }
 
 func (s *session) useDefaultChain(account providers.Account) error {
-	defaultRegion := cmp.Or(append(append(onlyRegions.Get(account.Options), sortedKeys(account.Regions)...), fallbackRegion)...)
+	names := slices.Concat(onlyRegions.Get(account.Options), sortedKeys(account.Regions), []string{fallbackRegion})
+	defaultRegion := cmp.Or(names...)
 	options := []func(*config.LoadOptions) error{
-		config.WithDefaultRegion(defaultRegion), config.WithBaseEndpoint(account.Endpoint), config.WithRetryer(s.base.Retryer),
+		config.WithDefaultRegion(defaultRegion), config.WithBaseEndpoint(account.Endpoint),
+		config.WithRetryer(s.base.Retryer),
 	}
 	// The SDK can add a CA bundle only to an HTTP client of its own making.
 	if os.Getenv("AWS_CA_BUNDLE") == "" {
@@ -91,8 +95,10 @@ func (s *session) useDefaultChain(account providers.Account) error {
 	}
 	loaded, err := config.LoadDefaultConfig(context.Background(), options...)
 	if err != nil {
-		return &providers.Error{Kind: providers.KindNeedsUser, Cause: err, Problem: providers.Problemf(providers.ReasonInvalidAccount,
-			"the AWS SDK cannot read its environment or shared configuration; the controller's log has the cause")}
+		return &providers.Error{
+			Kind: providers.KindNeedsUser, Cause: err, Problem: providers.Problemf(providers.ReasonInvalidAccount,
+				"the AWS SDK cannot read its environment or shared configuration; the controller's log has the cause"),
+		}
 	}
 	s.base.Region, s.base.Credentials = loaded.Region, loaded.Credentials
 	// These carry the operator's choice of FIPS, dual-stack or private endpoints.
@@ -111,7 +117,9 @@ func (s *session) in(region string) sdk.Config {
 		assume := stscreds.NewAssumeRoleProvider(sts.NewFromConfig(cfg), s.role, func(o *stscreds.AssumeRoleOptions) {
 			o.RoleSessionName, o.ExternalID, o.Duration = "spanlb", optional(s.externalID), time.Hour
 		})
-		cfg.Credentials = sdk.NewCredentialsCache(assume, func(o *sdk.CredentialsCacheOptions) { o.ExpiryWindow = 5 * time.Minute })
+		cfg.Credentials = sdk.NewCredentialsCache(assume, func(o *sdk.CredentialsCacheOptions) {
+			o.ExpiryWindow = 5 * time.Minute
+		})
 	}
 	return cfg
 }
@@ -126,9 +134,12 @@ func fetchCredentials(ctx context.Context, cfg sdk.Config) error {
 	if op, ok := errors.AsType[*smithy.OperationError](err); ok && op.ServiceID == sts.ServiceID {
 		return classify("sts:"+op.OperationName, cfg.Region, err)
 	}
-	const advice = "the AWS SDK's default chain gives no credentials: give the controller's Pod a role, or the account a credentialsSecret"
+	const advice = "the AWS SDK's default chain gives no credentials: give the controller's Pod a role, " +
+		"or the account a credentialsSecret"
 	if _, unreachable := errors.AsType[*url.Error](err); unreachable || ctx.Err() != nil {
 		return providers.Retry(err, advice)
 	}
-	return &providers.Error{Kind: providers.KindNeedsUser, Cause: err, Problem: providers.Problemf(providers.ReasonUnauthorized, advice)}
+	return &providers.Error{
+		Kind: providers.KindNeedsUser, Cause: err, Problem: providers.Problemf(providers.ReasonUnauthorized, advice),
+	}
 }

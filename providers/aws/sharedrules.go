@@ -30,14 +30,20 @@ func (op *operation) recordNeededRules(want map[string][]rule) {
 
 // transferRules gives each unwanted rule that another balancer needs to that balancer, by changing its description. It
 // returns the rest, which can be revoked.
-func (op *operation) transferRules(ctx context.Context, g *securityGroup, unwanted, wanted []rule) (rest []rule, err error) {
+func (op *operation) transferRules(
+	ctx context.Context, g *securityGroup, unwanted, wanted []rule,
+) (rest []rule, err error) {
 	for _, r := range unwanted {
 		op.mu.Lock()
-		newOwner := first(sortedKeys(op.neededRules), func(description string) bool { return op.neededRules[description][nodeRule{g.id, r}] })
+		newOwner := first(sortedKeys(op.neededRules), func(description string) bool {
+			return op.neededRules[description][nodeRule{g.id, r}]
+		})
 		op.mu.Unlock()
 		// findRuleUser can be wrong. Skip it if the owner is restricting this port, so that the wider rule does not
 		// stay by mistake.
-		narrowing := slices.ContainsFunc(wanted, func(w rule) bool { return w.protocol == r.protocol && w.from == r.from })
+		narrowing := slices.ContainsFunc(wanted, func(w rule) bool {
+			return w.protocol == r.protocol && w.from == r.from
+		})
 		if newOwner == "" && !narrowing && !strings.HasPrefix(r.source, "sg-") {
 			if newOwner, err = op.findRuleUser(ctx, g.vpc, r); err != nil {
 				return nil, err
@@ -47,9 +53,10 @@ func (op *operation) transferRules(ctx context.Context, g *securityGroup, unwant
 			rest = append(rest, r)
 			continue
 		}
-		_, err := op.api.UpdateSecurityGroupRuleDescriptionsIngress(ctx, &ec2.UpdateSecurityGroupRuleDescriptionsIngressInput{
-			GroupId: &g.id, IpPermissions: []ec2types.IpPermission{r.permission(newOwner)},
-		})
+		_, err := op.api.UpdateSecurityGroupRuleDescriptionsIngress(ctx,
+			&ec2.UpdateSecurityGroupRuleDescriptionsIngressInput{
+				GroupId: &g.id, IpPermissions: []ec2types.IpPermission{r.permission(newOwner)},
+			})
 		if op.wrote(err, "left %s in %s to another balancer", r, g.id) != nil {
 			return nil, err
 		}
@@ -65,12 +72,15 @@ func (op *operation) findRuleUser(ctx context.Context, vpc string, r rule) (desc
 	candidates := each(where(op.balancers.All(), func(lb elbtypes.LoadBalancer) bool {
 		return isNetwork(lb) && len(lb.SecurityGroups) == 0 && value(lb.VpcId) == vpc
 	}), balancerARN)
-	known, err := op.tags.read(ctx, candidates, func(e tagEntry) bool { return e.owned() || !e.at.Before(op.details.since) })
+	known, err := op.tags.read(ctx, candidates, func(e tagEntry) bool {
+		return e.owned() || !e.at.Before(op.details.since)
+	})
 	if err != nil {
 		return "", err
 	}
 	for _, listed := range op.targetGroups.All() {
-		owner, ok := providers.OwnerOf(known[first(listed.LoadBalancerArns, func(arn string) bool { return known[arn] != nil })])
+		arn := first(listed.LoadBalancerArns, func(arn string) bool { return known[arn] != nil })
+		owner, ok := providers.OwnerOf(known[arn])
 		if !ok || owner.Cluster != op.Spec.Owner.Key().Cluster {
 			continue
 		}

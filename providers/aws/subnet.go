@@ -54,7 +54,8 @@ func filter(name string, values ...string) []ec2types.Filter {
 
 func subnetOf(s ec2types.Subnet) subnet {
 	out := subnet{
-		id: value(s.SubnetId), vpc: value(s.VpcId), zone: value(s.AvailabilityZone), free: value(s.AvailableIpAddressCount), tags: ec2Tags(s.Tags),
+		id: value(s.SubnetId), vpc: value(s.VpcId), zone: value(s.AvailabilityZone),
+		free: value(s.AvailableIpAddressCount), tags: ec2Tags(s.Tags),
 		edge: value(s.OutpostArn) != "" || !standardZone.MatchString(value(s.AvailabilityZone)),
 	}
 	blocks := []*string{s.CidrBlock}
@@ -98,7 +99,8 @@ func (r *region) network(ctx context.Context) (string, error) {
 	}
 	vpcs = where(vpcs, func(v ec2types.Vpc) bool { return ec2Tags(v.Tags)["Name"] == name })
 	if len(vpcs) != 1 {
-		return "", providers.NeedsUser(providers.ReasonInvalidAccount, "%d VPCs in %s are named %q: give the account's network as an id", len(vpcs), r.name, name)
+		return "", providers.NeedsUser(providers.ReasonInvalidAccount,
+			"%d VPCs in %s are named %q: give the account's network as an id", len(vpcs), r.name, name)
 	}
 	return value(vpcs[0].VpcId), nil
 }
@@ -127,13 +129,16 @@ func (op *operation) chooseVPC(ctx context.Context) (err error) {
 		// No node matches an instance, so the candidate subnets must all be in one VPC.
 		all := op.subnets.All()
 		listed := where(all, func(s subnet) bool {
-			return slices.ContainsFunc(subnetNames.Get(op.Spec.Options), func(name string) bool { return name == s.id || name == s.tags["Name"] })
+			return slices.ContainsFunc(subnetNames.Get(op.Spec.Options), func(name string) bool {
+				return name == s.id || name == s.tags["Name"]
+			})
 		})
 		for _, s := range firstNonEmpty(listed, where(all, op.hasRole), all) {
 			votes[s.vpc]++
 		}
 		if len(votes) != 1 {
-			return noSubnet("no node in %s matches an EC2 instance, so the VPC is unknown: set regions.%s.network in the CloudAccount", op.name, op.name)
+			return noSubnet("no node in %s matches an EC2 instance, so the VPC is unknown: "+
+				"set regions.%s.network in the CloudAccount", op.name, op.name)
 		}
 	}
 	op.vpc = slices.MaxFunc(sortedKeys(votes), func(a, b string) int { return cmp.Compare(votes[a], votes[b]) })
@@ -144,10 +149,11 @@ func (op *operation) inVPC(s subnet) bool { return s.vpc == op.vpc }
 
 // namedSubnets returns the subnets that the Service's annotation names in this region.
 func (op *operation) namedSubnets(ctx context.Context) ([]subnet, error) {
-	subnets, err := resolveNames(ctx, op, subnetNames, reasonNoSubnet, func(ctx context.Context, r *region, name string) ([]subnet, error) {
-		err := r.subnets.Sync(ctx, op.details.since)
-		return where(lookup(r.subnets, name), func(s subnet) bool { return r != op.region || op.inVPC(s) }), err
-	})
+	subnets, err := resolveNames(ctx, op, subnetNames, reasonNoSubnet,
+		func(ctx context.Context, r *region, name string) ([]subnet, error) {
+			err := r.subnets.Sync(ctx, op.details.since)
+			return where(lookup(r.subnets, name), func(s subnet) bool { return r != op.region || op.inVPC(s) }), err
+		})
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +163,8 @@ func (op *operation) namedSubnets(ctx context.Context) ([]subnet, error) {
 func (op *operation) checkSubnets(subnets []subnet, source string) error {
 	for i, s := range subnets {
 		if other := first(subnets[:i], func(o subnet) bool { return o.zone == s.zone }); other.id != "" {
-			return noSubnet("%s: %s and %s are both in %s, and a balancer takes one subnet per zone", source, other.id, s.id, s.zone)
+			return noSubnet("%s: %s and %s are both in %s, and a balancer takes one subnet per zone",
+				source, other.id, s.id, s.zone)
 		}
 		if op.plan.dualStack && !s.hasIPv6() {
 			return noSubnet("%s: %s has no IPv6 range, which a dual-stack balancer needs", source, s.id)
@@ -181,13 +188,17 @@ func (op *operation) hasRole(s subnet) bool {
 // eligibleSubnets returns the subnets for a Service that names none, sorted by zone with the best of each zone first.
 // They are chosen from the account's subnets, or from all in the VPC if the account lists none.
 func (op *operation) eligibleSubnets(ctx context.Context) ([]subnet, error) {
-	pool := where(op.subnets.All(), func(s subnet) bool { return op.inVPC(s) && !s.edge && !op.onlyForOtherClusters(s) })
+	pool := where(op.subnets.All(), func(s subnet) bool {
+		return op.inVPC(s) && !s.edge && !op.onlyForOtherClusters(s)
+	})
 	if len(op.settings.Subnets) > 0 {
 		pool = nil
 		for _, name := range op.settings.Subnets {
 			matches := where(lookup(op.subnets, name), op.inVPC)
 			if len(matches) != 1 {
-				return nil, providers.NeedsUser(providers.ReasonInvalidAccount, "the account's subnet %q matches %d subnets of %s in %s, not one", name, len(matches), op.vpc, op.name)
+				return nil, providers.NeedsUser(providers.ReasonInvalidAccount,
+					"the account's subnet %q matches %d subnets of %s in %s, not one",
+					name, len(matches), op.vpc, op.name)
 			}
 			pool = append(pool, matches[0])
 		}
@@ -203,7 +214,9 @@ func (op *operation) eligibleSubnets(ctx context.Context) ([]subnet, error) {
 			suitable = pool // An internal balancer works in a public subnet too.
 		}
 	}
-	suitable = where(suitable, func(s subnet) bool { return s.free >= minFreeIPs && (s.hasIPv6() || !op.plan.dualStack) })
+	suitable = where(suitable, func(s subnet) bool {
+		return s.free >= minFreeIPs && (s.hasIPv6() || !op.plan.dualStack)
+	})
 	rank := func(s subnet) int {
 		if _, ours := s.tags[op.clusterTag()]; ours {
 			return 0
@@ -229,13 +242,16 @@ func (op *operation) onlyForOtherClusters(s subnet) bool {
 // publicSubnets tells which of the VPC's subnets route to an internet gateway.
 func (op *operation) publicSubnets(ctx context.Context) (func(subnet) bool, error) {
 	tables, err := pages(func(token *string) ([]ec2types.RouteTable, *string, error) {
-		out, err := op.api.DescribeRouteTables(ctx, &ec2.DescribeRouteTablesInput{Filters: filter("vpc-id", op.vpc), NextToken: token})
+		out, err := op.api.DescribeRouteTables(ctx,
+			&ec2.DescribeRouteTablesInput{Filters: filter("vpc-id", op.vpc), NextToken: token})
 		return value(out).RouteTables, value(out).NextToken, err
 	})
 	public := map[string]bool{}
 	var byDefault bool
 	for _, t := range tables {
-		gateway := slices.ContainsFunc(t.Routes, func(r ec2types.Route) bool { return strings.HasPrefix(value(r.GatewayId), "igw-") })
+		gateway := slices.ContainsFunc(t.Routes, func(r ec2types.Route) bool {
+			return strings.HasPrefix(value(r.GatewayId), "igw-")
+		})
 		for _, a := range t.Associations {
 			if value(a.Main) {
 				byDefault = gateway

@@ -165,7 +165,8 @@ func (op *operation) obsolete(have, want tags) []string {
 	digests := strings.Split(have[userKeysTag], ":")
 	return where(sortedKeys(have), func(key string) bool {
 		_, wanted := want[key]
-		return !wanted && (key == userKeysTag || key == providers.PreservedTag || slices.Contains(digests, keyDigest(key)))
+		return !wanted &&
+			(key == userKeysTag || key == providers.PreservedTag || slices.Contains(digests, keyDigest(key)))
 	})
 }
 
@@ -195,7 +196,8 @@ func (op *operation) retag(ctx context.Context, id string, have *tags, want tags
 	next := tags{}
 	maps.Copy(next, *have)
 	if len(remove) > 0 {
-		if err := op.wrote(op.removeTags(ctx, id, remove), "removed tags %s from %s", joinNames(remove), shortID(id)); err != nil {
+		err := op.removeTags(ctx, id, remove)
+		if op.wrote(err, "removed tags %s from %s", joinNames(remove), shortID(id)) != nil {
 			return err
 		}
 		maps.DeleteFunc(next, func(key, _ string) bool { return slices.Contains(remove, key) })

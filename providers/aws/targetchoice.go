@@ -130,7 +130,8 @@ func (op *operation) choosePods(p *portState) {
 		op.Warnf(providers.ReasonNodeSkipped, "skipped Pods %s: %s", joinNames(skipped[why]), why)
 	}
 	if limit := op.targetLimit(); len(p.want) > limit {
-		op.Warnf(providers.ReasonTooManyTargets, "the balancer takes %d targets on each port and %d Pods qualify, so it uses a subset spread over their zones", limit, len(p.want))
+		op.Warnf(providers.ReasonTooManyTargets, "the balancer takes %d targets on each port and %d Pods qualify, "+
+			"so it uses a subset spread over their zones", limit, len(p.want))
 		p.keepSubset(limit)
 	}
 }

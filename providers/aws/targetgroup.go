@@ -49,7 +49,8 @@ func targetGroupSource(api *client) listing.Source[elbtypes.TargetGroup] {
 		ID: groupARN,
 		List: func(ctx context.Context) ([]elbtypes.TargetGroup, error) {
 			return pages(func(token *string) ([]elbtypes.TargetGroup, *string, error) {
-				out, err := api.DescribeTargetGroups(ctx, &elb.DescribeTargetGroupsInput{Marker: token, PageSize: new(int32(400))})
+				out, err := api.DescribeTargetGroups(ctx,
+					&elb.DescribeTargetGroupsInput{Marker: token, PageSize: new(int32(400))})
 				return value(out).TargetGroups, value(out).NextMarker, err
 			})
 		},
@@ -60,8 +61,11 @@ func groupARN(g elbtypes.TargetGroup) string { return value(g.TargetGroupArn) }
 
 func newTargetGroup(g elbtypes.TargetGroup, t tags) *targetGroup {
 	return &targetGroup{
-		fixedSettings: fixedSettings{value(g.VpcId), g.Protocol, g.TargetType, cmp.Or(g.IpAddressType, elbtypes.TargetGroupIpAddressTypeEnumIpv4)},
-		arn:           groupARN(g), name: value(g.TargetGroupName), check: checkOf(g), balancers: g.LoadBalancerArns, tags: t,
+		fixedSettings: fixedSettings{
+			value(g.VpcId), g.Protocol, g.TargetType,
+			cmp.Or(g.IpAddressType, elbtypes.TargetGroupIpAddressTypeEnumIpv4),
+		},
+		arn: groupARN(g), name: value(g.TargetGroupName), check: checkOf(g), balancers: g.LoadBalancerArns, tags: t,
 	}
 }
 
@@ -113,8 +117,10 @@ func (op *operation) targetGroupFor(ctx context.Context, p *portPlan) (*targetGr
 	// Prefer the group that the listener forwards to, since an adopted group does not have the generated name.
 	for _, arn := range forwardsOf(op.listenerOn(p.Port.Port)) {
 		g := op.ownTargetGroup(arn)
-		if g != nil && g.fixedSettings == want && !slices.ContainsFunc(op.ports, func(p *portState) bool { return p.group == g }) &&
-			!slices.ContainsFunc(op.plan.ports, func(other *portPlan) bool { return other != p && g.name == op.targetGroupName(other, want) }) {
+		usesIt := func(other *portState) bool { return other.group == g }
+		namesIt := func(other *portPlan) bool { return other != p && g.name == op.targetGroupName(other, want) }
+		if g != nil && g.fixedSettings == want &&
+			!slices.ContainsFunc(op.ports, usesIt) && !slices.ContainsFunc(op.plan.ports, namesIt) {
 			return g, nil
 		}
 	}
@@ -124,7 +130,8 @@ func (op *operation) targetGroupFor(ctx context.Context, p *portPlan) (*targetGr
 	if err := op.AwaitListed(name, "target group "+name); err != nil {
 		return nil, err
 	}
-	if taken := first(op.targetGroups.All(), func(g elbtypes.TargetGroup) bool { return value(g.TargetGroupName) == name }); taken.TargetGroupArn != nil {
+	taken := first(op.targetGroups.All(), func(g elbtypes.TargetGroup) bool { return value(g.TargetGroupName) == name })
+	if taken.TargetGroupArn != nil {
 		return op.useTargetGroup(ctx, taken)
 	}
 	return op.createTargetGroup(ctx, p, name, want)
@@ -134,14 +141,17 @@ func (op *operation) targetGroupName(p *portPlan, s fixedSettings) string {
 	return op.Spec.Owner.Name(fmt.Sprintf("group/%d/%s/%s/%s/%s", p.Port.Port, s.protocol, s.kind, s.family, s.vpc))
 }
 
-func (op *operation) createTargetGroup(ctx context.Context, p *portPlan, name string, s fixedSettings) (*targetGroup, error) {
+func (op *operation) createTargetGroup(
+	ctx context.Context, p *portPlan, name string, s fixedSettings,
+) (*targetGroup, error) {
 	// The group's own port is only a default, shown in the console.
 	c, port := p.check, cmp.Or(p.NodePort, p.Port.Port)
 	out, err := op.api.CreateTargetGroup(ctx, &elb.CreateTargetGroupInput{
 		Name: &name, VpcId: &s.vpc, Protocol: s.protocol, Port: &port, TargetType: s.kind, IpAddressType: s.family,
-		HealthCheckProtocol: c.protocol, HealthCheckPort: &c.port, HealthCheckPath: optional(c.path), Matcher: c.matcher(),
-		HealthCheckIntervalSeconds: &c.interval, HealthCheckTimeoutSeconds: &c.timeout,
-		HealthyThresholdCount: &c.healthyCount, UnhealthyThresholdCount: &c.unhealthyCount, Tags: op.wantedTags().forELB(),
+		HealthCheckProtocol: c.protocol, HealthCheckPort: &c.port, HealthCheckPath: optional(c.path),
+		Matcher: c.matcher(), HealthCheckIntervalSeconds: &c.interval, HealthCheckTimeoutSeconds: &c.timeout,
+		HealthyThresholdCount: &c.healthyCount, UnhealthyThresholdCount: &c.unhealthyCount,
+		Tags: op.wantedTags().forELB(),
 	})
 	op.RecordCreate(name, err)
 	switch {
@@ -177,15 +187,18 @@ func (op *operation) configureTargetGroup(ctx context.Context, p *portState) err
 	g, c := p.group, p.check
 	if g.check != c {
 		_, err := op.api.ModifyTargetGroup(ctx, &elb.ModifyTargetGroupInput{
-			TargetGroupArn: &g.arn, HealthCheckProtocol: c.protocol, HealthCheckPort: &c.port, HealthCheckPath: optional(c.path), Matcher: c.matcher(),
-			HealthCheckIntervalSeconds: &c.interval, HealthCheckTimeoutSeconds: &c.timeout, HealthyThresholdCount: &c.healthyCount, UnhealthyThresholdCount: &c.unhealthyCount,
+			TargetGroupArn: &g.arn, HealthCheckProtocol: c.protocol, HealthCheckPort: &c.port,
+			HealthCheckPath: optional(c.path), Matcher: c.matcher(),
+			HealthCheckIntervalSeconds: &c.interval, HealthCheckTimeoutSeconds: &c.timeout,
+			HealthyThresholdCount: &c.healthyCount, UnhealthyThresholdCount: &c.unhealthyCount,
 		})
 		if op.wrote(err, "changed the health check of port %d", p.Port.Port) != nil {
 			return err
 		}
 		g.check = c
 	}
-	err := op.setAttributes(ctx, fmt.Sprintf("the target group of port %d", p.Port.Port), g.arn, op.groupAttributes, p.groupAttributes)
+	err := op.setAttributes(ctx, fmt.Sprintf("the target group of port %d", p.Port.Port), g.arn, op.groupAttributes,
+		p.groupAttributes)
 	p.configured = err == nil
 	return err
 }
@@ -197,7 +210,9 @@ func (op *operation) pruneTargetGroups(ctx context.Context) error {
 	}
 	for _, g := range slices.Clone(op.ownTargetGroups) {
 		used := slices.ContainsFunc(op.ports, func(p *portState) bool { return p.group == g }) ||
-			slices.ContainsFunc(op.listeners(), func(l elbtypes.Listener) bool { return slices.Contains(forwardsOf(&l), g.arn) })
+			slices.ContainsFunc(op.listeners(), func(l elbtypes.Listener) bool {
+				return slices.Contains(forwardsOf(&l), g.arn)
+			})
 		if used || op.userOf(g) != "" {
 			continue
 		}

@@ -39,7 +39,9 @@ func (s targetState) registered() bool {
 }
 
 func sortedTargets[V any](m map[target]V) []target {
-	return slices.SortedFunc(maps.Keys(m), func(a, b target) int { return cmp.Or(cmp.Compare(a.id, b.id), cmp.Compare(a.port, b.port)) })
+	return slices.SortedFunc(maps.Keys(m), func(a, b target) int {
+		return cmp.Or(cmp.Compare(a.id, b.id), cmp.Compare(a.port, b.port))
+	})
 }
 
 func (op *operation) readTargets(ctx context.Context, g *targetGroup) (targetStates, error) {
@@ -97,7 +99,8 @@ func (op *operation) register(ctx context.Context, p *portState) error {
 		rejected = append(rejected, bad...)
 	}
 	if len(rejected) > 0 {
-		op.Warnf(providers.ReasonNodeSkipped, "skipped %s: AWS rejects it as a target; it must be running, in the balancer's VPC, and have a primary address of the target group's family", p.names(rejected))
+		op.Warnf(providers.ReasonNodeSkipped, "skipped %s: AWS rejects it as a target; it must be running, "+
+			"in the balancer's VPC, and have a primary address of the target group's family", p.names(rejected))
 		op.instances.Expire()
 	}
 	for _, t := range rejected {
@@ -235,7 +238,7 @@ func (op *operation) removeTargets(ctx context.Context) error {
 // old nodePort counts as healthy.
 func (op *operation) countTargets() (total, healthy int) {
 	groups := op.servingGroups()
-	passes := map[string]int{}
+	healthyIn := map[string]int{}
 	for _, g := range groups {
 		ok := map[string]bool{}
 		for t, s := range g.targets {
@@ -244,23 +247,24 @@ func (op *operation) countTargets() (total, healthy int) {
 			}
 		}
 		for id, good := range ok {
-			if passes[id] += 0; good {
-				passes[id]++
+			if healthyIn[id] += 0; good {
+				healthyIn[id]++
 			}
 		}
 	}
 	if len(groups) == 0 || len(groups) < len(op.listeners()) || !isActive(op.lb.LoadBalancer) {
-		return len(passes), 0
+		return len(healthyIn), 0
 	}
-	if slices.ContainsFunc(groups, func(g *targetGroup) bool { return g.kind != groups[0].kind || g.family != groups[0].family }) {
+	differs := func(g *targetGroup) bool { return g.kind != groups[0].kind || g.family != groups[0].family }
+	if slices.ContainsFunc(groups, differs) {
 		return countMixedGroups(groups)
 	}
-	for _, n := range passes {
+	for _, n := range healthyIn {
 		if n == len(groups) {
 			healthy++
 		}
 	}
-	return len(passes), healthy
+	return len(healthyIn), healthy
 }
 
 // countMixedGroups is for groups whose targets cannot be matched by id, such as instances and Pods. It returns the most

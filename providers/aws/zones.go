@@ -50,7 +50,8 @@ func (op *operation) defaultSubnets(ctx context.Context, reserved reservedSet) (
 		if op.plan.dualStack {
 			needs += " and an IPv6 range"
 		}
-		return nil, noSubnet("%s in %s has no subnet for an %s balancer: tag one per zone %s=1, or name them in %s. Each needs %s, and one tagged for other clusters needs the tag %s too (see the account option %s)",
+		return nil, noSubnet("%s in %s has no subnet for an %s balancer: tag one per zone %s=1, or name them in %s. "+
+			"Each needs %s, and one tagged for other clusters needs the tag %s too (see the account option %s)",
 			op.vpc, op.name, op.plan.scheme(), op.roleTag(), subnetNames.Key, needs, op.clusterTag(), clusterName.Key)
 	}
 	if fixed := firstNonEmpty(reserved.private, reserved.ipv6); len(fixed) > 0 {
@@ -80,7 +81,8 @@ func (op *operation) mapping(s subnet, nat elbtypes.EnablePrefixForIpv6SourceNat
 	m := elbtypes.SubnetMapping{SubnetId: &s.id}
 	if nat == "on" {
 		m.SourceNatIpv6Prefix = new("auto_assigned")
-		if prefix := first(sourceNATPrefixes.Get(op.Spec.Options), func(n netip.Prefix) bool { return s.contains(n.Addr()) }); prefix.IsValid() {
+		inSubnet := func(n netip.Prefix) bool { return s.contains(n.Addr()) }
+		if prefix := first(sourceNATPrefixes.Get(op.Spec.Options), inSubnet); prefix.IsValid() {
 			m.SourceNatIpv6Prefix = new(prefix.String())
 		}
 	}
@@ -88,7 +90,9 @@ func (op *operation) mapping(s subnet, nat elbtypes.EnablePrefixForIpv6SourceNat
 }
 
 func (b *balancer) inZone(name string) bool {
-	return slices.ContainsFunc(b.AvailabilityZones, func(z elbtypes.AvailabilityZone) bool { return value(z.ZoneName) == name })
+	return slices.ContainsFunc(b.AvailabilityZones, func(z elbtypes.AvailabilityZone) bool {
+		return value(z.ZoneName) == name
+	})
 }
 
 // syncZones gives the balancer the subnets that the Service names. If it names none, a zone is added when a target
@@ -106,7 +110,8 @@ func (op *operation) syncZones(ctx context.Context) error {
 		return op.moveToSubnets(ctx, want)
 	}
 	nodes := op.nodesByZone()
-	if len(op.Spec.Reserved) > 0 || !slices.ContainsFunc(sortedKeys(nodes), func(zone string) bool { return !op.lb.inZone(zone) }) {
+	if len(op.Spec.Reserved) > 0 ||
+		!slices.ContainsFunc(sortedKeys(nodes), func(zone string) bool { return !op.lb.inZone(zone) }) {
 		return nil
 	}
 	if err := op.subnets.Sync(ctx, op.details.since); err != nil {
@@ -116,7 +121,8 @@ func (op *operation) syncZones(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return op.addSubnets(ctx, where(bestPerZone(eligible), func(s subnet) bool { return nodes[s.zone] > 0 && !op.lb.inZone(s.zone) }))
+	add := where(bestPerZone(eligible), func(s subnet) bool { return nodes[s.zone] > 0 && !op.lb.inZone(s.zone) })
+	return op.addSubnets(ctx, add)
 }
 
 func (op *operation) addSubnets(ctx context.Context, add []subnet) error {
@@ -139,22 +145,28 @@ func (op *operation) moveToSubnets(ctx context.Context, want []subnet) error {
 	case len(add) == 0 && len(keep) == len(op.lb.AvailabilityZones):
 		return nil
 	case len(op.Spec.Reserved) > 0:
-		op.Warnf(reasonNoSubnet, "%s changed, but a balancer with reserved addresses keeps its subnets", subnetNames.Key)
+		op.Warnf(reasonNoSubnet, "%s changed, but a balancer with reserved addresses keeps its subnets",
+			subnetNames.Key)
 		return nil
 	case len(add) > 0:
 		return cmp.Or(op.addSubnets(ctx, add), providers.Working(longWait, "AWS is changing the balancer's subnets"))
 	case len(keep) == 0:
-		return noSubnet("%s replaces the subnet of every zone at once, which would drop all addresses: change one zone at a time, or add a zone first", subnetNames.Key)
+		return noSubnet("%s replaces the subnet of every zone at once, which would drop all addresses: "+
+			"change one zone at a time, or add a zone first", subnetNames.Key)
 	case !op.hasAllAddresses():
 		return providers.Working(longWait, "waiting for the new zones before the old ones go")
 	}
-	err := op.setSubnets(ctx, keep, nil, op.lb.EnablePrefixForIpv6SourceNat, "removed the subnets that the Service no longer names")
+	err := op.setSubnets(ctx, keep, nil, op.lb.EnablePrefixForIpv6SourceNat,
+		"removed the subnets that the Service no longer names")
 	return cmp.Or(err, providers.Working(longWait, "AWS is changing the balancer's subnets"))
 }
 
 // setSubnets keeps some zones and adds subnets. The request must repeat the addresses of the kept zones, since AWS
 // cannot change them.
-func (op *operation) setSubnets(ctx context.Context, keep []elbtypes.AvailabilityZone, add []subnet, nat elbtypes.EnablePrefixForIpv6SourceNatEnum, change string) error {
+func (op *operation) setSubnets(
+	ctx context.Context, keep []elbtypes.AvailabilityZone, add []subnet, nat elbtypes.EnablePrefixForIpv6SourceNatEnum,
+	change string,
+) error {
 	in := &elb.SetSubnetsInput{LoadBalancerArn: &op.lb.arn}
 	if op.lb.IpAddressType == elbtypes.IpAddressTypeDualstack {
 		in.EnablePrefixForIpv6SourceNat = nat

@@ -31,7 +31,10 @@ func TestServicesSharingNodesAdmitOnlyTheirOwnClients(t *testing.T) {
 		w.annotate(two, annotations...)
 		first, second := w.serve(one), w.serve(two)
 		admitted := func() []bool {
-			return []bool{w.admits(first, "192.0.2.1", 80), w.admits(first, "198.51.100.1", 80), w.admits(second, "192.0.2.1", 80), w.admits(second, "198.51.100.1", 80)}
+			return []bool{
+				w.admits(first, "192.0.2.1", 80), w.admits(first, "198.51.100.1", 80),
+				w.admits(second, "192.0.2.1", 80), w.admits(second, "198.51.100.1", 80),
+			}
 		}
 		equal(w.t, "admitted", admitted(), []bool{true, false, false, true})
 
@@ -47,8 +50,10 @@ func TestDeletionFinishesDespiteRulesThatNameTheGroup(t *testing.T) {
 	w.cloud.SetDelays(awssim.Delays{InterfaceDelete: awssim.DefaultDelays().InterfaceDelete / 4})
 	spec := w.web()
 	w.serve(spec)
-	w.region.AddRule(w.net.NodeGroup, awssim.Permission{Protocol: "tcp", FromPort: 9000, ToPort: 9000, Group: w.ownGroup(spec)})
-	kept := w.region.AddRule(w.net.NodeGroup, awssim.Permission{Protocol: "tcp", FromPort: 30080, ToPort: 30080, CIDR: netip.MustParsePrefix("10.0.0.0/8")})
+	w.region.AddRule(w.net.NodeGroup,
+		awssim.Permission{Protocol: "tcp", FromPort: 9000, ToPort: 9000, Group: w.ownGroup(spec)})
+	kept := w.region.AddRule(w.net.NodeGroup,
+		awssim.Permission{Protocol: "tcp", FromPort: 30080, ToPort: 30080, CIDR: netip.MustParsePrefix("10.0.0.0/8")})
 	w.settle(spec)
 	equal(t, "rules while it runs", len(w.securityGroup(w.net.NodeGroup).Rules), 5)
 	w.removeAll(spec)
@@ -61,8 +66,11 @@ func TestGroupInUseElsewhereKeepsItsRules(t *testing.T) {
 	w.serve(spec)
 	own := w.ownGroup(spec)
 	w.pod(spec.Targets[0], "172.31.0.50", own)
-	kept := w.region.AddRule(w.net.NodeGroup, awssim.Permission{Protocol: "tcp", FromPort: 9000, ToPort: 9000, Group: own})
-	w.refusal("FirewallUnavailable", "give it another group", func() error { return w.driver.Delete(t.Context(), *spec) })
+	kept := w.region.AddRule(w.net.NodeGroup,
+		awssim.Permission{Protocol: "tcp", FromPort: 9000, ToPort: 9000, Group: own})
+	w.refusal("FirewallUnavailable", "give it another group", func() error {
+		return w.driver.Delete(t.Context(), *spec)
+	})
 	only(t, w.securityGroup(w.net.NodeGroup).Rules, func(r *awssim.Rule) bool { return r.ID == kept })
 }
 
@@ -74,11 +82,13 @@ func TestRulesWithoutAGroup(t *testing.T) {
 	w.annotate(spec, base...)
 	out := w.serve(spec)
 	equal(t, "groups", w.balancer(spec).Groups, nil)
-	equal(t, "client IP preserved", w.rules(w.net.NodeGroup), []string{"tcp 30080-30080 0.0.0.0/0", "tcp 32000-32000 172.31.0.0/20"})
+	equal(t, "client IP preserved", w.rules(w.net.NodeGroup),
+		[]string{"tcp 30080-30080 0.0.0.0/0", "tcp 32000-32000 172.31.0.0/20"})
 
 	w.annotate(spec, append(base, "target-group-attributes=preserve_client_ip.enabled=false")...)
 	w.serve(spec)
-	equal(t, "client IP hidden", w.rules(w.net.NodeGroup), []string{"tcp 30080-30080 172.31.0.0/20", "tcp 32000-32000 172.31.0.0/20"})
+	equal(t, "client IP hidden", w.rules(w.net.NodeGroup),
+		[]string{"tcp 30080-30080 172.31.0.0/20", "tcp 32000-32000 172.31.0.0/20"})
 	w.WaitReply(url(out, "http", 80), "a")
 
 	w.annotate(spec, append(base, "manage-backend-security-group-rules=false")...)
@@ -90,7 +100,8 @@ func TestRulesWithoutAGroup(t *testing.T) {
 func TestAUsersIdenticalRuleStays(t *testing.T) {
 	w := newWorld(t)
 	spec := w.web()
-	kept := w.region.AddRule(w.net.NodeGroup, awssim.Permission{Protocol: "tcp", FromPort: 30080, ToPort: 30080, CIDR: netip.MustParsePrefix("0.0.0.0/0")})
+	kept := w.region.AddRule(w.net.NodeGroup,
+		awssim.Permission{Protocol: "tcp", FromPort: 30080, ToPort: 30080, CIDR: netip.MustParsePrefix("0.0.0.0/0")})
 	w.annotate(spec, "disable-nlb-sg=true")
 	equal(t, "warnings", w.serve(spec).Warnings, nil)
 	spec.SourceRanges = ranges("192.0.2.0/24")
@@ -126,7 +137,9 @@ func TestGroupSelection(t *testing.T) {
 		w.restart()
 	}
 	opened := func() []string {
-		return slices.DeleteFunc([]string{w.net.NodeGroup, lone, ssh, renamed}, func(id string) bool { return len(w.rules(id)) == 0 })
+		return slices.DeleteFunc([]string{w.net.NodeGroup, lone, ssh, renamed}, func(id string) bool {
+			return len(w.rules(id)) == 0
+		})
 	}
 	attach(ssh, renamed)
 	w.warned(w.settle(spec), "reach a", "kubernetes.io/cluster/"+cluster)
@@ -155,12 +168,14 @@ func TestUsersGroups(t *testing.T) {
 	w := newWorld(t)
 	spec := w.web()
 	office := w.region.AddSecurityGroup("", "sg for the office", awssim.Tags{"Name": "office"})
-	w.region.AddRule(office, awssim.Permission{Protocol: "tcp", FromPort: 80, ToPort: 80, CIDR: netip.MustParsePrefix("192.0.2.0/24")})
+	w.region.AddRule(office,
+		awssim.Permission{Protocol: "tcp", FromPort: 80, ToPort: 80, CIDR: netip.MustParsePrefix("192.0.2.0/24")})
 	far := w.cloud.Region(oregon).AddSecurityGroup("", "far", nil)
 	out := w.serve(spec)
 	admitted := func() []bool { return []bool{w.admits(out, "192.0.2.1", 80), w.admits(out, "198.51.100.1", 80)} }
 
-	w.annotate(spec, "security-groups=office,"+far, "manage-backend-security-group-rules=true", "inbound-sg-rules-on-private-link-traffic=off")
+	w.annotate(spec, "security-groups=office,"+far, "manage-backend-security-group-rules=true",
+		"inbound-sg-rules-on-private-link-traffic=off")
 	w.serve(spec)
 	equal(t, "admitted", admitted(), []bool{true, false})
 	equal(t, "PrivateLink", w.balancer(spec).PrivateLinkRules, "off")
@@ -175,7 +190,9 @@ func TestUsersGroups(t *testing.T) {
 	equal(t, "groups", len(w.balancer(spec).Groups), 1)
 
 	// If the user's group cannot be used, the balancer admits nobody, and does not stay open.
-	for value, words := range map[string]string{"ofice": "neither", far: "names no security group of " + ireland, w.ownGroup(spec): "spanlb's group"} {
+	for value, words := range map[string]string{
+		"ofice": "neither", far: "names no security group of " + ireland, w.ownGroup(spec): "spanlb's group",
+	} {
 		w.annotate(spec, "security-groups="+value, "manage-backend-security-group-rules=true")
 		w.refused(spec, "FirewallUnavailable", words)
 		equal(t, "admitted", admitted(), []bool{false, false})
@@ -187,7 +204,8 @@ func TestUsersGroups(t *testing.T) {
 func TestPrefixListsAndPathMTU(t *testing.T) {
 	w := newWorld(t)
 	spec := w.web()
-	list, far := w.region.AddPrefixList("office", ranges("192.0.2.0/24")...), w.cloud.Region(oregon).AddPrefixList("far")
+	list := w.region.AddPrefixList("office", ranges("192.0.2.0/24")...)
+	far := w.cloud.Region(oregon).AddPrefixList("far")
 	w.annotate(spec, "security-group-prefix-lists="+far+","+list, "enable-icmp-for-path-mtu-discovery=on")
 	out := w.serve(spec)
 	w.warned(out, far)
@@ -212,7 +230,8 @@ func TestNarrowingWinsOverTheRuleQuota(t *testing.T) {
 	w.settle(spec)
 	set(101, 60)
 	w.settle(spec)
-	equal(t, "old and new client", []bool{w.admits(out, "192.0.2.1", 80), w.admits(out, "192.0.2.101", 80)}, []bool{false, true})
+	equal(t, "old and new client", []bool{w.admits(out, "192.0.2.1", 80), w.admits(out, "192.0.2.101", 80)},
+		[]bool{false, true})
 }
 
 func TestBalancerThatCannotFollowIsClosed(t *testing.T) {
@@ -232,7 +251,8 @@ func TestBalancerThatCannotFollowIsClosed(t *testing.T) {
 			closed := w.refused(spec, providers.ReasonUnsupportedSetting, "it is closed")
 			equal(t, "reported closed", closed.Closed, true)
 			equal(t, "addresses", closed.Addresses, nil)
-			equal(t, "admitted", w.region.Admits(netip.MustParseAddr("192.0.2.1"), sim.TCP, netip.AddrPortFrom(out.Addresses[0].IP, 80)), false)
+			equal(t, "admitted", w.region.Admits(netip.MustParseAddr("192.0.2.1"), sim.TCP,
+				netip.AddrPortFrom(out.Addresses[0].IP, 80)), false)
 			equal(t, "nodes' rules", w.rules(w.net.NodeGroup), nil)
 		})
 	}
@@ -279,7 +299,8 @@ func TestAnErrorSaysWhetherAccessIsApplied(t *testing.T) {
 		w.cloud.SetLimits(*limits)
 		spec.SourceRanges, spec.Ports = ranges("192.0.2.0/24"), append(spec.Ports, tcp(81, 30081))
 		out := w.refused(spec, providers.ReasonQuotaExceeded, "")
-		equal(w.t, "access is applied, and others get in", []bool{out.AccessApplied, w.admits(served, "198.51.100.1", 80)}, []bool{true, false})
+		equal(w.t, "access is applied, and others get in",
+			[]bool{out.AccessApplied, w.admits(served, "198.51.100.1", 80)}, []bool{true, false})
 	})
 }
 
@@ -290,8 +311,10 @@ func TestAClosedBalancerGetsNoTargetUntilAccessIsApplied(t *testing.T) {
 	spec.Mode = providers.Close
 	w.settle(spec)
 
-	w.cloud.AddKey(awssim.Key{ID: awssim.AccessKeyID, Secret: awssim.SecretAccessKey, Allow: slices.DeleteFunc(slices.Clone(policyActions()),
-		func(action string) bool { return action == "ec2:RevokeSecurityGroupIngress" })})
+	w.cloud.AddKey(awssim.Key{
+		ID: awssim.AccessKeyID, Secret: awssim.SecretAccessKey, Allow: slices.DeleteFunc(slices.Clone(policyActions()),
+			func(action string) bool { return action == "ec2:RevokeSecurityGroupIngress" }),
+	})
 	spec.Mode, spec.SourceRanges, spec.KeepClosed = providers.Serve, ranges("192.0.2.0/24"), true
 	out := w.refused(spec, providers.ReasonUnauthorized, "")
 	if out.AccessApplied || out.Targets > 0 {

@@ -20,21 +20,26 @@ func TestStanding(t *testing.T) {
 	w := newWorld(t)
 	standing := must(w.driver.Check(t.Context(), query()))(t)
 	equal(t, "identity", standing.Identity, awssim.AccountID)
-	equal(t, "enabled and opt-in region", []bool{slices.Contains(standing.Regions, oregon), slices.Contains(standing.Regions, "af-south-1")}, []bool{true, false})
+	equal(t, "enabled and opt-in region", []bool{
+		slices.Contains(standing.Regions, oregon), slices.Contains(standing.Regions, "af-south-1"),
+	}, []bool{true, false})
 
 	w.account.Options["only-regions"] = ireland
 	w.restart()
 	w.ResetRequests()
 	equal(t, "regions", must(w.driver.Check(t.Context(), query(oregon)))(t).Regions, []string{ireland})
 	equal(t, "an unknown address", must(w.driver.Resolve(t.Context(), query(), "192.0.2.1"))(t), nil)
-	equal(t, "a request elsewhere", slices.ContainsFunc(w.Requests(), func(r sim.Request) bool { return r.Region != ireland }), false)
+	equal(t, "a request elsewhere",
+		slices.ContainsFunc(w.Requests(), func(r sim.Request) bool { return r.Region != ireland }), false)
 }
 
 func TestAssumedRole(t *testing.T) {
 	w := newWorld(t)
 	const other = "444455556666"
 	w.cloud.AccountRegion(other, ireland).Network()
-	w.account.Options["role-arn"] = w.cloud.AddRole(awssim.Role{Account: other, Name: "lb", ExternalID: "open-sesame", Allow: policyActions()})
+	w.account.Options["role-arn"] = w.cloud.AddRole(awssim.Role{
+		Account: other, Name: "lb", ExternalID: "open-sesame", Allow: policyActions(),
+	})
 	w.restart()
 	w.refusal(providers.ReasonUnauthorized, "sts:AssumeRole", w.check)
 

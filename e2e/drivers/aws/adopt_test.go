@@ -14,7 +14,8 @@ import (
 
 func tagParams(field string, tags awssim.Tags) (params []string) {
 	for i, key := range slices.Sorted(maps.Keys(tags)) {
-		params = append(params, fmt.Sprintf("%s.%d.Key=%s", field, i+1, key), fmt.Sprintf("%s.%d.Value=%s", field, i+1, tags[key]))
+		params = append(params, fmt.Sprintf("%s.%d.Key=%s", field, i+1, key),
+			fmt.Sprintf("%s.%d.Value=%s", field, i+1, tags[key]))
 	}
 	return params
 }
@@ -35,17 +36,24 @@ func foreign(t *testing.T, r awssim.Region, name string, tags awssim.Tags, group
 // controllersBalancer builds what the AWS Load Balancer Controller makes for the spec.
 func (w *world) controllersBalancer(spec *providers.Spec) (arn, sharedGroup string) {
 	tags := func(resource string) awssim.Tags {
-		return awssim.Tags{"elbv2.k8s.aws/cluster": cluster, "service.k8s.aws/stack": "default/" + spec.Owner.Service, "service.k8s.aws/resource": resource}
+		return awssim.Tags{
+			"elbv2.k8s.aws/cluster": cluster, "service.k8s.aws/stack": "default/" + spec.Owner.Service,
+			"service.k8s.aws/resource": resource,
+		}
 	}
 	frontend := w.region.AddSecurityGroup("", "k8s-default-web", tags("ManagedLBSecurityGroup"))
-	shared := w.region.AddSecurityGroup("", "k8s-traffic", awssim.Tags{"elbv2.k8s.aws/cluster": cluster, "elbv2.k8s.aws/resource": "backend-sg"})
-	w.region.AddRule(frontend, awssim.Permission{Protocol: "tcp", FromPort: 80, ToPort: 80, CIDR: ranges("0.0.0.0/0")[0]})
+	shared := w.region.AddSecurityGroup("", "k8s-traffic",
+		awssim.Tags{"elbv2.k8s.aws/cluster": cluster, "elbv2.k8s.aws/resource": "backend-sg"})
+	w.region.AddRule(frontend,
+		awssim.Permission{Protocol: "tcp", FromPort: 80, ToPort: 80, CIDR: ranges("0.0.0.0/0")[0]})
 	w.region.AddRule(w.net.NodeGroup, awssim.Permission{Protocol: "tcp", FromPort: 30080, ToPort: 30080, Group: shared})
 	arn = foreign(w.t, w.region, "k8s-default-web-0123", tags("LoadBalancer"), frontend, shared)
-	group := w.do("CreateTargetGroup", append(tagParams("Tags.member", tags("default/web:80")),
-		"Name=k8s-default-web-4567", "Protocol=TCP", "Port=30080", "VpcId="+w.net.VPC, "TargetType=instance")...).Text("TargetGroupArn")
+	params := append(tagParams("Tags.member", tags("default/web:80")),
+		"Name=k8s-default-web-4567", "Protocol=TCP", "Port=30080", "VpcId="+w.net.VPC, "TargetType=instance")
+	group := w.do("CreateTargetGroup", params...).Text("TargetGroupArn")
 	w.do("RegisterTargets", "TargetGroupArn="+group, "Targets.member.1.Id="+instanceID(spec.Targets[0]))
-	w.do("CreateListener", "LoadBalancerArn="+arn, "Protocol=TCP", "Port=80", "DefaultActions.member.1.Type=forward", "DefaultActions.member.1.TargetGroupArn="+group)
+	w.do("CreateListener", "LoadBalancerArn="+arn, "Protocol=TCP", "Port=80", "DefaultActions.member.1.Type=forward",
+		"DefaultActions.member.1.TargetGroupArn="+group)
 	return arn, shared
 }
 
@@ -53,8 +61,10 @@ func (w *world) controllersBalancer(spec *providers.Spec) (arn, sharedGroup stri
 func (w *world) checkAdopted(spec *providers.Spec, shared string) {
 	w.t.Helper()
 	equal(w.t, "target group", w.group(spec, 80).Name, "k8s-default-web-4567")
-	equal(w.t, "security groups", each(w.balancer(spec).Groups, func(id string) string { return w.securityGroup(id).Name }), []string{"k8s-default-web"})
-	for _, tags := range []awssim.Tags{w.balancer(spec).Tags, w.group(spec, 80).Tags, w.securityGroup(w.ownGroup(spec)).Tags} {
+	equal(w.t, "security groups", each(w.balancer(spec).Groups,
+		func(id string) string { return w.securityGroup(id).Name }), []string{"k8s-default-web"})
+	for _, tags := range []awssim.Tags{w.balancer(spec).Tags, w.group(spec, 80).Tags,
+		w.securityGroup(w.ownGroup(spec)).Tags} {
 		equal(w.t, "tags", tags, spec.Owner.Tags())
 	}
 	w.removeAll(spec)
@@ -82,7 +92,8 @@ func TestAdoptionDropsNoRequest(t *testing.T) {
 			equal(t, "id", w.serve(spec).ID, arn)
 			stop()
 			equal(t, "creates and changes of targets", slices.ContainsFunc(w.Writes(), func(r sim.Request) bool {
-				return strings.HasSuffix(r.Operation, "Targets") || (strings.HasPrefix(r.Operation, "Create") && r.Operation != "CreateTags")
+				return strings.HasSuffix(r.Operation, "Targets") ||
+					(strings.HasPrefix(r.Operation, "Create") && r.Operation != "CreateTags")
 			}), false)
 			w.checkAdopted(spec, shared)
 		})
@@ -115,8 +126,14 @@ func TestAdoptionIsRefused(t *testing.T) {
 		reason, words string
 	}{
 		{tags: awssim.Tags{"service.k8s.aws/stack": "other/web"}, reason: providers.ReasonNotOwned, words: "other/web"},
-		{tags: awssim.Tags{"kubernetes.io/service-name": "other/web"}, reason: providers.ReasonNotOwned, words: "other/web"},
-		{tags: awssim.Tags{"service.k8s.aws/stack": "default/web", "elbv2.k8s.aws/cluster": "staging"}, reason: providers.ReasonNotOwned, words: "staging"},
+		{
+			tags: awssim.Tags{"kubernetes.io/service-name": "other/web"}, reason: providers.ReasonNotOwned,
+			words: "other/web",
+		},
+		{
+			tags:   awssim.Tags{"service.k8s.aws/stack": "default/web", "elbv2.k8s.aws/cluster": "staging"},
+			reason: providers.ReasonNotOwned, words: "staging",
+		},
 		{tags: service("shop").Owner.Tags(), reason: providers.ReasonNotOwned, words: "default/shop"},
 		{internal: true, reason: providers.ReasonAdoptionFailed, words: "is internet-facing"},
 		{groups: []string{handMade}, reason: providers.ReasonAdoptionFailed, words: "open to all"},
@@ -135,12 +152,15 @@ func TestAListenerPointedAtAForeignGroupIsTakenBackWithoutIt(t *testing.T) {
 	w := newWorld(t)
 	spec := w.web()
 	out := w.serve(spec)
-	theirs := w.do("CreateTargetGroup", "Name=theirs", "Protocol=TCP", "Port=80", "VpcId="+w.net.VPC).Text("TargetGroupArn")
-	w.do("ModifyListener", "ListenerArn="+w.listener(spec, 80).ID, "DefaultActions.member.1.Type=forward", "DefaultActions.member.1.TargetGroupArn="+theirs)
+	theirs := w.do("CreateTargetGroup", "Name=theirs", "Protocol=TCP", "Port=80",
+		"VpcId="+w.net.VPC).Text("TargetGroupArn")
+	w.do("ModifyListener", "ListenerArn="+w.listener(spec, 80).ID, "DefaultActions.member.1.Type=forward",
+		"DefaultActions.member.1.TargetGroupArn="+theirs)
 	w.serve(spec)
 	w.WaitReply(url(out, "http", 80), "a")
 	w.removeAll(spec)
-	equal(t, "its tags", only(t, w.region.State().TargetGroups, func(g *awssim.TargetGroup) bool { return g.ID == theirs }).Tags, nil)
+	equal(t, "its tags",
+		only(t, w.region.State().TargetGroups, func(g *awssim.TargetGroup) bool { return g.ID == theirs }).Tags, nil)
 }
 
 // AWS answers a create with an existing resource of the same name and settings, whoever owns it. The driver's lookup
@@ -158,7 +178,8 @@ func TestAnIdempotentCreateIsNotTrusted(t *testing.T) {
 	}})
 	w.refused(spec, providers.ReasonNotOwned, "does not own")
 	w.remove(*spec)
-	equal(t, "writes", each(w.Writes(), func(r sim.Request) string { return r.Operation }), []string{"CreateLoadBalancer"})
+	equal(t, "writes", each(w.Writes(), func(r sim.Request) string { return r.Operation }),
+		[]string{"CreateLoadBalancer"})
 	equal(t, "their balancer's tags", w.region.State().LoadBalancers[0].Tags, nil)
 }
 
@@ -173,7 +194,8 @@ func TestATargetGroupWithOurNameIsLeftAlone(t *testing.T) {
 	}
 	w.refused(spec, providers.ReasonNotOwned, group.Name)
 	w.remove(*spec)
-	equal(t, "its targets", len(only(t, w.region.State().TargetGroups, func(g *awssim.TargetGroup) bool { return g.ID == group.ID }).Targets), 1)
+	left := only(t, w.region.State().TargetGroups, func(g *awssim.TargetGroup) bool { return g.ID == group.ID })
+	equal(t, "its targets", len(left.Targets), 1)
 }
 
 func TestABalancerThatLostItsTagsIsAdoptedWithItsOwnGroup(t *testing.T) {

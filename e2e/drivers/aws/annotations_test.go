@@ -39,7 +39,8 @@ func TestInternal(t *testing.T) {
 			w.annotate(spec, annotation)
 			out := w.serve(spec)
 			equal(t, "scheme", w.balancer(spec).Scheme, "internal")
-			equal(t, "subnets", w.subnets(spec), []string{w.net.Private[zoneA], w.net.Private[zoneB], w.net.Private[zoneC]})
+			equal(t, "subnets", w.subnets(spec),
+				[]string{w.net.Private[zoneA], w.net.Private[zoneB], w.net.Private[zoneC]})
 			equal(t, "a private address", out.Addresses[0].IP.IsPrivate(), true)
 			w.WaitReply(url(out, "http", 80), "a")
 		})
@@ -75,10 +76,13 @@ func TestAttributes(t *testing.T) {
 	spec.Ports = append(spec.Ports, tcp(81, 30080))
 	spec.ClientAffinity = true
 	w.annotate(spec,
-		"attributes=dns_record.client_routing_policy=availability_zone_affinity,load_balancing.cross_zone.enabled=true,access_logs.s3.prefix=old",
-		"cross-zone-load-balancing-enabled=false", "access-log-enabled=true", "access-log-s3-bucket-name=logs", "access-log-s3-bucket-prefix=web",
+		"attributes=dns_record.client_routing_policy=availability_zone_affinity,"+
+			"load_balancing.cross_zone.enabled=true,access_logs.s3.prefix=old",
+		"cross-zone-load-balancing-enabled=false", "access-log-enabled=true", "access-log-s3-bucket-name=logs",
+		"access-log-s3-bucket-prefix=web",
 		"target-group-attributes=deregistration_delay.timeout_seconds=30,preserve_client_ip.enabled=false",
-		"target-group-attributes.81=deregistration_delay.timeout_seconds=5", "listener-attributes.TCP-81=tcp.idle_timeout.seconds=600")
+		"target-group-attributes.81=deregistration_delay.timeout_seconds=5",
+		"listener-attributes.TCP-81=tcp.idle_timeout.seconds=600")
 	w.settle(spec)
 	has := func(attributes awssim.Attributes, pairs ...string) {
 		t.Helper()
@@ -87,9 +91,11 @@ func TestAttributes(t *testing.T) {
 			equal(t, key, attributes[key], want)
 		}
 	}
-	has(w.balancer(spec).Attributes, "dns_record.client_routing_policy=availability_zone_affinity", "load_balancing.cross_zone.enabled=false",
+	has(w.balancer(spec).Attributes, "dns_record.client_routing_policy=availability_zone_affinity",
+		"load_balancing.cross_zone.enabled=false",
 		"access_logs.s3.enabled=true", "access_logs.s3.bucket=logs", "access_logs.s3.prefix=web")
-	has(w.group(spec, 80).Attributes, "deregistration_delay.timeout_seconds=30", "preserve_client_ip.enabled=false", "stickiness.enabled=true")
+	has(w.group(spec, 80).Attributes, "deregistration_delay.timeout_seconds=30", "preserve_client_ip.enabled=false",
+		"stickiness.enabled=true")
 	has(w.group(spec, 81).Attributes, "deregistration_delay.timeout_seconds=5", "preserve_client_ip.enabled=false")
 	has(w.listener(spec, 80).Attributes, "tcp.idle_timeout.seconds=350")
 	has(w.listener(spec, 81).Attributes, "tcp.idle_timeout.seconds=600")
@@ -98,7 +104,8 @@ func TestAttributes(t *testing.T) {
 	w.annotate(spec)
 	w.settle(spec)
 	has(w.balancer(spec).Attributes, "access_logs.s3.enabled=true", "load_balancing.cross_zone.enabled=true")
-	has(w.group(spec, 80).Attributes, "deregistration_delay.timeout_seconds=30", "preserve_client_ip.enabled=true", "stickiness.enabled=false")
+	has(w.group(spec, 80).Attributes, "deregistration_delay.timeout_seconds=30", "preserve_client_ip.enabled=true",
+		"stickiness.enabled=false")
 }
 
 func TestRejectedAttributeDoesNotFreezeTargets(t *testing.T) {
@@ -141,7 +148,8 @@ func TestTags(t *testing.T) {
 	w.settle(spec)
 	check := func(team, centre string) {
 		t.Helper()
-		for _, tags := range []awssim.Tags{w.balancer(spec).Tags, w.group(spec, 80).Tags, w.securityGroup(w.ownGroup(spec)).Tags} {
+		for _, tags := range []awssim.Tags{w.balancer(spec).Tags, w.group(spec, 80).Tags,
+			w.securityGroup(w.ownGroup(spec)).Tags} {
 			equal(t, "tags", []string{tags["team"], tags["cost centre"]}, []string{team, centre})
 		}
 	}
@@ -161,11 +169,14 @@ func TestHealthCheckAnnotations(t *testing.T) {
 	w := newWorld(t)
 	spec := service("web", w.node("a", zoneA, 30080, 9000))
 	w.serve(spec)
-	w.annotate(spec, "healthcheck-protocol=http", "healthcheck-port=9000", "healthcheck-path=/ready", "healthcheck-success-codes=200-204",
-		"healthcheck-interval=20", "healthcheck-timeout=15", "healthcheck-healthy-threshold=4", "healthcheck-unhealthy-threshold=5")
+	w.annotate(spec, "healthcheck-protocol=http", "healthcheck-port=9000", "healthcheck-path=/ready",
+		"healthcheck-success-codes=200-204",
+		"healthcheck-interval=20", "healthcheck-timeout=15", "healthcheck-healthy-threshold=4",
+		"healthcheck-unhealthy-threshold=5")
 	w.serve(spec)
 	equal(t, "check", w.group(spec, 80).Check, awssim.HealthCheck{
-		Protocol: "HTTP", Port: "9000", Path: "/ready", Matcher: "200-204", Interval: 20, Timeout: 15, Healthy: 4, Unhealthy: 5,
+		Protocol: "HTTP", Port: "9000", Path: "/ready", Matcher: "200-204", Interval: 20, Timeout: 15,
+		Healthy: 4, Unhealthy: 5,
 	})
 	equal(t, "nodes' rules", w.rules(w.net.NodeGroup), []string{"tcp 9000-30080 " + w.ownGroup(spec)})
 	w.annotate(spec)
@@ -191,7 +202,8 @@ func TestProxyProtocol(t *testing.T) {
 	w.annotate(spec, "proxy-protocol-per-target-group=81")
 	w.serve(spec)
 	equal(t, "PROXY versions", versions(), []int{0, 2})
-	equal(t, "checked ports", []string{w.group(spec, 80).Check.Port, w.group(spec, 81).Check.Port}, []string{"32000", "traffic-port"})
+	equal(t, "checked ports", []string{w.group(spec, 80).Check.Port, w.group(spec, 81).Check.Port},
+		[]string{"32000", "traffic-port"})
 }
 
 func TestTLS(t *testing.T) {
@@ -200,15 +212,19 @@ func TestTLS(t *testing.T) {
 	spec.Ports = append(spec.Ports, tcp(443, 30080))
 	w.serve(spec)
 	cert := func(r awssim.Region, domain string) string { return must(r.AddCertificate(domain))(t) }
-	far, shop, blog, wiki := cert(w.cloud.Region(oregon), "far.test"), cert(w.region, "shop.test"), cert(w.region, "blog.test"), cert(w.region, "wiki.test")
+	far, shop, blog, wiki := cert(w.cloud.Region(oregon), "far.test"), cert(w.region, "shop.test"),
+		cert(w.region, "blog.test"), cert(w.region, "wiki.test")
 
-	w.annotate(spec, "ssl-cert="+far+","+shop+","+blog, "ssl-ports=443", "ssl-negotiation-policy=ELBSecurityPolicy-TLS13-1-2-2021-06", "alpn-policy=HTTP1Only")
+	w.annotate(spec, "ssl-cert="+far+","+shop+","+blog, "ssl-ports=443",
+		"ssl-negotiation-policy=ELBSecurityPolicy-TLS13-1-2-2021-06", "alpn-policy=HTTP1Only")
 	out := w.serve(spec)
 	l := w.listener(spec, 443)
-	equal(t, "listener", []string{l.Protocol, l.Certificate, l.SSLPolicy, l.ALPN}, []string{"TLS", shop, "ELBSecurityPolicy-TLS13-1-2-2021-06", "HTTP1Only"})
+	equal(t, "listener", []string{l.Protocol, l.Certificate, l.SSLPolicy, l.ALPN},
+		[]string{"TLS", shop, "ELBSecurityPolicy-TLS13-1-2-2021-06", "HTTP1Only"})
 	w.WaitReply(url(out, "http", 80), "a")
 	w.WaitReply(url(out, "https", 443), "a")
-	conn := tls.Client(must(w.Net.DialBalancer(t.Context(), "tcp", out.Addresses[0].IP.String()+":443"))(t), &tls.Config{ServerName: "blog.test", InsecureSkipVerify: true})
+	conn := tls.Client(must(w.Net.DialBalancer(t.Context(), "tcp", out.Addresses[0].IP.String()+":443"))(t),
+		&tls.Config{ServerName: "blog.test", InsecureSkipVerify: true})
 	defer conn.Close()
 	if err := conn.Handshake(); err != nil {
 		t.Fatal(err)
@@ -218,7 +234,8 @@ func TestTLS(t *testing.T) {
 	w.annotate(spec, "ssl-cert="+shop+","+wiki, "ssl-ports=tcp-443", "backend-protocol=ssl")
 	w.settle(spec)
 	l = w.listener(spec, 443)
-	equal(t, "listener", []string{l.SSLPolicy, l.ALPN, w.group(spec, 443).Protocol}, []string{"ELBSecurityPolicy-2016-08", "None", "TLS"})
+	equal(t, "listener", []string{l.SSLPolicy, l.ALPN, w.group(spec, 443).Protocol},
+		[]string{"ELBSecurityPolicy-2016-08", "None", "TLS"})
 	equal(t, "further certificates", l.Certificates, []string{wiki})
 
 	w.annotate(spec)
@@ -252,13 +269,16 @@ func TestDualStack(t *testing.T) {
 func TestDualStackUDP(t *testing.T) {
 	w := newWorld(t)
 	spec := service("dns", w.node("a", zoneA, 30053))
-	spec.Ports, spec.Families = append(spec.Ports[:0], udp(53, 30053), tcp(80, 30053)), []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol}
+	spec.Ports = append(spec.Ports[:0], udp(53, 30053), tcp(80, 30053))
+	spec.Families = []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol}
 	w.annotate(spec, "source-nat-ipv6-prefixes=2001:db8:aa00:0:1::/80")
 	out := w.serve(spec)
 	lb := w.balancer(spec)
 	equal(t, "source NAT", lb.SourceNAT, "on")
-	equal(t, "prefix", only(t, lb.Zones, func(z *awssim.Zone) bool { return z.Name == zoneA }).SourceNATPrefix, "2001:db8:aa00:0:1::/80")
-	equal(t, "families", []string{w.group(spec, 53).IPAddressType, w.group(spec, 80).IPAddressType}, []string{"ipv6", "ipv4"})
+	equal(t, "prefix", only(t, lb.Zones, func(z *awssim.Zone) bool { return z.Name == zoneA }).SourceNATPrefix,
+		"2001:db8:aa00:0:1::/80")
+	equal(t, "families", []string{w.group(spec, 53).IPAddressType, w.group(spec, 80).IPAddressType},
+		[]string{"ipv6", "ipv4"})
 	w.waitUDP(out, 53, "a")
 
 	spec.Families = spec.Families[:1]
@@ -276,15 +296,20 @@ func TestPodTargets(t *testing.T) {
 			own := w.region.AddSecurityGroup("", "pods", nil)
 			spec := service("web", a)
 			spec.Ports[0].NodePort = 0
-			public := providers.Endpoint{Address: netip.MustParseAddr("203.0.113.9"), Ports: map[string]int32{"tcp-80": 8080}}
-			spec.Endpoints = []providers.Endpoint{w.pod(a, "172.31.0.50"), w.pod(a, "172.31.0.51", own), w.pod(a, "100.64.0.7"), public}
+			public := providers.Endpoint{
+				Address: netip.MustParseAddr("203.0.113.9"), Ports: map[string]int32{"tcp-80": 8080},
+			}
+			spec.Endpoints = []providers.Endpoint{
+				w.pod(a, "172.31.0.50"), w.pod(a, "172.31.0.51", own), w.pod(a, "100.64.0.7"), public,
+			}
 			w.annotate(spec, annotation)
 			out := w.serve(spec)
 			equal(t, "targets", out.Targets, 3)
 			w.warned(out, "203.0.113.9", "private ranges")
 			w.WaitReply(url(out, "http", 80), "pod-172.31.0.51")
 			rule := []string{"tcp 8080-8080 " + w.ownGroup(spec)}
-			equal(t, "rules of the node's group and the Pod's", [][]string{w.rules(w.net.NodeGroup), w.rules(own)}, [][]string{rule, rule})
+			equal(t, "rules of the node's group and the Pod's", [][]string{w.rules(w.net.NodeGroup), w.rules(own)},
+				[][]string{rule, rule})
 
 			spec.Endpoints = spec.Endpoints[:1]
 			equal(t, "targets", w.serve(spec).Targets, 1)
@@ -313,7 +338,10 @@ func TestNamedSubnets(t *testing.T) {
 	equal(t, "the first zone keeps its address", slices.Contains(after.Addresses, before.Addresses[0]), true)
 
 	w.ResetRequests()
-	for value, words := range map[string]string{"pubilc-a": `"pubilc-a" is neither`, w.net.Public[zoneB] + "," + swapped: "one subnet per zone", w.net.Private[zoneA]: "every zone at once"} {
+	for value, words := range map[string]string{
+		"pubilc-a": `"pubilc-a" is neither`, w.net.Public[zoneB] + "," + swapped: "one subnet per zone",
+		w.net.Private[zoneA]: "every zone at once",
+	} {
 		w.annotate(spec, "subnets="+value)
 		equal(t, "addresses", w.refused(spec, "SubnetUnavailable", words).Addresses, after.Addresses)
 	}
@@ -333,9 +361,11 @@ func TestElasticIPs(t *testing.T) {
 
 	w.annotate(spec, "eip-allocations="+two.ID+","+far.ID+","+one.ID, both)
 	out := w.serve(spec)
-	equal(t, "addresses", each(out.Addresses, func(a providers.Address) netip.Addr { return a.IP }), []netip.Addr{one.IP, two.IP})
+	equal(t, "addresses", each(out.Addresses, func(a providers.Address) netip.Addr { return a.IP }),
+		[]netip.Addr{one.IP, two.IP})
 	equal(t, "holds", out.Holds, spec.Reserved)
-	equal(t, "the first subnet's", only(t, w.balancer(spec).Zones, func(z *awssim.Zone) bool { return z.Name == zoneA }).Allocation, two.ID)
+	equal(t, "the first subnet's",
+		only(t, w.balancer(spec).Zones, func(z *awssim.Zone) bool { return z.Name == zoneA }).Allocation, two.ID)
 
 	rival := service("rival", spec.Targets[1], w.node("b2", zoneB, 30080), spec.Targets[0])
 	w.annotate(rival, "eip-allocations="+one.ID)
@@ -352,7 +382,8 @@ func TestElasticIPs(t *testing.T) {
 func TestFixedAddresses(t *testing.T) {
 	w := newWorld(t)
 	spec := w.web()
-	w.annotate(spec, "scheme=internal", "ip-address-type=dualstack", "private-ipv4-addresses=172.31.144.9,172.31.128.9", "ipv6-addresses=2001:db8:aa00:8::9,2001:db8:aa00:9::9")
+	w.annotate(spec, "scheme=internal", "ip-address-type=dualstack", "private-ipv4-addresses=172.31.144.9,172.31.128.9",
+		"ipv6-addresses=2001:db8:aa00:8::9,2001:db8:aa00:9::9")
 	out := w.serve(spec)
 	equal(t, "addresses", each(out.Addresses, func(a providers.Address) string { return a.IP.String() }),
 		[]string{"172.31.128.9", "172.31.144.9", "2001:db8:aa00:8::9", "2001:db8:aa00:9::9"})

@@ -27,7 +27,8 @@ func harness(t *testing.T) conformance.Harness {
 	cloud, account := newCloud(env, awssim.Delays{Provision: 5 * time.Second, InterfaceDelete: 2 * time.Second})
 	account.Options["cluster-name"] = cluster
 	h := conformance.Simulated(env, cloud, ireland, oregon)
-	h.Provider, h.Account, h.IsWrite, h.Leftovers, h.MaxWait = aws.New(), account, isWrite, cloud.Leftovers, 50*time.Millisecond
+	h.Provider, h.Account, h.IsWrite = aws.New(), account, isWrite
+	h.Leftovers, h.MaxWait = cloud.Leftovers, 50*time.Millisecond
 	r := cloud.Region(ireland)
 	do := func(action string, params ...string) error {
 		_, err := r.Do(action, params...)
@@ -39,11 +40,13 @@ func harness(t *testing.T) conformance.Harness {
 	}
 	group := func(id string) string { return "TargetGroupArn=" + listener(id).Forward[0].TargetGroup }
 	listen := func(id, name, port string) error {
-		made, err := r.Do("CreateTargetGroup", "Name="+name, "Protocol=TCP", fmt.Sprint("Port=", conformance.NodePort), "VpcId="+r.Network().VPC)
+		made, err := r.Do("CreateTargetGroup", "Name="+name, "Protocol=TCP", fmt.Sprint("Port=", conformance.NodePort),
+			"VpcId="+r.Network().VPC)
 		arn := made.Text("TargetGroupArn")
 		return cmp.Or(err,
 			do("RegisterTargets", "TargetGroupArn="+arn, "Targets.member.1.Id="+instanceID(h.Nodes[0])),
-			do("CreateListener", "LoadBalancerArn="+id, "Protocol=TCP", "Port="+port, "DefaultActions.member.1.Type=forward", "DefaultActions.member.1.TargetGroupArn="+arn))
+			do("CreateListener", "LoadBalancerArn="+id, "Protocol=TCP", "Port="+port,
+				"DefaultActions.member.1.Type=forward", "DefaultActions.member.1.TargetGroupArn="+arn))
 	}
 	h.Foreign = func(name string) (string, error) {
 		id := foreign(t, r, name, nil)
@@ -58,16 +61,22 @@ func harness(t *testing.T) conformance.Harness {
 	h.Drifts = map[string]func(string) error{
 		"port removed": func(id string) error { return do("DeleteListener", "ListenerArn="+listener(id).ID) },
 		"port added":   func(id string) error { return listen(id, "ssh", "22") },
-		"port changed": func(id string) error { return do("ModifyListener", "ListenerArn="+listener(id).ID, "Port=23") },
+		"port changed": func(id string) error {
+			return do("ModifyListener", "ListenerArn="+listener(id).ID, "Port=23")
+		},
 		"group removed": func(id string) error {
 			arn := group(id)
 			return cmp.Or(do("DeleteListener", "ListenerArn="+listener(id).ID), do("DeleteTargetGroup", arn))
 		},
-		"check changed": func(id string) error { return do("ModifyTargetGroup", group(id), "HealthCheckIntervalSeconds=60") },
+		"check changed": func(id string) error {
+			return do("ModifyTargetGroup", group(id), "HealthCheckIntervalSeconds=60")
+		},
 		"target removed": func(id string) error {
 			all := r.State().TargetGroups
-			first := all[slices.IndexFunc(all, func(g *awssim.TargetGroup) bool { return "TargetGroupArn="+g.ID == group(id) })].Targets[0]
-			return do("DeregisterTargets", group(id), "Targets.member.1.Id="+first.ID, fmt.Sprint("Targets.member.1.Port=", first.Port))
+			i := slices.IndexFunc(all, func(g *awssim.TargetGroup) bool { return "TargetGroupArn="+g.ID == group(id) })
+			first := all[i].Targets[0]
+			return do("DeregisterTargets", group(id), "Targets.member.1.Id="+first.ID,
+				fmt.Sprint("Targets.member.1.Port=", first.Port))
 		},
 		"target added": func(id string) error {
 			return do("RegisterTargets", group(id), "Targets.member.1.Id="+instanceID(h.Nodes[3]))

@@ -54,14 +54,17 @@ func (w *world) crashAt(n int32, spec *providers.Spec) bool {
 }
 
 func TestAHalfBuiltSetIsListedAndDeletedAsAnOrphan(t *testing.T) {
-	for name, annotations := range map[string][]string{"with a group": nil, "without a group": {"disable-nlb-sg=true", "name=custom"}} {
+	for name, annotations := range map[string][]string{
+		"with a group": nil, "without a group": {"disable-nlb-sg=true", "name=custom"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			atEveryWrite(t, func(w *world, crash func(*providers.Spec) bool) bool {
 				spec := w.web()
 				spec.Ports = append(spec.Ports, tcp(443, 30443))
 				w.annotate(spec, annotations...)
 				crashed := crash(spec)
-				listed := only(w.t, must(w.driver.List(w.t.Context(), query(ireland)))(w.t), func(providers.Balancer) bool { return true })
+				listed := only(w.t, must(w.driver.List(w.t.Context(), query(ireland)))(w.t),
+					func(providers.Balancer) bool { return true })
 				equal(w.t, "owner", listed.Owner, spec.Owner)
 				w.removeAll(&providers.Spec{Owner: listed.Owner, ID: listed.ID})
 				return crashed
@@ -76,7 +79,8 @@ func TestPartsOfABalancerDeletedByHandAreListed(t *testing.T) {
 		w.annotate(spec, annotations...)
 		w.serve(spec)
 		w.do("DeleteLoadBalancer", "LoadBalancerArn="+spec.ID)
-		listed := only(w.t, must(w.driver.List(w.t.Context(), query(ireland)))(w.t), func(providers.Balancer) bool { return true })
+		listed := only(w.t, must(w.driver.List(w.t.Context(), query(ireland)))(w.t),
+			func(providers.Balancer) bool { return true })
 		w.removeAll(&providers.Spec{Owner: listed.Owner, ID: listed.ID})
 	})
 }
@@ -102,7 +106,8 @@ func TestWithTheDelaysOfAWS(t *testing.T) {
 			creates[r.Operation]++
 		}
 	}
-	equal(t, "creates", creates, map[string]int{"CreateSecurityGroup": 1, "CreateLoadBalancer": 1, "CreateTargetGroup": 1, "CreateListener": 1})
+	equal(t, "creates", creates,
+		map[string]int{"CreateSecurityGroup": 1, "CreateLoadBalancer": 1, "CreateTargetGroup": 1, "CreateListener": 1})
 	w.removeAll(spec)
 }
 
@@ -144,10 +149,13 @@ func TestDriftInTheParts(t *testing.T) {
 	w.region.AddRule(open, everyone)
 	w.region.AddRule(own, everyone)
 	w.do("SetSecurityGroups", "LoadBalancerArn="+spec.ID, "SecurityGroups.member.1="+open)
-	w.do("RevokeSecurityGroupIngress", "GroupId="+w.net.NodeGroup, "IpPermissions.1.IpProtocol=tcp", "IpPermissions.1.FromPort=30080", "IpPermissions.1.ToPort=30080", "IpPermissions.1.Groups.1.GroupId="+own)
+	w.do("RevokeSecurityGroupIngress", "GroupId="+w.net.NodeGroup, "IpPermissions.1.IpProtocol=tcp",
+		"IpPermissions.1.FromPort=30080", "IpPermissions.1.ToPort=30080", "IpPermissions.1.Groups.1.GroupId="+own)
 	w.do("ModifyTargetGroup", "TargetGroupArn="+group.ID, "HealthCheckPort=1")
-	w.do("ModifyTargetGroupAttributes", "TargetGroupArn="+group.ID, "Attributes.member.1.Key=proxy_protocol_v2.enabled", "Attributes.member.1.Value=true")
-	w.do("ModifyLoadBalancerAttributes", "LoadBalancerArn="+spec.ID, "Attributes.member.1.Key=load_balancing.cross_zone.enabled", "Attributes.member.1.Value=false")
+	w.do("ModifyTargetGroupAttributes", "TargetGroupArn="+group.ID, "Attributes.member.1.Key=proxy_protocol_v2.enabled",
+		"Attributes.member.1.Value=true")
+	w.do("ModifyLoadBalancerAttributes", "LoadBalancerArn="+spec.ID,
+		"Attributes.member.1.Key=load_balancing.cross_zone.enabled", "Attributes.member.1.Value=false")
 	w.do("SetSubnets", "LoadBalancerArn="+spec.ID, "Subnets.member.1="+w.net.Public[zoneB])
 
 	out := w.serve(spec)
@@ -181,7 +189,8 @@ func TestADeadRegionStopsNoOther(t *testing.T) {
 			}
 			ctx, cancel = context.WithTimeout(t.Context(), 5*time.Second)
 			defer cancel()
-			equal(t, "another cloud's address, the dead region unused", must(w.driver.Resolve(ctx, query(ireland), "192.0.2.1"))(t), nil)
+			equal(t, "another cloud's address, the dead region unused",
+				must(w.driver.Resolve(ctx, query(ireland), "192.0.2.1"))(t), nil)
 			w.serve(w.web())
 		})
 	}

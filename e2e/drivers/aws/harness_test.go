@@ -125,7 +125,8 @@ func must[T any](v T, err error) func(*testing.T) T {
 
 func equal[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
-	if diff := gocmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{})); diff != "" {
+	if diff := gocmp.Diff(want, got, cmpopts.EquateEmpty(),
+		cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{})); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }
@@ -170,7 +171,9 @@ func udp(port, nodePort int32) v1alpha1.Port {
 
 func service(name string, nodes ...*regions.Node) *providers.Spec {
 	return &providers.Spec{
-		Owner:  providers.Owner{Cluster: cluster, Namespace: "default", Service: name, Region: ireland, Generation: 1, Install: "uid-1"},
+		Owner: providers.Owner{
+			Cluster: cluster, Namespace: "default", Service: name, Region: ireland, Generation: 1, Install: "uid-1",
+		},
 		Policy: corev1.ServiceExternalTrafficPolicyCluster, Ports: []v1alpha1.Port{tcp(80, 30080)},
 		Families: []corev1.IPFamily{corev1.IPv4Protocol}, Targets: nodes,
 	}
@@ -347,7 +350,9 @@ func (w *world) subnets(spec *providers.Spec) []string {
 
 func (w *world) listener(spec *providers.Spec, port int) *awssim.Listener {
 	w.t.Helper()
-	return only(w.t, w.state(spec).Listeners, func(l *awssim.Listener) bool { return l.LoadBalancer == spec.ID && l.Port == port })
+	return only(w.t, w.state(spec).Listeners, func(l *awssim.Listener) bool {
+		return l.LoadBalancer == spec.ID && l.Port == port
+	})
 }
 
 func (w *world) group(spec *providers.Spec, port int) *awssim.TargetGroup {
@@ -370,7 +375,9 @@ func (w *world) securityGroup(id string) *awssim.SecurityGroup {
 // ownGroup is the id of the security group that the driver keeps on a balancer.
 func (w *world) ownGroup(spec *providers.Spec) string {
 	w.t.Helper()
-	return only(w.t, w.balancer(spec).Groups, func(id string) bool { return spec.Owner.Admit(w.securityGroup(id).Tags) == nil })
+	return only(w.t, w.balancer(spec).Groups, func(id string) bool {
+		return spec.Owner.Admit(w.securityGroup(id).Tags) == nil
+	})
 }
 
 // rules describes the inbound rules that the driver added to a group.

@@ -34,10 +34,12 @@ const (
 // TestMoto runs itself again in a network namespace that has only loopback.
 func TestMoto(t *testing.T) {
 	if _, err := exec.LookPath("moto_server"); err != nil {
-		t.Fatal("moto_server is not on PATH; install it with: micromamba create -p DIR -c conda-forge moto flask flask-cors")
+		t.Fatal("moto_server is not on PATH; install it with: " +
+			"micromamba create -p DIR -c conda-forge moto flask flask-cors")
 	}
 	if os.Getenv(isolated) == "" {
-		cmd := exec.CommandContext(t.Context(), "unshare", "-Urn", "sh", "-c", `ip link set lo up && exec "$0" -test.run '^TestMoto$' -test.v -test.timeout 8m`, os.Args[0])
+		cmd := exec.CommandContext(t.Context(), "unshare", "-Urn", "sh", "-c",
+			`ip link set lo up && exec "$0" -test.run '^TestMoto$' -test.v -test.timeout 8m`, os.Args[0])
 		cmd.Env = append(os.Environ(), isolated+"=1")
 		out, err := cmd.CombinedOutput()
 		if t.Logf("%s", out); err != nil {
@@ -75,20 +77,28 @@ func startMoto(t *testing.T) *moto {
 		}
 		return err
 	})
-	cfg := sdk.Config{Region: ireland, BaseEndpoint: new("http://" + motoAddress), Credentials: credentials.NewStaticCredentialsProvider("moto", "moto", "")}
+	cfg := sdk.Config{
+		Region: ireland, BaseEndpoint: new("http://" + motoAddress),
+		Credentials: credentials.NewStaticCredentialsProvider("moto", "moto", ""),
+	}
 	m, ctx := &moto{ec2: ec2.NewFromConfig(cfg), elb: elb.NewFromConfig(cfg)}, t.Context()
 	vpc := must(m.ec2.CreateVpc(ctx, &ec2.CreateVpcInput{CidrBlock: new("10.0.0.0/16")}))(t).Vpc.VpcId
-	m.nodeGroup = *must(m.ec2.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{VpcId: vpc, GroupName: new("nodes"), Description: new("nodes")}))(t).GroupId
+	m.nodeGroup = *must(m.ec2.CreateSecurityGroup(ctx,
+		&ec2.CreateSecurityGroupInput{VpcId: vpc, GroupName: new("nodes"), Description: new("nodes")}))(t).GroupId
 	image := must(m.ec2.DescribeImages(ctx, &ec2.DescribeImagesInput{}))(t).Images[0].ImageId
 	for i, zone := range []string{zoneA, zoneB} {
 		subnet := must(m.ec2.CreateSubnet(ctx, &ec2.CreateSubnetInput{
 			VpcId: vpc, AvailabilityZone: &zone, CidrBlock: new(fmt.Sprintf("10.0.%d.0/24", i)),
-			TagSpecifications: []ec2types.TagSpecification{{ResourceType: "subnet", Tags: []ec2types.Tag{{Key: new("kubernetes.io/role/elb"), Value: new("1")}}}},
+			TagSpecifications: []ec2types.TagSpecification{{
+				ResourceType: "subnet", Tags: []ec2types.Tag{{Key: new("kubernetes.io/role/elb"), Value: new("1")}},
+			}},
 		}))(t).Subnet.SubnetId
 		id := must(m.ec2.RunInstances(ctx, &ec2.RunInstancesInput{
-			ImageId: image, MinCount: new(int32(1)), MaxCount: new(int32(1)), SubnetId: subnet, SecurityGroupIds: []string{m.nodeGroup},
+			ImageId: image, MinCount: new(int32(1)), MaxCount: new(int32(1)), SubnetId: subnet,
+			SecurityGroupIds: []string{m.nodeGroup},
 		}))(t).Instances[0].InstanceId
-		m.nodes = append(m.nodes, &regions.Node{Name: "node-" + zone, Zone: zone, ProviderID: "aws:///" + zone + "/" + *id})
+		m.nodes = append(m.nodes,
+			&regions.Node{Name: "node-" + zone, Zone: zone, ProviderID: "aws:///" + zone + "/" + *id})
 	}
 	return m
 }
@@ -113,8 +123,10 @@ func converge(w *world, spec *providers.Spec) (out providers.Outcome) {
 
 // forwarding describes each listener and target of a balancer.
 func (m *moto) forwarding(t *testing.T, arn string) (all []string) {
-	for _, l := range must(m.elb.DescribeListeners(t.Context(), &elb.DescribeListenersInput{LoadBalancerArn: &arn}))(t).Listeners {
-		health := must(m.elb.DescribeTargetHealth(t.Context(), &elb.DescribeTargetHealthInput{TargetGroupArn: l.DefaultActions[0].TargetGroupArn}))(t)
+	listed := must(m.elb.DescribeListeners(t.Context(), &elb.DescribeListenersInput{LoadBalancerArn: &arn}))(t)
+	for _, l := range listed.Listeners {
+		health := must(m.elb.DescribeTargetHealth(t.Context(),
+			&elb.DescribeTargetHealthInput{TargetGroupArn: l.DefaultActions[0].TargetGroupArn}))(t)
 		for _, d := range health.TargetHealthDescriptions {
 			all = append(all, fmt.Sprintf("%s-%d %s:%d", l.Protocol, *l.Port, *d.Target.Id, *d.Target.Port))
 		}
@@ -124,13 +136,15 @@ func (m *moto) forwarding(t *testing.T, arn string) (all []string) {
 }
 
 func (m *moto) nodeRules(t *testing.T) int {
-	return len(must(m.ec2.DescribeSecurityGroups(t.Context(), &ec2.DescribeSecurityGroupsInput{GroupIds: []string{m.nodeGroup}}))(t).SecurityGroups[0].IpPermissions)
+	return len(must(m.ec2.DescribeSecurityGroups(t.Context(),
+		&ec2.DescribeSecurityGroupsInput{GroupIds: []string{m.nodeGroup}}))(t).SecurityGroups[0].IpPermissions)
 }
 
 func (m *moto) lifeCycle(t *testing.T, annotations ...string) {
 	ctx := t.Context()
 	w := &world{t: t, account: providers.Account{
-		Endpoint: "http://" + motoAddress, Credentials: secret("moto", "moto"), Options: providers.Options{"request-rate-factor": "1000"},
+		Endpoint: "http://" + motoAddress, Credentials: secret("moto", "moto"),
+		Options: providers.Options{"request-rate-factor": "1000"},
 	}}
 	w.restart()
 	equal(t, "identity", must(w.driver.Check(ctx, query(ireland)))(t).Identity, "123456789012")
@@ -148,14 +162,18 @@ func (m *moto) lifeCycle(t *testing.T, annotations ...string) {
 
 	w.restart()
 	spec.Targets, spec.SourceRanges = m.nodes[1:], ranges("192.0.2.0/24")
-	spec.Policy, spec.HealthCheckNodePort, spec.Ports = corev1.ServiceExternalTrafficPolicyLocal, 32000, []v1alpha1.Port{tcp(80, 31080), udp(5353, 30054)}
+	spec.Policy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, 32000
+	spec.Ports = []v1alpha1.Port{tcp(80, 31080), udp(5353, 30054)}
 	w.annotate(spec, append(annotations, "target-group-attributes=deregistration_delay.timeout_seconds=30")...)
 	converge(w, spec)
 	equal(t, "updated", m.forwarding(t, spec.ID), []string{"TCP-80 " + b + ":31080", "UDP-5353 " + b + ":30054"})
-	equal(t, "listed", each(must(w.driver.List(ctx, query(ireland)))(t), func(b providers.Balancer) string { return b.ID }), []string{spec.ID})
+	equal(t, "listed", each(must(w.driver.List(ctx, query(ireland)))(t),
+		func(b providers.Balancer) string { return b.ID }), []string{spec.ID})
 
 	w.remove(*spec)
-	equal(t, "balancers", len(must(m.elb.DescribeLoadBalancers(ctx, &elb.DescribeLoadBalancersInput{}))(t).LoadBalancers), 0)
-	equal(t, "target groups", len(must(m.elb.DescribeTargetGroups(ctx, &elb.DescribeTargetGroupsInput{}))(t).TargetGroups), 0)
+	equal(t, "balancers",
+		len(must(m.elb.DescribeLoadBalancers(ctx, &elb.DescribeLoadBalancersInput{}))(t).LoadBalancers), 0)
+	equal(t, "target groups",
+		len(must(m.elb.DescribeTargetGroups(ctx, &elb.DescribeTargetGroupsInput{}))(t).TargetGroups), 0)
 	equal(t, "security groups and nodes' rules", []int{groups(), m.nodeRules(t)}, []int{groupsBefore, 0})
 }

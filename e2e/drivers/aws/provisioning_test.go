@@ -46,11 +46,13 @@ func TestProvisioningBalancersShareOneRead(t *testing.T) {
 	for _, spec := range specs {
 		spec.Since = since
 		out, err := w.driver.Ensure(t.Context(), *spec)
-		if e := providers.AsError(err); e == nil || e.Kind != providers.KindWorking || out.ID != spec.ID || out.Targets != 1 {
+		if e := providers.AsError(err); e == nil || e.Kind != providers.KindWorking || out.ID != spec.ID ||
+			out.Targets != 1 {
 			t.Fatalf("outcome %+v: %v; want the balancer, still at work", out, err)
 		}
 	}
-	equal(t, "requests", each(w.Requests(), func(r sim.Request) string { return r.Operation }), []string{"DescribeLoadBalancers"})
+	equal(t, "requests", each(w.Requests(), func(r sim.Request) string { return r.Operation }),
+		[]string{"DescribeLoadBalancers"})
 
 	finish()
 	for _, spec := range specs {

@@ -23,12 +23,15 @@ func (w *world) vpc() *vpc {
 func (v *vpc) subnet(zone string, public bool, occupied int, tags awssim.Tags) string {
 	v.n++
 	return v.w.region.AddSubnet(awssim.Subnet{
-		Resource: awssim.Resource{Tags: tags}, VPC: v.id, Zone: zone, Occupied: occupied, CIDR: netip.MustParsePrefix(fmt.Sprintf("10.9.%d.0/24", v.n)),
+		Resource: awssim.Resource{Tags: tags}, VPC: v.id, Zone: zone, Occupied: occupied,
+		CIDR: netip.MustParsePrefix(fmt.Sprintf("10.9.%d.0/24", v.n)),
 	}, public)
 }
 
 func (v *vpc) use(subnets ...string) {
-	v.w.account.Regions = map[string]providers.RegionSettings{ireland: {Network: v.id, Subnets: subnets, Options: v.w.account.Options}}
+	v.w.account.Regions = map[string]providers.RegionSettings{
+		ireland: {Network: v.id, Subnets: subnets, Options: v.w.account.Options},
+	}
 	v.w.restart()
 }
 

@@ -45,7 +45,8 @@ func TestTCPAndUDPShareOneListener(t *testing.T) {
 	spec.Ports = append(spec.Ports, tcp(53, 30053))
 	w.annotate(spec, "enable-tcp-udp-listener=true")
 	w.serve(spec)
-	equal(t, "protocols", []string{w.listener(spec, 53).Protocol, w.group(spec, 53).Protocol}, []string{"TCP_UDP", "TCP_UDP"})
+	equal(t, "protocols", []string{w.listener(spec, 53).Protocol, w.group(spec, 53).Protocol},
+		[]string{"TCP_UDP", "TCP_UDP"})
 	w.waitUDP(out, 53, "a")
 	w.WaitReply(url(out, "http", 53), "a")
 	w.removeAll(spec)
@@ -92,7 +93,9 @@ func TestNodesWithoutAnAWSProviderID(t *testing.T) {
 	vpn := []netip.Addr{netip.MustParseAddr("100.100.0.1")}
 	spec := service("web",
 		disguise("by-address", func(n *regions.Node) { n.Name = "worker-1" }),
-		disguise("by-annotation", func(n *regions.Node) { n.Name, n.InstanceID, n.InternalIPs = "worker-2", instanceID(n), vpn }),
+		disguise("by-annotation", func(n *regions.Node) {
+			n.Name, n.InstanceID, n.InternalIPs = "worker-2", instanceID(n), vpn
+		}),
 		disguise("by-dns-name", func(n *regions.Node) {
 			n.Name, n.InternalIPs = "ip-"+strings.ReplaceAll(n.InternalIPs[0].String(), ".", "-"), vpn
 		}),
@@ -103,7 +106,8 @@ func TestNodesWithoutAnAWSProviderID(t *testing.T) {
 		disguise("lost", func(n *regions.Node) { n.Name, n.InternalIPs = "worker-4", vpn }),
 	)
 	out := w.serve(spec)
-	equal(t, "targets", w.targets(spec), []string{"by-address", "by-annotation", "by-dns-name", "by-public-address", "by-tag"})
+	equal(t, "targets", w.targets(spec),
+		[]string{"by-address", "by-annotation", "by-dns-name", "by-public-address", "by-tag"})
 	w.warned(out, "skipped worker-4", "spanlb.dev/instance-id")
 }
 
@@ -127,7 +131,8 @@ func TestOnlyZonesThatServeArePublished(t *testing.T) {
 	publishes(zoneB)
 	b.SetHealthy(false)
 	publishes(zoneA, zoneB)
-	w.annotate(spec, "cross-zone-load-balancing-enabled=false", "target-group-attributes=load_balancing.cross_zone.enabled=true")
+	w.annotate(spec, "cross-zone-load-balancing-enabled=false",
+		"target-group-attributes=load_balancing.cross_zone.enabled=true")
 	publishes(zoneA, zoneB, zoneC)
 }
 
@@ -179,18 +184,21 @@ func TestBridgeAndBackDropsNoRequest(t *testing.T) {
 		pod, health := w.Backend(w.servers["a"], 30080), w.Backend(w.servers["a"], 32000)
 		spec := service("web")
 		local := func() {
-			spec.Policy, spec.HealthCheckNodePort, spec.Ports = corev1.ServiceExternalTrafficPolicyLocal, 32000, []v1alpha1.Port{tcp(80, 30080)}
+			spec.Policy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, 32000
+			spec.Ports = []v1alpha1.Port{tcp(80, 30080)}
 			spec.Targets, spec.Standby = []*regions.Node{a}, []*regions.Node{b}
 		}
 		local()
 		w.annotate(spec, annotations...)
 		out := w.serve(spec)
 		w.delayHealthChecks()
-		defer w.traffic(each(out.Addresses, func(a providers.Address) string { return "http://" + a.IP.String() + ":80/" })...)()
+		urls := each(out.Addresses, func(a providers.Address) string { return "http://" + a.IP.String() + ":80/" })
+		defer w.traffic(urls...)()
 
 		// The Pod is terminating: it still serves, while the health check port reports no endpoint.
 		health.SetStatus(503)
-		spec.Policy, spec.HealthCheckNodePort, spec.Ports = corev1.ServiceExternalTrafficPolicyCluster, 0, []v1alpha1.Port{tcp(80, 31080)}
+		spec.Policy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyCluster, 0
+		spec.Ports = []v1alpha1.Port{tcp(80, 31080)}
 		spec.Targets, spec.Standby = []*regions.Node{a, b}, nil
 		during, err := w.once(spec)
 		if e := providers.AsError(err); e == nil || e.Kind != providers.KindWorking || during.Healthy == 0 {
@@ -216,7 +224,8 @@ func TestOldNodePortGoesEvenIfTheNewOneFails(t *testing.T) {
 	w.annotate(spec, "target-group-attributes=deregistration_delay.timeout_seconds=3600")
 	spec.Ports[0].NodePort = 31080
 	equal(t, "settling while the old target drains", w.settle(spec).Settling, true)
-	equal(t, "port", only(t, w.group(spec, 80).Targets, func(t *awssim.Target) bool { return t.Drained.IsZero() }).Port, 31080)
+	equal(t, "port", only(t, w.group(spec, 80).Targets, func(t *awssim.Target) bool { return t.Drained.IsZero() }).Port,
+		31080)
 }
 
 func TestChangeOfTargetTypeAndOfPodsDropsNoRequest(t *testing.T) {
