@@ -92,6 +92,14 @@ func (op *operation) awaitLastAction(ctx context.Context) error {
 	return err
 }
 
+// End lets the engine forget a preserved balancer, for which no Delete will come.
+func (op *operation) End(err error) error {
+	if err == nil && op.Spec.Mode == providers.Preserve {
+		op.Forget()
+	}
+	return err
+}
+
 func (op *operation) use(e listing.Entry[*balancer]) { op.lb, op.seenAt = e.Value, e.Seen }
 
 // verifyUnchanged runs just before a write. It fails unless the balancer, and so its owner, is as this call read it.

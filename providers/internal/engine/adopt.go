@@ -15,7 +15,7 @@ func AdoptionFailed(format string, args ...any) error {
 
 // adopt takes over the balancer that Spec.Adopt names in this region. It returns false and no error if the owner may
 // create one instead: the spec names none, or only those that other regions will adopt.
-func (r run[B, M]) adopt(ctx context.Context) (adopted bool, _ error) {
+func (r run[B, M]) adopt(ctx context.Context, f finding) (adopted bool, _ error) {
 	if len(r.Spec.Adopt) == 0 {
 		return false, nil
 	}
@@ -33,6 +33,9 @@ func (r run[B, M]) adopt(ctx context.Context) (adopted bool, _ error) {
 	if len(candidates) > 1 {
 		return false, AdoptionFailed("balancers %.200q and %.200q are both in %s; keep one of them in the annotation",
 			found.Name, candidates[1].Resource().Name, found.Region)
+	}
+	if f.disowned != nil && found.ID != r.Spec.ID {
+		return false, f.disowned // The old balancer still runs, and adopting another would make two.
 	}
 	other, owned := providers.OwnerOf(found.Tags)
 	if !owned {

@@ -173,6 +173,7 @@ func TestWhichBalancerACallWorksOn(t *testing.T) {
 		"a later one":      {all{owned("6", web)}, spec{ID: "5"}, "", "Replaced"},
 		"the id first":     {all{owned("6", web), owned("5", web)}, spec{ID: "5"}, "", "delete 5; delete parts"},
 		"tags removed":     {all{a}, spec{ID: "1"}, "NotOwned", parts},
+		"and a duplicate":  {all{a, owned("6", web)}, spec{ID: "1"}, "NotOwned", "Replaced"},
 		"another Service":  {all{owned("5", otherService)}, spec{ID: "5"}, "NotOwned", parts},
 		"another install":  {all{owned("5", otherInstall)}, spec{}, "OtherInstall", "OtherInstall"},
 		"close":            {all{a}, spec{Mode: providers.Close, Adopt: []string{"a"}}, "", parts},
@@ -181,6 +182,7 @@ func TestWhichBalancerACallWorksOn(t *testing.T) {
 
 		"adopt":             {all{a, south}, adopting("c", "no", "a", "1"), "adopt 1", parts},
 		"adopt again":       {all{a}, spec{ID: "1", Adopt: []string{"a"}}, "adopt 1", parts},
+		"adopt a second":    {all{a, b}, spec{ID: "1", Adopt: []string{"b"}}, "NotOwned", parts},
 		"adopt two":         {all{a, b}, adopting("a", "b"), refused, parts},
 		"adopt nothing":     {nil, adopting("a"), refused, parts},
 		"adopt an owned":    {all{owned("5", otherService)}, adopting("5"), "NotOwned", parts},

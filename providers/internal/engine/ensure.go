@@ -40,6 +40,9 @@ func (r run[B, M]) find(ctx context.Context) (f finding, _ error) {
 				f.disowned = err
 			}
 		}
+		if f.disowned != nil && !r.Deleting {
+			break // It may still carry the traffic, so a duplicate must not take its place unnoticed.
+		}
 	}
 	return f, nil
 }
@@ -65,7 +68,7 @@ func (r run[B, M]) ensure(ctx context.Context) error {
 }
 
 func (r run[B, M]) adoptOrCreate(ctx context.Context, f finding) error {
-	if adopted, err := r.adopt(ctx); adopted || err != nil {
+	if adopted, err := r.adopt(ctx, f); adopted || err != nil {
 		return err
 	}
 	if f.disowned != nil {
