@@ -8,6 +8,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/rig"
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions"
 )
 
@@ -28,7 +29,7 @@ func (t *trial) idleHour(ctx context.Context) ([]row, error) {
 	}
 	t.waiting()
 	meter := r.Meter()
-	if err := rig.Sleep(ctx, t.idle); err != nil {
+	if err := wait.Sleep(ctx, t.idle); err != nil {
 		return nil, err
 	}
 	idle, err := meter.Cost(time.Now())

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/rig"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -76,7 +77,7 @@ func (c *cluster) moveUnderChurn(ctx context.Context) (latencies []time.Duration
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	if err := rig.Await(ctx, time.Second, func() (err error) {
+	if err := (wait.Poll{Every: time.Second}).For(ctx, func() (err error) {
 		latencies, err = c.latencies(moves, balancers)
 		return err
 	}); err != nil {
@@ -138,7 +139,7 @@ func balancerIn(r sim.Request) string {
 
 // awaitMoves waits until each balancer has the new node and not the old.
 func (c *cluster) awaitMoves(ctx context.Context, moves []move, balancers map[place]string) error {
-	return rig.Await(ctx, rig.Quiet, func() error {
+	return wait.Poll{Every: rig.Quiet}.For(ctx, func() error {
 		targets := map[string][]string{}
 		for _, b := range c.Balancers() {
 			targets[b.Provider+b.ID] = b.Targets
@@ -175,7 +176,7 @@ func (c *cluster) noiseAlone(ctx context.Context) (rig.Cost, error) {
 	if err := c.noise(ctx, 10*time.Second); err != nil {
 		return rig.Cost{}, err
 	}
-	if err := rig.Sleep(ctx, rig.Quiet); err != nil {
+	if err := wait.Sleep(ctx, rig.Quiet); err != nil {
 		return rig.Cost{}, err
 	}
 	cost, err := meter.Cost(time.Now())
@@ -188,7 +189,7 @@ func paced(ctx context.Context, perSecond, n int, call func(context.Context, int
 	group, calling := errgroup.WithContext(ctx)
 	began := time.Now()
 	for i := range n {
-		if rig.Sleep(calling, time.Until(began.Add(time.Duration(i)*time.Second/time.Duration(perSecond)))) != nil {
+		if wait.Sleep(calling, time.Until(began.Add(time.Duration(i)*time.Second/time.Duration(perSecond)))) != nil {
 			break
 		}
 		group.Go(func() error { return call(calling, i) })

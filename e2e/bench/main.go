@@ -14,7 +14,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -77,11 +76,15 @@ func (b *bench) run(ctx context.Context, names []string) error {
 			return fmt.Errorf("%w, or leave dns out of -cases", err)
 		}
 	}
-	cleanUp, err := build(ctx)
+	remove, err := sandbox.PrepareBuild()
 	if err != nil {
 		return err
 	}
-	defer cleanUp()
+	defer remove()
+	// The compiler must not compete with a measurement.
+	if _, err := sandbox.BuildController(); err != nil {
+		return err
+	}
 	rows, err := b.runCases(ctx, names)
 	printTable(os.Stdout, rows, b.peer != "")
 	return err
@@ -105,22 +108,4 @@ func (b *bench) check() (err error) {
 	}
 	_, err = parseRegions(b.scaleRegions)
 	return err
-}
-
-// build makes spanlb from this checkout, unless $SPANLB_BINARY names one.
-func build(ctx context.Context) (cleanUp func(), err error) {
-	if os.Getenv("SPANLB_BINARY") != "" {
-		return func() {}, nil
-	}
-	dir, err := os.MkdirTemp("", "spanlb-bench-")
-	if err != nil {
-		return nil, err
-	}
-	cleanUp = func() { _ = os.RemoveAll(dir) }
-	binary := filepath.Join(dir, "spanlb")
-	if out, err := exec.CommandContext(ctx, "go", "build", "-o", binary, "github.com/spanlb/spanlb/cmd/spanlb").CombinedOutput(); err != nil {
-		cleanUp()
-		return nil, fmt.Errorf("build spanlb: %w\n%s", err, out)
-	}
-	return cleanUp, os.Setenv("SPANLB_BINARY", binary)
 }

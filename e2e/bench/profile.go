@@ -3,14 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
-	"github.com/spanlb/spanlb/e2e/internal/rig"
+	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 // profiling writes spanlb's CPU profiles, in slices that `go tool pprof` can
@@ -24,7 +23,7 @@ func (c *cluster) profiling(ctx context.Context, name string) (stop func()) {
 	fetching.Go(func() {
 		for i := 0; wanted.Err() == nil; i++ {
 			if c.fetchProfile(ctx, "profile?seconds=5", fmt.Sprintf("%s-cpu-%d.pprof", name, i)) != nil {
-				_ = rig.Sleep(wanted, 50*time.Millisecond) // spanlb does not listen yet
+				_ = wait.Sleep(wanted, 50*time.Millisecond) // spanlb does not listen yet
 			}
 		}
 	})
@@ -38,21 +37,9 @@ func (c *cluster) profiling(ctx context.Context, name string) (stop func()) {
 }
 
 func (c *cluster) fetchProfile(ctx context.Context, which, file string) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+c.pprof.String()+"/debug/pprof/"+which, nil)
+	body, err := sandbox.Fetch(ctx, "http://"+c.pprof+"/debug/pprof/"+which)
 	if err != nil {
 		return err
 	}
-	resp, err := http.DefaultClient.Do(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	body, err := io.ReadAll(resp.Body)
-	if err != nil {
-		return err
-	}
-	if resp.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s: %s", resp.Status, body)
-	}
-	return os.WriteFile(filepath.Join(c.Dir, file), body, 0o600)
+	return os.WriteFile(filepath.Join(c.Dir, file), []byte(body), 0o600)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/rig"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions"
 )
 
@@ -109,7 +110,7 @@ func (t *trial) rounds(ctx context.Context, r *rig.Rig, name string, clouds []re
 			return 0, err
 		}
 		times[i] = done.Sub(meter.Began)
-		if err := rig.Sleep(ctx, rig.Quiet); err != nil {
+		if err := wait.Sleep(ctx, rig.Quiet); err != nil {
 			return 0, err
 		}
 	}

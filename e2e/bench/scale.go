@@ -3,10 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"time"
 
-	"github.com/spanlb/spanlb/e2e/internal/process"
 	"github.com/spanlb/spanlb/e2e/internal/rig"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
@@ -29,7 +27,7 @@ type cluster struct {
 	nodesPerRegion int
 	services       []rig.Service
 	spanlb         rig.Controller
-	pprof          *process.Port
+	pprof          string
 	// replaced counts the Pods that noise has replaced.
 	replaced int
 }
@@ -146,10 +144,10 @@ func (c *cluster) prepare(ctx context.Context, services int) (err error) {
 	}
 	var args []string
 	if c.profile {
-		if c.pprof, err = process.Reserve(netip.MustParseAddr("127.0.0.1")); err != nil {
+		if c.pprof, err = c.ReservePort(); err != nil {
 			return err
 		}
-		args = []string{"--pprof-listen=" + c.pprof.String()}
+		args = []string{"--pprof-listen=" + c.pprof}
 	}
 	c.spanlb, err = c.Spanlb(ctx, args...)
 	return err
@@ -163,9 +161,7 @@ func (c *cluster) close() {
 	if c.Rig != nil {
 		c.Stop()
 	}
-	if c.pprof != nil {
-		c.pprof.Release()
-	}
+
 }
 
 func (c *cluster) measureStart(ctx context.Context, name string, run func(context.Context) (rig.Cost, error)) (s start, err error) {

@@ -2,22 +2,17 @@ package budget
 
 import (
 	"context"
-	"fmt"
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
-	"sigs.k8s.io/controller-runtime/pkg/log"
-
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/rig"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions"
 )
 
-func TestMain(m *testing.M) {
-	log.SetLogger(logr.Discard())
-	sandbox.Main(m)
-}
+func TestMain(m *testing.M) { sandbox.Main(m) }
 
 // noResync keeps the count of a slow run from growing with its length.
 const noResync = "--resync=1h"
@@ -28,24 +23,18 @@ func start(t *testing.T, opts rig.Options, args ...string) (context.Context, *ri
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 	t.Cleanup(cancel)
 	r, err := rig.Start(ctx, opts)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	t.Cleanup(r.Stop)
 	c, err := r.Spanlb(ctx, args...)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	return ctx, r, c
 }
 
-// must returns a function that unwraps a step's result.
-func must(t *testing.T) func(rig.Cost, error) rig.Cost {
+// measured returns a function that unwraps a step's result.
+func measured(t *testing.T) func(rig.Cost, error) rig.Cost {
 	return func(cost rig.Cost, err error) rig.Cost {
 		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, err)
 		return cost
 	}
 }
@@ -53,9 +42,7 @@ func must(t *testing.T) func(rig.Cost, error) rig.Cost {
 func TestBasics(t *testing.T) {
 	ctx, r, c := start(t, rig.OneRegion(), noResync)
 	got, err := r.Basics(ctx, c)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	for _, step := range []struct {
 		name             string
 		cost             rig.Cost
@@ -86,24 +73,23 @@ func TestBasics(t *testing.T) {
 func TestManyBalancers(t *testing.T) {
 	const resyncs, pages, perResync = 3, 200 / 50, 3600 * 15 / 100 / 60
 	ctx, r, c := start(t, rig.OneRegion(), noResync)
-	must(t)(r.Restart(ctx, c))
-	if burst := must(t)(r.Serve(ctx, r.Services("web", 200), 1)); burst.Throttled > 0 || burst.Writes != 200 {
+	measured(t)(r.Restart(ctx, c))
+	if burst := measured(t)(r.Serve(ctx, r.Services("web", 200), 1)); burst.Throttled > 0 || burst.Writes != 200 {
 		t.Errorf("200 Services at once: %s; want 200 writes and no 429", burst)
 	}
 
-	must(t)(r.Restart(ctx, c, "--resync=5s"))
+	measured(t)(r.Restart(ctx, c, "--resync=5s"))
 	meter := r.Meter()
 	var idle rig.Cost
-	sandbox.Eventually(t, func() error {
-		if idle = must(t)(meter.Cost(time.Now())); idle.Operations["list_load_balancers"] < resyncs*pages {
-			return fmt.Errorf("fewer than %d resyncs: %s", resyncs, idle)
-		}
-		return nil
+	wait.Eventually(t, func() error {
+		idle = measured(t)(meter.Cost(time.Now()))
+		listed := idle.Operations["list_load_balancers"]
+		return wait.That(listed >= resyncs*pages, "fewer than %d resyncs: %s", resyncs, idle)
 	})
 	if idle.Requests >= resyncs*perResync || idle.Took < (resyncs-1)*5*time.Second || idle.Writes+idle.KubeWrites > 0 {
 		t.Errorf("%d resyncs: %s; want under %d requests each, and no write anywhere", resyncs, idle, perResync)
 	}
-	if drift := must(t)(r.Drift(ctx)); drift.Writes != 1 {
+	if drift := measured(t)(r.Drift(ctx)); drift.Writes != 1 {
 		t.Errorf("putting a target back: %s; want one write", drift)
 	}
 }
@@ -112,35 +98,25 @@ func TestChangesThatAlterNothing(t *testing.T) {
 	opts := rig.OneRegion()
 	opts.Regions = append(opts.Regions, regions.Region{Provider: "linode", Name: "us-ord"})
 	ctx, r, c := start(t, opts, noResync)
-	must(t)(r.Restart(ctx, c))
+	measured(t)(r.Restart(ctx, c))
 	services := r.Services("web", 4)
 	services[0].Local, services[1].Local = true, true
-	must(t)(r.Serve(ctx, services, len(opts.Regions)))
+	measured(t)(r.Serve(ctx, services, len(opts.Regions)))
 
 	meter := r.Meter()
 	for i := range 40 {
-		if err := r.Heartbeat(ctx, i); err != nil {
-			t.Fatal(err)
-		}
-		if err := r.ReplacePod(ctx, services[i%len(services)], i); err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, r.Heartbeat(ctx, i))
+		must.OK(t, r.ReplacePod(ctx, services[i%len(services)], i))
 	}
-	if err := rig.Sleep(ctx, rig.Quiet); err != nil {
-		t.Fatal(err)
-	}
-	if noise := must(t)(meter.Cost(time.Now())); noise.Requests+noise.KubeWrites > 0 {
+	must.OK(t, wait.Sleep(ctx, rig.Quiet))
+	if noise := measured(t)(meter.Cost(time.Now())); noise.Requests+noise.KubeWrites > 0 {
 		t.Errorf("heartbeats and replaced Pods: %s; want nothing", noise)
 	}
 
 	// The controller was listening: a change that matters gets through.
-	if err := r.MovePod(ctx, services[0], 0, rig.NodeName(opts.Regions[0], 5)); err != nil {
-		t.Fatal(err)
-	}
-	sandbox.Eventually(t, func() error {
-		if moved := must(t)(meter.Cost(time.Now())); moved.Operations["add_target"] != 1 {
-			return fmt.Errorf("a moved Pod: %s; want one target added", moved)
-		}
-		return nil
+	must.OK(t, r.MovePod(ctx, services[0], 0, rig.NodeName(opts.Regions[0], 5)))
+	wait.Eventually(t, func() error {
+		moved := measured(t)(meter.Cost(time.Now()))
+		return wait.That(moved.Operations["add_target"] == 1, "a moved Pod: %s; want one target added", moved)
 	})
 }

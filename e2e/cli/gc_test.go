@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
@@ -36,13 +36,13 @@ func (s gcSite) seed(t *testing.T, name string, edit func(*providers.Owner)) het
 		edit(&owner)
 	}
 	b, err := s.Hetzner.AddLoadBalancer(hetzner.LoadBalancer{Meta: hetzner.Meta{Name: owner.Name(""), Labels: owner.Tags()}, Location: owner.Region})
-	must(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() { s.Hetzner.DeleteLoadBalancer(b.ID) })
 	return b
 }
 
 func (s gcSite) preserve(t *testing.T, b hetzner.LoadBalancer) {
-	must(t, s.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) { b.Labels[providers.PreservedTag] = "true" }))
+	must.OK(t, s.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) { b.Labels[providers.PreservedTag] = "true" }))
 }
 
 func (s gcSite) exists(b hetzner.LoadBalancer) bool {
@@ -52,9 +52,9 @@ func (s gcSite) exists(b hetzner.LoadBalancer) bool {
 
 // lose deletes a Service behind the controller's back.
 func (s gcSite) lose(t *testing.T, name string) {
-	svc := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}}
-	must(t, s.Client.Patch(t.Context(), svc, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"finalizers": null}}`))))
-	must(t, s.Client.Delete(t.Context(), svc))
+	svc := build.ServiceRef("default", name)
+	must.OK(t, s.Client.Patch(t.Context(), svc, build.MergePatch(`{"metadata": {"finalizers": null}}`)))
+	must.OK(t, s.Client.Delete(t.Context(), svc))
 }
 
 // untouched wants a command to make no cloud write.
@@ -65,16 +65,17 @@ func (s gcSite) untouched(t *testing.T, stdin, line string, code int, phrases ..
 	if writes := s.World.Writes(); len(writes) > 0 {
 		t.Fatalf("%s wrote %v:\n%s", line, writes, r.out)
 	}
-	must(t, r.has(code, phrases...))
+	must.OK(t, r.has(code, phrases...))
 }
 
 func TestGC(t *testing.T) {
 	s := gcSite{site: start(t, nbg, newark, ireland)}
 	var system corev1.Namespace
-	must(t, s.Client.Get(t.Context(), client.ObjectKey{Name: "kube-system"}, &system))
+	must.OK(t, s.Client.Get(t.Context(), client.ObjectKey{Name: "kube-system"}, &system))
 	s.install = string(system.UID)
 	const inNbg = "spanlb.dev/regions: nbg1"
-	s.apply(t, service("gone", "", ""), service(longName, inNbg, ""), service("keeper", inNbg+", spanlb.dev/preserve: 'true'", ""), webPod("gone", "nbg-a"))
+	s.apply(t, service("gone", ""), service(longName, "", inNbg), service("keeper", "", inNbg, "spanlb.dev/preserve: 'true'"))
+	s.webPod(t, "gone", "nbg-a")
 	for _, name := range []string{"gone", longName, "keeper"} {
 		s.ready(t, name)
 	}
@@ -82,9 +83,9 @@ func TestGC(t *testing.T) {
 
 	t.Run("balancers in use", func(t *testing.T) {
 		// Only its object speaks for this one now.
-		s.apply(t, service(longName, "spanlb.dev/regions: linode", ""))
-		svc := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: longName}}
-		must(t, s.Client.Status().Patch(t.Context(), svc, client.RawPatch(types.MergePatchType, []byte(`{"status": {"loadBalancer": null}}`))))
+		s.apply(t, service(longName, "", "spanlb.dev/regions: linode"))
+		svc := build.ServiceRef("default", longName)
+		must.OK(t, s.Client.Status().Patch(t.Context(), svc, build.MergePatch(`{"status": {"loadBalancer": null}}`)))
 		s.untouched(t, "", "gc --delete --yes --include-preserved", 0, "No orphan found")
 	})
 
@@ -99,12 +100,12 @@ func TestGC(t *testing.T) {
 		s.untouched(t, "", "gc --delete --yes default/other", 0, "No orphan found")
 
 		r := s.run(t, "yes\n", "gc", "--delete", "-o", "json")
-		must(t, r.has(0))
+		must.OK(t, r.has(0))
 		if got := decode[struct{ Balancers []struct{ Outcome string } }](t, r).Balancers; len(got) != 3 || got[0].Outcome != "deleted" {
 			t.Errorf("got %v", got)
 		}
 		var objects v1alpha1.RegionalBalancerList
-		must(t, s.Client.List(t.Context(), &objects))
+		must.OK(t, s.Client.List(t.Context(), &objects))
 		if left := s.Balancers(); len(left) != 2 || len(objects.Items) != 2 {
 			t.Errorf("%d objects are left, and %v", len(objects.Items), left)
 		}
@@ -114,7 +115,7 @@ func TestGC(t *testing.T) {
 		s.preserve(t, s.seed(t, "marked", nil))
 		s.lose(t, "keeper")
 		s.untouched(t, "", "gc --delete --yes", 0, "Only --include-preserved takes the 2 preserved balancers")
-		must(t, s.run(t, "", "gc", "--delete", "--yes", "--include-preserved").has(0, "deleted default/keeper", "deleted default/marked"))
+		must.OK(t, s.run(t, "", "gc", "--delete", "--yes", "--include-preserved").has(0, "deleted default/keeper", "deleted default/marked"))
 		if left := s.Balancers(); len(left) != 1 {
 			t.Errorf("left: %v", left)
 		}
@@ -124,43 +125,43 @@ func TestGC(t *testing.T) {
 		s.seed(t, "neighbour", func(o *providers.Owner) { o.Cluster = "c2" })
 		earlier := s.seed(t, "earlier", func(o *providers.Owner) { o.Install = "uid-0" })
 		s.untouched(t, "", "gc --delete --yes --include-preserved", 0, "kept it belongs to another install, uid-0", "No orphan found")
-		if must(t, s.run(t, "", "gc", "--delete", "--yes", "--take-over=uid-0").has(0, "takes 1 balancer")); s.exists(earlier) {
+		if must.OK(t, s.run(t, "", "gc", "--delete", "--yes", "--take-over=uid-0").has(0, "takes 1 balancer")); s.exists(earlier) {
 			t.Error("an inherited orphan is left")
 		}
 	})
 
 	t.Run("a living Service with no object", func(t *testing.T) {
 		name := "x" + longName[1:]
-		s.apply(t, service(name, "", ""))
+		s.apply(t, service(name, ""))
 		wanted := s.seed(t, name, nil)
 		s.untouched(t, "", "gc --delete --yes --default-implementation=false", 0, name, "its Service wants this region")
 		stray := s.seed(t, name, func(o *providers.Owner) { o.Region = "hel1" })
-		must(t, s.run(t, "", "gc", "--delete", "--yes", name).has(0, "does not want this region"))
+		must.OK(t, s.run(t, "", "gc", "--delete", "--yes", name).has(0, "does not want this region"))
 		if !s.exists(wanted) || s.exists(stray) {
 			t.Errorf("left: %v", s.Balancers())
 		}
 	})
 
 	t.Run("still being deleted", func(t *testing.T) {
-		s.apply(t, object("v1", "Service", "going", "finalizers: [example.com/hold]", "spec: {ports: [{port: 80}]}"))
-		must(t, s.Client.Delete(t.Context(), &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "going"}}))
+		s.apply(t, build.YAML("v1", "Service", "going", "finalizers: [example.com/hold]", "spec: {ports: [{port: 80}]}"))
+		must.OK(t, s.Client.Delete(t.Context(), build.ServiceRef("default", "going")))
 		s.seed(t, "going", nil)
 		s.untouched(t, "", "gc --delete --yes", 0, "its Service is still being deleted")
 
 		// The controller may be about to preserve it.
 		s.seed(t, "condemned", nil)
-		s.apply(t, object("spanlb.dev/v1alpha1", "RegionalBalancer", "condemned", "",
+		s.apply(t, build.YAML("spanlb.dev/v1alpha1", "RegionalBalancer", "condemned", "",
 			"spec: {service: condemned, provider: hetzner, region: nbg1, generation: 1, account: hetzner, settings: {policy: Cluster}}"))
-		rb := &v1alpha1.RegionalBalancer{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "condemned"}}
-		must(t, s.Client.Status().Patch(t.Context(), rb, client.RawPatch(types.MergePatchType, []byte(`{"status": {"phase": "Deleting"}}`))))
+		rb := &v1alpha1.RegionalBalancer{ObjectMeta: build.Meta("default", "condemned")}
+		must.OK(t, s.Client.Status().Patch(t.Context(), rb, build.MergePatch(`{"status": {"phase": "Deleting"}}`)))
 		s.untouched(t, "", "gc --delete --yes", 0, "No orphan found")
 	})
 
 	t.Run("handed to another controller", func(t *testing.T) {
 		b := s.seed(t, "renamed", nil)
-		s.apply(t, service("theirs", "", "loadBalancerClass: example.com/other"))
-		svc := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "theirs"}}
-		must(t, s.Client.Status().Patch(t.Context(), svc, client.RawPatch(types.MergePatchType, []byte(`{"status": {"loadBalancer": {"ingress": [{"ip": "`+b.IPv4.Addr.String()+`"}]}}}`))))
+		s.apply(t, service("theirs", "loadBalancerClass: example.com/other"))
+		svc := build.ServiceRef("default", "theirs")
+		must.OK(t, s.Client.Status().Patch(t.Context(), svc, build.MergePatch(`{"status": {"loadBalancer": {"ingress": [{"ip": "`+b.IPv4.Addr.String()+`"}]}}}`)))
 		s.untouched(t, "", "gc --delete --yes", 0, "default/theirs publishes its address")
 		s.lose(t, "theirs")
 	})
@@ -179,11 +180,11 @@ func TestGC(t *testing.T) {
 	t.Run("changes while the question stands", func(t *testing.T) {
 		restored, marked, moved, orphan := s.seed(t, "restored", nil), s.seed(t, "marked", nil), s.seed(t, "moved", nil), s.seed(t, "orphan", nil)
 		r := s.answerAfter(t, func() {
-			s.apply(t, service("restored", "", ""))
+			s.apply(t, service("restored", ""))
 			s.preserve(t, marked)
-			must(t, s.Hetzner.ChangeLoadBalancer(moved.ID, func(b *hetzner.LoadBalancer) { b.Labels = nil }))
+			must.OK(t, s.Hetzner.ChangeLoadBalancer(moved.ID, func(b *hetzner.LoadBalancer) { b.Labels = nil }))
 		})
-		must(t, r.has(0, "spared default/restored", "spared default/marked", "spared default/moved", "deleted default/orphan in hetzner/nbg1 ("+strconv.FormatInt(orphan.ID, 10)))
+		must.OK(t, r.has(0, "spared default/restored", "spared default/marked", "spared default/moved", "deleted default/orphan in hetzner/nbg1 ("+strconv.FormatInt(orphan.ID, 10)))
 		if !s.exists(restored) || !s.exists(marked) || !s.exists(moved) || s.exists(orphan) {
 			t.Errorf("left: %v", s.Balancers())
 		}
@@ -191,7 +192,7 @@ func TestGC(t *testing.T) {
 
 	t.Run("the API server goes while the question stands", func(t *testing.T) {
 		b := s.seed(t, "unlucky", nil)
-		if must(t, s.answerAfter(t, s.StopAPIServer).has(1, "failed default/unlucky")); !s.exists(b) {
+		if must.OK(t, s.answerAfter(t, s.StopAPIServer).has(1, "failed default/unlucky")); !s.exists(b) {
 			t.Error("deleted with no second look")
 		}
 	})
@@ -204,16 +205,16 @@ func (s gcSite) answerAfter(t *testing.T, meanwhile func()) result {
 	cmd := s.command(t, "gc", "--delete")
 	cmd.Stdout = &out
 	stdin, err := cmd.StdinPipe()
-	must(t, err)
+	must.OK(t, err)
 	stderr, err := cmd.StderrPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	must.OK(t, err)
+	must.OK(t, cmd.Start())
 	questions := bufio.NewReader(stderr)
 	_, err = questions.ReadString('?')
-	must(t, err)
+	must.OK(t, err)
 	meanwhile()
 	_, err = io.WriteString(stdin, "y\n")
-	must(t, err)
+	must.OK(t, err)
 	rest, _ := io.ReadAll(questions)
 	_ = cmd.Wait() // The exit code says it.
 	return result{out.String(), string(rest), cmd.ProcessState.ExitCode()}

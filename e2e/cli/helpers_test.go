@@ -4,20 +4,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/netip"
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/spanlb/spanlb/e2e/internal/process"
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
-	"github.com/spanlb/spanlb/e2e/internal/sim"
-	"github.com/spanlb/spanlb/regions/v1alpha1"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 func TestMain(m *testing.M) { sandbox.Main(m) }
@@ -32,29 +30,16 @@ type site struct {
 func start(t *testing.T, nodes ...sandbox.Node) *site {
 	t.Helper()
 	s := sandbox.ForTest(t, sandbox.Options{
-		Nodes: nodes, NoWorkloads: true, NoKubelet: true, Sim: sim.Options{NoTraffic: true},
+		Nodes: nodes, NoPods: true,
 		Args: []string{"--resync=2s", "--dns-nameservers=ns1.example.com"},
 	})
 	binary, err := sandbox.BuildController()
-	must(t, err)
-	// Whatever is not on loopback runs into a proxy that refuses.
-	closed, err := process.Reserve(netip.MustParseAddr("127.0.0.1"))
-	must(t, err)
-	t.Cleanup(closed.Release)
-	sandbox.Eventually(t, func() error {
+	must.OK(t, err)
+
+	wait.Eventually(t, func() error {
 		return s.Client.Get(t.Context(), client.ObjectKey{Namespace: sandbox.Namespace, Name: "spanlb-config"}, &corev1.ConfigMap{})
 	})
-	return &site{s, binary, []string{
-		"KUBECONFIG=" + s.Kubeconfig, "HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true",
-		"HTTP_PROXY=http://" + closed.String(), "HTTPS_PROXY=http://" + closed.String(), "GOCOVERDIR=" + os.Getenv("GOCOVERDIR"),
-	}}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	return &site{s, binary, append(s.Controller.Env(), "KUBECONFIG="+s.Kubeconfig, "HOME="+t.TempDir())}
 }
 
 func (s *site) command(t *testing.T, args ...string) *exec.Cmd {
@@ -74,7 +59,7 @@ func (s *site) run(t *testing.T, stdin string, args ...string) result {
 	cmd := s.command(t, args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &out, &stderr
 	if err := cmd.Run(); !errors.As(err, new(*exec.ExitError)) {
-		must(t, err)
+		must.OK(t, err)
 	}
 	return result{out.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
@@ -105,7 +90,7 @@ func decode[T any](t *testing.T, r result) (value T) {
 func (s *site) says(t *testing.T, line string, phrases ...string) {
 	t.Helper()
 	var r result
-	sandbox.Eventually(t, func() error {
+	wait.Eventually(t, func() error {
 		r = s.run(t, "", strings.Fields(line)...)
 		return r.has(0, phrases...)
 	})
@@ -114,53 +99,44 @@ func (s *site) says(t *testing.T, line string, phrases ...string) {
 
 func (s *site) apply(t *testing.T, manifests ...string) {
 	t.Helper()
-	must(t, s.Apply(t.Context(), strings.Join(manifests, "")))
+	must.OK(t, s.Apply(t.Context(), strings.Join(manifests, "")))
 }
 
 func (s *site) ready(t *testing.T, name string) {
 	t.Helper()
-	sandbox.Eventually(t, func() error {
-		var svc corev1.Service
-		if err := s.Client.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: name}, &svc); err != nil {
-			return err
-		}
-		if !meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceReady) {
-			return fmt.Errorf("%s is not ready: %v", name, svc.Status.Conditions)
-		}
-		return nil
+	wait.Eventually(t, func() error {
+		_, err := s.ReadyService(t.Context(), "default", name)
+		return err
 	})
 }
 
 // user returns a kubeconfig that may only read the given resources.
 func (s *site) user(t *testing.T, name, resources string) string {
 	t.Helper()
-	s.apply(t, object("v1", "ServiceAccount", name, "", ""),
-		object("rbac.authorization.k8s.io/v1", "ClusterRole", name, "", "rules: [{apiGroups: ['*'], verbs: [get, list, watch], resources: ["+resources+"]}]"),
-		object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", name, "",
-			"roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "+name+"}\nsubjects: [{kind: ServiceAccount, namespace: default, name: "+name+"}]"))
-	path, err := s.KubeconfigFor(t.Context(), "default", name)
-	must(t, err)
+	path, err := s.NewUser(t.Context(), name, "{apiGroups: ['*'], verbs: [get, list, watch], resources: ["+resources+"]}")
+	must.OK(t, err)
 	return path
 }
 
-func object(apiVersion, kind, name, metadata, rest string) string {
-	return fmt.Sprintf("---\napiVersion: %s\nkind: %s\nmetadata: {name: %s, %s}\n%s\n", apiVersion, kind, name, metadata, rest)
+func service(name, spec string, annotations ...string) string {
+	return build.ServiceYAML("", name, "ports: [{port: 8080}], "+spec, annotations...)
 }
 
-func service(name, annotations, spec string) string {
-	return object("v1", "Service", name, "annotations: {"+annotations+"}", "spec: {type: LoadBalancer, selector: {app: web}, ports: [{port: 8080}], "+spec+"}")
-}
-
-// webPod runs the Pod of a Service on a node.
-func webPod(service, node string) string {
-	return object("v1", "Pod", "web", "labels: {app: web}", "spec: {nodeName: "+node+", containers: [{name: web, image: web}]}") +
-		object("discovery.k8s.io/v1", "EndpointSlice", service, "labels: {kubernetes.io/service-name: "+service+"}",
-			"addressType: IPv4\nports: [{name: '', port: 8080}]\nendpoints: [{addresses: [10.244.0.9], nodeName: "+node+"}]")
+// webPod puts the Pod of a Service on a node.
+func (s *site) webPod(t *testing.T, service, node string) {
+	t.Helper()
+	svc := build.ServiceRef("default", service)
+	svc.Spec.Ports = []corev1.ServicePort{{Port: 8080}}
+	slice := build.EndpointSlice(svc, build.Endpoint(8, node, build.Ready))
+	// An endpoint without conditions counts as ready.
+	slice.Endpoints[0].Conditions = discoveryv1.EndpointConditions{}
+	must.OK(t, s.Client.Create(t.Context(), build.Pod("default", "web", node)))
+	must.OK(t, s.Client.Create(t.Context(), slice))
 }
 
 func (s *site) setHetznerToken(t *testing.T, token string) {
 	t.Helper()
-	s.apply(t, object("v1", "Secret", "hetzner", "namespace: "+sandbox.Namespace, "stringData: {token: "+token+"}"))
+	s.apply(t, build.YAML("v1", "Secret", "hetzner", "namespace: "+sandbox.Namespace, "stringData: {token: "+token+"}"))
 }
 
 var (

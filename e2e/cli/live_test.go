@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
@@ -26,7 +28,8 @@ func (p planReport) actions() (lines []string) {
 
 func TestPlanAndDoctor(t *testing.T) {
 	s := start(t, nbg, fsn, newark)
-	s.apply(t, service("web", "", ""), webPod("web", "nbg-a"))
+	s.apply(t, service("web", ""))
+	s.webPod(t, "web", "nbg-a")
 	s.ready(t, "web")
 	t.Run("doctor", func(t *testing.T) { testDoctor(t, s) })
 	t.Run("plan", func(t *testing.T) { testPlan(t, s) })
@@ -39,19 +42,19 @@ func testPlan(t *testing.T, s *site) {
 	s.says(t, "plan --kubeconfig "+reader, "keep hetzner/nbg1", sandbox.Hostname("default", "web"), "Local would save about", "EUR + 10.00 USD", "3 to keep", "estimates")
 	s.World.ResetRequests()
 
-	local := service("web", "", "externalTrafficPolicy: Local")
+	local := service("web", "externalTrafficPolicy: Local")
 	deployment := func(spec string) string {
-		return object("apps/v1", "Deployment", "web", "", "spec: {selector: {matchLabels: {app: web}}, template: {metadata: {labels: {app: web}}, spec: {"+spec+"}}}")
+		return build.YAML("apps/v1", "Deployment", "web", "", "spec: {selector: {matchLabels: {app: web}}, template: {metadata: {labels: {app: web}}, spec: {"+spec+"}}}")
 	}
 	for name, c := range map[string]struct{ files, want string }{
-		"no change":     {service("web", "", ""), "keep web fsn1, keep web nbg1, keep web us-east"},
-		"a new Service": {service("api", "", "externalTrafficPolicy: Local"), "create api nbg1, keep web fsn1, keep web nbg1, keep web us-east"},
+		"no change":     {service("web", ""), "keep web fsn1, keep web nbg1, keep web us-east"},
+		"a new Service": {service("api", "externalTrafficPolicy: Local"), "create api nbg1, keep web fsn1, keep web nbg1, keep web us-east"},
 		"to Local":      {local, "update web nbg1, retire web fsn1, retire web us-east"},
 		"Pods stay put": {local + deployment(""), "update web nbg1, retire web fsn1, retire web us-east"},
 		"Pods move":     {local + deployment("nodeSelector: {topology.kubernetes.io/region: us-east}"), "update web us-east, retire web fsn1, retire web nbg1"},
 		"to NodePort":   {strings.Replace(local, "LoadBalancer", "NodePort", 1), "delete web fsn1, delete web nbg1, delete web us-east"},
 		"a new node": {
-			object("v1", "Node", "hel-a", "labels: {topology.kubernetes.io/region: hel1}", "spec: {providerID: 'hcloud://7'}"),
+			build.YAML("v1", "Node", "hel-a", "labels: {topology.kubernetes.io/region: hel1}", "spec: {providerID: 'hcloud://7'}"),
 			"keep web fsn1, create web hel1, keep web nbg1, keep web us-east",
 		},
 	} {
@@ -60,9 +63,9 @@ func testPlan(t *testing.T, s *site) {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
 	}
-	must(t, s.run(t, "", "plan", "--zone", "other.example.com").has(0, "web.default.c1.eu.other.example.com"))
-	must(t, s.run(t, service("web", "", "loadBalancerClass: spanlb.dev/global"), "plan", "--live", "-f", "-").has(0, "ClassImmutable"))
-	must(t, s.run(t, local, "plan", "-f", "-").has(0, "the input has no Node", "No Service for spanlb"))
+	must.OK(t, s.run(t, "", "plan", "--zone", "other.example.com").has(0, "web.default.c1.eu.other.example.com"))
+	must.OK(t, s.run(t, service("web", "loadBalancerClass: spanlb.dev/global"), "plan", "--live", "-f", "-").has(0, "ClassImmutable"))
+	must.OK(t, s.run(t, local, "plan", "-f", "-").has(0, "the input has no Node", "No Service for spanlb"))
 	if requests := s.World.Requests(); len(requests) > 0 {
 		t.Errorf("plan asked a cloud: %v", requests)
 	}
@@ -78,17 +81,17 @@ func testDoctor(t *testing.T, s *site) {
 	if writes := s.World.Writes(); len(writes) > 0 {
 		t.Errorf("the doctor wrote: %v", writes)
 	}
-	must(t, doctor("--zone", "elsewhere.example.com").has(1, "fail dns delegation", "elsewhere.example.com"))
+	must.OK(t, doctor("--zone", "elsewhere.example.com").has(1, "fail dns delegation", "elsewhere.example.com"))
 
 	s.setHetznerToken(t, wrongToken)
 	s.apply(t,
-		object("v1", "Node", "lost", "", "spec: {providerID: 'aws:///i-1'}"),
-		object("v1", "Pod", "ccm", "", "spec: {containers: [{name: ccm, image: linode/linode-cloud-controller-manager}]}"),
-		object("spanlb.dev/v1alpha1", "CloudAccount", "linode", "", "spec: {provider: linode, maxBalancers: 1}"),
+		build.YAML("v1", "Node", "lost", "", "spec: {providerID: 'aws:///i-1'}"),
+		build.YAML("v1", "Pod", "ccm", "", "spec: {containers: [{name: ccm, image: linode/linode-cloud-controller-manager}]}"),
+		build.YAML("spanlb.dev/v1alpha1", "CloudAccount", "linode", "", "spec: {provider: linode, maxBalancers: 1}"),
 	)
 	r := doctor()
 	t.Log(r.out)
-	must(t, r.has(1, "fail credentials hetzner", "the Secret spanlb-system/hetzner", "ok credentials linode",
+	must.OK(t, r.has(1, "fail credentials hetzner", "the Secret spanlb-system/hetzner", "ok credentials linode",
 		"warn quota linode this cluster has 1 balancer, and maxBalancers allows 1", "warn nodes skipped lost: no region",
 		"it claims Services with no class, and so does spanlb", "deletes NotReady nodes that it does not know, as it would fsn-a, lost, nbg-a"))
 	if strings.Contains(r.out, wrongToken) {

@@ -13,12 +13,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -32,7 +34,8 @@ type statusReport struct {
 
 func TestStatus(t *testing.T) {
 	s := start(t, nbg, newark)
-	s.apply(t, service("web", "", ""), webPod("web", "nbg-a"))
+	s.apply(t, service("web", ""))
+	s.webPod(t, "web", "nbg-a")
 	s.ready(t, "web")
 
 	t.Run("a ready Service", func(t *testing.T) {
@@ -43,74 +46,74 @@ func TestStatus(t *testing.T) {
 		s.says(t, "status web", phrases...)
 		s.says(t, "status -n kube-system", "No Service for spanlb in namespace kube-system")
 		s.says(t, "status -n kube-system -A", "default/web")
-		must(t, s.run(t, "", "status", "kube-system/web").has(1, "there is no Service web in namespace kube-system"))
-		must(t, s.run(t, "", "__complete", "status", "").has(0, "web"))
+		must.OK(t, s.run(t, "", "status", "kube-system/web").has(1, "there is no Service web in namespace kube-system"))
+		must.OK(t, s.run(t, "", "__complete", "status", "").has(0, "web"))
 	})
 
 	t.Run("a mistyped annotation", func(t *testing.T) {
-		s.apply(t, service("typo", "spanlb.dev/regions: nbg1, spanlb.dev/internl: 'true'", ""), service("value", "spanlb.dev/internal: maybe", ""))
+		s.apply(t, service("typo", "", "spanlb.dev/regions: nbg1", "spanlb.dev/internl: 'true'"), service("value", "", "spanlb.dev/internal: maybe"))
 		s.says(t, "status typo", "spanlb.dev/internl is not a known annotation", "did you mean spanlb.dev/internal? (UnknownAnnotation)", "next: correct the key")
 		s.says(t, "status value", "default/value Pending", `spanlb.dev/internal: bad value "maybe"`, "want true or false", "next: correct the Service")
 	})
 
 	t.Run("a node with no region", func(t *testing.T) {
-		s.apply(t, object("v1", "Node", "lost", "", "spec: {providerID: 'hcloud://999'}"))
+		s.apply(t, build.YAML("v1", "Node", "lost", "", "spec: {providerID: 'hcloud://999'}"))
 		s.says(t, "status typo", "skipped node lost: no region; set the label topology.kubernetes.io/region", "(NodeSkipped)", "kubectl label node")
 	})
 
 	t.Run("a taken Primary IP", func(t *testing.T) {
 		ip, err := s.Hetzner.AddPrimaryIP("taken", "nbg1", sim.IPv4)
-		must(t, err)
+		must.OK(t, err)
 		server := s.Hetzner.ServerID("nbg-a")
 		s.Hetzner.ChangePrimaryIP(ip.ID, func(ip *hetzner.PrimaryIP) { ip.Assignee = server })
-		s.apply(t, service("pinned", "spanlb.dev/regions: nbg1, networking.cfke.io/hetzner-primary-ips: taken", ""))
+		s.apply(t, service("pinned", "", "spanlb.dev/regions: nbg1", "networking.cfke.io/hetzner-primary-ips: taken"))
 		s.says(t, "status pinned", "default/pinned Pending", "is assigned to server", "unassign it (AddressUnavailable)", "next: free the address")
 	})
 
 	t.Run("a refused region", func(t *testing.T) {
-		s.apply(t, strings.Replace(service("udp", "", ""), "port: 8080", "port: 53, protocol: UDP", 1))
+		s.apply(t, strings.Replace(service("udp", ""), "port: 8080", "port: 53, protocol: UDP", 1))
 		s.says(t, "status udp", "hetzner/nbg1 Refused", "linode/us-east Refused", "premium (UnsupportedProtocol)", "spanlb.dev/exclude-regions")
 		tenant := s.user(t, "tenant", "services, regionalbalancers")
 		s.says(t, "status udp --kubeconfig "+tenant, "hetzner/nbg1 Refused", "carry only TCP")
 	})
 
 	t.Run("another class", func(t *testing.T) {
-		s.apply(t, service("theirs", "", "loadBalancerClass: example.com/other"))
+		s.apply(t, service("theirs", "loadBalancerClass: example.com/other"))
 		s.says(t, "status", "default/theirs Not claimed", "--load-balancer-class=example.com/other")
 	})
 
 	t.Run("a full quota, watched until it is raised", func(t *testing.T) {
 		lift := s.World.Inject(sim.Fault{Kind: sim.QuotaFull, Provider: "hetzner"})
 		defer lift()
-		s.apply(t, service("late", "spanlb.dev/regions: nbg1", ""))
+		s.apply(t, service("late", "", "spanlb.dev/regions: nbg1"))
 		s.says(t, "status late", "default/late Pending", "(QuotaExceeded)", "next: ask the provider for a higher limit")
-		must(t, s.run(t, "", "doctor", "--resolver", s.Controller.DNS).has(1, "fail quota hetzner"))
+		must.OK(t, s.run(t, "", "doctor", "--resolver", s.Controller.DNS).has(1, "fail quota hetzner"))
 
 		cmd := s.command(t, "status", "late", "--watch", "-o", "json")
 		out, err := cmd.StdoutPipe()
-		must(t, err)
-		must(t, cmd.Start())
+		must.OK(t, err)
+		must.OK(t, cmd.Start())
 		reports := json.NewDecoder(out)
 		var report statusReport
-		if must(t, reports.Decode(&report)); report.Services[0].Ready {
+		if must.OK(t, reports.Decode(&report)); report.Services[0].Ready {
 			t.Fatal("ready under a full quota")
 		}
 		lift()
 		// An edit spares the test the backoff.
-		s.apply(t, service("late", "spanlb.dev/regions: nbg1, spanlb.dev/health-check-threshold: '2'", ""))
+		s.apply(t, service("late", "", "spanlb.dev/regions: nbg1", "spanlb.dev/health-check-threshold: '2'"))
 		for !report.Services[0].Ready {
-			must(t, reports.Decode(&report))
+			must.OK(t, reports.Decode(&report))
 		}
 		if r := report.Services[0].Regions[0]; r.Phase != "Published" || r.DNS != "published" {
 			t.Errorf("ready with %+v", r)
 		}
-		must(t, cmd.Process.Signal(os.Interrupt))
-		must(t, cmd.Wait())
+		must.OK(t, cmd.Process.Signal(os.Interrupt))
+		must.OK(t, cmd.Wait())
 	})
 
 	t.Run("a wrong token", func(t *testing.T) {
 		s.setHetznerToken(t, wrongToken)
-		s.apply(t, service("locked", "", ""))
+		s.apply(t, service("locked", ""))
 		s.says(t, "status locked", "(Unauthorized)", "next: put working credentials for CloudAccount hetzner in the Secret spanlb-system/hetzner", "linode/us-east Published")
 		s.says(t, "status web", "Serving, not ready", "(Unauthorized)")
 		if r := s.run(t, "", "status", "-o", "json"); strings.Contains(r.out, wrongToken) {
@@ -120,15 +123,15 @@ func TestStatus(t *testing.T) {
 
 	t.Run("as a kubectl plugin", func(t *testing.T) {
 		plugin := filepath.Join(t.TempDir(), "kubectl-spanlb")
-		must(t, os.Symlink(s.binary, plugin))
+		must.OK(t, os.Symlink(s.binary, plugin))
 		out, err := exec.CommandContext(t.Context(), plugin, "status", "--help").Output()
-		must(t, err)
-		must(t, result{out: string(out)}.has(0, "kubectl spanlb status [SERVICE]"))
+		must.OK(t, err)
+		must.OK(t, result{out: string(out)}.has(0, "kubectl spanlb status [SERVICE]"))
 	})
 
 	t.Run("no controller", func(t *testing.T) {
 		s.Controller.Stop()
-		s.apply(t, service("unseen", "", ""))
+		s.apply(t, service("unseen", ""))
 		s.says(t, "status unseen", "no controller holds the lease", "has not acted on the Service yet", "kubectl get pods -n spanlb-system")
 	})
 }
@@ -136,23 +139,24 @@ func TestStatus(t *testing.T) {
 func TestControlCharactersAreShownEscaped(t *testing.T) {
 	s := start(t, nbg)
 	const hostile = "x\x1b[2J\r\nforged\x7f\u009b\u202e"
-	s.apply(t, service("web", "", ""), webPod("web", "nbg-a"))
+	s.apply(t, service("web", ""))
+	s.webPod(t, "web", "nbg-a")
 	s.ready(t, "web")
 	// One reaches spanlb from a tenant, and one from the cloud.
 	_, err := s.Hetzner.AddLoadBalancer(hetzner.LoadBalancer{Meta: hetzner.Meta{Name: "orphan", Labels: s.Hetzner.LoadBalancers()[0].Labels}, Location: "nbg1"})
-	must(t, err)
+	must.OK(t, err)
 	for _, b := range s.Hetzner.LoadBalancers() {
-		must(t, s.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) { b.Labels["spanlb-svc"] = hostile }))
+		must.OK(t, s.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) { b.Labels["spanlb-svc"] = hostile }))
 	}
-	svc := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web"}}
+	svc := build.ServiceRef("default", "web")
 	patch := client.MergeFrom(svc.DeepCopy())
 	svc.Annotations = map[string]string{"spanlb.dev/bridge": hostile}
-	must(t, s.Client.Patch(t.Context(), svc, patch))
+	must.OK(t, s.Client.Patch(t.Context(), svc, patch))
 
 	shown := map[string]string{}
-	sandbox.Eventually(t, func() error {
+	wait.Eventually(t, func() error {
 		var events corev1.EventList
-		must(t, errors.Join(s.Client.Get(t.Context(), client.ObjectKeyFromObject(svc), svc), s.Client.List(t.Context(), &events)))
+		must.OK(t, errors.Join(s.Client.Get(t.Context(), client.ObjectKeyFromObject(svc), svc), s.Client.List(t.Context(), &events)))
 		shown["the events"] = ""
 		for _, event := range events.Items {
 			shown["the events"] += event.Reason + " " + event.Message + "\n"
@@ -166,7 +170,7 @@ func TestControlCharactersAreShownEscaped(t *testing.T) {
 	})
 	shown["the condition"] = meta.FindStatusCondition(svc.Status.Conditions, v1alpha1.ServiceReady).Message
 	log, err := os.ReadFile(s.Controller.LogFile)
-	must(t, err)
+	must.OK(t, err)
 	shown["the log"] = string(log)
 	for _, command := range []string{"status", "gc", "plan --live"} {
 		for _, output := range []string{"table", "json"} {

@@ -11,16 +11,15 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
 	"github.com/spanlb/spanlb/e2e/internal/controlplane"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/programs"
 )
 
 func TestChartUpgradeAndRollback(t *testing.T) {
 	t.Parallel()
-	plane, err := controlplane.Start(t.Context(), controlplane.Options{})
-	must(t, err)
-	t.Cleanup(plane.Stop)
+	plane := controlplane.ForTest(t)
 	paths, err := programs.Finder{}.Find(t.Context(), programs.Kubectl)
-	must(t, err)
+	must.OK(t, err)
 	tool := func(program string) func(string, ...string) string {
 		return func(line string, args ...string) string {
 			t.Helper()
@@ -31,7 +30,7 @@ func TestChartUpgradeAndRollback(t *testing.T) {
 	wantCRDs := func(v version, when string) {
 		t.Helper()
 		for name, want := range crds(t, v) {
-			got := parse[apiextensionsv1.CustomResourceDefinition](t, []byte(kubectl("get -o json crd", name)))
+			got := parse[apiextensionsv1.CustomResourceDefinition](t, kubectl("get -o json crd", name))
 			if diff := cmp.Diff(want.Spec.Versions, got.Spec.Versions); diff != "" || got.DeletionTimestamp != nil {
 				t.Fatalf("%s, the CRD %s differs or is being deleted:\n%s", when, name, diff)
 			}

@@ -11,18 +11,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
-
-var clouds = []string{"aws", "hetzner", "linode"}
 
 // handover is a sandbox whose controller changes version.
 type handover struct {
@@ -40,13 +35,13 @@ func TestHandover(t *testing.T) {
 	}})
 	h.applyCRDs(released)
 	h.run(released)
-	h.apply("{apiVersion: v1, kind: Pod, metadata: {name: web, labels: {app: web}}, spec: {nodeName: h, containers: [{name: web, image: web}]}}")
-	h.expose("old", "")
+	must.OK(t, h.Client.Create(t.Context(), build.Pod("default", "web", "h")))
+	h.expose("old")
 	// This one gives the commands problems to report, and then something to collect.
-	h.expose("kept", `spanlb.dev/preserve: "true", spanlb.dev/regions: hetzner, spanlb.dev/typo: x`)
+	h.expose("kept", `spanlb.dev/preserve: "true"`, `spanlb.dev/regions: hetzner`, `spanlb.dev/typo: x`)
 	h.await("old", "kept")
 	h.delete("kept")
-	h.expose("typo", `spanlb.dev/regions: hetzner, spanlb.dev/typo: x, load-balancer.hetzner.cloud/type: lb0`)
+	h.expose("typo", `spanlb.dev/regions: hetzner`, `spanlb.dev/typo: x`, `load-balancer.hetzner.cloud/type: lb0`)
 	built, scraped := h.await("old"), h.metrics()
 
 	t.Log("The new controller takes over")
@@ -54,7 +49,7 @@ func TestHandover(t *testing.T) {
 	h.takeOver(current, built, "old")
 	wantKept(t, scraped, h.metrics(), "spanlb_balancers")
 	h.compareCommands()
-	h.expose("new", "")
+	h.expose("new")
 	built = h.await("old", "new")
 
 	t.Log("The released controller returns, to the new CRDs and to objects that the new one has made")
@@ -65,30 +60,25 @@ func TestHandover(t *testing.T) {
 	}
 }
 
-func (h *handover) apply(format string, args ...any) {
-	h.t.Helper()
-	must(h.t, h.Apply(h.t.Context(), fmt.Sprintf(format, args...)))
-}
-
 func (h *handover) applyCRDs(v version) {
 	paths, err := filepath.Glob(v.path("deploy/crds/*.yaml"))
-	must(h.t, err)
+	must.OK(h.t, err)
 	for _, path := range paths {
-		h.apply("%s", read(h.t, path))
+		must.OK(h.t, h.Apply(h.t.Context(), must.Read(h.t, path)))
 	}
 }
 
-func (h *handover) expose(name, annotations string) {
-	h.apply("{apiVersion: v1, kind: Service, metadata: {name: %s, annotations: {%s}}, spec: {type: LoadBalancer, selector: {app: web}, ports: [{port: 80}]}}", name, annotations)
+func (h *handover) expose(name string, annotations ...string) {
+	must.OK(h.t, h.Apply(h.t.Context(), build.ServiceYAML("", name, "ports: [{port: 80}]", annotations...)))
 }
 
 func (h *handover) delete(names ...string) {
-	sandbox.Eventually(h.t, func() (err error) {
+	for _, name := range names {
+		must.OK(h.t, h.Client.Delete(h.t.Context(), build.ServiceRef("default", name)))
+	}
+	wait.Eventually(h.t, func() (err error) {
 		for _, name := range names {
-			svc := &corev1.Service{}
-			if svc.Namespace, svc.Name = "default", name; !apierrors.IsNotFound(h.Client.Delete(h.t.Context(), svc)) {
-				err = errors.New("a Service is still there: " + name)
-			}
+			err = errors.Join(err, h.Gone(h.t.Context(), build.ServiceRef("default", name))())
 		}
 		return err
 	})
@@ -96,20 +86,19 @@ func (h *handover) delete(names ...string) {
 
 func (h *handover) run(v version) {
 	h.Controller.Stop()
-	must(h.t, errors.Join(os.RemoveAll(h.program), os.Symlink(v.path("bin", "spanlb"), h.program)))
-	must(h.t, h.Controller.Start(h.t.Context()))
+	must.OK(h.t, errors.Join(os.RemoveAll(h.program), os.Symlink(v.path("bin", "spanlb"), h.program)))
+	must.OK(h.t, h.Controller.Start(h.t.Context()))
 }
 
 // await waits until the Services are ready, and describes all that clients see.
 func (h *handover) await(names ...string) (seen []string) {
-	sandbox.Eventually(h.t, func() error {
+	wait.Eventually(h.t, func() error {
 		seen = nil
 		for _, name := range names {
-			var svc corev1.Service
-			getErr := h.Client.Get(h.t.Context(), client.ObjectKey{Namespace: "default", Name: name}, &svc)
+			svc, notReady := h.ReadyService(h.t.Context(), "default", name)
 			answer, err := h.Controller.Lookup(h.t.Context(), sandbox.Hostname("default", name))
-			if err = errors.Join(getErr, err); err != nil || !meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceReady) {
-				return errors.Join(err, fmt.Errorf("%s is not ready: %v", name, svc.Status.Conditions))
+			if err = errors.Join(notReady, err); err != nil {
+				return err
 			}
 			if len(answer.Addresses()) != len(svc.Status.LoadBalancer.Ingress) {
 				return fmt.Errorf("the name has %v, and the status %v", answer, svc.Status.LoadBalancer)
@@ -128,21 +117,8 @@ func (h *handover) await(names ...string) (seen []string) {
 func (h *handover) takeOver(v version, before []string, names ...string) {
 	h.World.ResetRequests()
 	h.run(v)
-	started := time.Now()
-	sandbox.Eventually(h.t, func() error {
-		for _, cloud := range clouds {
-			seconds := map[int64]bool{}
-			for _, r := range h.World.Requests() {
-				if r.Provider == cloud && r.Time.After(started) {
-					seconds[r.Time.Unix()] = true
-				}
-			}
-			if len(seconds) < 5 {
-				return fmt.Errorf("%s was read in %d different seconds", cloud, len(seconds))
-			}
-		}
-		return nil
-	})
+	aws, hetzner, linode := h.Resynced("aws", 5), h.Resynced("hetzner", 5), h.Resynced("linode", 5)
+	wait.Eventually(h.t, func() error { return errors.Join(aws(), hetzner(), linode()) })
 	if after := h.await(names...); !slices.Equal(before, after) {
 		h.t.Errorf("before:\n%s\nafter:\n%s", strings.Join(before, "\n"), strings.Join(after, "\n"))
 	}
@@ -159,7 +135,7 @@ var (
 
 func (h *handover) metrics() offer {
 	text, err := h.Controller.Scrape(h.t.Context())
-	must(h.t, err)
+	must.OK(h.t, err)
 	all := offer{}
 	for _, metric := range metricType.FindAllStringSubmatch(text, -1) {
 		if !afterEvents.MatchString(metric[1]) {
@@ -182,7 +158,7 @@ func (h *handover) compareCommands() {
 			// doctor exits with 1 when a check fails, and reports all the same.
 			out, err := v.run(v.path("bin", "spanlb"), append(strings.Fields(command), "--kubeconfig="+h.Kubeconfig, "-o", "json")...)
 			if out == "" {
-				must(h.t, err)
+				must.OK(h.t, err)
 			}
 			return jsonFields(h.t, out)
 		}

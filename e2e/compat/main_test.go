@@ -13,6 +13,8 @@ import (
 
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
 // releasedCommit is the last release. Move it with each new one.
@@ -80,20 +82,6 @@ func (v version) run(program string, args ...string) (string, error) {
 func (v version) mustRun(t *testing.T, program string, args ...string) string {
 	t.Helper()
 	out, err := v.run(program, args...)
-	must(t, err)
+	must.OK(t, err)
 	return out
-}
-
-func read(t *testing.T, path string) []byte {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	must(t, err)
-	return text
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -16,6 +16,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
 // offer maps each name that a version offers to what must stay the same about it.
@@ -100,7 +102,7 @@ func annotations(t *testing.T, v version) offer {
 	dir := t.TempDir()
 	v.mustRun(t, v.path("bin", "spanlb"), "reference", dir)
 	all, section := offer{}, ""
-	for line := range strings.Lines(string(read(t, filepath.Join(dir, "annotations.md")))) {
+	for line := range strings.Lines(must.Read(t, filepath.Join(dir, "annotations.md"))) {
 		if strings.HasPrefix(line, "#") {
 			section = strings.Trim(line, "# \n")
 		}
@@ -115,7 +117,7 @@ func annotations(t *testing.T, v version) offer {
 // inspect visits the product's source in the files whose path holds within.
 func inspect(t *testing.T, v version, within string, visit func(ast.Node) bool) {
 	for _, folder := range []string{"cmd", "dnsname", "orchestrator", "placement", "providers", "regions"} {
-		must(t, filepath.WalkDir(v.path(folder), func(path string, _ fs.DirEntry, err error) error {
+		must.OK(t, filepath.WalkDir(v.path(folder), func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || !strings.Contains(path, within) {
 				return err
 			}

@@ -12,22 +12,24 @@ import (
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
 type schema = apiextensionsv1.JSONSchemaProps
 
-func parse[T any](t *testing.T, text []byte) (value T) {
+func parse[T any](t *testing.T, text string) (value T) {
 	t.Helper()
-	must(t, yaml.Unmarshal(text, &value))
+	must.OK(t, yaml.Unmarshal([]byte(text), &value))
 	return value
 }
 
 func crds(t *testing.T, v version) map[string]apiextensionsv1.CustomResourceDefinition {
 	paths, err := filepath.Glob(v.path("deploy/crds/*.yaml"))
-	must(t, err)
+	must.OK(t, err)
 	all := map[string]apiextensionsv1.CustomResourceDefinition{}
 	for _, path := range paths {
-		crd := parse[apiextensionsv1.CustomResourceDefinition](t, read(t, path))
+		crd := parse[apiextensionsv1.CustomResourceDefinition](t, must.Read(t, path))
 		all[crd.Name] = crd
 	}
 	return all
@@ -48,7 +50,7 @@ func TestCRDsTakeWhatTheyTook(t *testing.T) {
 
 func TestTheChartTakesWhatItTook(t *testing.T) {
 	const file = "deploy/chart/values.schema.json"
-	was, now := parse[schema](t, read(t, released.path(file))), parse[schema](t, read(t, current.path(file)))
+	was, now := parse[schema](t, must.Read(t, released.path(file))), parse[schema](t, must.Read(t, current.path(file)))
 	wantAsWide(t, "values", was, now)
 	wantAsWide(t, "definitions", schema{Properties: was.Definitions}, schema{Properties: now.Definitions})
 }
@@ -110,7 +112,7 @@ func walk(path string, value any, visit func(path string, value any)) {
 // chartValues has each value with its default.
 func chartValues(t *testing.T, v version) offer {
 	all := offer{}
-	walk("", parse[any](t, read(t, v.path("deploy/chart/values.yaml"))), func(path string, value any) {
+	walk("", parse[any](t, must.Read(t, v.path("deploy/chart/values.yaml"))), func(path string, value any) {
 		if _, group := value.(map[string]any); group {
 			value = "a map"
 		}
@@ -122,6 +124,6 @@ func chartValues(t *testing.T, v version) offer {
 // jsonFields has the type of each field of a command's output.
 func jsonFields(t *testing.T, output string) offer {
 	all := offer{}
-	walk("", parse[any](t, []byte(output)), func(path string, value any) { all[path] = fmt.Sprintf("%T", value) })
+	walk("", parse[any](t, output), func(path string, value any) { all[path] = fmt.Sprintf("%T", value) })
 	return all
 }

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/spanlb/spanlb/e2e/internal/controlplane"
 	"github.com/spanlb/spanlb/e2e/internal/lab"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
@@ -23,13 +23,6 @@ const (
 	rounds = 4
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 type theatre struct {
 	site  *lab.Site
 	slots chan struct{}
@@ -42,7 +35,7 @@ func (th theatre) perform(ctx context.Context, s script, deaths map[int]death) (
 	if err != nil {
 		return outcome{}, err
 	}
-	defer l.Close()
+	defer l.Stop()
 	return perform(ctx, l, s, deaths)
 }
 
@@ -50,14 +43,7 @@ func (th theatre) perform(ctx context.Context, s script, deaths map[int]death) (
 // gains is covered without an edit here.
 func TestDeathAtEveryWrite(t *testing.T) {
 	t.Parallel()
-	cluster, err := controlplane.Start(t.Context(), controlplane.Options{APIServerArgs: lab.APIServerArgs})
-	must(t, err)
-	t.Cleanup(cluster.Stop)
-	site, err := lab.NewSite(cluster)
-	must(t, err)
-	t.Cleanup(site.Close)
-
-	th := theatre{site, make(chan struct{}, labsAtOnce)}
+	th := theatre{lab.NewSite(t), make(chan struct{}, labsAtOnce)}
 	var running sync.WaitGroup
 	for _, s := range scripts() {
 		running.Go(func() { t.Run(s.name, func(t *testing.T) { th.dieEverywhere(t, s) }) })
@@ -70,7 +56,7 @@ type agenda map[int][]death
 
 func (th theatre) dieEverywhere(t *testing.T, s script) {
 	rehearsal, err := th.perform(t.Context(), s, nil)
-	must(t, err)
+	must.OK(t, err)
 	todo := agenda{}
 	for i, stage := range s.stages {
 		if len(rehearsal.writes[i]) == 0 {

@@ -2,14 +2,12 @@ package crash
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"testing"
 
 	"github.com/spanlb/spanlb/e2e/internal/lab"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
-	"github.com/spanlb/spanlb/e2e/internal/sim"
-	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
 // replicas are two real processes, of which one holds the lease.
@@ -35,12 +33,7 @@ func (r *replicas) Start(ctx context.Context) error {
 	} else if !p.Running() {
 		r.takeOvers.Add(1)
 	}
-	if err := lab.Await(ctx, func() error {
-		if !r.leader().Leading(ctx) {
-			return errors.New("the replica has not taken the lease")
-		}
-		return nil
-	}); err != nil {
+	if err := lab.Convergence.For(ctx, func() error { return r.leader().Leads(ctx) }); err != nil {
 		return err
 	}
 	return r.both[(r.takeOvers.Load()+1)%2].Start(ctx)
@@ -49,21 +42,16 @@ func (r *replicas) Start(ctx context.Context) error {
 func TestKillNineAndTheStandbyTakesOver(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	s := sandbox.ForTest(t, sandbox.Options{NoWorkloads: true, NoKubelet: true, NoController: true, Sim: sim.Options{NoTraffic: true}})
-	// The lab brings accounts of its own.
-	must(t, s.Client.DeleteAllOf(ctx, &v1alpha1.CloudAccount{}))
-	site, err := lab.NewSite(s.ControlPlane)
-	must(t, err)
-	t.Cleanup(site.Close)
+	site := lab.NewSite(t)
 	l, err := site.New(ctx)
-	must(t, err)
-	t.Cleanup(l.Close)
+	must.OK(t, err)
+	t.Cleanup(l.Stop)
 
 	pair := &replicas{}
 	for i := range pair.both {
-		pair.both[i], err = s.NewController("--namespace="+l.Name, "--lease-duration=12s", "--dns-ttl="+lab.TTL.String(), "--linger="+lab.Linger.String(),
+		pair.both[i], err = site.NewController("--namespace="+l.Name, "--lease-duration=12s", "--dns-ttl="+lab.TTL.String(), "--linger="+lab.Linger.String(),
 			"--drain-margin="+lab.DrainMargin.String(), "--resync="+lab.Resync.String(), "--cloud-timeout="+lab.CloudTimeout.String())
-		must(t, err)
+		must.OK(t, err)
 	}
 	l.Controller = pair
 
@@ -81,7 +69,7 @@ func TestKillNineAndTheStandbyTakesOver(t *testing.T) {
 		3: {write: write{"aws", "DeleteLoadBalancer", 1}, after: true},
 	}
 	o, err := perform(ctx, l, tour, deaths)
-	must(t, err)
+	must.OK(t, err)
 	if got := int(pair.takeOvers.Load()); got != len(deaths) {
 		t.Errorf("the lease changed hands %d times, want %d; by stage, the leader died: %v", got, len(deaths), o.died)
 	}

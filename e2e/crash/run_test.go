@@ -133,7 +133,7 @@ func (r *run) play(ctx context.Context, s stage, f *fuse) error {
 		return r.Converged(ctx)
 	}
 	died := func() bool { _, blown := f.state(); return blown }
-	if err := lab.Await(ctx, func() error {
+	if err := lab.Convergence.For(ctx, func() error {
 		if died() {
 			return nil
 		}
@@ -149,7 +149,7 @@ func (r *run) play(ctx context.Context, s stage, f *fuse) error {
 	if err := r.Controller.Start(ctx); err != nil {
 		return err
 	}
-	return errors.Join(lab.Await(ctx, settled), r.checkChurn(s))
+	return errors.Join(lab.Convergence.For(ctx, settled), r.checkChurn(s))
 }
 
 func (r *run) look() {

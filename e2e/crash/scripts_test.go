@@ -3,6 +3,7 @@ package crash
 import (
 	"context"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/lab"
 )
 
@@ -39,10 +40,10 @@ func nodesIn(provider string, names ...string) (nodes []lab.Node) {
 	return nodes
 }
 
-func ready(nodes ...string) map[string]lab.Pod {
-	pods := map[string]lab.Pod{}
+func ready(nodes ...string) map[string]build.PodState {
+	pods := map[string]build.PodState{}
 	for _, node := range nodes {
-		pods[node] = lab.Ready
+		pods[node] = build.Ready
 	}
 	return pods
 }
@@ -110,8 +111,8 @@ func edits(provider string) script {
 func move(from, to string) script {
 	return script{from + "-to-" + to, append(nodesIn(from, "a", "b"), nodesIn(to, "c")...), []stage{
 		{name: "create", edit: func(s *lab.Service) { s.Bridge, s.Ports, s.Pods = true, []int32{80}, ready("a") }},
-		{name: "arrive", edit: func(s *lab.Service) { s.Pods["c"] = lab.Ready }},
-		{name: "bridge", edit: func(s *lab.Service) { s.Pods["a"] = lab.Starting }},
+		{name: "arrive", edit: func(s *lab.Service) { s.Pods["c"] = build.Ready }},
+		{name: "bridge", edit: func(s *lab.Service) { s.Pods["a"] = build.Starting }},
 		{name: "retire", edit: func(s *lab.Service) { delete(s.Pods, "a") }},
 		{name: "delete"},
 	}}

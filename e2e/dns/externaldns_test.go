@@ -15,6 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/process"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -26,29 +28,12 @@ const (
 	shop       = "shop.example.com"
 )
 
-const app = `---
-apiVersion: v1
-kind: Service
-metadata:
-  name: web
-  annotations: {external-dns.alpha.kubernetes.io/hostname: ` + shop + `}
-spec:
-  type: LoadBalancer
-  externalTrafficPolicy: Local
-  selector: {app: web}
-  ports: [{port: 80}]
----
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: web}
-spec:
-  selector: {matchLabels: {app: web}}
-  template:
-    metadata: {labels: {app: web}}
-    spec:
-      nodeSelector: {topology.kubernetes.io/region: %s}
-      containers: [{name: web, image: nginx}]
-`
+// appIn is the Service web, with its Pod in a region.
+func appIn(region string) string {
+	const spec = "externalTrafficPolicy: Local, ports: [{port: 80}]"
+	return build.ServiceYAML("", "web", spec, "external-dns.alpha.kubernetes.io/hostname: "+shop) +
+		build.DeploymentYAML("default", 1, "topology.kubernetes.io/region: "+region)
+}
 
 // runProvider starts a Knot that takes updates of example.com, and makes it the
 // resolver too, so that the controller finds it by the zone's NS records.
@@ -68,13 +53,13 @@ zone:
 `)
 	awaitA(t, provider, "ns.example.com", providerIP)
 	// The mount namespace is the tests' own.
-	must(t, syscall.Mount(write(t, t.TempDir(), "resolv.conf", "nameserver %s\n", providerIP), "/etc/resolv.conf", "", syscall.MS_BIND, ""))
-	t.Cleanup(func() { must(t, syscall.Unmount("/etc/resolv.conf", syscall.MNT_DETACH)) })
+	must.OK(t, syscall.Mount(write(t, t.TempDir(), "resolv.conf", "nameserver %s\n", providerIP), "/etc/resolv.conf", "", syscall.MS_BIND, ""))
+	t.Cleanup(func() { must.OK(t, syscall.Unmount("/etc/resolv.conf", syscall.MNT_DETACH)) })
 }
 
 func runExternalDNS(t *testing.T, s *sandbox.Sandbox) *process.Process {
 	t.Helper()
-	return run(t, program(t, "external-dns", "run go install tool in e2e/tools/external-dns"),
+	return run(t, must.Program(t, "external-dns", "run go install tool in e2e/tools/external-dns"),
 		"--kubeconfig", s.Kubeconfig, "--source=crd", "--source=service", "--policy=sync", "--interval=1s", "--txt-owner-id=c1",
 		"--domain-filter=example.com", "--metrics-address", reserve(t, "127.0.0.1"),
 		"--provider=rfc2136", "--rfc2136-host", providerIP, "--rfc2136-port=53", "--rfc2136-zone=example.com", "--rfc2136-tsig-axfr",
@@ -110,7 +95,7 @@ func TestExternalDNS(t *testing.T) {
 	conditions := func(text string) func() string {
 		return func() string {
 			var service corev1.Service
-			must(t, s.Client.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "web"}, &service))
+			must.OK(t, s.Client.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "web"}, &service))
 			if all := fmt.Sprint(service.Status.Conditions); !strings.Contains(all, text) {
 				return all
 			}
@@ -119,7 +104,7 @@ func TestExternalDNS(t *testing.T) {
 	}
 
 	t.Log("Without the CRD, the Service says so")
-	must(t, s.Apply(t.Context(), fmt.Sprintf(app, "nbg1")))
+	must.OK(t, s.Apply(t.Context(), appIn("nbg1")))
 	eventually(t, "shown", conditions("DNSEndpoint CRD"))
 
 	t.Log("external-dns publishes the DNSEndpoint, and the Service's status")
@@ -131,11 +116,11 @@ func TestExternalDNS(t *testing.T) {
 
 	t.Log("While external-dns removes nothing, the old balancer stays, with a warning")
 	externalDNS.Signal(syscall.SIGSTOP)
-	must(t, s.Apply(t.Context(), fmt.Sprintf(app, "us-east")))
+	must.OK(t, s.Apply(t.Context(), appIn("us-east")))
 	successor := awaitBalancer(t, s, "us-east")
 	eventually(t, "true", func() string {
 		var list v1alpha1.RegionalBalancerList
-		must(t, s.Client.List(t.Context(), &list))
+		must.OK(t, s.Client.List(t.Context(), &list))
 		if balancerIn(s, "nbg1") != old {
 			t.Fatalf("the old balancer is gone, and the zone's server answers %s", lookup(provider, web, dns.TypeA))
 		}
@@ -161,6 +146,6 @@ func TestExternalDNS(t *testing.T) {
 	awaitA(t, provider, web, successor)
 	awaitA(t, provider, shop, successor)
 
-	must(t, s.Clientset.CoreV1().Services("default").Delete(t.Context(), "web", metav1.DeleteOptions{}))
+	must.OK(t, s.Clientset.CoreV1().Services("default").Delete(t.Context(), "web", metav1.DeleteOptions{}))
 	awaitA(t, provider, web, "NXDOMAIN")
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -15,38 +14,30 @@ import (
 
 	"github.com/miekg/dns"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/controlplane"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/process"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
 const (
-	zone     = sandbox.Zone
-	suffix   = sandbox.ClusterID + "." + sandbox.ControlPlaneRegion + "." + zone
-	web      = "web.default." + suffix
-	patience = 2 * time.Minute
+	zone   = sandbox.Zone
+	suffix = sandbox.ClusterID + "." + sandbox.ControlPlaneRegion + "." + zone
+	web    = "web.default." + suffix
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // eventually waits until get returns want, and says how long that took.
 func eventually(t *testing.T, want string, get func() string) time.Duration {
 	t.Helper()
 	began := time.Now()
-	for got := get(); got != want; got = get() {
-		if time.Since(began) > patience {
-			t.Fatalf("got %q, want %q", got, want)
-		}
-		time.Sleep(50 * time.Millisecond)
-	}
+	wait.Poll{Every: 50 * time.Millisecond, Timeout: wait.Default.Timeout}.Eventually(t, func() error {
+		got := get()
+		return wait.That(got == want, "got %q, want %q", got, want)
+	})
 	return time.Since(began)
 }
 
@@ -77,28 +68,19 @@ func awaitA(t *testing.T, server, name, want string) time.Duration {
 	return eventually(t, want, func() string { return lookup(server, name, dns.TypeA) })
 }
 
-func startControlPlane(t *testing.T) *controlplane.ControlPlane {
-	t.Helper()
-	cp, err := controlplane.Start(t.Context(), controlplane.Options{})
-	must(t, err)
-	t.Cleanup(cp.Stop)
-	return cp
-}
-
 // installDNSEndpointCRD applies the CRD that comes with external-dns's module.
 func installDNSEndpointCRD(t *testing.T, apply func(context.Context, string) error) {
 	t.Helper()
 	dir, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/external-dns").Output()
-	must(t, err)
-	crd, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(dir)), "config/crd/standard/dnsendpoints.externaldns.k8s.io.yaml"))
-	must(t, err)
-	must(t, apply(t.Context(), string(crd)))
+	must.OK(t, err)
+	const crd = "config/crd/standard/dnsendpoints.externaldns.k8s.io.yaml"
+	must.OK(t, apply(t.Context(), must.Read(t, filepath.Join(strings.TrimSpace(string(dir)), crd))))
 }
 
 func reserve(t *testing.T, ip string) string {
 	t.Helper()
 	port, err := process.Reserve(netip.MustParseAddr(ip))
-	must(t, err)
+	must.OK(t, err)
 	t.Cleanup(port.Release)
 	return port.String()
 }
@@ -107,7 +89,7 @@ func reserve(t *testing.T, ip string) string {
 func run(t *testing.T, argv ...string) *process.Process {
 	t.Helper()
 	p, err := process.Start(process.Spec{Argv: argv, Log: filepath.Join(t.TempDir(), "log")})
-	must(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() {
 		p.Kill()
 		if t.Failed() {
@@ -117,27 +99,12 @@ func run(t *testing.T, argv ...string) *process.Process {
 	return p
 }
 
-const readOnly = `---
-{apiVersion: v1, kind: ServiceAccount, metadata: {name: dns}}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: dns}
-rules: [{apiGroups: [spanlb.dev], resources: [regionalbalancers], verbs: [list, watch]}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: dns}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: dns}
-subjects: [{kind: ServiceAccount, name: dns, namespace: default}]
-`
-
 // readOnlyKubeconfig may only list and watch RegionalBalancers.
 func readOnlyKubeconfig(t *testing.T, cp *controlplane.ControlPlane) string {
 	t.Helper()
-	must(t, cp.Apply(t.Context(), readOnly))
-	kubeconfig, err := cp.KubeconfigFor(t.Context(), "default", "dns")
-	must(t, err)
+	kubeconfig, err := cp.NewUser(t.Context(), "dns",
+		"{apiGroups: [spanlb.dev], resources: [regionalbalancers], verbs: [list, watch]}")
+	must.OK(t, err)
 	return kubeconfig
 }
 
@@ -145,7 +112,7 @@ func readOnlyKubeconfig(t *testing.T, cp *controlplane.ControlPlane) string {
 func runServer(t *testing.T, kubeconfig, listen string, args ...string) *process.Process {
 	t.Helper()
 	spanlb, err := sandbox.BuildController()
-	must(t, err)
+	must.OK(t, err)
 	return run(t, append([]string{
 		spanlb, "dns", "--kubeconfig", kubeconfig, "--zone", zone, "--cluster-id", sandbox.ClusterID, "--control-plane-region", sandbox.ControlPlaneRegion,
 		"--dns-listen", listen, "--dns-probe-ranges=127.0.0.0/8",
@@ -168,7 +135,7 @@ func publish(t *testing.T, cp *controlplane.ControlPlane, provider, name string,
 	r := &region{t: t, cp: cp, address: reserve(t, ips[0])}
 	r.open()
 	r.rb = &v1alpha1.RegionalBalancer{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web-" + name},
+		ObjectMeta: build.Meta("default", "web-"+name),
 		Spec: v1alpha1.RegionalBalancerSpec{
 			Service: "web", Provider: provider, Region: name, Generation: 1, Account: provider,
 			Settings: v1alpha1.Settings{Policy: corev1.ServiceExternalTrafficPolicyCluster},
@@ -177,7 +144,7 @@ func publish(t *testing.T, cp *controlplane.ControlPlane, provider, name string,
 			}},
 		},
 	}
-	must(t, cp.Client.Create(t.Context(), r.rb))
+	must.OK(t, cp.Client.Create(t.Context(), r.rb))
 	r.update(func(s *v1alpha1.RegionalBalancerStatus) {
 		s.Phase, s.HealthyTargets, s.TotalTargets = v1alpha1.Published, 1, 1
 		for _, ip := range ips {
@@ -190,7 +157,7 @@ func publish(t *testing.T, cp *controlplane.ControlPlane, provider, name string,
 func (r *region) update(edit func(*v1alpha1.RegionalBalancerStatus)) {
 	r.t.Helper()
 	edit(&r.rb.Status)
-	must(r.t, r.cp.Client.Status().Update(r.t.Context(), r.rb))
+	must.OK(r.t, r.cp.Client.Status().Update(r.t.Context(), r.rb))
 }
 
 func (r *region) drain() {
@@ -201,7 +168,7 @@ func (r *region) drain() {
 func (r *region) open() {
 	r.t.Helper()
 	listener, err := net.Listen("tcp", r.address)
-	must(r.t, err)
+	must.OK(r.t, err)
 	r.listener = listener
 	r.t.Cleanup(func() { listener.Close() })
 	go func() {

@@ -4,11 +4,9 @@ package dns
 
 import (
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"testing"
 
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
@@ -17,27 +15,16 @@ func TestMain(m *testing.M) { sandbox.MainIsolated(m) }
 
 const secret = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY="
 
-func program(t *testing.T, name, install string) string {
-	t.Helper()
-	path, err := exec.LookPath(name)
-	if err != nil {
-		t.Fatalf("%s is not on PATH: %s", name, install)
-	}
-	return path
-}
-
 func write(t *testing.T, dir, name, format string, args ...any) string {
 	t.Helper()
-	path := filepath.Join(dir, name)
-	must(t, os.WriteFile(path, fmt.Appendf(nil, format, args...), 0o600))
-	return path
+	return must.Write(t, dir, name, fmt.Sprintf(format, args...))
 }
 
 // runKnot starts Knot with the key "k", the given zone files by name, and the
 // rest of its configuration.
 func runKnot(t *testing.T, ip string, files map[string]string, rest string) {
 	t.Helper()
-	knotd, dir := program(t, "knotd", "install the package knot"), t.TempDir()
+	knotd, dir := must.Program(t, "knotd", "install the package knot"), t.TempDir()
 	for name, text := range files {
 		write(t, dir, name, "%s", text)
 	}
@@ -63,7 +50,7 @@ template:
 // runNSDSecondary starts an NSD that transfers only at its start and on NOTIFY.
 func runNSDSecondary(t *testing.T, ip, primary string) {
 	t.Helper()
-	nsd, dir := program(t, "nsd", "install the package nsd"), t.TempDir()
+	nsd, dir := must.Program(t, "nsd", "install the package nsd"), t.TempDir()
 	run(t, nsd, "-d", "-c", write(t, dir, "nsd.conf", `
 server:
   ip-address: %[1]s
@@ -92,7 +79,7 @@ zone:
 // runUnbound starts a resolver that is as demanding of servers as Unbound can be.
 func runUnbound(t *testing.T, ip, root string) {
 	t.Helper()
-	unbound, dir := program(t, "unbound", "install the package unbound"), t.TempDir()
+	unbound, dir := must.Program(t, "unbound", "install the package unbound"), t.TempDir()
 	run(t, unbound, "-d", "-c", write(t, dir, "unbound.conf", `
 server:
   interface: %s

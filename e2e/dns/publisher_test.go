@@ -12,23 +12,21 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/miekg/dns"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	externaldns "sigs.k8s.io/external-dns/apis/v1alpha1"
 
 	"github.com/spanlb/spanlb/dnsname"
 	"github.com/spanlb/spanlb/e2e/internal/controlplane"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
-
-func init() { log.SetLogger(logr.Discard()) }
 
 // attached is a Publisher in a manager of its own, run as the controller runs it.
 type attached struct {
@@ -44,13 +42,13 @@ func attach(t *testing.T, cp *controlplane.ControlPlane, c dnsname.Config, optio
 	options.Scheme, options.Metrics = runtime.NewScheme(), metrics.Options{BindAddress: "0"}
 	options.LeaderElectionID, options.LeaderElectionNamespace, options.LeaderElectionReleaseOnCancel = "spanlb", "default", true
 	mgr, err := manager.New(cp.Config, options)
-	must(t, err)
+	must.OK(t, err)
 	c.Zone, err = dnsname.NewZone(zone, sandbox.ClusterID, sandbox.ControlPlaneRegion)
-	must(t, err)
+	must.OK(t, err)
 	c.Namespace, c.ProbeRanges = "default", []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
 	a := &attached{elected: mgr.Elected(), managerDone: make(chan struct{}), done: make(chan struct{})}
 	a.Publisher, err = dnsname.Attach(mgr, c)
-	must(t, err)
+	must.OK(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
 		defer close(a.done)
@@ -81,7 +79,7 @@ func awaitClosed(t *testing.T, c <-chan struct{}, what string) {
 	t.Helper()
 	select {
 	case <-c:
-	case <-time.After(patience):
+	case <-time.After(wait.Default.Timeout):
 		t.Fatalf("still waiting for %s", what)
 	}
 }
@@ -100,17 +98,17 @@ spec: {endpoints: [{dnsName: gone.example.com, recordType: A, targets: [192.0.2.
 
 func TestDNSEndpoints(t *testing.T) {
 	t.Parallel()
-	cp := startControlPlane(t)
+	cp := controlplane.ForTest(t)
 	scheme := runtime.NewScheme()
-	must(t, externaldns.AddToScheme(scheme))
+	must.OK(t, externaldns.AddToScheme(scheme))
 	c, err := client.New(cp.Config, client.Options{Scheme: scheme})
-	must(t, err)
+	must.OK(t, err)
 	var list externaldns.DNSEndpointList
 	expect := func(want ...string) {
 		t.Helper()
 		eventually(t, strings.Join(want, "; "), func() string {
 			list = externaldns.DNSEndpointList{}
-			must(t, c.List(t.Context(), &list))
+			must.OK(t, c.List(t.Context(), &list))
 			var got []string
 			for _, obj := range list.Items {
 				for _, e := range obj.Spec.Endpoints {
@@ -140,7 +138,7 @@ func TestDNSEndpoints(t *testing.T) {
 	version := list.Items[0].ResourceVersion
 	next := attach(t, cp, config, manager.Options{LeaderElection: true})
 	leader.stop()
-	must(t, cp.Apply(t.Context(), otherEndpoints))
+	must.OK(t, cp.Apply(t.Context(), otherEndpoints))
 	awaitClosed(t, next.elected, "the next leader")
 	expect(foreign, both, six)
 	if got := list.Items[1].ResourceVersion; got != version {
@@ -148,7 +146,7 @@ func TestDNSEndpoints(t *testing.T) {
 	}
 
 	t.Log("Health is filtered, also into an object that someone deleted")
-	must(t, c.Delete(t.Context(), &list.Items[1]))
+	must.OK(t, c.Delete(t.Context(), &list.Items[1]))
 	nbg.close()
 	expect(foreign, "web.default 1 A [127.0.62.2]")
 	eventually(t, "true", next.answers("127.0.62.1"))
@@ -161,17 +159,17 @@ func TestDNSEndpoints(t *testing.T) {
 	p.Signal(syscall.SIGSTOP)
 	eventually(t, "fails", next.answers("127.0.62.1"))
 
-	must(t, cp.Client.Delete(t.Context(), east.rb))
+	must.OK(t, cp.Client.Delete(t.Context(), east.rb))
 	expect(foreign)
 }
 
 func TestLeaderGoesOnAnsweringWithoutTheAPIServer(t *testing.T) {
 	t.Parallel()
-	cp := startControlPlane(t)
+	cp := controlplane.ForTest(t)
 	active := publish(t, cp, "hetzner", "nbg1", "127.0.63.1")
 	standby := publish(t, cp, "hetzner", "fsn1", "127.0.63.2")
 	standby.rb.Spec.DNS.Priority = 1
-	must(t, cp.Client.Update(t.Context(), standby.rb))
+	must.OK(t, cp.Client.Update(t.Context(), standby.rb))
 	publish(t, cp, "hetzner", "hel1", "127.0.63.3").update(func(s *v1alpha1.RegionalBalancerStatus) { s.Phase = v1alpha1.Ready })
 
 	options := manager.Options{LeaderElection: true, RenewDeadline: ptr.To(6 * time.Second)}
@@ -193,6 +191,6 @@ func TestLeaderGoesOnAnsweringWithoutTheAPIServer(t *testing.T) {
 		t.Errorf("an empty non-terminal gives %s", got)
 	}
 
-	must(t, cp.StartAPIServer(t.Context()))
+	must.OK(t, cp.StartAPIServer(t.Context()))
 	awaitClosed(t, leader.done, "the old leader to make way for its restart")
 }

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/miekg/dns"
+
+	"github.com/spanlb/spanlb/e2e/internal/controlplane"
 )
 
 const (
@@ -37,7 +39,7 @@ zone:
 func TestResolverAndSecondaries(t *testing.T) {
 	t.Parallel()
 	const both, resolver = "127.0.64.1 127.0.64.2", unboundIP + ":53"
-	cp := startControlPlane(t)
+	cp := controlplane.ForTest(t)
 	nbg := publish(t, cp, "hetzner", "nbg1", "127.0.64.1", "2001:db8::1")
 	east := publish(t, cp, "linode", "us-east", "127.0.64.2")
 	runServer(t, readOnlyKubeconfig(t, cp), spanlbIP+":53", "--dns-nameservers", "ns1."+zone+"="+spanlbIP,

@@ -10,6 +10,8 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/spanlb/spanlb/e2e/internal/controlplane"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -27,7 +29,7 @@ func httpGet(url string) (status, body string) {
 func TestStandaloneServers(t *testing.T) {
 	t.Parallel()
 	const both = "127.0.61.1 127.0.61.2"
-	cp := startControlPlane(t)
+	cp := controlplane.ForTest(t)
 	kubeconfig := readOnlyKubeconfig(t, cp)
 	nbg := publish(t, cp, "hetzner", "nbg1", "127.0.61.1", "2001:db8::1")
 	aws := publish(t, cp, "aws", "us-east-1", "127.0.61.2")
@@ -89,7 +91,7 @@ func TestStandaloneServers(t *testing.T) {
 	eventually(t, "500 Internal Server Error", readiness)
 
 	t.Log("All follow again when the API server is back")
-	must(t, cp.StartAPIServer(t.Context()))
+	must.OK(t, cp.StartAPIServer(t.Context()))
 	aws.open()
 	nbg.drain()
 	expect(web, dns.TypeA, "127.0.61.2")
@@ -98,6 +100,6 @@ func TestStandaloneServers(t *testing.T) {
 	if after := lookup(two, zone, dns.TypeSOA); after <= serial {
 		t.Errorf("across a restart and a change the serial went from %s to %s", serial, after)
 	}
-	must(t, cp.Client.Delete(t.Context(), aws.rb))
+	must.OK(t, cp.Client.Delete(t.Context(), aws.rb))
 	expect(web, dns.TypeA, "NXDOMAIN")
 }

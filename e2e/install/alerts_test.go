@@ -9,17 +9,19 @@ import (
 	"testing"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
 const alertsFile = chart + "/monitoring/alerts.yaml"
 
 func TestTheDashboardsQueriesParse(t *testing.T) {
-	queries := queriesOf(t, read(t, chart+"/monitoring/dashboard.json"))
+	queries := queriesOf(t, must.Read(t, chart+"/monitoring/dashboard.json"))
 	for n, q := range queries {
 		queries[n] = rule{Record: fmt.Sprint("query_", n), Expr: strings.ReplaceAll(q.Expr, "$__rate_interval", "5m")}
 	}
 	text, err := yaml.Marshal(ruleFile{[]ruleGroup{{"dashboard", queries}}})
-	must(t, err)
+	must.OK(t, err)
 	run(t, "promtool", "check", "rules", file(t, string(text)), alertsFile)
 }
 
@@ -61,10 +63,10 @@ var troubles = map[string][2]string{
 
 func TestEachAlertFiresForItsTroubleAlone(t *testing.T) {
 	rules, err := filepath.Abs(alertsFile)
-	must(t, err)
+	must.OK(t, err)
 	var text strings.Builder
 	fmt.Fprintf(&text, "rule_files: [%q]\ntests:\n", rules)
-	for _, r := range rulesOf(t, read(t, rules)) {
+	for _, r := range rulesOf(t, must.Read(t, rules)) {
 		trouble, ok := troubles[r.Alert]
 		if !ok {
 			t.Fatalf("nothing makes %s fire", r.Alert)

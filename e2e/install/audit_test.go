@@ -3,13 +3,9 @@
 package install
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
-	"os"
-	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -17,48 +13,33 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/spanlb/spanlb/e2e/internal/controlplane"
+	"github.com/spanlb/spanlb/e2e/internal/must"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
-const patience = 3 * time.Minute
+var patient = wait.Poll{Every: 200 * time.Millisecond, Timeout: 3 * time.Minute}
 
 // The API server's audit log shows every permission that spanlb uses or lacks,
 // even where spanlb carries on without it.
-const auditPolicy = `
-apiVersion: audit.k8s.io/v1
-kind: Policy
-omitStages: [RequestReceived]
-rules:
-  - {level: Metadata, userGroups: ["system:serviceaccounts:spanlb-system"]}
-`
-
-type request struct {
-	User           struct{ Username string }
-	Verb           string
-	ObjectRef      struct{ APIGroup, Resource, Subresource string }
-	ResponseStatus metav1.Status
-}
+const auditRule = `userGroups: ["system:serviceaccounts:spanlb-system"]`
 
 // permission reads as "spanlb: patch services/status".
 func permission(account, verb, group, resource string) string {
 	return strings.TrimSuffix(fmt.Sprintf("%s: %s %s.%s", account, verb, resource, group), ".")
 }
 
-func (r request) permission() string {
+func permissionFor(r controlplane.AuditEvent) string {
 	account := r.User.Username[strings.LastIndex(r.User.Username, ":")+1:]
-	return permission(account, r.Verb, r.ObjectRef.APIGroup, path.Join(r.ObjectRef.Resource, r.ObjectRef.Subresource))
+	return permission(account, r.Verb, r.ObjectRef.APIGroup, r.Resource())
 }
 
-func (c *cluster) requests() (all []request, err error) {
-	log, err := os.ReadFile(c.auditLog)
-	// The last line may be half written.
-	for line := range bytes.Lines(log[:bytes.LastIndexByte(log, '\n')+1]) {
-		var r request
-		if err := json.Unmarshal(line, &r); err != nil {
-			return nil, err
-		}
-		all = append(all, r)
-	}
-	return all, err
+// requests returns all that spanlb has asked of the API server. It reads only what is new in the log.
+func (c *cluster) requests() ([]controlplane.AuditEvent, error) {
+	events, next, err := c.Audit(c.auditOffset)
+	c.audited, c.auditOffset = append(c.audited, events...), next
+	return c.audited, err
 }
 
 // refusal is the first request of spanlb's that RBAC or a policy refused.
@@ -66,7 +47,7 @@ func (c *cluster) refusal() error {
 	all, err := c.requests()
 	for _, r := range all {
 		if status := r.ResponseStatus; status.Code == http.StatusForbidden && !strings.Contains(status.Message, "being terminated") {
-			return fmt.Errorf("refused %s: %s", r.permission(), status.Message)
+			return fmt.Errorf("refused %s: %s", permissionFor(r), status.Message)
 		}
 	}
 	return err
@@ -74,15 +55,13 @@ func (c *cluster) refusal() error {
 
 // await repeats a check until it passes, and fails at once on a refusal.
 func (c *cluster) await(ctx context.Context, check func() error) error {
-	for deadline := time.Now().Add(patience); ; time.Sleep(200 * time.Millisecond) {
+	return patient.For(ctx, func() error {
 		err := check()
 		if refusal := c.refusal(); refusal != nil {
-			return refusal
+			return wait.Abort(refusal)
 		}
-		if err == nil || ctx.Err() != nil || time.Now().After(deadline) {
-			return err
-		}
-	}
+		return err
+	})
 }
 
 // unprovoked are needed only in cases that the test does not bring about.
@@ -98,14 +77,14 @@ var unprovoked = map[string]string{
 // a refusal fails the test, so does the removal of any such permission.
 func (c *cluster) wantLeastPrivilege(t *testing.T) {
 	requests, err := c.requests()
-	must(t, err)
+	must.OK(t, err)
 	used := map[string]bool{}
 	for _, r := range requests {
-		used[r.permission()] = true
+		used[permissionFor(r)] = true
 		if r.Verb == "watch" {
 			// A watch may do the first listing itself, if the API server can.
 			r.Verb = "list"
-			used[r.permission()] = true
+			used[permissionFor(r)] = true
 		}
 	}
 	granted := c.granted(t)
@@ -129,12 +108,12 @@ func (c *cluster) granted(t *testing.T) (all []string) {
 		}
 	}
 	clusterRoles, err := c.Clientset.RbacV1().ClusterRoles().List(t.Context(), ours)
-	must(t, err)
+	must.OK(t, err)
 	for _, role := range clusterRoles.Items {
 		add(role.Name, role.Rules)
 	}
 	roles, err := c.Clientset.RbacV1().Roles("").List(t.Context(), ours)
-	must(t, err)
+	must.OK(t, err)
 	for _, role := range roles.Items {
 		add(role.Name, role.Rules)
 	}

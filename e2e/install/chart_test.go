@@ -10,6 +10,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"sigs.k8s.io/yaml"
+
+	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
 func render(t *testing.T, values string) (string, error) {
@@ -64,9 +66,9 @@ func TestValuesReachTheManifests(t *testing.T) {
 		{`monitoring: {prometheusRule: {enabled: true, without: [SpanlbOrphans]}}`, "PrometheusRule/spanlb", "SpanlbNoLeader", "SpanlbOrphans"},
 	} {
 		manifests, err := render(t, "{"+c.values+"}")
-		must(t, err)
+		must.OK(t, err)
 		text, err := yaml.Marshal(objects(t, manifests)[c.object].Object)
-		must(t, err)
+		must.OK(t, err)
 		if !strings.Contains(string(text), c.want) || strings.Contains(string(text), c.not) {
 			t.Errorf("with %s, %s should have %q and not %q:\n%s", c.values, c.object, c.want, c.not, text)
 		}
@@ -76,7 +78,7 @@ func TestValuesReachTheManifests(t *testing.T) {
 func TestHostPortAloneRendersWithAWarning(t *testing.T) {
 	t.Parallel()
 	manifests, err := render(t, "{zone: lb.example.com, controlPlaneRegion: eu, dns: {enabled: true, hostPort: true}}")
-	must(t, err)
+	must.OK(t, err)
 	if !strings.Contains(manifests, "hostPort: 53}") || !strings.Contains(manifests, "WARNING: dns.hostPort") {
 		t.Errorf("want the port and a warning in\n%s", manifests)
 	}
@@ -90,10 +92,10 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 		// Versions of Helm differ in white space.
 		load := func(root string) map[string]string {
 			paths, err := filepath.Glob(filepath.Join(root, folder, "*.yaml"))
-			must(t, err)
+			must.OK(t, err)
 			all := map[string]string{}
 			for _, path := range paths {
-				for name, object := range objects(t, read(t, path)) {
+				for name, object := range objects(t, must.Read(t, path)) {
 					all[filepath.Base(path)+": "+name] = fmt.Sprint(object.Object)
 				}
 			}

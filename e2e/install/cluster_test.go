@@ -5,37 +5,35 @@ package install
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"net/netip"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/spanlb/spanlb/e2e/internal/process"
+	"github.com/spanlb/spanlb/e2e/internal/controlplane"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/programs"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 // cluster is a sandbox that has never seen spanlb.
 type cluster struct {
 	*sandbox.Sandbox
-	auditLog, kubectlPath string
+	kubectlPath string
+	// audited holds the audit log up to auditOffset.
+	audited     []controlplane.AuditEvent
+	auditOffset int64
 }
 
 func newCluster(t *testing.T, options sandbox.Options) *cluster {
-	c := &cluster{auditLog: filepath.Join(t.TempDir(), "audit.log")}
-	options.NoController = true
-	options.APIServerArgs = []string{"--audit-policy-file=" + file(t, auditPolicy), "--audit-log-path=" + c.auditLog}
-	c.Sandbox = sandbox.ForTest(t, options)
+	options.NoController, options.AuditRule = true, auditRule
+	c := &cluster{Sandbox: sandbox.ForTest(t, options)}
 	paths, err := programs.Finder{}.Find(t.Context(), programs.Kubectl)
-	must(t, err)
+	must.OK(t, err)
 	c.kubectlPath = paths[programs.Kubectl]
 	c.kubectl(t, "delete", "crd", "--all")
 	return c
@@ -49,7 +47,7 @@ func (c *cluster) tool(t *testing.T, name string, args ...string) *exec.Cmd {
 func (c *cluster) kubectl(t *testing.T, args ...string) string {
 	t.Helper()
 	out, err := output(c.tool(t, c.kubectlPath, args...))
-	must(t, err)
+	must.OK(t, err)
 	return out
 }
 
@@ -78,64 +76,41 @@ dns: {ttl: 1s, probeRanges: [%s]}
 	return c.helm(t, append([]string{"upgrade", "--install", "spanlb", chart, "--namespace", sandbox.Namespace, "-f", valuesFile, "-f", file(t, local)}, args...)...)
 }
 
-// replica is a process that stands for one Pod of a Deployment.
-type replica struct {
-	*process.Process
-	// Controller has only the addresses, for Lookup and Scrape.
-	sandbox.Controller
-}
-
 // start runs a Deployment's container with its own arguments and its
 // ServiceAccount's token. Only addresses change: it listens on loopback, and
 // is given the DNS replicas in place of their Service's name.
-func (c *cluster) start(t *testing.T, deployment string, dnsReplicas ...*replica) *replica {
+func (c *cluster) start(t *testing.T, deployment string, dnsReplicas ...*sandbox.Controller) *sandbox.Controller {
 	t.Helper()
 	object, err := c.Clientset.AppsV1().Deployments(sandbox.Namespace).Get(t.Context(), deployment, metav1.GetOptions{})
-	must(t, err)
+	must.OK(t, err)
 	pod := object.Spec.Template.Spec
 	kubeconfig, err := c.KubeconfigFor(t.Context(), sandbox.Namespace, pod.ServiceAccountName)
-	must(t, err)
-	binary, err := sandbox.BuildController()
-	must(t, err)
-
-	r, container := &replica{}, pod.Containers[0]
-	listeners := map[string]struct {
-		port    string
-		address *string
-	}{"--health-listen": {"health", &r.Health}, "--metrics-listen": {"metrics", &r.Metrics}, "--dns-listen": {"dns-tcp", &r.DNS}}
-	argv := []string{binary}
+	must.OK(t, err)
+	container := pod.Containers[0]
+	portNames := map[string]string{"--health-listen": "health", "--metrics-listen": "metrics", "--dns-listen": "dns-tcp"}
+	var args []string
 	for _, arg := range container.Args {
 		flag, value, _ := strings.Cut(arg, "=")
-		if l, ok := listeners[flag]; ok {
-			wantPort(t, container, l.port, value)
-			*l.address = reserve(t)
-			arg = flag + "=" + *l.address
+		if name, ok := portNames[flag]; ok {
+			wantPort(t, container, name, value)
+			arg = flag + "=" + sandbox.FreePort
 		} else if flag == "--dns-check-servers" {
 			arg = flag + "=" + c.resolve(t, value, dnsReplicas)
 		}
-		argv = append(argv, arg)
+		args = append(args, arg)
 	}
-	// An account without an endpoint would run into a proxy that refuses.
-	closed := "http://" + reserve(t)
-	r.Process, err = process.Start(process.Spec{
-		Argv: append(argv, "--kubeconfig="+kubeconfig), Log: filepath.Join(t.TempDir(), "log"),
-		Env: []string{"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull, "HTTP_PROXY=" + closed, "HTTPS_PROXY=" + closed},
-	})
-	must(t, err)
-	t.Cleanup(func() {
-		if r.stop(); t.Failed() {
-			t.Logf("%s:\n%s", deployment, process.Tail(r.Process.LogFile()))
-		}
-	})
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
+	r, err := c.NewVerbatim(append(args, "--kubeconfig="+kubeconfig)...)
+	must.OK(t, err)
+	t.Cleanup(r.Stop)
+	must.OK(t, r.Start(t.Context()))
 	for _, probe := range []*corev1.Probe{container.LivenessProbe, container.ReadinessProbe} {
-		must(t, r.Await(ctx, func(ctx context.Context) error { return get(ctx, "http://"+r.Health+probe.HTTPGet.Path) }))
+		wait.Eventually(t, func() error {
+			_, err := sandbox.Fetch(t.Context(), "http://"+r.Health+probe.HTTPGet.Path)
+			return err
+		})
 	}
 	return r
 }
-
-func (r *replica) stop() { r.Process.Stop(30 * time.Second) }
 
 func wantPort(t *testing.T, container corev1.Container, name, listen string) {
 	t.Helper()
@@ -146,14 +121,14 @@ func wantPort(t *testing.T, container corev1.Container, name, listen string) {
 
 // resolve does the work of the cluster's DNS. The name must be that of a
 // headless Service which has a ready endpoint for each of the DNS server's Pods.
-func (c *cluster) resolve(t *testing.T, servers string, replicas []*replica) string {
+func (c *cluster) resolve(t *testing.T, servers string, replicas []*sandbox.Controller) string {
 	t.Helper()
 	first, others, _ := strings.Cut(servers, ",")
 	name, ok := strings.CutSuffix(first, "."+sandbox.Namespace+".svc:5353")
 	if !ok || len(replicas) == 0 {
 		t.Fatalf("--dns-check-servers=%s, with %d replicas", servers, len(replicas))
 	}
-	sandbox.Eventually(t, func() error { return c.selects(t.Context(), name, "dns-tcp", 5353, 2) })
+	wait.Eventually(t, func() error { return c.selects(t.Context(), name, "dns-tcp", 5353, 2) })
 	addresses := strings.Fields(others)
 	for _, r := range replicas {
 		addresses = append(addresses, r.DNS)
@@ -181,30 +156,6 @@ func (c *cluster) selects(ctx context.Context, service, portName string, port in
 	}
 	if svc.Spec.ClusterIP != corev1.ClusterIPNone || found != pods {
 		return fmt.Errorf("%s has the cluster IP %q and %d endpoints on port %d; want none, and %d", service, svc.Spec.ClusterIP, found, port, pods)
-	}
-	return nil
-}
-
-func reserve(t *testing.T) string {
-	t.Helper()
-	port, err := process.Reserve(netip.MustParseAddr("127.0.0.1"))
-	must(t, err)
-	t.Cleanup(port.Release)
-	return port.String()
-}
-
-func get(ctx context.Context, url string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s: %s", url, response.Status)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	awssim "github.com/spanlb/spanlb/e2e/internal/sim/aws"
@@ -29,7 +30,7 @@ func TestExamples(t *testing.T) {
 	g.apply(t, "demo.yaml")
 	g.kubectl(t, "label", "nodes", "nuremberg", "example.com/nameserver=ns1")
 	g.kubectl(t, "label", "nodes", "helsinki", "example.com/nameserver=ns2")
-	must(t, g.install(t, examples+"/values.yaml", "--wait"))
+	must.OK(t, g.install(t, examples+"/values.yaml", "--wait"))
 	g.start(t, "spanlb", g.start(t, "spanlb-dns-1"))
 
 	checks := map[string]func(*testing.T){
@@ -37,7 +38,7 @@ func TestExamples(t *testing.T) {
 		"reserved-addresses.yaml": g.reserved, "shared-ingress.yaml": g.ingress, "app-chart": g.appChart,
 	}
 	entries, err := os.ReadDir(examples)
-	must(t, err)
+	must.OK(t, err)
 	for _, entry := range entries {
 		if check := checks[entry.Name()]; check != nil {
 			t.Run(entry.Name(), check)
@@ -51,7 +52,7 @@ func (g gallery) apply(t *testing.T, name string) { g.kubectl(t, "apply", "-f", 
 
 func (g gallery) wantServed(t *testing.T, namespace, name string, regions ...string) (addresses []netip.Addr) {
 	t.Helper()
-	must(t, g.await(t.Context(), func() (err error) {
+	must.OK(t, g.await(t.Context(), func() (err error) {
 		addresses, err = g.served(t.Context(), namespace, name, regions...)
 		return err
 	}))
@@ -60,7 +61,7 @@ func (g gallery) wantServed(t *testing.T, namespace, name string, regions ...str
 
 func (g gallery) service(t *testing.T, namespace, name string) *corev1.Service {
 	svc, err := g.Clientset.CoreV1().Services(namespace).Get(t.Context(), name, metav1.GetOptions{})
-	must(t, err)
+	must.OK(t, err)
 	return svc
 }
 
@@ -78,13 +79,13 @@ func (g gallery) demo(t *testing.T) {
 	g.wantServed(t, "default", "web", demoRegions...)
 
 	binary, err := sandbox.BuildController()
-	must(t, err)
+	must.OK(t, err)
 	var plan struct {
 		Services []struct {
 			Balancers []struct{ Provider, Region string }
 		}
 	}
-	must(t, json.Unmarshal([]byte(run(t, binary, "plan", "-f", examples+"/demo.yaml", "-o", "json")), &plan))
+	must.OK(t, json.Unmarshal([]byte(run(t, binary, "plan", "-f", examples+"/demo.yaml", "-o", "json")), &plan))
 	var planned []string
 	for _, svc := range plan.Services {
 		for _, b := range svc.Balancers {
@@ -103,7 +104,7 @@ func (g gallery) pinned(t *testing.T) {
 
 func (g gallery) primaryIP(t *testing.T, name, location string) netip.Addr {
 	ip, err := g.Hetzner.AddPrimaryIP(name, location, sim.IPv4)
-	must(t, err)
+	must.OK(t, err)
 	return netip.MustParseAddr(ip.String())
 }
 
@@ -119,7 +120,7 @@ func wantAmong(t *testing.T, addresses []netip.Addr, wanted ...netip.Addr) {
 func (g gallery) reserved(t *testing.T) {
 	primary := g.primaryIP(t, "shop-ipv4", "nbg1")
 	elastic, err := g.AWS.Region("eu-west-1").AddElasticIP(awssim.Tags{"Name": "shop"})
-	must(t, err)
+	must.OK(t, err)
 	g.apply(t, "reserved-addresses.yaml")
 	wantAmong(t, g.wantServed(t, "default", "shop", "aws/eu-west-1", "hetzner/nbg1"), primary, elastic.IP)
 }
@@ -135,7 +136,7 @@ func (g gallery) ingress(t *testing.T) {
 
 func (g gallery) appChart(t *testing.T) {
 	address := g.primaryIP(t, "app-ipv4", "hel1")
-	must(t, g.helm(t, "install", "app", examples+"/app-chart", "-f", file(t, fmt.Sprintf(`
+	must.OK(t, g.helm(t, "install", "app", examples+"/app-chart", "-f", file(t, fmt.Sprintf(`
 affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:

@@ -13,9 +13,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/metallb"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 // everything turns on each option of the chart that adds an object or a permission.
@@ -44,50 +47,24 @@ policies:
 monitoring: {serviceMonitor: {enabled: true}, prometheusRule: {enabled: true}, dashboard: {enabled: true}}
 `
 
-const secureService = `
-apiVersion: v1
-kind: Service
-metadata:
-  name: secure
-  annotations:
-    spanlb.dev/regions: linode/us-east
-    spanlb.dev/dns-probe: none
-    service.beta.kubernetes.io/linode-loadbalancer-port-443: '{"protocol": "https", "tls-secret-name": "web-tls"}'
-spec:
-  type: LoadBalancer
-  loadBalancerClass: spanlb.dev/global
-  selector: {app: web}
-  ports: [{port: 443, targetPort: 80}]
-`
-
-// looseCRD stands for the type of a program that is not run.
-func looseCRD(group, version, kind string) string {
-	return fmt.Sprintf(`
----
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: %[4]ss.%[1]s, annotations: {api-approved.kubernetes.io: unapproved}}
-spec:
-  group: %[1]s
-  scope: Namespaced
-  names: {kind: %[3]s, plural: %[4]ss}
-  versions:
-  - {name: %[2]s, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-`, group, version, kind, strings.ToLower(kind))
-}
+var secureService = build.ServiceYAML("", "secure",
+	"loadBalancerClass: spanlb.dev/global, ports: [{port: 443, targetPort: 80}]",
+	"spanlb.dev/regions: linode/us-east", "spanlb.dev/dns-probe: none",
+	`service.beta.kubernetes.io/linode-loadbalancer-port-443: '{"protocol": "https", "tls-secret-name": "web-tls"}'`)
 
 // emptyZoneServer stands for a DNS provider that has dropped every record.
-func emptyZoneServer(t *testing.T) string {
-	address := reserve(t)
+func (c *cluster) emptyZoneServer(t *testing.T) string {
+	address, err := c.ReservePort()
+	must.OK(t, err)
 	handler := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
 		reply := new(dns.Msg).SetRcode(query, dns.RcodeNameError)
 		reply.Authoritative = true
 		_ = w.WriteMsg(reply)
 	})
 	listener, err := net.Listen("tcp", address)
-	must(t, err)
+	must.OK(t, err)
 	packets, err := net.ListenPacket("udp", address)
-	must(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() { listener.Close(); packets.Close() })
 	go func() { _ = dns.ActivateAndServe(listener, nil, handler) }()
 	go func() { _ = dns.ActivateAndServe(nil, packets, handler) }()
@@ -98,24 +75,25 @@ func emptyZoneServer(t *testing.T) string {
 type installation struct {
 	*cluster
 	values          string
-	controller, dns *replica
+	controller, dns *sandbox.Controller
 }
 
 func newInstallation(t *testing.T) *installation {
 	i := &installation{cluster: newCluster(t, sandbox.Options{Nodes: nodesOfBothSides()})}
 	metallb.ForTest(t, i.ControlPlane, metallb.Options{Class: metallb.Class})
-	must(t, i.Apply(t.Context(), metallb.Pool("ams", "203.0.113.0/28")+metallb.Advertisement(metallb.L2, "ams", "ams")+
+	must.OK(t, i.Apply(t.Context(), metallb.Pool("ams", "203.0.113.0/28")+metallb.Advertisement(metallb.L2, "ams", "ams")+
 		metallb.Pool("ber", "203.0.113.16/28")+metallb.Advertisement(metallb.BGP, "ber", "ber")+
-		looseCRD("externaldns.k8s.io", "v1alpha1", "DNSEndpoint")+
-		looseCRD("monitoring.coreos.com", "v1", "ServiceMonitor")+looseCRD("monitoring.coreos.com", "v1", "PrometheusRule")))
+		build.CRDYAML("externaldns.k8s.io", "v1alpha1", "DNSEndpoint", "dnsendpoints")+
+		build.CRDYAML("monitoring.coreos.com", "v1", "ServiceMonitor", "servicemonitors")+
+		build.CRDYAML("monitoring.coreos.com", "v1", "PrometheusRule", "prometheusrules")))
 	certificate, err := sim.SelfSigned("web.example.com")
-	must(t, err)
-	must(t, i.Client.Create(t.Context(), &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web-tls"}, Type: corev1.SecretTypeTLS,
+	must.OK(t, err)
+	must.OK(t, i.Client.Create(t.Context(), &corev1.Secret{
+		ObjectMeta: build.Meta("default", "web-tls"), Type: corev1.SecretTypeTLS,
 		Data: map[string][]byte{corev1.TLSCertKey: certificate.CertPEM, corev1.TLSPrivateKeyKey: certificate.KeyPEM},
 	}))
 	i.kubectl(t, "label", "namespace", sandbox.Namespace, "pod-security.kubernetes.io/enforce=restricted")
-	i.values = file(t, fmt.Sprintf(everything, sandbox.HetznerToken, emptyZoneServer(t)))
+	i.values = file(t, fmt.Sprintf(everything, sandbox.HetznerToken, i.emptyZoneServer(t)))
 	return i
 }
 
@@ -123,7 +101,7 @@ func TestInstall(t *testing.T) {
 	t.Parallel()
 	i := newInstallation(t)
 	// The Pods of the chart are only the stand-in's, but they must be admitted and scheduled.
-	must(t, i.install(t, i.values, "--wait"))
+	must.OK(t, i.install(t, i.values, "--wait"))
 	i.dns = i.start(t, "spanlb-dns")
 	i.controller = i.start(t, "spanlb", i.dns)
 
@@ -151,9 +129,9 @@ func TestInstall(t *testing.T) {
 func (i *installation) create(t *testing.T) {
 	// The counter of errors appears with the first one.
 	i.World.Inject(sim.Fault{Kind: sim.ServerError, Provider: "hetzner", WritesOnly: true, Count: 1})
-	must(t, i.serveFrom(t.Context(), "a", i.dns))
-	must(t, i.Apply(t.Context(), secureService))
-	must(t, i.await(t.Context(), func() error {
+	must.OK(t, i.serveFrom(t.Context(), "a", i.dns))
+	must.OK(t, i.Apply(t.Context(), secureService))
+	must.OK(t, i.await(t.Context(), func() error {
 		_, err := i.served(t.Context(), "default", "secure", "linode/us-east")
 		return err
 	}))
@@ -162,16 +140,14 @@ func (i *installation) create(t *testing.T) {
 func (i *installation) moveAndDelete(t *testing.T) {
 	// Only an edit has spanlb patch the balancers that it has.
 	i.kubectl(t, "annotate", "service/web", "spanlb.dev/dns-ttl=2s")
-	must(t, i.serveFrom(t.Context(), "b", i.dns))
+	must.OK(t, i.serveFrom(t.Context(), "b", i.dns))
 	if all := i.Balancers(); len(all) != 4 {
 		t.Errorf("the clouds have %v, want one balancer each and the one for TLS", idsOf(all))
 	}
-	must(t, i.deleteServices(t.Context(), "web", "secure"))
-	must(t, i.await(t.Context(), func() error {
-		if left := i.kubectl(t, "get", "dnsendpoints,regionalbalancers", "-A", "-o=name"); left != "" {
-			return fmt.Errorf("still there: %s", left)
-		}
-		return nil
+	must.OK(t, i.deleteServices(t.Context(), "web", "secure"))
+	must.OK(t, i.await(t.Context(), func() error {
+		left := i.kubectl(t, "get", "dnsendpoints,regionalbalancers", "-A", "-o=name")
+		return wait.That(left == "", "still there: %s", left)
 	}))
 }
 
@@ -194,33 +170,33 @@ func (i *installation) upgrade(t *testing.T) {
 	wantError(t, i.install(t, i.values, "--set=clusterID=c2"), `clusterID was "c1"`)
 
 	wantError(t, i.install(t, i.values, "--set=zone=lb.example.net"), "renameFrom=c1.eu.lb.example.com")
-	must(t, i.install(t, i.values, "--set=zone=lb.example.net,renameFrom=c1.eu.lb.example.com", "--dry-run=server"))
+	must.OK(t, i.install(t, i.values, "--set=zone=lb.example.net,renameFrom=c1.eu.lb.example.com", "--dry-run=server"))
 
 	// A CRD that is out of date, and that something other than Helm manages.
 	i.kubectl(t, "patch", "crd", "regionalbalancers.spanlb.dev", "--type=json",
 		`--patch=[{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/outdated"}]`)
 	wantError(t, i.install(t, i.values), "helm show crds CHART | kubectl apply --server-side --force-conflicts --field-manager=helm -f -")
 	i.kubectl(t, "apply", "--server-side", "--force-conflicts", "--field-manager=helm", "-f", file(t, run(t, "helm", "show", "crds", chart)))
-	must(t, i.install(t, i.values, "--set=logLevel=debug"))
+	must.OK(t, i.install(t, i.values, "--set=logLevel=debug"))
 }
 
 func (i *installation) uninstall(t *testing.T) {
-	must(t, i.serveFrom(t.Context(), "a", i.dns))
+	must.OK(t, i.serveFrom(t.Context(), "a", i.dns))
 	kept := func() string {
 		return i.kubectl(t, "get", "crd/cloudaccounts.spanlb.dev", "crd/regionalbalancers.spanlb.dev", "secret/spanlb-hetzner", "cloudaccount/hetzner", "cloudaccount/aws",
 			"--namespace", sandbox.Namespace, "-o=custom-columns=:metadata.uid,:metadata.deletionTimestamp") +
 			i.kubectl(t, "get", "regionalbalancers", "-o=custom-columns=:metadata.uid,:metadata.deletionTimestamp") + fmt.Sprint(idsOf(i.Balancers()))
 	}
 	before := kept()
-	i.controller.stop()
-	i.dns.stop()
-	must(t, i.helm(t, "uninstall", "spanlb", "--namespace", sandbox.Namespace))
+	i.controller.Stop()
+	i.dns.Stop()
+	must.OK(t, i.helm(t, "uninstall", "spanlb", "--namespace", sandbox.Namespace))
 	if after := kept(); after != before {
 		t.Fatalf("before the uninstall:\n%s\nafter:\n%s", before, after)
 	}
 	// A new release takes back what was kept.
-	must(t, i.install(t, i.values))
-	must(t, i.helm(t, "uninstall", "spanlb", "--namespace", sandbox.Namespace, "--wait"))
+	must.OK(t, i.install(t, i.values))
+	must.OK(t, i.helm(t, "uninstall", "spanlb", "--namespace", sandbox.Namespace, "--wait"))
 
 	// The plain manifests grant nothing for MetalLB, so that is added by hand.
 	i.kubectl(t, "apply", "-f", i.plain(t, "spanlb-with-dns.yaml"))
@@ -228,11 +204,11 @@ func (i *installation) uninstall(t *testing.T) {
 	i.kubectl(t, "create", "clusterrolebinding", "metallb", "--clusterrole=metallb", "--serviceaccount=spanlb-system:spanlb")
 	server := i.start(t, "spanlb-dns")
 	i.start(t, "spanlb", server)
-	must(t, i.serveFrom(t.Context(), "a", server))
+	must.OK(t, i.serveFrom(t.Context(), "a", server))
 	if after := kept(); after != before {
 		t.Errorf("before the uninstall:\n%s\nunder the plain manifests:\n%s", before, after)
 	}
-	must(t, i.deleteServices(t.Context(), "web"))
+	must.OK(t, i.deleteServices(t.Context(), "web"))
 }
 
 // plain fills in one of the plain manifests, and turns its probes off.
@@ -241,7 +217,7 @@ func (i *installation) plain(t *testing.T, name string) string {
 		"YOUR_CLUSTER_ID", sandbox.ClusterID, "YOUR_REGION", sandbox.ControlPlaneRegion, "YOUR_ZONE", sandbox.Zone,
 		"YOUR_NAMESERVERS", "ns1.example.com", "YOUR_IMAGE", "localhost/spanlb", "YOUR_TAG", "test",
 		"--dns-probe-ranges=public", "--dns-probe-ranges=none",
-	).Replace(read(t, checkout+"/deploy/manifests/"+name)))
+	).Replace(must.Read(t, checkout+"/deploy/manifests/"+name)))
 }
 
 // missingPermission shows that the job fails for a permission that spanlb can
@@ -250,14 +226,14 @@ func (i *installation) missingPermission(t *testing.T) {
 	i.kubectl(t, "apply", "-f", i.plain(t, "spanlb.yaml"))
 	roles := i.Clientset.RbacV1().ClusterRoles()
 	role, err := roles.Get(t.Context(), "spanlb", metav1.GetOptions{})
-	must(t, err)
+	must.OK(t, err)
 	for n, rule := range role.Rules {
 		if slices.Contains(rule.APIGroups, "events.k8s.io") {
 			role.Rules[n].Verbs = []string{"patch"}
 		}
 	}
 	_, err = roles.Update(t.Context(), role, metav1.UpdateOptions{})
-	must(t, err)
+	must.OK(t, err)
 	i.start(t, "spanlb")
 	wantError(t, i.serveFrom(t.Context(), "a", i.dns), "refused spanlb: create events.events.k8s.io")
 }

@@ -11,12 +11,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -47,23 +48,14 @@ spec:
     spec:
       nodeSelector: {side: %s}
       containers: [{name: web, image: web}]
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: web
-  annotations: {spanlb.dev/bridge: "true"}
-spec:
-  type: LoadBalancer
-  loadBalancerClass: spanlb.dev/global
-  externalTrafficPolicy: Local
-  selector: {app: web}
-  ports: [{port: 80}]
 `
 
+var webService = build.ServiceYAML("", "web",
+	"loadBalancerClass: spanlb.dev/global, externalTrafficPolicy: Local, ports: [{port: 80}]", `spanlb.dev/bridge: "true"`)
+
 // serveFrom puts the Pods on one side, and waits for the balancers and the name to follow.
-func (c *cluster) serveFrom(ctx context.Context, side string, dns *replica) error {
-	if err := c.Apply(ctx, fmt.Sprintf(workload, side)); err != nil {
+func (c *cluster) serveFrom(ctx context.Context, side string, dns *sandbox.Controller) error {
+	if err := c.Apply(ctx, fmt.Sprintf(workload, side)+webService); err != nil {
 		return err
 	}
 	return c.await(ctx, func() error {
@@ -82,12 +74,8 @@ func (c *cluster) serveFrom(ctx context.Context, side string, dns *replica) erro
 // served returns a Service's addresses if it is ready in exactly these regions,
 // and a request through each of its cloud balancers is answered.
 func (c *cluster) served(ctx context.Context, namespace, name string, regions ...string) (addresses []netip.Addr, _ error) {
-	svc, err := c.Clientset.CoreV1().Services(namespace).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
+	if _, err := c.ReadyService(ctx, namespace, name); err != nil {
 		return nil, err
-	}
-	if !meta.IsStatusConditionTrue(svc.Status.Conditions, v1alpha1.ServiceReady) {
-		return nil, fmt.Errorf("%s is not ready: %v", name, svc.Status.Conditions)
 	}
 	var balancers v1alpha1.RegionalBalancerList
 	if err := c.Client.List(ctx, &balancers, client.InNamespace(namespace), client.MatchingLabels{v1alpha1.ServiceLabel: name}); err != nil {
@@ -141,10 +129,8 @@ func (c *cluster) deleteServices(ctx context.Context, names ...string) error {
 				return fmt.Errorf("the Service %s is still there: %v", svc.Name, svc.Status.Conditions)
 			}
 		}
-		if left := c.Balancers(); len(left) > 0 {
-			return fmt.Errorf("the clouds still have %v", idsOf(left))
-		}
-		return nil
+		left := c.Balancers()
+		return wait.That(len(left) == 0, "the clouds still have %v", idsOf(left))
 	})
 }
 

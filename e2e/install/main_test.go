@@ -6,15 +6,13 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
@@ -24,17 +22,7 @@ const (
 	examples = checkout + "/deploy/examples"
 )
 
-func TestMain(m *testing.M) {
-	log.SetLogger(logr.Discard())
-	sandbox.Main(m)
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+func TestMain(m *testing.M) { sandbox.Main(m) }
 
 func wantError(t *testing.T, err error, text string) {
 	t.Helper()
@@ -43,27 +31,16 @@ func wantError(t *testing.T, err error, text string) {
 	}
 }
 
-func read(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	must(t, err)
-	return string(text)
-}
-
 // file writes a temporary file and returns its path.
 func file(t *testing.T, text string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "file.yaml")
-	must(t, os.WriteFile(path, []byte(text), 0o600))
-	return path
+	return must.Write(t, t.TempDir(), "file.yaml", text)
 }
 
 // tool prepares a program that sees none of the user's clusters.
 func tool(t *testing.T, name string, args ...string) *exec.Cmd {
 	t.Helper()
-	if _, err := exec.LookPath(name); err != nil {
-		t.Fatalf("%v: install it (helm is conda-forge's kubernetes-helm, promtool is in Debian's prometheus)", err)
-	}
+	must.Program(t, name, "install it (helm is conda-forge's kubernetes-helm, promtool is in Debian's prometheus)")
 	cmd := exec.CommandContext(t.Context(), name, args...)
 	for _, v := range os.Environ() {
 		// An outer make would pass its own variables on.
@@ -87,7 +64,7 @@ func output(cmd *exec.Cmd) (string, error) {
 func run(t *testing.T, name string, args ...string) string {
 	t.Helper()
 	out, err := output(tool(t, name, args...))
-	must(t, err)
+	must.OK(t, err)
 	return out
 }
 
@@ -106,7 +83,7 @@ func objects(t *testing.T, manifests string) map[string]unstructured.Unstructure
 		if errors.Is(err, io.EOF) {
 			return all
 		}
-		if must(t, err); len(object.Object) > 0 {
+		if must.OK(t, err); len(object.Object) > 0 {
 			all[object.GetKind()+"/"+object.GetName()] = object
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
 )
@@ -25,7 +26,7 @@ func (i *installation) metrics(t *testing.T) {
 	if len(alerts) == 0 || len(queries) == 0 {
 		t.Fatalf("%d alerts and %d queries", len(alerts), len(queries))
 	}
-	must(t, i.await(t.Context(), func() error {
+	must.OK(t, i.await(t.Context(), func() error {
 		scrape, err := i.controller.Scrape(t.Context())
 		more, moreErr := i.dns.Scrape(t.Context())
 		err = errors.Join(err, moreErr)
@@ -40,10 +41,10 @@ func (i *installation) metrics(t *testing.T) {
 	t.Logf("%d alerts and %d queries name only what was scraped", len(alerts), len(queries))
 
 	var selector metav1.LabelSelector
-	must(t, yaml.Unmarshal([]byte(installed("servicemonitor/spanlb", ".spec.selector")), &selector))
+	must.OK(t, yaml.Unmarshal([]byte(installed("servicemonitor/spanlb", ".spec.selector")), &selector))
 	selected := i.kubectl(t, "get", "services", "--namespace", sandbox.Namespace, "--selector", metav1.FormatLabelSelector(&selector), "-o=name")
 	for _, name := range []string{"spanlb-metrics", "spanlb-dns-replicas"} {
-		must(t, i.selects(t.Context(), name, installed("servicemonitor/spanlb", ".spec.endpoints[0].port"), 8080, 2))
+		must.OK(t, i.selects(t.Context(), name, installed("servicemonitor/spanlb", ".spec.endpoints[0].port"), 8080, 2))
 		if !strings.Contains(selected, name) {
 			t.Errorf("the ServiceMonitor selects %q, and not %s", selected, name)
 		}
@@ -53,15 +54,15 @@ func (i *installation) metrics(t *testing.T) {
 // provoke causes drift and too many queries, since a counter appears with its first event.
 func (i *installation) provoke(t *testing.T) {
 	for _, b := range i.Hetzner.LoadBalancers() {
-		must(t, i.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) { b.Algorithm = "least_connections" }))
+		must.OK(t, i.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) { b.Algorithm = "least_connections" }))
 	}
 	query, err := new(dns.Msg).SetQuestion(sandbox.Hostname("default", "web")+".", dns.TypeA).Pack()
-	must(t, err)
+	must.OK(t, err)
 	conn, err := net.Dial("udp", i.dns.DNS)
-	must(t, err)
+	must.OK(t, err)
 	defer conn.Close()
 	for range 20 {
 		_, err := conn.Write(query)
-		must(t, err)
+		must.OK(t, err)
 	}
 }

@@ -9,11 +9,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -32,16 +33,14 @@ func (c *cluster) as(t *testing.T, user string) client.Client {
 	config := rest.CopyConfig(c.Config)
 	config.Impersonate.UserName = user
 	kube, err := client.New(config, client.Options{Scheme: c.Client.Scheme(), Mapper: c.Client.RESTMapper()})
-	must(t, err)
+	must.OK(t, err)
 	return client.NewDryRunClient(kube)
 }
-
-func merge(patch string) client.Patch { return client.RawPatch(types.MergePatchType, []byte(patch)) }
 
 // outcome waits until a write is refused with the text or, with none, is allowed.
 func outcome(t *testing.T, what, refusal string, write func() error) {
 	t.Helper()
-	sandbox.Eventually(t, func() error {
+	wait.Eventually(t, func() error {
 		if err := write(); (err == nil) != (refusal == "") || err != nil && !strings.Contains(err.Error(), refusal) {
 			return fmt.Errorf("%s: got %q, want %q", what, fmt.Sprint(err), refusal)
 		}
@@ -51,20 +50,20 @@ func outcome(t *testing.T, what, refusal string, write func() error) {
 
 func (i *installation) balancersAreProtected(t *testing.T) {
 	ctx := t.Context()
-	must(t, i.Apply(ctx, fmt.Sprintf(tenantOf, "default")))
+	must.OK(t, i.Apply(ctx, fmt.Sprintf(tenantOf, "default")))
 	i.kubectl(t, "create", "clusterrolebinding", "operator", "--clusterrole=cluster-admin", "--user=operator")
 	var list v1alpha1.RegionalBalancerList
-	must(t, i.Client.List(ctx, &list))
+	must.OK(t, i.Client.List(ctx, &list))
 	live := &list.Items[0]
 	writes := map[string]func(client.Client) error{
 		"create": func(c client.Client) error {
-			return c.Create(ctx, &v1alpha1.RegionalBalancer{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "copy"}, Spec: live.Spec})
+			return c.Create(ctx, &v1alpha1.RegionalBalancer{ObjectMeta: build.Meta("default", "copy"), Spec: live.Spec})
 		},
 		"update": func(c client.Client) error {
-			return c.Patch(ctx, live.DeepCopy(), merge(`{"metadata": {"finalizers": null}}`))
+			return c.Patch(ctx, live.DeepCopy(), build.MergePatch(`{"metadata": {"finalizers": null}}`))
 		},
 		"status": func(c client.Client) error {
-			return c.Status().Patch(ctx, live.DeepCopy(), merge(`{"status": {"id": "1"}}`))
+			return c.Status().Patch(ctx, live.DeepCopy(), build.MergePatch(`{"status": {"id": "1"}}`))
 		},
 		"delete": func(c client.Client) error { return c.Delete(ctx, live.DeepCopy()) },
 	}
@@ -93,21 +92,18 @@ func (i *installation) childrenAreProtected(t *testing.T) {
 	}
 	outcome(t, "a tenant's create", refusal, func() error { return tenant.Create(ctx, child.DeepCopy()) })
 	outcome(t, "an administrator's create", "", func() error { return i.as(t, "operator").Create(ctx, child.DeepCopy()) })
-	must(t, i.Client.Create(ctx, child))
-	retag := merge(`{"metadata": {"labels": {"spanlb-uid": "a-third"}}}`)
+	must.OK(t, i.Client.Create(ctx, child))
+	retag := build.MergePatch(`{"metadata": {"labels": {"spanlb-uid": "a-third"}}}`)
 	outcome(t, "a tenant's change of a tag", refusal, func() error { return tenant.Patch(ctx, child.DeepCopy(), retag) })
 	outcome(t, "the same through the status", refusal, func() error { return tenant.Status().Patch(ctx, child.DeepCopy(), retag) })
 	outcome(t, "another label", "", func() error {
-		return tenant.Patch(ctx, child.DeepCopy(), merge(`{"metadata": {"labels": {"team": "shop"}}}`))
+		return tenant.Patch(ctx, child.DeepCopy(), build.MergePatch(`{"metadata": {"labels": {"team": "shop"}}}`))
 	})
-	must(t, i.Client.Delete(ctx, child))
+	must.OK(t, i.Client.Delete(ctx, child))
 }
 
 func service(namespace, class, internal string) *corev1.Service {
-	svc := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "app"},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}}},
-	}
+	svc := build.Service(namespace, "app")
 	if class != "" {
 		svc.Spec.LoadBalancerClass = &class
 	}
@@ -122,11 +118,11 @@ func (i *installation) internalOnly(t *testing.T) {
 	ctx, tenant := t.Context(), i.as(t, "tenant")
 	for _, namespace := range []string{"intranet", "labelled"} {
 		i.kubectl(t, "create", "namespace", namespace)
-		must(t, i.Apply(ctx, fmt.Sprintf(tenantOf, namespace)))
+		must.OK(t, i.Apply(ctx, fmt.Sprintf(tenantOf, namespace)))
 	}
 	older := service("labelled", "", "")
 	older.Name = "older"
-	must(t, i.Client.Create(ctx, older))
+	must.OK(t, i.Client.Create(ctx, older))
 	i.kubectl(t, "label", "namespace", "labelled", "exposure=internal")
 
 	for _, c := range []struct{ namespace, class, internal, refusal string }{
@@ -141,13 +137,13 @@ func (i *installation) internalOnly(t *testing.T) {
 		outcome(t, fmt.Sprint(c), c.refusal, func() error { return tenant.Create(ctx, service(c.namespace, c.class, c.internal)) })
 	}
 	outcome(t, "an edit of an older Service", reclass, func() error {
-		return tenant.Patch(ctx, older.DeepCopy(), merge(`{"spec": {"ports": [{"port": 22}]}}`))
+		return tenant.Patch(ctx, older.DeepCopy(), build.MergePatch(`{"spec": {"ports": [{"port": 22}]}}`))
 	})
 	outcome(t, "an older Service's finalizers", "", func() error {
-		return tenant.Patch(ctx, older.DeepCopy(), merge(`{"metadata": {"finalizers": ["example.com/hold"]}}`))
+		return tenant.Patch(ctx, older.DeepCopy(), build.MergePatch(`{"metadata": {"finalizers": ["example.com/hold"]}}`))
 	})
 	outcome(t, "a change to ClusterIP", "", func() error {
-		return tenant.Patch(ctx, older.DeepCopy(), merge(`{"spec": {"type": "ClusterIP"}}`))
+		return tenant.Patch(ctx, older.DeepCopy(), build.MergePatch(`{"spec": {"type": "ClusterIP"}}`))
 	})
 	outcome(t, "spanlb's Service for MetalLB", "", func() error {
 		return i.as(t, "system:serviceaccount:spanlb-system:spanlb").Create(ctx, service("intranet", "metallb.io/metallb", ""))

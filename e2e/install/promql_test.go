@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
 type rule struct {
@@ -26,7 +28,7 @@ type ruleFile struct {
 
 func rulesOf(t *testing.T, text string) (all []rule) {
 	var file ruleFile
-	must(t, yaml.Unmarshal([]byte(text), &file))
+	must.OK(t, yaml.Unmarshal([]byte(text), &file))
 	for _, group := range file.Groups {
 		all = append(all, group.Rules...)
 	}
@@ -35,7 +37,7 @@ func rulesOf(t *testing.T, text string) (all []rule) {
 
 func queriesOf(t *testing.T, text string) (all []rule) {
 	var dashboard struct{ Panels []struct{ Targets []rule } }
-	must(t, yaml.Unmarshal([]byte(text), &dashboard))
+	must.OK(t, yaml.Unmarshal([]byte(text), &dashboard))
 	for _, panel := range dashboard.Panels {
 		all = append(all, panel.Targets...)
 	}

@@ -11,18 +11,19 @@ import (
 	"testing"
 
 	"github.com/spanlb/spanlb/e2e/internal/demo"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/programs"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
 const version = "v0.0.0-test"
 
-// build runs a release target for this machine, and leaves the checkout for the
+// buildRelease runs a release target for this machine, and leaves the checkout for the
 // folder that has the result.
-func build(t *testing.T, target string) string {
+func buildRelease(t *testing.T, target string) string {
 	dist := t.TempDir()
 	makeRelease(t, target, "DIST="+dist, "VERSION="+version, "PLATFORMS=linux/"+runtime.GOARCH)
-	must(t, os.RemoveAll(filepath.Join(dist, "build")))
+	must.OK(t, os.RemoveAll(filepath.Join(dist, "build")))
 	t.Chdir(dist)
 	return dist
 }
@@ -36,13 +37,13 @@ func wantVersion(t *testing.T, command ...string) {
 
 func wantNotices(t *testing.T, dir string) {
 	t.Helper()
-	if !strings.Contains(read(t, filepath.Join(dir, "THIRD-PARTY-NOTICES")), "==== github.com/miekg/dns ") {
+	if !strings.Contains(must.Read(t, filepath.Join(dir, "THIRD-PARTY-NOTICES")), "==== github.com/miekg/dns ") {
 		t.Errorf("%s lacks the linked modules' licences", dir)
 	}
 }
 
 func TestArchive(t *testing.T) {
-	dist := build(t, "dist")
+	dist := buildRelease(t, "dist")
 	run(t, "sha256sum", "--check", "--strict", "checksums.txt")
 	run(t, "tar", "-xzf", "spanlb_"+version+"_linux_"+runtime.GOARCH+".tar.gz")
 	binary := filepath.Join(dist, "spanlb")
@@ -50,20 +51,20 @@ func TestArchive(t *testing.T) {
 	wantNotices(t, dist)
 	t.Setenv("PATH", dist+":"+os.Getenv("PATH"))
 	paths, err := programs.Finder{}.Find(t.Context(), programs.Kubectl)
-	must(t, err)
+	must.OK(t, err)
 	wantVersion(t, paths[programs.Kubectl], "spanlb")
 
 	s := sandbox.ForTest(t, sandbox.Options{Nodes: demo.Nodes(), Command: []string{binary}})
-	must(t, demo.Run(t.Context(), s, t.Output()))
+	must.OK(t, demo.Run(t.Context(), s, t.Output()))
 }
 
 func TestImage(t *testing.T) {
-	root := filepath.Join(build(t, "image"), "root")
+	root := filepath.Join(buildRelease(t, "image"), "root")
 	// skopeo checks each digest as it copies.
 	run(t, "skopeo", "--insecure-policy", "copy", "oci-archive:spanlb-image.tar:"+version, "dir:image")
 	var manifest struct{ Layers []struct{ Digest string } }
-	must(t, json.Unmarshal([]byte(read(t, "image/manifest.json")), &manifest))
-	must(t, os.Mkdir(root, 0o755))
+	must.OK(t, json.Unmarshal([]byte(must.Read(t, "image/manifest.json")), &manifest))
+	must.OK(t, os.Mkdir(root, 0o755))
 	for _, layer := range manifest.Layers {
 		run(t, "tar", "-C", root, "-xzf", "image/"+strings.TrimPrefix(layer.Digest, "sha256:"))
 	}
@@ -73,8 +74,8 @@ func TestImage(t *testing.T) {
 			Entrypoint []string
 		}
 	}
-	must(t, json.Unmarshal([]byte(run(t, "skopeo", "inspect", "--config", "dir:image")), &image))
-	if image.Config.User != "65532:65532" || !strings.Contains(read(t, root+"/etc/ssl/certs/ca-certificates.crt"), "BEGIN CERTIFICATE") {
+	must.OK(t, json.Unmarshal([]byte(run(t, "skopeo", "inspect", "--config", "dir:image")), &image))
+	if image.Config.User != "65532:65532" || !strings.Contains(must.Read(t, root+"/etc/ssl/certs/ca-certificates.crt"), "BEGIN CERTIFICATE") {
 		t.Errorf("the image runs as %q, or has no CA certificates", image.Config.User)
 	}
 
@@ -84,7 +85,7 @@ func TestImage(t *testing.T) {
 	command := append([]string{"unshare", "--map-user=65532", "--map-group=65532", "--root=" + root}, image.Config.Entrypoint...)
 	wantVersion(t, command...)
 	s := sandbox.ForTest(t, sandbox.Options{Nodes: demo.Nodes(), Command: command, NoController: true})
-	must(t, os.WriteFile(filepath.Join(root, "kubeconfig"), []byte(read(t, s.Kubeconfig)), 0o600))
-	must(t, s.Controller.Start(t.Context(), "--kubeconfig=/kubeconfig"))
-	must(t, demo.Run(t.Context(), s, t.Output()))
+	must.OK(t, os.WriteFile(filepath.Join(root, "kubeconfig"), []byte(must.Read(t, s.Kubeconfig)), 0o600))
+	must.OK(t, s.Controller.Start(t.Context(), "--kubeconfig=/kubeconfig"))
+	must.OK(t, demo.Run(t.Context(), s, t.Output()))
 }

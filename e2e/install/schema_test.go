@@ -7,6 +7,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"sigs.k8s.io/yaml"
+
+	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
 // A field that the CRD gains must not be refused by the chart.
@@ -14,7 +16,7 @@ func TestTheSchemaKnowsEveryFieldOfAnAccount(t *testing.T) {
 	t.Parallel()
 	type schema struct{ Properties, Definitions map[string]schema }
 	var values schema
-	must(t, yaml.Unmarshal([]byte(read(t, chart+"/values.schema.json")), &values))
+	must.OK(t, yaml.Unmarshal([]byte(must.Read(t, chart+"/values.schema.json")), &values))
 	var crd struct {
 		Spec struct {
 			Versions []struct {
@@ -22,7 +24,7 @@ func TestTheSchemaKnowsEveryFieldOfAnAccount(t *testing.T) {
 			}
 		}
 	}
-	must(t, yaml.Unmarshal([]byte(read(t, checkout+"/deploy/crds/spanlb.dev_cloudaccounts.yaml")), &crd))
+	must.OK(t, yaml.Unmarshal([]byte(must.Read(t, checkout+"/deploy/crds/spanlb.dev_cloudaccounts.yaml")), &crd))
 	want := crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"].Properties
 	want["credentials"] = schema{}
 	if diff := cmp.Diff(slices.Sorted(maps.Keys(want)), slices.Sorted(maps.Keys(values.Definitions["account"].Properties))); diff != "" {

@@ -3,7 +3,6 @@
 package moves
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,39 +15,22 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/apimachinery/pkg/util/wait"
 	kube "sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
-	"github.com/spanlb/spanlb/e2e/internal/sim"
-	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
 const (
 	namespace = "default"
 	port      = 80
-	// patience covers an NLB's real provisioning, and a busy machine.
-	patience = 10 * time.Minute
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func await(t *testing.T, check func() error) {
-	t.Helper()
-	var last error
-	if wait.PollUntilContextTimeout(t.Context(), 500*time.Millisecond, patience, true, func(context.Context) (bool, error) {
-		last = check()
-		return last == nil, nil
-	}) != nil {
-		t.Fatal(last)
-	}
-}
+// patient allows for an NLB's real provisioning time, and a busy machine.
+var patient = wait.Poll{Every: 500 * time.Millisecond, Timeout: 10 * time.Minute}
 
 // app is a Service and its Deployments.
 type app struct {
@@ -61,15 +43,10 @@ type app struct {
 }
 
 func newApp(t *testing.T, s *sandbox.Sandbox, name string, policy corev1.ServiceExternalTrafficPolicy, annotations map[string]string) *app {
-	all := maps.Clone(size.healthChecks)
-	maps.Copy(all, annotations)
-	must(t, s.Client.Create(t.Context(), &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Annotations: all},
-		Spec: corev1.ServiceSpec{
-			Type: corev1.ServiceTypeLoadBalancer, ExternalTrafficPolicy: policy,
-			Selector: map[string]string{"app": name}, Ports: []corev1.ServicePort{{Port: port}},
-		},
-	}))
+	svc := build.Service(namespace, name, build.App(name))
+	svc.Annotations, svc.Spec.ExternalTrafficPolicy = maps.Clone(size.healthChecks), policy
+	maps.Copy(svc.Annotations, annotations)
+	must.OK(t, s.Client.Create(t.Context(), svc))
 	return &app{Sandbox: s, t: t, name: name, preStop: size.preStop, cache: ttl}
 }
 
@@ -79,7 +56,7 @@ func (a *app) deploy(part, region string, replicas int32) {
 	a.t.Logf("%s %s-%s goes to %s", time.Now().Format(time.StampMilli), a.name, part, region)
 	seconds := int64(a.preStop / time.Second)
 	deployment := &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: a.name + "-" + part},
+		ObjectMeta: build.Meta(namespace, a.name+"-"+part),
 		Spec: appsv1.DeploymentSpec{
 			Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: labels},
 			Strategy: appsv1.DeploymentStrategy{RollingUpdate: &appsv1.RollingUpdateDeployment{
@@ -97,25 +74,16 @@ func (a *app) deploy(part, region string, replicas int32) {
 	if err != nil && kube.IgnoreNotFound(err) == nil {
 		err = a.Client.Create(a.t.Context(), deployment)
 	}
-	must(a.t, err)
+	must.OK(a.t, err)
 }
 
 func (a *app) hostname() string { return sandbox.Hostname(namespace, a.name) }
-
-// balancers lists the Service's balancers in the clouds.
-func (a *app) balancers() []sim.Balancer {
-	name := providers.TagPrefix + "svc"
-	return slices.DeleteFunc(a.Balancers(), func(b sim.Balancer) bool {
-		_, word := b.Tags[name+":"+a.name]
-		return !word && b.Tags[name] != a.name
-	})
-}
 
 // settledIn passes when the Service has one healthy, published balancer in each
 // of the regions and no other, no Pod is on its way out, and no bridge is in use.
 func (a *app) settledIn(regions ...string) error {
 	var have []string
-	for _, b := range a.balancers() {
+	for _, b := range a.BalancersOf(a.name) {
 		if have = append(have, b.Region); len(b.Targets) == 0 || !slices.Equal(b.Healthy, b.Targets) {
 			return fmt.Errorf("in %s, %v of %v are healthy", b.Region, b.Healthy, b.Targets)
 		}
@@ -146,7 +114,7 @@ func (a *app) settledIn(regions ...string) error {
 
 // load waits until the Service is up in the regions, and starts the client.
 func (a *app) load(regions ...string) *client {
-	await(a.t, func() error {
+	patient.Eventually(a.t, func() error {
 		if err := a.settledIn(regions...); err != nil {
 			return err
 		}
@@ -176,7 +144,7 @@ func (a *app) shuttle(moves int, regions ...string) result {
 	for i := 1; i <= moves; i++ {
 		to := regions[i%len(regions)]
 		a.deploy("web", to, 2)
-		await(a.t, func() error { return a.settledIn(to) })
+		patient.Eventually(a.t, func() error { return a.settledIn(to) })
 	}
 	r := c.finish()
 	a.t.Logf("%d moves: %v", moves, r)

@@ -13,21 +13,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
 )
 
-func TestMain(m *testing.M) {
-	log.SetLogger(logr.Discard())
-	sandbox.MainIsolated(m)
-}
+func TestMain(m *testing.M) { sandbox.MainIsolated(m) }
 
 const (
 	ttl         = 5 * time.Second
@@ -142,15 +137,15 @@ func testReplacement(t *testing.T, s *sandbox.Sandbox) {
 		a.deploy(region, region, 1)
 	}
 	c := a.load(regions...)
-	old := a.balancers()
+	old := a.BalancersOf(a.name)
 	_, err := s.Hetzner.AddPrimaryIP("front", hetznerRegion, sim.IPv4)
-	must(t, err)
-	_, err = s.Clientset.CoreV1().Services(namespace).Patch(t.Context(), a.name, types.MergePatchType, []byte(`{"metadata": {"annotations": {
+	must.OK(t, err)
+	err = s.Client.Patch(t.Context(), build.ServiceRef(namespace, a.name), build.MergePatch(`{"metadata": {"annotations": {
 		"spanlb.dev/addresses": "hetzner=front, linode=`+s.Linode.ReserveIP(linodeRegion).String()+`",
-		"service.beta.kubernetes.io/aws-load-balancer-name": "renamed"}}}`), metav1.PatchOptions{})
-	must(t, err)
-	await(t, func() error {
-		for _, b := range a.balancers() {
+		"service.beta.kubernetes.io/aws-load-balancer-name": "renamed"}}}`))
+	must.OK(t, err)
+	patient.Eventually(t, func() error {
+		for _, b := range a.BalancersOf(a.name) {
 			if slices.ContainsFunc(old, func(o sim.Balancer) bool { return o.Provider == b.Provider && o.ID == b.ID }) {
 				return errors.New("the old balancer is still in " + b.Region)
 			}

@@ -11,8 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
@@ -34,10 +35,10 @@ func TestNodesAreReplaced(t *testing.T) {
 	for round := range size.nodeRounds {
 		for i, old := range nodes {
 			nodes[i].Name = fmt.Sprint(old.Region, "-", round+1)
-			must(t, s.AddNodes(t.Context(), nodes[i]))
+			must.OK(t, s.AddNodes(t.Context(), nodes[i]))
 			drain(t, s, old.Name)
-			must(t, s.RemoveNodes(t.Context(), old.Name))
-			await(t, func() error { return errors.Join(apps[0].settledIn(regions...), apps[1].settledIn(regions...)) })
+			must.OK(t, s.RemoveNodes(t.Context(), old.Name))
+			patient.Eventually(t, func() error { return errors.Join(apps[0].settledIn(regions...), apps[1].settledIn(regions...)) })
 		}
 	}
 	for i, c := range clients {
@@ -50,16 +51,15 @@ func TestNodesAreReplaced(t *testing.T) {
 // drain does what the cluster autoscaler does, and never looks at a balancer.
 func drain(t *testing.T, s *sandbox.Sandbox, node string) {
 	ctx, pods := t.Context(), s.Clientset.CoreV1().Pods(namespace)
-	_, err := s.Clientset.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType,
-		[]byte(`{"spec": {"unschedulable": true, "taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}}`), metav1.PatchOptions{})
-	must(t, err)
-	await(t, func() error {
+	must.OK(t, s.Client.Patch(ctx, build.Node(node, nil), build.MergePatch(`{"spec": {"unschedulable": true,
+		"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}}`)))
+	patient.Eventually(t, func() error {
 		left, err := pods.List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node})
 		if err != nil || len(left.Items) == 0 {
 			return err
 		}
 		for _, p := range slices.DeleteFunc(left.Items, func(p corev1.Pod) bool { return p.DeletionTimestamp != nil }) {
-			must(t, pods.EvictV1(ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: p.Name}}))
+			must.OK(t, pods.EvictV1(ctx, &policyv1.Eviction{ObjectMeta: build.Meta(namespace, p.Name)}))
 		}
 		return fmt.Errorf("%s still has Pods", node)
 	})

@@ -3,7 +3,6 @@ package onprem
 import (
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -11,10 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -33,19 +34,10 @@ var (
 	fraRange = netip.MustParsePrefix("198.51.100.16/28")
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // manual returns the manifest that the manual gives under a file name.
 func manual(t *testing.T, name string) string {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/on-premises.md")
-	must(t, err)
-	_, rest, found := strings.Cut(string(page), "```yaml\n# "+name+"\n")
+	_, rest, found := strings.Cut(must.Read(t, "../../docs/on-premises.md"), "```yaml\n# "+name+"\n")
 	if !found {
 		t.Fatalf("the manual has no %s", name)
 	}
@@ -62,31 +54,31 @@ type app struct {
 
 func newApp(t *testing.T, s *sandbox.Sandbox, namespace string, podsOn ...string) app {
 	a := app{t, s, namespace}
-	a.apply("{apiVersion: v1, kind: Namespace, metadata: {name: %s}}", namespace)
-	a.apply("{apiVersion: v1, kind: ServiceAccount, metadata: {name: default, namespace: %s}}", namespace)
+	a.apply(build.YAML("v1", "Namespace", namespace, "", "") +
+		build.YAML("v1", "ServiceAccount", "default", "namespace: "+namespace, ""))
 	for _, node := range podsOn {
 		a.addPod(node)
 	}
 	return a
 }
 
-func (a app) apply(format string, args ...any) {
+func (a app) apply(manifests string) {
 	a.Helper()
-	must(a.T, a.s.Apply(a.Context(), fmt.Sprintf(format, args...)))
+	must.OK(a, a.s.Apply(a.Context(), manifests))
 }
 
 func (a app) addPod(node string) {
-	a.apply("{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: %s, labels: {app: web}}, spec: {nodeName: %[1]s, containers: [{name: web, image: nginx}]}}", node, a.namespace)
+	must.OK(a, a.s.Client.Create(a.Context(), build.Pod(a.namespace, node, node)))
 }
 
 func (a app) removePod(node string) {
-	must(a.T, a.s.Clientset.CoreV1().Pods(a.namespace).Delete(a.Context(), node, metav1.DeleteOptions{}))
+	must.OK(a, a.s.Clientset.CoreV1().Pods(a.namespace).Delete(a.Context(), node, metav1.DeleteOptions{}))
 }
 
-// expose applies the Service. Both arguments are entries of a YAML flow mapping.
-func (a app) expose(annotations, spec string) {
+// expose applies the Service. The arguments are those of [build.ServiceYAML].
+func (a app) expose(spec string, annotations ...string) {
 	a.Helper()
-	a.apply("{apiVersion: v1, kind: Service, metadata: {name: web, namespace: %s, annotations: {%s}}, spec: {type: LoadBalancer, selector: {app: web}, %s}}", a.namespace, annotations, spec)
+	a.apply(build.ServiceYAML(a.namespace, "web", spec, annotations...))
 }
 
 const (
@@ -97,40 +89,35 @@ const (
 func (a app) service() *corev1.Service {
 	a.Helper()
 	svc, err := a.s.Clientset.CoreV1().Services(a.namespace).Get(a.Context(), "web", metav1.GetOptions{})
-	must(a.T, err)
+	must.OK(a, err)
 	return svc
 }
 
 func (a app) delete() {
 	a.Helper()
-	must(a.T, a.s.Clientset.CoreV1().Services(a.namespace).Delete(a.Context(), "web", metav1.DeleteOptions{}))
-	sandbox.Eventually(a, func() error {
-		svc := &corev1.Service{}
-		if err := a.s.Client.Get(a.Context(), client.ObjectKey{Namespace: a.namespace, Name: "web"}, svc); err != nil {
-			return client.IgnoreNotFound(err)
-		}
-		return fmt.Errorf("the Service is still there: %v", svc.Status.Conditions)
-	})
+	svc := build.ServiceRef(a.namespace, "web")
+	must.OK(a, a.s.Client.Delete(a.Context(), svc))
+	wait.Eventually(a, a.s.Gone(a.Context(), svc))
 }
 
 func (a app) children() []corev1.Service {
 	a.Helper()
 	all, err := a.s.Clientset.CoreV1().Services(a.namespace).List(a.Context(), metav1.ListOptions{LabelSelector: v1alpha1.ServiceLabel + "=web"})
-	must(a.T, err)
+	must.OK(a, err)
 	return all.Items
 }
 
 func (a app) lookup() []netip.Addr {
 	a.Helper()
 	answer, err := a.s.Controller.Lookup(a.Context(), sandbox.Hostname(a.namespace, "web"))
-	must(a.T, err)
+	must.OK(a, err)
 	return answer.Addresses()
 }
 
 // published waits until the name and the status both have an address in the range.
 func (a app) published(in netip.Prefix) (ip netip.Addr) {
 	a.Helper()
-	sandbox.Eventually(a, func() error {
+	wait.Eventually(a, func() error {
 		answer, status := a.lookup(), a.service().Status
 		if i := slices.IndexFunc(answer, in.Contains); i >= 0 {
 			ip = answer[i]
@@ -146,7 +133,7 @@ func (a app) published(in netip.Prefix) (ip netip.Addr) {
 // says waits for a condition whose reason and message hold all the texts.
 func (a app) says(texts ...string) {
 	a.Helper()
-	sandbox.Eventually(a, func() error {
+	wait.Eventually(a, func() error {
 		conditions := a.service().Status.Conditions
 		for _, c := range conditions {
 			said := fmt.Sprintf("%s=%s %s %s", c.Type, c.Status, c.Reason, c.Message)
@@ -165,7 +152,7 @@ func (a app) announcers() map[string][]string {
 	for _, child := range a.children() {
 		for _, kind := range []string{"ServiceL2StatusList", "ServiceBGPStatusList"} {
 			statuses := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "metallb.io/v1beta1", "kind": kind}}
-			must(a.T, a.s.Client.List(a.Context(), statuses, client.MatchingLabels{"metallb.io/service-name": child.Name}))
+			must.OK(a, a.s.Client.List(a.Context(), statuses, client.MatchingLabels{"metallb.io/service-name": child.Name}))
 			for _, status := range statuses.Items {
 				site := child.Labels["spanlb-reg"]
 				bySite[site] = append(bySite[site], status.GetLabels()["metallb.io/node"])
@@ -180,8 +167,7 @@ func (a app) announcers() map[string][]string {
 func (a app) exclude(value string, nodes ...string) {
 	a.Helper()
 	for _, node := range nodes {
-		_, err := a.s.Clientset.CoreV1().Nodes().Patch(a.Context(), node, types.MergePatchType,
-			fmt.Appendf(nil, `{"metadata":{"labels":{%q:%s}}}`, corev1.LabelNodeExcludeBalancers, value), metav1.PatchOptions{})
-		must(a.T, err)
+		patch := fmt.Sprintf(`{"metadata":{"labels":{%q:%s}}}`, corev1.LabelNodeExcludeBalancers, value)
+		must.OK(a, a.s.Client.Patch(a.Context(), build.Node(node, nil), build.MergePatch(patch)))
 	}
 }

@@ -14,9 +14,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/netns"
 	"github.com/spanlb/spanlb/e2e/internal/pod"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 func TestWithMetalLB(t *testing.T) {
@@ -25,7 +27,7 @@ func TestWithMetalLB(t *testing.T) {
 	router, fra := wireFRA(t, s)
 	runMetalLB(t, s)
 	for _, name := range []string{"sites.yaml", "peer.yaml", "account.yaml"} {
-		must(t, s.Apply(t.Context(), manual(t, name)))
+		must.OK(t, s.Apply(t.Context(), manual(t, name)))
 	}
 	t.Run("L2", func(t *testing.T) { testL2(t, s, ams) })
 	t.Run("BGP", func(t *testing.T) { testBGP(t, s, router, fra) })
@@ -36,7 +38,7 @@ func TestWithMetalLB(t *testing.T) {
 // reaches waits until port 80 of an address leads to the app's Pod on a node.
 func (a app) reaches(from *netns.Namespace, network string, ip netip.Addr, node string) (reply pod.Reply) {
 	a.Helper()
-	sandbox.Eventually(a, func() (err error) {
+	wait.Eventually(a, func() (err error) {
 		if reply, err = a.ask(from, network, ip); err == nil && (reply.Node != node || reply.Namespace != a.namespace) {
 			return fmt.Errorf("%s leads to %+v", ip, reply)
 		}
@@ -53,24 +55,22 @@ func (a app) ask(from *netns.Namespace, network string, ip netip.Addr) (pod.Repl
 
 func (a app) isShutOut(from *netns.Namespace, ip netip.Addr) {
 	a.Helper()
-	sandbox.Eventually(a, func() error {
-		if reply, err := a.ask(from, "tcp", ip); err == nil {
-			return fmt.Errorf("%s still leads to %+v", ip, reply)
-		}
-		return nil
+	wait.Eventually(a, func() error {
+		reply, err := a.ask(from, "tcp", ip)
+		return wait.That(err != nil, "%s still leads to %+v", ip, reply)
 	})
 }
 
 func testL2(t *testing.T, s *sandbox.Sandbox, client *netns.Namespace) {
 	const bothOfEach = "externalTrafficPolicy: Local, ipFamilyPolicy: RequireDualStack, ports: [{name: tcp, port: 80}, {name: udp, port: 80, protocol: UDP}]"
 	a := newApp(t, s, "l2", "ams-2")
-	a.expose("", underLocal)
+	a.expose(underLocal)
 	v4 := a.published(amsRange)
 	if reply := a.reaches(client, "tcp", v4, "ams-2"); reply.Client.String() != amsClient {
 		t.Errorf("under Local the Pod sees the client as %s", reply.Client)
 	}
 
-	a.expose("", bothOfEach)
+	a.expose(bothOfEach)
 	v6 := a.published(netip.MustParsePrefix("2001:db8:a::100/120"))
 	for _, ip := range []netip.Addr{v4, v6} {
 		a.reaches(client, "tcp", ip, "ams-2")
@@ -82,10 +82,10 @@ func testL2(t *testing.T, s *sandbox.Sandbox, client *netns.Namespace) {
 	a.reaches(client, "tcp", v4, "ams-1")
 	a.reaches(client, "tcp", v6, "ams-1")
 
-	a.expose("", bothOfEach+", loadBalancerSourceRanges: ["+amsClient+"/32]")
+	a.expose(bothOfEach + ", loadBalancerSourceRanges: [" + amsClient + "/32]")
 	a.isShutOut(client, v6)
 	a.reaches(client, "tcp", v4, "ams-1")
-	a.expose("", bothOfEach+", loadBalancerSourceRanges: [192.0.2.0/24]")
+	a.expose(bothOfEach + ", loadBalancerSourceRanges: [192.0.2.0/24]")
 	a.isShutOut(client, v4)
 	a.delete()
 }
@@ -93,7 +93,7 @@ func testL2(t *testing.T, s *sandbox.Sandbox, client *netns.Namespace) {
 func testBGP(t *testing.T, s *sandbox.Sandbox, router, client *netns.Namespace) {
 	routes := func(nextHops int) {
 		t.Helper()
-		sandbox.Eventually(t, func() error {
+		wait.Eventually(t, func() error {
 			table, err := router.Run(t.Context(), "ip", "route", "show", "proto", "bird")
 			if err == nil && strings.Count(table, "via 10.2.0.") != nextHops {
 				return fmt.Errorf("want %d next hops in %q", nextHops, table)
@@ -102,14 +102,14 @@ func testBGP(t *testing.T, s *sandbox.Sandbox, router, client *netns.Namespace) 
 		})
 	}
 	a := newApp(t, s, "bgp", "fra-2")
-	a.expose("spanlb.dev/regions: metallb/fra", underLocal)
+	a.expose(underLocal, "spanlb.dev/regions: metallb/fra")
 	public := a.published(fraRange)
 	if reply := a.reaches(client, "tcp", public, "fra-2"); reply.Client.String() != fraClient {
 		t.Errorf("under Local the Pod sees the client as %s", reply.Client)
 	}
 	routes(1)
 
-	a.expose("spanlb.dev/regions: metallb/fra", underCluster)
+	a.expose(underCluster, "spanlb.dev/regions: metallb/fra")
 	routes(2)
 	a.addPod("hetzner")
 	a.removePod("fra-2")
@@ -121,7 +121,7 @@ func testBGP(t *testing.T, s *sandbox.Sandbox, router, client *netns.Namespace) 
 // testIPMode shows why a parent reports Proxy. It comes last, as it stops the controller.
 func testIPMode(t *testing.T, s *sandbox.Sandbox, client *netns.Namespace) {
 	a := newApp(t, s, "mode", "ams-1")
-	a.expose("", underLocal)
+	a.expose(underLocal)
 	ip := a.published(amsRange)
 	a.reaches(client, "tcp", ip, "ams-1")
 	if mode := a.service().Status.LoadBalancer.Ingress[0].IPMode; *mode != corev1.LoadBalancerIPModeProxy {
@@ -129,7 +129,7 @@ func testIPMode(t *testing.T, s *sandbox.Sandbox, client *netns.Namespace) {
 	}
 	leadsTo := func(service string) {
 		t.Helper()
-		sandbox.Eventually(t, func() error {
+		wait.Eventually(t, func() error {
 			rules, err := s.NodeHost("ams-1").Run(t.Context(), "nft", "list", "map", "ip", "kube-proxy", "service-ips")
 			_, rest, _ := strings.Cut(rules, ip.String()+" . tcp . 80 : goto ")
 			_, rest, _ = strings.Cut(rest, "/")
@@ -143,7 +143,7 @@ func testIPMode(t *testing.T, s *sandbox.Sandbox, client *netns.Namespace) {
 		t.Helper()
 		_, err := s.Clientset.CoreV1().Services(a.namespace).Patch(t.Context(), service, types.JSONPatchType,
 			fmt.Appendf(nil, `[{"op": "replace", "path": %q, "value": %s}]`, path, value), metav1.PatchOptions{}, subresource...)
-		must(t, err)
+		must.OK(t, err)
 	}
 	child := a.children()[0].Name
 	leadsTo(child)

@@ -12,19 +12,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/e2e/internal/metallb"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 func TestWithTheStandIn(t *testing.T) {
 	s := sandbox.ForTest(t, sandbox.Options{Nodes: nodes, Args: []string{resync}})
 	metallb.ForTest(t, s.ControlPlane, metallb.Options{Class: metallb.Class})
-	must(t, s.Apply(t.Context(), manual(t, "sites.yaml")+"---\n"+manual(t, "account.yaml")))
+	must.OK(t, s.Apply(t.Context(), manual(t, "sites.yaml")+"---\n"+manual(t, "account.yaml")))
 	scenarios(t, s)
 	t.Run("a static site", func(t *testing.T) { testStatic(t, s) })
 	t.Run("MetalLB has no class", func(t *testing.T) {
-		must(t, s.Apply(t.Context(), strings.Replace(manual(t, "account.yaml"), "class: "+metallb.Class, "namespace: "+metallb.Namespace, 1)))
+		must.OK(t, s.Apply(t.Context(), strings.Replace(manual(t, "account.yaml"), "class: "+metallb.Class, "namespace: "+metallb.Namespace, 1)))
 		a := newApp(t, s, "rivals", "ams-1")
-		a.expose("", underLocal)
+		a.expose(underLocal)
 		a.says("spanlb.dev/Ready=False", "MetalLBClaimsService", "--lb-class")
 	})
 }
@@ -53,7 +55,7 @@ func scenarios(t *testing.T, s *sandbox.Sandbox) {
 // and that leads to the Pod on the node named after the cloud.
 func (a app) cloudAddress(provider string) (found netip.Addr) {
 	a.Helper()
-	sandbox.Eventually(a, func() error {
+	wait.Eventually(a, func() error {
 		answer := a.lookup()
 		for _, b := range a.s.Balancers() {
 			for _, found = range answer {
@@ -73,7 +75,7 @@ func (a app) cloudAddress(provider string) (found netip.Addr) {
 
 func testSpan(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "span", "hetzner", "aws", "ams-2")
-	a.expose("", underLocal)
+	a.expose(underLocal)
 	want := []netip.Addr{a.published(amsRange), a.cloudAddress("hetzner"), a.cloudAddress("aws")}
 	a.says("spanlb.dev/Ready=True")
 	if answer := a.lookup(); slices.ContainsFunc(want, func(ip netip.Addr) bool { return !slices.Contains(answer, ip) }) || slices.ContainsFunc(answer, fraRange.Contains) {
@@ -86,13 +88,13 @@ func testSpan(t *testing.T, s *sandbox.Sandbox) {
 
 func testMove(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "move", "ams-1")
-	a.expose("", underLocal)
+	a.expose(underLocal)
 	site := a.published(amsRange)
 	a.addPod("hetzner")
 	a.removePod("ams-1")
 
 	lastAnswered := time.Now()
-	sandbox.Eventually(t, func() error {
+	wait.Eventually(t, func() error {
 		asked := time.Now()
 		answer := a.lookup()
 		if len(answer) == 0 {
@@ -101,10 +103,7 @@ func testMove(t *testing.T, s *sandbox.Sandbox) {
 		if slices.Contains(answer, site) {
 			lastAnswered = asked
 		}
-		if len(a.children()) > 0 {
-			return fmt.Errorf("the child is still there, and the name has %v", answer)
-		}
-		return nil
+		return wait.That(len(a.children()) == 0, "the child is still there, and the name has %v", answer)
 	})
 	if drained := time.Since(lastAnswered); drained < sandbox.DNSTTL+sandbox.DrainMargin {
 		t.Errorf("the child was gone %s after the name last had its address", drained)
@@ -116,7 +115,7 @@ func testMove(t *testing.T, s *sandbox.Sandbox) {
 
 func testChosenAddresses(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "chosen", "ams-1")
-	a.expose(`spanlb.dev/regions: metallb, metallb.universe.tf/loadBalancerIPs: 203.0.113.31`, underCluster+", loadBalancerIP: 198.51.100.30")
+	a.expose(underCluster+", loadBalancerIP: 198.51.100.30", `spanlb.dev/regions: metallb`, `metallb.universe.tf/loadBalancerIPs: 203.0.113.31`)
 	if ams, fra := a.published(amsRange), a.published(fraRange); ams.String() != "203.0.113.31" || fra.String() != "198.51.100.30" || len(a.lookup()) != 2 {
 		t.Errorf("the name has %v", a.lookup())
 	}
@@ -125,17 +124,15 @@ func testChosenAddresses(t *testing.T, s *sandbox.Sandbox) {
 
 func testPreserve(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "preserve", "ams-1")
-	a.expose(`spanlb.dev/preserve: "true"`, underLocal)
+	a.expose(underLocal, `spanlb.dev/preserve: "true"`)
 	before := a.published(amsRange)
 	child := a.children()[0]
 	a.delete()
-	sandbox.Eventually(t, func() error {
-		if nodes := a.announcers(); len(nodes) > 0 {
-			return fmt.Errorf("%v still announce it", nodes)
-		}
-		return nil
+	wait.Eventually(t, func() error {
+		nodes := a.announcers()
+		return wait.That(len(nodes) == 0, "%v still announce it", nodes)
 	})
-	a.expose("", underLocal)
+	a.expose(underLocal)
 	if after := a.published(amsRange); after != before || a.children()[0].UID != child.UID {
 		t.Errorf("the address was %s, and is %s", before, after)
 	}
@@ -143,10 +140,10 @@ func testPreserve(t *testing.T, s *sandbox.Sandbox) {
 
 func testReplace(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "replace", "ams-1")
-	a.expose(`spanlb.dev/internal: "true"`, underLocal)
+	a.expose(underLocal, `spanlb.dev/internal: "true"`)
 	a.published(netip.MustParsePrefix("10.1.0.0/24"))
-	a.expose(`spanlb.dev/allow-replace: "true"`, underLocal)
-	sandbox.Eventually(t, func() error {
+	a.expose(underLocal, `spanlb.dev/allow-replace: "true"`)
+	wait.Eventually(t, func() error {
 		answer := a.lookup()
 		public := slices.ContainsFunc(answer, amsRange.Contains)
 		if public && slices.ContainsFunc(answer, netip.Addr.IsPrivate) {
@@ -161,18 +158,18 @@ func testReplace(t *testing.T, s *sandbox.Sandbox) {
 
 func testRefusals(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "refused", "ams-1")
-	a.expose(`spanlb.dev/proxy-protocol: "*"`, underLocal)
+	a.expose(underLocal, `spanlb.dev/proxy-protocol: "*"`)
 	a.says("spanlb.dev/Ready=False", "metallb/ams", "PROXY")
-	must(t, s.AllowNoMore(t.Context(), a.namespace, "services.loadbalancers"))
-	a.expose("", underLocal)
+	must.OK(t, s.AllowNoMore(t.Context(), a.namespace, "services.loadbalancers"))
+	a.expose(underLocal)
 	a.says("spanlb.dev/Ready=False", "QuotaExceeded", "exceeded quota: none")
-	must(t, s.Client.DeleteAllOf(t.Context(), &corev1.ResourceQuota{}, client.InNamespace(a.namespace)))
+	must.OK(t, s.Client.DeleteAllOf(t.Context(), &corev1.ResourceQuota{}, client.InNamespace(a.namespace)))
 	a.published(amsRange)
 }
 
 func testOwnNodes(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "sites", "hetzner")
-	a.expose("spanlb.dev/regions: metallb", underCluster)
+	a.expose(underCluster, "spanlb.dev/regions: metallb")
 	a.published(amsRange)
 	a.published(fraRange)
 	ownNodesOnly := func() error {
@@ -182,27 +179,25 @@ func testOwnNodes(t *testing.T, s *sandbox.Sandbox) {
 		}
 		return nil
 	}
-	sandbox.Eventually(t, ownNodesOnly)
+	wait.Eventually(t, ownNodesOnly)
 
 	// Nodes on the wrong subnet announce the address, and no client can reach it.
-	must(t, s.Apply(t.Context(), metallb.Advertisement(metallb.L2, "ams", "fra")))
+	must.OK(t, s.Apply(t.Context(), metallb.Advertisement(metallb.L2, "ams", "fra")))
 	a.says("spanlb.dev/Warning=True", "from node fra-", "nodeSelectors")
-	sandbox.Eventually(t, func() error {
-		if answer := a.lookup(); slices.ContainsFunc(answer, amsRange.Contains) {
-			return fmt.Errorf("the name has %v", answer)
-		}
-		return nil
+	wait.Eventually(t, func() error {
+		answer := a.lookup()
+		return wait.That(!slices.ContainsFunc(answer, amsRange.Contains), "the name has %v", answer)
 	})
-	must(t, s.Apply(t.Context(), manual(t, "sites.yaml")))
+	must.OK(t, s.Apply(t.Context(), manual(t, "sites.yaml")))
 	a.published(amsRange)
-	sandbox.Eventually(t, ownNodesOnly)
+	wait.Eventually(t, ownNodesOnly)
 	a.delete()
 }
 
 func testExclusion(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "excluded", "hetzner")
 	a.exclude(`""`, "fra-1", "fra-2")
-	a.expose("spanlb.dev/regions: metallb/fra", underCluster)
+	a.expose(underCluster, "spanlb.dev/regions: metallb/fra")
 	a.says("spanlb.dev/Ready=False", corev1.LabelNodeExcludeBalancers, "fra-1, fra-2")
 
 	a.exclude(`"false"`, "fra-1", "fra-2")

@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/lab"
 )
 
@@ -76,18 +75,18 @@ func (s *sequence) movePods(ctx context.Context) error {
 	return s.edit(ctx, func(svc *lab.Service) {
 		abrupt := s.oneIn(2)
 		for node, pod := range svc.Pods {
-			if svc.Pods[node] = lab.Terminating; pod != lab.Ready || abrupt {
+			if svc.Pods[node] = build.Terminating; pod != build.Ready || abrupt {
 				delete(svc.Pods, node)
 			}
 		}
-		svc.Pods[pick(s, keys(s.nodes))] = pick(s, []lab.Pod{lab.Ready, lab.Ready, lab.Ready, lab.Starting})
+		svc.Pods[pick(s, keys(s.nodes))] = pick(s, []build.PodState{build.Ready, build.Ready, build.Ready, build.Starting})
 	})
 }
 
 func (s *sequence) changePod(ctx context.Context) error {
 	return s.edit(ctx, func(svc *lab.Service) {
 		node := pick(s, keys(s.nodes))
-		if svc.Pods[node] = pick(s, []lab.Pod{lab.Ready, lab.Ready, lab.Starting, lab.Terminating, ""}); svc.Pods[node] == "" {
+		if svc.Pods[node] = pick(s, []build.PodState{build.Ready, build.Ready, build.Starting, build.Terminating, ""}); svc.Pods[node] == "" {
 			delete(svc.Pods, node)
 		}
 	})
@@ -101,7 +100,7 @@ func (s *sequence) createService(ctx context.Context) error {
 	svc := lab.Service{
 		Name: serviceNames[i], Local: !s.oneIn(4), Bridge: s.oneIn(2), Ports: []int32{80},
 		Annotations: map[string]string{"spanlb.dev/allow-replace": "true"},
-		Pods:        map[string]lab.Pod{pick(s, keys(s.nodes)): lab.Ready},
+		Pods:        map[string]build.PodState{pick(s, keys(s.nodes)): build.Ready},
 	}
 	if s.mayRestrict() && s.oneIn(2) {
 		svc.SourceRanges = []string{"192.0.2.0/24"}
@@ -120,12 +119,10 @@ func (s *sequence) awaitGone(ctx context.Context, name string) error {
 	if err := s.calm(ctx); err != nil {
 		return err
 	}
-	return s.await(ctx, func() error {
-		if err := s.Client.Get(ctx, client.ObjectKey{Namespace: s.Name, Name: name}, &corev1.Service{}); !apierrors.IsNotFound(err) {
-			return errors.Join(fmt.Errorf("no convergence: the Service %s is still there", name), err)
-		}
-		return nil
-	})
+	if err := s.await(ctx, s.Gone(ctx, build.ServiceRef(s.Name, name))); err != nil {
+		return fmt.Errorf("no convergence: %w", err)
+	}
+	return nil
 }
 
 func (s *sequence) editService(ctx context.Context) error {

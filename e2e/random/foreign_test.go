@@ -9,9 +9,7 @@ import (
 	"slices"
 	"strconv"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/lab"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
@@ -55,13 +53,9 @@ func seedForeign(ctx context.Context, l *lab.Lab, squat bool) (*foreign, error) 
 		}
 	}
 	f.neighbours = append(f.neighbours, f.nodeRule())
-	return f, l.Client.Create(ctx, &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: l.Name, Name: lab.ForeignService},
-		Spec: corev1.ServiceSpec{
-			Type: corev1.ServiceTypeLoadBalancer, LoadBalancerClass: new("example.com/other"),
-			Ports: []corev1.ServicePort{{Port: 80}}, AllocateLoadBalancerNodePorts: new(false),
-		},
-	})
+	svc := build.Service(l.Name, lab.ForeignService, build.Class("example.com/other"))
+	svc.Spec.AllocateLoadBalancerNodePorts = new(false)
+	return f, l.Client.Create(ctx, svc)
 }
 
 func (f *foreign) balancer(provider, region, name string, tags map[string]string) (p possession, err error) {

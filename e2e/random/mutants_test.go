@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
 // mutant is spanlb with one guard broken.
@@ -58,8 +60,8 @@ func TestSequencesCatchBrokenGuards(t *testing.T) {
 			run := exec.CommandContext(t.Context(), m.build(t, dir), "-test.v", "-test.run=^TestSequences$")
 			run.Env = append(os.Environ(), "TMPDIR="+dir)
 			out, err := run.StdoutPipe()
-			check(t, err)
-			check(t, run.Start())
+			must.OK(t, err)
+			must.OK(t, run.Start())
 			defer func() {
 				_ = run.Process.Kill()
 				_ = run.Wait()
@@ -77,26 +79,19 @@ func TestSequencesCatchBrokenGuards(t *testing.T) {
 
 func (m mutant) build(t *testing.T, dir string) (binary string) {
 	path, err := filepath.Abs(filepath.Join("../..", m.file))
-	check(t, err)
+	must.OK(t, err)
 	source, err := os.ReadFile(path)
-	check(t, err)
+	must.OK(t, err)
 	if strings.Count(string(source), m.guard) != 1 {
 		t.Fatalf("%s no longer has %q exactly once; give the mutant the guard's new text", m.file, m.guard)
 	}
 	broken, overlay, binary := filepath.Join(dir, "broken.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "random.test")
-	check(t, os.WriteFile(broken, []byte(strings.Replace(string(source), m.guard, m.broken, 1)), 0o600))
+	must.OK(t, os.WriteFile(broken, []byte(strings.Replace(string(source), m.guard, m.broken, 1)), 0o600))
 	text, err := json.Marshal(map[string]map[string]string{"Replace": {path: broken}})
-	check(t, err)
-	check(t, os.WriteFile(overlay, text, 0o600))
+	must.OK(t, err)
+	must.OK(t, os.WriteFile(overlay, text, 0o600))
 	if out, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-ldflags=-w", "-overlay", overlay, "-o", binary).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	return binary
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

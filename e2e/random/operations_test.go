@@ -7,11 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/lab"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -87,7 +88,7 @@ func (s *sequence) changePodsInAnOutage(ctx context.Context) error {
 	}
 	svc, hit := s.services[pick(s, keys(s.services))].Clone(), s.nodes[pick(s, keys(s.nodes))]
 	for node := range s.nodes {
-		svc.Pods[node] = lab.Ready
+		svc.Pods[node] = build.Ready
 	}
 	if err := s.setService(ctx, svc); err != nil {
 		return err
@@ -99,7 +100,7 @@ func (s *sequence) changePodsInAnOutage(ctx context.Context) error {
 	svc = svc.Clone()
 	for name, n := range s.nodes {
 		if n.Region == hit.Region {
-			svc.Pods[name] = lab.Starting
+			svc.Pods[name] = build.Starting
 		}
 	}
 	return s.setService(ctx, svc)
@@ -109,15 +110,13 @@ func (s *sequence) changePodsInAnOutage(ctx context.Context) error {
 // stay on meanwhile, so a controller that waits for a cloud fails.
 func (s *sequence) checkAnswers(ctx context.Context) {
 	for _, name := range keys(s.services) {
-		for began := time.Now(); ; time.Sleep(askEvery) {
+		err := wait.Poll{Every: askEvery, Timeout: watchLag}.For(ctx, func() error {
 			dead := s.deadRegionAnswered(ctx, s.services[name])
-			if dead == "" {
-				break
-			}
-			if time.Since(began) > watchLag {
-				s.Journal.Violate("a region with no ready Pod is answered: %s", dead)
-				return
-			}
+			return wait.That(dead == "", "a region with no ready Pod is answered: %s", dead)
+		})
+		if err != nil {
+			s.Journal.Violate("%v", err)
+			return
 		}
 	}
 }
@@ -127,7 +126,7 @@ func (s *sequence) deadRegionAnswered(ctx context.Context, svc lab.Service) (obj
 	ready := func(region string, maybe bool) bool {
 		return slices.ContainsFunc(keys(s.nodes), func(name string) bool {
 			n := s.nodes[name]
-			return svc.Pods[name] == lab.Ready && (n.Region == region && svc.Uses(n) || maybe && n.Unlabelled)
+			return svc.Pods[name] == build.Ready && (n.Region == region && svc.Uses(n) || maybe && n.Unlabelled)
 		})
 	}
 	answer, err := s.Lookup(svc.Name)
@@ -169,7 +168,7 @@ func (s *sequence) forceObjectAway(ctx context.Context) error {
 	// DNS goes by the objects, so the balancer is out of it until it has one again.
 	s.watch.excuse(rb.Spec.Service)
 	if err = s.Client.Delete(ctx, rb); err == nil {
-		err = s.Client.Patch(ctx, rb, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"finalizers": null}}`)))
+		err = s.Client.Patch(ctx, rb, build.MergePatch(`{"metadata": {"finalizers": null}}`))
 	}
 	return client.IgnoreNotFound(err)
 }

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/spanlb/spanlb/e2e/internal/controlplane"
 	"github.com/spanlb/spanlb/e2e/internal/lab"
 )
 
@@ -29,16 +28,7 @@ func setting(t *testing.T, name string, byDefault int) int {
 
 func TestSequences(t *testing.T) {
 	first, count := setting(t, "SPANLB_SEED", 1), setting(t, "SPANLB_SEQUENCES", 24)
-	cluster, err := controlplane.Start(t.Context(), controlplane.Options{APIServerArgs: lab.APIServerArgs})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(cluster.Stop)
-	site, err := lab.NewSite(cluster)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(site.Close)
+	site := lab.NewSite(t)
 
 	// A sequence mostly waits, so far more run at once than there are cores.
 	var group errgroup.Group

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/lab"
 )
 
@@ -44,7 +45,7 @@ func play(ctx context.Context, site *lab.Site, seed uint64, total *tally) error 
 	if err != nil {
 		return err
 	}
-	defer l.Close()
+	defer l.Stop()
 	s := &sequence{
 		Lab: l, rng: rand.New(rand.NewPCG(seed, 0)), tally: total, providers: lab.Providers,
 		nodes: map[string]lab.Node{}, services: map[string]lab.Service{}, deleted: map[string]bool{},
@@ -142,11 +143,11 @@ func (s *sequence) settle(ctx context.Context) error {
 	for _, name := range keys(s.services) {
 		svc := s.services[name].Clone()
 		if s.stranded[name] {
-			svc.Pods[fmt.Sprint("n", s.nodesMade)] = lab.Ready
+			svc.Pods[fmt.Sprint("n", s.nodesMade)] = build.Ready
 		}
-		maps.DeleteFunc(svc.Pods, func(_ string, pod lab.Pod) bool { return pod == lab.Terminating })
+		maps.DeleteFunc(svc.Pods, func(_ string, pod build.PodState) bool { return pod == build.Terminating })
 		for node := range svc.Pods {
-			svc.Pods[node] = lab.Ready
+			svc.Pods[node] = build.Ready
 		}
 		if err := s.setService(ctx, svc); err != nil {
 			return err
@@ -165,7 +166,7 @@ func (s *sequence) converge(ctx context.Context) error {
 
 // await restarts a controller that has lost its lease, as a kubelet would.
 func (s *sequence) await(ctx context.Context, check func() error) error {
-	return lab.Await(ctx, func() error { return errors.Join(s.revive(ctx), check()) })
+	return lab.Convergence.For(ctx, func() error { return errors.Join(s.revive(ctx), check()) })
 }
 
 func (s *sequence) setNode(ctx context.Context, n lab.Node) error {

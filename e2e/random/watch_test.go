@@ -8,6 +8,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/lab"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -209,7 +210,9 @@ func (w *watch) record(answer []string, asked time.Time) {
 // inquire holds an empty answer against the RegionalBalancers, for as long as
 // one of them stays published and healthy.
 func (w *watch) inquire(ctx context.Context, name string) {
-	for began := time.Now(); ; time.Sleep(askEvery) {
+	began := time.Now()
+	// There is no Timeout, because only a query that was sent after watchLag shows a violation.
+	_ = wait.Poll{Every: askEvery}.For(ctx, func() error {
 		objects, _ := w.lab.Objects(ctx) // fails only when the sequence is over
 		i := slices.IndexFunc(objects, func(rb v1alpha1.RegionalBalancer) bool {
 			return rb.Spec.Service == name && rb.Status.Phase.InDNS() && slices.ContainsFunc(w.lab.Balancers(), func(b lab.Balancer) bool {
@@ -218,13 +221,13 @@ func (w *watch) inquire(ctx context.Context, name string) {
 		})
 		late := time.Since(began) > watchLag
 		if i < 0 || !w.ask(name) {
-			return
+			return nil
 		}
 		if late {
 			w.lab.Journal.Violate("an empty answer: %s is published and healthy", objects[i].Name)
-			return
 		}
-	}
+		return wait.That(late, "the answer is still empty")
+	})
 }
 
 func overlap(a, b []string) bool {

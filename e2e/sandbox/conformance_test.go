@@ -10,8 +10,10 @@ import (
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 func TestConformanceCommand(t *testing.T) {
@@ -24,7 +26,7 @@ func TestConformanceCommand(t *testing.T) {
 			nodes = append(nodes, sandbox.Node{Name: fmt.Sprint(provider, i), Provider: provider, Region: region})
 		}
 	}
-	s := sandbox.ForTest(t, sandbox.Options{Nodes: nodes, NoController: true, NoWorkloads: true, NoKubelet: true, Sim: sim.Options{NoTraffic: true, TimeScale: 0.001}})
+	s := sandbox.ForTest(t, sandbox.Options{Nodes: nodes, NoController: true, NoPods: true, Sim: sim.Options{TimeScale: 0.001}})
 	run := func(ctx context.Context, args string) string {
 		var out strings.Builder
 		cmd := newConformanceCommand()
@@ -74,14 +76,12 @@ func TestConformanceCommand(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	go func() {
 		defer interrupt()
-		for ctx.Err() == nil && len(s.Balancers()) == 0 {
-			time.Sleep(time.Millisecond)
-		}
+		_ = wait.Poll{Every: time.Millisecond}.For(ctx, func() error {
+			return wait.That(len(s.Balancers()) > 0, "there is no balancer yet")
+		})
 	}()
 	want(ctx, "hetzner --region nbg1 --spend", "interrupted")
 
-	if err := s.Apply(t.Context(), "{apiVersion: v1, kind: Service, metadata: {name: admin}, spec: {type: NodePort, ports: [{port: 80, nodePort: 30443}]}}"); err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, s.Apply(t.Context(), "{apiVersion: v1, kind: Service, metadata: {name: admin}, spec: {type: NodePort, ports: [{port: 80, nodePort: 30443}]}}"))
 	want(t.Context(), "hetzner --region nbg1 --spend", "nodePort 30443 of Service default/admin")
 }

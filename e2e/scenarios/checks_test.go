@@ -5,10 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -142,12 +140,7 @@ func (f *fixture) awaitEvent(svc *corev1.Service, reason string) {
 
 func (f *fixture) awaitGone(object client.Object) {
 	f.t.Helper()
-	f.eventually(func() error {
-		if err := f.Client.Get(f.ctx(), client.ObjectKeyFromObject(object), object); !apierrors.IsNotFound(err) {
-			return fmt.Errorf("%s is still there, with finalizers %q (%w)", object.GetName(), object.GetFinalizers(), err)
-		}
-		return nil
-	})
+	f.eventually(f.Gone(f.ctx(), object))
 }
 
 // awaitPublished waits until the Service's status and its name hold the same
@@ -202,19 +195,7 @@ func (f *fixture) awaitTraffic(addresses []netip.Addr) {
 // times, so that whatever it was going to do there has been done.
 func (f *fixture) awaitResyncs(provider string) {
 	f.t.Helper()
-	from := time.Now()
-	f.eventually(func() error {
-		seconds := map[int64]bool{}
-		for _, r := range f.World.Requests() {
-			if r.Provider == provider && !r.Write && r.Time.After(from) {
-				seconds[r.Time.Unix()] = true
-			}
-		}
-		if len(seconds) < 4 {
-			return fmt.Errorf("%s was read in %d different seconds; want 4", provider, len(seconds))
-		}
-		return nil
-	})
+	f.eventually(f.Resynced(provider, 4))
 }
 
 func (f *fixture) wantNoWrites() {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
 	"github.com/spanlb/spanlb/e2e/internal/sim/linode"
@@ -59,7 +60,7 @@ func TestEachCascadeLeavesNothing(t *testing.T) {
 
 func TestDeletedNamespaceLeavesNothing(t *testing.T) {
 	f, svc := running(t)
-	f.delete(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.ns}})
+	f.delete(build.Namespace(f.ns))
 	f.awaitGone(svc)
 	f.must(equal("the clouds hold", f.layout(), nil))
 }
@@ -231,7 +232,7 @@ func TestAPartThatCommitsAfterTheDeleteDoesNotLeak(t *testing.T) {
 	f.awaitReady(svc)
 	others := len(f.Linode.State().Firewalls)
 	commit := f.World.Inject(sim.Fault{Kind: sim.LateCommit, Provider: "linode", Operation: "CreateFirewall"})
-	edit(f, svc, func(svc *corev1.Service) { svc.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"} })
+	edit(f, svc, build.SourceRanges("192.0.2.0/24"))
 	f.awaitProblem(svc, "CloudError")
 	f.delete(svc)
 	f.awaitClouds()

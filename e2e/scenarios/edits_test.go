@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/sim/linode"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -42,12 +43,12 @@ func TestBadEditKeepsSettingsAndFollowsTargets(t *testing.T) {
 func TestNarrowingClosesWhatCannotFollow(t *testing.T) {
 	f, svc := running(t)
 	before := f.awaitPublished(svc, "hetzner/nbg1", "linode/us-east")
-	edit(f, svc, func(svc *corev1.Service) { svc.Spec.LoadBalancerSourceRanges = []string{"127.0.0.0/8"} })
+	edit(f, svc, build.SourceRanges("127.0.0.0/8"))
 	f.awaitClouds("hetzner/nbg1", "linode/us-east l1")
 	f.awaitPublished(svc, "linode/us-east")
 	f.awaitProblem(svc, "UnsupportedSetting", "closed and unpublished")
 
-	edit(f, svc, func(svc *corev1.Service) { svc.Spec.LoadBalancerSourceRanges = nil })
+	edit(f, svc, build.SourceRanges())
 	if after := f.awaitPublished(svc, "hetzner/nbg1", "linode/us-east"); !slices.Equal(before, after) {
 		t.Errorf("the addresses are %v; were %v", after, before)
 	}
@@ -79,7 +80,7 @@ func TestNarrowingThatAGrantBlocksCloses(t *testing.T) {
 	f.awaitProblem(svc, "NotGranted", "only.firewalls")
 	f.awaitPublished(svc, "linode/us-east")
 
-	edit(f, svc, func(svc *corev1.Service) { svc.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"} })
+	edit(f, svc, build.SourceRanges("192.0.2.0/24"))
 	f.awaitClouds("linode/us-east")
 	f.awaitPublished(svc)
 }
@@ -167,7 +168,7 @@ func TestAnErrorAboutAPortClosesNothing(t *testing.T) {
 func TestRetriesDoNotOpenAClosedBalancer(t *testing.T) {
 	f := start(t, "l1 linode/us-east")
 	f.pod("l1")
-	svc := f.service("web", func(svc *corev1.Service) { svc.Spec.LoadBalancerSourceRanges = []string{"127.0.0.0/8"} })
+	svc := f.service("web", build.SourceRanges("127.0.0.0/8"))
 	f.awaitReady(svc)
 	edit(f, svc, func(svc *corev1.Service) {
 		svc.Spec.LoadBalancerSourceRanges = nil

@@ -13,13 +13,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
 	"github.com/spanlb/spanlb/e2e/internal/sim/linode"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -85,7 +86,7 @@ func start(t *testing.T, nodes ...string) *fixture {
 
 func (f *fixture) namespace() string {
 	name := fmt.Sprintf("test-%d", shared.namespaces.Add(1))
-	f.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	f.create(build.Namespace(name))
 	// Pods are refused until the controller manager has made it.
 	f.eventually(func() error {
 		return f.Client.Get(f.ctx(), client.ObjectKey{Namespace: name, Name: "default"}, &corev1.ServiceAccount{})
@@ -105,7 +106,7 @@ func (f *fixture) must(err error) {
 
 func (f *fixture) eventually(check func() error) {
 	f.t.Helper()
-	f.must(sandbox.Await(f.ctx(), check))
+	f.must(wait.For(f.ctx(), check))
 }
 
 func (f *fixture) create(object client.Object) {
@@ -121,13 +122,7 @@ func (f *fixture) delete(object client.Object, options ...client.DeleteOption) {
 // edit reads the object again, changes it and writes it.
 func edit[T client.Object](f *fixture, object T, change func(T)) {
 	f.t.Helper()
-	f.must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		if err := f.Client.Get(f.ctx(), client.ObjectKeyFromObject(object), object); err != nil {
-			return err
-		}
-		change(object)
-		return f.Client.Update(f.ctx(), object)
-	}))
+	f.must(f.Edit(f.ctx(), object, func() { change(object) }))
 }
 
 func (f *fixture) addNodes(nodes ...string) {
@@ -204,4 +199,4 @@ func account(name string) *v1alpha1.CloudAccount {
 	return &v1alpha1.CloudAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}
 }
 
-func node(name string) *corev1.Node { return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}} }
+func node(name string) *corev1.Node { return build.Node(name, nil) }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -26,12 +27,7 @@ func (f *fixture) leader() *sandbox.Controller {
 	f.must(err)
 	f.t.Cleanup(c.Kill)
 	f.must(c.Start(f.ctx()))
-	f.eventually(func() error {
-		if !c.Leading(f.ctx()) {
-			return errors.New("the replica does not lead")
-		}
-		return nil
-	})
+	f.eventually(func() error { return c.Leads(f.ctx()) })
 	return c
 }
 
@@ -93,10 +89,8 @@ func TestALeaderThatWakesFromAPauseWritesNothing(t *testing.T) {
 	wake()
 	first.Process().Signal(syscall.SIGCONT)
 	f.eventually(func() error {
-		if f.wantNoWrites(); first.Process().Running() {
-			return errors.New("the woken leader goes on")
-		}
-		return nil
+		f.wantNoWrites()
+		return wait.That(!first.Process().Running(), "the woken leader goes on")
 	})
 	f.wantNoWrites()
 	f.must(equal("the objects' versions are", f.versions(svc), versions))

@@ -11,6 +11,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
 	"github.com/spanlb/spanlb/e2e/internal/sim/linode"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -174,10 +175,8 @@ func TestBridgeCarriesAnEmptiedRegion(t *testing.T) {
 	edit(f, svc, without("spanlb.dev/bridge"))
 	f.eventually(func() error {
 		var all corev1.ServiceList
-		if f.must(f.Client.List(f.ctx(), &all, client.InNamespace(f.ns))); len(all.Items) != 1 {
-			return fmt.Errorf("there are %d Services; want the companion gone", len(all.Items))
-		}
-		return nil
+		f.must(f.Client.List(f.ctx(), &all, client.InNamespace(f.ns)))
+		return wait.That(len(all.Items) == 1, "there are %d Services; want the companion gone", len(all.Items))
 	})
 }
 

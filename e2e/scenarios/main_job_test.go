@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -79,7 +80,7 @@ spec:
       nodeSelector: {cfke.io/provider: hetzner, topology.kubernetes.io/region: fsn1}
       containers: [{name: shop, image: nginx, ports: [{containerPort: 80}]}]
 `, f.ns)))
-	object := metav1.ObjectMeta{Namespace: f.ns, Name: "shop"}
+	object := build.Meta(f.ns, "shop")
 	svc := &corev1.Service{ObjectMeta: object}
 	name := "shop." + f.ns + ".c1.eu.lb.example.com"
 
@@ -211,9 +212,7 @@ func TestRefusedRegionsSayWhy(t *testing.T) {
 	f := start(t, "n1 hetzner/nbg1", "l1 linode/us-east", "g1 gcp/europe-west4", "lost hetzner/nbg1")
 	edit(f, node("lost"), func(n *corev1.Node) { delete(n.Labels, corev1.LabelTopologyRegion) })
 	f.pod("l1")
-	svc := f.service("web", annotated("spanlb.dev/presreve", "true"), func(svc *corev1.Service) {
-		svc.Spec.LoadBalancerSourceRanges = []string{"127.0.0.0/8"}
-	})
+	svc := f.service("web", annotated("spanlb.dev/presreve", "true"), build.SourceRanges("127.0.0.0/8"))
 	f.awaitPublished(svc, "linode/us-east")
 	f.awaitProblem(svc, "NoAccount", "gcp/europe-west4", "hetzner/nbg1")
 	f.awaitWarning(svc, "skipped node lost", "did you mean spanlb.dev/preserve?")

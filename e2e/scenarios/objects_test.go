@@ -4,31 +4,18 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-type option = func(*corev1.Service)
+// The scenarios use these options in almost every line.
+type option = build.ServiceOption
 
-func local(svc *corev1.Service) {
-	svc.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
-}
-
-func class(name string) option {
-	return func(svc *corev1.Service) { svc.Spec.LoadBalancerClass = &name }
-}
-
-func annotated(key, value string) option {
-	return func(svc *corev1.Service) { metav1.SetMetaDataAnnotation(&svc.ObjectMeta, key, value) }
-}
-
-func without(key string) option {
-	return func(svc *corev1.Service) { delete(svc.Annotations, key) }
-}
+var local, class, annotated, without = build.Local, build.Class, build.Annotated, build.Without
 
 func toClusterIP(svc *corev1.Service) {
 	svc.Spec = corev1.ServiceSpec{Selector: svc.Spec.Selector, ClusterIP: svc.Spec.ClusterIP, Ports: []corev1.ServicePort{{Port: 80}}}
@@ -37,16 +24,10 @@ func toClusterIP(svc *corev1.Service) {
 // service creates a LoadBalancer Service on port 80 for the test's Pods.
 func (f *fixture) service(name string, options ...option) *corev1.Service {
 	f.t.Helper()
-	svc := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: f.ns, Name: name},
-		Spec: corev1.ServiceSpec{
-			Type: corev1.ServiceTypeLoadBalancer, Selector: map[string]string{"app": "web"},
-			Ports: []corev1.ServicePort{{Name: "http", Port: 80, TargetPort: intstr.FromInt32(8080)}},
-		},
+	namedPort := func(svc *corev1.Service) {
+		svc.Spec.Ports = []corev1.ServicePort{{Name: "http", Port: 80, TargetPort: intstr.FromInt32(8080)}}
 	}
-	for _, o := range options {
-		o(svc)
-	}
+	svc := build.Service(f.ns, name, append([]option{namedPort}, options...)...)
 	f.create(svc)
 	return svc
 }
@@ -54,10 +35,7 @@ func (f *fixture) service(name string, options ...option) *corev1.Service {
 // pod starts a Pod on a node.
 func (f *fixture) pod(node string) *corev1.Pod {
 	f.t.Helper()
-	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: f.ns, GenerateName: "web-", Labels: map[string]string{"app": "web"}},
-		Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "web", Image: "web"}}},
-	}
+	pod := build.Pod(f.ns, "", node)
 	f.create(pod)
 	return pod
 }
@@ -77,7 +55,7 @@ func (f *fixture) mustRegional(svc *corev1.Service, suffix string) *v1alpha1.Reg
 
 // setToken replaces an account's token until the test ends.
 func (f *fixture) setToken(provider, token string) (restore func()) {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: sandbox.Namespace, Name: provider}}
+	secret := &corev1.Secret{ObjectMeta: build.Meta(sandbox.Namespace, provider)}
 	var was []byte
 	edit(f, secret, func(s *corev1.Secret) { was, s.Data["token"] = s.Data["token"], []byte(token) })
 	restore = func() { edit(f, secret, func(s *corev1.Secret) { s.Data["token"] = was }) }

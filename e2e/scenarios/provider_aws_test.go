@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -97,7 +98,7 @@ func TestAWSKindsOfService(t *testing.T) {
 	f.must(equal("another class's finalizers are", other.Finalizers, nil))
 
 	// ip targets follow the Pods, and a change of type removes the NLB.
-	svc := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: f.ns, Name: "class-ip"}}
+	svc := build.ServiceRef(f.ns, "class-ip")
 	f.addNodes("e2 " + ireland)
 	f.pod("e2")
 	f.awaitTargets(svc, ireland, "e1", "e2")

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
@@ -41,20 +42,6 @@ type manifest struct {
 	spec []string
 }
 
-const serviceManifest = `
-apiVersion: v1
-kind: Service
-metadata:
-  namespace: %s
-  name: %s
-  annotations:
-    %s
-spec:
-  type: LoadBalancer
-  selector: {app: web}
-  %s
-`
-
 // Fields of a manifest's spec.
 const (
 	policyLocal = "externalTrafficPolicy: Local"
@@ -74,9 +61,9 @@ func (f *fixture) applyService(m manifest) *corev1.Service {
 		spec = append(slices.Clone(spec), "ports: [{port: 80, targetPort: 8080}]")
 	}
 	prefixes := map[string]string{"hetzner": hetznerPrefix, "linode": linodePrefix, "aws": awsPrefix}
-	text := fmt.Sprintf(serviceManifest, f.ns, m.name, strings.Join(m.annotations, "\n    "), strings.Join(spec, "\n  "))
+	text := build.ServiceYAML(f.ns, m.name, strings.Join(spec, ", "), m.annotations...)
 	f.must(f.Apply(f.ctx(), os.Expand(text, func(cloud string) string { return prefixes[cloud] })))
-	svc := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: f.ns, Name: m.name}}
+	svc := build.ServiceRef(f.ns, m.name)
 	f.must(f.refresh(svc))
 	return svc
 }
@@ -130,23 +117,16 @@ func wantSame[T comparable](f *fixture, what string, got, want T) {
 
 // regionsWithBalancers asks the clouds, and goes by the balancers' tags.
 func (f *fixture) regionsWithBalancers(svc *corev1.Service) (regions []string) {
-	for _, b := range f.balancersOf(svc) {
+	for _, b := range f.BalancersOf(svc.Name) {
 		regions = append(regions, b.Provider+"/"+b.Region)
 	}
 	slices.Sort(regions)
 	return regions
 }
 
-func (f *fixture) balancersOf(svc *corev1.Service) []sim.Balancer {
-	return slices.DeleteFunc(f.Balancers(), func(b sim.Balancer) bool {
-		_, plain := b.Tags["spanlb-svc:"+svc.Name]
-		return !plain && b.Tags["spanlb-svc"] != svc.Name
-	})
-}
-
 func (f *fixture) balancerOf(svc *corev1.Service, region string) sim.Balancer {
 	f.t.Helper()
-	all := f.balancersOf(svc)
+	all := f.BalancersOf(svc.Name)
 	i := slices.IndexFunc(all, func(b sim.Balancer) bool { return b.Provider+"/"+b.Region == region })
 	if i < 0 {
 		f.t.Fatalf("Service %s has no balancer in %s", svc.Name, region)

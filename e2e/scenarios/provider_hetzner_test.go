@@ -9,28 +9,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
 )
 
-const pinnedDeployment = `
-apiVersion: apps/v1
-kind: Deployment
-metadata: {namespace: %s, name: web}
-spec:
-  replicas: 2
-  selector: {matchLabels: {app: web}}
-  template:
-    metadata: {labels: {app: web}}
-    spec:
-      nodeSelector: {cfke.io/provider: hetzner, topology.kubernetes.io/region: nbg1}
-      containers: [{name: web, image: web}]
-`
-
 func TestHetznerKindsOfService(t *testing.T) {
 	f := start(t, "n1 hetzner/nbg1", "n2 hetzner/nbg1", "f1 hetzner/fsn1", "a1 hetzner/ash")
-	f.must(f.Apply(f.ctx(), fmt.Sprintf(pinnedDeployment, f.ns)))
+	f.must(f.Apply(f.ctx(), build.DeploymentYAML(f.ns, 2, "cfke.io/provider: hetzner, topology.kubernetes.io/region: nbg1")))
 	pair := func(name string) (v4, v6 hetzner.PrimaryIP) {
 		return f.addPrimaryIP(f.ns+name+"4", "nbg1", sim.IPv4), f.addPrimaryIP(f.ns+name+"6", "nbg1", sim.IPv6)
 	}

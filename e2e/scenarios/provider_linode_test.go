@@ -13,6 +13,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim/linode"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -234,10 +235,8 @@ func TestTheEndOfADrainIsNoDrift(t *testing.T) {
 	f.awaitReady(svc)
 	edit(f, node("l2"), func(n *corev1.Node) { n.Labels[corev1.LabelNodeExcludeBalancers] = "true" })
 	f.eventually(func() error {
-		if backends := f.nodeBalancer(svc).Config(80).Nodes; len(backends) != 1 {
-			return fmt.Errorf("there are %d backends", len(backends))
-		}
-		return nil
+		backends := f.nodeBalancer(svc).Config(80).Nodes
+		return wait.That(len(backends) == 1, "there are %d backends", len(backends))
 	})
 	f.awaitResyncs("linode")
 	events, err := f.Clientset.EventsV1().Events(f.ns).List(f.ctx(), metav1.ListOptions{FieldSelector: "reason=DriftRepaired"})

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/controlplane"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
@@ -19,9 +20,7 @@ import (
 // restore copies the accounts, nodes and named Services into a new cluster, as
 // a backup tool would, and returns it with a controller that is not started.
 func (f *fixture) restore(services ...*corev1.Service) *fixture {
-	plane, err := controlplane.Start(f.ctx(), controlplane.Options{})
-	f.must(err)
-	f.t.Cleanup(plane.Stop)
+	plane := controlplane.ForTest(f.t)
 	controller, err := f.NewController("--kubeconfig=" + plane.Kubeconfig)
 	f.must(err)
 	f.t.Cleanup(controller.Kill)
@@ -29,10 +28,10 @@ func (f *fixture) restore(services ...*corev1.Service) *fixture {
 
 	objects := []client.Object{node("n1"), node("l1")}
 	for _, name := range []string{sandbox.Namespace, f.ns} {
-		objects = append(objects, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
+		objects = append(objects, build.Namespace(name))
 	}
 	for _, name := range []string{"hetzner", "linode"} {
-		objects = append(objects, account(name), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: sandbox.Namespace, Name: name}})
+		objects = append(objects, account(name), &corev1.Secret{ObjectMeta: build.Meta(sandbox.Namespace, name)})
 	}
 	for _, svc := range services {
 		objects = append(objects, svc.DeepCopy())
@@ -61,9 +60,9 @@ func TestRestoredCopyIsReadOnlyUntilItTakesOver(t *testing.T) {
 	restored.restart()
 	restored.awaitProblem(copied, "OtherInstall", "hetzner/nbg1", "linode/us-east", takeOver)
 	restored.awaitProblem(restored.service("new"), "OtherInstall", "read-only")
-	restored.delete(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: f.ns, Name: "new"}})
+	restored.delete(build.ServiceRef(f.ns, "new"))
 	restored.awaitProblem(spare.DeepCopy(), "OtherInstall", "hetzner/nbg1", "linode/us-east")
-	restored.delete(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: f.ns, Name: "spare"}})
+	restored.delete(build.ServiceRef(f.ns, "spare"))
 	restored.awaitGone(spare.DeepCopy())
 	f.wantNoWrites()
 
@@ -105,7 +104,7 @@ func TestRestoredCopyCreatesNothingWhereTheOriginalHasNothing(t *testing.T) {
 // The steps are those of the manual.
 func TestEtcdRestoredFromAnOlderSnapshot(t *testing.T) {
 	f := &fixture{t: t, ns: metav1.NamespaceDefault, Sandbox: sandbox.ForTest(t, sandbox.Options{
-		Args: quickArgs, NoWorkloads: true, NoKubelet: true, Sim: sim.Options{NoTraffic: true},
+		Args: quickArgs, NoPods: true,
 	})}
 	f.addNodes("n1 hetzner/nbg1", "l1 linode/us-east")
 	in := func(provider string) option { return annotated("spanlb.dev/regions", provider) }
@@ -136,7 +135,7 @@ func TestEtcdRestoredFromAnOlderSnapshot(t *testing.T) {
 	f.awaitReady(f.service("remade", in("hetzner")))
 	f.awaitReady(f.service("later", in("hetzner")))
 	f.awaitPhase(replaced, "linode/us-east.g2", v1alpha1.Published)
-	f.awaitGone(&v1alpha1.RegionalBalancer{ObjectMeta: metav1.ObjectMeta{Namespace: f.ns, Name: "replaced.linode.us-east"}})
+	f.awaitGone(&v1alpha1.RegionalBalancer{ObjectMeta: build.Meta(f.ns, "replaced.linode.us-east")})
 	present := ids(f.Balancers())
 
 	f.Controller.Kill()
@@ -170,7 +169,7 @@ func TestEtcdRestoredFromAnOlderSnapshot(t *testing.T) {
 	f.awaitPhase(replaced, "linode/us-east.g2", v1alpha1.Published)
 	f.awaitPublished(moved, "hetzner/nbg1", "linode/us-east")
 	annotate(nil)
-	f.awaitGone(&v1alpha1.RegionalBalancer{ObjectMeta: metav1.ObjectMeta{Namespace: f.ns, Name: "replaced.linode.us-east"}})
+	f.awaitGone(&v1alpha1.RegionalBalancer{ObjectMeta: build.Meta(f.ns, "replaced.linode.us-east")})
 	awaitOrphans("hetzner", "default/later")
 	awaitOrphans("linode")
 }

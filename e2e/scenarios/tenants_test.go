@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -55,10 +56,8 @@ func TestANamespacesEditsGetAShareOfTheBudget(t *testing.T) {
 	f.addNodes("n2 hetzner/nbg1")
 	f.awaitTargets(services[1], "hetzner/nbg1", "n1", "n2")
 	f.eventually(func() error {
-		if ports := f.balancerOf(services[0], "hetzner/nbg1").Ports; len(ports) > 0 {
-			return fmt.Errorf("the balancer listens on %v", ports)
-		}
-		return nil
+		ports := f.balancerOf(services[0], "hetzner/nbg1").Ports
+		return wait.That(len(ports) == 0, "the balancer listens on %v", ports)
 	})
 	f.ns = f.namespace()
 	f.pod("n1")

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 type result struct {
@@ -67,5 +67,5 @@ func (b *bench) underChurn(ctx context.Context) (r result, err error) {
 	}
 	r.changes = changes
 	// The changes count only if the server followed them.
-	return r, sandbox.Await(ctx, func() error { return serves(ctx, spanlbIP, last, ips[0]) })
+	return r, wait.For(ctx, func() error { return serves(ctx, spanlbIP, last, ips[0]) })
 }

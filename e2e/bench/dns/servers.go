@@ -7,20 +7,21 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/miekg/dns"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/process"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -81,7 +82,7 @@ func (b *bench) populate(ctx context.Context) error {
 }
 
 func balancer(i int) *v1alpha1.RegionalBalancer {
-	return &v1alpha1.RegionalBalancer{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: service(i)}}
+	return &v1alpha1.RegionalBalancer{ObjectMeta: build.Meta("default", service(i))}
 }
 
 func (b *bench) create(ctx context.Context, i int) error {
@@ -135,16 +136,8 @@ func (b *bench) startServers(ctx context.Context) (stop func(), err error) {
 
 // serves returns nil if the server answers the i'th name with ip.
 func serves(ctx context.Context, server string, i int, ip string) error {
-	r, err := dns.ExchangeContext(ctx, new(dns.Msg).SetQuestion(hostname(i)+".", dns.TypeA), server+":53")
-	if err != nil {
-		return err
-	}
-	for _, rr := range r.Answer {
-		if dns.Field(rr, 1) == ip {
-			return nil
-		}
-	}
-	return fmt.Errorf("%s lacks %s:\n%s", hostname(i), ip, r)
+	answer, err := sandbox.LookupA(ctx, server+":53", hostname(i))
+	return errors.Join(err, wait.That(slices.Contains(answer, ip), "%s has %v, and not %s", hostname(i), answer, ip))
 }
 
 func twoCPUs() (first, second string, err error) {

@@ -12,7 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	standin "github.com/spanlb/spanlb/e2e/internal/metallb"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -69,7 +71,7 @@ func TestANewClassKeepsTheAddress(t *testing.T) {
 	spec.Policy = corev1.ServiceExternalTrafficPolicyLocal
 	r.serve(&first)
 	r.wantAddresses(&spec, r.ip(17))
-	must(t, r.open().Delete(t.Context(), first))
+	must.OK(t, r.open().Delete(t.Context(), first))
 
 	r.set("class", "example.com/nobody")
 	r.wantRefusal(&spec, "NotAllocated", `--lb-class is "example.com/nobody"`)
@@ -103,7 +105,7 @@ func TestResourceQuota(t *testing.T) {
 	r.apply(fmt.Sprintf("{apiVersion: v1, kind: ResourceQuota, metadata: {name: tight, namespace: %s}, spec: {hard: %s}}", r.name, none))
 	_, err := cluster.Clientset.CoreV1().ResourceQuotas(r.name).Patch(t.Context(), "tight", types.MergePatchType,
 		fmt.Appendf(nil, `{"status":{"hard":%s,"used":%[1]s}}`, none), metav1.PatchOptions{}, "status")
-	must(t, err)
+	must.OK(t, err)
 	r.wantRefusal(new(r.spec("web")), providers.ReasonQuotaExceeded, "exceeded quota: tight")
 }
 
@@ -113,16 +115,15 @@ func TestDeleteWaitsForAFinalizer(t *testing.T) {
 	spec := r.spec("web")
 	r.serve(&spec)
 	finalize := func(list string) {
-		_, err := cluster.Clientset.CoreV1().Services(r.name).Patch(t.Context(), spec.Owner.Name(""), types.MergePatchType,
-			[]byte(`{"metadata":{"finalizers":`+list+`}}`), metav1.PatchOptions{})
-		must(t, err)
+		patch := build.MergePatch(`{"metadata":{"finalizers":` + list + `}}`)
+		must.OK(t, cluster.Client.Patch(t.Context(), r.child(spec), patch))
 	}
 	finalize(`["example.com/hold"]`)
 	if e := providers.AsError(r.open().Delete(t.Context(), spec)); e == nil || e.Kind != providers.KindWorking {
 		t.Errorf("Delete gives %v while the child is there", e)
 	}
 	finalize("null")
-	must(t, r.open().Delete(t.Context(), spec))
+	must.OK(t, r.open().Delete(t.Context(), spec))
 }
 
 func TestListShowsOnlyTheAccountsOwnChildren(t *testing.T) {
@@ -134,10 +135,10 @@ func TestListShowsOnlyTheAccountsOwnChildren(t *testing.T) {
 	child := r.child(spec)
 	for _, copied := range []metav1.ObjectMeta{{Namespace: other.name, Name: child.Name}, {Namespace: r.name, Name: "copy"}} {
 		copied.Labels = child.Labels
-		must(t, cluster.Client.Create(t.Context(), &corev1.Service{ObjectMeta: copied, Spec: corev1.ServiceSpec{Ports: child.Spec.Ports}}))
+		must.OK(t, cluster.Client.Create(t.Context(), &corev1.Service{ObjectMeta: copied, Spec: corev1.ServiceSpec{Ports: child.Spec.Ports}}))
 	}
 	listed, err := r.open().List(t.Context(), providers.Query{Cluster: "c1"})
-	if must(t, err); !slices.EqualFunc(listed, []string{spec.ID}, func(b providers.Balancer, id string) bool { return b.ID == id }) {
+	if must.OK(t, err); !slices.EqualFunc(listed, []string{spec.ID}, func(b providers.Balancer, id string) bool { return b.ID == id }) {
 		t.Errorf("List shows %+v, want only %s", listed, spec.ID)
 	}
 }

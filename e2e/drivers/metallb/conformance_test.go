@@ -2,14 +2,13 @@ package metallb_test
 
 import (
 	"context"
-	"fmt"
 	"strings"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/conformance"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/metallb"
@@ -31,8 +30,7 @@ func harness(t *testing.T) conformance.Harness {
 	name := func(id string) string { return strings.TrimPrefix(id, r.name+"/") }
 	patch := func(body string) func(string) error {
 		return func(id string) error {
-			_, err := services.Patch(t.Context(), name(id), types.MergePatchType, []byte(body), metav1.PatchOptions{})
-			return err
+			return cluster.Client.Patch(t.Context(), build.ServiceRef(r.name, name(id)), build.MergePatch(body))
 		}
 	}
 	return conformance.Harness{
@@ -48,8 +46,8 @@ func harness(t *testing.T) conformance.Harness {
 			}
 		},
 		Foreign: func(name string) (string, error) {
-			return r.name + "/" + name, cluster.Apply(t.Context(), fmt.Sprintf(
-				"{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: %s}, spec: {ports: [{port: 80}]}}", r.name, name))
+			return r.name + "/" + name, cluster.Apply(t.Context(),
+				build.YAML("v1", "Service", name, "namespace: "+r.name, "spec: {ports: [{port: 80}]}"))
 		},
 		Destroy: func(id string) error { return services.Delete(t.Context(), name(id), metav1.DeleteOptions{}) },
 		Drifts: map[string]func(string) error{

@@ -20,9 +20,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/rest"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/controlplane"
 	standin "github.com/spanlb/spanlb/e2e/internal/metallb"
-	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/must"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/metallb"
 	"github.com/spanlb/spanlb/regions"
@@ -66,13 +68,6 @@ func announcers(child *corev1.Service) []string {
 	})
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // rig is an account with the sites ams and fra. Its pools, nodes and namespace are its own.
 type rig struct {
 	*testing.T
@@ -92,7 +87,7 @@ func newRig(t *testing.T) *rig {
 	for i := range 4 {
 		r.nodes = append(r.nodes, &regions.Node{Name: fmt.Sprintf("%s-%d", r.name, i), Region: regions.Region{Provider: "self-managed", Name: "ams"}})
 	}
-	r.apply("{apiVersion: v1, kind: Namespace, metadata: {name: " + r.name + "}}" +
+	r.apply(build.YAML("v1", "Namespace", r.name, "", "") +
 		standin.Pool(r.pool("ams"), r.ip(16).String()+"/28", fmt.Sprintf("2001:db8:%d::/120", n)) +
 		standin.Pool(r.pool("spare"), r.ip(100).String()+"-"+r.ip(109).String()) +
 		standin.Pool(r.pool("fra"), r.ip(200).String()+"/29") +
@@ -106,7 +101,7 @@ func (r *rig) ip(last byte) netip.Addr { return netip.AddrFrom4([4]byte{198, 18,
 
 func (r *rig) apply(manifests string) {
 	r.Helper()
-	must(r.T, cluster.Apply(r.Context(), manifests))
+	must.OK(r, cluster.Apply(r.Context(), manifests))
 }
 
 func (r *rig) set(key, value string) { r.account.Regions["ams"].Options[key] = value }
@@ -114,7 +109,7 @@ func (r *rig) set(key, value string) { r.account.Regions["ams"].Options[key] = v
 func (r *rig) open() providers.Driver {
 	r.Helper()
 	driver, err := metallb.New().Open(r.account)
-	must(r.T, err)
+	must.OK(r, err)
 	return driver
 }
 
@@ -131,7 +126,7 @@ func (r *rig) spec(service string) providers.Spec {
 func (r *rig) settle(spec *providers.Spec) (out providers.Outcome, e *providers.Error) {
 	r.Helper()
 	driver := r.open()
-	sandbox.Eventually(r, func() (err error) {
+	wait.Eventually(r, func() (err error) {
 		spec.Since = time.Now()
 		if out, err = driver.Ensure(r.Context(), *spec); out.ID != "" {
 			spec.ID = out.ID
@@ -176,7 +171,7 @@ func (r *rig) reserve(spec *providers.Spec, addresses ...netip.Addr) {
 	r.Helper()
 	for _, ip := range addresses {
 		found, err := r.open().Resolve(r.Context(), providers.Query{}, ip.String())
-		if must(r.T, err); found == nil {
+		if must.OK(r, err); found == nil {
 			r.Fatalf("%s is not resolved", ip)
 		}
 		spec.Reserved = append(spec.Reserved, *found)
@@ -186,6 +181,6 @@ func (r *rig) reserve(spec *providers.Spec, addresses ...netip.Addr) {
 func (r *rig) child(spec providers.Spec) *corev1.Service {
 	r.Helper()
 	child, err := cluster.Clientset.CoreV1().Services(r.name).Get(r.Context(), spec.Owner.Name(""), metav1.GetOptions{})
-	must(r.T, err)
+	must.OK(r, err)
 	return child
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/must"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/providers"
 )
 
@@ -47,7 +48,7 @@ func TestAResyncSharesItsListings(t *testing.T) {
 	})
 	driver, since := r.open(), time.Now()
 	_, err := driver.List(t.Context(), providers.Query{Cluster: "c1", Since: since})
-	must(t, err)
+	must.OK(t, err)
 	for _, spec := range specs {
 		spec.Since = since
 		if out, err := driver.Ensure(t.Context(), spec); err != nil || out.Healthy == 0 {
@@ -99,40 +100,30 @@ func TestChildrenCanGoAfterMetalLB(t *testing.T) {
 	r.wantRefusal(&spec, "MetalLBNotInstalled", "install")
 	r.wantRefusal(new(r.spec("new")), "MetalLBNotInstalled", "install")
 	_, err := r.open().Check(t.Context(), providers.Query{})
-	must(t, err)
-	must(t, r.open().Delete(t.Context(), spec))
+	must.OK(t, err)
+	must.OK(t, r.open().Delete(t.Context(), spec))
 }
 
 // The rules are those that the manual lists.
 func TestLeastPrivilege(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.apply(fmt.Sprintf("{apiVersion: v1, kind: ServiceAccount, metadata: {name: spanlb, namespace: %s}}", r.name))
-	kubeconfig, err := cluster.KubeconfigFor(t.Context(), r.name, "spanlb")
-	must(t, err)
+	kubeconfig, err := cluster.NewUser(t.Context(), r.name)
+	must.OK(t, err)
 	r.account.Kubernetes, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
-	must(t, err)
+	must.OK(t, err)
 	spec := r.spec("web")
 	r.wantRefusal(&spec, providers.ReasonUnauthorized, `cannot get resource "services"`)
 
-	r.apply(fmt.Sprintf(`
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: %s}
-rules:
-- {apiGroups: [""], resources: [services], verbs: [get, list, create, update, delete]}
-- {apiGroups: [""], resources: [events], verbs: [list]}
-- {apiGroups: [metallb.io], resources: [ipaddresspools, servicel2statuses, servicebgpstatuses], verbs: [list]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: %[1]s}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: %[1]s}
-subjects: [{kind: ServiceAccount, name: spanlb, namespace: %[1]s}]`, r.name))
-	sandbox.Eventually(t, func() error {
+	_, err = cluster.NewUser(t.Context(), r.name,
+		`{apiGroups: [""], resources: [services], verbs: [get, list, create, update, delete]}`,
+		`{apiGroups: [""], resources: [events], verbs: [list]}`,
+		`{apiGroups: [metallb.io], resources: [ipaddresspools, servicel2statuses, servicebgpstatuses], verbs: [list]}`)
+	must.OK(t, err)
+	wait.Eventually(t, func() error {
 		_, err := r.open().Check(t.Context(), providers.Query{})
 		return err
 	})
 	r.wantAddresses(&spec, r.ip(16))
-	must(t, r.open().Delete(t.Context(), spec))
+	must.OK(t, r.open().Delete(t.Context(), spec))
 }

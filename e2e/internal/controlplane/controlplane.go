@@ -17,18 +17,24 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"testing"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/process"
 	"github.com/spanlb/spanlb/e2e/internal/programs"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 // startTimeout is for a machine that is busy with other tests.
 const startTimeout = 5 * time.Minute
+
+// takesEffect waits for the API server to act on an object that it has stored.
+var takesEffect = wait.Poll{Every: 50 * time.Millisecond, Timeout: startTimeout}
 
 // Options say what to run. The zero value runs etcd and the API server in a
 // temporary folder.
@@ -45,6 +51,9 @@ type Options struct {
 	Address netip.Addr
 	// APIServerArgs come after the API server's other flags.
 	APIServerArgs []string
+	// AuditRule, if set, says which requests [ControlPlane.Audit] returns. It holds
+	// the entries of an audit policy's rule, as in "verbs: [create]".
+	AuditRule string
 	// Progress is told when programs are being installed; os.Stderr if nil.
 	Progress io.Writer
 }
@@ -90,6 +99,15 @@ func Start(ctx context.Context, opts Options) (*ControlPlane, error) {
 	return c, nil
 }
 
+// ForTest starts etcd and an API server that stop when the test ends.
+func ForTest(t testing.TB) *ControlPlane {
+	t.Helper()
+	c, err := Start(t.Context(), Options{})
+	must.OK(t, err)
+	t.Cleanup(c.Stop)
+	return c
+}
+
 func (c *ControlPlane) start(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
@@ -99,7 +117,7 @@ func (c *ControlPlane) start(ctx context.Context) (err error) {
 	if c.port, err = process.Reserve(c.opts.Address); err != nil {
 		return err
 	}
-	if err := c.writeCredentials(); err != nil {
+	if err := errors.Join(c.writeCredentials(), c.prepareAudit()); err != nil {
 		return err
 	}
 	if err := c.connect(); err != nil {

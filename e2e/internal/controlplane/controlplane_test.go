@@ -2,7 +2,6 @@ package controlplane
 
 import (
 	"bufio"
-	"context"
 	"fmt"
 	"net"
 	"os"
@@ -16,11 +15,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -46,32 +47,25 @@ kind: Node
 metadata: {name: a}
 `
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestControlPlane(t *testing.T) {
 	ctx := t.Context()
 	c, err := Start(ctx, Options{Workloads: true, Dir: filepath.Join(t.TempDir(), strings.Repeat("long name ", 12))})
-	must(t, err)
+	must.OK(t, err)
 	defer c.Stop()
-	must(t, c.Apply(ctx, manifests))
+	must.OK(t, c.Apply(ctx, manifests))
 
 	t.Run("Services are dual-stack", func(t *testing.T) {
 		svc, err := c.Clientset.CoreV1().Services("default").Get(ctx, "both", metav1.GetOptions{})
-		must(t, err)
+		must.OK(t, err)
 		if len(svc.Spec.ClusterIPs) != 2 {
 			t.Errorf("cluster IPs = %v", svc.Spec.ClusterIPs)
 		}
 	})
 	t.Run("RBAC limits a ServiceAccount", func(t *testing.T) {
 		path, err := c.KubeconfigFor(ctx, "default", "nobody")
-		must(t, err)
+		must.OK(t, err)
 		config, err := clientcmd.BuildConfigFromFlags("", path)
-		must(t, err)
+		must.OK(t, err)
 		_, err = kubernetes.NewForConfigOrDie(config).CoreV1().Secrets("").List(ctx, metav1.ListOptions{})
 		if !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "system:serviceaccount:default:nobody") {
 			t.Errorf("listing Secrets: %v", err)
@@ -96,8 +90,8 @@ func TestControlPlane(t *testing.T) {
 		if get() == nil {
 			t.Fatal("a stopped API server answered")
 		}
-		must(t, c.StartAPIServer(ctx))
-		must(t, get())
+		must.OK(t, c.StartAPIServer(ctx))
+		must.OK(t, get())
 		select {
 		case err := <-c.Failed():
 			t.Fatal(err)
@@ -109,16 +103,16 @@ func TestControlPlane(t *testing.T) {
 func testNoEgress(t *testing.T, c *ControlPlane) {
 	// The API server refuses to proxy to loopback, but does fetch logs from there.
 	kubelet, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	must(t, kubelet.Close())
+	must.OK(t, err)
+	must.OK(t, kubelet.Close())
 	nodes, pods := c.Clientset.CoreV1().Nodes(), c.Clientset.CoreV1().Pods("default")
 	node, err := nodes.Get(t.Context(), "a", metav1.GetOptions{})
-	must(t, err)
+	must.OK(t, err)
 	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}}
 	node.Status.DaemonEndpoints.KubeletEndpoint.Port = int32(kubelet.Addr().(*net.TCPAddr).Port)
 	_, err = nodes.UpdateStatus(t.Context(), node, metav1.UpdateOptions{})
-	must(t, err)
-	must(t, c.Apply(t.Context(), `{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {nodeName: a, containers: [{name: c, image: i}]}}`))
+	must.OK(t, err)
+	must.OK(t, c.Client.Create(t.Context(), build.Pod("default", "p", "a")))
 	err = pods.GetLogs("p", &corev1.PodLogOptions{}).Do(t.Context()).Error()
 	if err == nil || !strings.Contains(err.Error(), "the-sandbox-has-no-kubelet") {
 		t.Errorf("logs: %v", err)
@@ -128,7 +122,7 @@ func testNoEgress(t *testing.T, c *ControlPlane) {
 // listening gives a process's listening TCP addresses as /proc writes them.
 func listening(t *testing.T, pid int) (addresses []string) {
 	fds, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-	must(t, err)
+	must.OK(t, err)
 	open := map[string]bool{}
 	for _, fd := range fds {
 		target, _ := os.Readlink(fd)
@@ -149,7 +143,7 @@ func TestAFolderCanBeUsedAgain(t *testing.T) {
 	dir := t.TempDir()
 	for range 2 {
 		c, err := Start(t.Context(), Options{Dir: dir})
-		must(t, err)
+		must.OK(t, err)
 		c.Stop()
 	}
 }
@@ -158,7 +152,7 @@ func TestNothingOutlivesAKilledParent(t *testing.T) {
 	const dirVariable = "CONTROLPLANE_TEST_DIR"
 	if dir := os.Getenv(dirVariable); dir != "" {
 		c, err := Start(t.Context(), Options{Dir: dir})
-		must(t, err)
+		must.OK(t, err)
 		for _, p := range c.running {
 			fmt.Print(p.PID(), " ")
 		}
@@ -169,22 +163,22 @@ func TestNothingOutlivesAKilledParent(t *testing.T) {
 	parent := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
 	parent.Env = append(os.Environ(), dirVariable+"="+t.TempDir())
 	_, err := parent.StdinPipe()
-	must(t, err)
+	must.OK(t, err)
 	out, err := parent.StdoutPipe()
-	must(t, err)
-	must(t, parent.Start())
+	must.OK(t, err)
+	must.OK(t, parent.Start())
 	line, _ := bufio.NewReader(out).ReadString('\n')
-	must(t, parent.Process.Kill())
+	must.OK(t, parent.Process.Kill())
 	_ = parent.Wait()
 	var pids [2]int
 	if _, err := fmt.Sscan(line, &pids[0], &pids[1]); err != nil {
 		t.Fatalf("the parent said %q", line)
 	}
 	for _, pid := range pids {
-		must(t, wait.PollUntilContextTimeout(t.Context(), 20*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+		wait.Poll{Every: 20 * time.Millisecond, Timeout: time.Minute}.Eventually(t, func() error {
 			// A zombie has no executable either.
 			_, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
-			return err != nil, nil
-		}))
+			return wait.That(err != nil, "process %d still runs", pid)
+		})
 	}
 }

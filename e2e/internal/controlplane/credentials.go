@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -88,4 +90,19 @@ func (c *ControlPlane) KubeconfigFor(ctx context.Context, namespace, serviceAcco
 	}
 	path := c.file("kubeconfig." + namespace + "." + serviceAccount)
 	return path, c.writeKubeconfig(path, granted.Status.Token)
+}
+
+// NewUser applies a ServiceAccount in the namespace default, grants it RBAC rules in the
+// whole cluster, and returns the path of its kubeconfig. Each rule is a YAML flow mapping.
+func (c *ControlPlane) NewUser(ctx context.Context, name string, rules ...string) (string, error) {
+	const rbac = "rbac.authorization.k8s.io"
+	binding := fmt.Sprintf(`roleRef: {apiGroup: %s, kind: ClusterRole, name: %s}
+subjects: [{kind: ServiceAccount, namespace: default, name: %[2]s}]`, rbac, name)
+	err := c.Apply(ctx, build.YAML("v1", "ServiceAccount", name, "", "")+
+		build.YAML(rbac+"/v1", "ClusterRole", name, "", "rules: ["+strings.Join(rules, ", ")+"]")+
+		build.YAML(rbac+"/v1", "ClusterRoleBinding", name, "", binding))
+	if err != nil {
+		return "", err
+	}
+	return c.KubeconfigFor(ctx, metav1.NamespaceDefault, name)
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions"
 )
 
@@ -93,7 +94,7 @@ func Run(ctx context.Context, s *sandbox.Sandbox, out io.Writer) error {
 func (t *tour) show(ctx context.Context, nodes []sandbox.Node) error {
 	t.began = time.Now()
 	var published map[netip.Addr]regions.Region
-	err := sandbox.Await(ctx, func() (err error) {
+	err := wait.For(ctx, func() (err error) {
 		if err := t.showProgress(ctx); err != nil {
 			return err
 		}

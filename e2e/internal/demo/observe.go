@@ -2,7 +2,6 @@ package demo
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -10,8 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
@@ -54,7 +51,7 @@ func (t *tour) event(region regions.Region, what string) {
 // settled returns the region of each published address, once the clouds, the
 // Service and DNS agree on one healthy balancer for each node.
 func (t *tour) settled(ctx context.Context, nodes []sandbox.Node) (map[netip.Addr]regions.Region, error) {
-	svc, err := t.readyService(ctx)
+	svc, err := t.ReadyService(ctx, Namespace, Name)
 	if err != nil {
 		return nil, err
 	}
@@ -85,20 +82,6 @@ func (t *tour) settled(ctx context.Context, nodes []sandbox.Node) (map[netip.Add
 		return nil, fmt.Errorf("DNS answers %v, but only these are balancers: %v", answered, published)
 	}
 	return published, nil
-}
-
-func (t *tour) readyService(ctx context.Context) (*corev1.Service, error) {
-	svc, err := t.Clientset.CoreV1().Services(Namespace).Get(ctx, Name, metav1.GetOptions{})
-	if err != nil {
-		return nil, err
-	}
-	switch ready := meta.FindStatusCondition(svc.Status.Conditions, v1alpha1.ServiceReady); {
-	case ready == nil:
-		return nil, errors.New("spanlb has not claimed the Service")
-	case ready.Status != metav1.ConditionTrue:
-		return nil, fmt.Errorf("the Service is not ready: %s: %s", ready.Reason, ready.Message)
-	}
-	return svc, nil
 }
 
 // servedBy picks the answered addresses of the balancer in a node's region.

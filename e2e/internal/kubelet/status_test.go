@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
 func TestPreStopSleep(t *testing.T) {
@@ -17,9 +19,7 @@ func TestPreStopSleep(t *testing.T) {
 		`{httpGet: {port: 80}}`:                                     0,
 	} {
 		var p corev1.Pod
-		if err := yaml.UnmarshalStrict([]byte(`spec: {containers: [{name: a}, {name: b, lifecycle: {preStop: `+hook+`}}]}`), &p); err != nil {
-			t.Fatal(err)
-		}
+		must.OK(t, yaml.UnmarshalStrict([]byte(`spec: {containers: [{name: a}, {name: b, lifecycle: {preStop: `+hook+`}}]}`), &p))
 		if got := preStopSleep(&p); got != want {
 			t.Errorf("%s: %v, want %v", hook, got, want)
 		}

@@ -24,25 +24,12 @@ type Balancer struct {
 // Balancers lists the cluster's balancers, whatever faults are on.
 func (l *Lab) Balancers() []Balancer {
 	var own []Balancer
-	for _, b := range sim.Balancers(l.clouds()...) {
-		if owner, ok := ownerOf(b.Tags); ok {
+	for _, b := range l.Sandbox.Balancers() {
+		if owner, ok := providers.OwnerOf(sandbox.Tags(b)); ok && owner.Cluster == sandbox.ClusterID {
 			own = append(own, Balancer{b, Place{owner.Service, b.Provider, b.Region}, owner})
 		}
 	}
 	return own
-}
-
-// ownerOf also reads Linode's tags, which are words of the form key:value.
-func ownerOf(tags map[string]string) (providers.Owner, bool) {
-	pairs := map[string]string{}
-	for key, value := range tags {
-		if value == "" {
-			key, value, _ = strings.Cut(key, ":")
-		}
-		pairs[key] = value
-	}
-	owner, ok := providers.OwnerOf(pairs)
-	return owner, ok && owner.Cluster == sandbox.ClusterID
 }
 
 // ForeignName begins the name of every part that a test makes as someone else.

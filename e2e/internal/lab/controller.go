@@ -14,7 +14,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -25,6 +24,7 @@ import (
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/spanlb/spanlb/dnsname"
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/process"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/orchestrator"
@@ -98,7 +98,7 @@ func (c *inProcess) Start(ctx context.Context) error {
 	}
 	if last != nil && c.lab.Elects {
 		// The next life need not wait for a dead one's lease to expire.
-		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: c.lab.Name, Name: "spanlb"}}
+		lease := &coordinationv1.Lease{ObjectMeta: build.Meta(c.lab.Name, "spanlb")}
 		if err := c.lab.Client.Delete(ctx, lease); client.IgnoreNotFound(err) != nil {
 			return err
 		}
@@ -110,7 +110,7 @@ func (c *inProcess) Start(ctx context.Context) error {
 func (c *inProcess) begin(ctx context.Context) error {
 	c.lab.Journal.Note("the controller starts")
 	// Only the TCP port is reserved. On 127.0.0.1, a client could take the UDP one.
-	port, err := process.Reserve(c.lab.site.network.Block().Addr().Next())
+	port, err := process.Reserve(c.lab.SpareAddress())
 	if err != nil {
 		return err
 	}
@@ -190,7 +190,7 @@ func (c *inProcess) assemble(ctx context.Context, life *life) (manager.Manager, 
 	if err = errors.Join(zoneErr, err); err != nil {
 		return nil, err
 	}
-	config := rest.CopyConfig(l.site.cluster.Config)
+	config := rest.CopyConfig(l.Config)
 	options := manager.Options{
 		Scheme: newScheme(), Cache: l.confine(controller.CacheOptions()), Logger: life.logger(), Metrics: metrics.Options{BindAddress: "0"},
 		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return l.Client.RESTMapper(), nil },
@@ -218,7 +218,7 @@ func (c *inProcess) assemble(ctx context.Context, life *life) (manager.Manager, 
 
 // confine hides the other labs from a controller's caches.
 func (l *Lab) confine(options cache.Options) cache.Options {
-	own := labels.SelectorFromSet(labels.Set{memberLabel: l.Name})
+	own := labels.SelectorFromSet(labels.Set{sandbox.PartitionLabel: l.Name})
 	options.DefaultNamespaces = map[string]cache.Config{l.Name: {}}
 	for kind, settings := range options.ByObject {
 		if _, isNode := kind.(*corev1.Node); isNode {

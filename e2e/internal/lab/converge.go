@@ -8,18 +8,19 @@ import (
 	"slices"
 	"time"
 
-	"github.com/miekg/dns"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// Patience is how long convergence may take. It covers the drivers' longest
-// waits after a fault, on a busy machine.
-const Patience = 4 * time.Minute
+// Convergence allows for the drivers' longest waits after a fault, on a busy machine.
+// The checks become rarer, since dozens of labs share the API server.
+var Convergence = wait.Poll{Every: 100 * time.Millisecond, Factor: 1.05, Timeout: 4 * time.Minute}
 
 // wish is what one balancer should be.
 type wish struct {
@@ -42,9 +43,9 @@ func (l *Lab) wanted() map[Place]wish {
 			at := Place{s.Name, n.Provider, n.Region}
 			eligible[at] = append(eligible[at], l.NodeName(name))
 			switch w := all[at]; {
-			case !s.Local || pod == Ready:
+			case !s.Local || pod == build.Ready:
 				all[at] = wish{targets: append(w.targets, l.NodeName(name))}
-			case pod == Starting && w.targets == nil:
+			case pod == build.Starting && w.targets == nil:
 				all[at] = wish{bridged: true}
 			}
 		}
@@ -59,24 +60,8 @@ func (l *Lab) wanted() map[Place]wish {
 
 // Uses reports whether a node may be one of the Service's targets.
 func (s Service) Uses(n Node) bool {
-	serving := s.Pods[n.Name] == Ready || s.Pods[n.Name] == Terminating
+	serving := s.Pods[n.Name] == build.Ready || s.Pods[n.Name] == build.Terminating
 	return !s.Withdrawn && !n.Excluded && (!n.Tainted || s.Local && serving)
-}
-
-// Await polls until check passes, and returns its last error after [Patience].
-func Await(ctx context.Context, check func() error) error {
-	began := time.Now()
-	for {
-		err := check()
-		if err == nil || time.Since(began) > Patience {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return errors.Join(err, ctx.Err())
-		case <-time.After(100*time.Millisecond + time.Since(began)/20):
-		}
-	}
 }
 
 // Converged says how the clouds, the objects or DNS differ from the model.
@@ -208,22 +193,7 @@ func publishes(where string, addresses []string, service string, found map[Place
 	return nil
 }
 
-// Lookup returns the A records of a Service's stable name. Only NOERROR and
-// NXDOMAIN are answers.
+// Lookup returns the A records of a Service's stable name.
 func (l *Lab) Lookup(service string) ([]string, error) {
-	query := new(dns.Msg).SetQuestion(dns.Fqdn(sandbox.Hostname(l.Name, service)), dns.TypeA)
-	reply, err := dns.Exchange(query, l.Controller.DNS())
-	if err != nil {
-		return nil, err
-	}
-	if reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError {
-		return nil, fmt.Errorf("DNS answers %s", dns.RcodeToString[reply.Rcode])
-	}
-	var addresses []string
-	for _, record := range reply.Answer {
-		if a, ok := record.(*dns.A); ok {
-			addresses = append(addresses, a.A.String())
-		}
-	}
-	return addresses, nil
+	return sandbox.LookupA(context.Background(), l.Controller.DNS(), sandbox.Hostname(l.Name, service))
 }

@@ -4,8 +4,9 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/util/retry"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
 // Node is a node of the model. Its name in Kubernetes and in the clouds begins
@@ -18,38 +19,23 @@ type Node struct {
 }
 
 // NodeName is a node's name outside the model.
-func (l *Lab) NodeName(name string) string { return l.Name + "-" + name }
+func (l *Lab) NodeName(name string) string { return l.ClusterScoped(name).Name }
 
 // SetNode adds a node and its server, or changes the node.
 func (l *Lab) SetNode(ctx context.Context, n Node) error {
 	l.Journal.Note("node %+v", n)
 	_, exists := l.nodes[n.Name]
 	l.nodes[n.Name] = n
-	object := &corev1.Node{ObjectMeta: l.member(n.Name)}
-	if exists {
-		return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-			if err := l.Client.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
-				return err
-			}
-			n.shape(object)
-			return l.Client.Update(ctx, object)
-		})
+	if !exists {
+		return l.AddNodes(ctx, sandbox.Node{Name: n.Name, Provider: n.Provider, Region: n.Region, Edit: n.shape})
 	}
-	var zone string
-	if n.Provider == "aws" {
-		zone = n.Region + "a"
-		object.Labels[corev1.LabelTopologyZone] = zone
-	}
-	object.Spec.ProviderID = l.fleet.NewProviderID(n.Provider, zone)
-	n.shape(object)
-	l.fleet.Complete(object)
-	if err := l.fleet.Register(object); err != nil {
-		return err
-	}
-	return l.Client.Create(ctx, object)
+	object := build.Node(l.NodeName(n.Name), nil)
+	return l.Edit(ctx, object, func() { n.shape(object) })
 }
 
 func (n Node) shape(object *corev1.Node) {
+	// The provider is left to be read from the providerID.
+	delete(object.Labels, "cfke.io/provider")
 	if delete(object.Labels, corev1.LabelTopologyRegion); !n.Unlabelled {
 		object.Labels[corev1.LabelTopologyRegion] = n.Region
 	}
@@ -65,6 +51,6 @@ func (n Node) shape(object *corev1.Node) {
 func (l *Lab) RemoveNode(ctx context.Context, name string) error {
 	l.Journal.Note("node %s goes", name)
 	delete(l.nodes, name)
-	l.fleet.Remove(l.NodeName(name))
-	return l.Client.Delete(ctx, &corev1.Node{ObjectMeta: l.member(name)})
+	l.Fleet.Remove(l.NodeName(name))
+	return l.Client.Delete(ctx, build.Node(l.NodeName(name), nil))
 }

@@ -9,8 +9,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
-	simaws "github.com/spanlb/spanlb/e2e/internal/sim/aws"
-	simlinode "github.com/spanlb/spanlb/e2e/internal/sim/linode"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/aws"
 	"github.com/spanlb/spanlb/providers/hetzner"
@@ -18,21 +16,16 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-var (
-	drivers     = map[string]providers.Provider{"aws": aws.New(), "hetzner": hetzner.New(), "linode": linode.New()}
-	credentials = map[string][]byte{
-		"token": []byte(simlinode.Token), "access-key-id": []byte(simaws.AccessKeyID), "secret-access-key": []byte(simaws.SecretAccessKey),
-	}
-)
+var drivers = map[string]providers.Provider{"aws": aws.New(), "hetzner": hetzner.New(), "linode": linode.New()}
 
 // Collect deletes one of the orphans that the controller reports in a place, and
 // tells before of it. It stands for `spanlb gc`, which would see every lab.
 func (l *Lab) Collect(ctx context.Context, at Place, before func(id string)) error {
 	var account v1alpha1.CloudAccount
-	if err := l.Client.Get(ctx, client.ObjectKey{Name: l.member(at.Provider).Name}, &account); err != nil || account.Status.OrphanCount == 0 {
+	if err := l.Client.Get(ctx, client.ObjectKey{Name: l.ClusterScoped(at.Provider).Name}, &account); err != nil || account.Status.OrphanCount == 0 {
 		return err
 	}
-	driver, err := drivers[at.Provider].Open(providers.Account{Endpoint: account.Spec.Endpoint, Options: account.Spec.Options, Credentials: credentials})
+	driver, err := drivers[at.Provider].Open(providers.Account{Endpoint: account.Spec.Endpoint, Options: account.Spec.Options, Credentials: l.Credentials(at.Provider)})
 	if err != nil {
 		return err
 	}
@@ -42,7 +35,7 @@ func (l *Lab) Collect(ctx context.Context, at Place, before func(id string)) err
 		if reported && b.Owner.Service == at.Service && b.Owner.Region == at.Region {
 			before(b.ID)
 			// AWS frees a balancer's parts only some time after the balancer.
-			return Await(ctx, func() error { return driver.Delete(ctx, providers.Spec{Owner: b.Owner, ID: b.ID, Since: time.Now()}) })
+			return Convergence.For(ctx, func() error { return driver.Delete(ctx, providers.Spec{Owner: b.Owner, ID: b.ID, Since: time.Now()}) })
 		}
 	}
 	return err

@@ -22,7 +22,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/controlplane"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
 // MetalLB's usual namespace, and a class for it.
@@ -53,13 +55,8 @@ type Options struct {
 
 // Pool is the manifest of an IPAddressPool that is never assigned unasked.
 func Pool(name string, ranges ...string) string {
-	return fmt.Sprintf(`
----
-apiVersion: %s
-kind: IPAddressPool
-metadata: {name: %s, namespace: %s}
-spec: {autoAssign: false, addresses: ["%s"]}
-`, apiVersion, name, Namespace, strings.Join(ranges, `", "`))
+	return build.YAML(apiVersion, "IPAddressPool", name, "namespace: "+Namespace,
+		`spec: {autoAssign: false, addresses: ["`+strings.Join(ranges, `", "`)+`"]}`)
 }
 
 // Advertisement is the manifest that has a site's nodes announce a pool, or
@@ -69,33 +66,17 @@ func Advertisement(protocol Protocol, pool, site string) string {
 	if site != "" {
 		selectors = fmt.Sprintf("{matchLabels: {%s: %s}}", corev1.LabelTopologyRegion, site)
 	}
-	return fmt.Sprintf(`
----
-apiVersion: %s
-kind: %sAdvertisement
-metadata: {name: %s, namespace: %s}
-spec: {ipAddressPools: [%[3]s], nodeSelectors: [%[5]s]}
-`, apiVersion, protocol, pool, Namespace, selectors)
+	return build.YAML(apiVersion, string(protocol)+"Advertisement", pool, "namespace: "+Namespace,
+		"spec: {ipAddressPools: ["+pool+"], nodeSelectors: ["+selectors+"]}")
 }
 
 func definitions() string {
-	manifests := "{apiVersion: v1, kind: Namespace, metadata: {name: " + Namespace + "}}"
+	manifests := build.YAML("v1", "Namespace", Namespace, "", "")
 	for kind, plural := range map[string]string{
 		"IPAddressPool": "ipaddresspools", "L2Advertisement": "l2advertisements", "BGPAdvertisement": "bgpadvertisements",
 		"ServiceL2Status": "servicel2statuses", "ServiceBGPStatus": "servicebgpstatuses",
 	} {
-		manifests += fmt.Sprintf(`
----
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: %[2]s.metallb.io}
-spec:
-  group: metallb.io
-  scope: Namespaced
-  names: {kind: %[1]s, plural: %[2]s}
-  versions:
-  - {name: v1beta1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-`, kind, plural)
+		manifests += build.CRDYAML("metallb.io", "v1beta1", kind, plural)
 	}
 	return manifests
 }
@@ -104,9 +85,7 @@ spec:
 func ForTest(t testing.TB, cp *controlplane.ControlPlane, opts Options) {
 	t.Helper()
 	stop, err := Start(t.Context(), cp, opts)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	t.Cleanup(stop)
 }
 

@@ -9,26 +9,22 @@ import (
 	"net/http"
 	"testing"
 	"time"
+
+	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
 // connect returns a connection that the server has accepted, and that has sent
 // only a PROXY header.
 func connect(t *testing.T) (*Server, net.Conn) {
 	s, err := Listen(Identity{Pod: "web-1"}, "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	conn, err := net.Dial("tcp", s.TCP.String())
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	fmt.Fprint(conn, "PROXY TCP4 203.0.113.7 203.0.113.1 4000 80\r\n")
 	// Connections are accepted in order.
 	resp, err := http.Get("http://" + s.TCP.String())
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	resp.Body.Close()
 	return s, conn
 }
@@ -43,9 +39,7 @@ func TestStopAnswersARequestThatIsOnItsWay(t *testing.T) {
 	<-s.accepted
 	fmt.Fprint(conn, "GET /?delay=50ms HTTP/1.1\r\nHost: web\r\n\r\n")
 	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	defer resp.Body.Close()
 	var reply Reply
 	if err := json.NewDecoder(resp.Body).Decode(&reply); err != nil || reply.Pod != "web-1" || reply.Proxy != 1 || reply.Client.String() != "203.0.113.7" {

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 const (
@@ -153,19 +155,17 @@ func (p *Process) Ended() error {
 
 // Await repeats check until it passes. It gives up when the child or ctx ends.
 func (p *Process) Await(ctx context.Context, check func(context.Context) error) error {
-	for {
+	err := wait.Poll{Every: pollInterval}.For(ctx, func() error {
 		err := check(ctx)
-		if err == nil {
-			return nil
+		if err != nil && !p.Running() {
+			return wait.Abort(p.Ended())
 		}
-		select {
-		case <-p.done:
-			return p.Ended()
-		case <-ctx.Done():
-			return fmt.Errorf("%s did not become ready (%w): %w; the end of %s:\n%s", p.name, ctx.Err(), err, p.log, Tail(p.log))
-		case <-time.After(pollInterval):
-		}
+		return err
+	})
+	if err != nil && p.Running() {
+		return fmt.Errorf("%s did not become ready: %w; the end of %s:\n%s", p.name, err, p.log, Tail(p.log))
 	}
+	return err
 }
 
 // Tail returns the last lines of a log file, or why it cannot be read.

@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
+
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 // lock takes the cache for one installer. The kernel frees the lock of an
@@ -20,21 +23,20 @@ func (f Finder) lock(ctx context.Context) (unlock func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	for first := true; ; first = false {
+	announce := sync.OnceFunc(func() {
+		fmt.Fprintln(f.Progress, "Waiting for another process that is installing the Kubernetes programs")
+	})
+	err = wait.Poll{Every: 100 * time.Millisecond}.For(ctx, func() error {
 		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if err == nil {
-			return func() { _ = file.Close() }, nil
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			announce()
+		} else if err != nil {
+			return wait.Abort(err)
 		}
-		if !errors.Is(err, syscall.EWOULDBLOCK) {
-			return nil, errors.Join(err, file.Close())
-		}
-		if first {
-			fmt.Fprintln(f.Progress, "Waiting for another process that is installing the Kubernetes programs")
-		}
-		select {
-		case <-ctx.Done():
-			return nil, errors.Join(ctx.Err(), file.Close())
-		case <-time.After(100 * time.Millisecond):
-		}
+		return err
+	})
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
 	}
+	return func() { _ = file.Close() }, nil
 }

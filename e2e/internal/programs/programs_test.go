@@ -16,6 +16,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
 // site is a release site whose programs hold their own name.
@@ -62,23 +64,16 @@ func etcdArchive(t *testing.T) []byte {
 	archive := tar.NewWriter(zipped)
 	for _, name := range []string{"etcdctl", "etcd"} {
 		content := "release " + name
-		must(t, archive.WriteHeader(&tar.Header{Name: etcdName + "/" + name, Size: int64(len(content))}))
+		must.OK(t, archive.WriteHeader(&tar.Header{Name: etcdName + "/" + name, Size: int64(len(content))}))
 		fmt.Fprint(archive, content)
 	}
-	must(t, archive.Close())
-	must(t, zipped.Close())
+	must.OK(t, archive.Close())
+	must.OK(t, zipped.Close())
 	return buf.Bytes()
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func put(t *testing.T, dir, name, content string) {
-	must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o755))
+	must.OK(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o755))
 }
 
 func wantContent(t *testing.T, path, want string) {
@@ -97,7 +92,7 @@ func TestEachProgramComesFromTheFirstSourceThatHasIt(t *testing.T) {
 	put(t, os.Getenv("PATH"), "kubectl", "path")
 	for range 2 {
 		dir, err := f.Folder(t.Context())
-		must(t, err)
+		must.OK(t, err)
 		wantContent(t, filepath.Join(dir, "kube-apiserver"), "assets")
 		wantContent(t, filepath.Join(dir, "kubectl"), "path")
 		wantContent(t, filepath.Join(dir, "etcd"), "release etcd")
@@ -166,7 +161,7 @@ for p in etcd kube-apiserver kube-scheduler kube-controller-manager kube-proxy k
 			f, _ := setup(t)
 			put(t, os.Getenv("PATH"), "micromamba", c.script)
 			dir, err := f.Folder(t.Context())
-			must(t, err)
+			must.OK(t, err)
 			wantContent(t, filepath.Join(dir, "etcd"), c.want)
 		})
 	}

@@ -2,11 +2,8 @@ package rig
 
 import (
 	"bytes"
-	"context"
-	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"net/url"
 	"path"
 	"slices"
@@ -15,12 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
 	"github.com/spanlb/spanlb/providers"
-	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
 // awsTap stands before the AWS simulator, whose request log cannot say which
@@ -28,7 +20,6 @@ import (
 // the bodies.
 type awsTap struct {
 	cloud     http.Handler
-	server    *httptest.Server
 	throttled atomic.Int64
 
 	mu sync.Mutex
@@ -39,16 +30,9 @@ type awsTap struct {
 
 type registration struct{ service, instance string }
 
-func (r *Rig) tapAWS(ctx context.Context) error {
-	r.tap = &awsTap{cloud: r.AWS, services: map[string]string{}, arrivals: map[registration][]time.Time{}}
-	r.tap.server = httptest.NewServer(r.tap)
-	// Alone among the three, this cloud does not tell a client that its limits are raised.
-	factor := 1
-	if limits := r.opts.Clouds.AWS.Limits; limits != nil && len(limits.Rates) == 0 {
-		factor = 10000
-	}
-	patch := fmt.Appendf(nil, `{"spec": {"endpoint": %q, "options": {"request-rate-factor": "%d"}}}`, r.tap.server.URL, factor)
-	return r.Client.Patch(ctx, &v1alpha1.CloudAccount{ObjectMeta: metav1.ObjectMeta{Name: "aws"}}, client.RawPatch(types.MergePatchType, patch))
+func (t *awsTap) wrap(cloud http.Handler) http.Handler {
+	t.cloud = cloud
+	return t
 }
 
 func (t *awsTap) ServeHTTP(w http.ResponseWriter, r *http.Request) {

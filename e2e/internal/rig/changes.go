@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/spanlb/spanlb/e2e/internal/build"
 )
 
 // MovePod puts one of a Service's Pods on another node.
@@ -19,7 +19,7 @@ func (r *Rig) MovePod(ctx context.Context, s Service, pod int, node string) erro
 // ReplacePod gives a Service's last Pod a new address on the same node, which
 // alters nothing for a balancer. Successive calls need different serials.
 func (r *Rig) ReplacePod(ctx context.Context, s Service, serial int) error {
-	return r.Client.Patch(ctx, s.slice(), replace(fmt.Sprintf("/endpoints/%d/addresses/0", len(s.Pods)-1), podAddress(len(s.Pods)+serial)))
+	return r.Client.Patch(ctx, s.slice(), replace(fmt.Sprintf("/endpoints/%d/addresses/0", len(s.Pods)-1), build.PodAddress(len(s.Pods)+serial)))
 }
 
 // Heartbeat updates a Node's status as a kubelet does. Serials go round all
@@ -28,7 +28,7 @@ func (r *Rig) Heartbeat(ctx context.Context, serial int) error {
 	regions := r.opts.Regions
 	name := NodeName(regions[serial%len(regions)], serial/len(regions)%r.opts.NodesPerRegion)
 	at := time.Now().Add(time.Duration(serial+1) * time.Second).UTC().Format(time.RFC3339)
-	return r.Client.Status().Patch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, replace("/status/conditions/0/lastHeartbeatTime", at))
+	return r.Client.Status().Patch(ctx, build.Node(name, nil), replace("/status/conditions/0/lastHeartbeatTime", at))
 }
 
 func replace(path, value string) client.Patch {

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 // Cost is what a controller spent on something.
@@ -41,7 +41,7 @@ type Meter struct {
 func (r *Rig) Meter() Meter {
 	r.World.ResetRequests()
 	r.tap.throttled.Store(0)
-	return Meter{rig: r, offset: r.auditOffset(), Began: time.Now()}
+	return Meter{rig: r, offset: r.AuditEnd(), Began: time.Now()}
 }
 
 // Cost returns all that has been spent so far on a result that showed at done.
@@ -57,12 +57,14 @@ func (m Meter) Cost(done time.Time) (c Cost, err error) {
 			c.Throttled++
 		}
 	}
-	c.KubeOperations, err = m.rig.auditedWrites(m.offset)
-	for operation, n := range c.KubeOperations {
-		if strings.HasSuffix(operation, " leases") {
-			c.LeaseWrites += n
+	c.KubeOperations = map[string]int{}
+	writes, _, err := m.rig.Audit(m.offset)
+	for _, write := range writes {
+		c.KubeOperations[write.Verb+" "+write.Resource()]++
+		if write.Resource() == "leases" {
+			c.LeaseWrites++
 		} else {
-			c.KubeWrites += n
+			c.KubeWrites++
 		}
 	}
 	return c, err
@@ -80,16 +82,13 @@ func (m Meter) Settled(ctx context.Context, done time.Time, quiet time.Duration)
 // AwaitQuiet waits until the log has a request, and then until none has come
 // for as long as quiet. It returns when the last one came.
 func (r *Rig) AwaitQuiet(ctx context.Context, quiet time.Duration) (last time.Time, err error) {
-	err = Await(ctx, quiet/4, func() error {
+	err = wait.Poll{Every: quiet / 4}.For(ctx, func() error {
 		requests := r.World.Requests()
 		if len(requests) == 0 {
 			return errors.New("the controller has made no cloud request")
 		}
 		last = slices.MaxFunc(requests, func(a, b sim.Request) int { return a.Time.Compare(b.Time) }).Time
-		if time.Since(last) < quiet {
-			return errors.New("the controller keeps making cloud requests")
-		}
-		return nil
+		return wait.That(time.Since(last) >= quiet, "the controller keeps making cloud requests")
 	})
 	return last, err
 }

@@ -3,15 +3,15 @@ package rig
 import (
 	"context"
 	"fmt"
-	"net/netip"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions"
 )
 
@@ -43,16 +43,10 @@ func (r *Rig) Services(prefix string, n int) []Service {
 	return services
 }
 
-func (s Service) object() client.Object {
-	svc := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: s.Name},
-		Spec: corev1.ServiceSpec{
-			Type: corev1.ServiceTypeLoadBalancer, Selector: map[string]string{"app": s.Name},
-			Ports: []corev1.ServicePort{{Name: "http", Port: 80}, {Name: "https", Port: 443}},
-		},
-	}
+func (s Service) object() *corev1.Service {
+	svc := build.Service(namespace, s.Name, build.App(s.Name), build.Ports(80, 443))
 	if s.Local {
-		svc.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
+		build.Local(svc)
 	}
 	if s.Only != (regions.Region{}) {
 		svc.Annotations = map[string]string{"spanlb.dev/regions": s.Only.String()}
@@ -62,26 +56,16 @@ func (s Service) object() client.Object {
 
 // slice has all the fields that the EndpointSlice controller would set.
 func (s Service) slice() client.Object {
-	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta:  metav1.ObjectMeta{Namespace: namespace, Name: s.Name, Labels: map[string]string{discoveryv1.LabelServiceName: s.Name}},
-		AddressType: discoveryv1.AddressTypeIPv4,
-		Ports:       []discoveryv1.EndpointPort{{Name: new("http"), Port: new(int32(80))}, {Name: new("https"), Port: new(int32(443))}},
-	}
+	slice := build.EndpointSlice(s.object())
 	for i, node := range s.Pods {
-		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
-			Addresses: []string{podAddress(i)}, NodeName: &node,
-			Conditions: discoveryv1.EndpointConditions{Ready: new(true), Serving: new(true), Terminating: new(false)},
-			TargetRef: &corev1.ObjectReference{
-				Kind: "Pod", Namespace: namespace, Name: fmt.Sprintf("%s-6d4cf56db6-%05d", s.Name, i),
-				UID: types.UID(fmt.Sprintf("00000000-0000-4000-8000-%012d", i)),
-			},
-		})
+		endpoint := build.Endpoint(i, node, build.Ready)
+		endpoint.TargetRef = &corev1.ObjectReference{
+			Kind: "Pod", Namespace: namespace, Name: fmt.Sprintf("%s-6d4cf56db6-%05d", s.Name, i),
+			UID: types.UID(fmt.Sprintf("00000000-0000-4000-8000-%012d", i)),
+		}
+		slice.Endpoints = append(slice.Endpoints, endpoint)
 	}
 	return slice
-}
-
-func podAddress(n int) string {
-	return netip.AddrFrom4([4]byte{10, 244, byte(n / 250), byte(n%250 + 1)}).String()
 }
 
 func forAll(ctx context.Context, services []Service, do func(context.Context, Service) error) error {
@@ -108,12 +92,6 @@ func (r *Rig) Delete(ctx context.Context, services []Service) error {
 		if err := r.Client.Delete(ctx, s.object()); err != nil {
 			return err
 		}
-		return Await(ctx, poll, func() error {
-			err := r.Client.Get(ctx, client.ObjectKeyFromObject(s.object()), &corev1.Service{})
-			if err == nil {
-				return fmt.Errorf("the Service %s is still there", s.Name)
-			}
-			return client.IgnoreNotFound(err)
-		})
+		return wait.Poll{Every: poll}.For(ctx, r.Gone(ctx, s.object()))
 	})
 }

@@ -11,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 // poll is how often a wait looks. Times come from the watch, not from this.
@@ -18,8 +20,6 @@ const poll = 100 * time.Millisecond
 
 // sightings records when each address first showed in a Service's status.
 type sightings struct {
-	stop context.CancelFunc
-
 	mu        sync.Mutex
 	byService map[string][]sighting
 }
@@ -33,7 +33,8 @@ type sighting struct {
 
 func (r *Rig) watchServices(ctx context.Context) error {
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	r.sightings = &sightings{stop: stop, byService: map[string][]sighting{}}
+	r.OnStop(stop)
+	r.sightings = &sightings{byService: map[string][]sighting{}}
 	informer := informers.NewSharedInformerFactory(r.Clientset, 0).Core().V1().Services().Informer()
 	if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    r.sightings.record,
@@ -76,7 +77,7 @@ func (s *sightings) completed(services []Service, n int) (last time.Time, err er
 
 // AwaitAddresses returns when the last of the Services got its n'th IPv4 address.
 func (r *Rig) AwaitAddresses(ctx context.Context, services []Service, n int) (at time.Time, err error) {
-	err = Await(ctx, poll, func() (err error) {
+	err = wait.Poll{Every: poll}.For(ctx, func() (err error) {
 		at, err = r.sightings.completed(services, n)
 		return err
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions"
 )
 
@@ -96,7 +97,7 @@ func (r *Rig) Drift(ctx context.Context) (Cost, error) {
 }
 
 func (r *Rig) awaitTarget(ctx context.Context, node string, every time.Duration) error {
-	return Await(ctx, every, func() error {
+	return wait.Poll{Every: every}.For(ctx, func() error {
 		for _, b := range r.Hetzner.Balancers() {
 			if !slices.Contains(b.Targets, node) {
 				return fmt.Errorf("the balancer %s lacks the target %s", b.Name, node)

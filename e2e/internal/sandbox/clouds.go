@@ -3,18 +3,25 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"errors"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/machines"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
 	"github.com/spanlb/spanlb/e2e/internal/sim/linode"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
+	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -35,6 +42,12 @@ type CloudOptions struct {
 	// HetznerNetwork, if set, names a private network to create. It holds the
 	// servers and is the account's, so that internal balancers work.
 	HetznerNetwork string
+	// AWSAccount holds the options of AWS's CloudAccount.
+	AWSAccount map[string]string
+	// WrapAWS, if set, returns the handler that serves AWS's API in the simulator's place.
+	WrapAWS func(simulator http.Handler) http.Handler
+	// NoAccount lists the providers that get no CloudAccount.
+	NoAccount []string
 }
 
 // Clouds are the simulators.
@@ -51,6 +64,40 @@ func (c Clouds) all() []sim.Cloud { return []sim.Cloud{c.Hetzner, c.Linode, c.AW
 // Balancers lists what really exists in all clouds, whatever faults are on.
 func (c Clouds) Balancers() []sim.Balancer { return sim.Balancers(c.all()...) }
 
+// BalancersOf lists the balancers that are tagged with a Service's name.
+func (c Clouds) BalancersOf(service string) []sim.Balancer {
+	return slices.DeleteFunc(c.Balancers(), func(b sim.Balancer) bool {
+		return Tags(b)[providers.TagPrefix+"svc"] != service
+	})
+}
+
+// Tags returns a balancer's tags as pairs. Linode's are single strings of the form key:value.
+func Tags(b sim.Balancer) map[string]string {
+	pairs := map[string]string{}
+	for key, value := range b.Tags {
+		if value == "" {
+			key, value, _ = strings.Cut(key, ":")
+		}
+		pairs[key] = value
+	}
+	return pairs
+}
+
+// Resynced returns a check that passes once a cloud has been read, from now on, in that many
+// different seconds. By then the controller has done whatever it was going to do there.
+func (s *Sandbox) Resynced(provider string, times int) func() error {
+	from := time.Now()
+	return func() error {
+		seconds := map[int64]bool{}
+		for _, r := range s.World.Requests() {
+			if r.Provider == provider && !r.Write && r.Time.After(from) {
+				seconds[r.Time.Unix()] = true
+			}
+		}
+		return wait.That(len(seconds) >= times, "%s was read in %d of %d seconds", provider, len(seconds), times)
+	}
+}
+
 func (s *Sandbox) startClouds(context.Context) (err error) {
 	s.opts.Sim.TimeScale = cmp.Or(s.opts.Sim.TimeScale, DefaultTimeScale)
 	s.World = sim.NewWorld(s.opts.Sim)
@@ -60,14 +107,18 @@ func (s *Sandbox) startClouds(context.Context) (err error) {
 	for _, cloud := range s.all() {
 		s.closeOnStop(cloud)
 	}
-	s.onStop(s.World.Close)
-	s.fleet = machines.NewFleet(s.all()...)
+	s.OnStop(s.World.Close)
+	s.Fleet = machines.NewFleet(s.all()...)
 
 	control := http.NewServeMux()
 	control.Handle("/", s.World.Handler(s.all()...))
 	control.HandleFunc("GET /listeners", s.serveListeners)
+	var awsAPI http.Handler = s.AWS
+	if wrap := s.opts.Clouds.WrapAWS; wrap != nil {
+		awsAPI = wrap(awsAPI)
+	}
 	for url, handler := range map[*string]http.Handler{
-		&s.SimURL: control, &s.HetznerURL: s.Hetzner, &s.LinodeURL: s.Linode, &s.AWSURL: s.AWS,
+		&s.SimURL: control, &s.HetznerURL: s.Hetzner, &s.LinodeURL: s.Linode, &s.AWSURL: awsAPI,
 	} {
 		if *url, err = s.serve(handler); err != nil {
 			return err
@@ -88,35 +139,40 @@ func (s *Sandbox) serve(handler http.Handler) (url string, err error) {
 	return "http://" + listener.Addr().String(), nil
 }
 
-func (s *Sandbox) createAccounts(ctx context.Context) error {
-	if err := s.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: Namespace}}); err != nil {
-		return err
+// Credentials returns the data of a provider's Secret.
+func (s *Sandbox) Credentials(provider string) map[string][]byte {
+	switch opts := s.opts.Clouds; provider {
+	case "hetzner":
+		return map[string][]byte{"token": []byte(cmp.Or(opts.Hetzner.Token, HetznerToken))}
+	case "linode":
+		return map[string][]byte{"token": []byte(LinodeToken)}
+	default:
+		return map[string][]byte{
+			"access-key-id":     []byte(cmp.Or(opts.AWS.AccessKeyID, AWSAccessKeyID)),
+			"secret-access-key": []byte(cmp.Or(opts.AWS.SecretAccessKey, AWSSecretAccessKey)),
+		}
 	}
-	opts := s.opts.Clouds
+}
+
+func (s *Sandbox) createAccounts(ctx context.Context) error {
+	opts, namespace := s.opts.Clouds, cmp.Or(s.partition, Namespace)
 	var hetznerOptions map[string]string
 	if opts.HetznerNetwork != "" {
 		s.Hetzner.AddNetwork(opts.HetznerNetwork, machines.PrivateRange)
 		hetznerOptions = map[string]string{"network": opts.HetznerNetwork}
 	}
-	for _, account := range []struct {
-		spec        v1alpha1.CloudAccountSpec
-		credentials map[string]string
-	}{
-		{v1alpha1.CloudAccountSpec{Provider: "hetzner", Endpoint: s.HetznerURL, Options: hetznerOptions}, map[string]string{"token": cmp.Or(opts.Hetzner.Token, HetznerToken)}},
-		{v1alpha1.CloudAccountSpec{Provider: "linode", Endpoint: s.LinodeURL}, map[string]string{"token": LinodeToken}},
-		{v1alpha1.CloudAccountSpec{Provider: "aws", Endpoint: s.AWSURL}, map[string]string{
-			"access-key-id": cmp.Or(opts.AWS.AccessKeyID, AWSAccessKeyID), "secret-access-key": cmp.Or(opts.AWS.SecretAccessKey, AWSSecretAccessKey),
-		}},
+	err := s.Client.Create(ctx, build.Namespace(namespace))
+	for _, spec := range []v1alpha1.CloudAccountSpec{
+		{Provider: "hetzner", Endpoint: s.HetznerURL, Options: hetznerOptions},
+		{Provider: "linode", Endpoint: s.LinodeURL},
+		{Provider: "aws", Endpoint: s.AWSURL, Options: maps.Clone(opts.AWSAccount)},
 	} {
-		name := account.spec.Provider
-		account.spec.CredentialsSecret = name
-		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: name}, StringData: account.credentials}
-		if err := s.Client.Create(ctx, secret); err != nil {
-			return err
-		}
-		if err := s.Client.Create(ctx, &v1alpha1.CloudAccount{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: account.spec}); err != nil {
-			return err
+		if name := spec.Provider; err == nil && !slices.Contains(opts.NoAccount, name) {
+			spec.CredentialsSecret = name
+			secret := &corev1.Secret{ObjectMeta: build.Meta(namespace, name), Data: s.Credentials(name)}
+			account := &v1alpha1.CloudAccount{ObjectMeta: s.ClusterScoped(name), Spec: spec}
+			err = errors.Join(s.Client.Create(ctx, secret), s.Client.Create(ctx, account))
 		}
 	}
-	return nil
+	return err
 }

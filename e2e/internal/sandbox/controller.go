@@ -16,6 +16,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/netns"
 	"github.com/spanlb/spanlb/e2e/internal/process"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 // The controller's timers, short enough to watch a move.
@@ -40,6 +41,8 @@ type Controller struct {
 
 	sandbox *Sandbox
 	flags   flags
+	// verbatim is set if the sandbox adds no arguments of its own.
+	verbatim bool
 	// closedPort refuses connections.
 	closedPort string
 
@@ -50,24 +53,42 @@ type Controller struct {
 // NewController prepares a further replica, with arguments that come after
 // [Options.Args]. Call its Start. The sandbox's Stop ends it.
 func (s *Sandbox) NewController(args ...string) (*Controller, error) {
-	var ports [4]*process.Port
-	for i := range ports {
-		port, err := process.Reserve(localhost)
-		if err != nil {
-			return nil, err
-		}
-		s.onStop(port.Release)
-		ports[i] = port
-	}
-	c := &Controller{sandbox: s, closedPort: ports[3].String(), flags: flags{
-		"--kubeconfig=" + s.Kubeconfig, "--namespace=" + Namespace,
-		"--cluster-id=" + ClusterID, "--control-plane-region=" + ControlPlaneRegion, "--zone=" + Zone, "--default-implementation",
-		"--dns-listen=" + ports[0].String(), "--dns-probe-ranges=" + s.probeRanges(),
-		"--health-listen=" + ports[1].String(), "--metrics-listen=" + ports[2].String(),
+	return s.newReplica(flags{
+		"run", "--kubeconfig=" + s.Kubeconfig, "--namespace=" + Namespace, "--default-implementation",
+		"--cluster-id=" + ClusterID, "--control-plane-region=" + ControlPlaneRegion, "--zone=" + Zone,
+		"--dns-listen=" + FreePort, "--health-listen=" + FreePort, "--metrics-listen=" + FreePort,
+		"--dns-probe-ranges=" + s.probeRanges(),
 		"--dns-ttl=" + DNSTTL.String(), "--linger=" + Linger.String(), "--drain-margin=" + DrainMargin.String(),
-	}.with(slices.Concat(s.opts.Args, args))}
-	c.DNS, c.Health, c.Metrics = c.flags.address("--dns-listen"), c.flags.address("--health-listen"), c.flags.address("--metrics-listen")
-	s.onStop(c.Kill)
+	}.with(slices.Concat(s.opts.Args, args)), false)
+}
+
+// FreePort, as the value of a flag, is replaced by a reserved port on loopback.
+const FreePort = "127.0.0.1:0"
+
+// NewVerbatim is [Sandbox.NewController] for a whole command line, from the subcommand on.
+func (s *Sandbox) NewVerbatim(args ...string) (*Controller, error) {
+	return s.newReplica(slices.Clone(args), true)
+}
+
+func (s *Sandbox) newReplica(args flags, verbatim bool) (c *Controller, err error) {
+	for i, arg := range args {
+		if flag, found := strings.CutSuffix(arg, "="+FreePort); found {
+			address, err := s.ReservePort()
+			if err != nil {
+				return nil, err
+			}
+			args[i] = flag + "=" + address
+		}
+	}
+	c = &Controller{
+		sandbox: s, flags: args, verbatim: verbatim, DNS: args.address("--dns-listen"),
+		Health: args.address("--health-listen"), Metrics: args.address("--metrics-listen"),
+	}
+	if c.closedPort, err = s.ReservePort(); err != nil {
+		return nil, err
+	}
+	s.OnStop(c.Kill)
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.replicas = append(s.replicas, c)
@@ -78,6 +99,16 @@ func (s *Sandbox) NewController(args ...string) (*Controller, error) {
 	return c, nil
 }
 
+// ReservePort returns a host:port on loopback that is reserved until [Sandbox.Stop].
+func (s *Sandbox) ReservePort() (string, error) {
+	port, err := process.Reserve(localhost)
+	if err != nil {
+		return "", err
+	}
+	s.OnStop(port.Release)
+	return port.String(), nil
+}
+
 func (s *Sandbox) startController(ctx context.Context) (err error) {
 	if s.Controller, err = s.NewController(); err != nil || s.opts.NoController {
 		return err
@@ -86,13 +117,14 @@ func (s *Sandbox) startController(ctx context.Context) (err error) {
 	return s.Controller.Start(ctx)
 }
 
-// controllerEnv keeps the controller from the user's real clouds. It inherits
-// no credentials, and a CloudAccount without an endpoint runs into a proxy that
-// refuses; Go never uses a proxy for loopback.
-func (s *Sandbox) controllerEnv(closedPort string) []string {
+// Env is an environment for spanlb that keeps it from the user's real clouds. It
+// has no credentials, and a CloudAccount without an endpoint is sent to a proxy
+// whose port is closed; Go never uses a proxy for loopback.
+func (c *Controller) Env() []string {
+	s := c.sandbox
 	env := []string{
 		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
-		"HTTP_PROXY=http://" + closedPort, "HTTPS_PROXY=http://" + closedPort,
+		"HTTP_PROXY=http://" + c.closedPort, "HTTPS_PROXY=http://" + c.closedPort,
 	}
 	if s.opts.Netns {
 		env = append(env, "NO_PROXY="+netns.RootIPv4.String()+","+s.probeRanges())
@@ -111,7 +143,7 @@ func (c *Controller) Start(ctx context.Context, args ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, controllerStartTimeout)
 	defer cancel()
 	return p.Await(ctx, func(ctx context.Context) error {
-		_, err := fetch(ctx, "http://"+c.Health+"/readyz")
+		_, err := Fetch(ctx, "http://"+c.Health+"/readyz")
 		return err
 	})
 }
@@ -130,11 +162,12 @@ func (c *Controller) launch(args []string) (*process.Process, error) {
 	if c.process != nil && c.process.Running() {
 		return nil, errors.New("the controller is already running")
 	}
-	p, err := process.Start(process.Spec{
-		Name: "spanlb",
-		Argv: slices.Concat(command, []string{"run"}, c.flags.with(args).askingOnly(cmp.Or(c.DNS, c.closedPort))),
-		Env:  c.sandbox.controllerEnv(c.closedPort), Log: c.LogFile,
-	})
+	line := c.flags.with(args)
+	if !c.verbatim {
+		line = append(flags{"run"}, line[1:].askingOnly(cmp.Or(c.DNS, c.closedPort))...)
+	}
+	argv := slices.Concat(command, line)
+	p, err := process.Start(process.Spec{Name: "spanlb", Argv: argv, Env: c.Env(), Log: c.LogFile})
 	if err == nil {
 		c.process = p
 	}
@@ -166,18 +199,19 @@ func (c *Controller) Stop() {
 
 // Scrape returns the replica's metrics, in Prometheus' text format.
 func (c *Controller) Scrape(ctx context.Context) (string, error) {
-	return fetch(ctx, "http://"+c.Metrics+"/metrics")
+	return Fetch(ctx, "http://"+c.Metrics+"/metrics")
 }
 
 var leadingMetric = regexp.MustCompile(`(?m)^leader_election_master_status\{.*\} 1$`)
 
-// Leading reports whether the replica is running and holds the lease.
-func (c *Controller) Leading(ctx context.Context) bool {
+// Leads returns nil if the replica is running and holds the lease.
+func (c *Controller) Leads(ctx context.Context) error {
 	metrics, err := c.Scrape(ctx)
-	return err == nil && leadingMetric.MatchString(metrics)
+	return errors.Join(err, wait.That(leadingMetric.MatchString(metrics), "the replica does not hold the lease"))
 }
 
-func fetch(ctx context.Context, url string) (string, error) {
+// Fetch returns the body of a GET. Any status but 200 is an error.
+func Fetch(ctx context.Context, url string) (string, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return "", err

@@ -11,17 +11,18 @@ import (
 	"time"
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 // testDataPath runs against both the real kube-proxy and its stand-in, which
 // keeps the stand-in honest. The sandbox has the nodes twoClouds.
 func testDataPath(t *testing.T, s *sandbox.Sandbox) {
-	must(t, s.Apply(t.Context(), app))
+	must.OK(t, s.Apply(t.Context(), app))
 	web := readyPod(t, s, "app=web")
 	a, a6, aPrivate := server(t, s, "a")
 	b, b6, bPrivate := server(t, s, "b")
@@ -54,23 +55,22 @@ func testDataPath(t *testing.T, s *sandbox.Sandbox) {
 	t.Run("a balancer carries traffic, with a PROXY header", func(t *testing.T) { testBalancer(t, s) })
 	t.Run("kube-proxy's health follows the autoscaler's taint", func(t *testing.T) {
 		wantStatus(t, s, b, healthzPort, http.StatusOK)
-		_, err := s.Clientset.CoreV1().Nodes().Patch(t.Context(), "b", types.MergePatchType,
-			[]byte(`{"spec":{"taints":[{"key":"ToBeDeletedByClusterAutoscaler","effect":"NoSchedule"}]}}`), metav1.PatchOptions{})
-		must(t, err)
+		const taint = `{"spec":{"taints":[{"key":"ToBeDeletedByClusterAutoscaler","effect":"NoSchedule"}]}}`
+		must.OK(t, s.Client.Patch(t.Context(), build.Node("b", nil), build.MergePatch(taint)))
 		wantStatus(t, s, b, healthzPort, http.StatusServiceUnavailable)
 	})
 	t.Run("a terminating Pod serves while its node's check fails", func(t *testing.T) { testTermination(t, s, b) })
 	t.Run("a removed node takes its Pods with it", func(t *testing.T) {
-		must(t, s.RemoveNodes(t.Context(), "a"))
+		must.OK(t, s.RemoveNodes(t.Context(), "a"))
 		wantNoAnswer(t, s, a, clusterPort)
-		wantPodGone(t, s, web.Name)
+		wait.Eventually(t, s.Gone(t.Context(), &web))
 	})
 }
 
 func testBalancer(t *testing.T, s *sandbox.Sandbox) {
 	machine, _ := s.Server("a")
 	id, err := strconv.ParseInt(strings.TrimPrefix(machine.ProviderID, "hcloud://"), 10, 64)
-	must(t, err)
+	must.OK(t, err)
 	client := hcloud.NewClient(hcloud.WithEndpoint(s.HetznerURL), hcloud.WithToken(sandbox.HetznerToken))
 	created, _, err := client.LoadBalancer.Create(t.Context(), hcloud.LoadBalancerCreateOpts{
 		Name: "by-hand", LoadBalancerType: &hcloud.LoadBalancerType{Name: "lb11"}, Location: &hcloud.Location{Name: "nbg1"},
@@ -82,7 +82,7 @@ func testBalancer(t *testing.T, s *sandbox.Sandbox) {
 			{Type: "server", Server: hcloud.LoadBalancerCreateOptsTargetServer{Server: &hcloud.Server{ID: id}}},
 		},
 	})
-	must(t, err)
+	must.OK(t, err)
 	public := created.LoadBalancer.PublicNet
 	for _, ip := range []string{public.IPv4.IP.String(), public.IPv6.IP.String()} {
 		for port, proxied := range map[uint16]bool{80: true, 81: false} {
@@ -94,7 +94,7 @@ func testBalancer(t *testing.T, s *sandbox.Sandbox) {
 }
 
 func testTermination(t *testing.T, s *sandbox.Sandbox, node netip.Addr) {
-	must(t, s.Apply(t.Context(), `
+	must.OK(t, s.Apply(t.Context(), `
 apiVersion: v1
 kind: Pod
 metadata: {name: slow, labels: {app: web, slow: "yes"}}
@@ -104,13 +104,13 @@ spec:
   containers: [{name: web, image: nginx, lifecycle: {preStop: {sleep: {seconds: 500}}}}]`))
 	wantStatus(t, s, node, healthPort, http.StatusOK)
 	pods := s.Clientset.CoreV1().Pods("default")
-	must(t, pods.Delete(t.Context(), "slow", metav1.DeleteOptions{}))
+	must.OK(t, pods.Delete(t.Context(), "slow", metav1.DeleteOptions{}))
 	wantStatus(t, s, node, healthPort, http.StatusServiceUnavailable)
 	if reply := answered(t, s.DialBackend, "tcp", node, localPort); reply.Pod != "slow" {
 		t.Errorf("under Local: %+v", reply)
 	}
 	// Under Cluster a ready Pod elsewhere comes first.
-	sandbox.Eventually(t, func() error {
+	wait.Eventually(t, func() error {
 		for range 20 {
 			if reply := answered(t, s.DialBackend, "tcp", node, clusterPort); reply.Pod == "slow" {
 				return fmt.Errorf("under Cluster: %+v", reply)
@@ -118,19 +118,9 @@ spec:
 		}
 		return nil
 	})
-	must(t, pods.Delete(t.Context(), "slow", *metav1.NewDeleteOptions(1)))
-	wantPodGone(t, s, "slow")
+	must.OK(t, pods.Delete(t.Context(), "slow", *metav1.NewDeleteOptions(1)))
+	wait.Eventually(t, s.Gone(t.Context(), build.Pod("default", "slow", "b")))
 	wantNoAnswer(t, s, node, localPort)
-}
-
-func wantPodGone(t *testing.T, s *sandbox.Sandbox, name string) {
-	t.Helper()
-	sandbox.Eventually(t, func() error {
-		if _, err := s.Clientset.CoreV1().Pods("default").Get(t.Context(), name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-			return fmt.Errorf("Pod %s is still there", name)
-		}
-		return nil
-	})
 }
 
 func wantNoAnswer(t *testing.T, s *sandbox.Sandbox, addr netip.Addr, port uint16) {
@@ -146,15 +136,12 @@ func wantStatus(t *testing.T, s *sandbox.Sandbox, addr netip.Addr, port uint16, 
 	t.Helper()
 	client := http.Client{Transport: &http.Transport{DialContext: s.DialBackend, DisableKeepAlives: true}, Timeout: 10 * time.Second}
 	url := "http://" + netip.AddrPortFrom(addr, port).String() + "/healthz"
-	sandbox.Eventually(t, func() error {
+	wait.Eventually(t, func() error {
 		resp, err := client.Get(url)
 		if err != nil {
 			return err
 		}
 		defer resp.Body.Close()
-		if resp.StatusCode != want {
-			return fmt.Errorf("%s answers %s, want %d", url, resp.Status, want)
-		}
-		return nil
+		return wait.That(resp.StatusCode == want, "%s answers %s, want %d", url, resp.Status, want)
 	})
 }

@@ -38,7 +38,7 @@ func (s *Sandbox) WriteEnv(ctx context.Context) error {
 	if err := os.WriteFile(draft, []byte(text), 0o600); err != nil {
 		return err
 	}
-	s.onStop(func() { _ = s.removeEnv() })
+	s.OnStop(func() { _ = s.removeEnv() })
 	return os.Rename(draft, s.EnvFile())
 }
 

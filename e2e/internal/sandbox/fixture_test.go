@@ -9,8 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/pod"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 var twoClouds = []sandbox.Node{
@@ -19,17 +22,7 @@ var twoClouds = []sandbox.Node{
 }
 
 // app has one Pod, on node a, behind a Service of each policy.
-const app = `
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: web}
-spec:
-  selector: {matchLabels: {app: web}}
-  template:
-    metadata: {labels: {app: web}}
-    spec:
-      nodeSelector: {topology.kubernetes.io/region: nbg1}
-      containers: [{name: web, image: nginx}]
+var app = build.DeploymentYAML("default", 1, "topology.kubernetes.io/region: nbg1") + `
 ---
 apiVersion: v1
 kind: Service
@@ -56,13 +49,6 @@ spec:
 
 const clusterPort, localPort, healthPort, healthzPort = 30001, 30002, 30003, 10256
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func server(t *testing.T, s *sandbox.Sandbox, node string) (public, ipv6, private netip.Addr) {
 	t.Helper()
 	machine, ok := s.Server(node)
@@ -74,7 +60,7 @@ func server(t *testing.T, s *sandbox.Sandbox, node string) (public, ipv6, privat
 
 func answered(t *testing.T, dial sandbox.Dialer, network string, addr netip.Addr, port uint16) (reply pod.Reply) {
 	t.Helper()
-	sandbox.Eventually(t, func() (err error) {
+	wait.Eventually(t, func() (err error) {
 		reply, err = sandbox.Ask(t.Context(), dial, network, netip.AddrPortFrom(addr, port))
 		return err
 	})
@@ -83,9 +69,9 @@ func answered(t *testing.T, dial sandbox.Dialer, network string, addr netip.Addr
 
 func readyPod(t *testing.T, s *sandbox.Sandbox, selector string) (ready corev1.Pod) {
 	t.Helper()
-	sandbox.Eventually(t, func() error {
+	wait.Eventually(t, func() error {
 		pods, err := s.Clientset.CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{LabelSelector: selector})
-		must(t, err)
+		must.OK(t, err)
 		if len(pods.Items) != 1 || !isReady(&pods.Items[0]) {
 			return fmt.Errorf("want one ready Pod with %s, have %v", selector, pods.Items)
 		}

@@ -24,12 +24,24 @@ type Answer struct {
 func (a Answer) Addresses() []netip.Addr { return slices.Concat(a.IPv4, a.IPv6) }
 
 // Lookup asks the replica's DNS server for a name's A and AAAA records.
-// SERVFAIL and REFUSED are errors.
-func (c *Controller) Lookup(ctx context.Context, name string) (answer Answer, err error) {
+func (c *Controller) Lookup(ctx context.Context, name string) (Answer, error) {
 	// TCP, because UDP answers are rate-limited and may be truncated.
-	client := dns.Client{Net: "tcp", Timeout: requestTimeout}
-	for _, kind := range []uint16{dns.TypeA, dns.TypeAAAA} {
-		reply, _, err := client.ExchangeContext(ctx, new(dns.Msg).SetQuestion(dns.Fqdn(name), kind), c.DNS)
+	return query(ctx, &dns.Client{Net: "tcp", Timeout: requestTimeout}, c.DNS, name, dns.TypeA, dns.TypeAAAA)
+}
+
+// LookupA asks any DNS server for a name's A records, with one UDP query.
+func LookupA(ctx context.Context, server, name string) (addresses []string, _ error) {
+	answer, err := query(ctx, &dns.Client{}, server, name, dns.TypeA)
+	for _, a := range answer.IPv4 {
+		addresses = append(addresses, a.String())
+	}
+	return addresses, err
+}
+
+// query fails on any response code but NOERROR and NXDOMAIN.
+func query(ctx context.Context, client *dns.Client, server, name string, kinds ...uint16) (answer Answer, _ error) {
+	for _, kind := range kinds {
+		reply, _, err := client.ExchangeContext(ctx, new(dns.Msg).SetQuestion(dns.Fqdn(name), kind), server)
 		if err != nil {
 			return Answer{}, fmt.Errorf("look up %s: %w", name, err)
 		}

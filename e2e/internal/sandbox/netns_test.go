@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/netns"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
@@ -15,7 +16,7 @@ func TestMain(m *testing.M) { sandbox.MainIsolated(m) }
 
 func TestRealKubeProxy(t *testing.T) {
 	s := sandbox.ForTest(t, sandbox.Options{Netns: true, Nodes: twoClouds, NoController: true})
-	must(t, s.Apply(t.Context(), app))
+	must.OK(t, s.Apply(t.Context(), app))
 	a, _, _ := server(t, s, "a")
 
 	t.Run("the rules are kube-proxy's", func(t *testing.T) {
@@ -35,13 +36,13 @@ func TestRealKubeProxy(t *testing.T) {
 	})
 	t.Run("a further host reaches a node over a switch", func(t *testing.T) {
 		lan, err := netns.NewSwitch()
-		must(t, err)
+		must.OK(t, err)
 		defer lan.Close()
 		client, err := netns.New()
-		must(t, err)
+		must.OK(t, err)
 		defer client.Close()
-		must(t, lan.Plug(s.NodeHost("a").Namespace, "lan0", "172.16.0.1/24"))
-		must(t, lan.Plug(client, "eth0", "172.16.0.2/24"))
+		must.OK(t, lan.Plug(s.NodeHost("a").Namespace, "lan0", "172.16.0.1/24"))
+		must.OK(t, lan.Plug(client, "eth0", "172.16.0.2/24"))
 		if got := answered(t, client.Dial, "tcp", netip.MustParseAddr("172.16.0.1"), localPort).Client; got.String() != "172.16.0.2" {
 			t.Errorf("the client is %s", got)
 		}

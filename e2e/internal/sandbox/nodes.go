@@ -10,15 +10,16 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/kubelet"
 	"github.com/spanlb/spanlb/e2e/internal/kubeproxy"
 	"github.com/spanlb/spanlb/e2e/internal/machines"
 	"github.com/spanlb/spanlb/e2e/internal/netns"
 	"github.com/spanlb/spanlb/e2e/internal/programs"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 const (
@@ -37,6 +38,8 @@ type Node struct {
 	// Zone is the region's "a" for AWS, if empty.
 	Zone   string
 	Labels map[string]string
+	// Edit, if set, changes the Node before it is created.
+	Edit func(*corev1.Node)
 }
 
 // AddNodes returns when the nodes are Ready, are servers and carry traffic.
@@ -59,24 +62,27 @@ func (s *Sandbox) nodeObject(n Node) *corev1.Node {
 	labels := map[string]string{"cfke.io/provider": n.Provider, corev1.LabelTopologyRegion: n.Region, corev1.LabelTopologyZone: n.Zone}
 	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
 	maps.Copy(labels, n.Labels)
-	object := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: labels},
-		Spec:       corev1.NodeSpec{ProviderID: s.fleet.NewProviderID(n.Provider, n.Zone)},
-	}
+	scoped := s.ClusterScoped(n.Name)
+	maps.Copy(labels, scoped.Labels)
+	object := build.Node(scoped.Name, labels)
+	object.Spec.ProviderID = s.Fleet.NewProviderID(n.Provider, n.Zone)
 	machines.AddKubeletLabels(object)
-	s.fleet.Complete(object)
+	if n.Edit != nil {
+		n.Edit(object)
+	}
+	s.Fleet.Complete(object)
 	return object
 }
 
 func (s *Sandbox) addNode(ctx context.Context, node *corev1.Node) error {
-	if _, exists := s.fleet.Server(node.Name); exists {
+	if _, exists := s.Fleet.Server(node.Name); exists {
 		return fmt.Errorf("there is already a node %s", node.Name)
 	}
-	if err := s.fleet.Register(node); err != nil {
+	if err := s.Fleet.Register(node); err != nil {
 		return err
 	}
 	if err := s.Client.Create(ctx, node); err != nil {
-		s.fleet.Remove(node.Name)
+		s.Fleet.Remove(node.Name)
 		return err
 	}
 	return s.awaitNode(ctx, node, true)
@@ -97,23 +103,20 @@ func (s *Sandbox) RemoveNodes(ctx context.Context, names ...string) error {
 		if err := s.awaitNode(ctx, node, false); err != nil {
 			return err
 		}
-		s.fleet.Remove(name)
+		s.Fleet.Remove(name)
 	}
 	return nil
 }
 
 func (s *Sandbox) awaitNode(ctx context.Context, node *corev1.Node, running bool) error {
-	err := wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, nodeTimeout, true, func(context.Context) (bool, error) {
-		return s.kubelet == nil || s.kubelet.Runs(node.Name, node.UID) == running, nil
+	return wait.Poll{Every: 10 * time.Millisecond, Timeout: nodeTimeout}.For(ctx, func() error {
+		done := s.kubelet == nil || s.kubelet.Runs(node.Name, node.UID) == running
+		return wait.That(done, "the kubelet stand-in has not handled the change of node %s", node.Name)
 	})
-	if err != nil {
-		return fmt.Errorf("waiting for the kubelet stand-in to follow node %s: %w", node.Name, err)
-	}
-	return nil
 }
 
 // Server returns a node's id and addresses, if it is a server of a cloud.
-func (s *Sandbox) Server(node string) (sim.Server, bool) { return s.fleet.Server(node) }
+func (s *Sandbox) Server(node string) (sim.Server, bool) { return s.Fleet.Server(node) }
 
 // NodeHost returns the network namespace of a node, in which to run programs
 // or add links. It is nil without [Options.Netns], and for an unknown node.
@@ -127,7 +130,7 @@ func (s *Sandbox) NodeHost(node string) *netns.Host {
 func (s *Sandbox) addFirstNodes(ctx context.Context) error { return s.AddNodes(ctx, s.opts.Nodes...) }
 
 func (s *Sandbox) startKubelet(ctx context.Context) error {
-	if s.opts.NoKubelet {
+	if s.opts.NoPods {
 		return nil
 	}
 	factory := informers.NewSharedInformerFactory(s.Clientset, 0)
@@ -136,12 +139,12 @@ func (s *Sandbox) startKubelet(ctx context.Context) error {
 		return err
 	}
 	log := slog.New(slog.NewTextHandler(s.opts.Progress, nil))
-	if s.kubelet, err = kubelet.Start(s.Clientset, factory, s.fleet, runtime, log); err != nil {
+	if s.kubelet, err = kubelet.Start(s.Clientset, factory, s.Fleet, runtime, log); err != nil {
 		return err
 	}
-	s.onStop(s.kubelet.Stop)
+	s.OnStop(s.kubelet.Stop)
 	stop := make(chan struct{})
-	s.onStop(func() { close(stop) })
+	s.OnStop(func() { close(stop) })
 	factory.Start(stop)
 	factory.WaitForCacheSync(ctx.Done())
 	return ctx.Err()

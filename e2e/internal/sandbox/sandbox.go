@@ -12,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/spanlb/spanlb/e2e/internal/controlplane"
 	"github.com/spanlb/spanlb/e2e/internal/kubelet"
 	"github.com/spanlb/spanlb/e2e/internal/machines"
@@ -45,13 +47,10 @@ type Options struct {
 	// Nodes are added before the controller starts.
 	Nodes []Node
 
-	// NoWorkloads leaves out the scheduler and the controller manager: see
-	// [controlplane.Options.Workloads]. A Pod with a nodeName still runs.
-	NoWorkloads bool
-	// NoKubelet leaves out the stand-in. No Pod runs, no node answers a
-	// balancer, and only [Sandbox.AddNodes] makes servers. It goes with
-	// [sim.Options.NoTraffic].
-	NoKubelet bool
+	// NoPods leaves out the scheduler, the controller manager (see
+	// [controlplane.Options.Workloads]) and the kubelet stand-in, and sets
+	// [sim.Options.NoTraffic]. Only [Sandbox.AddNodes] makes servers then.
+	NoPods bool
 	// NoController leaves [Sandbox.Controller] to be started later, or never.
 	NoController bool
 	// Netns gives the real data path. The process must be isolated: see [MainIsolated].
@@ -73,6 +72,8 @@ type Options struct {
 	Args []string
 	// APIServerArgs go to kube-apiserver, such as a wider --service-node-port-range.
 	APIServerArgs []string
+	// AuditRule is [controlplane.Options.AuditRule].
+	AuditRule string
 	// Progress is told what is being started, and the stand-in's warnings. If
 	// nil, that goes to sandbox.log in Dir.
 	Progress io.Writer
@@ -92,10 +93,13 @@ type Sandbox struct {
 	Controller *Controller
 	// Dir is the absolute path of the sandbox's folder.
 	Dir string
+	// Fleet has the servers behind the nodes.
+	Fleet *machines.Fleet
 
-	opts    Options
-	fleet   *machines.Fleet
-	kubelet *kubelet.Kubelet
+	opts Options
+	// partition is the name given to [Sandbox.Partition], if any.
+	partition string
+	kubelet   *kubelet.Kubelet
 	// Exactly one of loopback and hosts is set.
 	loopback *sim.Loopback
 	hosts    *netns.Runtime
@@ -108,11 +112,35 @@ type Sandbox struct {
 
 // Start returns when everything is ready. ctx limits only the start.
 func Start(ctx context.Context, opts Options) (*Sandbox, error) {
+	opts.Sim.NoTraffic = opts.Sim.NoTraffic || opts.NoPods
 	s := &Sandbox{opts: opts}
-	for _, step := range []func(context.Context) error{
-		s.prepareDir, s.startNetwork, s.startControlPlane, s.startClouds, s.createAccounts,
-		s.startKubelet, s.addFirstNodes, s.startController,
-	} {
+	return s.start(ctx, s.prepareDir, s.startNetwork, s.startControlPlane, s.startClouds, s.createAccounts,
+		s.startKubelet, s.addFirstNodes, s.startController)
+}
+
+// PartitionLabel is on the Nodes and CloudAccounts of a partition. Its value is the partition's name.
+const PartitionLabel = "sandbox.spanlb.dev/partition"
+
+// Partition starts a further sandbox on the control plane and network of one that has
+// [Options.NoPods]. It has its own clouds and accounts, and no controller. name is the
+// namespace of its Secrets, and begins the names of its Nodes and CloudAccounts.
+// Its Stop leaves these objects in the API server.
+func (s *Sandbox) Partition(ctx context.Context, name string, clouds CloudOptions) (*Sandbox, error) {
+	p := &Sandbox{ControlPlane: s.ControlPlane, Dir: s.Dir, loopback: s.loopback, partition: name, opts: s.opts}
+	p.opts.Clouds = clouds
+	return p.start(ctx, p.startClouds, p.createAccounts)
+}
+
+// ClusterScoped returns the metadata of one of the sandbox's Nodes or CloudAccounts.
+func (s *Sandbox) ClusterScoped(name string) metav1.ObjectMeta {
+	if s.partition == "" {
+		return metav1.ObjectMeta{Name: name}
+	}
+	return metav1.ObjectMeta{Name: s.partition + "-" + name, Labels: map[string]string{PartitionLabel: s.partition}}
+}
+
+func (s *Sandbox) start(ctx context.Context, steps ...func(context.Context) error) (*Sandbox, error) {
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			s.Stop()
 			return nil, err
@@ -132,13 +160,14 @@ func (s *Sandbox) Stop() {
 	}
 }
 
-func (s *Sandbox) onStop(cleanup func()) {
+// OnStop adds a step to [Sandbox.Stop]. The latest runs first.
+func (s *Sandbox) OnStop(cleanup func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.cleanups = append(s.cleanups, cleanup)
 }
 
-func (s *Sandbox) closeOnStop(c io.Closer) { s.onStop(func() { _ = c.Close() }) }
+func (s *Sandbox) closeOnStop(c io.Closer) { s.OnStop(func() { _ = c.Close() }) }
 
 func (s *Sandbox) say(format string, args ...any) { fmt.Fprintf(s.opts.Progress, format+"\n", args...) }
 
@@ -150,7 +179,7 @@ func (s *Sandbox) prepareDir(context.Context) (err error) {
 		if dir, err = os.MkdirTemp("", "spanlb-sandbox-"); err != nil {
 			return err
 		}
-		s.onStop(func() { _ = os.RemoveAll(dir) })
+		s.OnStop(func() { _ = os.RemoveAll(dir) })
 	}
 	if s.Dir, err = filepath.Abs(dir); err != nil {
 		return err
@@ -192,7 +221,8 @@ func (s *Sandbox) lockDir() error {
 func (s *Sandbox) startControlPlane(ctx context.Context) (err error) {
 	s.say("Starting Kubernetes")
 	opts := controlplane.Options{
-		Dir: s.file("control-plane"), Workloads: !s.opts.NoWorkloads, APIServerArgs: s.opts.APIServerArgs, Progress: s.opts.Progress,
+		Dir: s.file("control-plane"), Workloads: !s.opts.NoPods, Progress: s.opts.Progress,
+		APIServerArgs: s.opts.APIServerArgs, AuditRule: s.opts.AuditRule,
 	}
 	if s.opts.Netns {
 		opts.Address = netns.RootIPv4
@@ -200,6 +230,6 @@ func (s *Sandbox) startControlPlane(ctx context.Context) (err error) {
 	if s.ControlPlane, err = controlplane.Start(ctx, opts); err != nil {
 		return err
 	}
-	s.onStop(s.ControlPlane.Stop)
+	s.OnStop(s.ControlPlane.Stop)
 	return nil
 }

@@ -8,8 +8,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"sync"
-	"time"
+	"testing"
 
+	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/netns"
 	"github.com/spanlb/spanlb/e2e/internal/pod"
 	"github.com/spanlb/spanlb/e2e/internal/process"
@@ -19,32 +23,25 @@ import (
 // binaryVariable names a spanlb binary to use instead of building one.
 const binaryVariable = "SPANLB_BINARY"
 
-// patience is how long [Eventually] waits, on a machine that may be very busy.
-const patience = 2 * time.Minute
-
-// TB is the part of [testing.TB] that is used here.
-type TB interface {
-	Helper()
-	Context() context.Context
-	Cleanup(func())
-	Failed() bool
-	Fatal(...any)
-	Logf(string, ...any)
-}
-
 // Tests is a [testing.M].
 type Tests interface{ Run() int }
 
-// buildDir is set by Main, which also removes it.
+// buildDir is set by PrepareBuild.
 var buildDir string
 
-// Main is a TestMain. It gives [BuildController] a place for the binary.
+// PrepareBuild gives [BuildController] a folder for the binary, until remove is called.
+func PrepareBuild() (remove func(), err error) {
+	buildDir, err = os.MkdirTemp("", "spanlb-build-")
+	return func() { _ = os.RemoveAll(buildDir) }, err
+}
+
+// Main is a TestMain. It calls [PrepareBuild], and silences controller-runtime's global logger.
 func Main(m Tests) {
-	dir, err := os.MkdirTemp("", "spanlb-build-")
+	log.SetLogger(logr.Discard())
+	remove, err := PrepareBuild()
 	exitOn(err)
-	buildDir = dir
 	code := m.Run()
-	_ = os.RemoveAll(dir)
+	remove()
 	os.Exit(code)
 }
 
@@ -87,8 +84,8 @@ var buildOnce = sync.OnceValues(func() (string, error) {
 	}
 	binary := filepath.Join(buildDir, "spanlb")
 	// Leaving out DWARF halves the time to link.
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binary, "github.com/spanlb/spanlb/cmd/spanlb")
-	if out, err := build.CombinedOutput(); err != nil {
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binary, "github.com/spanlb/spanlb/cmd/spanlb")
+	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build spanlb: %w\n%s", err, out)
 	}
 	return binary, nil
@@ -96,12 +93,10 @@ var buildOnce = sync.OnceValues(func() (string, error) {
 
 // ForTest starts a sandbox that stops when the test ends. A failed test shows
 // the end of each controller's log. Set [Options.Dir] to keep the logs.
-func ForTest(t TB, opts Options) *Sandbox {
+func ForTest(t testing.TB, opts Options) *Sandbox {
 	t.Helper()
 	s, err := Start(t.Context(), opts)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, err)
 	t.Cleanup(func() {
 		defer s.Stop()
 		if t.Failed() {
@@ -111,39 +106,13 @@ func ForTest(t TB, opts Options) *Sandbox {
 	return s
 }
 
-func (s *Sandbox) showLogs(t TB) {
+func (s *Sandbox) showLogs(t testing.TB) {
 	t.Logf("sandbox.log:\n%s", process.Tail(s.file("sandbox.log")))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.replicas {
 		if c.Process() != nil {
 			t.Logf("%s:\n%s", filepath.Base(c.LogFile), process.Tail(c.LogFile))
-		}
-	}
-}
-
-// Eventually fails the test with check's last error, unless check returns nil
-// within two minutes.
-func Eventually(t TB, check func() error) {
-	t.Helper()
-	if err := Await(t.Context(), check); err != nil {
-		t.Fatal(err)
-	}
-}
-
-// Await is [Eventually] outside a test.
-func Await(ctx context.Context, check func() error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	for {
-		err := check()
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%w (%w)", err, ctx.Err())
-		case <-time.After(100 * time.Millisecond):
 		}
 	}
 }

@@ -190,8 +190,7 @@ func (s *Sandbox) RealPort(port uint16) uint16 {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// The block's own address is never a balancer's.
-	trial := netip.AddrPortFrom(s.loopback.Block().Addr().Next(), port)
+	trial := netip.AddrPortFrom(s.SpareAddress(), port)
 	listener, err := s.loopback.ListenTCP(trial)
 	if err != nil {
 		return port
@@ -200,3 +199,6 @@ func (s *Sandbox) RealPort(port uint16) uint16 {
 	local, _ := s.loopback.Resolve("tcp", trial)
 	return local.Port()
 }
+
+// SpareAddress is a loopback address that no balancer and no other sandbox uses.
+func (s *Sandbox) SpareAddress() netip.Addr { return s.loopback.Block().Addr().Next() }
