@@ -12,7 +12,7 @@ import (
 
 // basics runs spanlb and both settings of the peer, each on a simulator and a
 // control plane of its own.
-func (t *trial) basics(ctx context.Context) ([]row, error) {
+func (t *caseRun) basics(ctx context.Context) ([]row, error) {
 	var (
 		peers   []rig.Basics
 		errs    [2]error
@@ -23,7 +23,7 @@ func (t *trial) basics(ctx context.Context) ([]row, error) {
 	defer cancel()
 	if t.peer != "" {
 		peers = make([]rig.Basics, 2)
-		// With its defaults the peer waits for seven minutes, beside the other cases.
+		// With its defaults the peer needs seven minutes, mostly waiting, so it runs beside the other cases.
 		r, err := t.start(ctx, "peer", rig.OneRegion())
 		if err != nil {
 			return nil, err
@@ -50,7 +50,7 @@ func (t *trial) basics(ctx context.Context) ([]row, error) {
 	return comparison{runs, peers}.rows(), nil
 }
 
-func (t *trial) spanlbBasics(ctx context.Context, name string) (rig.Basics, error) {
+func (t *caseRun) spanlbBasics(ctx context.Context, name string) (rig.Basics, error) {
 	r, err := t.start(ctx, name, rig.OneRegion())
 	if err != nil {
 		return rig.Basics{}, err
@@ -63,7 +63,7 @@ func (t *trial) spanlbBasics(ctx context.Context, name string) (rig.Basics, erro
 	return t.takeBasics(ctx, "spanlb", r, c)
 }
 
-func (t *trial) peerBasics(ctx context.Context, r *rig.Rig, args ...string) (rig.Basics, error) {
+func (t *caseRun) peerBasics(ctx context.Context, r *rig.Rig, args ...string) (rig.Basics, error) {
 	defer r.Stop()
 	c, err := r.Peer(t.peer, args...)
 	if err != nil {
@@ -73,12 +73,12 @@ func (t *trial) peerBasics(ctx context.Context, r *rig.Rig, args ...string) (rig
 	return t.takeBasics(ctx, fmt.Sprint("the peer ", args), r, c)
 }
 
-func (t *trial) takeBasics(ctx context.Context, who string, r *rig.Rig, c rig.Controller) (rig.Basics, error) {
+func (t *caseRun) takeBasics(ctx context.Context, who string, r *rig.Rig, c rig.Controller) (rig.Basics, error) {
 	b, err := r.Basics(ctx, c)
 	if err != nil {
 		return b, fmt.Errorf("%s: %w", who, err)
 	}
-	t.say("%s\n  one: %s\n  twenty: %s\n  node: %s\n  restart: %s", who, b.One, b.Twenty, b.NodeAdded, b.Restart)
+	t.logf("%s\n  one: %s\n  twenty: %s\n  node: %s\n  restart: %s", who, b.One, b.Twenty, b.NodeAdded, b.Restart)
 	return b, nil
 }
 
@@ -129,7 +129,7 @@ func (c comparison) rows() []row {
 	}
 }
 
-// time has a target only if faster is set and the peer ran.
+// time returns the row for the step's duration. It has a target only if faster is set and the peer ran.
 func (s step) time(faster float64) row {
 	r := row{what: s.name + ": time", spanlb: seconds(s.own.Took)}
 	for i, peer := range s.peers {

@@ -18,7 +18,7 @@ const (
 	hourlyBudget = 3600
 )
 
-func (t *trial) idleHour(ctx context.Context) ([]row, error) {
+func (t *caseRun) idleHour(ctx context.Context) ([]row, error) {
 	r, err := t.serving(ctx, t.name, rig.OneRegion())
 	if err != nil {
 		return nil, err
@@ -36,7 +36,7 @@ func (t *trial) idleHour(ctx context.Context) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.say("%s", idle)
+	t.logf("%s", idle)
 	// Drift that comes just after a resync waits the longest.
 	r.Meter()
 	if _, err := r.AwaitQuiet(ctx, time.Second); err != nil {
@@ -62,7 +62,7 @@ func (t *trial) idleHour(ctx context.Context) ([]row, error) {
 }
 
 // burst gives a cloud 200 Services at once, under its real rate limits.
-func (t *trial) burst(ctx context.Context) ([]row, error) {
+func (t *caseRun) burst(ctx context.Context) ([]row, error) {
 	hetzner, hetznerErr := t.burstIn(ctx, regionsOf("hetzner", "nbg1"), func() {})
 	linode, linodeErr := t.burstIn(ctx, regionsOf("linode", "us-ord"), func() {})
 	return append(hetzner, linode...), errors.Join(hetznerErr, linodeErr)
@@ -70,11 +70,11 @@ func (t *trial) burst(ctx context.Context) ([]row, error) {
 
 // burstAWS needs four regions, as each takes 50 balancers. It lasts minutes,
 // since a region allows one create in five seconds.
-func (t *trial) burstAWS(ctx context.Context) ([]row, error) {
+func (t *caseRun) burstAWS(ctx context.Context) ([]row, error) {
 	return t.burstIn(ctx, awsRegions, t.waiting)
 }
 
-func (t *trial) burstIn(ctx context.Context, in []regions.Region, started func()) ([]row, error) {
+func (t *caseRun) burstIn(ctx context.Context, in []regions.Region, started func()) ([]row, error) {
 	opts := rig.OneRegion()
 	opts.Regions, opts.Clouds.AWS.Delays = in, &aws.Delays{}
 	r, err := t.serving(ctx, "burst-"+in[0].Provider, opts)
@@ -97,7 +97,7 @@ func (t *trial) burstIn(ctx context.Context, in []regions.Region, started func()
 	}
 	cost, err := meter.Cost(done)
 	cloud := cloudNames[in[0].Provider]
-	t.say("%s: %s", cloud, cost)
+	t.logf("%s: %s", cloud, cost)
 	return []row{{
 		what:   "200 Services at once at " + cloud,
 		spanlb: fmt.Sprintf("%s, %d requests, %d throttled", seconds(cost.Took), cost.Requests, cost.Throttled),

@@ -14,28 +14,28 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// benchCase is one measurement. Cases start in turn, and each has the machine
-// until it ends or says that it only waits.
+// benchCase is one measurement. Cases start one after another: the next starts when this one ends,
+// or calls caseRun.waiting.
 type benchCase struct {
 	name    string
-	measure func(*trial, context.Context) ([]row, error)
-	// turn orders the starts: those that wait for minutes go first.
-	turn int
+	measure func(*caseRun, context.Context) ([]row, error)
+	// startOrder sorts the starts, so that the cases that wait for minutes go first.
+	startOrder int
 	// alone makes it start only when all before it have ended.
 	alone bool
 }
 
 // allCases are in the table's order.
 var allCases = []benchCase{
-	{name: "basics", measure: (*trial).basics, turn: 1},
-	{name: "regions", measure: (*trial).regionsReal, turn: 0},
-	{name: "regions-instant", measure: (*trial).regionsInstant, turn: 2},
-	{name: "hanging", measure: (*trial).hanging, turn: 2},
-	{name: "idle", measure: (*trial).idleHour, turn: 0},
-	{name: "burst", measure: (*trial).burst, turn: 3},
-	{name: "burst-aws", measure: (*trial).burstAWS, turn: 4},
-	{name: "scale", measure: (*trial).atScale, turn: 5, alone: true},
-	{name: "dns", measure: (*trial).dns, turn: 5, alone: true},
+	{name: "basics", measure: (*caseRun).basics, startOrder: 1},
+	{name: "regions", measure: (*caseRun).regionsReal, startOrder: 0},
+	{name: "regions-instant", measure: (*caseRun).regionsInstant, startOrder: 2},
+	{name: "hanging", measure: (*caseRun).hanging, startOrder: 2},
+	{name: "idle", measure: (*caseRun).idleHour, startOrder: 0},
+	{name: "burst", measure: (*caseRun).burst, startOrder: 3},
+	{name: "burst-aws", measure: (*caseRun).burstAWS, startOrder: 4},
+	{name: "scale", measure: (*caseRun).atScale, startOrder: 5, alone: true},
+	{name: "dns", measure: (*caseRun).dns, startOrder: 5, alone: true},
 }
 
 func caseNames() (names []string) {
@@ -54,11 +54,11 @@ func checkNames(names []string) error {
 	return nil
 }
 
-// trial is one case being run.
-type trial struct {
+// caseRun is one case being run.
+type caseRun struct {
 	*bench
 	name string
-	// waiting lets the next case start, as this one needs no more CPU to speak of.
+	// waiting lets the next case start. A case calls it once it needs almost no more CPU.
 	waiting func()
 }
 
@@ -69,7 +69,7 @@ func (b *bench) runCases(ctx context.Context, names []string) ([]row, error) {
 	for i := range order {
 		order[i] = i
 	}
-	slices.SortStableFunc(order, func(i, j int) int { return picked[i].turn - picked[j].turn })
+	slices.SortStableFunc(order, func(i, j int) int { return picked[i].startOrder - picked[j].startOrder })
 	rows, errs := make([][]row, len(picked)), make([]error, len(picked))
 	var running sync.WaitGroup
 	for _, i := range order {
@@ -77,7 +77,7 @@ func (b *bench) runCases(ctx context.Context, names []string) ([]row, error) {
 			running.Wait()
 		}
 		next := make(chan struct{})
-		t := &trial{bench: b, name: picked[i].name, waiting: sync.OnceFunc(func() { close(next) })}
+		t := &caseRun{bench: b, name: picked[i].name, waiting: sync.OnceFunc(func() { close(next) })}
 		running.Go(func() { rows[i], errs[i] = t.run(ctx, picked[i]) })
 		<-next
 	}
@@ -85,32 +85,32 @@ func (b *bench) runCases(ctx context.Context, names []string) ([]row, error) {
 	return slices.Concat(rows...), errors.Join(errs...)
 }
 
-func (t *trial) run(ctx context.Context, c benchCase) ([]row, error) {
+func (t *caseRun) run(ctx context.Context, c benchCase) ([]row, error) {
 	defer t.waiting()
 	ctx, cancel := context.WithTimeout(ctx, t.timeout+t.idle)
 	defer cancel()
-	t.say("started")
+	t.logf("started")
 	rows, err := c.measure(t, ctx)
 	if err != nil {
-		t.say("failed: %v", err)
+		t.logf("failed: %v", err)
 		return rows, fmt.Errorf("%s: %w", t.name, err)
 	}
-	t.say("ended")
+	t.logf("ended")
 	return rows, nil
 }
 
-func (t *trial) say(format string, args ...any) { log.Printf(t.name+": "+format, args...) }
+func (t *caseRun) logf(format string, args ...any) { log.Printf(t.name+": "+format, args...) }
 
 // start starts a rig whose logs, if they are kept, lie under the given name.
-func (t *trial) start(ctx context.Context, name string, opts rig.Options) (*rig.Rig, error) {
+func (t *caseRun) start(ctx context.Context, name string, opts rig.Options) (*rig.Rig, error) {
 	if t.dir != "" {
 		opts.Dir = filepath.Join(t.dir, name)
 	}
 	return rig.Start(ctx, opts)
 }
 
-// serving starts a rig, and spanlb on it, and returns when spanlb is at rest.
-func (t *trial) serving(ctx context.Context, name string, opts rig.Options) (*rig.Rig, error) {
+// serving starts a rig and spanlb on it, and returns when spanlb is idle.
+func (t *caseRun) serving(ctx context.Context, name string, opts rig.Options) (*rig.Rig, error) {
 	r, err := t.start(ctx, name, opts)
 	if err != nil {
 		return nil, err

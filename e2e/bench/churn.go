@@ -83,16 +83,16 @@ func (c *cluster) moveUnderChurn(ctx context.Context) (latencies []time.Duration
 	}); err != nil {
 		return nil, err
 	}
-	c.sayLatencies(moves, latencies)
+	c.logLatencies(moves, latencies)
 	if err := c.awaitMoves(ctx, moves, balancers); err != nil {
 		return nil, err
 	}
 	cost, err := meter.Cost(time.Now())
-	c.say("churn: %s", cost)
+	c.logf("churn: %s", cost)
 	return latencies, err
 }
 
-func (c *cluster) sayLatencies(moves []move, latencies []time.Duration) {
+func (c *cluster) logLatencies(moves []move, latencies []time.Duration) {
 	for _, region := range c.regions {
 		var there []time.Duration
 		for i, m := range moves {
@@ -101,7 +101,7 @@ func (c *cluster) sayLatencies(moves []move, latencies []time.Duration) {
 			}
 		}
 		if len(there) > 0 {
-			c.say("moves in %s: median %s, p90 %s, longest %s", region, seconds(median(there)), seconds(percentile(there, 90)), seconds(slices.Max(there)))
+			c.logf("moves in %s: median %s, p90 %s, longest %s", region, seconds(median(there)), seconds(percentile(there, 90)), seconds(slices.Max(there)))
 		}
 	}
 }
@@ -180,7 +180,7 @@ func (c *cluster) noiseAlone(ctx context.Context) (rig.Cost, error) {
 		return rig.Cost{}, err
 	}
 	cost, err := meter.Cost(time.Now())
-	c.say("noise: %s", cost)
+	c.logf("noise: %s", cost)
 	return cost, err
 }
 

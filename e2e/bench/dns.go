@@ -7,12 +7,12 @@ import (
 	"github.com/spanlb/spanlb/e2e/bench/dns"
 )
 
-func (t *trial) dns(ctx context.Context) ([]row, error) {
+func (t *caseRun) dns(ctx context.Context) ([]row, error) {
 	r, err := dns.Measure(ctx, t.names, t.runs)
 	if err != nil {
 		return nil, err
 	}
-	t.say("NSD %.0f; spanlb %.0f; while records change %.0f", r.NSD.Rates, r.Spanlb.Rates, r.Changing.Rates)
+	t.logf("NSD %.0f; spanlb %.0f; while records change %.0f", r.NSD.Rates, r.Spanlb.Rates, r.Changing.Rates)
 	what, nsd := fmt.Sprintf("DNS, %d names", t.names), median(r.NSD.Rates)
 	figure := func(s dns.Series) string {
 		return fmt.Sprintf("%.0f queries/s, %.2f × NSD's %.0f; %d lost", median(s.Rates), median(s.Rates)/nsd, nsd, s.Lost)

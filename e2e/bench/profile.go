@@ -31,7 +31,7 @@ func (c *cluster) profiling(ctx context.Context, name string) (stop func()) {
 		cancel()
 		fetching.Wait()
 		if err := c.fetchProfile(ctx, "heap", name+"-heap.pprof"); err != nil {
-			c.say("no heap profile: %v", err)
+			c.logf("no heap profile: %v", err)
 		}
 	}
 }

@@ -15,19 +15,19 @@ import (
 
 var awsRegions = regionsOf("aws", "eu-west-1", "eu-central-1", "us-east-1", "us-west-2")
 
-// regionsReal has AWS take its minutes.
-func (t *trial) regionsReal(ctx context.Context) ([]row, error) {
+// regionsReal runs with AWS's real provisioning time of several minutes.
+func (t *caseRun) regionsReal(ctx context.Context) ([]row, error) {
 	return t.twelveRegions(ctx, "1 Service in 12 regions of 3 clouds", aws.DefaultDelays(), t.waiting)
 }
 
-// regionsInstant has no long wait in which spanlb's own time could hide.
-func (t *trial) regionsInstant(ctx context.Context) ([]row, error) {
+// regionsInstant removes AWS's delays, which would hide spanlb's own time.
+func (t *caseRun) regionsInstant(ctx context.Context) ([]row, error) {
 	return t.twelveRegions(ctx, "The same, if AWS took no time", aws.Delays{}, func() {})
 }
 
-// twelveRegions takes one region of each cloud alone, since a simulated cloud's
-// regions are alike, and then all twelve.
-func (t *trial) twelveRegions(ctx context.Context, what string, delays aws.Delays, started func()) ([]row, error) {
+// twelveRegions measures one region of each cloud alone, since a simulated cloud's regions are
+// alike, and then all twelve together.
+func (t *caseRun) twelveRegions(ctx context.Context, what string, delays aws.Delays, started func()) ([]row, error) {
 	opts := rig.OneRegion()
 	opts.Regions = slices.Concat(regionsOf("hetzner", "nbg1", "fsn1", "hel1", "ash"), regionsOf("linode", "us-ord", "nl-ams", "fr-par", "jp-osa"), awsRegions)
 	opts.Clouds.AWS.Delays = &delays
@@ -45,14 +45,14 @@ func (t *trial) twelveRegions(ctx context.Context, what string, delays aws.Delay
 		if err != nil {
 			return nil, err
 		}
-		t.say("%s alone: %s", opts.Regions[i], cost)
+		t.logf("%s alone: %s", opts.Regions[i], cost)
 		slowest = max(slowest, cost.Took)
 	}
 	all, err := r.Serve(ctx, r.Services("all", 1), len(opts.Regions))
 	if err != nil {
 		return nil, err
 	}
-	t.say("all regions: %s", all)
+	t.logf("all regions: %s", all)
 	return []row{{
 		what: what, spanlb: fmt.Sprintf("%s, %.2f × the slowest alone", seconds(all.Took), ratio(all.Took, slowest)),
 		target: "1.2 ×", met: ratio(all.Took, slowest) <= 1.2,
@@ -63,9 +63,9 @@ func (t *trial) twelveRegions(ctx context.Context, what string, delays aws.Delay
 // calls that hang pile up from round to round, until they hold all the workers
 // that Linode's region may have.
 //
-// No Service has both clouds, as it would gain by the hang: its first address
-// is published at once, and a further one only after a look at its health.
-func (t *trial) hanging(ctx context.Context) ([]row, error) {
+// No Service spans both clouds, because the hang would make such a Service faster: its first
+// address is published at once, but a second only after a health check.
+func (t *caseRun) hanging(ctx context.Context) ([]row, error) {
 	opts := rig.OneRegion()
 	opts.Regions = append(opts.Regions, regionsOf("linode", "us-ord")...)
 	r, err := t.serving(ctx, t.name, opts)
@@ -93,7 +93,7 @@ func (t *trial) hanging(ctx context.Context) ([]row, error) {
 }
 
 // rounds returns the median time until the first cloud's Services have an address.
-func (t *trial) rounds(ctx context.Context, r *rig.Rig, name string, clouds []regions.Region) (time.Duration, error) {
+func (t *caseRun) rounds(ctx context.Context, r *rig.Rig, name string, clouds []regions.Region) (time.Duration, error) {
 	const perRound = 8
 	times := make([]time.Duration, t.runs)
 	for i := range times {
@@ -114,6 +114,6 @@ func (t *trial) rounds(ctx context.Context, r *rig.Rig, name string, clouds []re
 			return 0, err
 		}
 	}
-	t.say("%s: %v", name, times)
+	t.logf("%s: %v", name, times)
 	return median(times), nil
 }

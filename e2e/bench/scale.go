@@ -21,7 +21,7 @@ const (
 // cluster is one size of the scale case. Every Service has policy Local and ten
 // Pods in each region, each on a node of its own.
 type cluster struct {
-	*trial
+	*caseRun
 	*rig.Rig
 	regions        []regions.Region
 	nodesPerRegion int
@@ -32,7 +32,7 @@ type cluster struct {
 	replaced int
 }
 
-// start is one run of spanlb, from its start until it has done all there was.
+// start is the cost of one run of spanlb, from its start until it is idle.
 type start struct {
 	rig.Cost
 	rig.Usage
@@ -47,7 +47,7 @@ type scaleResult struct {
 	noise     rig.Cost
 }
 
-func (t *trial) atScale(ctx context.Context) ([]row, error) {
+func (t *caseRun) atScale(ctx context.Context) ([]row, error) {
 	tenth, err := t.atSize(ctx, t.scale/10, false)
 	if err != nil {
 		return nil, err
@@ -81,8 +81,8 @@ func (t *trial) atScale(ctx context.Context) ([]row, error) {
 	}, nil
 }
 
-func (t *trial) atSize(ctx context.Context, services int, churn bool) (result scaleResult, err error) {
-	c := &cluster{trial: t}
+func (t *caseRun) atSize(ctx context.Context, services int, churn bool) (result scaleResult, err error) {
+	c := &cluster{caseRun: t}
 	defer c.close()
 	if err := c.prepare(ctx, services); err != nil {
 		return result, err
@@ -171,7 +171,7 @@ func (c *cluster) measureStart(ctx context.Context, name string, run func(contex
 		return s, err
 	}
 	s.Usage, err = rig.UsageOf(c.spanlb)
-	c.say("%d Services, %s: %s of CPU, %.0f MiB, %s", len(c.services), name, seconds(s.CPU), s.PeakMiB, s.Cost)
+	c.logf("%d Services, %s: %s of CPU, %.0f MiB, %s", len(c.services), name, seconds(s.CPU), s.PeakMiB, s.Cost)
 	return s, err
 }
 
@@ -187,8 +187,8 @@ func (c *cluster) build(ctx context.Context) (rig.Cost, error) {
 	return meter.Cost(done)
 }
 
-// restart puts the next resync off, so that the start is one pass over the
-// balancers at either size, and any request after it has another cause.
+// restart delays the next resync. The start is then exactly one reconciliation of each balancer at
+// either size, and any later request has another cause.
 func (c *cluster) restart(ctx context.Context) (rig.Cost, error) {
 	return c.Restart(ctx, c.spanlb, "--resync=1h")
 }

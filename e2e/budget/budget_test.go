@@ -30,7 +30,7 @@ func start(t *testing.T, opts rig.Options, args ...string) (context.Context, *ri
 	return ctx, r, c
 }
 
-// measured returns a function that unwraps a step's result.
+// measured returns a function that ends the test if a step failed, and else returns its cost.
 func measured(t *testing.T) func(rig.Cost, error) rig.Cost {
 	return func(cost rig.Cost, err error) rig.Cost {
 		t.Helper()
@@ -68,8 +68,8 @@ func TestBasics(t *testing.T) {
 	}
 }
 
-// TestManyBalancers shortens the resync, and holds each one to what an hour's
-// share of the budget allows at the default of one a minute.
+// TestManyBalancers shortens the resync interval. Each resync must use so few requests that, at the
+// default of one resync a minute, they stay within 15% of Hetzner's hourly limit.
 func TestManyBalancers(t *testing.T) {
 	const resyncs, pages, perResync = 3, 200 / 50, 3600 * 15 / 100 / 60
 	ctx, r, c := start(t, rig.OneRegion(), noResync)
@@ -113,7 +113,7 @@ func TestChangesThatAlterNothing(t *testing.T) {
 		t.Errorf("heartbeats and replaced Pods: %s; want nothing", noise)
 	}
 
-	// The controller was listening: a change that matters gets through.
+	// This shows that the controller was watching: a relevant change does reach the cloud.
 	must.OK(t, r.MovePod(ctx, services[0], 0, rig.NodeName(opts.Regions[0], 5)))
 	wait.Eventually(t, func() error {
 		moved := measured(t)(meter.Cost(time.Now()))

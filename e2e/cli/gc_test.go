@@ -23,13 +23,13 @@ import (
 // longName is shortened in tags.
 var longName = strings.Repeat("long-", 12) + "web"
 
-type gcSite struct {
-	*site
+type gcShell struct {
+	*shell
 	install string
 }
 
 // seed puts a balancer of this install in nbg1, unless edit says otherwise.
-func (s gcSite) seed(t *testing.T, name string, edit func(*providers.Owner)) hetzner.LoadBalancer {
+func (s gcShell) seed(t *testing.T, name string, edit func(*providers.Owner)) hetzner.LoadBalancer {
 	t.Helper()
 	owner := providers.Owner{Cluster: sandbox.ClusterID, Namespace: "default", Service: name, Region: "nbg1", Generation: 1, Install: s.install}
 	if edit != nil {
@@ -41,24 +41,24 @@ func (s gcSite) seed(t *testing.T, name string, edit func(*providers.Owner)) het
 	return b
 }
 
-func (s gcSite) preserve(t *testing.T, b hetzner.LoadBalancer) {
+func (s gcShell) preserve(t *testing.T, b hetzner.LoadBalancer) {
 	must.OK(t, s.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) { b.Labels[providers.PreservedTag] = "true" }))
 }
 
-func (s gcSite) exists(b hetzner.LoadBalancer) bool {
+func (s gcShell) exists(b hetzner.LoadBalancer) bool {
 	_, ok := s.Hetzner.LoadBalancer(b.ID)
 	return ok
 }
 
-// lose deletes a Service behind the controller's back.
-func (s gcSite) lose(t *testing.T, name string) {
+// forceDelete removes a Service's finalizers and deletes it, so that the controller does not clean up.
+func (s gcShell) forceDelete(t *testing.T, name string) {
 	svc := build.ServiceRef("default", name)
 	must.OK(t, s.Client.Patch(t.Context(), svc, build.MergePatch(`{"metadata": {"finalizers": null}}`)))
 	must.OK(t, s.Client.Delete(t.Context(), svc))
 }
 
-// untouched wants a command to make no cloud write.
-func (s gcSite) untouched(t *testing.T, stdin, line string, code int, phrases ...string) {
+// wantNoWrite runs a command, checks its result, and fails if it wrote to a cloud.
+func (s gcShell) wantNoWrite(t *testing.T, stdin, line string, code int, phrases ...string) {
 	t.Helper()
 	s.World.ResetRequests()
 	r := s.run(t, stdin, strings.Fields(line)...)
@@ -69,7 +69,7 @@ func (s gcSite) untouched(t *testing.T, stdin, line string, code int, phrases ..
 }
 
 func TestGC(t *testing.T) {
-	s := gcSite{site: start(t, nbg, newark, ireland)}
+	s := gcShell{shell: start(t, nbg, newark, ireland)}
 	var system corev1.Namespace
 	must.OK(t, s.Client.Get(t.Context(), client.ObjectKey{Name: "kube-system"}, &system))
 	s.install = string(system.UID)
@@ -82,22 +82,22 @@ func TestGC(t *testing.T) {
 	s.Controller.Stop()
 
 	t.Run("balancers in use", func(t *testing.T) {
-		// Only its object speaks for this one now.
+		// After this edit, only its RegionalBalancer shows that the balancer is in use.
 		s.apply(t, service(longName, "", "spanlb.dev/regions: linode"))
 		svc := build.ServiceRef("default", longName)
 		must.OK(t, s.Client.Status().Patch(t.Context(), svc, build.MergePatch(`{"status": {"loadBalancer": null}}`)))
-		s.untouched(t, "", "gc --delete --yes --include-preserved", 0, "No orphan found")
+		s.wantNoWrite(t, "", "gc --delete --yes --include-preserved", 0, "No orphan found")
 	})
 
 	t.Run("orphans in three clouds", func(t *testing.T) {
-		s.lose(t, "gone")
-		s.says(t, "status gone", "(Orphaned)", "spanlb gc --delete")
-		s.says(t, "gc", "default/gone aws/eu-west-1", "default/gone hetzner/nbg1", "default/gone linode/us-east", "its Service is gone", "3 balancers", "EUR + ", "USD")
-		s.untouched(t, "yes\n", "gc", 0)
-		s.untouched(t, "", "gc --delete", 1, "not confirmed")
-		s.untouched(t, "no\n", "gc --delete", 1, "not confirmed")
-		s.untouched(t, "", "gc --delete --yes -n other", 0, "No orphan found")
-		s.untouched(t, "", "gc --delete --yes default/other", 0, "No orphan found")
+		s.forceDelete(t, "gone")
+		s.awaitOutput(t, "status gone", "(Orphaned)", "spanlb gc --delete")
+		s.awaitOutput(t, "gc", "default/gone aws/eu-west-1", "default/gone hetzner/nbg1", "default/gone linode/us-east", "its Service is gone", "3 balancers", "EUR + ", "USD")
+		s.wantNoWrite(t, "yes\n", "gc", 0)
+		s.wantNoWrite(t, "", "gc --delete", 1, "not confirmed")
+		s.wantNoWrite(t, "no\n", "gc --delete", 1, "not confirmed")
+		s.wantNoWrite(t, "", "gc --delete --yes -n other", 0, "No orphan found")
+		s.wantNoWrite(t, "", "gc --delete --yes default/other", 0, "No orphan found")
 
 		r := s.run(t, "yes\n", "gc", "--delete", "-o", "json")
 		must.OK(t, r.has(0))
@@ -113,8 +113,8 @@ func TestGC(t *testing.T) {
 
 	t.Run("preserved", func(t *testing.T) {
 		s.preserve(t, s.seed(t, "marked", nil))
-		s.lose(t, "keeper")
-		s.untouched(t, "", "gc --delete --yes", 0, "Only --include-preserved takes the 2 preserved balancers")
+		s.forceDelete(t, "keeper")
+		s.wantNoWrite(t, "", "gc --delete --yes", 0, "Only --include-preserved takes the 2 preserved balancers")
 		must.OK(t, s.run(t, "", "gc", "--delete", "--yes", "--include-preserved").has(0, "deleted default/keeper", "deleted default/marked"))
 		if left := s.Balancers(); len(left) != 1 {
 			t.Errorf("left: %v", left)
@@ -124,7 +124,7 @@ func TestGC(t *testing.T) {
 	t.Run("not this install's", func(t *testing.T) {
 		s.seed(t, "neighbour", func(o *providers.Owner) { o.Cluster = "c2" })
 		earlier := s.seed(t, "earlier", func(o *providers.Owner) { o.Install = "uid-0" })
-		s.untouched(t, "", "gc --delete --yes --include-preserved", 0, "kept it belongs to another install, uid-0", "No orphan found")
+		s.wantNoWrite(t, "", "gc --delete --yes --include-preserved", 0, "kept it belongs to another install, uid-0", "No orphan found")
 		if must.OK(t, s.run(t, "", "gc", "--delete", "--yes", "--take-over=uid-0").has(0, "takes 1 balancer")); s.exists(earlier) {
 			t.Error("an inherited orphan is left")
 		}
@@ -134,7 +134,7 @@ func TestGC(t *testing.T) {
 		name := "x" + longName[1:]
 		s.apply(t, service(name, ""))
 		wanted := s.seed(t, name, nil)
-		s.untouched(t, "", "gc --delete --yes --default-implementation=false", 0, name, "its Service wants this region")
+		s.wantNoWrite(t, "", "gc --delete --yes --default-implementation=false", 0, name, "its Service wants this region")
 		stray := s.seed(t, name, func(o *providers.Owner) { o.Region = "hel1" })
 		must.OK(t, s.run(t, "", "gc", "--delete", "--yes", name).has(0, "does not want this region"))
 		if !s.exists(wanted) || s.exists(stray) {
@@ -146,7 +146,7 @@ func TestGC(t *testing.T) {
 		s.apply(t, build.YAML("v1", "Service", "going", "finalizers: [example.com/hold]", "spec: {ports: [{port: 80}]}"))
 		must.OK(t, s.Client.Delete(t.Context(), build.ServiceRef("default", "going")))
 		s.seed(t, "going", nil)
-		s.untouched(t, "", "gc --delete --yes", 0, "its Service is still being deleted")
+		s.wantNoWrite(t, "", "gc --delete --yes", 0, "its Service is still being deleted")
 
 		// The controller may be about to preserve it.
 		s.seed(t, "condemned", nil)
@@ -154,7 +154,7 @@ func TestGC(t *testing.T) {
 			"spec: {service: condemned, provider: hetzner, region: nbg1, generation: 1, account: hetzner, settings: {policy: Cluster}}"))
 		rb := &v1alpha1.RegionalBalancer{ObjectMeta: build.Meta("default", "condemned")}
 		must.OK(t, s.Client.Status().Patch(t.Context(), rb, build.MergePatch(`{"status": {"phase": "Deleting"}}`)))
-		s.untouched(t, "", "gc --delete --yes", 0, "No orphan found")
+		s.wantNoWrite(t, "", "gc --delete --yes", 0, "No orphan found")
 	})
 
 	t.Run("handed to another controller", func(t *testing.T) {
@@ -162,8 +162,8 @@ func TestGC(t *testing.T) {
 		s.apply(t, service("theirs", "loadBalancerClass: example.com/other"))
 		svc := build.ServiceRef("default", "theirs")
 		must.OK(t, s.Client.Status().Patch(t.Context(), svc, build.MergePatch(`{"status": {"loadBalancer": {"ingress": [{"ip": "`+b.IPv4.Addr.String()+`"}]}}}`)))
-		s.untouched(t, "", "gc --delete --yes", 0, "default/theirs publishes its address")
-		s.lose(t, "theirs")
+		s.wantNoWrite(t, "", "gc --delete --yes", 0, "default/theirs publishes its address")
+		s.forceDelete(t, "theirs")
 	})
 
 	t.Run("what cannot be read is not absent", func(t *testing.T) {
@@ -171,10 +171,10 @@ func TestGC(t *testing.T) {
 		all := []string{"services", "regionalbalancers", "nodes", "endpointslices"}
 		for i, denied := range all {
 			user := s.user(t, "no-"+denied, "namespaces, configmaps, secrets, cloudaccounts, "+strings.Join(slices.Delete(slices.Clone(all), i, i+1), ", "))
-			s.untouched(t, "", "gc --delete --yes --kubeconfig "+user, 1, "forbidden")
+			s.wantNoWrite(t, "", "gc --delete --yes --kubeconfig "+user, 1, "forbidden")
 		}
 		defer s.World.Inject(sim.Fault{Kind: sim.ServerError, Provider: "hetzner"})()
-		s.untouched(t, "", "gc --delete --yes", 1, "Not searched: CloudAccount hetzner", "there may be more orphans")
+		s.wantNoWrite(t, "", "gc --delete --yes", 1, "Not searched: CloudAccount hetzner", "there may be more orphans")
 	})
 
 	t.Run("changes while the question stands", func(t *testing.T) {
@@ -198,8 +198,9 @@ func TestGC(t *testing.T) {
 	})
 }
 
-// answerAfter runs gc --delete, and says yes once meanwhile has returned.
-func (s gcSite) answerAfter(t *testing.T, meanwhile func()) result {
+// answerAfter runs gc --delete, calls meanwhile while the command waits for confirmation, and then
+// answers yes.
+func (s gcShell) answerAfter(t *testing.T, meanwhile func()) result {
 	t.Helper()
 	var out strings.Builder
 	cmd := s.command(t, "gc", "--delete")

@@ -20,14 +20,15 @@ import (
 
 func TestMain(m *testing.M) { sandbox.Main(m) }
 
-// site is a sandbox with no traffic and no garbage collector, and a user's shell.
-type site struct {
+// shell is a sandbox with no traffic and no garbage collector, and the environment in which a user
+// runs commands against it.
+type shell struct {
 	*sandbox.Sandbox
 	binary string
 	env    []string
 }
 
-func start(t *testing.T, nodes ...sandbox.Node) *site {
+func start(t *testing.T, nodes ...sandbox.Node) *shell {
 	t.Helper()
 	s := sandbox.ForTest(t, sandbox.Options{
 		Nodes: nodes, NoPods: true,
@@ -39,10 +40,10 @@ func start(t *testing.T, nodes ...sandbox.Node) *site {
 	wait.Eventually(t, func() error {
 		return s.Client.Get(t.Context(), client.ObjectKey{Namespace: sandbox.Namespace, Name: "spanlb-config"}, &corev1.ConfigMap{})
 	})
-	return &site{s, binary, append(s.Controller.Env(), "KUBECONFIG="+s.Kubeconfig, "HOME="+t.TempDir())}
+	return &shell{s, binary, append(s.Controller.Env(), "KUBECONFIG="+s.Kubeconfig, "HOME="+t.TempDir())}
 }
 
-func (s *site) command(t *testing.T, args ...string) *exec.Cmd {
+func (s *shell) command(t *testing.T, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), s.binary, args...)
 	cmd.Env = s.env
 	return cmd
@@ -53,7 +54,7 @@ type result struct {
 	code     int
 }
 
-func (s *site) run(t *testing.T, stdin string, args ...string) result {
+func (s *shell) run(t *testing.T, stdin string, args ...string) result {
 	t.Helper()
 	var out, stderr strings.Builder
 	cmd := s.command(t, args...)
@@ -64,7 +65,7 @@ func (s *site) run(t *testing.T, stdin string, args ...string) result {
 	return result{out.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
-// has wants an exit code, and phrases in the output, however its columns are padded.
+// has checks the exit code, and that the output contains the phrases. Runs of white space count as one space.
 func (r result) has(code int, phrases ...string) error {
 	text := strings.Join(strings.Fields(r.out+" "+r.err), " ")
 	for _, phrase := range phrases {
@@ -86,8 +87,8 @@ func decode[T any](t *testing.T, r result) (value T) {
 	return value
 }
 
-// says waits until a command succeeds with all the phrases.
-func (s *site) says(t *testing.T, line string, phrases ...string) {
+// awaitOutput waits until a command succeeds with all the phrases.
+func (s *shell) awaitOutput(t *testing.T, line string, phrases ...string) {
 	t.Helper()
 	var r result
 	wait.Eventually(t, func() error {
@@ -97,12 +98,12 @@ func (s *site) says(t *testing.T, line string, phrases ...string) {
 	t.Logf("$ spanlb %s\n%s", line, r.out)
 }
 
-func (s *site) apply(t *testing.T, manifests ...string) {
+func (s *shell) apply(t *testing.T, manifests ...string) {
 	t.Helper()
 	must.OK(t, s.Apply(t.Context(), strings.Join(manifests, "")))
 }
 
-func (s *site) ready(t *testing.T, name string) {
+func (s *shell) ready(t *testing.T, name string) {
 	t.Helper()
 	wait.Eventually(t, func() error {
 		_, err := s.ReadyService(t.Context(), "default", name)
@@ -111,7 +112,7 @@ func (s *site) ready(t *testing.T, name string) {
 }
 
 // user returns a kubeconfig that may only read the given resources.
-func (s *site) user(t *testing.T, name, resources string) string {
+func (s *shell) user(t *testing.T, name, resources string) string {
 	t.Helper()
 	path, err := s.NewUser(t.Context(), name, "{apiGroups: ['*'], verbs: [get, list, watch], resources: ["+resources+"]}")
 	must.OK(t, err)
@@ -123,7 +124,7 @@ func service(name, spec string, annotations ...string) string {
 }
 
 // webPod puts the Pod of a Service on a node.
-func (s *site) webPod(t *testing.T, service, node string) {
+func (s *shell) webPod(t *testing.T, service, node string) {
 	t.Helper()
 	svc := build.ServiceRef("default", service)
 	svc.Spec.Ports = []corev1.ServicePort{{Port: 8080}}
@@ -134,7 +135,7 @@ func (s *site) webPod(t *testing.T, service, node string) {
 	must.OK(t, s.Client.Create(t.Context(), slice))
 }
 
-func (s *site) setHetznerToken(t *testing.T, token string) {
+func (s *shell) setHetznerToken(t *testing.T, token string) {
 	t.Helper()
 	s.apply(t, build.YAML("v1", "Secret", "hetzner", "namespace: "+sandbox.Namespace, "stringData: {token: "+token+"}"))
 }

@@ -36,10 +36,10 @@ func TestPlanAndDoctor(t *testing.T) {
 }
 
 // testPlan runs as a user who may write nothing and read no Secret.
-func testPlan(t *testing.T, s *site) {
+func testPlan(t *testing.T, s *shell) {
 	s.Controller.Stop()
 	reader := s.user(t, "reader", "namespaces, configmaps, nodes, pods, services, endpointslices, cloudaccounts, regionalbalancers")
-	s.says(t, "plan --kubeconfig "+reader, "keep hetzner/nbg1", sandbox.Hostname("default", "web"), "Local would save about", "EUR + 10.00 USD", "3 to keep", "estimates")
+	s.awaitOutput(t, "plan --kubeconfig "+reader, "keep hetzner/nbg1", sandbox.Hostname("default", "web"), "Local would save about", "EUR + 10.00 USD", "3 to keep", "estimates")
 	s.World.ResetRequests()
 
 	local := service("web", "externalTrafficPolicy: Local")
@@ -71,12 +71,12 @@ func testPlan(t *testing.T, s *site) {
 	}
 }
 
-func testDoctor(t *testing.T, s *site) {
+func testDoctor(t *testing.T, s *shell) {
 	doctor := func(args ...string) result {
 		return s.run(t, "", append([]string{"doctor", "--resolver", s.Controller.DNS}, args...)...)
 	}
 	s.World.ResetRequests()
-	s.says(t, "doctor --resolver "+s.Controller.DNS, "ok install controller", "ok credentials aws", "ok credentials hetzner", "ok credentials linode",
+	s.awaitOutput(t, "doctor --resolver "+s.Controller.DNS, "ok install controller", "ok credentials aws", "ok credentials hetzner", "ok credentials linode",
 		"ok nodes hetzner/fsn1 1 eligible node", "lb.example.com is served by ns1.example.com", "resolves to its balancers", "0 warnings, 0 failed")
 	if writes := s.World.Writes(); len(writes) > 0 {
 		t.Errorf("the doctor wrote: %v", writes)

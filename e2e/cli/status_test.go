@@ -43,22 +43,22 @@ func TestStatus(t *testing.T) {
 		for _, b := range s.Balancers() {
 			phrases = append(phrases, b.Addresses[0])
 		}
-		s.says(t, "status web", phrases...)
-		s.says(t, "status -n kube-system", "No Service for spanlb in namespace kube-system")
-		s.says(t, "status -n kube-system -A", "default/web")
+		s.awaitOutput(t, "status web", phrases...)
+		s.awaitOutput(t, "status -n kube-system", "No Service for spanlb in namespace kube-system")
+		s.awaitOutput(t, "status -n kube-system -A", "default/web")
 		must.OK(t, s.run(t, "", "status", "kube-system/web").has(1, "there is no Service web in namespace kube-system"))
 		must.OK(t, s.run(t, "", "__complete", "status", "").has(0, "web"))
 	})
 
 	t.Run("a mistyped annotation", func(t *testing.T) {
 		s.apply(t, service("typo", "", "spanlb.dev/regions: nbg1", "spanlb.dev/internl: 'true'"), service("value", "", "spanlb.dev/internal: maybe"))
-		s.says(t, "status typo", "spanlb.dev/internl is not a known annotation", "did you mean spanlb.dev/internal? (UnknownAnnotation)", "next: correct the key")
-		s.says(t, "status value", "default/value Pending", `spanlb.dev/internal: bad value "maybe"`, "want true or false", "next: correct the Service")
+		s.awaitOutput(t, "status typo", "spanlb.dev/internl is not a known annotation", "did you mean spanlb.dev/internal? (UnknownAnnotation)", "next: correct the key")
+		s.awaitOutput(t, "status value", "default/value Pending", `spanlb.dev/internal: bad value "maybe"`, "want true or false", "next: correct the Service")
 	})
 
 	t.Run("a node with no region", func(t *testing.T) {
 		s.apply(t, build.YAML("v1", "Node", "lost", "", "spec: {providerID: 'hcloud://999'}"))
-		s.says(t, "status typo", "skipped node lost: no region; set the label topology.kubernetes.io/region", "(NodeSkipped)", "kubectl label node")
+		s.awaitOutput(t, "status typo", "skipped node lost: no region; set the label topology.kubernetes.io/region", "(NodeSkipped)", "kubectl label node")
 	})
 
 	t.Run("a taken Primary IP", func(t *testing.T) {
@@ -67,26 +67,26 @@ func TestStatus(t *testing.T) {
 		server := s.Hetzner.ServerID("nbg-a")
 		s.Hetzner.ChangePrimaryIP(ip.ID, func(ip *hetzner.PrimaryIP) { ip.Assignee = server })
 		s.apply(t, service("pinned", "", "spanlb.dev/regions: nbg1", "networking.cfke.io/hetzner-primary-ips: taken"))
-		s.says(t, "status pinned", "default/pinned Pending", "is assigned to server", "unassign it (AddressUnavailable)", "next: free the address")
+		s.awaitOutput(t, "status pinned", "default/pinned Pending", "is assigned to server", "unassign it (AddressUnavailable)", "next: free the address")
 	})
 
 	t.Run("a refused region", func(t *testing.T) {
 		s.apply(t, strings.Replace(service("udp", ""), "port: 8080", "port: 53, protocol: UDP", 1))
-		s.says(t, "status udp", "hetzner/nbg1 Refused", "linode/us-east Refused", "premium (UnsupportedProtocol)", "spanlb.dev/exclude-regions")
+		s.awaitOutput(t, "status udp", "hetzner/nbg1 Refused", "linode/us-east Refused", "premium (UnsupportedProtocol)", "spanlb.dev/exclude-regions")
 		tenant := s.user(t, "tenant", "services, regionalbalancers")
-		s.says(t, "status udp --kubeconfig "+tenant, "hetzner/nbg1 Refused", "carry only TCP")
+		s.awaitOutput(t, "status udp --kubeconfig "+tenant, "hetzner/nbg1 Refused", "carry only TCP")
 	})
 
 	t.Run("another class", func(t *testing.T) {
 		s.apply(t, service("theirs", "loadBalancerClass: example.com/other"))
-		s.says(t, "status", "default/theirs Not claimed", "--load-balancer-class=example.com/other")
+		s.awaitOutput(t, "status", "default/theirs Not claimed", "--load-balancer-class=example.com/other")
 	})
 
 	t.Run("a full quota, watched until it is raised", func(t *testing.T) {
 		lift := s.World.Inject(sim.Fault{Kind: sim.QuotaFull, Provider: "hetzner"})
 		defer lift()
 		s.apply(t, service("late", "", "spanlb.dev/regions: nbg1"))
-		s.says(t, "status late", "default/late Pending", "(QuotaExceeded)", "next: ask the provider for a higher limit")
+		s.awaitOutput(t, "status late", "default/late Pending", "(QuotaExceeded)", "next: ask the provider for a higher limit")
 		must.OK(t, s.run(t, "", "doctor", "--resolver", s.Controller.DNS).has(1, "fail quota hetzner"))
 
 		cmd := s.command(t, "status", "late", "--watch", "-o", "json")
@@ -99,7 +99,7 @@ func TestStatus(t *testing.T) {
 			t.Fatal("ready under a full quota")
 		}
 		lift()
-		// An edit spares the test the backoff.
+		// An edit triggers a retry at once, so the test need not wait for the backoff.
 		s.apply(t, service("late", "", "spanlb.dev/regions: nbg1", "spanlb.dev/health-check-threshold: '2'"))
 		for !report.Services[0].Ready {
 			must.OK(t, reports.Decode(&report))
@@ -114,8 +114,8 @@ func TestStatus(t *testing.T) {
 	t.Run("a wrong token", func(t *testing.T) {
 		s.setHetznerToken(t, wrongToken)
 		s.apply(t, service("locked", ""))
-		s.says(t, "status locked", "(Unauthorized)", "next: put working credentials for CloudAccount hetzner in the Secret spanlb-system/hetzner", "linode/us-east Published")
-		s.says(t, "status web", "Serving, not ready", "(Unauthorized)")
+		s.awaitOutput(t, "status locked", "(Unauthorized)", "next: put working credentials for CloudAccount hetzner in the Secret spanlb-system/hetzner", "linode/us-east Published")
+		s.awaitOutput(t, "status web", "Serving, not ready", "(Unauthorized)")
 		if r := s.run(t, "", "status", "-o", "json"); strings.Contains(r.out, wrongToken) {
 			t.Errorf("the token is in %s", r.out)
 		}
@@ -132,7 +132,7 @@ func TestStatus(t *testing.T) {
 	t.Run("no controller", func(t *testing.T) {
 		s.Controller.Stop()
 		s.apply(t, service("unseen", ""))
-		s.says(t, "status unseen", "no controller holds the lease", "has not acted on the Service yet", "kubectl get pods -n spanlb-system")
+		s.awaitOutput(t, "status unseen", "no controller holds the lease", "has not acted on the Service yet", "kubectl get pods -n spanlb-system")
 	})
 }
 
@@ -142,7 +142,7 @@ func TestControlCharactersAreShownEscaped(t *testing.T) {
 	s.apply(t, service("web", ""))
 	s.webPod(t, "web", "nbg-a")
 	s.ready(t, "web")
-	// One reaches spanlb from a tenant, and one from the cloud.
+	// The text reaches spanlb in two ways: in a cloud label and in a tenant's annotation.
 	_, err := s.Hetzner.AddLoadBalancer(hetzner.LoadBalancer{Meta: hetzner.Meta{Name: "orphan", Labels: s.Hetzner.LoadBalancers()[0].Labels}, Location: "nbg1"})
 	must.OK(t, err)
 	for _, b := range s.Hetzner.LoadBalancers() {

@@ -66,7 +66,7 @@ func TestChartUpgradeAndRollback(t *testing.T) {
 		wantData("after a rollback")
 	}
 
-	// A later release's field must outlast this chart, whether rolled back to or upgraded to.
+	// A CRD field from a later release must survive both an upgrade and a rollback to this chart.
 	const later = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/grants/items/properties/later"
 	kubectl("patch crd cloudaccounts.spanlb.dev --type=json", `--patch=[{"op":"add","path":"`+later+`","value":{"type":"string"}}]`)
 	helm("upgrade spanlb", current.path("deploy/chart"), values)

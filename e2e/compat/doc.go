@@ -1,3 +1,3 @@
-// Package compat holds this checkout to what the released commit offered. It has
-// the build tag compat, and needs git, Helm and the repository's history.
+// Package compat checks that this checkout is compatible with the released commit. It has the build
+// tag compat, and needs git, Helm and the repository's history.
 package compat

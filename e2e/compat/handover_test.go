@@ -37,7 +37,7 @@ func TestHandover(t *testing.T) {
 	h.run(released)
 	must.OK(t, h.Client.Create(t.Context(), build.Pod("default", "web", "h")))
 	h.expose("old")
-	// This one gives the commands problems to report, and then something to collect.
+	// This Service gives the commands problems to report and, once deleted, leaves a balancer for gc to list.
 	h.expose("kept", `spanlb.dev/preserve: "true"`, `spanlb.dev/regions: hetzner`, `spanlb.dev/typo: x`)
 	h.await("old", "kept")
 	h.delete("kept")
@@ -113,7 +113,8 @@ func (h *handover) await(names ...string) (seen []string) {
 	return seen
 }
 
-// takeOver wants another version to look at every cloud several times, and to change nothing.
+// takeOver starts another version, waits until it has read every cloud several times, and checks
+// that it changed nothing.
 func (h *handover) takeOver(v version, before []string, names ...string) {
 	h.World.ResetRequests()
 	h.run(v)
@@ -129,14 +130,14 @@ func (h *handover) takeOver(v version, before []string, names ...string) {
 
 var (
 	metricType = regexp.MustCompile(`(?m)^# TYPE (spanlb_\w+) (\w+)$`)
-	// A new leader has yet to publish a balancer, or to meet an error.
+	// These metrics appear only after a leader has published a balancer or met an error.
 	afterEvents = regexp.MustCompile(`time_to_ready|errors_total|drift_repairs`)
 )
 
-func (h *handover) metrics() offer {
+func (h *handover) metrics() surface {
 	text, err := h.Controller.Scrape(h.t.Context())
 	must.OK(h.t, err)
-	all := offer{}
+	all := surface{}
 	for _, metric := range metricType.FindAllStringSubmatch(text, -1) {
 		if !afterEvents.MatchString(metric[1]) {
 			all[metric[1]] = metric[2]
@@ -154,7 +155,7 @@ func (h *handover) compareCommands() {
 		// With a zone, it would ask the machine's resolver.
 		"doctor --zone=": ".checks[].message",
 	} {
-		fields := func(v version) offer {
+		fields := func(v version) surface {
 			// doctor exits with 1 when a check fails, and reports all the same.
 			out, err := v.run(v.path("bin", "spanlb"), append(strings.Fields(command), "--kubeconfig="+h.Kubeconfig, "-o", "json")...)
 			if out == "" {

@@ -66,7 +66,7 @@ func prepare() error {
 // run runs a program in the tree, where it sees none of the user's clusters.
 func (v version) run(program string, args ...string) (string, error) {
 	cmd := exec.Command(program, args...)
-	// With this proxy no cloud can be reached. Go and git keep the user's settings.
+	// This proxy's port is closed, so no cloud can be reached. Go and git keep the user's environment.
 	if cmd.Dir = v.path(); program != "go" && program != "git" {
 		cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + released.path("home"), "AWS_EC2_METADATA_DISABLED=true", "HTTPS_PROXY=http://127.0.0.1:0"}
 	}

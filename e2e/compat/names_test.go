@@ -20,12 +20,12 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
-// offer maps each name that a version offers to what must stay the same about it.
-type offer map[string]string
+// surface maps each public name of a version to what must not change about it, such as its type or default.
+type surface map[string]string
 
-// wantKept also wants one name that the release is known to have, so that a
-// reader that finds nothing cannot pass.
-func wantKept(t *testing.T, was, now offer, known string) {
+// wantKept checks that now has every entry of was. known must be in was, so that a reader that
+// finds nothing cannot pass.
+func wantKept(t *testing.T, was, now surface, known string) {
 	t.Helper()
 	if _, ok := was[known]; !ok {
 		t.Errorf("%s is not among the release's %d names: %q", known, len(was), slices.Sorted(maps.Keys(was)))
@@ -41,7 +41,7 @@ func wantKept(t *testing.T, was, now offer, known string) {
 
 func TestNamesAreKept(t *testing.T) {
 	for name, c := range map[string]struct {
-		read  func(*testing.T, version) offer
+		read  func(*testing.T, version) surface
 		known string
 	}{
 		"flags":                  {flags, "spanlb gc --zone"},
@@ -69,8 +69,8 @@ var (
 	flagLine    = regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--[\w-]+)( \w+)?.*?( \(default .*\))?$`)
 )
 
-func flags(t *testing.T, v version) offer {
-	all := offer{}
+func flags(t *testing.T, v version) surface {
+	all := surface{}
 	for _, program := range []string{"spanlb", "spanlb-sandbox"} {
 		for _, command := range commandLine.FindAllStringSubmatch(v.mustRun(t, v.path("bin", program), "--help"), -1) {
 			name := program + " " + command[1]
@@ -97,16 +97,16 @@ func flags(t *testing.T, v version) offer {
 	return all
 }
 
-// annotations has the account options too, each with its default.
-func annotations(t *testing.T, v version) offer {
+// annotations returns the annotations and the account options, each with its default.
+func annotations(t *testing.T, v version) surface {
 	dir := t.TempDir()
 	v.mustRun(t, v.path("bin", "spanlb"), "reference", dir)
-	all, section := offer{}, ""
+	all, section := surface{}, ""
 	for line := range strings.Lines(must.Read(t, filepath.Join(dir, "annotations.md"))) {
 		if strings.HasPrefix(line, "#") {
 			section = strings.Trim(line, "# \n")
 		}
-		// A key that was refused may come to be honoured.
+		// An unsupported key may become supported, so those are left out.
 		if cells := strings.Split(line, " | "); strings.HasPrefix(line, "| `") && len(cells) > 3 && !strings.HasPrefix(section, "Unsupported") {
 			all[section+" "+strings.Trim(cells[0], "|` ")] = cells[2]
 		}
@@ -151,8 +151,8 @@ var (
 
 // reasons are the names that the source declares as constants or passes to
 // what reports a problem. Tables that only look reasons up do not count.
-func reasons(t *testing.T, v version) offer {
-	all := offer{}
+func reasons(t *testing.T, v version) surface {
+	all := surface{}
 	inspect(t, v, "", func(n ast.Node) bool {
 		var values []ast.Expr
 		switch n := n.(type) {
@@ -186,9 +186,9 @@ func reasons(t *testing.T, v version) offer {
 	return all
 }
 
-// metrics has each declaration's labels. TestHandover compares what is scraped.
-func metrics(t *testing.T, v version) offer {
-	all := offer{}
+// metrics returns the labels of each declared metric. TestHandover compares what is scraped.
+func metrics(t *testing.T, v version) surface {
+	all := surface{}
 	inspect(t, v, "/metrics/", func(n ast.Node) bool {
 		if spec, ok := n.(*ast.ValueSpec); ok {
 			if words := literals(spec, snakeCase); len(words) > 0 {

@@ -55,7 +55,7 @@ func TestTheChartTakesWhatItTook(t *testing.T) {
 	wantAsWide(t, "definitions", schema{Properties: was.Definitions}, schema{Properties: now.Definitions})
 }
 
-// wantAsWide fails if now lacks a field of was, or may refuse a value that was takes.
+// wantAsWide fails if the schema now lacks a field of the schema was, or may reject a value that was accepts.
 func wantAsWide(t *testing.T, path string, was, now schema) {
 	for what, narrower := range map[string]bool{
 		"type":            now.Type != was.Type || now.Format != was.Format || !reflect.DeepEqual(now.Ref, was.Ref),
@@ -110,8 +110,8 @@ func walk(path string, value any, visit func(path string, value any)) {
 }
 
 // chartValues has each value with its default.
-func chartValues(t *testing.T, v version) offer {
-	all := offer{}
+func chartValues(t *testing.T, v version) surface {
+	all := surface{}
 	walk("", parse[any](t, must.Read(t, v.path("deploy/chart/values.yaml"))), func(path string, value any) {
 		if _, group := value.(map[string]any); group {
 			value = "a map"
@@ -122,8 +122,8 @@ func chartValues(t *testing.T, v version) offer {
 }
 
 // jsonFields has the type of each field of a command's output.
-func jsonFields(t *testing.T, output string) offer {
-	all := offer{}
+func jsonFields(t *testing.T, output string) surface {
+	all := surface{}
 	walk("", parse[any](t, output), func(path string, value any) { all[path] = fmt.Sprintf("%T", value) })
 	return all
 }

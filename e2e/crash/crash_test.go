@@ -18,96 +18,97 @@ func TestMain(m *testing.M) { sandbox.Main(m) }
 const (
 	// labsAtOnce is far above the number of cores, as a lab mostly waits.
 	labsAtOnce = 64
-	// rounds is how often a death is tried whose write did not come: timing
-	// decides how some changes are split into writes.
+	// rounds is how many times a crash point is tried if its write did not occur. Timing decides
+	// how some changes are split into writes.
 	rounds = 4
 )
 
-type theatre struct {
-	site  *lab.Site
+type runner struct {
+	pool  *lab.Pool
 	slots chan struct{}
 }
 
-func (th theatre) perform(ctx context.Context, s script, deaths map[int]death) (outcome, error) {
-	th.slots <- struct{}{}
-	defer func() { <-th.slots }()
-	l, err := th.site.New(ctx)
+func (r runner) runScript(ctx context.Context, s script, crashes map[int]crashPoint) (outcome, error) {
+	r.slots <- struct{}{}
+	defer func() { <-r.slots }()
+	l, err := r.pool.New(ctx)
 	if err != nil {
 		return outcome{}, err
 	}
 	defer l.Stop()
-	return perform(ctx, l, s, deaths)
+	return runScript(ctx, l, s, crashes)
 }
 
-// A rehearsal with no death lists each script's writes, so a write that a driver
-// gains is covered without an edit here.
+// A first run without crashes lists each script's writes, so a write that is added to a driver is
+// covered with no change here.
 func TestDeathAtEveryWrite(t *testing.T) {
 	t.Parallel()
-	th := theatre{lab.NewSite(t), make(chan struct{}, labsAtOnce)}
+	r := runner{lab.NewPool(t), make(chan struct{}, labsAtOnce)}
 	var running sync.WaitGroup
 	for _, s := range scripts() {
-		running.Go(func() { t.Run(s.name, func(t *testing.T) { th.dieEverywhere(t, s) }) })
+		running.Go(func() { t.Run(s.name, func(t *testing.T) { r.crashAtEveryWrite(t, s) }) })
 	}
 	running.Wait()
 }
 
-// agenda holds the deaths still to come, by stage.
-type agenda map[int][]death
+// crashPlan holds the crash points that are still to be tried, by stage.
+type crashPlan map[int][]crashPoint
 
-func (th theatre) dieEverywhere(t *testing.T, s script) {
-	rehearsal, err := th.perform(t.Context(), s, nil)
+func (r runner) crashAtEveryWrite(t *testing.T, s script) {
+	baseline, err := r.runScript(t.Context(), s, nil)
 	must.OK(t, err)
-	todo := agenda{}
+	todo := crashPlan{}
 	for i, stage := range s.stages {
-		if len(rehearsal.writes[i]) == 0 {
+		if len(baseline.writes[i]) == 0 {
 			t.Fatalf("stage %s made no write", stage.name)
 		}
-		t.Logf("%s: %v", stage.name, rehearsal.writes[i])
-		for _, w := range rehearsal.writes[i] {
-			todo[i] = append(todo[i], death{write: w}, death{write: w, after: true})
-			// Whatever is half built when its Service goes is the likeliest leak.
+		t.Logf("%s: %v", stage.name, baseline.writes[i])
+		for _, w := range baseline.writes[i] {
+			todo[i] = append(todo[i], crashPoint{write: w}, crashPoint{write: w, after: true})
+			// A resource that is half built when its Service is deleted is the most likely to leak.
 			if stage.name == "create" && s.name == w.provider || stage.name == "update" {
-				todo[i] = append(todo[i], death{write: w, after: true, abandon: true})
+				todo[i] = append(todo[i], crashPoint{write: w, after: true, deleteService: true})
 			}
 		}
 	}
 	planned := todo.all()
 	for round := 0; round < rounds && len(todo) > 0 && !t.Failed(); round++ {
-		todo = th.work(t, s, todo)
+		todo = r.runPlan(t, s, todo)
 	}
 	missed := todo.all()
-	t.Logf("%d writes, %d of %d deaths; not reached: %v", len(slices.Concat(rehearsal.writes...)), len(planned)-len(missed), len(planned), todo)
+	t.Logf("%d writes, %d of %d crashes; not reached: %v", len(slices.Concat(baseline.writes...)), len(planned)-len(missed), len(planned), todo)
 
-	// Timing may fold a repeated write into another, but each operation must have had its deaths.
+	// Timing may merge a repeated write with another, but each operation must have had at least one
+	// crash before it and one after it.
 	for _, d := range missed {
-		other := func(o death) bool { return o.operation != d.operation || o.after != d.after }
+		other := func(o crashPoint) bool { return o.operation != d.operation || o.after != d.after }
 		if len(slices.DeleteFunc(slices.Clone(missed), other)) == len(slices.DeleteFunc(slices.Clone(planned), other)) {
-			t.Errorf("the controller never came to die %v", d)
+			t.Errorf("the controller was never killed %v", d)
 		}
 	}
 }
 
-func (a agenda) all() []death { return slices.Concat(slices.Collect(maps.Values(a))...) }
+func (a crashPlan) all() []crashPoint { return slices.Concat(slices.Collect(maps.Values(a))...) }
 
-// work plays every death on the agenda, and returns those that did not happen.
-func (th theatre) work(t *testing.T, s script, todo agenda) agenda {
+// runPlan tries every crash point of the plan, and returns those that were not reached.
+func (r runner) runPlan(t *testing.T, s script, todo crashPlan) crashPlan {
 	var (
 		running sync.WaitGroup
 		mu      sync.Mutex
-		missed  = agenda{}
+		missed  = crashPlan{}
 	)
 	for len(todo) > 0 {
-		deaths := todo.take()
+		crashes := todo.take()
 		running.Go(func() {
-			o, err := th.perform(t.Context(), s, deaths)
+			o, err := r.runScript(t.Context(), s, crashes)
 			if err != nil {
-				t.Error(fmt.Errorf("with deaths %v: %w", deaths, err))
+				t.Error(fmt.Errorf("with crashes %v: %w", crashes, err))
 				return
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			for i, d := range deaths {
-				if !o.died[i] {
+			for i, d := range crashes {
+				if !o.crashed[i] {
 					missed[i] = append(missed[i], d)
 				}
 			}
@@ -117,16 +118,16 @@ func (th theatre) work(t *testing.T, s script, todo agenda) agenda {
 	return missed
 }
 
-// take fills one run with a death for each stage that it will reach.
-func (a agenda) take() map[int]death {
-	deaths := map[int]death{}
+// take removes the crash points for one run from the plan: one for each stage that the run will reach.
+func (a crashPlan) take() map[int]crashPoint {
+	crashes := map[int]crashPoint{}
 	for _, i := range slices.Sorted(maps.Keys(a)) {
-		if deaths[i], a[i] = a[i][0], a[i][1:]; len(a[i]) == 0 {
+		if crashes[i], a[i] = a[i][0], a[i][1:]; len(a[i]) == 0 {
 			delete(a, i)
 		}
-		if deaths[i].abandon {
+		if crashes[i].deleteService {
 			break
 		}
 	}
-	return deaths
+	return crashes
 }

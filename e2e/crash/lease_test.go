@@ -23,8 +23,8 @@ func (r *replicas) DNS() string { return r.leader().DNS }
 // Kill is kill -9 of the leader.
 func (r *replicas) Kill() { r.leader().Kill() }
 
-// Start waits for the standby to take a dead leader's lease. Only then does the
-// dead one come back, as the next standby.
+// Start waits for the standby to take a killed leader's lease, and then restarts the killed replica
+// as the new standby.
 func (r *replicas) Start(ctx context.Context) error {
 	if p := r.leader().Process(); p == nil {
 		if err := r.leader().Start(ctx); err != nil {
@@ -42,35 +42,35 @@ func (r *replicas) Start(ctx context.Context) error {
 func TestKillNineAndTheStandbyTakesOver(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	site := lab.NewSite(t)
-	l, err := site.New(ctx)
+	pool := lab.NewPool(t)
+	l, err := pool.New(ctx)
 	must.OK(t, err)
 	t.Cleanup(l.Stop)
 
 	pair := &replicas{}
 	for i := range pair.both {
-		pair.both[i], err = site.NewController("--namespace="+l.Name, "--lease-duration=12s", "--dns-ttl="+lab.TTL.String(), "--linger="+lab.Linger.String(),
+		pair.both[i], err = pool.NewController("--namespace="+l.Name, "--lease-duration=12s", "--dns-ttl="+lab.TTL.String(), "--linger="+lab.Linger.String(),
 			"--drain-margin="+lab.DrainMargin.String(), "--resync="+lab.Resync.String(), "--cloud-timeout="+lab.CloudTimeout.String())
 		must.OK(t, err)
 	}
 	l.Controller = pair
 
 	nodes := append(append(nodesIn("aws", "a"), nodesIn("hetzner", "b", "c")...), nodesIn("linode", "d")...)
-	tour := script{nodes: nodes, stages: []stage{
+	allClouds := script{nodes: nodes, stages: []stage{
 		{name: "create", edit: func(s *lab.Service) { s.Ports, s.Pods = []int32{80}, ready("a", "b") }},
 		{name: "update", edit: func(s *lab.Service) { s.Pods = ready("a", "c") }},
 		{name: "move", edit: func(s *lab.Service) { s.Pods = ready("a", "d") }},
 		{name: "delete"},
 	}}
-	deaths := map[int]death{
+	crashes := map[int]crashPoint{
 		0: {write: write{"aws", "CreateLoadBalancer", 1}, after: true},
 		1: {write: write{"hetzner", "remove_target", 1}},
 		2: {write: write{"linode", "CreateNodeBalancer", 1}, after: true},
 		3: {write: write{"aws", "DeleteLoadBalancer", 1}, after: true},
 	}
-	o, err := perform(ctx, l, tour, deaths)
+	o, err := runScript(ctx, l, allClouds, crashes)
 	must.OK(t, err)
-	if got := int(pair.takeOvers.Load()); got != len(deaths) {
-		t.Errorf("the lease changed hands %d times, want %d; by stage, the leader died: %v", got, len(deaths), o.died)
+	if got := int(pair.takeOvers.Load()); got != len(crashes) {
+		t.Errorf("the lease changed hands %d times, want %d; by stage, the leader died: %v", got, len(crashes), o.crashed)
 	}
 }

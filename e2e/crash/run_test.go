@@ -18,54 +18,54 @@ type write struct {
 	n                   int
 }
 
-// death is a point at which the controller dies.
-type death struct {
+// crashPoint is the moment, just before or after a write, at which the controller is killed.
+type crashPoint struct {
 	write
 	after bool
-	// abandon deletes the Service before the controller is back.
-	abandon bool
+	// deleteService deletes the Service before the controller restarts.
+	deleteService bool
 }
 
-func (d death) String() string {
+func (d crashPoint) String() string {
 	when := map[bool]string{false: "before", true: "after"}[d.after]
 	return fmt.Sprintf("%s %s %s #%d", when, d.provider, d.operation, d.n)
 }
 
-// fuse records a stage's writes, and kills the controller at one of them.
-type fuse struct {
-	at   death
+// killer records a stage's writes, and kills the controller at one of them.
+type killer struct {
+	at   crashPoint
 	kill func()
 
 	mu        sync.Mutex
 	committed []write
-	blown     bool
+	fired     bool
 }
 
-func (f *fuse) pass(r sim.Request, after bool) sim.Verdict {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+func (k *killer) atWrite(r sim.Request, after bool) sim.Verdict {
+	k.mu.Lock()
+	defer k.mu.Unlock()
 	w := write{r.Provider, r.Operation, 1}
-	for slices.Contains(f.committed, w) {
+	for slices.Contains(k.committed, w) {
 		w.n++
 	}
 	if after {
-		f.committed = append(f.committed, w)
+		k.committed = append(k.committed, w)
 	}
-	if f.blown || w != f.at.write || after != f.at.after {
+	if k.fired || w != k.at.write || after != k.at.after {
 		return sim.Proceed
 	}
-	f.blown = true
-	f.kill()
+	k.fired = true
+	k.kill()
 	return sim.Drop
 }
 
-func (f *fuse) state() (committed []write, blown bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.Clone(f.committed), f.blown
+func (k *killer) state() (committed []write, fired bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return slices.Clone(k.committed), k.fired
 }
 
-// run is one performance of a script.
+// run is one execution of a script.
 type run struct {
 	*lab.Lab
 	service lab.Service
@@ -74,17 +74,17 @@ type run struct {
 	seen map[string]lab.Balancer
 }
 
-// outcome has an entry for each stage that was played.
+// outcome has an entry for each stage that ran.
 type outcome struct {
-	writes [][]write
-	died   []bool
+	writes  [][]write
+	crashed []bool
 }
 
-// perform plays a script in a lab, with at most one death in each stage.
-func perform(ctx context.Context, l *lab.Lab, s script, deaths map[int]death) (o outcome, err error) {
+// runScript runs a script in a lab, with at most one crash in each stage.
+func runScript(ctx context.Context, l *lab.Lab, s script, crashes map[int]crashPoint) (o outcome, err error) {
 	defer func() {
 		if violations := l.Journal.Violations(); err != nil || len(violations) > 0 {
-			err = fmt.Errorf("%w %q\n%s", err, violations, l.Story())
+			err = fmt.Errorf("%w %q\n%s", err, violations, l.Timeline())
 		}
 	}()
 	r := &run{Lab: l, service: lab.Service{Name: web, Local: true}.Clone(), seen: map[string]lab.Balancer{}}
@@ -97,30 +97,30 @@ func perform(ctx context.Context, l *lab.Lab, s script, deaths map[int]death) (o
 		return o, err
 	}
 	for i, stage := range s.stages {
-		f := &fuse{at: deaths[i], kill: l.Controller.Kill}
-		if err := r.play(ctx, stage, f); err != nil {
-			return o, fmt.Errorf("stage %s, death %v: %w", stage.name, f.at, err)
+		k := &killer{at: crashes[i], kill: l.Controller.Kill}
+		if err := r.runStage(ctx, stage, k); err != nil {
+			return o, fmt.Errorf("stage %s, crash %v: %w", stage.name, k.at, err)
 		}
-		writes, blown := f.state()
-		if o.writes, o.died = append(o.writes, writes), append(o.died, blown); blown && f.at.abandon {
+		writes, fired := k.state()
+		if o.writes, o.crashed = append(o.writes, writes), append(o.crashed, fired); fired && k.at.deleteService {
 			break
 		}
 	}
 	return o, nil
 }
 
-func (r *run) play(ctx context.Context, s stage, f *fuse) error {
+func (r *run) runStage(ctx context.Context, s stage, k *killer) error {
 	r.Journal.Note("stage %s", s.name)
 	before := r.Balancers()
 	r.mu.Lock()
 	clear(r.seen)
 	r.mu.Unlock()
-	r.look()
+	r.recordBalancers()
 	r.World.SetHooks(sim.Hooks{
-		BeforeWrite: func(req sim.Request) sim.Verdict { return f.pass(req, false) },
+		BeforeWrite: func(req sim.Request) sim.Verdict { return k.atWrite(req, false) },
 		AfterWrite: func(req sim.Request) sim.Verdict {
-			r.look()
-			return f.pass(req, true)
+			r.recordBalancers()
+			return k.atWrite(req, true)
 		},
 	})
 	if err := s.begin(ctx, r.Lab, &r.service); err != nil {
@@ -132,16 +132,16 @@ func (r *run) play(ctx context.Context, s stage, f *fuse) error {
 		}
 		return r.Converged(ctx)
 	}
-	died := func() bool { _, blown := f.state(); return blown }
+	crashed := func() bool { _, fired := k.state(); return fired }
 	if err := lab.Convergence.For(ctx, func() error {
-		if died() {
+		if crashed() {
 			return nil
 		}
 		return settled()
-	}); err != nil || !died() {
+	}); err != nil || !crashed() {
 		return errors.Join(err, r.checkChurn(s))
 	}
-	if f.at.abandon {
+	if k.at.deleteService {
 		if err := r.DeleteService(ctx, web); err != nil {
 			return err
 		}
@@ -152,7 +152,7 @@ func (r *run) play(ctx context.Context, s stage, f *fuse) error {
 	return errors.Join(lab.Convergence.For(ctx, settled), r.checkChurn(s))
 }
 
-func (r *run) look() {
+func (r *run) recordBalancers() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, b := range r.Balancers() {
@@ -160,8 +160,8 @@ func (r *run) look() {
 	}
 }
 
-// checkChurn finds what the end state cannot show: a balancer that was doubled
-// for a while, or deleted and made again.
+// checkChurn finds what the final state cannot show: a balancer that was duplicated for a while, or
+// deleted and created again.
 func (r *run) checkChurn(s stage) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -19,7 +19,7 @@ type stage struct {
 	name string
 	// edit is nil for the deletion of the Service.
 	edit func(*lab.Service)
-	// replaces is set if the region's balancer must give way to another.
+	// replaces is set if the stage must replace the region's balancer with a new one.
 	replaces bool
 }
 
@@ -54,8 +54,8 @@ const (
 	awsKey     = "service.beta.kubernetes.io/aws-load-balancer-"
 )
 
-// settings give each cloud's balancer its further parts, change them, and then
-// change what only a new balancer can have.
+// settings has three edits for each cloud. first adds resources such as a certificate or a
+// firewall, second changes them, and createOnly needs a new balancer.
 var settings = map[string]struct{ first, second, createOnly func(*lab.Service) }{
 	"hetzner": {
 		first: func(s *lab.Service) {
@@ -83,7 +83,7 @@ var settings = map[string]struct{ first, second, createOnly func(*lab.Service) }
 	},
 }
 
-// edits stays in one region, with a balancer of many parts.
+// edits is a script that stays in one region and applies the cloud's settings.
 func edits(provider string) script {
 	own := settings[provider]
 	stages := []stage{
@@ -106,8 +106,8 @@ func edits(provider string) script {
 	return script{provider, nodesIn(provider, "a", "b", "c"), append(stages, stage{name: "delete"})}
 }
 
-// move takes the Pods to another cloud, over the bridge. It stops between the
-// steps, so that each has the same writes in every run.
+// move is a script that moves the Pods to another cloud, using the bridge. Each step is a stage of
+// its own, so that it has the same writes in every run.
 func move(from, to string) script {
 	return script{from + "-to-" + to, append(nodesIn(from, "a", "b"), nodesIn(to, "c")...), []stage{
 		{name: "create", edit: func(s *lab.Service) { s.Bridge, s.Ports, s.Pods = true, []int32{80}, ready("a") }},

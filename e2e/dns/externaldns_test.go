@@ -52,7 +52,7 @@ zone:
     acl: external-dns
 `)
 	awaitA(t, provider, "ns.example.com", providerIP)
-	// The mount namespace is the tests' own.
+	// The tests have their own mount namespace, so this does not affect the machine.
 	must.OK(t, syscall.Mount(write(t, t.TempDir(), "resolv.conf", "nameserver %s\n", providerIP), "/etc/resolv.conf", "", syscall.MS_BIND, ""))
 	t.Cleanup(func() { must.OK(t, syscall.Unmount("/etc/resolv.conf", syscall.MNT_DETACH)) })
 }

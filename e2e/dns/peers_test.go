@@ -10,7 +10,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
-// The tests run in a network namespace with no way out, where port 53 is theirs.
+// The tests run in an isolated network namespace, where they can bind port 53.
 func TestMain(m *testing.M) { sandbox.MainIsolated(m) }
 
 const secret = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY="
@@ -76,7 +76,7 @@ zone:
 `, ip, dir, secret, zone, primary))
 }
 
-// runUnbound starts a resolver that is as demanding of servers as Unbound can be.
+// runUnbound starts a resolver with Unbound's strictest checks of authoritative servers turned on.
 func runUnbound(t *testing.T, ip, root string) {
 	t.Helper()
 	unbound, dir := must.Program(t, "unbound", "install the package unbound"), t.TempDir()

@@ -28,8 +28,8 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// attached is a Publisher in a manager of its own, run as the controller runs it.
-type attached struct {
+// publisher is a Publisher in a manager of its own, run as the controller runs it.
+type publisher struct {
 	*dnsname.Publisher
 	elected <-chan struct{}
 	// managerDone closes when the manager has stopped, and done after Outlast too.
@@ -37,7 +37,7 @@ type attached struct {
 	stop              func()
 }
 
-func attach(t *testing.T, cp *controlplane.ControlPlane, c dnsname.Config, options manager.Options) *attached {
+func attach(t *testing.T, cp *controlplane.ControlPlane, c dnsname.Config, options manager.Options) *publisher {
 	t.Helper()
 	options.Scheme, options.Metrics = runtime.NewScheme(), metrics.Options{BindAddress: "0"}
 	options.LeaderElectionID, options.LeaderElectionNamespace, options.LeaderElectionReleaseOnCancel = "spanlb", "default", true
@@ -46,7 +46,7 @@ func attach(t *testing.T, cp *controlplane.ControlPlane, c dnsname.Config, optio
 	c.Zone, err = dnsname.NewZone(zone, sandbox.ClusterID, sandbox.ControlPlaneRegion)
 	must.OK(t, err)
 	c.Namespace, c.ProbeRanges = "default", []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
-	a := &attached{elected: mgr.Elected(), managerDone: make(chan struct{}), done: make(chan struct{})}
+	a := &publisher{elected: mgr.Elected(), managerDone: make(chan struct{}), done: make(chan struct{})}
 	a.Publisher, err = dnsname.Attach(mgr, c)
 	must.OK(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -65,7 +65,7 @@ func attach(t *testing.T, cp *controlplane.ControlPlane, c dnsname.Config, optio
 	return a
 }
 
-func (a *attached) answers(ip string) func() string {
+func (a *publisher) answers(ip string) func() string {
 	return func() string {
 		found, err := a.Answers(context.Background(), web, []netip.Addr{netip.MustParseAddr(ip)})
 		if err != nil {

@@ -50,7 +50,7 @@ func TestResolverAndSecondaries(t *testing.T) {
 	runRoot(t)
 	runUnbound(t, unboundIP, rootIP)
 	runNSDSecondary(t, nsdIP, spanlbIP)
-	// With so long a refresh, only NOTIFY can make it follow.
+	// The refresh interval is an hour, so only NOTIFY can update this secondary.
 	runKnot(t, knotIP, nil, `
 remote:
   - id: spanlb

@@ -25,7 +25,7 @@ func httpGet(url string) (status, body string) {
 	return resp.Status, string(text)
 }
 
-// No controller runs here, so each failover is the servers' own.
+// No controller runs here, so the DNS servers make each failover by themselves.
 func TestStandaloneServers(t *testing.T) {
 	t.Parallel()
 	const both = "127.0.61.1 127.0.61.2"

@@ -44,8 +44,8 @@ var healthy = map[string]string{
 	`spanlb_dns_addresses_down`:                                 "0+0x180",
 }
 
-// troubles has, for each alert, the one series that makes it fire alone.
-var troubles = map[string][2]string{
+// triggers has, for each alert, the one series that makes it fire and no other.
+var triggers = map[string][2]string{
 	"SpanlbNoLeader":             {`leader_election_master_status{name="spanlb",instance="a"}`, "0+0x180"},
 	"SpanlbAccountNotReady":      {`spanlb_account_ready{account="x"}`, "0+0x180"},
 	"SpanlbServicesNotReady":     {`spanlb_services_not_ready`, "2+0x180"},
@@ -67,13 +67,13 @@ func TestEachAlertFiresForItsTroubleAlone(t *testing.T) {
 	var text strings.Builder
 	fmt.Fprintf(&text, "rule_files: [%q]\ntests:\n", rules)
 	for _, r := range rulesOf(t, must.Read(t, rules)) {
-		trouble, ok := troubles[r.Alert]
+		trigger, ok := triggers[r.Alert]
 		if !ok {
 			t.Fatalf("nothing makes %s fire", r.Alert)
 		}
-		fmt.Fprintf(&text, "- interval: 1m\n  input_series:\n  - {series: %q, values: %q}\n", trouble[0], trouble[1])
+		fmt.Fprintf(&text, "- interval: 1m\n  input_series:\n  - {series: %q, values: %q}\n", trigger[0], trigger[1])
 		for series, values := range healthy {
-			if series != trouble[0] {
+			if series != trigger[0] {
 				fmt.Fprintf(&text, "  - {series: %q, values: %q}\n", series, values)
 			}
 		}

@@ -64,8 +64,8 @@ func (c *cluster) await(ctx context.Context, check func() error) error {
 	})
 }
 
-// unprovoked are needed only in cases that the test does not bring about.
-var unprovoked = map[string]string{
+// notExercised lists the permissions that are needed only in cases that the test does not cause.
+var notExercised = map[string]string{
 	"spanlb: create configmaps":                    "server-side apply needs it, and is logged as a patch",
 	"spanlb: patch events":                         "for an event that repeats",
 	"spanlb: patch events.events.k8s.io":           "for an event that repeats",
@@ -73,8 +73,8 @@ var unprovoked = map[string]string{
 	"spanlb-dns: get regionalbalancers.spanlb.dev": "shows nothing that list does not",
 }
 
-// wantLeastPrivilege checks that all that the chart grants has been used. Since
-// a refusal fails the test, so does the removal of any such permission.
+// wantLeastPrivilege checks that every permission that the chart grants has been used. A refused
+// request also fails the test, so no used permission can be removed from the chart unnoticed.
 func (c *cluster) wantLeastPrivilege(t *testing.T) {
 	requests, err := c.requests()
 	must.OK(t, err)
@@ -89,7 +89,7 @@ func (c *cluster) wantLeastPrivilege(t *testing.T) {
 	}
 	granted := c.granted(t)
 	for _, p := range granted {
-		if !used[p] && unprovoked[p] == "" {
+		if !used[p] && notExercised[p] == "" {
 			t.Errorf("granted and never used: %s", p)
 		}
 	}

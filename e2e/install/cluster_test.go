@@ -20,7 +20,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
-// cluster is a sandbox that has never seen spanlb.
+// cluster is a sandbox without spanlb's controller and CRDs.
 type cluster struct {
 	*sandbox.Sandbox
 	kubectlPath string
@@ -119,8 +119,9 @@ func wantPort(t *testing.T, container corev1.Container, name, listen string) {
 	}
 }
 
-// resolve does the work of the cluster's DNS. The name must be that of a
-// headless Service which has a ready endpoint for each of the DNS server's Pods.
+// resolve replaces the cluster's DNS: it turns the Service name in --dns-check-servers into the
+// replicas' addresses. The name must be that of a headless Service with an endpoint for each of the
+// DNS server's Pods.
 func (c *cluster) resolve(t *testing.T, servers string, replicas []*sandbox.Controller) string {
 	t.Helper()
 	first, others, _ := strings.Cut(servers, ",")

@@ -21,12 +21,12 @@ import (
 
 var demoRegions = []string{"aws/eu-west-1", "hetzner/hel1", "hetzner/nbg1", "linode/us-east"}
 
-// gallery is a cluster with the nodes of demo.yaml, and spanlb as values.yaml installs it.
-type gallery struct{ *cluster }
+// exampleCluster has the nodes of demo.yaml, and spanlb as values.yaml installs it.
+type exampleCluster struct{ *cluster }
 
 func TestExamples(t *testing.T) {
 	t.Parallel()
-	g := gallery{newCluster(t, sandbox.Options{})}
+	g := exampleCluster{newCluster(t, sandbox.Options{})}
 	g.apply(t, "demo.yaml")
 	g.kubectl(t, "label", "nodes", "nuremberg", "example.com/nameserver=ns1")
 	g.kubectl(t, "label", "nodes", "helsinki", "example.com/nameserver=ns2")
@@ -48,9 +48,11 @@ func TestExamples(t *testing.T) {
 	}
 }
 
-func (g gallery) apply(t *testing.T, name string) { g.kubectl(t, "apply", "-f", examples+"/"+name) }
+func (g exampleCluster) apply(t *testing.T, name string) {
+	g.kubectl(t, "apply", "-f", examples+"/"+name)
+}
 
-func (g gallery) wantServed(t *testing.T, namespace, name string, regions ...string) (addresses []netip.Addr) {
+func (g exampleCluster) wantServed(t *testing.T, namespace, name string, regions ...string) (addresses []netip.Addr) {
 	t.Helper()
 	must.OK(t, g.await(t.Context(), func() (err error) {
 		addresses, err = g.served(t.Context(), namespace, name, regions...)
@@ -59,13 +61,13 @@ func (g gallery) wantServed(t *testing.T, namespace, name string, regions ...str
 	return addresses
 }
 
-func (g gallery) service(t *testing.T, namespace, name string) *corev1.Service {
+func (g exampleCluster) service(t *testing.T, namespace, name string) *corev1.Service {
 	svc, err := g.Clientset.CoreV1().Services(namespace).Get(t.Context(), name, metav1.GetOptions{})
 	must.OK(t, err)
 	return svc
 }
 
-func (g gallery) values(t *testing.T) {
+func (g exampleCluster) values(t *testing.T) {
 	g.kubectl(t, "wait", "--for=condition=Ready", "--timeout=2m", "cloudaccount/hetzner", "cloudaccount/linode", "cloudaccount/aws")
 	// A hostPort with no address would also take the node's own resolver.
 	got := g.kubectl(t, "get", "pods", "--namespace", sandbox.Namespace, "--selector=app.kubernetes.io/component=dns",
@@ -75,7 +77,7 @@ func (g gallery) values(t *testing.T) {
 	}
 }
 
-func (g gallery) demo(t *testing.T) {
+func (g exampleCluster) demo(t *testing.T) {
 	g.wantServed(t, "default", "web", demoRegions...)
 
 	binary, err := sandbox.BuildController()
@@ -97,12 +99,12 @@ func (g gallery) demo(t *testing.T) {
 	}
 }
 
-func (g gallery) pinned(t *testing.T) {
+func (g exampleCluster) pinned(t *testing.T) {
 	g.apply(t, "pinned.yaml")
 	g.wantServed(t, "default", "pinned", "hetzner/nbg1")
 }
 
-func (g gallery) primaryIP(t *testing.T, name, location string) netip.Addr {
+func (g exampleCluster) primaryIP(t *testing.T, name, location string) netip.Addr {
 	ip, err := g.Hetzner.AddPrimaryIP(name, location, sim.IPv4)
 	must.OK(t, err)
 	return netip.MustParseAddr(ip.String())
@@ -117,7 +119,7 @@ func wantAmong(t *testing.T, addresses []netip.Addr, wanted ...netip.Addr) {
 	}
 }
 
-func (g gallery) reserved(t *testing.T) {
+func (g exampleCluster) reserved(t *testing.T) {
 	primary := g.primaryIP(t, "shop-ipv4", "nbg1")
 	elastic, err := g.AWS.Region("eu-west-1").AddElasticIP(awssim.Tags{"Name": "shop"})
 	must.OK(t, err)
@@ -125,7 +127,7 @@ func (g gallery) reserved(t *testing.T) {
 	wantAmong(t, g.wantServed(t, "default", "shop", "aws/eu-west-1", "hetzner/nbg1"), primary, elastic.IP)
 }
 
-func (g gallery) ingress(t *testing.T) {
+func (g exampleCluster) ingress(t *testing.T) {
 	g.apply(t, "shared-ingress.yaml")
 	g.kubectl(t, "scale", "--namespace=ingress", "deployment/traefik", fmt.Sprint("--replicas=", len(demoRegions)))
 	g.wantServed(t, "ingress", "traefik", demoRegions...)
@@ -134,7 +136,7 @@ func (g gallery) ingress(t *testing.T) {
 	}
 }
 
-func (g gallery) appChart(t *testing.T) {
+func (g exampleCluster) appChart(t *testing.T) {
 	address := g.primaryIP(t, "app-ipv4", "hel1")
 	must.OK(t, g.helm(t, "install", "app", examples+"/app-chart", "-f", file(t, fmt.Sprintf(`
 affinity:

@@ -71,7 +71,7 @@ func (c *cluster) emptyZoneServer(t *testing.T) string {
 	return address
 }
 
-// installation is one cluster's life with the chart.
+// installation is a cluster on which the chart is installed, upgraded and removed.
 type installation struct {
 	*cluster
 	values          string
@@ -100,7 +100,7 @@ func newInstallation(t *testing.T) *installation {
 func TestInstall(t *testing.T) {
 	t.Parallel()
 	i := newInstallation(t)
-	// The Pods of the chart are only the stand-in's, but they must be admitted and scheduled.
+	// The chart's Pods run no real container, but they must be admitted and scheduled.
 	must.OK(t, i.install(t, i.values, "--wait"))
 	i.dns = i.start(t, "spanlb-dns")
 	i.controller = i.start(t, "spanlb", i.dns)
@@ -138,7 +138,7 @@ func (i *installation) create(t *testing.T) {
 }
 
 func (i *installation) moveAndDelete(t *testing.T) {
-	// Only an edit has spanlb patch the balancers that it has.
+	// Only an edit makes spanlb patch its RegionalBalancers, which exercises that permission.
 	i.kubectl(t, "annotate", "service/web", "spanlb.dev/dns-ttl=2s")
 	must.OK(t, i.serveFrom(t.Context(), "b", i.dns))
 	if all := i.Balancers(); len(all) != 4 {
@@ -220,8 +220,8 @@ func (i *installation) plain(t *testing.T, name string) string {
 	).Replace(must.Read(t, checkout+"/deploy/manifests/"+name)))
 }
 
-// missingPermission shows that the job fails for a permission that spanlb can
-// carry on without. It comes last, since the refusal stays in the audit log.
+// missingPermission shows that the test detects a missing permission, even one that spanlb can work
+// without. It runs last, since the refusal stays in the audit log.
 func (i *installation) missingPermission(t *testing.T) {
 	i.kubectl(t, "apply", "-f", i.plain(t, "spanlb.yaml"))
 	roles := i.Clientset.RbacV1().ClusterRoles()

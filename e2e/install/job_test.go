@@ -21,7 +21,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// The job's Pods move between two sides, each a region of every provider.
+// The Pods move between two sides. Each side has one region of every provider.
 var sides = map[string][]string{
 	"a": {"aws/eu-west-1", "hetzner/nbg1", "linode/us-east", "metallb/ams", "static/lon"},
 	"b": {"aws/us-west-2", "hetzner/fsn1", "linode/us-sea", "metallb/ber", "static/par"},
@@ -101,7 +101,8 @@ func (c *cluster) served(ctx context.Context, namespace, name string, regions ..
 	return addresses, nil
 }
 
-// answers leaves out what carries no plain HTTP: the stand-ins on premises, and TLS.
+// answers sends a request through a balancer. It skips those that serve no plain HTTP: the
+// on-premises stand-ins, and TLS ports.
 func (c *cluster) answers(ctx context.Context, b v1alpha1.RegionalBalancer) error {
 	port := b.Spec.Settings.Ports[0]
 	if b.Spec.Provider == "metallb" || b.Spec.Provider == "static" || port.TerminateTLS {

@@ -34,7 +34,7 @@ func (i *installation) metrics(t *testing.T) {
 			err = errors.Join(err, lacking(r.Expr, scrape+more))
 		}
 		if err != nil {
-			i.provoke(t)
+			i.triggerCounters(t)
 		}
 		return err
 	}))
@@ -51,8 +51,9 @@ func (i *installation) metrics(t *testing.T) {
 	}
 }
 
-// provoke causes drift and too many queries, since a counter appears with its first event.
-func (i *installation) provoke(t *testing.T) {
+// triggerCounters causes drift and rate-limited queries, because a counter is exported only after
+// its first event.
+func (i *installation) triggerCounters(t *testing.T) {
 	for _, b := range i.Hetzner.LoadBalancers() {
 		must.OK(t, i.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) { b.Algorithm = "least_connections" }))
 	}

@@ -58,7 +58,7 @@ func namesIn(expr string) (metrics, labels []string) {
 	return words(labelList.ReplaceAllString(expr, " ")), words(strings.Join(labelList.FindAllString(expr, -1), " "))
 }
 
-// lacking names what the expression needs and the scrape does not have.
+// lacking returns an error that names a metric or label of the expression that is not in the scrape.
 func lacking(expr, scrape string) error {
 	metrics, labels := namesIn(expr)
 	if len(metrics) == 0 {

@@ -18,7 +18,7 @@ import (
 
 const version = "v0.0.0-test"
 
-// buildRelease runs a release target for this machine, and leaves the checkout for the
+// buildRelease runs a release target for this machine, and changes the working directory to the
 // folder that has the result.
 func buildRelease(t *testing.T, target string) string {
 	dist := t.TempDir()

@@ -44,10 +44,10 @@ type app struct {
 
 func newApp(t *testing.T, s *sandbox.Sandbox, name string, policy corev1.ServiceExternalTrafficPolicy, annotations map[string]string) *app {
 	svc := build.Service(namespace, name, build.App(name))
-	svc.Annotations, svc.Spec.ExternalTrafficPolicy = maps.Clone(size.healthChecks), policy
+	svc.Annotations, svc.Spec.ExternalTrafficPolicy = maps.Clone(profile.healthChecks), policy
 	maps.Copy(svc.Annotations, annotations)
 	must.OK(t, s.Client.Create(t.Context(), svc))
-	return &app{Sandbox: s, t: t, name: name, preStop: size.preStop, cache: ttl}
+	return &app{Sandbox: s, t: t, name: name, preStop: profile.preStop, cache: ttl}
 }
 
 // deploy creates a Deployment, or rolls it to another region.
@@ -136,9 +136,9 @@ func (a *app) reach(addresses []netip.Addr) error {
 	return nil
 }
 
-// shuttle moves the Pods back and forth under load. Each move ends with the
-// deletion of the balancer that was left, so each makes a new one.
-func (a *app) shuttle(moves int, regions ...string) result {
+// moveBackAndForth moves the Pods between the regions under load. Each move ends when the old
+// region's balancer is deleted, so each move creates a new one.
+func (a *app) moveBackAndForth(moves int, regions ...string) result {
 	a.deploy("web", regions[0], 2)
 	c := a.load(regions[0])
 	for i := 1; i <= moves; i++ {

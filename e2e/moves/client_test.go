@@ -20,9 +20,9 @@ const (
 	deadline = 10 * time.Second
 )
 
-// client is the least forgiving one: it keeps a DNS answer for the whole TTL,
-// takes the addresses in turn, opens a connection for each request and never
-// retries. It keeps its rate until size.openRequests are waiting for a reply.
+// client is a worst case: it caches a DNS answer for the whole TTL, uses the addresses in turn,
+// opens a connection for each request and never retries. It sends at a fixed rate, unless
+// profile.openRequests requests are waiting for a reply.
 type client struct {
 	sandbox  *sandbox.Sandbox
 	hostname string
@@ -54,7 +54,7 @@ func startClient(ctx context.Context, s *sandbox.Sandbox, hostname string, ttl t
 	c := &client{sandbox: s, hostname: hostname, ttl: ttl, result: result{served: map[string]int{}}}
 	sending, stop := context.WithCancel(ctx)
 	c.stop = stop
-	open := make(chan struct{}, size.openRequests)
+	open := make(chan struct{}, profile.openRequests)
 	c.running.Go(func() {
 		for n, due := 0, time.Now(); sending.Err() == nil; n, due = n+1, due.Add(time.Second/connectionsPerSecond) {
 			time.Sleep(time.Until(due))
@@ -76,7 +76,7 @@ func startClient(ctx context.Context, s *sandbox.Sandbox, hostname string, ttl t
 	return c
 }
 
-// resolve caches for ttl even where the records say 0, as resolvers with a floor do.
+// resolve caches for at least c.ttl even if the records' TTL is 0, as resolvers with a minimum TTL do.
 func (c *client) resolve(ctx context.Context) ([]netip.Addr, error) {
 	if time.Now().After(c.expires) {
 		answer, err := c.sandbox.Controller.Lookup(ctx, c.hostname)
@@ -109,8 +109,8 @@ func (c *client) count(began time.Time, provider string, err error) {
 	}
 }
 
-// finish goes on for one more TTL, so that a cached address has had its chance
-// to fail, and then waits for the open requests.
+// finish keeps sending for one more TTL, so that a stale cached address would cause a failure, and
+// then waits for the open requests.
 func (c *client) finish() result {
 	time.Sleep(c.ttl)
 	c.stop()

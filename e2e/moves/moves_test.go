@@ -34,11 +34,11 @@ const (
 	local, cluster = corev1.ServiceExternalTrafficPolicyLocal, corev1.ServiceExternalTrafficPolicyCluster
 )
 
-// extent is how much a run does, and how much time it gives the controller.
-type extent struct {
+// runProfile sets how much a run does, and how much time it gives the controller.
+type runProfile struct {
 	moves, comparedMoves, nodeRounds int
-	// openRequests keeps a client from swamping a machine that is busy already.
-	// The full run's is more than can be open within the deadline.
+	// openRequests limits the requests in flight, so that a client does not overload a busy
+	// machine. The full run's limit is too high to be reached within the deadline.
 	openRequests int
 	// preStop and healthChecks bound the window for the switch to the bridge.
 	preStop      time.Duration
@@ -46,17 +46,17 @@ type extent struct {
 	// awsPace multiplies AWS's delays in the move to AWS, which has awsPreStop.
 	awsPace    float64
 	awsPreStop time.Duration
-	// comparedTTL is how long the client keeps an answer in the runs that show what
-	// the bridge gains. It gains nothing unless that outlasts the preStop delay.
+	// comparedTTL is how long the client caches an answer in the runs with and without the bridge.
+	// The bridge helps only if this is longer than the preStop delay.
 	comparedTTL time.Duration
-	// barePreStop is for the run without linger and drain. Where it outlasts the
-	// client's cache, only some moves lose a request.
+	// barePreStop is the preStop delay in the run without linger and drain. If it is longer than
+	// the client's cache, only some moves lose a request.
 	barePreStop time.Duration
 }
 
-// The quick run widens the window, so that a busy machine does not fail it. The
-// full run leaves each cloud's checks as they are.
-var size = map[bool]extent{
+// The quick run allows more time for the switch to the bridge, so that a busy machine does not fail
+// it. The full run uses each cloud's default health checks.
+var profile = map[bool]runProfile{
 	false: {
 		moves: 2, comparedMoves: 1, nodeRounds: 1, openRequests: 8, preStop: 15 * time.Second, awsPace: quickAWS, awsPreStop: 15 * time.Second,
 		comparedTTL: ttl, barePreStop: time.Second,
@@ -71,7 +71,7 @@ var size = map[bool]extent{
 
 var bridged = map[string]string{"spanlb.dev/bridge": "true"}
 
-// quickAWS is the pace of AWS where it is not the subject.
+// quickAWS multiplies AWS's delays in the tests that are not about them.
 const quickAWS = 0.03
 
 // start runs the clouds in real time, since their health checks race the controller.
@@ -99,8 +99,8 @@ func nodesIn(provider, region string, count int) (nodes []sandbox.Node) {
 
 var twoClouds = slices.Concat(nodesIn("hetzner", hetznerRegion, 2), nodesIn("linode", linodeRegion, 2))
 
-// together runs subtests at once. They mostly wait, so -parallel should not limit them.
-func together(t *testing.T, tests map[string]func(*testing.T)) {
+// runConcurrently runs subtests at once. They mostly wait, so -parallel should not limit them.
+func runConcurrently(t *testing.T, tests map[string]func(*testing.T)) {
 	var running sync.WaitGroup
 	for name, test := range tests {
 		running.Go(func() { t.Run(name, test) })
@@ -109,21 +109,21 @@ func together(t *testing.T, tests map[string]func(*testing.T)) {
 }
 
 func compared(t *testing.T, s *sandbox.Sandbox, name string, bridge bool) *app {
-	a := newApp(t, s, name, local, map[string]string{"spanlb.dev/bridge": strconv.FormatBool(bridge), "spanlb.dev/dns-ttl": size.comparedTTL.String()})
-	a.cache = size.comparedTTL
+	a := newApp(t, s, name, local, map[string]string{"spanlb.dev/bridge": strconv.FormatBool(bridge), "spanlb.dev/dns-ttl": profile.comparedTTL.String()})
+	a.cache = profile.comparedTTL
 	return a
 }
 
 func TestMoves(t *testing.T) {
 	s := start(t, quickAWS, slices.Concat(twoClouds, nodesIn("aws", awsRegion, 1)))
-	together(t, map[string]func(*testing.T){
+	runConcurrently(t, map[string]func(*testing.T){
 		"Hetzner to Linode and back": func(t *testing.T) {
-			r := compared(t, s, "shuttle", true).shuttle(size.moves, hetznerRegion, linodeRegion)
+			r := compared(t, s, "shuttle", true).moveBackAndForth(profile.moves, hetznerRegion, linodeRegion)
 			wantNoFailure(t, r, "hetzner", "linode")
 		},
 		"the same without the bridge": func(t *testing.T) {
-			// Nothing is promised here but that the moves finish.
-			compared(t, s, "unbridged", false).shuttle(size.moves, hetznerRegion, linodeRegion)
+			// Without the bridge requests may fail. The test checks only that the moves finish.
+			compared(t, s, "unbridged", false).moveBackAndForth(profile.moves, hetznerRegion, linodeRegion)
 		},
 		"allow-replace": func(t *testing.T) { testReplacement(t, s) },
 	})
@@ -158,19 +158,19 @@ func testReplacement(t *testing.T, s *sandbox.Sandbox) {
 }
 
 func TestToAWSAndBack(t *testing.T) {
-	s := start(t, size.awsPace, slices.Concat(nodesIn("hetzner", hetznerRegion, 1), nodesIn("aws", awsRegion, 2)))
+	s := start(t, profile.awsPace, slices.Concat(nodesIn("hetzner", hetznerRegion, 1), nodesIn("aws", awsRegion, 2)))
 	a := newApp(t, s, "shuttle", local, bridged)
-	a.preStop = size.awsPreStop
-	wantNoFailure(t, a.shuttle(2, hetznerRegion, awsRegion), "hetzner", "aws")
+	a.preStop = profile.awsPreStop
+	wantNoFailure(t, a.moveBackAndForth(2, hetznerRegion, awsRegion), "hetzner", "aws")
 }
 
-// With linger and drain at zero requests must fail, or the zeros of the other
-// tests would say nothing.
+// This is the control: with linger and drain at zero, requests must fail. Otherwise the other
+// tests' zero failures would prove nothing.
 func TestWithoutLingerAndDrain(t *testing.T) {
 	s := start(t, quickAWS, twoClouds, "--linger=0", "--drain-margin=0", "--dns-ttl=0")
 	a := newApp(t, s, "bare", local, nil)
-	a.preStop, a.cache = size.barePreStop, size.comparedTTL
-	if r := a.shuttle(size.comparedMoves, hetznerRegion, linodeRegion); len(r.failures) == 0 {
+	a.preStop, a.cache = profile.barePreStop, profile.comparedTTL
+	if r := a.moveBackAndForth(profile.comparedMoves, hetznerRegion, linodeRegion); len(r.failures) == 0 {
 		t.Error("no request failed, though nothing covered the client's cached address")
 	}
 }

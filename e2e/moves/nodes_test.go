@@ -32,7 +32,7 @@ func TestNodesAreReplaced(t *testing.T) {
 	for _, a := range apps {
 		clients = append(clients, a.load(regions...))
 	}
-	for round := range size.nodeRounds {
+	for round := range profile.nodeRounds {
 		for i, old := range nodes {
 			nodes[i].Name = fmt.Sprint(old.Region, "-", round+1)
 			must.OK(t, s.AddNodes(t.Context(), nodes[i]))
@@ -43,12 +43,12 @@ func TestNodesAreReplaced(t *testing.T) {
 	}
 	for i, c := range clients {
 		r := c.finish()
-		t.Logf("%d nodes replaced under %s: %v", size.nodeRounds*len(nodes), apps[i].name, r)
+		t.Logf("%d nodes replaced under %s: %v", profile.nodeRounds*len(nodes), apps[i].name, r)
 		wantNoFailure(t, r, "hetzner", "linode", "aws")
 	}
 }
 
-// drain does what the cluster autoscaler does, and never looks at a balancer.
+// drain cordons, taints and empties a node as the cluster autoscaler does, without waiting for any balancer.
 func drain(t *testing.T, s *sandbox.Sandbox, node string) {
 	ctx, pods := t.Context(), s.Clientset.CoreV1().Pods(namespace)
 	must.OK(t, s.Client.Patch(ctx, build.Node(node, nil), build.MergePatch(`{"spec": {"unschedulable": true,

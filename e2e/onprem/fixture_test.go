@@ -130,8 +130,8 @@ func (a app) published(in netip.Prefix) (ip netip.Addr) {
 	return ip
 }
 
-// says waits for a condition whose reason and message hold all the texts.
-func (a app) says(texts ...string) {
+// awaitCondition waits for a condition whose reason and message hold all the texts.
+func (a app) awaitCondition(texts ...string) {
 	a.Helper()
 	wait.Eventually(a, func() error {
 		conditions := a.service().Status.Conditions

@@ -53,7 +53,7 @@ func (a app) ask(from *netns.Namespace, network string, ip netip.Addr) (pod.Repl
 	return sandbox.Ask(ctx, from.Dial, network, netip.AddrPortFrom(ip, 80))
 }
 
-func (a app) isShutOut(from *netns.Namespace, ip netip.Addr) {
+func (a app) awaitBlocked(from *netns.Namespace, ip netip.Addr) {
 	a.Helper()
 	wait.Eventually(a, func() error {
 		reply, err := a.ask(from, "tcp", ip)
@@ -83,10 +83,10 @@ func testL2(t *testing.T, s *sandbox.Sandbox, client *netns.Namespace) {
 	a.reaches(client, "tcp", v6, "ams-1")
 
 	a.expose(bothOfEach + ", loadBalancerSourceRanges: [" + amsClient + "/32]")
-	a.isShutOut(client, v6)
+	a.awaitBlocked(client, v6)
 	a.reaches(client, "tcp", v4, "ams-1")
 	a.expose(bothOfEach + ", loadBalancerSourceRanges: [192.0.2.0/24]")
-	a.isShutOut(client, v4)
+	a.awaitBlocked(client, v4)
 	a.delete()
 }
 
@@ -148,8 +148,8 @@ func testIPMode(t *testing.T, s *sandbox.Sandbox, client *netns.Namespace) {
 	child := a.children()[0].Name
 	leadsTo(child)
 
-	// Where both claim the port, each sync picks one by chance. So the child
-	// steps aside, and whatever rule is left is the parent's.
+	// If parent and child both claim the port, each kube-proxy sync picks one at random. So move
+	// the child to another port: any rule that remains is the parent's.
 	s.Controller.Stop()
 	replace(child, "/spec/ports/0/port", "81")
 	leadsTo("")

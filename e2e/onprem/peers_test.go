@@ -53,7 +53,8 @@ func runMetalLB(t *testing.T, s *sandbox.Sandbox) {
 	}
 	system := newApp(t, s, metallb.Namespace)
 	start := func(host *netns.Namespace, name string, argv ...string) {
-		// Each wants a Pod to own what it writes. The gate keeps that from being run.
+		// Each MetalLB program needs a Pod object to own what it writes. The scheduling gate keeps
+		// that Pod from running.
 		system.apply(build.YAML("v1", "Pod", name, "namespace: "+metallb.Namespace,
 			"spec: {schedulingGates: [{name: never}], containers: [{name: c, image: metallb}]}"))
 		run(t, s, host, name, append(argv, "--pod-name="+name, "--namespace="+metallb.Namespace, "--lb-class="+metallb.Class, "--port=0")...)

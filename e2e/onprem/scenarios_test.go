@@ -27,11 +27,11 @@ func TestWithTheStandIn(t *testing.T) {
 		must.OK(t, s.Apply(t.Context(), strings.Replace(manual(t, "account.yaml"), "class: "+metallb.Class, "namespace: "+metallb.Namespace, 1)))
 		a := newApp(t, s, "rivals", "ams-1")
 		a.expose(underLocal)
-		a.says("spanlb.dev/Ready=False", "MetalLBClaimsService", "--lb-class")
+		a.awaitCondition("spanlb.dev/Ready=False", "MetalLBClaimsService", "--lb-class")
 	})
 }
 
-// resync is short, since nothing else shows a change that MetalLB alone has made.
+// resync is short, because only a resync notices a change that MetalLB makes by itself.
 const resync = "--resync=3s"
 
 func scenarios(t *testing.T, s *sandbox.Sandbox) {
@@ -77,7 +77,7 @@ func testSpan(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "span", "hetzner", "aws", "ams-2")
 	a.expose(underLocal)
 	want := []netip.Addr{a.published(amsRange), a.cloudAddress("hetzner"), a.cloudAddress("aws")}
-	a.says("spanlb.dev/Ready=True")
+	a.awaitCondition("spanlb.dev/Ready=True")
 	if answer := a.lookup(); slices.ContainsFunc(want, func(ip netip.Addr) bool { return !slices.Contains(answer, ip) }) || slices.ContainsFunc(answer, fraRange.Contains) {
 		t.Errorf("the name has %v; want all of %v, and nothing of the site without a Pod", answer, want)
 	}
@@ -119,7 +119,7 @@ func testChosenAddresses(t *testing.T, s *sandbox.Sandbox) {
 	if ams, fra := a.published(amsRange), a.published(fraRange); ams.String() != "203.0.113.31" || fra.String() != "198.51.100.30" || len(a.lookup()) != 2 {
 		t.Errorf("the name has %v", a.lookup())
 	}
-	a.says("spanlb.dev/Ready=True")
+	a.awaitCondition("spanlb.dev/Ready=True")
 }
 
 func testPreserve(t *testing.T, s *sandbox.Sandbox) {
@@ -159,10 +159,10 @@ func testReplace(t *testing.T, s *sandbox.Sandbox) {
 func testRefusals(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "refused", "ams-1")
 	a.expose(underLocal, `spanlb.dev/proxy-protocol: "*"`)
-	a.says("spanlb.dev/Ready=False", "metallb/ams", "PROXY")
+	a.awaitCondition("spanlb.dev/Ready=False", "metallb/ams", "PROXY")
 	must.OK(t, s.AllowNoMore(t.Context(), a.namespace, "services.loadbalancers"))
 	a.expose(underLocal)
-	a.says("spanlb.dev/Ready=False", "QuotaExceeded", "exceeded quota: none")
+	a.awaitCondition("spanlb.dev/Ready=False", "QuotaExceeded", "exceeded quota: none")
 	must.OK(t, s.Client.DeleteAllOf(t.Context(), &corev1.ResourceQuota{}, client.InNamespace(a.namespace)))
 	a.published(amsRange)
 }
@@ -183,7 +183,7 @@ func testOwnNodes(t *testing.T, s *sandbox.Sandbox) {
 
 	// Nodes on the wrong subnet announce the address, and no client can reach it.
 	must.OK(t, s.Apply(t.Context(), metallb.Advertisement(metallb.L2, "ams", "fra")))
-	a.says("spanlb.dev/Warning=True", "from node fra-", "nodeSelectors")
+	a.awaitCondition("spanlb.dev/Warning=True", "from node fra-", "nodeSelectors")
 	wait.Eventually(t, func() error {
 		answer := a.lookup()
 		return wait.That(!slices.ContainsFunc(answer, amsRange.Contains), "the name has %v", answer)
@@ -198,10 +198,10 @@ func testExclusion(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "excluded", "hetzner")
 	a.exclude(`""`, "fra-1", "fra-2")
 	a.expose(underCluster, "spanlb.dev/regions: metallb/fra")
-	a.says("spanlb.dev/Ready=False", corev1.LabelNodeExcludeBalancers, "fra-1, fra-2")
+	a.awaitCondition("spanlb.dev/Ready=False", corev1.LabelNodeExcludeBalancers, "fra-1, fra-2")
 
 	a.exclude(`"false"`, "fra-1", "fra-2")
-	a.says(corev1.LabelNodeExcludeBalancers, "fra-1, fra-2", "even with the value false")
+	a.awaitCondition(corev1.LabelNodeExcludeBalancers, "fra-1, fra-2", "even with the value false")
 	if answer := a.lookup(); len(answer) > 0 {
 		t.Errorf("the name has %v, which no node announces", answer)
 	}

@@ -34,7 +34,7 @@ func testStatic(t *testing.T, s *sandbox.Sandbox) {
 	a.published(netip.MustParsePrefix("10.1.0.0/24"))
 
 	down.Store(true)
-	a.says(at.String() + " fails its health check")
+	a.awaitCondition(at.String() + " fails its health check")
 	wait.Eventually(t, func() error {
 		answer := a.lookup()
 		return wait.That(!slices.Contains(answer, at.Addr()), "the name has %v", answer)

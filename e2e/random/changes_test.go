@@ -38,7 +38,7 @@ func (s *sequence) removeNode(ctx context.Context) error {
 	return s.loseNode(ctx, pick(s, keys(s.nodes)))
 }
 
-// loseNode takes the node first, and its Pods afterwards, as a lost machine goes.
+// loseNode removes the node first and its Pods afterwards, as when a machine fails.
 func (s *sequence) loseNode(ctx context.Context, node string) error {
 	delete(s.nodes, node)
 	s.noteIdle()
@@ -69,8 +69,8 @@ func (s *sequence) edit(ctx context.Context, change func(*lab.Service)) error {
 	return s.setService(ctx, svc)
 }
 
-// movePods is a step of a rollout: the Pods that were going are gone, the others
-// begin to go, and a new one appears.
+// movePods is a step of a rollout: terminating Pods disappear, ready ones begin to terminate, and a
+// new one appears.
 func (s *sequence) movePods(ctx context.Context) error {
 	return s.edit(ctx, func(svc *lab.Service) {
 		abrupt := s.oneIn(2)
@@ -116,7 +116,7 @@ func (s *sequence) createService(ctx context.Context) error {
 func (s *sequence) mayRestrict() bool { return !slices.Contains(s.providers, "hetzner") }
 
 func (s *sequence) awaitGone(ctx context.Context, name string) error {
-	if err := s.calm(ctx); err != nil {
+	if err := s.stopFaults(ctx); err != nil {
 		return err
 	}
 	if err := s.await(ctx, s.Gone(ctx, build.ServiceRef(s.Name, name))); err != nil {
@@ -128,8 +128,8 @@ func (s *sequence) awaitGone(ctx context.Context, name string) error {
 func (s *sequence) editService(ctx context.Context) error {
 	return s.edit(ctx, func(svc *lab.Service) {
 		switch choice := s.rng.IntN(8); {
-		case svc.Withdrawn || choice == 0:
-			svc.Withdrawn = !svc.Withdrawn
+		case svc.ClusterIP || choice == 0:
+			svc.ClusterIP = !svc.ClusterIP
 		case choice == 1:
 			svc.Local = !svc.Local
 		case choice == 2:
@@ -153,7 +153,7 @@ func (s *sequence) deleteService(ctx context.Context) error {
 	return s.remove(ctx, pick(s, keys(s.services)))
 }
 
-// deleteObject deletes a RegionalBalancer, which must not cost its balancer.
+// deleteObject deletes a RegionalBalancer. Its cloud balancer must survive that.
 func (s *sequence) deleteObject(ctx context.Context) error {
 	choice := s.rng.IntN(1 << 16)
 	objects, err := s.Objects(ctx)

@@ -10,7 +10,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/linode"
 )
 
-// injectFault aims at a cloud that has a node, where it has the most to hit.
+// injectFault picks a cloud that has a node, so that the fault is likely to hit a request.
 func (s *sequence) injectFault(context.Context) error {
 	near := s.nodes[pick(s, keys(s.nodes))]
 	f := sim.Fault{Kind: pick(s, sim.FaultKinds()), Provider: near.Provider, Skip: s.rng.IntN(3), Count: pick(s, []int{0, 1, 1, 3})}
@@ -18,7 +18,7 @@ func (s *sequence) injectFault(context.Context) error {
 	case sim.Latency, sim.Throttle:
 		f.Delay = pick(s, []time.Duration{50 * time.Millisecond, time.Second})
 	case sim.LateCommit:
-		// spanlb allows a write until its own deadline to take effect.
+		// spanlb expects a write to take effect within its cloud timeout, so the delay stays below that.
 		f.Delay, f.Status = pick(s, []time.Duration{100 * time.Millisecond, lab.CloudTimeout / 2}), pick(s, []int{0, 504})
 	case sim.LostReply:
 		f.Status = pick(s, []int{0, 502})
@@ -35,19 +35,19 @@ func (s *sequence) injectFault(context.Context) error {
 func (s *sequence) liftFaults(context.Context) error {
 	s.Journal.Note("the faults end")
 	for _, f := range s.World.Faults() {
-		s.tally.add(countFaultHits, f.Hits)
+		s.counters.add(countFaultHits, f.Hits)
 	}
 	s.World.ClearFaults()
 	return nil
 }
 
-// deleteInCloud deletes a balancer behind the controller's back.
+// deleteInCloud deletes a balancer directly in its cloud.
 func (s *sequence) deleteInCloud(context.Context) (err error) {
 	choice := s.rng.IntN(1 << 16)
 	if all := s.Balancers(); len(all) > 0 {
 		b := all[choice%len(all)]
 		s.Journal.Note("balancer %s is deleted in the cloud", b.ID)
-		s.watch.lose(b)
+		s.monitor.expectDeletion(b)
 		err = destroy(s.Lab, b.Balancer)
 	}
 	return err
@@ -67,37 +67,37 @@ func destroy(l *lab.Lab, b sim.Balancer) error {
 	return err
 }
 
-func (s *sequence) die(context.Context) error {
-	s.watch.kill()
+func (s *sequence) kill(context.Context) error {
+	s.monitor.kill()
 	return nil
 }
 
-func (s *sequence) revive(ctx context.Context) error { return s.Controller.Start(ctx) }
+func (s *sequence) ensureRunning(ctx context.Context) error { return s.Controller.Start(ctx) }
 
 func (s *sequence) restart(ctx context.Context) error {
-	s.watch.kill()
-	return s.revive(ctx)
+	s.monitor.kill()
+	return s.ensureRunning(ctx)
 }
 
-// dieAtWrite has the controller die just before or after one of its next
-// writes, and gives it something to write.
-func (s *sequence) dieAtWrite(ctx context.Context) error {
-	s.watch.arm(1 + s.rng.IntN(8))
-	if err := s.revive(ctx); err != nil {
+// killAtWrite arranges for the controller to be killed just before or after one of its next writes,
+// and makes a change that causes writes.
+func (s *sequence) killAtWrite(ctx context.Context) error {
+	s.monitor.killAfterHooks(1 + s.rng.IntN(8))
+	if err := s.ensureRunning(ctx); err != nil {
 		return err
 	}
 	if err := pick(s, []func(context.Context) error{s.movePods, s.editService})(ctx); err != nil {
 		return err
 	}
 	time.Sleep(lab.Linger)
-	return s.revive(ctx)
+	return s.ensureRunning(ctx)
 }
 
-// calm ends the faults and the deaths.
-func (s *sequence) calm(ctx context.Context) error {
-	s.watch.arm(0)
+// stopFaults clears the faults and any pending kill, and makes sure that the controller runs.
+func (s *sequence) stopFaults(ctx context.Context) error {
+	s.monitor.killAfterHooks(0)
 	if err := s.liftFaults(ctx); err != nil {
 		return err
 	}
-	return s.revive(ctx)
+	return s.ensureRunning(ctx)
 }

@@ -19,23 +19,23 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// foreign is what others have in the accounts. The lab itself reports writes to
-// nodes and to the foreign Service.
+// foreign holds the resources of other owners in the accounts. Writes to Nodes and to the foreign
+// Service are detected by the lab.
 type foreign struct {
 	lab *lab.Lab
-	// neighbours are another cluster's balancers for a Service of the same name.
-	// squatters have no tags, and the very names that spanlb wants.
-	neighbours, squatters []possession
+	// neighbours are another cluster's balancers for a Service of the same name. nameClashes have
+	// no tags, and exactly the names that spanlb would use.
+	neighbours, nameClashes []foreignResource
 }
 
-// possession is a foreign resource as it was made.
-type possession struct {
+// foreignResource is a resource of another owner. was holds its state when it was created.
+type foreignResource struct {
 	sim.Balancer
-	look func() any
+	read func() any
 	was  string
 }
 
-func seedForeign(ctx context.Context, l *lab.Lab, squat bool) (*foreign, error) {
+func seedForeign(ctx context.Context, l *lab.Lab, clashNames bool) (*foreign, error) {
 	f := &foreign{lab: l}
 	for _, provider := range lab.Providers {
 		owner := providers.Owner{Cluster: "c2", Namespace: l.Name, Service: serviceNames[0], Region: lab.Regions[provider][0], Generation: 1, Install: "elsewhere"}
@@ -43,13 +43,13 @@ func seedForeign(ctx context.Context, l *lab.Lab, squat bool) (*foreign, error) 
 		if err != nil {
 			return nil, err
 		}
-		if f.neighbours = append(f.neighbours, neighbour); squat {
+		if f.neighbours = append(f.neighbours, neighbour); clashNames {
 			owner.Cluster, owner.Region = sandbox.ClusterID, lab.Regions[provider][1]
-			squatter, err := f.balancer(provider, owner.Region, owner.Name(""), nil)
+			clash, err := f.balancer(provider, owner.Region, owner.Name(""), nil)
 			if err != nil {
 				return nil, err
 			}
-			f.squatters = append(f.squatters, squatter)
+			f.nameClashes = append(f.nameClashes, clash)
 		}
 	}
 	f.neighbours = append(f.neighbours, f.nodeRule())
@@ -58,7 +58,7 @@ func seedForeign(ctx context.Context, l *lab.Lab, squat bool) (*foreign, error) 
 	return f, l.Client.Create(ctx, svc)
 }
 
-func (f *foreign) balancer(provider, region, name string, tags map[string]string) (p possession, err error) {
+func (f *foreign) balancer(provider, region, name string, tags map[string]string) (p foreignResource, err error) {
 	p.Provider, p.Region, p.Name = provider, region, name
 	switch l := f.lab; provider {
 	case "hetzner":
@@ -66,16 +66,16 @@ func (f *foreign) balancer(provider, region, name string, tags map[string]string
 		made, err = l.Hetzner.AddLoadBalancer(hetzner.LoadBalancer{
 			Meta: hetzner.Meta{Name: name, Labels: tags}, Location: region, Services: []hetzner.Service{hetzner.TCPService(22, 22)},
 		})
-		p.ID, p.look = fmt.Sprint(made.ID), func() any { now, _ := l.Hetzner.LoadBalancer(made.ID); return now }
+		p.ID, p.read = fmt.Sprint(made.ID), func() any { now, _ := l.Hetzner.LoadBalancer(made.ID); return now }
 	case "linode":
 		seed := linode.NodeBalancer{Meta: linode.Meta{Label: name}, Region: region, Configs: []*linode.Config{{Port: 22}}}
 		for _, key := range keys(tags) {
 			seed.Tags = append(seed.Tags, key+":"+tags[key])
 		}
 		id := l.Linode.AddNodeBalancer(seed).ID
-		p.ID, p.look = strconv.Itoa(id), func() any { return l.Linode.State().NodeBalancer(id) }
+		p.ID, p.read = strconv.Itoa(id), func() any { return l.Linode.State().NodeBalancer(id) }
 	case "aws":
-		p.ID, p.look, err = f.nlb(l.AWS.Region(region), region, name, tags)
+		p.ID, p.read, err = f.nlb(l.AWS.Region(region), region, name, tags)
 	}
 	p.was = p.now()
 	return p, err
@@ -101,10 +101,10 @@ func (f *foreign) nlb(r aws.Region, region, name string, tags map[string]string)
 }
 
 // nodeRule opens the nodePorts in the security group to which spanlb adds its own rules.
-func (f *foreign) nodeRule() possession {
+func (f *foreign) nodeRule() foreignResource {
 	r := f.lab.AWS.Region(lab.Regions["aws"][0])
 	id := r.AddRule(r.Network().NodeGroup, aws.Permission{Protocol: "tcp", FromPort: 10000, ToPort: 60000, CIDR: netip.MustParsePrefix("203.0.113.0/24")})
-	p := possession{Balancer: sim.Balancer{Provider: "aws", Name: id}, look: func() any {
+	p := foreignResource{Balancer: sim.Balancer{Provider: "aws", Name: id}, read: func() any {
 		var rules []*aws.Rule
 		for _, g := range r.State().SecurityGroups {
 			rules = append(rules, slices.DeleteFunc(g.Rules, func(rule *aws.Rule) bool { return rule.ID != id })...)
@@ -115,8 +115,8 @@ func (f *foreign) nodeRule() possession {
 	return p
 }
 
-func (p possession) now() string {
-	text, err := json.Marshal(p.look())
+func (p foreignResource) now() string {
+	text, err := json.Marshal(p.read())
 	if err != nil {
 		panic(err)
 	}
@@ -124,20 +124,20 @@ func (p possession) now() string {
 }
 
 func (f *foreign) check() {
-	for _, p := range slices.Concat(f.neighbours, f.squatters) {
+	for _, p := range slices.Concat(f.neighbours, f.nameClashes) {
 		if now := p.now(); now != p.was {
 			f.lab.Journal.Violate("something foreign was touched: %s %s was %s and is %s", p.Provider, p.Name, p.was, now)
 		}
 	}
 }
 
-// evictSquatters has their owner free the names, as spanlb's condition asks.
-func (f *foreign) evictSquatters() (err error) {
+// freeNames deletes the balancers whose names clash, as spanlb's condition asks their owner to.
+func (f *foreign) freeNames() (err error) {
 	f.check()
-	for _, p := range f.squatters {
-		f.lab.Journal.Note("the squatter in %s goes", p.Region)
+	for _, p := range f.nameClashes {
+		f.lab.Journal.Note("the balancer with the clashing name in %s is deleted", p.Region)
 		err = errors.Join(err, destroy(f.lab, p.Balancer))
 	}
-	f.squatters = nil
+	f.nameClashes = nil
 	return err
 }

@@ -17,8 +17,8 @@ import (
 // mutant is spanlb with one guard broken.
 type mutant struct {
 	name, file, guard, broken string
-	// verdict is what the sequences must say of it.
-	verdict string
+	// wantOutput is the failure that the sequences must report for it.
+	wantOutput string
 }
 
 var mutants = []mutant{
@@ -67,12 +67,12 @@ func TestSequencesCatchBrokenGuards(t *testing.T) {
 				_ = run.Wait()
 			}()
 			for lines := bufio.NewScanner(out); lines.Scan(); {
-				if strings.Contains(lines.Text(), m.verdict) {
+				if strings.Contains(lines.Text(), m.wantOutput) {
 					t.Logf("%.200s", strings.TrimSpace(lines.Text()))
 					return
 				}
 			}
-			t.Errorf("no sequence said %q", m.verdict)
+			t.Errorf("no sequence said %q", m.wantOutput)
 		})
 	}
 }

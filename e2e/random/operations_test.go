@@ -16,12 +16,12 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// pauseLeader stops a leader that has writes left to try again.
+// pauseLeader pauses a leader that has failed writes to retry.
 func (s *sequence) pauseLeader(ctx context.Context) error {
-	if !s.Elects {
+	if !s.LeaderElection {
 		return s.restart(ctx)
 	}
-	if err := s.calm(ctx); err != nil {
+	if err := s.stopFaults(ctx); err != nil {
 		return err
 	}
 	lift := s.World.Inject(sim.Fault{Kind: sim.ServerError, WritesOnly: true})
@@ -30,19 +30,19 @@ func (s *sequence) pauseLeader(ctx context.Context) error {
 		return err
 	}
 	time.Sleep(pick(s, pauses[:5]))
-	return errors.Join(s.revive(ctx), s.wakeLeader(ctx), s.Pause(ctx))
+	return errors.Join(s.ensureRunning(ctx), s.resumeLeader(ctx), s.Pause(ctx))
 }
 
-func (s *sequence) wakeLeader(context.Context) error {
-	if s.Wake() {
-		s.tally.add(countWakings, 1)
+func (s *sequence) resumeLeader(context.Context) error {
+	if s.Resume() {
+		s.counters.add(countWakings, 1)
 	}
 	return nil
 }
 
 // removeAllNodes leaves the cluster empty for longer than a balancer takes to retire.
 func (s *sequence) removeAllNodes(ctx context.Context) error {
-	s.watch.arm(0)
+	s.monitor.killAfterHooks(0)
 	for _, node := range keys(s.nodes) {
 		if err := s.loseNode(ctx, node); err != nil {
 			return err
@@ -53,9 +53,9 @@ func (s *sequence) removeAllNodes(ctx context.Context) error {
 		objects, err := s.Objects(ctx)
 		kept = nil
 		for _, rb := range objects {
-			svc, lives := s.services[rb.Spec.Service]
+			svc, exists := s.services[rb.Spec.Service]
 			switch {
-			case !lives, svc.Withdrawn, rb.Status.ID == "", rb.Status.Phase == v1alpha1.Deleting:
+			case !exists, svc.ClusterIP, rb.Status.ID == "", rb.Status.Phase == v1alpha1.Deleting:
 			case rb.Status.Kept != v1alpha1.NoNodes:
 				return fmt.Errorf("with no node left, %s is %s and not kept", rb.Name, rb.Status.Phase)
 			default:
@@ -73,7 +73,7 @@ func (s *sequence) removeAllNodes(ctx context.Context) error {
 	}
 	time.Sleep(slices.Max(pauses))
 	for _, b := range kept {
-		if s.tally.add(countKept, 1); !slices.ContainsFunc(s.Balancers(), func(o lab.Balancer) bool { return o.ID == b.ID && o.Place == b.Place }) {
+		if s.counters.add(countKept, 1); !slices.ContainsFunc(s.Balancers(), func(o lab.Balancer) bool { return o.ID == b.ID && o.Place == b.Place }) {
 			s.Journal.Violate("deleted while the cluster had no node: balancer %s of %v", b.ID, b.Place)
 		}
 	}
@@ -106,8 +106,8 @@ func (s *sequence) changePodsInAnOutage(ctx context.Context) error {
 	return s.setService(ctx, svc)
 }
 
-// checkAnswers gives DNS as long as a busy machine needs. The clouds' faults
-// stay on meanwhile, so a controller that waits for a cloud fails.
+// checkAnswers waits up to watchLag for DNS to drop each region that has no ready Pod. The clouds'
+// faults stay on meanwhile, so a controller that needs a cloud call for that fails.
 func (s *sequence) checkAnswers(ctx context.Context) {
 	for _, name := range keys(s.services) {
 		err := wait.Poll{Every: askEvery, Timeout: watchLag}.For(ctx, func() error {
@@ -130,7 +130,7 @@ func (s *sequence) deadRegionAnswered(ctx context.Context, svc lab.Service) (obj
 		})
 	}
 	answer, err := s.Lookup(svc.Name)
-	if err != nil || !svc.Local || svc.Withdrawn {
+	if err != nil || !svc.Local || svc.ClusterIP {
 		return ""
 	}
 	objects, _ := s.Objects(ctx) // It fails only when the sequence is over.
@@ -148,7 +148,7 @@ func (s *sequence) deadRegionAnswered(ctx context.Context, svc lab.Service) (obj
 		case slices.ContainsFunc(rb.Status.Addresses, func(a v1alpha1.Address) bool { return slices.Contains(answer, a.IP) }):
 			return rb.Name
 		default:
-			s.tally.add(countLeftOut, 1)
+			s.counters.add(countLeftOut, 1)
 		}
 	}
 	return ""
@@ -163,10 +163,11 @@ func (s *sequence) forceObjectAway(ctx context.Context) error {
 	}
 	rb := &objects[choice%len(objects)]
 	s.Journal.Note("RegionalBalancer %s is forced away", rb.Name)
-	s.tally.add(countForced, 1)
+	s.counters.add(countForced, 1)
 	s.forced[lab.Place{Service: rb.Spec.Service, Provider: rb.Spec.Provider, Region: rb.Spec.Region}] = true
-	// DNS goes by the objects, so the balancer is out of it until it has one again.
-	s.watch.excuse(rb.Spec.Service)
+	// DNS is built from the RegionalBalancers, so the balancer is not in DNS until its object is
+	// created again.
+	s.monitor.allowEmptyAnswer(rb.Spec.Service)
 	if err = s.Client.Delete(ctx, rb); err == nil {
 		err = s.Client.Patch(ctx, rb, build.MergePatch(`{"metadata": {"finalizers": null}}`))
 	}
@@ -175,11 +176,11 @@ func (s *sequence) forceObjectAway(ctx context.Context) error {
 
 func (s *sequence) collectOrphans(ctx context.Context) (err error) {
 	for at := range s.forced {
-		err = errors.Join(err, s.Collect(ctx, at, func(id string) {
+		err = errors.Join(err, s.DeleteOrphan(ctx, at, func(id string) {
 			s.Journal.Note("orphan %s is collected", id)
 			for _, b := range s.Balancers() {
 				if b.ID == id && b.Place == at {
-					s.watch.lose(b)
+					s.monitor.expectDeletion(b)
 				}
 			}
 		}))

@@ -28,16 +28,16 @@ func setting(t *testing.T, name string, byDefault int) int {
 
 func TestSequences(t *testing.T) {
 	first, count := setting(t, "SPANLB_SEED", 1), setting(t, "SPANLB_SEQUENCES", 24)
-	site := lab.NewSite(t)
+	pool := lab.NewPool(t)
 
 	// A sequence mostly waits, so far more run at once than there are cores.
 	var group errgroup.Group
 	group.SetLimit(setting(t, "SPANLB_AT_ONCE", 64))
-	total := &tally{}
+	total := &counters{}
 	for seed := first; seed < first+count; seed++ {
 		group.Go(func() error {
 			t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) {
-				if err := play(t.Context(), site, uint64(seed), total); err != nil {
+				if err := play(t.Context(), pool, uint64(seed), total); err != nil {
 					t.Errorf("SPANLB_SEED=%d SPANLB_SEQUENCES=1: %v", seed, err)
 				}
 			})
@@ -47,7 +47,7 @@ func TestSequences(t *testing.T) {
 	_ = group.Wait() // failures go to t
 	t.Logf("%d sequences: %v", count, total.all())
 
-	// An invariant that was never at stake would hold for any controller.
+	// An invariant proves nothing unless the sequences reached the situation that it is about.
 	for _, event := range []string{countRetired, countAnswers, countDeaths, countFaultHits, countWakings, countKept, countForced, countLeftOut} {
 		if count >= 20 && total.all()[event] == 0 {
 			t.Errorf("the sequences had no %s", event)
@@ -69,13 +69,13 @@ const (
 	countFaultHits = "requests hit by a fault"
 )
 
-// tally counts what the sequences did.
-type tally struct {
+// counters counts what the sequences did.
+type counters struct {
 	mu     sync.Mutex
 	counts map[string]int
 }
 
-func (t *tally) add(event string, n int) {
+func (t *counters) add(event string, n int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.counts == nil {
@@ -84,7 +84,7 @@ func (t *tally) add(event string, n int) {
 	t.counts[event] += n
 }
 
-func (t *tally) all() map[string]int {
+func (t *counters) all() map[string]int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return maps.Clone(t.counts)

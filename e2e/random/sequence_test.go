@@ -15,55 +15,55 @@ import (
 
 const stepsPerSequence = 16
 
-// The pauses fall short of, and beyond, the linger and drain times.
+// Some pauses are shorter than the linger and drain times, and some are longer.
 var pauses = []time.Duration{0, 0, 20 * time.Millisecond, 200 * time.Millisecond, lab.Linger * 7 / 10, lab.Linger * 3 / 2, 2 * (lab.Linger + lab.TTL)}
 
 // sequence is one random history. Its choices depend on the seed and the model
 // alone, never on what the controller has done.
 type sequence struct {
 	*lab.Lab
-	rng     *rand.Rand
-	tally   *tally
-	watch   *watch
-	foreign *foreign
+	rng      *rand.Rand
+	counters *counters
+	monitor  *monitor
+	foreign  *foreign
 
 	// providers leaves out Hetzner if the Services may have source ranges.
 	providers []string
 	nodes     map[string]lab.Node
 	nodesMade int
 	services  map[string]lab.Service
-	// deleted holds the names whose Service may still be on its way out.
+	// deleted holds the names of Services that were deleted and may still be terminating.
 	deleted map[string]bool
-	// stranded holds the Services that have lived through a time with no eligible node.
-	stranded map[string]bool
+	// hadNoNodes holds the Services that have existed while no node was eligible.
+	hadNoNodes map[string]bool
 	// forced holds the places whose RegionalBalancer was forced away.
 	forced map[lab.Place]bool
 }
 
-func play(ctx context.Context, site *lab.Site, seed uint64, total *tally) error {
-	l, err := site.New(ctx)
+func play(ctx context.Context, pool *lab.Pool, seed uint64, total *counters) error {
+	l, err := pool.New(ctx)
 	if err != nil {
 		return err
 	}
 	defer l.Stop()
 	s := &sequence{
-		Lab: l, rng: rand.New(rand.NewPCG(seed, 0)), tally: total, providers: lab.Providers,
+		Lab: l, rng: rand.New(rand.NewPCG(seed, 0)), counters: total, providers: lab.Providers,
 		nodes: map[string]lab.Node{}, services: map[string]lab.Service{}, deleted: map[string]bool{},
-		stranded: map[string]bool{}, forced: map[lab.Place]bool{},
+		hadNoNodes: map[string]bool{}, forced: map[lab.Place]bool{},
 	}
-	l.Elects = s.oneIn(2)
+	l.LeaderElection = s.oneIn(2)
 	if s.oneIn(4) {
 		s.providers = []string{"linode", "aws"}
 	}
-	s.watch = startWatch(ctx, l, total)
+	s.monitor = startMonitor(ctx, l, total)
 	err = s.run(ctx)
-	s.watch.stop()
+	s.monitor.stop()
 	total.add(countWrites, len(l.World.Writes()))
 	for _, violation := range l.Journal.Violations() {
 		err = errors.Join(errors.New(violation), err)
 	}
 	if err != nil {
-		return fmt.Errorf("%w\n%s", err, l.Story())
+		return fmt.Errorf("%w\n%s", err, l.Timeline())
 	}
 	return nil
 }
@@ -78,14 +78,14 @@ func (s *sequence) run(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	// Most sequences begin with something to lose.
-	if !s.oneIn(4) && len(s.foreign.squatters) == 0 {
+	// Most sequences first wait for their balancers, so that the steps act on running ones.
+	if !s.oneIn(4) && len(s.foreign.nameClashes) == 0 {
 		if err := s.converge(ctx); err != nil {
 			return err
 		}
 	}
 	for range stepsPerSequence {
-		s.tally.add(countSteps, 1)
+		s.counters.add(countSteps, 1)
 		if err := s.choose()(ctx); err != nil {
 			return err
 		}
@@ -113,17 +113,17 @@ func (s *sequence) choose() func(context.Context) error {
 		{6, s.movePods}, {4, s.changePod},
 		{2, s.createService}, {5, s.editService}, {1, s.deleteService}, {1, s.deleteObject},
 		{7, s.injectFault}, {3, s.liftFaults}, {1, s.deleteInCloud},
-		{2, s.restart}, {3, s.dieAtWrite}, {1, s.die}, {2, s.revive},
-		{3, s.pauseLeader}, {2, s.wakeLeader}, {1, s.removeAllNodes}, {4, s.changePodsInAnOutage}, {2, s.forceObjectAway},
+		{2, s.restart}, {3, s.killAtWrite}, {1, s.kill}, {2, s.ensureRunning},
+		{3, s.pauseLeader}, {2, s.resumeLeader}, {1, s.removeAllNodes}, {4, s.changePodsInAnOutage}, {2, s.forceObjectAway},
 	} {
 		steps = append(steps, slices.Repeat([]func(context.Context) error{option.step}, option.weight)...)
 	}
 	return pick(s, steps)
 }
 
-// settle ends every fault and passing state, and waits for the wanted balancers.
+// settle ends every fault and transient state, and waits for the wanted balancers.
 func (s *sequence) settle(ctx context.Context) error {
-	if err := errors.Join(s.calm(ctx), s.wakeLeader(ctx), s.foreign.evictSquatters()); err != nil {
+	if err := errors.Join(s.stopFaults(ctx), s.resumeLeader(ctx), s.foreign.freeNames()); err != nil {
 		return err
 	}
 	for _, name := range keys(s.nodes) {
@@ -134,15 +134,15 @@ func (s *sequence) settle(ctx context.Context) error {
 			}
 		}
 	}
-	// Balancers that were kept stay until their Service runs again.
-	if len(s.stranded) > 0 {
+	// Balancers that were kept for lack of nodes stay until their Service has a ready Pod again.
+	if len(s.hadNoNodes) > 0 {
 		if err := s.newNode(ctx); err != nil {
 			return err
 		}
 	}
 	for _, name := range keys(s.services) {
 		svc := s.services[name].Clone()
-		if s.stranded[name] {
+		if s.hadNoNodes[name] {
 			svc.Pods[fmt.Sprint("n", s.nodesMade)] = build.Ready
 		}
 		maps.DeleteFunc(svc.Pods, func(_ string, pod build.PodState) bool { return pod == build.Terminating })
@@ -166,7 +166,7 @@ func (s *sequence) converge(ctx context.Context) error {
 
 // await restarts a controller that has lost its lease, as a kubelet would.
 func (s *sequence) await(ctx context.Context, check func() error) error {
-	return lab.Convergence.For(ctx, func() error { return errors.Join(s.revive(ctx), check()) })
+	return lab.Convergence.For(ctx, func() error { return errors.Join(s.ensureRunning(ctx), check()) })
 }
 
 func (s *sequence) setNode(ctx context.Context, n lab.Node) error {
@@ -180,17 +180,17 @@ func (s *sequence) setService(ctx context.Context, svc lab.Service) error {
 	s.services[svc.Name] = svc
 	switch {
 	case !existed:
-		s.watch.created(svc.Name)
-	case svc.Withdrawn:
-		s.watch.ended(svc.Name)
+		s.monitor.created(svc.Name)
+	case svc.ClusterIP:
+		s.monitor.ended(svc.Name)
 	case !slices.Equal(before.SourceRanges, svc.SourceRanges):
 		// A balancer that cannot follow a narrowing is closed and unpublished.
-		s.watch.excuse(svc.Name)
+		s.monitor.allowEmptyAnswer(svc.Name)
 	}
 	s.noteIdle()
 	err := s.SetService(ctx, svc)
-	if before.Withdrawn && !svc.Withdrawn {
-		s.watch.resumed(svc.Name)
+	if before.ClusterIP && !svc.ClusterIP {
+		s.monitor.resumed(svc.Name)
 	}
 	return err
 }
@@ -198,21 +198,21 @@ func (s *sequence) setService(ctx context.Context, svc lab.Service) error {
 func (s *sequence) remove(ctx context.Context, name string) error {
 	delete(s.services, name)
 	s.deleted[name] = true
-	s.watch.ended(name)
+	s.monitor.ended(name)
 	return s.DeleteService(ctx, name)
 }
 
-// noteIdle excuses an empty answer for the Services that want no region.
+// noteIdle allows an empty DNS answer for each Service that wants no region.
 func (s *sequence) noteIdle() {
 	eligible := slices.ContainsFunc(slices.Collect(maps.Values(s.nodes)), func(n lab.Node) bool { return !n.Excluded && !n.Tainted && !n.Unlabelled })
 	for name, svc := range s.services {
 		if !eligible {
-			s.stranded[name] = true
+			s.hadNoNodes[name] = true
 		}
 		if !slices.ContainsFunc(slices.Collect(maps.Values(s.nodes)), func(n lab.Node) bool {
 			return svc.Uses(n) && !n.Unlabelled && (!svc.Local || svc.Pods[n.Name] != "")
 		}) {
-			s.watch.excuse(name)
+			s.monitor.allowEmptyAnswer(name)
 		}
 	}
 }

@@ -19,31 +19,31 @@ const (
 	watchLag = 20 * time.Second
 )
 
-// watch holds DNS and the clouds to the invariants while a sequence runs. It
-// dates an answer before it was given and a deletion after it happened, so a
-// slow machine can hide a violation but cannot invent one.
-type watch struct {
-	lab   *lab.Lab
-	tally *tally
-	stop  func()
+// monitor checks DNS and the clouds against the invariants while a sequence runs. It timestamps an
+// answer before the query and a deletion after it happened, so a slow machine can hide a violation
+// but cannot cause a false one.
+type monitor struct {
+	lab      *lab.Lab
+	counters *counters
+	stop     func()
 
 	mu        sync.Mutex
 	services  map[string]*watched
 	balancers map[string]*history
 	// answered is when each address was last in an answer.
 	answered map[string]time.Time
-	// fuse counts down the hooks until the controller dies. Zero is never.
-	fuse int
+	// hooksUntilKill counts the write hooks down until the controller is killed. Zero means never.
+	hooksUntilKill int
 }
 
 type watched struct {
-	living bool
-	// resumedAt is when a change of type was undone. The balancers from before
-	// may still go at once.
+	exists bool
+	// resumedAt is when the type was changed back to LoadBalancer. Balancers from before then may
+	// still be deleted without draining.
 	resumedAt time.Time
-	// steady is set while the Service has always wanted some region.
-	steady bool
-	last   []string
+	// alwaysWanted stays set for as long as the Service has wanted at least one region without a break.
+	alwaysWanted bool
+	last         []string
 }
 
 // history is what is known of a balancer that exists or once did.
@@ -51,12 +51,12 @@ type history struct {
 	lab.Balancer
 	firstSeen time.Time
 	gone      bool
-	// retiredAt is when spanlb deleted it while its Service lived.
+	// retiredAt is when spanlb deleted it while its Service still existed.
 	retiredAt time.Time
 }
 
-func startWatch(ctx context.Context, l *lab.Lab, total *tally) *watch {
-	w := &watch{lab: l, tally: total, services: map[string]*watched{}, balancers: map[string]*history{}, answered: map[string]time.Time{}}
+func startMonitor(ctx context.Context, l *lab.Lab, total *counters) *monitor {
+	w := &monitor{lab: l, counters: total, services: map[string]*watched{}, balancers: map[string]*history{}, answered: map[string]time.Time{}}
 	l.World.SetHooks(sim.Hooks{BeforeWrite: w.atWrite, AfterWrite: w.atWrite})
 	ctx, cancel := context.WithCancel(ctx)
 	var asking sync.WaitGroup
@@ -70,62 +70,64 @@ func startWatch(ctx context.Context, l *lab.Lab, total *tally) *watch {
 	return w
 }
 
-func (w *watch) locked(f func()) {
+func (w *monitor) locked(f func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	f()
 }
 
-func (w *watch) created(name string) {
+func (w *monitor) created(name string) {
 	w.locked(func() {
-		// What went with an earlier Service of this name must be seen to go first.
-		w.survey()
-		w.services[name] = &watched{living: true, steady: true}
+		// First record the deletions that belong to an earlier Service of this name.
+		w.recordBalancers()
+		w.services[name] = &watched{exists: true, alwaysWanted: true}
 	})
 }
 
-func (w *watch) ended(name string) { w.locked(func() { w.services[name] = &watched{} }) }
+func (w *monitor) ended(name string) { w.locked(func() { w.services[name] = &watched{} }) }
 
-func (w *watch) resumed(name string) {
-	w.locked(func() { w.services[name] = &watched{living: true, resumedAt: time.Now()} })
+func (w *monitor) resumed(name string) {
+	w.locked(func() { w.services[name] = &watched{exists: true, resumedAt: time.Now()} })
 }
 
-// excuse allows the Service an empty answer while none of its balancers is published.
-func (w *watch) excuse(name string) { w.locked(func() { w.services[name].steady = false }) }
+// allowEmptyAnswer lets the Service have an empty DNS answer while none of its balancers is published.
+func (w *monitor) allowEmptyAnswer(name string) {
+	w.locked(func() { w.services[name].alwaysWanted = false })
+}
 
-// lose is told of a balancer that the test is about to delete.
-func (w *watch) lose(b lab.Balancer) {
+// expectDeletion marks a balancer that the test itself is about to delete.
+func (w *monitor) expectDeletion(b lab.Balancer) {
 	w.locked(func() {
 		w.balancers[b.Provider+b.ID] = &history{Balancer: b, gone: true}
-		w.services[b.Place.Service].steady = false
+		w.services[b.Place.Service].alwaysWanted = false
 	})
 }
 
-func (w *watch) arm(hooks int) { w.locked(func() { w.fuse = hooks }) }
+func (w *monitor) killAfterHooks(hooks int) { w.locked(func() { w.hooksUntilKill = hooks }) }
 
-func (w *watch) kill() {
-	w.tally.add(countDeaths, 1)
+func (w *monitor) kill() {
+	w.counters.add(countDeaths, 1)
 	w.lab.Controller.Kill()
 }
 
-func (w *watch) atWrite(sim.Request) sim.Verdict {
+func (w *monitor) atWrite(sim.Request) sim.Verdict {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.survey()
-	if w.fuse--; w.fuse != 0 {
+	w.recordBalancers()
+	if w.hooksUntilKill--; w.hooksUntilKill != 0 {
 		return sim.Proceed
 	}
 	w.kill()
 	return sim.Drop
 }
 
-func (w *watch) survey() {
+func (w *monitor) recordBalancers() {
 	present := map[string]bool{}
 	for _, b := range w.lab.Balancers() {
 		key := b.Provider + b.ID
 		if present[key] = true; w.balancers[key] == nil {
 			w.balancers[key] = &history{firstSeen: time.Now()}
-			w.tally.add(countCreated, 1)
+			w.counters.add(countCreated, 1)
 		}
 		w.balancers[key].Balancer = b
 	}
@@ -134,16 +136,17 @@ func (w *watch) survey() {
 			continue
 		}
 		h.gone = true
-		if s := w.services[h.Place.Service]; s.living && h.firstSeen.After(s.resumedAt) {
+		if s := w.services[h.Place.Service]; s.exists && h.firstSeen.After(s.resumedAt) {
 			if h.retiredAt = time.Now(); w.checkDrained(h) {
-				w.tally.add(countRetired, 1)
+				w.counters.add(countRetired, 1)
 			}
 		}
 	}
 }
 
-// checkDrained reports whether the balancer was ever in an answer.
-func (w *watch) checkDrained(h *history) (answered bool) {
+// checkDrained records a violation if the balancer was deleted within a TTL of its last DNS answer.
+// It reports whether the balancer was ever in an answer.
+func (w *monitor) checkDrained(h *history) (answered bool) {
 	for _, address := range h.Addresses {
 		last, ok := w.answered[address]
 		if answered = answered || ok; ok && h.retiredAt.Before(last.Add(lab.TTL)) {
@@ -153,20 +156,20 @@ func (w *watch) checkDrained(h *history) (answered bool) {
 	return answered
 }
 
-func (w *watch) follow(ctx context.Context, name string) {
-	var nextInquiry time.Time
+func (w *monitor) follow(ctx context.Context, name string) {
+	var nextCheck time.Time
 	for ; ctx.Err() == nil; time.Sleep(askEvery) {
-		if w.ask(name) && time.Now().After(nextInquiry) {
-			w.inquire(ctx, name)
-			nextInquiry = time.Now().Add(time.Second)
+		if w.ask(name) && time.Now().After(nextCheck) {
+			w.checkEmptyAnswer(ctx, name)
+			nextCheck = time.Now().Add(time.Second)
 		}
 	}
 }
 
 // ask reports whether the answer is empty though the Service has a healthy balancer.
-func (w *watch) ask(name string) (doubtful bool) {
+func (w *monitor) ask(name string) (suspect bool) {
 	var s *watched
-	if w.locked(func() { s = w.services[name] }); s == nil || !s.living {
+	if w.locked(func() { s = w.services[name] }); s == nil || !s.exists {
 		return false
 	}
 	asked := time.Now()
@@ -175,7 +178,7 @@ func (w *watch) ask(name string) (doubtful bool) {
 		// The controller is dead, or starting.
 		return false
 	}
-	w.tally.add(countAnswers, 1)
+	w.counters.add(countAnswers, 1)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(answer) > 0 {
@@ -187,16 +190,16 @@ func (w *watch) ask(name string) (doubtful bool) {
 		if b.Place.Service != name || len(b.Healthy) == 0 {
 			continue
 		}
-		doubtful = true
-		// Make before break: only a published successor may end the last balancer's turn.
-		if s == w.services[name] && s.steady && overlap(b.Addresses, s.last) {
+		suspect = true
+		// Make before break: the last balancer may leave DNS only once a successor is published.
+		if s == w.services[name] && s.alwaysWanted && overlap(b.Addresses, s.last) {
 			w.lab.Journal.Violate("an empty answer: %s has always wanted a region, and its last balancer %s is healthy", name, b.ID)
 		}
 	}
-	return doubtful
+	return suspect
 }
 
-func (w *watch) record(answer []string, asked time.Time) {
+func (w *monitor) record(answer []string, asked time.Time) {
 	for _, address := range answer {
 		w.answered[address] = asked
 	}
@@ -207,9 +210,9 @@ func (w *watch) record(answer []string, asked time.Time) {
 	}
 }
 
-// inquire holds an empty answer against the RegionalBalancers, for as long as
-// one of them stays published and healthy.
-func (w *watch) inquire(ctx context.Context, name string) {
+// checkEmptyAnswer repeats the query while the answer is empty though a RegionalBalancer is
+// published and healthy. If that lasts longer than watchLag, it is a violation.
+func (w *monitor) checkEmptyAnswer(ctx context.Context, name string) {
 	began := time.Now()
 	// There is no Timeout, because only a query that was sent after watchLag shows a violation.
 	_ = wait.Poll{Every: askEvery}.For(ctx, func() error {

@@ -13,12 +13,12 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/programs"
 )
 
-// controllerSubcommand lets an installed spanlb-sandbox stand alone: it runs
-// itself as the controller.
+// controllerSubcommand makes spanlb-sandbox run as the controller, so that it needs no separate
+// spanlb binary.
 const controllerSubcommand = "spanlb"
 
-// NewCommand returns the root command, which must be the program's own. spanlb
-// runs a command line of spanlb and returns its exit code.
+// NewCommand returns the root command. It must be the program's root, because the program runs
+// itself with hidden subcommands. spanlb runs a command line of spanlb and returns its exit code.
 func NewCommand(spanlb func(args []string) int) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "spanlb-sandbox",

@@ -59,7 +59,7 @@ func (f conformanceFlags) harness(ctx context.Context, name string) (h conforman
 			return h, err
 		}
 	}
-	return h, exposesNothing(ctx, kube)
+	return h, checkNodePortsUnused(ctx, kube)
 }
 
 func (f conformanceFlags) connect() (client.Reader, error) {
@@ -148,8 +148,9 @@ func nodesOf(ctx context.Context, kube client.Reader, account v1alpha1.CloudAcco
 	return nodes[:n], nil
 }
 
-// exposesNothing refuses to point public balancers at a Service's nodePort.
-func exposesNothing(ctx context.Context, kube client.Reader) error {
+// checkNodePortsUnused fails if a Service uses one of the suite's nodePorts, which its public
+// balancers would expose.
+func checkNodePortsUnused(ctx context.Context, kube client.Reader) error {
 	used := []int32{conformance.NodePort, conformance.SecondNodePort, conformance.MovedNodePort}
 	var services corev1.ServiceList
 	if err := kube.List(ctx, &services); err != nil {

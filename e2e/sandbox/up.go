@@ -21,7 +21,7 @@ const restartDelay = time.Second
 // session is one run of up or demo.
 type session struct {
 	options sandbox.Options
-	// prepare runs once the sandbox is up, and before the env file says so.
+	// prepare runs once the sandbox is up, before the env file is written.
 	prepare func(context.Context, *sandbox.Sandbox) error
 	empty   bool
 	exit    bool

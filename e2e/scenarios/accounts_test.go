@@ -29,7 +29,8 @@ func TestDeletedAccount(t *testing.T) {
 	}
 	t.Cleanup(func() { f.must(restore()) })
 
-	// While its finalizer holds it, it drives what it has and takes no more.
+	// While the account is terminating, its existing balancers are still reconciled, but no new
+	// ones are made.
 	f.delete(account("linode"))
 	f.addNodes("l2 linode/us-east")
 	f.awaitClouds("hetzner/nbg1 n1", "linode/us-east l1,l2")
@@ -91,7 +92,7 @@ func TestCredentialsOfAnotherProjectAreNotTrusted(t *testing.T) {
 	restore := []func(){f.setToken("hetzner", hetznerToken("other")), f.setToken("linode", "other-account")}
 	f.awaitProblem(svc, "ProjectChanged", "hetzner/nbg1", "linode/us-east", "spanlb.dev/accept-credentials")
 
-	// The balancers seem gone, yet are neither made again nor given up.
+	// With these credentials the balancers look deleted. They must be neither created again nor forgotten.
 	f.restart()
 	f.delete(svc)
 	f.awaitPhase(svc, "hetzner/nbg1", v1alpha1.Deleting)

@@ -51,7 +51,7 @@ func TestReservedAddressesOutliveTheirBalancers(t *testing.T) {
 	svc := f.service("web", own...)
 	up(svc)
 
-	// Another tenant lists them in other ways, and asks to release them.
+	// Another tenant lists the same addresses under other annotations, and asks to release them.
 	tenant := &fixture{Sandbox: f.Sandbox, t: t, ns: f.namespace()}
 	f.editAccount("linode", func(a *v1alpha1.CloudAccountSpec) {
 		a.Grants = []v1alpha1.Grant{{Namespaces: []string{tenant.ns}, ReleaseAddresses: true}}

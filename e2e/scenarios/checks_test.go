@@ -69,7 +69,7 @@ func (f *fixture) awaitCondition(svc *corev1.Service, kind string, status metav1
 	})
 }
 
-// refresh leaves nothing of the old value behind, as decoding over it would.
+// refresh decodes into a new object, so that no field of the old value survives.
 func (f *fixture) refresh(svc *corev1.Service) error {
 	var now corev1.Service
 	err := f.Client.Get(f.ctx(), client.ObjectKeyFromObject(svc), &now)
@@ -191,8 +191,8 @@ func (f *fixture) awaitTraffic(addresses []netip.Addr) {
 	}
 }
 
-// awaitResyncs returns when the controller has looked at a cloud several more
-// times, so that whatever it was going to do there has been done.
+// awaitResyncs waits until the controller has read a cloud several more times. By then it has done
+// whatever it was going to do there.
 func (f *fixture) awaitResyncs(provider string) {
 	f.t.Helper()
 	f.eventually(f.Resynced(provider, 4))

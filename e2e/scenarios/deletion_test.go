@@ -20,8 +20,9 @@ import (
 
 func dropFinalizers[T client.Object](object T) { object.SetFinalizers(nil) }
 
-// forgetRegionals removes a Service's RegionalBalancers behind a stopped controller.
-func (f *fixture) forgetRegionals(svc *corev1.Service) {
+// forceDeleteRegionals deletes a Service's RegionalBalancers, ignoring their finalizers. The
+// controller must be stopped.
+func (f *fixture) forceDeleteRegionals(svc *corev1.Service) {
 	var all v1alpha1.RegionalBalancerList
 	f.must(f.Client.List(f.ctx(), &all, client.InNamespace(svc.Namespace), client.MatchingLabels{v1alpha1.ServiceLabel: svc.Name}))
 	for i := range all.Items {
@@ -144,7 +145,7 @@ func TestDeletedRegionalBalancerKeepsServing(t *testing.T) {
 func TestRegionalBalancerForcedAwayIsFoundAgain(t *testing.T) {
 	f, svc := running(t)
 	f.Controller.Kill()
-	f.forgetRegionals(svc)
+	f.forceDeleteRegionals(svc)
 	f.restart()
 	f.awaitPhase(svc, "hetzner/nbg1", v1alpha1.Published)
 	f.awaitPhase(svc, "linode/us-east", v1alpha1.Published)
@@ -157,7 +158,7 @@ func TestAnOrphansAddressLeavesTheStatus(t *testing.T) {
 	svc := f.service("web", local)
 	f.awaitReady(svc)
 	f.Controller.Kill()
-	f.forgetRegionals(svc)
+	f.forceDeleteRegionals(svc)
 	f.delete(pod, client.GracePeriodSeconds(0))
 	// This one has no balancer either, but its address is another controller's.
 	other := f.service("other", local)
@@ -214,7 +215,7 @@ func TestServiceFinalizerRemovedByHand(t *testing.T) {
 	t.Run("and all its objects forced away", func(t *testing.T) {
 		f, svc := running(t)
 		f.Controller.Kill()
-		f.forgetRegionals(svc)
+		f.forceDeleteRegionals(svc)
 		edit(f, svc, dropFinalizers)
 		f.delete(svc)
 		f.restart()
@@ -250,7 +251,7 @@ func TestCreateThatCommitsAfterTheDeleteDoesNotLeak(t *testing.T) {
 			f.restart("--cloud-timeout=8s")
 			// The first create commits when the fault is lifted; any other fails.
 			commit := f.World.Inject(sim.Fault{Kind: sim.LateCommit, Provider: "hetzner", Count: 1})
-			mend := f.World.Inject(sim.Fault{Kind: sim.ServerError, Provider: "hetzner", WritesOnly: true})
+			liftErrors := f.World.Inject(sim.Fault{Kind: sim.ServerError, Provider: "hetzner", WritesOnly: true})
 			svc := f.service("web")
 			f.awaitProblem(svc, "CloudError")
 			if restart {
@@ -267,7 +268,7 @@ func TestCreateThatCommitsAfterTheDeleteDoesNotLeak(t *testing.T) {
 				}
 				return hasCondition(rb.Status.Conditions, v1alpha1.ConditionReady, metav1.ConditionFalse, "Working")
 			})
-			mend()
+			liftErrors()
 			commit()
 			f.awaitGone(svc)
 			f.must(equal("the clouds hold", f.layout(), nil))
@@ -300,7 +301,7 @@ func TestPreservedBalancerIsTakenBack(t *testing.T) {
 	f.awaitGone(svc)
 	f.must(equal("the clouds hold", f.layout(), []string{"hetzner/nbg1", "linode/us-east"}))
 
-	// One that cannot take them back must not delete them either.
+	// A Service that cannot take the preserved balancers back must not delete them either.
 	refused := f.service("web", annotated("spanlb.dev/addresses", "hetzner=none-such, linode=192.0.2.1"))
 	f.awaitProblem(refused, "AddressUnavailable", "none-such", "192.0.2.1")
 	f.delete(refused)

@@ -118,16 +118,16 @@ func TestCreateOnlyEditNeedsAllowReplace(t *testing.T) {
 	}
 	f.awaitReady(svc)
 
-	// A third would need the address that the second holds.
+	// A third generation would need the address that the second holds.
 	f.primaryIPv6("replacement-v6", "nbg1")
 	edit(f, svc, annotated("spanlb.dev/addresses", "hetzner=replacement, hetzner=replacement-v6"))
 	f.awaitProblem(svc, "CreateOnlySetting", "a new one would need "+ip)
 
-	// With its objects lost, the second generation is found and not doubled.
+	// After its RegionalBalancers are lost, the second generation is found again and not duplicated.
 	edit(f, svc, annotated("spanlb.dev/addresses", "hetzner=replacement"))
 	f.awaitReady(svc)
 	f.Controller.Kill()
-	f.forgetRegionals(svc)
+	f.forceDeleteRegionals(svc)
 	f.World.ResetRequests()
 	f.restart()
 	f.awaitPhase(svc, "hetzner/nbg1", v1alpha1.Published)

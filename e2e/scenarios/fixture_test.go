@@ -50,7 +50,7 @@ func (m stopping) Run() int {
 
 func TestMain(m *testing.M) { sandbox.Main(stopping{m}) }
 
-// fixture is the sandbox with a namespace and nodes of one test's own.
+// fixture is the shared sandbox, with one test's own namespace and nodes.
 type fixture struct {
 	*sandbox.Sandbox
 	t  *testing.T
@@ -87,7 +87,7 @@ func start(t *testing.T, nodes ...string) *fixture {
 func (f *fixture) namespace() string {
 	name := fmt.Sprintf("test-%d", shared.namespaces.Add(1))
 	f.create(build.Namespace(name))
-	// Pods are refused until the controller manager has made it.
+	// Wait until the controller manager has created the namespace's default ServiceAccount.
 	f.eventually(func() error {
 		return f.Client.Get(f.ctx(), client.ObjectKey{Namespace: name, Name: "default"}, &corev1.ServiceAccount{})
 	})
@@ -157,8 +157,8 @@ func (f *fixture) editAccount(name string, change func(*v1alpha1.CloudAccountSpe
 	f.t.Cleanup(func() { edit(f, account(name), func(a *v1alpha1.CloudAccount) { a.Spec = was }) })
 }
 
-// reset empties the cluster through the controller, and then the clouds of
-// whatever the test meant to leave there.
+// reset deletes the test's Services and lets the controller clean up. It then deletes the balancers
+// that the test left on purpose, and the nodes.
 func (f *fixture) reset() {
 	f.World.ClearFaults()
 	f.World.SetHooks(sim.Hooks{})

@@ -31,7 +31,7 @@ func (f *fixture) leader() *sandbox.Controller {
 	return c
 }
 
-// versions stands for all that a leader writes in Kubernetes, events aside.
+// versions returns the resource versions of everything that a leader writes in Kubernetes, except Events.
 func (f *fixture) versions(svc *corev1.Service) []string {
 	var lease coordinationv1.Lease
 	var regionals v1alpha1.RegionalBalancerList
@@ -57,7 +57,7 @@ func TestALeaderThatWakesFromAPauseWritesNothing(t *testing.T) {
 	lift := f.World.Inject(sim.Fault{Kind: sim.ServerError, WritesOnly: true})
 	f.delete(svc)
 	f.awaitProblem(svc, "CloudError", "hetzner/nbg1", "linode/us-east", "aws/eu-west-1")
-	// It stops in the middle of its next tries, whose requests arrive when it wakes.
+	// Freeze the leader during its next retries. The hook holds their requests back until it resumes.
 	var held sync.Map
 	asleep, wake := context.WithCancel(t.Context())
 	defer wake()
@@ -82,7 +82,7 @@ func TestALeaderThatWakesFromAPauseWritesNothing(t *testing.T) {
 	f.awaitGone(svc)
 	svc = f.service("web")
 	f.awaitReady(svc)
-	// The second gives the lease up, so the first could take it straight back.
+	// The second replica releases the lease, so the first could take it again at once.
 	second.Stop()
 	before, versions := f.Balancers(), f.versions(svc)
 	f.World.ResetRequests()

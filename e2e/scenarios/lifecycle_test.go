@@ -23,10 +23,11 @@ func TestPodsThatReturnKeepTheirAddress(t *testing.T) {
 	f.awaitPublished(svc, "hetzner/nbg1")
 	was := f.balancer("hetzner/nbg1")
 
-	// With nothing to relieve it, it stays published.
+	// No other region serves, so the balancer stays published.
 	f.delete(first)
 	f.awaitPhase(svc, "hetzner/nbg1", v1alpha1.Lingering)
-	// With a successor it leaves DNS, but outlives the drain and a restart.
+	// Once another region serves, the balancer leaves DNS. It is still lingering, so it survives
+	// the drain time and a restart.
 	f.pod("l1")
 	f.awaitPublished(svc, "linode/us-east")
 	f.World.ResetRequests()
@@ -98,7 +99,8 @@ func TestNewTargetsAreHealthyBeforeOldOnesGo(t *testing.T) {
 
 func TestDrainingNodeLeavesWithItsEndpoints(t *testing.T) {
 	f := start(t, "n1 hetzner/nbg1", "n2 hetzner/nbg1")
-	// Hetzner's checks would take three minutes of its time to notice.
+	// With this interval, Hetzner's health checks would need three simulated minutes to notice that
+	// the Pod is gone.
 	leaving := f.pod("n1")
 	f.pod("n2")
 	f.service("near", local, annotated("spanlb.dev/health-check-interval", "60s"))
@@ -134,7 +136,7 @@ func TestWipedNodeLabelsChangeNothing(t *testing.T) {
 			f.awaitPublished(svc, "hetzner/nbg1", "linode/us-east")
 			f.wantNoWrites()
 
-			// Such a node keeps only its own region.
+			// A node without labels keeps only its own region's balancer alive.
 			f.must(f.RemoveNodes(f.ctx(), "l1"))
 			f.awaitClouds("hetzner/nbg1 n1")
 		})

@@ -184,7 +184,7 @@ func TestNodePortChangeIsFollowed(t *testing.T) {
 	edit(f, svc, func(svc *corev1.Service) { svc.Spec.Ports[0].NodePort = 30007 })
 	f.eventually(func() error {
 		for _, b := range f.Balancers() {
-			// The old nodePort is closed, so only a check that followed can pass.
+			// The old nodePort is closed, so the target is healthy only if the health check moved too.
 			if b.Ports[0].TargetPort != 30007 || len(b.Healthy) != 1 {
 				return fmt.Errorf("%+v; want port 30007 and a healthy target", b)
 			}
@@ -224,7 +224,7 @@ func TestForeignBalancerOfOurNameIsLeftAlone(t *testing.T) {
 	f, svc := running(t)
 	f.Controller.Kill()
 	f.stripOwnership()
-	f.forgetRegionals(svc)
+	f.forceDeleteRegionals(svc)
 	before := f.Balancers()
 	f.restart()
 

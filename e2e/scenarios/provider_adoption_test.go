@@ -22,7 +22,7 @@ import (
 
 const cloudFinalizer = "service.kubernetes.io/load-balancer-cleanup"
 
-// inherited is a Service and its balancer, as a cloud's own controller leaves them.
+// inherited is a Service and its balancer, as the cloud's own controller left them.
 type inherited struct {
 	*corev1.Service
 	region, id string
@@ -31,7 +31,7 @@ type inherited struct {
 	adopt option
 }
 
-func (f *fixture) leaveBehind(svc *corev1.Service, finalizer string, ingress ...corev1.LoadBalancerIngress) {
+func (f *fixture) markAsForeign(svc *corev1.Service, finalizer string, ingress ...corev1.LoadBalancerIngress) {
 	edit(f, svc, func(svc *corev1.Service) { svc.Finalizers = lines(finalizer) })
 	svc.Status.LoadBalancer.Ingress = ingress
 	f.must(f.Client.Status().Update(f.ctx(), svc))
@@ -54,7 +54,7 @@ func (f *fixture) fromHetznersController(name string, differences func(*hetzner.
 	differences(&seed)
 	lb, err := f.Hetzner.AddLoadBalancer(seed)
 	f.must(err)
-	f.leaveBehind(svc, cloudFinalizer, corev1.LoadBalancerIngress{IP: lb.IPv4.Addr.String()}, corev1.LoadBalancerIngress{IP: lb.IPv6.Addr.String()})
+	f.markAsForeign(svc, cloudFinalizer, corev1.LoadBalancerIngress{IP: lb.IPv4.Addr.String()}, corev1.LoadBalancerIngress{IP: lb.IPv6.Addr.String()})
 	return inherited{svc, nuremberg, strconv.FormatInt(lb.ID, 10), lb.IPv4.Addr, annotated("spanlb.dev/adopt", "hetzner="+lb.IPv4.Addr.String())}
 }
 
@@ -68,7 +68,7 @@ func (f *fixture) fromLinodesController() inherited {
 			Nodes: []*linode.Node{{Label: "l1", Weight: 100, Address: netip.AddrPortFrom(server.PrivateIPv4, uint16(svc.Spec.Ports[0].NodePort))}},
 		}},
 	})
-	f.leaveBehind(svc, cloudFinalizer, corev1.LoadBalancerIngress{IP: nb.IPv4.String(), Hostname: "nb.ip.example.com"})
+	f.markAsForeign(svc, cloudFinalizer, corev1.LoadBalancerIngress{IP: nb.IPv4.String(), Hostname: "nb.ip.example.com"})
 	id := strconv.Itoa(nb.ID)
 	return inherited{svc, chicago, id, nb.IPv4, annotated(linodePrefix+"nodebalancer-id", id)}
 }
@@ -101,13 +101,13 @@ func (f *fixture) fromAWSController() inherited {
 	server, _ := f.Server("e1")
 	do("RegisterTargets", nil, "TargetGroupArn="+group, "Targets.member.1.Id="+path.Base(server.ProviderID))
 	do("CreateListener", nil, "LoadBalancerArn="+arn, "Protocol=TCP", "Port=80", "DefaultActions.member.1.Type=forward", "DefaultActions.member.1.TargetGroupArn="+group)
-	f.leaveBehind(svc, "service.k8s.aws/resources", corev1.LoadBalancerIngress{Hostname: hostname})
+	f.markAsForeign(svc, "service.k8s.aws/resources", corev1.LoadBalancerIngress{Hostname: hostname})
 	return inherited{svc, ireland, arn, netip.MustParseAddr(f.balancer(ireland).Addresses[0]), annotated("spanlb.dev/adopt", "aws="+hostname)}
 }
 
-// keepAsking sends requests to an address until stop is called, and fails the
+// sendRequests sends requests to an address until stop is called, and fails the
 // test if one of them fails.
-func (f *fixture) keepAsking(address netip.Addr) (stop func()) {
+func (f *fixture) sendRequests(address netip.Addr) (stop func()) {
 	f.awaitTraffic([]netip.Addr{address})
 	return f.inBackground(func(ctx context.Context) {
 		sent := 0
@@ -141,7 +141,7 @@ func TestAdoptionFromEachCloudsController(t *testing.T) {
 	var watches []func()
 	for _, in := range all {
 		edit(f, in.Service, in.adopt)
-		watches = append(watches, f.keepAsking(in.address), f.watchStatus(in.Service, statusEntries(in.Service)[0], in.address.String()))
+		watches = append(watches, f.sendRequests(in.address), f.watchStatus(in.Service, statusEntries(in.Service)[0], in.address.String()))
 	}
 	f.must(f.Controller.Start(f.ctx(), claimAWSClass))
 
@@ -170,7 +170,7 @@ func TestAdoptionFromEachCloudsController(t *testing.T) {
 		stop()
 	}
 
-	// Nobody is left to remove the former controllers' finalizers but spanlb.
+	// The former controllers are gone, so spanlb has to remove their finalizers.
 	for _, in := range all {
 		f.delete(in.Service)
 	}

@@ -67,26 +67,26 @@ func TestAWSKindsOfService(t *testing.T) {
 	f.quickAWS()
 	other := f.applyService(manifest{"other-class", lines(external, byInstance), lines("loadBalancerClass: example.com/other")})
 	here := lines(ireland)
-	f.tryKinds(
-		serviceKind{manifest: manifest{"class-instance", lines(byInstance), lines(awsClass)}, in: here, check: nlbIs("internal", "instance")},
-		serviceKind{manifest: manifest{"class-ip", lines(byIP), lines(awsClass, "allocateLoadBalancerNodePorts: false")}, in: here, check: nlbIs("internal", "ip")},
-		serviceKind{manifest: manifest{name: "type-instance", annotations: lines(external, byInstance)}, in: here, check: nlbIs("internal", "instance")},
-		serviceKind{manifest: manifest{name: "type-ip", annotations: lines(external, byIP, internetFacing)}, in: here, check: nlbIs("internet-facing", "ip")},
-		serviceKind{manifest: manifest{name: "nlb-ip", annotations: lines("${aws}type: nlb-ip")}, in: here, check: nlbIs("internal", "ip")},
-		serviceKind{manifest: manifest{name: "classless"}, in: here, check: nlbIs("internet-facing", "instance")},
-		serviceKind{manifest: manifest{"udp", lines(internetFacing), lines(awsClass, udpPort, policyLocal)}, in: here, check: answersUDP},
-		serviceKind{
+	f.runCases(
+		serviceCase{manifest: manifest{"class-instance", lines(byInstance), lines(awsClass)}, in: here, check: nlbIs("internal", "instance")},
+		serviceCase{manifest: manifest{"class-ip", lines(byIP), lines(awsClass, "allocateLoadBalancerNodePorts: false")}, in: here, check: nlbIs("internal", "ip")},
+		serviceCase{manifest: manifest{name: "type-instance", annotations: lines(external, byInstance)}, in: here, check: nlbIs("internal", "instance")},
+		serviceCase{manifest: manifest{name: "type-ip", annotations: lines(external, byIP, internetFacing)}, in: here, check: nlbIs("internet-facing", "ip")},
+		serviceCase{manifest: manifest{name: "nlb-ip", annotations: lines("${aws}type: nlb-ip")}, in: here, check: nlbIs("internal", "ip")},
+		serviceCase{manifest: manifest{name: "classless"}, in: here, check: nlbIs("internet-facing", "instance")},
+		serviceCase{manifest: manifest{"udp", lines(internetFacing), lines(awsClass, udpPort, policyLocal)}, in: here, check: answersUDP},
+		serviceCase{
 			manifest: manifest{"tls", lines(internetFacing, "${aws}ssl-cert: "+f.acmCertificate(ireland, "shop.example.com")), lines(awsClass, tlsPort)},
 			in:       here, check: terminatesTLS("shop.example.com"),
 		},
-		serviceKind{
+		serviceCase{
 			manifest: manifest{"node-rules", lines(internetFacing, `${aws}disable-nlb-sg: "true"`), lines(awsClass, "loadBalancerSourceRanges: [127.0.0.0/8]")}, in: here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				wantSame(f, "the nodes admit the source range", slices.Contains(f.nodeRules(svc), "127.0.0.0/8"), true)
-				f.wantStrangersKeptOut(addresses)
+				f.wantOutsidersRefused(addresses)
 			},
 		},
-		serviceKind{
+		serviceCase{
 			manifest: manifest{"own-rules", lines(internetFacing, `${aws}manage-backend-security-group-rules: "false"`), lines(awsClass, "ports: [{port: 81}]")},
 			in:       here, refusal: lines("NoHealthyTargets"),
 			check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) {
@@ -106,7 +106,7 @@ func TestAWSKindsOfService(t *testing.T) {
 	f.eventually(func() error { return equal("there are balancers in", f.regionsWithBalancers(svc), nil) })
 }
 
-func (f *fixture) wantStrangersKeptOut(addresses []netip.Addr) {
+func (f *fixture) wantOutsidersRefused(addresses []netip.Addr) {
 	f.t.Helper()
 	for _, a := range addresses {
 		if region := f.regionOf(a); strings.HasPrefix(region, "aws/") {

@@ -68,24 +68,25 @@ func (f *fixture) applyService(m manifest) *corev1.Service {
 	return svc
 }
 
-// serviceKind is a manifest, and what must come of it.
-type serviceKind struct {
+// serviceCase is a manifest and its expected result.
+type serviceCase struct {
 	manifest
 	// in lists the regions that must be published, and carry traffic.
 	in []string
-	// refusal is the reason why the others are not, and then words of its message.
+	// refusal holds the reason why other regions are refused, followed by words that the message
+	// must contain.
 	refusal []string
 	// check gets the published addresses.
 	check func(f *fixture, svc *corev1.Service, addresses []netip.Addr)
 }
 
-// tryKinds applies all manifests at once, and then checks each in a subtest.
-func (f *fixture) tryKinds(kinds ...serviceKind) {
+// runCases applies all manifests at once, and then checks each in a subtest.
+func (f *fixture) runCases(cases ...serviceCase) {
 	var services []*corev1.Service
-	for _, k := range kinds {
+	for _, k := range cases {
 		services = append(services, f.applyService(k.manifest))
 	}
-	for i, k := range kinds {
+	for i, k := range cases {
 		f.t.Run(k.name, func(t *testing.T) {
 			f, svc := &fixture{Sandbox: f.Sandbox, t: t, ns: f.ns}, services[i]
 			if k.refusal == nil {

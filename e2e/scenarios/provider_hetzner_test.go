@@ -21,8 +21,8 @@ func TestHetznerKindsOfService(t *testing.T) {
 	pair := func(name string) (v4, v6 hetzner.PrimaryIP) {
 		return f.addPrimaryIP(f.ns+name+"4", "nbg1", sim.IPv4), f.addPrimaryIP(f.ns+name+"6", "nbg1", sim.IPv6)
 	}
-	primary := func(name, listed string, v4, v6 hetzner.PrimaryIP) serviceKind {
-		return serviceKind{
+	primary := func(name, listed string, v4, v6 hetzner.PrimaryIP) serviceCase {
+		return serviceCase{
 			manifest: manifest{name, lines(fmt.Sprintf("%s: %q", primaryIPs, listed)), lines(policyLocal)}, in: lines(nuremberg),
 			check: func(f *fixture, _ *corev1.Service, addresses []netip.Addr) {
 				f.wantAddresses(addresses, v4.Addr.String(), v6.Addr.String())
@@ -32,9 +32,9 @@ func TestHetznerKindsOfService(t *testing.T) {
 	a4, a6 := pair("a")
 	b4, b6 := pair("b")
 	c4, c6 := pair("c")
-	f.tryKinds(
-		serviceKind{manifest: manifest{name: "cluster"}, in: lines("hetzner/ash", "hetzner/fsn1", nuremberg)},
-		serviceKind{
+	f.runCases(
+		serviceCase{manifest: manifest{name: "cluster"}, in: lines("hetzner/ash", "hetzner/fsn1", nuremberg)},
+		serviceCase{
 			manifest: manifest{name: "local", spec: lines(policyLocal)}, in: lines(nuremberg),
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				wantSame(f, "the number of addresses", len(addresses), 2)
@@ -44,13 +44,13 @@ func TestHetznerKindsOfService(t *testing.T) {
 		primary("ips-by-name", a4.Name+","+a6.Name, a4, a6),
 		primary("ips-by-block", b4.String()+", "+b6.String(), b4, b6),
 		primary("ips-by-address", c6.Addr.Next().String()+","+c4.String()+",", c4, c6),
-		serviceKind{manifest: manifest{name: "location", annotations: lines("${hetzner}location: fsn1")}, in: lines("hetzner/fsn1")},
-		serviceKind{manifest: manifest{name: "zone", annotations: lines("${hetzner}network-zone: eu-central")}, in: lines("hetzner/fsn1", nuremberg)},
-		serviceKind{
+		serviceCase{manifest: manifest{name: "location", annotations: lines("${hetzner}location: fsn1")}, in: lines("hetzner/fsn1")},
+		serviceCase{manifest: manifest{name: "zone", annotations: lines("${hetzner}network-zone: eu-central")}, in: lines("hetzner/fsn1", nuremberg)},
+		serviceCase{
 			manifest: manifest{name: "no-node-there", annotations: lines("${hetzner}location: hel1")},
 			refusal:  lines("UnknownRegion", nuremberg),
 		},
-		serviceKind{
+		serviceCase{
 			manifest: manifest{name: "selector", annotations: lines("${hetzner}node-selector: kubernetes.io/hostname=n2")}, in: lines(nuremberg),
 			check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) { f.awaitTargets(svc, nuremberg, "n2") },
 		},
@@ -81,20 +81,20 @@ func TestHetznerNetworksTypesAndCertificates(t *testing.T) {
 	f.pod("n1")
 	here := lines(nuremberg)
 	certificates := len(f.Hetzner.Certificates())
-	f.tryKinds(
-		serviceKind{
+	f.runCases(
+		serviceCase{
 			manifest: manifest{name: "internal", annotations: lines(`${hetzner}disable-public-network: "true"`)}, in: here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				wantSame(f, "the addresses", fmt.Sprint(addresses), fmt.Sprint([]netip.Addr{f.hetznerBalancer(svc).PrivateIP}))
 			},
 		},
-		serviceKind{
+		serviceCase{
 			manifest: manifest{name: "private-targets", annotations: lines(`${hetzner}use-private-ip: "true"`)}, in: here,
 			check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) {
 				wantSame(f, "the target is private", f.hetznerBalancer(svc).Targets[0].UsePrivateIP, true)
 			},
 		},
-		serviceKind{
+		serviceCase{
 			manifest: manifest{name: "growing", spec: lines("ports: [{name: web, port: 80}]")}, in: here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				edit(f, svc, func(svc *corev1.Service) {
@@ -107,7 +107,7 @@ func TestHetznerNetworksTypesAndCertificates(t *testing.T) {
 				f.wantAddresses(f.awaitPublished(svc, nuremberg), addresses[0].String())
 			},
 		},
-		serviceKind{
+		serviceCase{
 			manifest: manifest{"managed", lines("${hetzner}protocol: https", "${hetzner}certificate-type: managed", "${hetzner}http-managed-certificate-domains: shop.example.com"), lines(tlsPort)},
 			in:       here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
@@ -126,19 +126,19 @@ func TestHetznerPrimaryIPsRecoverOnceMended(t *testing.T) {
 	server := f.Hetzner.ServerID("n1")
 	cases := []struct {
 		name, word string
-		spoil      func(*hetzner.PrimaryIP)
+		breakIP    func(*hetzner.PrimaryIP)
 		more       []string
 		ip         hetzner.PrimaryIP
 		svc        *corev1.Service
 	}{
-		{name: "taken", word: "is assigned", spoil: func(ip *hetzner.PrimaryIP) { ip.Assignee = server }},
-		{name: "barred", word: "is blocked", spoil: func(ip *hetzner.PrimaryIP) { ip.Blocked = true }},
-		{name: "inside", word: "internal", spoil: func(*hetzner.PrimaryIP) {}, more: lines(`${hetzner}disable-public-network: "true"`)},
+		{name: "taken", word: "is assigned", breakIP: func(ip *hetzner.PrimaryIP) { ip.Assignee = server }},
+		{name: "barred", word: "is blocked", breakIP: func(ip *hetzner.PrimaryIP) { ip.Blocked = true }},
+		{name: "inside", word: "internal", breakIP: func(*hetzner.PrimaryIP) {}, more: lines(`${hetzner}disable-public-network: "true"`)},
 	}
 	for i := range cases {
 		c := &cases[i]
 		c.ip = f.addPrimaryIP(f.ns+c.name, "nbg1", sim.IPv4)
-		f.Hetzner.ChangePrimaryIP(c.ip.ID, c.spoil)
+		f.Hetzner.ChangePrimaryIP(c.ip.ID, c.breakIP)
 		c.svc = f.applyService(manifest{name: c.name, annotations: slices.Concat(c.more, lines(primaryIPs+": "+c.ip.Name))})
 	}
 	for _, c := range cases {

@@ -29,9 +29,9 @@ func (f *fixture) nodeBalancer(svc *corev1.Service) *linode.NodeBalancer {
 	return f.Linode.State().NodeBalancer(id)
 }
 
-// onLinode is a kind whose NodeBalancer must have a property.
-func onLinode(m manifest, want string, property func(*linode.NodeBalancer) string) serviceKind {
-	return serviceKind{manifest: m, in: lines(chicago), check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) {
+// onLinode is a case in which property must return want for the Service's NodeBalancer.
+func onLinode(m manifest, want string, property func(*linode.NodeBalancer) string) serviceCase {
+	return serviceCase{manifest: m, in: lines(chicago), check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) {
 		wantSame(f, "the NodeBalancer", property(f.nodeBalancer(svc)), want)
 	}}
 }
@@ -56,17 +56,17 @@ func publishes(n int) func(*fixture, *corev1.Service, []netip.Addr) {
 	}
 }
 
-func linodeChecks() (kinds []serviceKind) {
+func linodeChecks() (cases []serviceCase) {
 	for check, want := range map[string]string{"none": "none  ", "connection": "connection  ", "http": "http /up ", "http_body": "http_body /up pod"} {
 		m := manifest{name: "check-" + strings.ReplaceAll(check, "_", "-"), annotations: lines(
 			"${linode}check-type: "+check, "${linode}check-path: /up", "${linode}check-body: pod",
 			`${linode}check-interval: "20"`, `${linode}check-timeout: "19"`, `${linode}check-attempts: "4"`)}
-		kinds = append(kinds, onLinode(m, want+" 20 19 4", func(nb *linode.NodeBalancer) string {
+		cases = append(cases, onLinode(m, want+" 20 19 4", func(nb *linode.NodeBalancer) string {
 			c := nb.Config(80)
 			return fmt.Sprintf("%s %s %s %d %d %d", c.Check, c.CheckPath, c.CheckBody, c.CheckInterval, c.CheckTimeout, c.CheckAttempts)
 		}))
 	}
-	return kinds
+	return cases
 }
 
 func TestLinodeKindsOfService(t *testing.T) {
@@ -76,30 +76,30 @@ func TestLinodeKindsOfService(t *testing.T) {
 	f.tlsSecret("web-tls", "shop.example.com")
 	reserved := f.Linode.ReserveIP("us-ord")
 	here := lines(chicago)
-	f.tryKinds(append(linodeChecks(),
-		serviceKind{manifest: manifest{name: "basic"}, in: here, check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
+	f.runCases(append(linodeChecks(),
+		serviceCase{manifest: manifest{name: "basic"}, in: here, check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 			publishes(1)(f, svc, addresses)
 			f.awaitTargets(svc, chicago, "l1")
 		}},
-		serviceKind{manifest: manifest{name: "ipv6-ingress", annotations: lines(`${linode}enable-ipv6-ingress: "True"`)}, in: here, check: publishes(2)},
+		serviceCase{manifest: manifest{name: "ipv6-ingress", annotations: lines(`${linode}enable-ipv6-ingress: "True"`)}, in: here, check: publishes(2)},
 		onLinode(manifest{"ipv6-backends", lines(ipv6Backends), lines(bothStacks, "ipFamilies: [IPv4, IPv6]")}, "IPv6", backendFamily),
 		onLinode(manifest{name: "http", annotations: lines("${linode}default-protocol: http")}, "http", func(nb *linode.NodeBalancer) string { return nb.Config(80).Protocol }),
-		serviceKind{manifest: manifest{"https", lines(linodeTLS), lines(tlsPort)}, in: here, check: terminatesTLS("shop.example.com")},
-		serviceKind{
+		serviceCase{manifest: manifest{"https", lines(linodeTLS), lines(tlsPort)}, in: here, check: terminatesTLS("shop.example.com")},
+		serviceCase{
 			manifest: manifest{"udp", lines("${linode}default-protocol: udp", "${linode}nodebalancer-type: premium", ipv6Backends), lines(udpPort, bothStacks)},
 			in:       here, check: answersUDP,
 		},
-		serviceKind{manifest: manifest{"udp-unasked", lines("${linode}default-protocol: udp"), lines(udpPort)}, refusal: lines("UnsupportedProtocol", "15 times")},
+		serviceCase{manifest: manifest{"udp-unasked", lines("${linode}default-protocol: udp"), lines(udpPort)}, refusal: lines("UnsupportedProtocol", "15 times")},
 		onLinode(manifest{name: "throttle", annotations: lines(`${linode}throttle: "7"`)}, "7", func(nb *linode.NodeBalancer) string { return strconv.Itoa(nb.Throttle) }),
-		serviceKind{manifest: manifest{name: "proxy", annotations: lines("${linode}default-proxy-protocol: v2")}, in: here, check: sendsProxyHeader(2)},
-		serviceKind{
+		serviceCase{manifest: manifest{name: "proxy", annotations: lines("${linode}default-proxy-protocol: v2")}, in: here, check: sendsProxyHeader(2)},
+		serviceCase{
 			manifest: manifest{"https-proxy", lines(`${linode}port-443: '{"protocol": "https", "tls-secret-name": "web-tls", "proxy-protocol": "v2"}'`), lines(tlsPort)},
 			refusal:  lines("UnsupportedSetting", "only on tcp ports"),
 		},
 		onLinode(manifest{name: "tags", annotations: lines("${linode}tags: shop , edge,")}, "edge shop", func(nb *linode.NodeBalancer) string {
 			return strings.Join(slices.DeleteFunc(slices.Sorted(slices.Values(nb.Tags)), func(tag string) bool { return strings.HasPrefix(tag, "spanlb-") }), " ")
 		}),
-		serviceKind{
+		serviceCase{
 			manifest: manifest{name: "reserved", annotations: lines("${linode}reserved-ipv4: "+reserved.String(), `${linode}retain-reserved-ipv4: "true"`)}, in: here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				f.wantAddresses(addresses, reserved.String())
@@ -108,7 +108,7 @@ func TestLinodeKindsOfService(t *testing.T) {
 				wantSame(f, "the address is still reserved", f.Linode.State().ReservedIP(reserved) != nil, true)
 			},
 		},
-		serviceKind{
+		serviceCase{
 			manifest: manifest{name: "preserved", annotations: lines(`${linode}preserve: "true"`)}, in: here,
 			check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) {
 				f.delete(svc)
@@ -174,25 +174,25 @@ func TestLinodeVPCRangesFromFlags(t *testing.T) {
 	f.restart("--nodebalancer-backend-ipv4-subnet=10.100.1.0/27", "--nodebalancer-backend-ipv4-reserved-range=10.100.1.28/30", "--enable-ipv6-for-loadbalancers=true")
 
 	const asked = "${linode}backend-ipv4-range: "
-	f.tryKinds(
+	f.runCases(
 		onLinode(manifest{name: "range", annotations: lines(asked + "10.100.1.4/30")}, "10.100.1.4/30", backendRange),
 		onLinode(manifest{name: "named", annotations: lines(asked+"10.100.1.16/29", "${linode}backend-vpc-name: "+f.ns, "${linode}backend-subnet-name: nodes")}, "10.100.1.16/29", backendRange),
-		serviceKind{manifest: manifest{name: "on-reserved", annotations: lines(asked + "10.100.1.28/30")}, refusal: lines("InvalidAnnotation", "overlaps the reserved range")},
-		serviceKind{manifest: manifest{name: "other-subnet", annotations: lines("${linode}backend-subnet-name: small")}, refusal: lines("", "outside subnet small")},
+		serviceCase{manifest: manifest{name: "on-reserved", annotations: lines(asked + "10.100.1.28/30")}, refusal: lines("InvalidAnnotation", "overlaps the reserved range")},
+		serviceCase{manifest: manifest{name: "other-subnet", annotations: lines("${linode}backend-subnet-name: small")}, refusal: lines("", "outside subnet small")},
 	)
 
-	var atOnce []serviceKind
+	var atOnce []serviceCase
 	var ranges []string
 	for i := range 4 {
-		atOnce = append(atOnce, serviceKind{manifest: manifest{name: fmt.Sprint("picked-", i)}, in: lines(chicago), check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
+		atOnce = append(atOnce, serviceCase{manifest: manifest{name: fmt.Sprint("picked-", i)}, in: lines(chicago), check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 			publishes(2)(f, svc, addresses)
 			ranges = append(ranges, backendRange(f.nodeBalancer(svc)))
 		}})
 	}
-	f.tryKinds(atOnce...)
+	f.runCases(atOnce...)
 	slices.Sort(ranges)
 	f.must(equal("the picked ranges are", ranges, lines("10.100.1.0/30", "10.100.1.12/30", "10.100.1.24/30", "10.100.1.8/30")))
-	f.tryKinds(serviceKind{manifest: manifest{name: "one-too-many"}, refusal: lines("", "every /30")})
+	f.runCases(serviceCase{manifest: manifest{name: "one-too-many"}, refusal: lines("", "every /30")})
 }
 
 func TestLinodeIPv6BackendsFromFlag(t *testing.T) {
@@ -203,7 +203,7 @@ func TestLinodeIPv6BackendsFromFlag(t *testing.T) {
 	f.awaitReady(older)
 
 	f.restart("--enable-ipv6-for-nodebalancer-backends=true")
-	f.tryKinds(
+	f.runCases(
 		onLinode(manifest{name: "newer", spec: lines(bothStacks)}, "IPv6", backendFamily),
 		onLinode(manifest{"opted-out", lines(optOut), lines(bothStacks)}, "IPv4", backendFamily),
 	)

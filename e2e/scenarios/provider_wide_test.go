@@ -24,32 +24,32 @@ func TestOneCloudsKeyHoldsInTheOthers(t *testing.T) {
 	hetznerCertificate, awsCertificate := "${hetzner}http-certificates: "+f.ns, "${aws}ssl-cert: "+f.acmCertificate(ireland, domain)
 	firewall := f.Linode.AddFirewall(f.ns, linode.Rules{})
 	everywhere := lines(nuremberg, chicago, ireland)
-	f.tryKinds(
-		serviceKind{manifest: manifest{name: "hetzner-proxy", annotations: lines(`${hetzner}uses-proxyprotocol: "true"`)}, in: everywhere, check: sendsProxyHeader(2)},
-		serviceKind{manifest: manifest{"aws-proxy-local", lines(`${aws}proxy-protocol: "*"`), lines(policyLocal)}, in: everywhere, check: sendsProxyHeader(2)},
-		serviceKind{
+	f.runCases(
+		serviceCase{manifest: manifest{name: "hetzner-proxy", annotations: lines(`${hetzner}uses-proxyprotocol: "true"`)}, in: everywhere, check: sendsProxyHeader(2)},
+		serviceCase{manifest: manifest{"aws-proxy-local", lines(`${aws}proxy-protocol: "*"`), lines(policyLocal)}, in: everywhere, check: sendsProxyHeader(2)},
+		serviceCase{
 			manifest: manifest{name: "linode-proxy-v1", annotations: lines("${linode}default-proxy-protocol: v1")},
 			in:       lines(chicago), refusal: lines("UnsupportedSetting", nuremberg, ireland, "v1"), check: sendsProxyHeader(1),
 		},
-		serviceKind{
+		serviceCase{
 			manifest: manifest{name: "proxy-conflict", annotations: lines("${linode}default-proxy-protocol: none", `${aws}proxy-protocol: "*"`)},
 			refusal:  lines("ConflictingAnnotations", "default-proxy-protocol", awsPrefix+"proxy-protocol"),
 		},
-		serviceKind{
+		serviceCase{
 			manifest: manifest{"hetzner-tls", lines("${hetzner}protocol: https", hetznerCertificate), lines(tlsPort)},
 			in:       lines(nuremberg), refusal: lines("UnsupportedSetting", "tls-secret-name", "ssl-cert"), check: terminatesTLS(domain),
 		},
-		serviceKind{manifest: manifest{"tls-everywhere", lines(linodeTLS, hetznerCertificate, awsCertificate), lines(tlsPort)}, in: everywhere, check: terminatesTLS(domain)},
-		serviceKind{
+		serviceCase{manifest: manifest{"tls-everywhere", lines(linodeTLS, hetznerCertificate, awsCertificate), lines(tlsPort)}, in: everywhere, check: terminatesTLS(domain)},
+		serviceCase{
 			manifest: manifest{name: "linode-acl", annotations: lines(`${linode}firewall-acl: '{"allowList": {"ipv4": ["127.0.0.0/8"]}}'`)},
 			in:       lines(chicago, ireland), refusal: lines("UnsupportedSetting", nuremberg, "cannot filter"),
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
-				f.wantStrangersKeptOut(addresses)
+				f.wantOutsidersRefused(addresses)
 				rules := f.Linode.State().FirewallOf(f.nodeBalancer(svc).ID).Rules
 				wantSame(f, "the firewall", fmt.Sprint(rules.InboundPolicy, rules.Inbound[0].Addresses.IPv4), "DROP[127.0.0.0/8]")
 			},
 		},
-		serviceKind{
+		serviceCase{
 			manifest: manifest{name: "linode-firewall", annotations: lines(fmt.Sprintf(`${linode}firewall-id: "%d"`, firewall))},
 			in:       lines(chicago), refusal: lines("UnsupportedSetting", "hetzner cannot read", "aws cannot read"),
 		},
@@ -81,7 +81,7 @@ func TestBadEditThatDropsANamedPortLeavesNothingStale(t *testing.T) {
 		f.awaitPorts(svc, region, "80")
 	}
 
-	// A scheme that cannot be read is no wish to be internal, whatever the class's default.
+	// An invalid scheme must not make the balancer internal, although that is this class's default.
 	edit(f, nlb, annotated(awsPrefix+"scheme", "internet-facin"))
 	f.awaitProblem(nlb, "InvalidAnnotation", "internet-facin")
 	f.addNodes("l2 "+chicago, "e2 "+ireland)

@@ -76,7 +76,7 @@ func TestRestoredCopyIsReadOnlyUntilItTakesOver(t *testing.T) {
 		t.Errorf("the addresses are %v; were %v", now, addresses)
 	}
 
-	// The original has lost them, and its deletes no longer reach them.
+	// The original install no longer owns the balancers, so deleting its Service leaves them alone.
 	f.awaitProblem(svc, "OtherInstall", "hetzner/nbg1", "linode/us-east")
 	f.delete(svc)
 	f.awaitGone(svc)

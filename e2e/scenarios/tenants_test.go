@@ -15,7 +15,7 @@ import (
 
 func TestANamespacesEditsGetAShareOfTheBudget(t *testing.T) {
 	f := start(t, "n1 hetzner/nbg1")
-	// Only the edits are to cause requests. The restart at the end forgets them.
+	// With no resyncs, only the edits cause requests. The restart at the end of the test resets their count.
 	f.restart("--resync=1h")
 	f.pod("n1")
 	var services []*corev1.Service
@@ -45,7 +45,7 @@ func TestANamespacesEditsGetAShareOfTheBudget(t *testing.T) {
 		return nil
 	})
 
-	// A share of one makes the wait outlast the test.
+	// With one request an hour, the edits wait for longer than the test runs.
 	f.editAccount("hetzner", func(a *v1alpha1.CloudAccountSpec) {
 		a.Grants = []v1alpha1.Grant{{Namespaces: []string{f.ns}, EditRequestsPerHour: 1}}
 	})

@@ -85,7 +85,7 @@ func Measure(ctx context.Context, names, runs int) (r Result, err error) {
 	return b.compare(ctx, runs)
 }
 
-// compare takes the cases in turn, so that noise on the machine falls on all alike.
+// compare interleaves the cases, so that other load on the machine affects them all alike.
 func (b *bench) compare(ctx context.Context, runs int) (r Result, err error) {
 	cases := []struct {
 		name    string

@@ -9,99 +9,101 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-func (r *rig) lan(last byte) netip.Addr { return netip.AddrFrom4([4]byte{10, 200, byte(r.n), last}) }
+func (f *fixture) lan(last byte) netip.Addr {
+	return netip.AddrFrom4([4]byte{10, 200, byte(f.n), last})
+}
 
 func TestChoiceOfPool(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	internal, named, elsewhere := r.spec("internal"), r.spec("named"), r.spec("elsewhere")
+	f := newFixture(t)
+	internal, named, elsewhere := f.spec("internal"), f.spec("named"), f.spec("elsewhere")
 	internal.Internal = true
-	named.Options = providers.Options{"metallb.universe.tf/address-pool": r.pool("fra") + "," + r.pool("spare")}
-	elsewhere.Options = providers.Options{"metallb.io/address-pool": r.pool("fra")}
-	r.wantAddresses(&internal, r.lan(16))
-	r.wantAddresses(&named, r.ip(100))
-	r.wantAddresses(&elsewhere, r.ip(16))
+	named.Options = providers.Options{"metallb.universe.tf/address-pool": f.pool("fra") + "," + f.pool("spare")}
+	elsewhere.Options = providers.Options{"metallb.io/address-pool": f.pool("fra")}
+	f.wantAddresses(&internal, f.lan(16))
+	f.wantAddresses(&named, f.ip(100))
+	f.wantAddresses(&elsewhere, f.ip(16))
 
-	r.apply(fmt.Sprintf("{apiVersion: metallb.io/v1beta1, kind: IPAddressPool, metadata: {name: %s, namespace: %s}, spec: {addresses: [%s/32]}, status: {availableIPv4: 0}}",
-		r.pool("ams"), standin.Namespace, r.ip(16)))
-	r.wantAddresses(new(r.spec("overflow")), r.ip(101))
-	r.wantAddresses(&elsewhere, r.ip(16))
+	f.apply(fmt.Sprintf("{apiVersion: metallb.io/v1beta1, kind: IPAddressPool, metadata: {name: %s, namespace: %s}, spec: {addresses: [%s/32]}, status: {availableIPv4: 0}}",
+		f.pool("ams"), standin.Namespace, f.ip(16)))
+	f.wantAddresses(new(f.spec("overflow")), f.ip(101))
+	f.wantAddresses(&elsewhere, f.ip(16))
 }
 
 func TestAFullPoolFixesNothing(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.apply(standin.Pool(r.pool("ams"), r.ip(16).String()+"/32"))
-	r.serve(new(r.spec("first")))
-	spec := r.spec("web")
-	if r.wantRefusal(&spec, providers.ReasonAddressUnavailable, "no available IPs"); spec.ID != "" {
+	f := newFixture(t)
+	f.apply(standin.Pool(f.pool("ams"), f.ip(16).String()+"/32"))
+	f.serve(new(f.spec("first")))
+	spec := f.spec("web")
+	if f.wantRefusal(&spec, providers.ReasonAddressUnavailable, "no available IPs"); spec.ID != "" {
 		t.Errorf("the id %s would make the pool create-only", spec.ID)
 	}
-	spec.Options = providers.Options{"metallb.io/address-pool": r.pool("spare")}
-	r.wantAddresses(&spec, r.ip(100))
+	spec.Options = providers.Options{"metallb.io/address-pool": f.pool("spare")}
+	f.wantAddresses(&spec, f.ip(100))
 }
 
 func TestAMissingPoolStopsNoOtherEdit(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	spec := r.spec("web")
-	r.serve(&spec)
-	r.set("public-pools", "typo")
+	f := newFixture(t)
+	spec := f.spec("web")
+	f.serve(&spec)
+	f.set("public-pools", "typo")
 	spec.Ports[0].Port = 8080
-	r.wantRefusal(&spec, providers.ReasonInvalidAccount, `no IPAddressPool ["typo"]`)
-	if child := r.child(spec); child.Spec.Ports[0].Port != 8080 || child.Annotations["metallb.io/address-pool"] != r.pool("ams") {
+	f.wantRefusal(&spec, providers.ReasonInvalidAccount, `no IPAddressPool ["typo"]`)
+	if child := f.child(spec); child.Spec.Ports[0].Port != 8080 || child.Annotations["metallb.io/address-pool"] != f.pool("ams") {
 		t.Errorf("the child has the ports %v and the annotations %v", child.Spec.Ports, child.Annotations)
 	}
 }
 
 func TestFamiliesChangeAndTheFirstAddressStays(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	spec := r.spec("web")
-	r.wantAddresses(&spec, r.ip(16))
+	f := newFixture(t)
+	spec := f.spec("web")
+	f.wantAddresses(&spec, f.ip(16))
 	spec.Families = dualStack
-	r.wantAddresses(&spec, r.ip(16), netip.MustParseAddr(fmt.Sprintf("2001:db8:%d::", r.n)))
+	f.wantAddresses(&spec, f.ip(16), netip.MustParseAddr(fmt.Sprintf("2001:db8:%d::", f.n)))
 	spec.Families = dualStack[:1]
-	r.wantAddresses(&spec, r.ip(16))
+	f.wantAddresses(&spec, f.ip(16))
 
-	spec = r.spec("lan")
+	spec = f.spec("lan")
 	spec.Internal, spec.Families = true, dualStack
-	r.wantRefusal(&spec, providers.ReasonUnsupportedSetting, "families")
+	f.wantRefusal(&spec, providers.ReasonUnsupportedSetting, "families")
 }
 
 func TestReservedAddressesMustFit(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	internal, two, half := r.spec("web"), r.spec("web"), r.spec("web")
-	r.reserve(&internal, r.lan(20))
-	r.wantRefusal(&internal, providers.ReasonAddressUnavailable, "spanlb.dev/internal")
-	r.reserve(&two, r.ip(20), r.ip(21))
-	r.wantRefusal(&two, providers.ReasonAddressUnavailable, "exactly one address")
+	f := newFixture(t)
+	internal, two, half := f.spec("web"), f.spec("web"), f.spec("web")
+	f.reserve(&internal, f.lan(20))
+	f.wantRefusal(&internal, providers.ReasonAddressUnavailable, "spanlb.dev/internal")
+	f.reserve(&two, f.ip(20), f.ip(21))
+	f.wantRefusal(&two, providers.ReasonAddressUnavailable, "exactly one address")
 	half.Families = dualStack
-	r.reserve(&half, r.ip(20))
-	r.wantRefusal(&half, providers.ReasonAddressUnavailable, "exactly one address")
+	f.reserve(&half, f.ip(20))
+	f.wantRefusal(&half, providers.ReasonAddressUnavailable, "exactly one address")
 
-	v6 := netip.MustParseAddr(fmt.Sprintf("2001:db8:%d::7", r.n))
-	r.reserve(&half, v6)
-	r.wantAddresses(&half, r.ip(20), v6)
-	if found, err := r.open().Resolve(t.Context(), providers.Query{}, r.ip(201).String()); err != nil || found == nil || found.Region != "fra" {
+	v6 := netip.MustParseAddr(fmt.Sprintf("2001:db8:%d::7", f.n))
+	f.reserve(&half, v6)
+	f.wantAddresses(&half, f.ip(20), v6)
+	if found, err := f.open().Resolve(t.Context(), providers.Query{}, f.ip(201).String()); err != nil || found == nil || found.Region != "fra" {
 		t.Errorf("an address of the other site resolves to %+v, %v", found, err)
 	}
 }
 
 func TestAPrivateAddressIsPublishedOnlyThroughNAT(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.set("public-pools", r.pool("lan"))
-	delete(r.account.Regions["ams"].Options, "internal-pools")
-	spec := r.spec("web")
-	r.wantRefusal(&spec, "PrivateAddress", r.lan(16).String())
+	f := newFixture(t)
+	f.set("public-pools", f.pool("lan"))
+	delete(f.account.Regions["ams"].Options, "internal-pools")
+	spec := f.spec("web")
+	f.wantRefusal(&spec, "PrivateAddress", f.lan(16).String())
 
-	r.set("nat", r.lan(16).String()+"/28=203.0.113.32/28")
-	r.wantAddresses(&spec, netip.MustParseAddr("203.0.113.32"))
-	for name, outside := range map[netip.Addr]string{netip.MustParseAddr("203.0.113.37"): "203.0.113.37", r.lan(22): "203.0.113.38"} {
-		spec = r.spec(fmt.Sprint("web-", name.As4()[3]))
-		r.reserve(&spec, name)
-		r.wantAddresses(&spec, netip.MustParseAddr(outside))
+	f.set("nat", f.lan(16).String()+"/28=203.0.113.32/28")
+	f.wantAddresses(&spec, netip.MustParseAddr("203.0.113.32"))
+	for name, outside := range map[netip.Addr]string{netip.MustParseAddr("203.0.113.37"): "203.0.113.37", f.lan(22): "203.0.113.38"} {
+		spec = f.spec(fmt.Sprint("web-", name.As4()[3]))
+		f.reserve(&spec, name)
+		f.wantAddresses(&spec, netip.MustParseAddr(outside))
 	}
 }

@@ -23,15 +23,15 @@ var dualStack = []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol}
 
 func TestChildFollowsItsParent(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	spec := r.spec("web")
+	f := newFixture(t)
+	spec := f.spec("web")
 	spec.Policy, spec.HealthCheckNodePort, spec.ClientAffinity, spec.Families = corev1.ServiceExternalTrafficPolicyLocal, 32000, true, dualStack
 	spec.Ports = append(spec.Ports, v1alpha1.Port{Name: "dns", Protocol: corev1.ProtocolUDP, Port: 53, NodePort: 30053})
 	spec.AffinitySeconds, spec.PublishNotReady = 60, true
 	spec.SourceRanges = []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}
-	r.serve(&spec)
+	f.serve(&spec)
 
-	child := r.child(spec)
+	child := f.child(spec)
 	want := corev1.ServiceSpec{
 		Type: corev1.ServiceTypeLoadBalancer, LoadBalancerClass: new(standin.Class), AllocateLoadBalancerNodePorts: new(false),
 		Selector: spec.Selector, ExternalTrafficPolicy: spec.Policy, PublishNotReadyAddresses: true,
@@ -53,91 +53,91 @@ func TestChildFollowsItsParent(t *testing.T) {
 	if len(child.OwnerReferences) > 0 || len(child.Annotations) != 3 || child.Labels[v1alpha1.ServiceLabel] != "web" {
 		t.Errorf("the child's metadata is %+v", child.ObjectMeta)
 	}
-	if out, _ := r.settle(&spec); len(out.Changes) > 0 {
+	if out, _ := f.settle(&spec); len(out.Changes) > 0 {
 		t.Errorf("with nothing changed: %q", out.Changes)
 	}
 
 	spec.Mode = providers.Preserve
-	r.serve(&spec)
-	if selector := r.child(spec).Spec.Selector; len(selector) == 0 || selector["app"] != "" {
+	f.serve(&spec)
+	if selector := f.child(spec).Spec.Selector; len(selector) == 0 || selector["app"] != "" {
 		t.Errorf("preserved, the selector is %v; want one that matches no Pod", selector)
 	}
 }
 
 func TestANewClassKeepsTheAddress(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	first, spec := r.spec("first"), r.spec("web")
+	f := newFixture(t)
+	first, spec := f.spec("first"), f.spec("web")
 	spec.Policy = corev1.ServiceExternalTrafficPolicyLocal
-	r.serve(&first)
-	r.wantAddresses(&spec, r.ip(17))
-	must.OK(t, r.open().Delete(t.Context(), first))
+	f.serve(&first)
+	f.wantAddresses(&spec, f.ip(17))
+	must.OK(t, f.open().Delete(t.Context(), first))
 
-	r.set("class", "example.com/nobody")
-	r.wantRefusal(&spec, "NotAllocated", `--lb-class is "example.com/nobody"`)
-	r.set("class", standin.Class)
-	r.wantAddresses(&spec, r.ip(17))
+	f.set("class", "example.com/nobody")
+	f.wantRefusal(&spec, "NotAllocated", `--lb-class is "example.com/nobody"`)
+	f.set("class", standin.Class)
+	f.wantAddresses(&spec, f.ip(17))
 }
 
 func TestAllocatedIsNotAnnounced(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	spec := r.spec("web")
-	spec.Targets = r.nodes[:1]
-	silent.Store(r.nodes[0].Name, true)
-	out, e := r.settle(&spec)
+	f := newFixture(t)
+	spec := f.spec("web")
+	spec.Targets = f.nodes[:1]
+	silent.Store(f.nodes[0].Name, true)
+	out, e := f.settle(&spec)
 	if e != nil || len(out.Addresses) > 0 || out.Healthy > 0 || len(out.Warnings) != 1 || out.Warnings[0].Reason != "NotAnnounced" {
 		t.Fatalf("got %+v and %v, want a warning and no address", out, e)
 	}
 	spec.Published = true
-	if out, _ = r.settle(&spec); len(out.Addresses) != 1 || out.Healthy > 0 {
+	if out, _ = f.settle(&spec); len(out.Addresses) != 1 || out.Healthy > 0 {
 		t.Errorf("once published, got %+v; want the address, unhealthy", out)
 	}
-	silent.Delete(r.nodes[0].Name)
+	silent.Delete(f.nodes[0].Name)
 	spec.Published = false
-	r.wantAddresses(&spec, r.ip(16))
+	f.wantAddresses(&spec, f.ip(16))
 }
 
 func TestResourceQuota(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	f := newFixture(t)
 	none := `{"services.loadbalancers": "0"}`
-	r.apply(fmt.Sprintf("{apiVersion: v1, kind: ResourceQuota, metadata: {name: tight, namespace: %s}, spec: {hard: %s}}", r.name, none))
-	_, err := cluster.Clientset.CoreV1().ResourceQuotas(r.name).Patch(t.Context(), "tight", types.MergePatchType,
+	f.apply(fmt.Sprintf("{apiVersion: v1, kind: ResourceQuota, metadata: {name: tight, namespace: %s}, spec: {hard: %s}}", f.name, none))
+	_, err := cluster.Clientset.CoreV1().ResourceQuotas(f.name).Patch(t.Context(), "tight", types.MergePatchType,
 		fmt.Appendf(nil, `{"status":{"hard":%s,"used":%[1]s}}`, none), metav1.PatchOptions{}, "status")
 	must.OK(t, err)
-	r.wantRefusal(new(r.spec("web")), providers.ReasonQuotaExceeded, "exceeded quota: tight")
+	f.wantRefusal(new(f.spec("web")), providers.ReasonQuotaExceeded, "exceeded quota: tight")
 }
 
 func TestDeleteWaitsForAFinalizer(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	spec := r.spec("web")
-	r.serve(&spec)
+	f := newFixture(t)
+	spec := f.spec("web")
+	f.serve(&spec)
 	finalize := func(list string) {
 		patch := build.MergePatch(`{"metadata":{"finalizers":` + list + `}}`)
-		must.OK(t, cluster.Client.Patch(t.Context(), r.child(spec), patch))
+		must.OK(t, cluster.Client.Patch(t.Context(), f.child(spec), patch))
 	}
 	finalize(`["example.com/hold"]`)
-	if e := providers.AsError(r.open().Delete(t.Context(), spec)); e == nil || e.Kind != providers.KindWorking {
+	if e := providers.AsError(f.open().Delete(t.Context(), spec)); e == nil || e.Kind != providers.KindWorking {
 		t.Errorf("Delete gives %v while the child is there", e)
 	}
 	finalize("null")
-	must.OK(t, r.open().Delete(t.Context(), spec))
+	must.OK(t, f.open().Delete(t.Context(), spec))
 }
 
 func TestListShowsOnlyTheAccountsOwnChildren(t *testing.T) {
 	t.Parallel()
-	r, other := newRig(t), newRig(t)
-	spec := r.spec("web")
-	r.serve(&spec)
+	f, other := newFixture(t), newFixture(t)
+	spec := f.spec("web")
+	f.serve(&spec)
 	other.serve(new(other.spec("web")))
-	child := r.child(spec)
-	for _, copied := range []metav1.ObjectMeta{{Namespace: other.name, Name: child.Name}, {Namespace: r.name, Name: "copy"}} {
+	child := f.child(spec)
+	for _, copied := range []metav1.ObjectMeta{{Namespace: other.name, Name: child.Name}, {Namespace: f.name, Name: "copy"}} {
 		copied.Labels = child.Labels
 		must.OK(t, cluster.Client.Create(t.Context(), &corev1.Service{ObjectMeta: copied, Spec: corev1.ServiceSpec{Ports: child.Spec.Ports}}))
 	}
-	listed, err := r.open().List(t.Context(), providers.Query{Cluster: "c1"})
+	listed, err := f.open().List(t.Context(), providers.Query{Cluster: "c1"})
 	if must.OK(t, err); !slices.EqualFunc(listed, []string{spec.ID}, func(b providers.Balancer, id string) bool { return b.ID == id }) {
 		t.Errorf("List shows %+v, want only %s", listed, spec.ID)
 	}

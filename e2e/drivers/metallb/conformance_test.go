@@ -18,26 +18,26 @@ import (
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	conformance.Test(t, harness,
-		// A site adopts nothing, and no address goes with its child.
+		// The MetalLB driver adopts nothing, and deleting a child Service releases no reserved address.
 		"adoption/takes-over", "adoption/other-region", "adoption/two-candidates", "addresses/hold",
-		// These are a cloud simulator's. TestFaults has the API server's.
+		// These need a cloud simulator. TestFaults covers the API server's faults.
 		"faults")
 }
 
 func harness(t *testing.T) conformance.Harness {
-	r := newRig(t)
-	services := cluster.Clientset.CoreV1().Services(r.name)
-	name := func(id string) string { return strings.TrimPrefix(id, r.name+"/") }
+	f := newFixture(t)
+	services := cluster.Clientset.CoreV1().Services(f.name)
+	name := func(id string) string { return strings.TrimPrefix(id, f.name+"/") }
 	patch := func(body string) func(string) error {
 		return func(id string) error {
-			return cluster.Client.Patch(t.Context(), build.ServiceRef(r.name, name(id)), build.MergePatch(body))
+			return cluster.Client.Patch(t.Context(), build.ServiceRef(f.name, name(id)), build.MergePatch(body))
 		}
 	}
 	return conformance.Harness{
-		Provider: metallb.New(), Account: r.account, Direct: true, Patience: time.Minute, MaxWait: 100 * time.Millisecond,
-		Region: "ams", Nodes: r.nodes, OtherRegion: "fra", OtherNodes: []*regions.Node{{Name: r.name + "-fra"}},
-		Prepare: func(spec *providers.Spec) { spec.Owner.Namespace = r.name },
-		Inspect: r.inspect,
+		Provider: metallb.New(), Account: f.account, Direct: true, Patience: time.Minute, MaxWait: 100 * time.Millisecond,
+		Region: "ams", Nodes: f.nodes, OtherRegion: "fra", OtherNodes: []*regions.Node{{Name: f.name + "-fra"}},
+		Prepare: func(spec *providers.Spec) { spec.Owner.Namespace = f.name },
+		Inspect: f.inspect,
 		SetHealthy: func(node string, healthy bool) {
 			if healthy {
 				silent.Delete(node)
@@ -46,8 +46,8 @@ func harness(t *testing.T) conformance.Harness {
 			}
 		},
 		Foreign: func(name string) (string, error) {
-			return r.name + "/" + name, cluster.Apply(t.Context(),
-				build.YAML("v1", "Service", name, "namespace: "+r.name, "spec: {ports: [{port: 80}]}"))
+			return f.name + "/" + name, cluster.Apply(t.Context(),
+				build.YAML("v1", "Service", name, "namespace: "+f.name, "spec: {ports: [{port: 80}]}"))
 		},
 		Destroy: func(id string) error { return services.Delete(t.Context(), name(id), metav1.DeleteOptions{}) },
 		Drifts: map[string]func(string) error{
@@ -58,17 +58,17 @@ func harness(t *testing.T) conformance.Harness {
 			"pool":     patch(`{"metadata":{"annotations":{"metallb.io/address-pool":"other"}}}`),
 			"label":    patch(`{"metadata":{"labels":{"spanlb.dev/service":null}}}`),
 		},
-		Reserve: func() ([]string, error) { return []string{r.ip(105).String()}, nil },
+		Reserve: func() ([]string, error) { return []string{f.ip(105).String()}, nil },
 	}
 }
 
-func (r *rig) inspect(ctx context.Context) (all []conformance.Seen, _ error) {
-	list, err := cluster.Clientset.CoreV1().Services(r.name).List(ctx, metav1.ListOptions{})
+func (f *fixture) inspect(ctx context.Context) (all []conformance.Seen, _ error) {
+	list, err := cluster.Clientset.CoreV1().Services(f.name).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
 	for _, svc := range list.Items {
-		seen := conformance.Seen{ID: r.name + "/" + svc.Name, Targets: nodesOf(&svc), Healthy: announcers(&svc), Ports: map[int32]int32{}}
+		seen := conformance.Seen{ID: f.name + "/" + svc.Name, Targets: nodesOf(&svc), Healthy: announcers(&svc), Ports: map[int32]int32{}}
 		for _, p := range svc.Spec.Ports {
 			seen.Ports[p.Port] = p.NodePort
 		}

@@ -60,7 +60,7 @@ func nodesOf(child *corev1.Service) []string {
 	return strings.FieldsFunc(child.Annotations["spanlb.dev/nodes"], func(r rune) bool { return r == ',' })
 }
 
-// announcers takes each of a child's nodes to have a Pod.
+// announcers assumes that each of a child Service's nodes has a Pod.
 func announcers(child *corev1.Service) []string {
 	return slices.DeleteFunc(nodesOf(child), func(node string) bool {
 		_, is := silent.Load(node)
@@ -68,8 +68,8 @@ func announcers(child *corev1.Service) []string {
 	})
 }
 
-// rig is an account with the sites ams and fra. Its pools, nodes and namespace are its own.
-type rig struct {
+// fixture is an account with the sites ams and fra. It has its own pools, nodes and namespace.
+type fixture struct {
 	*testing.T
 	name    string
 	n       int32
@@ -77,58 +77,58 @@ type rig struct {
 	nodes   []*regions.Node
 }
 
-func newRig(t *testing.T) *rig {
+func newFixture(t *testing.T) *fixture {
 	n := serial.Add(1)
-	r := &rig{T: t, n: n, name: fmt.Sprint("rig-", n)}
-	r.account = providers.Account{Name: r.name, Kubernetes: rest.CopyConfig(cluster.Config), Regions: map[string]providers.RegionSettings{
-		"ams": {Options: providers.Options{"class": standin.Class, "public-pools": r.pool("ams") + "," + r.pool("spare"), "internal-pools": r.pool("lan")}},
-		"fra": {Options: providers.Options{"class": standin.Class, "public-pools": r.pool("fra")}},
+	f := &fixture{T: t, n: n, name: fmt.Sprint("test-", n)}
+	f.account = providers.Account{Name: f.name, Kubernetes: rest.CopyConfig(cluster.Config), Regions: map[string]providers.RegionSettings{
+		"ams": {Options: providers.Options{"class": standin.Class, "public-pools": f.pool("ams") + "," + f.pool("spare"), "internal-pools": f.pool("lan")}},
+		"fra": {Options: providers.Options{"class": standin.Class, "public-pools": f.pool("fra")}},
 	}}
 	for i := range 4 {
-		r.nodes = append(r.nodes, &regions.Node{Name: fmt.Sprintf("%s-%d", r.name, i), Region: regions.Region{Provider: "self-managed", Name: "ams"}})
+		f.nodes = append(f.nodes, &regions.Node{Name: fmt.Sprintf("%s-%d", f.name, i), Region: regions.Region{Provider: "self-managed", Name: "ams"}})
 	}
-	r.apply(build.YAML("v1", "Namespace", r.name, "", "") +
-		standin.Pool(r.pool("ams"), r.ip(16).String()+"/28", fmt.Sprintf("2001:db8:%d::/120", n)) +
-		standin.Pool(r.pool("spare"), r.ip(100).String()+"-"+r.ip(109).String()) +
-		standin.Pool(r.pool("fra"), r.ip(200).String()+"/29") +
-		standin.Pool(r.pool("lan"), fmt.Sprintf("10.200.%d.16/28", n)))
-	return r
+	f.apply(build.YAML("v1", "Namespace", f.name, "", "") +
+		standin.Pool(f.pool("ams"), f.ip(16).String()+"/28", fmt.Sprintf("2001:db8:%d::/120", n)) +
+		standin.Pool(f.pool("spare"), f.ip(100).String()+"-"+f.ip(109).String()) +
+		standin.Pool(f.pool("fra"), f.ip(200).String()+"/29") +
+		standin.Pool(f.pool("lan"), fmt.Sprintf("10.200.%d.16/28", n)))
+	return f
 }
 
-func (r *rig) pool(name string) string { return r.name + "-" + name }
+func (f *fixture) pool(name string) string { return f.name + "-" + name }
 
-func (r *rig) ip(last byte) netip.Addr { return netip.AddrFrom4([4]byte{198, 18, byte(r.n), last}) }
+func (f *fixture) ip(last byte) netip.Addr { return netip.AddrFrom4([4]byte{198, 18, byte(f.n), last}) }
 
-func (r *rig) apply(manifests string) {
-	r.Helper()
-	must.OK(r, cluster.Apply(r.Context(), manifests))
+func (f *fixture) apply(manifests string) {
+	f.Helper()
+	must.OK(f, cluster.Apply(f.Context(), manifests))
 }
 
-func (r *rig) set(key, value string) { r.account.Regions["ams"].Options[key] = value }
+func (f *fixture) set(key, value string) { f.account.Regions["ams"].Options[key] = value }
 
-func (r *rig) open() providers.Driver {
-	r.Helper()
-	driver, err := metallb.New().Open(r.account)
-	must.OK(r, err)
+func (f *fixture) open() providers.Driver {
+	f.Helper()
+	driver, err := metallb.New().Open(f.account)
+	must.OK(f, err)
 	return driver
 }
 
-func (r *rig) spec(service string) providers.Spec {
+func (f *fixture) spec(service string) providers.Spec {
 	return providers.Spec{
-		Owner:  providers.Owner{Cluster: "c1", Namespace: r.name, Service: service, Region: "ams", Generation: 1, Install: "install"},
+		Owner:  providers.Owner{Cluster: "c1", Namespace: f.name, Service: service, Region: "ams", Generation: 1, Install: "install"},
 		Policy: corev1.ServiceExternalTrafficPolicyCluster, Selector: map[string]string{"app": service},
 		Ports:    []v1alpha1.Port{{Name: "http", Protocol: corev1.ProtocolTCP, Port: 80, NodePort: 30080, TargetPort: intstr.FromString("http")}},
-		Families: []corev1.IPFamily{corev1.IPv4Protocol}, Targets: r.nodes[:2],
+		Families: []corev1.IPFamily{corev1.IPv4Protocol}, Targets: f.nodes[:2],
 	}
 }
 
-// settle calls a new driver until it is no longer at work.
-func (r *rig) settle(spec *providers.Spec) (out providers.Outcome, e *providers.Error) {
-	r.Helper()
-	driver := r.open()
-	wait.Eventually(r, func() (err error) {
+// settle calls Ensure on a new driver until it succeeds or needs the user.
+func (f *fixture) settle(spec *providers.Spec) (out providers.Outcome, e *providers.Error) {
+	f.Helper()
+	driver := f.open()
+	wait.Eventually(f, func() (err error) {
 		spec.Since = time.Now()
-		if out, err = driver.Ensure(r.Context(), *spec); out.ID != "" {
+		if out, err = driver.Ensure(f.Context(), *spec); out.ID != "" {
 			spec.ID = out.ID
 		}
 		if e = providers.AsError(err); e != nil && e.Kind != providers.KindNeedsUser {
@@ -140,11 +140,11 @@ func (r *rig) settle(spec *providers.Spec) (out providers.Outcome, e *providers.
 }
 
 // serve returns the published addresses.
-func (r *rig) serve(spec *providers.Spec) (addresses []netip.Addr) {
-	r.Helper()
-	out, e := r.settle(spec)
+func (f *fixture) serve(spec *providers.Spec) (addresses []netip.Addr) {
+	f.Helper()
+	out, e := f.settle(spec)
 	if e != nil {
-		r.Fatalf("%s: %v", e.Reason, e)
+		f.Fatalf("%s: %v", e.Reason, e)
 	}
 	for _, a := range out.Addresses {
 		addresses = append(addresses, a.IP)
@@ -152,35 +152,35 @@ func (r *rig) serve(spec *providers.Spec) (addresses []netip.Addr) {
 	return addresses
 }
 
-func (r *rig) wantAddresses(spec *providers.Spec, want ...netip.Addr) {
-	r.Helper()
-	if got := r.serve(spec); !slices.Equal(got, want) {
-		r.Fatalf("the addresses are %v, want %v", got, want)
+func (f *fixture) wantAddresses(spec *providers.Spec, want ...netip.Addr) {
+	f.Helper()
+	if got := f.serve(spec); !slices.Equal(got, want) {
+		f.Fatalf("the addresses are %v, want %v", got, want)
 	}
 }
 
-func (r *rig) wantRefusal(spec *providers.Spec, reason, text string) {
-	r.Helper()
-	out, e := r.settle(spec)
+func (f *fixture) wantRefusal(spec *providers.Spec, reason, text string) {
+	f.Helper()
+	out, e := f.settle(spec)
 	if e == nil || e.Reason != reason || !strings.Contains(e.Message, text) || len(out.Addresses) > 0 {
-		r.Fatalf("got %#v and the addresses %v; want %s with %q, and none", e, out.Addresses, reason, text)
+		f.Fatalf("got %#v and the addresses %v; want %s with %q, and none", e, out.Addresses, reason, text)
 	}
 }
 
-func (r *rig) reserve(spec *providers.Spec, addresses ...netip.Addr) {
-	r.Helper()
+func (f *fixture) reserve(spec *providers.Spec, addresses ...netip.Addr) {
+	f.Helper()
 	for _, ip := range addresses {
-		found, err := r.open().Resolve(r.Context(), providers.Query{}, ip.String())
-		if must.OK(r, err); found == nil {
-			r.Fatalf("%s is not resolved", ip)
+		found, err := f.open().Resolve(f.Context(), providers.Query{}, ip.String())
+		if must.OK(f, err); found == nil {
+			f.Fatalf("%s is not resolved", ip)
 		}
 		spec.Reserved = append(spec.Reserved, *found)
 	}
 }
 
-func (r *rig) child(spec providers.Spec) *corev1.Service {
-	r.Helper()
-	child, err := cluster.Clientset.CoreV1().Services(r.name).Get(r.Context(), spec.Owner.Name(""), metav1.GetOptions{})
-	must.OK(r, err)
+func (f *fixture) child(spec providers.Spec) *corev1.Service {
+	f.Helper()
+	child, err := cluster.Clientset.CoreV1().Services(f.name).Get(f.Context(), spec.Owner.Name(""), metav1.GetOptions{})
+	must.OK(f, err)
 	return child
 }

@@ -22,8 +22,8 @@ type roundTripper func(*http.Request) (*http.Response, error)
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 // intercept answers with the status that decide gives, unless that is zero.
-func (r *rig) intercept(decide func(*http.Request) int) {
-	r.account.Kubernetes.Wrap(func(next http.RoundTripper) http.RoundTripper {
+func (f *fixture) intercept(decide func(*http.Request) int) {
+	f.account.Kubernetes.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(req *http.Request) (*http.Response, error) {
 			if status := decide(req); status != 0 {
 				return &http.Response{StatusCode: status, Header: http.Header{"Retry-After": {"7"}}, Body: io.NopCloser(strings.NewReader("")), Request: req}, nil
@@ -35,18 +35,18 @@ func (r *rig) intercept(decide func(*http.Request) int) {
 
 func TestAResyncSharesItsListings(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	f := newFixture(t)
 	specs := make([]providers.Spec, 5)
 	for i := range specs {
-		specs[i] = r.spec(fmt.Sprint("web-", i))
-		r.serve(&specs[i])
+		specs[i] = f.spec(fmt.Sprint("web-", i))
+		f.serve(&specs[i])
 	}
 	sent := map[string]int{}
-	r.intercept(func(req *http.Request) int {
+	f.intercept(func(req *http.Request) int {
 		sent[req.Method+" "+path.Base(req.URL.Path)]++
 		return 0
 	})
-	driver, since := r.open(), time.Now()
+	driver, since := f.open(), time.Now()
 	_, err := driver.List(t.Context(), providers.Query{Cluster: "c1", Since: since})
 	must.OK(t, err)
 	for _, spec := range specs {
@@ -62,18 +62,18 @@ func TestAResyncSharesItsListings(t *testing.T) {
 
 func TestFaults(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	spec := r.spec("web")
-	r.serve(&spec)
+	f := newFixture(t)
+	spec := f.spec("web")
+	f.serve(&spec)
 	var status, sent int
-	r.intercept(func(*http.Request) int { sent++; return status })
+	f.intercept(func(*http.Request) int { sent++; return status })
 	for code, kind := range map[int]providers.ErrorKind{429: providers.KindThrottled, 500: providers.KindRetry, 503: providers.KindRetry, 401: providers.KindNeedsUser} {
 		status, sent = code, 0
-		driver := r.open()
+		driver := f.open()
 		_, ensure := driver.Ensure(t.Context(), spec)
 		_, check := driver.Check(t.Context(), providers.Query{})
 		_, list := driver.List(t.Context(), providers.Query{})
-		_, resolve := driver.Resolve(t.Context(), providers.Query{}, r.ip(16).String())
+		_, resolve := driver.Resolve(t.Context(), providers.Query{}, f.ip(16).String())
 		calls := []error{ensure, check, list, resolve, driver.Delete(t.Context(), spec)}
 		for i, err := range calls {
 			if e := providers.AsError(err); e == nil || e.Kind != kind || kind == providers.KindThrottled && e.After != 7*time.Second {
@@ -88,42 +88,42 @@ func TestFaults(t *testing.T) {
 
 func TestChildrenCanGoAfterMetalLB(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	spec := r.spec("web")
-	r.serve(&spec)
-	r.intercept(func(req *http.Request) int {
+	f := newFixture(t)
+	spec := f.spec("web")
+	f.serve(&spec)
+	f.intercept(func(req *http.Request) int {
 		if strings.Contains(req.URL.Path, "metallb.io") {
 			return http.StatusNotFound
 		}
 		return 0
 	})
-	r.wantRefusal(&spec, "MetalLBNotInstalled", "install")
-	r.wantRefusal(new(r.spec("new")), "MetalLBNotInstalled", "install")
-	_, err := r.open().Check(t.Context(), providers.Query{})
+	f.wantRefusal(&spec, "MetalLBNotInstalled", "install")
+	f.wantRefusal(new(f.spec("new")), "MetalLBNotInstalled", "install")
+	_, err := f.open().Check(t.Context(), providers.Query{})
 	must.OK(t, err)
-	must.OK(t, r.open().Delete(t.Context(), spec))
+	must.OK(t, f.open().Delete(t.Context(), spec))
 }
 
 // The rules are those that the manual lists.
 func TestLeastPrivilege(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	kubeconfig, err := cluster.NewUser(t.Context(), r.name)
+	f := newFixture(t)
+	kubeconfig, err := cluster.NewUser(t.Context(), f.name)
 	must.OK(t, err)
-	r.account.Kubernetes, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
+	f.account.Kubernetes, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
 	must.OK(t, err)
-	spec := r.spec("web")
-	r.wantRefusal(&spec, providers.ReasonUnauthorized, `cannot get resource "services"`)
+	spec := f.spec("web")
+	f.wantRefusal(&spec, providers.ReasonUnauthorized, `cannot get resource "services"`)
 
-	_, err = cluster.NewUser(t.Context(), r.name,
+	_, err = cluster.NewUser(t.Context(), f.name,
 		`{apiGroups: [""], resources: [services], verbs: [get, list, create, update, delete]}`,
 		`{apiGroups: [""], resources: [events], verbs: [list]}`,
 		`{apiGroups: [metallb.io], resources: [ipaddresspools, servicel2statuses, servicebgpstatuses], verbs: [list]}`)
 	must.OK(t, err)
 	wait.Eventually(t, func() error {
-		_, err := r.open().Check(t.Context(), providers.Query{})
+		_, err := f.open().Check(t.Context(), providers.Query{})
 		return err
 	})
-	r.wantAddresses(&spec, r.ip(16))
-	must.OK(t, r.open().Delete(t.Context(), spec))
+	f.wantAddresses(&spec, f.ip(16))
+	must.OK(t, f.open().Delete(t.Context(), spec))
 }

@@ -19,8 +19,8 @@ const (
 	ServiceRangeIPv6 = "fd00:10:96::/108"
 )
 
-// etcd has no password, so it listens on sockets in the private folder. It
-// wants their names to look like host:port.
+// etcd has no authentication, so it listens on Unix sockets in the private folder. It requires
+// their names to look like host:port.
 const (
 	etcdData       = "etcd-data"
 	etcdSocket     = "etcd-client:0"

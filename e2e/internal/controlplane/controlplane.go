@@ -54,7 +54,7 @@ type Options struct {
 	// AuditRule, if set, says which requests [ControlPlane.Audit] returns. It holds
 	// the entries of an audit policy's rule, as in "verbs: [create]".
 	AuditRule string
-	// Progress is told when programs are being installed; os.Stderr if nil.
+	// Progress receives messages about programs being installed; os.Stderr if nil.
 	Progress io.Writer
 }
 
@@ -129,7 +129,8 @@ func (c *ControlPlane) start(ctx context.Context) (err error) {
 	if err := c.StartAPIServer(ctx); err != nil {
 		return err
 	}
-	// The garbage collector learns of kinds at its start, and then only twice a minute.
+	// The CRDs come first: the garbage collector discovers kinds at its start, and after that only
+	// every 30 seconds.
 	if err := c.installCRDs(ctx); err != nil || !c.opts.Workloads {
 		return err
 	}
@@ -153,7 +154,7 @@ func (c *ControlPlane) prepareDir() (err error) {
 
 func (c *ControlPlane) file(name string) string { return filepath.Join(c.opts.Dir, name) }
 
-// Failed delivers an error if a program ends that was not told to.
+// Failed delivers an error if a program exits unexpectedly.
 func (c *ControlPlane) Failed() <-chan error { return c.failed }
 
 // Stop ends every program. It may be called more than once.

@@ -8,13 +8,13 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/programs"
 )
 
-// Snapshot copies etcd's data to a folder. It is for a control plane without
-// Workloads, which is down meanwhile.
+// Snapshot copies etcd's data to a folder. etcd and the API server are stopped meanwhile, so it is
+// only for a control plane without Workloads.
 func (c *ControlPlane) Snapshot(ctx context.Context, dir string) error {
 	return c.whileDown(ctx, func() error { return os.CopyFS(dir, os.DirFS(c.file(etcdData))) })
 }
 
-// Restore goes back to a snapshot, resource versions and all.
+// Restore replaces etcd's data with a snapshot, including the resource versions.
 func (c *ControlPlane) Restore(ctx context.Context, dir string) error {
 	return c.whileDown(ctx, func() error {
 		return errors.Join(os.RemoveAll(c.file(etcdData)), os.CopyFS(c.file(etcdData), os.DirFS(dir)))

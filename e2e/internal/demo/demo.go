@@ -90,7 +90,7 @@ func Run(ctx context.Context, s *sandbox.Sandbox, out io.Writer) error {
 	return nil
 }
 
-// show follows the Service until it is served from exactly these nodes.
+// show prints the Service's progress until exactly these nodes serve it.
 func (t *tour) show(ctx context.Context, nodes []sandbox.Node) error {
 	t.began = time.Now()
 	var published map[netip.Addr]regions.Region

@@ -140,7 +140,7 @@ func (k *Kubelet) work(ctx context.Context, q queue, reconcile func(context.Cont
 			return
 		}
 		switch err := reconcile(ctx, name); {
-		// The change that caused a conflict is on its way, and will queue the name again.
+		// After a conflict, the informer will deliver the newer object and queue it again.
 		case err == nil, apierrors.IsConflict(err), apierrors.IsNotFound(err), ctx.Err() != nil:
 			q.Forget(name)
 		default:

@@ -17,9 +17,9 @@ import (
 type knownNode struct {
 	uid types.UID
 	// up is set once the runtime has the node.
-	up        bool
-	region    regions.Region
-	complaint string
+	up          bool
+	region      regions.Region
+	lastWarning string
 }
 
 // Runs reports whether the stand-in runs the Node with this name and UID.
@@ -50,7 +50,7 @@ func (k *Kubelet) syncNode(ctx context.Context, name cache.ObjectName) error {
 	}
 
 	node := cached.DeepCopy()
-	// Labels that are taken away later stay away.
+	// The kubelet's labels are added only at first, so that a test can remove them.
 	labelled := !known.up && machines.AddKubeletLabels(node)
 	changed := k.fleet.Complete(node) || labelled
 	k.register(node, known)
@@ -62,10 +62,10 @@ func (k *Kubelet) syncNode(ctx context.Context, name cache.ObjectName) error {
 	return k.runNode(ctx, node, known)
 }
 
-// register does not fail the node: one that its cloud cannot have is still a node.
+// register only logs an error, because a node that its cloud rejects should still become Ready.
 func (k *Kubelet) register(node *corev1.Node, known *knownNode) {
-	if err := k.fleet.Register(node); err != nil && err.Error() != known.complaint {
-		known.complaint = err.Error()
+	if err := k.fleet.Register(node); err != nil && err.Error() != known.lastWarning {
+		known.lastWarning = err.Error()
 		k.log.Warn("the node is no server of its cloud", "node", node.Name, "error", err)
 	}
 }

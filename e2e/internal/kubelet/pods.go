@@ -16,7 +16,7 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// runningPod belongs to the worker that has the Pod's name.
+// runningPod is used only by the worker that is handling the Pod's queue key.
 type runningPod struct {
 	uid       types.UID
 	node      *knownNode
@@ -161,7 +161,7 @@ func (k *Kubelet) terminate(ctx context.Context, p *corev1.Pod, r *runningPod) e
 	}
 }
 
-// remove ends the Pod's status first, since a finalizer may keep the object.
+// remove marks the Pod as ended before it deletes it, since a finalizer may keep the object.
 func (k *Kubelet) remove(ctx context.Context, p *corev1.Pod) error {
 	pods := k.client.CoreV1().Pods(p.Namespace)
 	if p.Status.Phase == corev1.PodRunning || p.Status.Phase == corev1.PodPending {

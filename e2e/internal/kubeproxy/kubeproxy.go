@@ -24,14 +24,14 @@ import (
 // synRetry is how long Linux waits before it repeats an unanswered SYN.
 const synRetry = time.Second
 
-// errDropped is kube-proxy's silence on a node with no endpoint, under Local.
+// errDropped stands for kube-proxy dropping packets, under policy Local, on a node that has no endpoint.
 var errDropped = errors.New("the node has no endpoint of the Service, and drops its packets")
 
 // Proxy is a [kubelet.Runtime] whose Pods are goroutines.
 type Proxy struct {
 	services, slices cache.Indexer
 	// Health ports lead to one of two servers, chosen when they are dialled.
-	healthy, unhealthy *verdict
+	healthy, unhealthy *statusServer
 
 	mu     sync.RWMutex
 	nodes  map[string]kubelet.Node
@@ -53,10 +53,10 @@ func New(factory informers.SharedInformerFactory) (*Proxy, error) {
 		services: services.GetIndexer(), slices: slices.GetIndexer(),
 		nodes: map[string]kubelet.Node{}, nodeAt: map[netip.Addr]string{}, pods: map[netip.Addr]*pod.Server{},
 	}
-	if p.healthy, err = newVerdict(http.StatusOK); err != nil {
+	if p.healthy, err = newStatusServer(http.StatusOK); err != nil {
 		return nil, err
 	}
-	if p.unhealthy, err = newVerdict(http.StatusServiceUnavailable); err != nil {
+	if p.unhealthy, err = newStatusServer(http.StatusServiceUnavailable); err != nil {
 		return nil, errors.Join(err, p.healthy.Close())
 	}
 	return p, nil
@@ -125,7 +125,7 @@ func (p *Proxy) RemoveNode(name string) {
 
 func (p *Proxy) forget(name string) {
 	for _, a := range p.nodes[name].Addresses {
-		// A successor may have the address already.
+		// A newer node may already have taken over the address.
 		if p.nodeAt[a] == name {
 			delete(p.nodeAt, a)
 		}
@@ -154,19 +154,19 @@ func (p *Proxy) StartPod(_ context.Context, spec kubelet.Pod) (kubelet.StopFunc,
 	}, nil
 }
 
-// verdict answers every request with one status. Like kube-proxy, it does not
+// statusServer answers every request with one status. Like kube-proxy, it does not
 // understand a PROXY header.
-type verdict struct {
+type statusServer struct {
 	http.Server
 	addr net.Addr
 }
 
-func newVerdict(status int) (*verdict, error) {
+func newStatusServer(status int) (*statusServer, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	v := &verdict{addr: listener.Addr()}
+	v := &statusServer{addr: listener.Addr()}
 	v.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })
 	v.SetKeepAlivesEnabled(false)
 	go func() { _ = v.Serve(listener) }() // ends at Close

@@ -84,7 +84,7 @@ func (p *Proxy) health(healthy bool) net.Addr {
 	return p.unhealthy.addr
 }
 
-// endpoints gives those that can take traffic on a port, or on any if it is nil.
+// endpoints returns the endpoints that can take traffic on a port, or on any port if it is nil.
 func (p *Proxy) endpoints(svc *corev1.Service, family corev1.IPFamily, port *corev1.ServicePort) (list []endpoint) {
 	objects, _ := p.slices.ByIndex(byService, svc.Namespace+"/"+svc.Name) // fails only for an unknown index
 	for _, object := range objects {

@@ -32,11 +32,12 @@ func (l *Lab) Balancers() []Balancer {
 	return own
 }
 
-// ForeignName begins the name of every part that a test makes as someone else.
+// ForeignName is in the name of every cloud resource that a test creates on behalf of someone other
+// than spanlb.
 const ForeignName = "foreign"
 
-// Leftovers describes the parts that no balancer uses. It goes by use and not by
-// tags, so it also finds a part that was never tagged.
+// Leftovers lists the certificates, firewalls, target groups, security groups and rules that no
+// balancer uses. It ignores tags, so it also finds a resource that was never tagged.
 func (l *Lab) Leftovers() []string {
 	var left []string
 	used := map[int64]bool{}

@@ -35,40 +35,39 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// Controller is spanlb, however it runs.
+// Controller is spanlb, either in this process or as child processes.
 type Controller interface {
-	// Start makes it run, unless it does.
+	// Start starts it, unless it is running.
 	Start(context.Context) error
-	// Kill ends it without warning. A simulator's hook may call it.
+	// Kill stops it with no clean-up, like SIGKILL. A simulator's hook may call it.
 	Kill()
 	// DNS is the host:port of its DNS server.
 	DNS() string
 }
 
-// inProcess runs the real loops, drivers and DNS server on caches that show one
-// lab. A death cuts every connection to Kubernetes and the clouds before the
-// loops learn of it, so they get no last write, and the next life shares no
-// memory with them.
+// inProcess runs the real loops, drivers and DNS server, with caches that show only one lab. Kill
+// blocks all requests to Kubernetes and the clouds before it cancels the loops, so they cannot make
+// a last write. The next instance shares no memory with them.
 type inProcess struct {
 	lab *Lab
 
-	mu   sync.Mutex
-	life *life
-	// sleeper is a paused leader, and ports are the DNS ports of all lives.
-	sleeper *life
-	ports   []*process.Port
+	mu       sync.Mutex
+	instance *instance
+	// pausedLeader is set between Pause and Resume. ports holds the DNS ports of all instances.
+	pausedLeader *instance
+	ports        []*process.Port
 }
 
-var silence sync.Once
+var discardLogs sync.Once
 
 func (l *Lab) prepareController() {
 	// The libraries' global loggers cannot tell the labs apart.
-	silence.Do(func() {
+	discardLogs.Do(func() {
 		log.SetLogger(logr.Discard())
 		klog.SetLogger(logr.Discard())
 	})
-	l.own = &inProcess{lab: l}
-	l.Controller = l.own
+	l.inProcess = &inProcess{lab: l}
+	l.Controller = l.inProcess
 }
 
 func (c *inProcess) DNS() string {
@@ -78,10 +77,10 @@ func (c *inProcess) DNS() string {
 	return ""
 }
 
-func (c *inProcess) current() *life {
+func (c *inProcess) current() *instance {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.life
+	return c.instance
 }
 
 func (c *inProcess) Kill() {
@@ -96,8 +95,8 @@ func (c *inProcess) Start(ctx context.Context) error {
 	if last != nil && !last.dead.Load() {
 		return nil
 	}
-	if last != nil && c.lab.Elects {
-		// The next life need not wait for a dead one's lease to expire.
+	if last != nil && c.lab.LeaderElection {
+		// Delete the killed instance's lease, so that the next one need not wait for it to expire.
 		lease := &coordinationv1.Lease{ObjectMeta: build.Meta(c.lab.Name, "spanlb")}
 		if err := c.lab.Client.Delete(ctx, lease); client.IgnoreNotFound(err) != nil {
 			return err
@@ -106,16 +105,17 @@ func (c *inProcess) Start(ctx context.Context) error {
 	return c.begin(ctx)
 }
 
-// begin returns once a new life leads.
+// begin starts a new instance and returns once it is the leader.
 func (c *inProcess) begin(ctx context.Context) error {
 	c.lab.Journal.Note("the controller starts")
-	// Only the TCP port is reserved. On 127.0.0.1, a client could take the UDP one.
+	// Only the TCP port can be reserved. On 127.0.0.1 a client socket could take the UDP port of
+	// the same number, so another address is used.
 	port, err := process.Reserve(c.lab.SpareAddress())
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	next := &life{journal: c.lab.Journal, dns: port.String(), cancel: cancel, ended: make(chan struct{})}
+	next := &instance{journal: c.lab.Journal, dns: port.String(), cancel: cancel, ended: make(chan struct{})}
 	c.mu.Lock()
 	c.ports = append(c.ports, port)
 	c.mu.Unlock()
@@ -127,7 +127,7 @@ func (c *inProcess) begin(ctx context.Context) error {
 	go func() {
 		defer close(next.ended)
 		defer cancel()
-		// A pause loses the lease, and so may a busy machine.
+		// Losing the lease is expected after a pause, and can also happen on a busy machine.
 		if err := mgr.Start(ctx); !next.dead.Swap(true) && ctx.Err() == nil && !strings.Contains(fmt.Sprint(err), "leader election lost") {
 			c.lab.Journal.Violate("the controller ended by itself: %v", err)
 		}
@@ -140,49 +140,49 @@ func (c *inProcess) begin(ctx context.Context) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.life = next
+	c.instance = next
 	return nil
 }
 
-// Pause stops the leader as SIGSTOP would, and returns once another has taken
-// its lease. The lab must have Elects, and a controller that runs.
+// Pause freezes the leader as SIGSTOP would, and returns once a new instance has taken its lease.
+// The lab must have LeaderElection set, and a running controller.
 func (l *Lab) Pause(ctx context.Context) error {
-	l.Wake()
-	c := l.own
+	l.Resume()
+	c := l.inProcess
 	l.Journal.Note("the leader is paused")
-	c.sleeper = c.current()
-	c.sleeper.paused.Lock()
+	c.pausedLeader = c.current()
+	c.pausedLeader.paused.Lock()
 	c.mu.Lock()
-	c.life = nil
+	c.instance = nil
 	c.mu.Unlock()
-	defer c.sleeper.deposed.Store(true)
+	defer c.pausedLeader.deposed.Store(true)
 	return c.begin(ctx)
 }
 
-// Wake lets a paused leader go on, and reports whether there was one.
-func (l *Lab) Wake() bool {
-	sleeper := l.own.sleeper
-	if l.own.sleeper = nil; sleeper == nil {
+// Resume unfreezes a paused leader, and reports whether there was one.
+func (l *Lab) Resume() bool {
+	pausedLeader := l.inProcess.pausedLeader
+	if l.inProcess.pausedLeader = nil; pausedLeader == nil {
 		return false
 	}
 	l.Journal.Note("the paused leader wakes")
-	sleeper.paused.Unlock()
+	pausedLeader.paused.Unlock()
 	return true
 }
 
 func (c *inProcess) close() {
-	c.lab.Wake()
+	c.lab.Resume()
 	for _, port := range c.ports {
 		port.Release()
 	}
 }
 
-func (c *inProcess) assemble(ctx context.Context, life *life) (manager.Manager, error) {
+func (c *inProcess) assemble(ctx context.Context, instance *instance) (manager.Manager, error) {
 	l := c.lab
 	zone, zoneErr := dnsname.NewZone(sandbox.Zone, sandbox.ClusterID, sandbox.ControlPlaneRegion)
 	controller, err := orchestrator.NewController(orchestrator.Config{
 		Cluster: sandbox.ClusterID, Zone: zone, DefaultImplementation: true, TTL: TTL,
-		Providers: []providers.Provider{mortal{aws.New(), life}, mortal{hetzner.New(), life}, mortal{linode.New(), life}},
+		Providers: []providers.Provider{killableProvider{aws.New(), instance}, killableProvider{hetzner.New(), instance}, killableProvider{linode.New(), instance}},
 	}, orchestrator.ControllerOptions{
 		Namespace: l.Name, Linger: Linger, DrainMargin: DrainMargin, DrainLimit: dnsname.DefaultExpiry,
 		Resync: Resync, CloudTimeout: CloudTimeout, Workers: 8,
@@ -192,22 +192,23 @@ func (c *inProcess) assemble(ctx context.Context, life *life) (manager.Manager, 
 	}
 	config := rest.CopyConfig(l.Config)
 	options := manager.Options{
-		Scheme: newScheme(), Cache: l.confine(controller.CacheOptions()), Logger: life.logger(), Metrics: metrics.Options{BindAddress: "0"},
+		Scheme: newScheme(), Cache: l.scopeCache(controller.CacheOptions()), Logger: instance.logger(), Metrics: metrics.Options{BindAddress: "0"},
 		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return l.Client.RESTMapper(), nil },
 	}
-	// A pause holds a request before the controller checks its lease for it.
-	if config.Wrap(life.toLease); l.Elects {
+	// The order of the wrappers matters: a paused request is held first, and the controller checks
+	// its lease after the pause.
+	if config.Wrap(instance.toLease); l.LeaderElection {
 		if err := controller.Elect(config, &options, LeaseDuration); err != nil {
 			return nil, err
 		}
 	}
-	config.Wrap(life.toKubernetes)
+	config.Wrap(instance.toKubernetes)
 	mgr, err := manager.New(config, options)
 	if err != nil {
 		return nil, err
 	}
 	names, err := dnsname.Attach(mgr, dnsname.Config{
-		Zone: zone, Listen: life.dns, CheckServers: []string{life.dns}, Namespace: l.Name,
+		Zone: zone, Listen: instance.dns, CheckServers: []string{instance.dns}, Namespace: l.Name,
 		Expiry: dnsname.DefaultExpiry, ProbeInterval: dnsname.DefaultProbeInterval,
 	})
 	if err != nil {
@@ -216,29 +217,29 @@ func (c *inProcess) assemble(ctx context.Context, life *life) (manager.Manager, 
 	return mgr, controller.Attach(ctx, mgr, names)
 }
 
-// confine hides the other labs from a controller's caches.
-func (l *Lab) confine(options cache.Options) cache.Options {
-	own := labels.SelectorFromSet(labels.Set{sandbox.PartitionLabel: l.Name})
+// scopeCache hides the other labs' objects from a controller's caches.
+func (l *Lab) scopeCache(options cache.Options) cache.Options {
+	members := labels.SelectorFromSet(labels.Set{sandbox.PartitionLabel: l.Name})
 	options.DefaultNamespaces = map[string]cache.Config{l.Name: {}}
 	for kind, settings := range options.ByObject {
 		if _, isNode := kind.(*corev1.Node); isNode {
-			settings.Label = own
+			settings.Label = members
 			options.ByObject[kind] = settings
 		}
 	}
-	options.ByObject[&v1alpha1.CloudAccount{}] = cache.ByObject{Label: own}
+	options.ByObject[&v1alpha1.CloudAccount{}] = cache.ByObject{Label: members}
 	return options
 }
 
-var routine = regexp.MustCompile(`"msg"="(Start|Serving DNS|Set --dns|Server rejected event)`)
+var routineMessages = regexp.MustCompile(`"msg"="(Start|Serving DNS|Set --dns|Server rejected event)`)
 
-func (f *life) logger() logr.Logger {
+func (i *instance) logger() logr.Logger {
 	return funcr.New(func(_, line string) {
 		switch {
 		case strings.Contains(line, `"msg"="panic"`), strings.Contains(line, "Observed a panic"):
-			f.journal.Violate("the controller panicked: %s", line)
-		case !f.dead.Load() && !routine.MatchString(line):
-			f.journal.Note("  %.400s", strings.ReplaceAll(strings.TrimPrefix(line, `"level"=0 `), `"`, ""))
+			i.journal.Violate("the controller panicked: %s", line)
+		case !i.dead.Load() && !routineMessages.MatchString(line):
+			i.journal.Note("  %.400s", strings.ReplaceAll(strings.TrimPrefix(line, `"level"=0 `), `"`, ""))
 		}
 	}, funcr.Options{})
 }

@@ -22,17 +22,17 @@ import (
 // The checks become rarer, since dozens of labs share the API server.
 var Convergence = wait.Poll{Every: 100 * time.Millisecond, Factor: 1.05, Timeout: 4 * time.Minute}
 
-// wish is what one balancer should be.
-type wish struct {
+// desired is the state that one balancer should reach.
+type desired struct {
 	targets []string
 	bridged bool
 }
 
-// wanted works the balancers out from the model, sharing no code with
-// placement. It holds while no Pod terminates and no node lacks its labels, and
-// while a region without a ready Pod is bridged.
-func (l *Lab) wanted() map[Place]wish {
-	all := map[Place]wish{}
+// wanted derives the balancers from the model, and shares no code with package placement. It
+// assumes that no Pod is terminating, that every node has its labels, and that a region with no
+// ready Pod uses the bridge.
+func (l *Lab) wanted() map[Place]desired {
+	all := map[Place]desired{}
 	for _, s := range l.services {
 		eligible := map[Place][]string{}
 		for _, name := range slices.Sorted(maps.Keys(l.nodes)) {
@@ -44,14 +44,14 @@ func (l *Lab) wanted() map[Place]wish {
 			eligible[at] = append(eligible[at], l.NodeName(name))
 			switch w := all[at]; {
 			case !s.Local || pod == build.Ready:
-				all[at] = wish{targets: append(w.targets, l.NodeName(name))}
+				all[at] = desired{targets: append(w.targets, l.NodeName(name))}
 			case pod == build.Starting && w.targets == nil:
-				all[at] = wish{bridged: true}
+				all[at] = desired{bridged: true}
 			}
 		}
 		for at, nodes := range eligible {
 			if all[at].bridged {
-				all[at] = wish{nodes, true}
+				all[at] = desired{nodes, true}
 			}
 		}
 	}
@@ -61,18 +61,19 @@ func (l *Lab) wanted() map[Place]wish {
 // Uses reports whether a node may be one of the Service's targets.
 func (s Service) Uses(n Node) bool {
 	serving := s.Pods[n.Name] == build.Ready || s.Pods[n.Name] == build.Terminating
-	return !s.Withdrawn && !n.Excluded && (!n.Tainted || s.Local && serving)
+	return !s.ClusterIP && !n.Excluded && (!n.Tainted || s.Local && serving)
 }
 
-// Converged says how the clouds, the objects or DNS differ from the model.
+// Converged returns nil if the clouds, the Kubernetes objects and DNS match the model, and else the
+// first difference.
 func (l *Lab) Converged(ctx context.Context) error {
 	wanted, found := l.wanted(), map[Place]Balancer{}
 	for _, b := range l.Balancers() {
 		if _, ok := wanted[b.Place]; !ok {
 			return fmt.Errorf("balancer %s of %v is not wanted", b.ID, b.Place)
 		}
-		if twin, ok := found[b.Place]; ok {
-			return fmt.Errorf("%v has two balancers, %s and %s", b.Place, twin.ID, b.ID)
+		if other, ok := found[b.Place]; ok {
+			return fmt.Errorf("%v has two balancers, %s and %s", b.Place, other.ID, b.ID)
 		}
 		found[b.Place] = b
 	}
@@ -94,7 +95,7 @@ func (l *Lab) Converged(ctx context.Context) error {
 	return l.checkServices(ctx, found)
 }
 
-func (l *Lab) matches(ctx context.Context, b Balancer, w wish) error {
+func (l *Lab) matches(ctx context.Context, b Balancer, w desired) error {
 	if !slices.Equal(b.Targets, w.targets) {
 		return fmt.Errorf("the targets are %v, want %v", b.Targets, w.targets)
 	}
@@ -155,11 +156,11 @@ func (l *Lab) checkServices(ctx context.Context, found map[Place]Balancer) error
 	for _, svc := range list.Items {
 		s, bridgeOf := l.services[svc.Name], l.services[svc.Labels[v1alpha1.ServiceLabel]]
 		switch {
-		case svc.Name == ForeignService, bridgeOf != nil && bridgeOf.Bridge && !bridgeOf.Withdrawn:
+		case svc.Name == ForeignService, bridgeOf != nil && bridgeOf.Bridge && !bridgeOf.ClusterIP:
 			continue
 		case s == nil:
 			return fmt.Errorf("the Service %s is still there", svc.Name)
-		case s.Withdrawn && len(svc.Finalizers) > 0:
+		case s.ClusterIP && len(svc.Finalizers) > 0:
 			return fmt.Errorf("the Service %s still has its finalizer", svc.Name)
 		}
 		answer, err := l.Lookup(svc.Name)

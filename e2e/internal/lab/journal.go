@@ -35,15 +35,15 @@ func (j *Journal) Violate(format string, args ...any) {
 	}
 }
 
-// Violations returns what Violate was told.
+// Violations returns the messages given to Violate.
 func (j *Journal) Violations() []string {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return slices.Clone(j.violations)
 }
 
-// Story merges the journal with the clouds' log of writes.
-func (l *Lab) Story() string {
+// Timeline merges the journal with the clouds' log of writes.
+func (l *Lab) Timeline() string {
 	l.Journal.mu.Lock()
 	lines := slices.Clone(l.Journal.lines)
 	l.Journal.mu.Unlock()

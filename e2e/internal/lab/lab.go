@@ -33,7 +33,7 @@ const (
 	DrainMargin  = 200 * time.Millisecond
 	Resync       = 5 * time.Second
 	CloudTimeout = 5 * time.Second
-	// LeaseDuration outlasts a call, so that none is under way when a pause ends.
+	// LeaseDuration is longer than CloudTimeout, so that no cloud call is still in flight when a pause ends.
 	LeaseDuration = 8 * time.Second
 )
 
@@ -47,18 +47,18 @@ var Regions = map[string][]string{
 // Providers lists the keys of Regions.
 var Providers = []string{"hetzner", "linode", "aws"}
 
-// Site is the sandbox that labs share. It has no accounts of its own.
-type Site struct {
+// Pool starts labs on one shared sandbox, which has no accounts of its own.
+type Pool struct {
 	*sandbox.Sandbox
 	// admitting lets one lab start at a time.
 	admitting  sync.Mutex
 	labs, open atomic.Int64
 }
 
-// NewSite starts a site that stops when the test ends.
-func NewSite(t testing.TB) *Site {
+// NewPool starts a pool that stops when the test ends.
+func NewPool(t testing.TB) *Pool {
 	t.Helper()
-	return &Site{Sandbox: sandbox.ForTest(t, sandbox.Options{
+	return &Pool{Sandbox: sandbox.ForTest(t, sandbox.Options{
 		NoPods: true, NoController: true,
 		Sim: sim.Options{TimeScale: timeScale}, Clouds: sandbox.CloudOptions{NoAccount: Providers},
 		// This leaves room for the nodePorts of hundreds of labs.
@@ -66,8 +66,8 @@ func NewSite(t testing.TB) *Site {
 	})}
 }
 
-// Lab is one cluster: a [sandbox.Sandbox.Partition] of the site. Its model belongs
-// to one goroutine; the clouds, the journal and the controller may be used from any.
+// Lab is one cluster: a [sandbox.Sandbox.Partition] of the pool's sandbox. Only one goroutine may
+// change or read its model; the clouds, the journal and the controller may be used from any.
 type Lab struct {
 	*sandbox.Sandbox
 	// Name is the namespace, and begins the names of the nodes and accounts.
@@ -75,17 +75,17 @@ type Lab struct {
 	Journal *Journal
 	// Controller runs in this process unless it is replaced. It is not started.
 	Controller Controller
-	// Elects, set before the first start, gives it leader election.
-	Elects bool
+	// LeaderElection turns leader election on. Set it before the controller first starts.
+	LeaderElection bool
 
-	own      *inProcess
-	nodes    map[string]Node
-	services map[string]*service
+	inProcess *inProcess
+	nodes     map[string]Node
+	services  map[string]*service
 }
 
-// admit waits until the machine has room for another lab, which the API server's
-// speed shows. So a busy machine runs fewer labs at once, and none starves.
-func (s *Site) admit(ctx context.Context) {
+// admit waits until the machine can take another lab, judged by the API server's latency. A busy
+// machine then runs fewer labs at once, and each gets enough CPU.
+func (s *Pool) admit(ctx context.Context) {
 	const always, slow = 4, 30 * time.Millisecond
 	s.admitting.Lock()
 	defer s.admitting.Unlock()
@@ -102,7 +102,7 @@ func (s *Site) admit(ctx context.Context) {
 
 // New makes a lab with an account in each cloud, and no node. It may wait for
 // other labs to stop.
-func (s *Site) New(ctx context.Context) (*Lab, error) {
+func (s *Pool) New(ctx context.Context) (*Lab, error) {
 	s.admit(ctx)
 	limits := aws.DefaultLimits()
 	limits.Rates = nil
@@ -122,7 +122,7 @@ func (s *Site) New(ctx context.Context) (*Lab, error) {
 	l.prepareController()
 	l.OnStop(func() {
 		l.Controller.Kill()
-		l.own.close()
+		l.inProcess.close()
 		s.open.Add(-1)
 	})
 	return l, nil

@@ -21,7 +21,7 @@ import (
 // ForeignService is the name of a Service that the controller must never write.
 const ForeignService = "foreign"
 
-// newScheme is called for each life, since attaching DNS writes to the scheme.
+// newScheme is called for each instance, because dnsname.Attach modifies the scheme.
 func newScheme() *runtime.Scheme {
 	s := runtime.NewScheme()
 	utilruntime.Must(errors.Join(corev1.AddToScheme(s), discoveryv1.AddToScheme(s), v1alpha1.AddToScheme(s)))
@@ -30,14 +30,14 @@ func newScheme() *runtime.Scheme {
 
 var errDead = errors.New("the process has died")
 
-// life is one run of a controller.
-type life struct {
+// instance is one run of a controller, from its start until it is killed.
+type instance struct {
 	journal *Journal
 	dns     string
 	dead    atomic.Bool
-	// deposed is set once another life has taken its lease.
+	// deposed is set once another instance has taken its lease.
 	deposed atomic.Bool
-	// paused is held while it sleeps.
+	// paused is write-locked between Pause and Resume.
 	paused sync.RWMutex
 	cancel context.CancelFunc
 	ended  chan struct{}
@@ -47,61 +47,61 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-func (f *life) awaitWaking() {
-	f.paused.RLock()
-	defer f.paused.RUnlock()
+func (i *instance) awaitResume() {
+	i.paused.RLock()
+	defer i.paused.RUnlock()
 }
 
-// whileAlive lets no request out after the death. One that is on its way arrives.
-// During a pause, nothing goes out and nothing is heard.
-func (f *life) whileAlive(next http.RoundTripper) http.RoundTripper {
+// whileAlive fails every request that starts after Kill; one already in flight still arrives.
+// During a pause it holds back both requests and responses.
+func (i *instance) whileAlive(next http.RoundTripper) http.RoundTripper {
 	return roundTripper(func(r *http.Request) (*http.Response, error) {
-		if f.awaitWaking(); f.dead.Load() {
+		if i.awaitResume(); i.dead.Load() {
 			if r.Body != nil {
 				_ = r.Body.Close()
 			}
 			return nil, errDead
 		}
-		deposed := f.deposed.Load()
+		deposed := i.deposed.Load()
 		response, err := next.RoundTrip(r)
-		if f.awaitWaking(); err != nil {
+		if i.awaitResume(); err != nil {
 			return nil, err
 		}
 		if deposed && r.Method != http.MethodGet && response.StatusCode < http.StatusBadRequest {
-			f.journal.Violate("a deposed leader wrote: %s %s", r.Method, r.URL.Path)
+			i.journal.Violate("a deposed leader wrote: %s %s", r.Method, r.URL.Path)
 		}
-		response.Body = sleepyBody{response.Body, f}
+		response.Body = pausableBody{response.Body, i}
 		return response, nil
 	})
 }
 
-// sleepyBody holds a watch's events back during a pause.
-type sleepyBody struct {
+// pausableBody holds a watch's events back during a pause.
+type pausableBody struct {
 	io.ReadCloser
-	life *life
+	instance *instance
 }
 
-func (b sleepyBody) Read(p []byte) (int, error) {
-	defer b.life.awaitWaking()
+func (b pausableBody) Read(p []byte) (int, error) {
+	defer b.instance.awaitResume()
 	return b.ReadCloser.Read(p)
 }
 
-// toLease is for leader election's own client, and lets all else pass.
-func (f *life) toLease(next http.RoundTripper) http.RoundTripper {
+// toLease applies whileAlive to requests for Leases only. It is for the client that leader election uses.
+func (i *instance) toLease(next http.RoundTripper) http.RoundTripper {
 	return roundTripper(func(r *http.Request) (*http.Response, error) {
 		if strings.HasPrefix(r.URL.Path, "/apis/coordination.k8s.io/") {
-			return f.whileAlive(next).RoundTrip(r)
+			return i.whileAlive(next).RoundTrip(r)
 		}
 		return next.RoundTrip(r)
 	})
 }
 
-func (f *life) toKubernetes(next http.RoundTripper) http.RoundTripper {
-	return f.whileAlive(roundTripper(func(r *http.Request) (*http.Response, error) {
+func (i *instance) toKubernetes(next http.RoundTripper) http.RoundTripper {
+	return i.whileAlive(roundTripper(func(r *http.Request) (*http.Response, error) {
 		switch path := r.URL.Path; {
 		case r.Method == http.MethodGet:
 		case strings.HasPrefix(path, "/api/v1/nodes"), strings.Contains(path, "/services/"+ForeignService):
-			f.journal.Violate("something foreign was touched: %s %s", r.Method, path)
+			i.journal.Violate("something foreign was touched: %s %s", r.Method, path)
 		case strings.Contains(path, "/events"):
 			// Nobody reads Events here, and storing them is much of the API server's work.
 			_ = r.Body.Close()
@@ -111,13 +111,13 @@ func (f *life) toKubernetes(next http.RoundTripper) http.RoundTripper {
 	}))
 }
 
-// mortal is a provider whose drivers die with the controller.
-type mortal struct {
+// killableProvider wraps a provider, so that its drivers' requests go through whileAlive.
+type killableProvider struct {
 	providers.Provider
-	life *life
+	instance *instance
 }
 
-func (m mortal) Open(account providers.Account) (providers.Driver, error) {
-	account.Transport = m.life.whileAlive(account.Transport)
+func (m killableProvider) Open(account providers.Account) (providers.Driver, error) {
+	account.Transport = m.instance.whileAlive(account.Transport)
 	return m.Provider.Open(account)
 }

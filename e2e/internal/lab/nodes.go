@@ -13,12 +13,12 @@ import (
 // with the lab's.
 type Node struct {
 	Name, Provider, Region string
-	// Excluded carries the label that keeps it out of balancers, Tainted the
-	// autoscaler's taint, and Unlabelled has lost its region's label.
+	// Excluded sets the exclude-from-external-load-balancers label, Tainted sets the cluster
+	// autoscaler's taint, and Unlabelled removes the region label.
 	Excluded, Tainted, Unlabelled bool
 }
 
-// NodeName is a node's name outside the model.
+// NodeName returns a node's name in Kubernetes and in the clouds.
 func (l *Lab) NodeName(name string) string { return l.ClusterScoped(name).Name }
 
 // SetNode adds a node and its server, or changes the node.
@@ -27,13 +27,13 @@ func (l *Lab) SetNode(ctx context.Context, n Node) error {
 	_, exists := l.nodes[n.Name]
 	l.nodes[n.Name] = n
 	if !exists {
-		return l.AddNodes(ctx, sandbox.Node{Name: n.Name, Provider: n.Provider, Region: n.Region, Edit: n.shape})
+		return l.AddNodes(ctx, sandbox.Node{Name: n.Name, Provider: n.Provider, Region: n.Region, Edit: n.applyTo})
 	}
 	object := build.Node(l.NodeName(n.Name), nil)
-	return l.Edit(ctx, object, func() { n.shape(object) })
+	return l.Edit(ctx, object, func() { n.applyTo(object) })
 }
 
-func (n Node) shape(object *corev1.Node) {
+func (n Node) applyTo(object *corev1.Node) {
 	// The provider is left to be read from the providerID.
 	delete(object.Labels, "cfke.io/provider")
 	if delete(object.Labels, corev1.LabelTopologyRegion); !n.Unlabelled {
@@ -47,7 +47,7 @@ func (n Node) shape(object *corev1.Node) {
 	}
 }
 
-// RemoveNode deletes a server and then its node. Its Pods are the caller's to remove.
+// RemoveNode deletes a server and then its Node. The caller removes its Pods.
 func (l *Lab) RemoveNode(ctx context.Context, name string) error {
 	l.Journal.Note("node %s goes", name)
 	delete(l.nodes, name)

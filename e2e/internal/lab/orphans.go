@@ -18,9 +18,9 @@ import (
 
 var drivers = map[string]providers.Provider{"aws": aws.New(), "hetzner": hetzner.New(), "linode": linode.New()}
 
-// Collect deletes one of the orphans that the controller reports in a place, and
-// tells before of it. It stands for `spanlb gc`, which would see every lab.
-func (l *Lab) Collect(ctx context.Context, at Place, before func(id string)) error {
+// DeleteOrphan deletes one of the orphans that the controller reports in a place, and first calls
+// before with its id. It replaces `spanlb gc`, which would see every lab.
+func (l *Lab) DeleteOrphan(ctx context.Context, at Place, before func(id string)) error {
 	var account v1alpha1.CloudAccount
 	if err := l.Client.Get(ctx, client.ObjectKey{Name: l.ClusterScoped(at.Provider).Name}, &account); err != nil || account.Status.OrphanCount == 0 {
 		return err
@@ -34,7 +34,7 @@ func (l *Lab) Collect(ctx context.Context, at Place, before func(id string)) err
 		reported := slices.ContainsFunc(account.Status.Orphans, func(orphan string) bool { return strings.HasSuffix(orphan, "("+b.ID+")") })
 		if reported && b.Owner.Service == at.Service && b.Owner.Region == at.Region {
 			before(b.ID)
-			// AWS frees a balancer's parts only some time after the balancer.
+			// AWS lets target groups and security groups be deleted only some time after their balancer.
 			return Convergence.For(ctx, func() error { return driver.Delete(ctx, providers.Spec{Owner: b.Owner, ID: b.ID, Since: time.Now()}) })
 		}
 	}

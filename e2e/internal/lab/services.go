@@ -16,8 +16,8 @@ import (
 type Service struct {
 	Name          string
 	Local, Bridge bool
-	// Withdrawn has the type ClusterIP.
-	Withdrawn    bool
+	// ClusterIP changes the type from LoadBalancer to ClusterIP.
+	ClusterIP    bool
 	Ports        []int32
 	SourceRanges []string
 	Annotations  map[string]string
@@ -63,13 +63,13 @@ func (l *Lab) SetService(ctx context.Context, want Service) error {
 		return nil
 	}
 	if s.object.UID != "" {
-		return l.Edit(ctx, s.object, s.shape)
+		return l.Edit(ctx, s.object, s.applyTo)
 	}
-	s.shape()
+	s.applyTo()
 	return l.Client.Create(ctx, s.object)
 }
 
-func (s *service) shape() {
+func (s *service) applyTo() {
 	annotations := maps.Clone(s.Annotations)
 	if name, ok := s.object.Annotations[v1alpha1.HostnameAnnotation]; ok {
 		annotations[v1alpha1.HostnameAnnotation] = name
@@ -83,7 +83,7 @@ func (s *service) shape() {
 	spec := &s.object.Spec
 	spec.LoadBalancerSourceRanges = s.SourceRanges
 	switch {
-	case s.Withdrawn:
+	case s.ClusterIP:
 		spec.Type, spec.ExternalTrafficPolicy, spec.LoadBalancerSourceRanges = corev1.ServiceTypeClusterIP, "", nil
 	case s.Local:
 		spec.Type, spec.ExternalTrafficPolicy = corev1.ServiceTypeLoadBalancer, corev1.ServiceExternalTrafficPolicyLocal

@@ -10,14 +10,14 @@ const (
 	PodRangeIPv6 = "fd00:10:244::/64"
 )
 
-// pool is a way to number addresses.
+// pool maps numbers to addresses.
 type pool struct {
 	// base is the address that the numbers are added to.
 	base netip.Addr
 	size int
 	// at is the byte that takes the low part of a number.
 	at int
-	// within is where an address must be to count as one of this kind.
+	// within is the range in which a Node's existing address counts as one of this pool's kind.
 	within netip.Prefix
 }
 
@@ -55,8 +55,8 @@ func (p pool) address(n int) netip.Addr {
 	return a
 }
 
-// addressBook hands out each pool in turn, so that a successor never has the
-// address of its predecessor.
+// addressBook hands out a pool's addresses in rotation, so that a new Pod or node does not get an
+// address that was just released.
 type addressBook struct {
 	next  map[pool]int
 	taken map[netip.Addr]bool

@@ -16,7 +16,7 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// firstInstance leaves the small ids to Nodes that bring their own.
+// firstInstance is high, so that generated ids do not clash with the small ones in hand-written Nodes.
 const firstInstance = 70_000_000
 
 // schemes are the providerID schemes of each cloud, the usual one first.
@@ -63,9 +63,8 @@ func (f *Fleet) providerID(provider, zone, instance string) string {
 	return prefix + instance
 }
 
-// Register makes a node a server, once it names a simulated cloud and a
-// region. From then on only its addresses are followed: a machine stays where
-// it is, whatever happens to its labels.
+// Register creates a server for a node, once the node names a simulated cloud and a region. After
+// that only its addresses are updated: a change of labels does not move the server.
 func (f *Fleet) Register(node *corev1.Node) error {
 	read := regions.NodeOf(node)
 	f.mu.Lock()
@@ -121,7 +120,7 @@ func (f *Fleet) Remove(node string) {
 	}
 }
 
-// podNetwork is a cloud in whose own network the Pods have their addresses.
+// podNetwork is implemented by a cloud, such as AWS, in which Pods have addresses of the cloud's own network.
 type podNetwork interface {
 	AddPodAddress(server string, addr netip.Addr, groups ...string) error
 	RemovePodAddress(addr netip.Addr)

@@ -34,8 +34,8 @@ func AddKubeletLabels(node *corev1.Node) (added bool) {
 	return added
 }
 
-// Complete fills in what a node's status lacks, and reports whether it lacked
-// anything. What is there stays, a Ready condition that is False included.
+// Complete fills in the missing parts of a node's status, and reports whether there were any. It
+// keeps existing values, even a Ready condition that is False.
 func (f *Fleet) Complete(node *corev1.Node) bool {
 	s := &node.Status
 	before := s.DeepCopy()

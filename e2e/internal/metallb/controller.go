@@ -19,8 +19,8 @@ type pool struct {
 	} `json:"spec"`
 }
 
-// lease is a Service's addresses, or why it has none.
-type lease struct {
+// allocation is a Service's addresses, or why it has none.
+type allocation struct {
 	pool      string
 	addresses []netip.Addr
 	failure   string
@@ -69,16 +69,16 @@ func (s *standIn) allocate(ctx context.Context, services []*corev1.Service) erro
 	if err != nil {
 		return err
 	}
-	maps.DeleteFunc(s.leases, func(uid string, _ lease) bool {
+	maps.DeleteFunc(s.allocations, func(uid string, _ allocation) bool {
 		return !slices.ContainsFunc(services, func(svc *corev1.Service) bool { return string(svc.UID) == uid })
 	})
 	for _, svc := range services {
-		before := s.leases[string(svc.UID)]
-		delete(s.leases, string(svc.UID))
-		now := s.lease(svc, pools, before.addresses)
-		s.leases[string(svc.UID)] = now
+		before := s.allocations[string(svc.UID)]
+		delete(s.allocations, string(svc.UID))
+		now := s.allocation(svc, pools, before.addresses)
+		s.allocations[string(svc.UID)] = now
 		if now.failure != "" && now.failure != before.failure {
-			s.writes.Go(func() error { return s.complain(ctx, svc, now.failure) })
+			s.writes.Go(func() error { return s.recordFailure(ctx, svc, now.failure) })
 		}
 		var ingress []corev1.LoadBalancerIngress
 		for _, ip := range now.addresses {
@@ -93,26 +93,26 @@ func (s *standIn) allocate(ctx context.Context, services []*corev1.Service) erro
 	return nil
 }
 
-func (s *standIn) lease(svc *corev1.Service, pools []pool, had []netip.Addr) lease {
+func (s *standIn) allocation(svc *corev1.Service, pools []pool, had []netip.Addr) allocation {
 	name := svc.Annotations["metallb.io/address-pool"]
 	i := slices.IndexFunc(pools, func(p pool) bool { return p.Name == name })
 	if i < 0 {
-		return lease{failure: fmt.Sprintf("unknown pool %q", name)}
+		return allocation{failure: fmt.Sprintf("unknown pool %q", name)}
 	}
 	free := func(ip netip.Addr) bool {
-		for _, other := range s.leases {
+		for _, other := range s.allocations {
 			if slices.Contains(other.addresses, ip) {
 				return false
 			}
 		}
 		return pools[i].holds(ip)
 	}
-	l := lease{pool: name}
+	l := allocation{pool: name}
 	if asked := svc.Annotations["metallb.io/loadBalancerIPs"]; asked != "" {
 		for text := range strings.SplitSeq(asked, ",") {
 			ip, err := netip.ParseAddr(strings.TrimSpace(text))
 			if err != nil || !free(ip) || strings.Count(asked, ",")+1 != len(svc.Spec.IPFamilies) {
-				return lease{failure: fmt.Sprintf("%q cannot be assigned", asked)}
+				return allocation{failure: fmt.Sprintf("%q cannot be assigned", asked)}
 			}
 			l.addresses = append(l.addresses, ip)
 		}
@@ -124,7 +124,7 @@ func (s *standIn) lease(svc *corev1.Service, pools []pool, had []netip.Addr) lea
 			ip, ok = first(pools[i].addresses(family), free)
 		}
 		if !ok {
-			return lease{failure: fmt.Sprintf("no available IPs in pool %q", name)}
+			return allocation{failure: fmt.Sprintf("no available IPs in pool %q", name)}
 		}
 		l.addresses = append(l.addresses, ip)
 	}
@@ -140,7 +140,7 @@ func first(all func(func(netip.Addr) bool), fits func(netip.Addr) bool) (netip.A
 	return netip.Addr{}, false
 }
 
-func (s *standIn) complain(ctx context.Context, svc *corev1.Service, failure string) error {
+func (s *standIn) recordFailure(ctx context.Context, svc *corev1.Service, failure string) error {
 	return s.writer.Create(ctx, &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Namespace: svc.Namespace, GenerateName: svc.Name + "."},
 		InvolvedObject: corev1.ObjectReference{Kind: "Service", Namespace: svc.Namespace, Name: svc.Name, UID: svc.UID, ResourceVersion: svc.ResourceVersion},

@@ -53,7 +53,7 @@ type Options struct {
 	Announcers func(*corev1.Service) []string
 }
 
-// Pool is the manifest of an IPAddressPool that is never assigned unasked.
+// Pool is the manifest of an IPAddressPool with autoAssign off.
 func Pool(name string, ranges ...string) string {
 	return build.YAML(apiVersion, "IPAddressPool", name, "namespace: "+Namespace,
 		`spec: {autoAssign: false, addresses: ["`+strings.Join(ranges, `", "`)+`"]}`)
@@ -89,8 +89,8 @@ func ForTest(t testing.TB, cp *controlplane.ControlPlane, opts Options) {
 	t.Cleanup(stop)
 }
 
-// Start installs loose forms of MetalLB's types, and runs until stop is called.
-// ctx limits only the start.
+// Start installs MetalLB's CRDs without their schemas, and runs until stop is called. ctx limits
+// only the start.
 func Start(ctx context.Context, cp *controlplane.ControlPlane, opts Options) (stop func(), _ error) {
 	if err := cp.Apply(ctx, definitions()); err != nil {
 		return nil, err
@@ -99,13 +99,13 @@ func Start(ctx context.Context, cp *controlplane.ControlPlane, opts Options) (st
 	if err != nil {
 		return nil, err
 	}
-	s := &standIn{Options: opts, view: view, writer: cp.Client, leases: map[string]lease{}}
+	s := &standIn{Options: opts, view: view, writer: cp.Client, allocations: map[string]allocation{}}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	running.Go(func() { _ = view.Start(ctx) }) // It fails only when started twice.
 	running.Go(func() {
 		for ctx.Err() == nil {
-			_ = s.round(ctx) // The next round repeats whatever failed.
+			_ = s.reconcile(ctx) // The next call retries whatever failed.
 			time.Sleep(50 * time.Millisecond)
 		}
 	})
@@ -116,13 +116,13 @@ type standIn struct {
 	Options
 	view   client.Reader
 	writer client.Client
-	// leases are keyed by the Service's UID.
-	leases map[string]lease
-	// writes run side by side, or a busy API server would make a round take long.
+	// allocations are keyed by the Service's UID.
+	allocations map[string]allocation
+	// writes run concurrently, or a busy API server would make each reconciliation slow.
 	writes errgroup.Group
 }
 
-func (s *standIn) round(ctx context.Context) error {
+func (s *standIn) reconcile(ctx context.Context) error {
 	s.writes = errgroup.Group{}
 	var all corev1.ServiceList
 	if err := s.view.List(ctx, &all); err != nil {

@@ -76,7 +76,7 @@ func statusOf(kind string, svc *corev1.Service, node string) *unstructured.Unstr
 
 // announcers follows the speakers' rules, but elects the first node by name for L2.
 func (s *standIn) announcers(ctx context.Context, svc *corev1.Service, protocol Protocol) (names []string, _ error) {
-	l := s.leases[string(svc.UID)]
+	l := s.allocations[string(svc.UID)]
 	switch {
 	case len(l.addresses) == 0, s.Announcers != nil && protocol == L2:
 		return nil, nil

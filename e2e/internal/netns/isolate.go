@@ -20,10 +20,11 @@ import (
 	"syscall"
 )
 
-// outerVariable tells the second run which namespace the first was in.
+// outerVariable passes the original network namespace to the re-executed process.
 const outerVariable = "SPANLB_OUTER_NETNS"
 
-// isolated guards the machine's real network from everything in this package.
+// isolated is set once the process has its own network namespace. Until then this package refuses
+// to act, so it cannot change the machine's real network.
 var isolated bool
 
 // Isolated reports whether [Isolate] has returned nil.
@@ -40,7 +41,7 @@ func Isolate() error {
 	if outer := os.Getenv(outerVariable); outer == "" || outer == here {
 		return runIsolated(here)
 	}
-	// Children must not take themselves for a second run.
+	// Unset it, so that child processes do not conclude that they have been re-executed too.
 	if err := os.Unsetenv(outerVariable); err != nil {
 		return err
 	}

@@ -64,14 +64,14 @@ func (ns *Namespace) prepare() error {
 	return ns.IP("link set lo up")
 }
 
-// Close lets the namespace go. It ends, with its links, once no process is in it.
+// Close releases the namespace. The kernel deletes it, with its links, once no process is in it.
 func (ns *Namespace) Close() error {
 	ns.closing.Lock()
 	defer ns.closing.Unlock()
 	return ns.file.Close()
 }
 
-// enter moves the calling thread for good.
+// enter moves the calling thread into the namespace permanently.
 func (ns *Namespace) enter() error {
 	if !isolated {
 		return errNotIsolated
@@ -88,7 +88,7 @@ func (ns *Namespace) enter() error {
 // there; goroutines that it starts do not.
 func (ns *Namespace) Do(fn func() error) error {
 	result := make(chan error)
-	process.GoAlone(func() {
+	process.GoOnOwnThread(func() {
 		err := ns.enter()
 		if err == nil {
 			err = fn()
@@ -153,8 +153,7 @@ func (ns *Namespace) Dial(ctx context.Context, network, address string) (conn ne
 	return conn, err
 }
 
-// Link joins two namespaces by a cable, with an interface in each. Both are up
-// and have no address.
+// Link joins two namespaces with a veth pair. Both interfaces are up and have no address.
 func Link(a *Namespace, inA string, b *Namespace, inB string) error {
 	b.closing.RLock()
 	peer := fmt.Sprint(os.Getpid())

@@ -16,7 +16,7 @@ var (
 	BalancersIPv6 = netip.MustParsePrefix("2001:db8:100::/48")
 )
 
-// inUse makes networks take turns: there is one root namespace.
+// inUse allows one Network at a time, since they would share the root namespace.
 var inUse = make(chan struct{}, 1)
 
 // Network is a [sim.Network] in the root namespace. Balancers listen on their

@@ -71,7 +71,7 @@ func (r *Runtime) SyncNode(ctx context.Context, spec kubelet.Node) (err error) {
 		r.mu.Unlock()
 	}
 	if n.proxy != nil && len(without(spec.Addresses, n.addresses)) > 0 {
-		// It would exit by itself on seeing the change.
+		// kube-proxy exits when its node's addresses change, so restart it now.
 		n.proxy.Kill()
 	}
 	if err := n.setAddresses(spec.Addresses); err != nil || (n.proxy != nil && n.proxy.Running()) {
@@ -86,7 +86,7 @@ func (r *Runtime) startProxy(ctx context.Context, name string, n *node) (err err
 			r.kubeProxy, "--kubeconfig=" + r.kubeconfig, "--hostname-override=" + name, "--proxy-mode=nftables",
 			"--cluster-cidr=" + machines.PodRangeIPv4 + "," + machines.PodRangeIPv6,
 			"--nodeport-addresses=0.0.0.0/0,::/0", "--healthz-bind-address=[::]:10256", "--metrics-bind-address=",
-			// These belong to the machine, and cannot be set from a user namespace.
+			// These settings are machine-wide, and cannot be changed from a user namespace.
 			"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0",
 			"--oom-score-adj=0",
 		},

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 )
 
-// Each cable has the same link-local addresses, and routes of both families
-// use them. So a host can have any address, and no subnets need planning.
+// Every veth pair has the same link-local addresses, which are the next hops for both IP families.
+// So a host can have any address, and no subnets need planning.
 const (
 	parentEnd = "fe80::1"
 	hostEnd   = "fe80::2"
@@ -95,7 +95,7 @@ func (h *Host) unroute(addresses []netip.Addr) {
 	}
 }
 
-// Close cuts the cable at once, and lets the namespace go.
+// Close deletes the veth pair at once, and releases the namespace.
 func (h *Host) Close() error {
 	_ = h.parent.IP("link del dev " + h.link) // the parent may be gone, and the link with it
 	return h.Namespace.Close()

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// Subcommand is the first argument that must lead a program to call Main
+	// Subcommand marks a run as a Pod. A program that gets it as its first argument must call Main
 	// with the second.
 	Subcommand = "pod"
 	// Port is where a Pod that is a process listens.

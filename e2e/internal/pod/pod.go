@@ -44,7 +44,7 @@ type Server struct {
 	web      *http.Server
 	listener net.Listener
 	packets  net.PacketConn
-	accepted chan struct{} // closed when no more connections will be
+	accepted chan struct{} // closed when the server has stopped accepting connections
 	open     sync.WaitGroup
 }
 

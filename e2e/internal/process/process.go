@@ -36,8 +36,8 @@ type Spec struct {
 	Env []string
 	// Log is a file to which both output streams are appended.
 	Log string
-	// Prepare runs on the thread that forks, which serves nothing else
-	// afterwards. The child inherits that thread's namespaces.
+	// Prepare runs on the thread that forks, which is used for nothing else afterwards. The child
+	// inherits that thread's namespaces.
 	Prepare func() error
 }
 
@@ -60,13 +60,13 @@ func Start(spec Spec) (*Process, error) {
 	defer log.Close()
 	cmd := exec.Command(spec.Argv[0], spec.Argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = spec.Dir, spec.Env, log, log
-	// A group of its own keeps Ctrl-C from the child, so the parent decides the order of stopping.
+	// In its own process group the child does not get Ctrl-C, so the parent decides the order of stopping.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	p := &Process{name: cmp.Or(spec.Name, filepath.Base(spec.Argv[0])), log: spec.Log, cmd: cmd, done: make(chan struct{})}
 	started := make(chan error)
 	// The parent-death signal follows the forking thread, not the process, so
 	// that thread must live exactly as long as the child.
-	GoAlone(func() { p.run(spec.Prepare, started) })
+	GoOnOwnThread(func() { p.run(spec.Prepare, started) })
 	if err := <-started; err != nil {
 		return nil, fmt.Errorf("start %s: %w", p.name, err)
 	}
@@ -85,8 +85,8 @@ func (p *Process) run(prepare func() error, started chan<- error) {
 	if err != nil {
 		return
 	}
-	// Until the child is reaped its id cannot be reused, so its group can be
-	// swept of grandchildren safely.
+	// The child's id cannot be reused until it is reaped, so until then it is safe to kill its
+	// process group, and with it any grandchildren.
 	var info unix.Siginfo
 	for unix.Waitid(unix.P_PID, p.PID(), &info, unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR {
 	}

@@ -6,19 +6,19 @@ import (
 	"syscall"
 )
 
-// GoAlone runs fn in the background on a thread that ends with it, so that fn
+// GoOnOwnThread runs fn in the background on a thread that ends with it, so that fn
 // may move the thread to other namespaces.
-func GoAlone(fn func()) {
+func GoOnOwnThread(fn func()) {
 	go func() {
 		runtime.LockOSThread()
 		if syscall.Gettid() != os.Getpid() {
 			fn()
 			return
 		}
-		// The main thread cannot end, and /proc shows its namespaces as the
-		// process's. Holding it sends the next attempt to another.
+		// The main thread cannot end, and /proc shows its namespaces as the process's. Keep it
+		// locked, so that the next attempt runs on another thread.
 		elsewhere := make(chan struct{})
-		GoAlone(func() {
+		GoOnOwnThread(func() {
 			close(elsewhere)
 			fn()
 		})

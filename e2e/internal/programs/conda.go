@@ -11,8 +11,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/process"
 )
 
-// condaMarker is written last. A conda prefix cannot be built elsewhere and
-// renamed, so this tells a whole one from one that was interrupted.
+// condaMarker is written last, and tells a complete installation from an interrupted one. A conda
+// prefix cannot be built elsewhere and then renamed.
 func (f Finder) condaMarker() string { return filepath.Join(f.cached("conda"), "complete") }
 
 func (f Finder) fromConda(ctx context.Context) error {

@@ -13,8 +13,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
-// lock takes the cache for one installer. The kernel frees the lock of an
-// installer that dies.
+// lock lets one process at a time install into the cache. The kernel frees the lock if that process dies.
 func (f Finder) lock(ctx context.Context) (unlock func(), err error) {
 	if err := os.MkdirAll(f.Cache, 0o755); err != nil {
 		return nil, err

@@ -48,7 +48,7 @@ type Paths map[Program]string
 type Finder struct {
 	// Cache is $SPANLB_CACHE or the user's cache folder, if empty.
 	Cache string
-	// Progress is told about installations; os.Stderr if nil.
+	// Progress receives messages about installations; os.Stderr if nil.
 	Progress io.Writer
 
 	// Tests replace the release sites.
@@ -87,7 +87,8 @@ func (f Finder) Folder(ctx context.Context) (string, error) {
 	if err := f.setDefaults(); err != nil {
 		return "", err
 	}
-	// Named after what it links to, the folder never has to change under a reader.
+	// The folder is named after a hash of its targets, so its links never have to change while
+	// another process uses them.
 	dir = filepath.Join(f.Cache, fmt.Sprintf("links-%.6x", sha256.Sum256(fmt.Append(nil, paths))))
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err

@@ -59,7 +59,7 @@ func (f Finder) fromReleases(ctx context.Context, programs []Program) error {
 	return nil
 }
 
-// install gives the program its name only once it is whole and verified.
+// install renames the program to target only once it is complete and verified.
 func (r release) install(ctx context.Context, target string) error {
 	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
 	defer cancel()

@@ -15,10 +15,9 @@ import (
 	"github.com/spanlb/spanlb/providers"
 )
 
-// awsTap stands before the AWS simulator, whose request log cannot say which
-// balancer a write is for, or whether an error is a throttle: AWS has both in
-// the bodies.
-type awsTap struct {
+// awsRecorder sits in front of the AWS simulator. The simulator's request log cannot tell which
+// balancer a write is for, or whether an error is a throttle, because AWS puts both in the bodies.
+type awsRecorder struct {
 	cloud     http.Handler
 	throttled atomic.Int64
 
@@ -30,25 +29,25 @@ type awsTap struct {
 
 type registration struct{ service, instance string }
 
-func (t *awsTap) wrap(cloud http.Handler) http.Handler {
+func (t *awsRecorder) wrap(cloud http.Handler) http.Handler {
 	t.cloud = cloud
 	return t
 }
 
-func (t *awsTap) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (t *awsRecorder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	arrived := time.Now()
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		return // the client has gone
 	}
 	if form, err := url.ParseQuery(string(body)); err == nil {
-		t.note(form, arrived)
+		t.record(form, arrived)
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	t.cloud.ServeHTTP(throttleCounter{w, t}, r)
 }
 
-func (t *awsTap) note(form url.Values, arrived time.Time) {
+func (t *awsRecorder) record(form url.Values, arrived time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch form.Get("Action") {
@@ -73,13 +72,13 @@ func (t *awsTap) note(form url.Values, arrived time.Time) {
 // throttleCounter relies on the simulator writing each reply whole.
 type throttleCounter struct {
 	http.ResponseWriter
-	tap *awsTap
+	recorder *awsRecorder
 }
 
 func (c throttleCounter) Write(reply []byte) (int, error) {
 	head := reply[:min(len(reply), 512)]
 	if bytes.Contains(head, []byte("<Code>Throttling")) || bytes.Contains(head, []byte("<Code>RequestLimitExceeded")) {
-		c.tap.throttled.Add(1)
+		c.recorder.throttled.Add(1)
 	}
 	return c.ResponseWriter.Write(reply)
 }
@@ -87,7 +86,7 @@ func (c throttleCounter) Write(reply []byte) (int, error) {
 // Registrations returns when AWS was asked to add a node to a Service's target groups.
 func (r *Rig) Registrations(service, node string) []time.Time {
 	server, _ := r.Server(node)
-	r.tap.mu.Lock()
-	defer r.tap.mu.Unlock()
-	return slices.Clone(r.tap.arrivals[registration{service, path.Base(server.ProviderID)}])
+	r.recorder.mu.Lock()
+	defer r.recorder.mu.Unlock()
+	return slices.Clone(r.recorder.arrivals[registration{service, path.Base(server.ProviderID)}])
 }

@@ -22,8 +22,8 @@ func (r *Rig) ReplacePod(ctx context.Context, s Service, serial int) error {
 	return r.Client.Patch(ctx, s.slice(), replace(fmt.Sprintf("/endpoints/%d/addresses/0", len(s.Pods)-1), build.PodAddress(len(s.Pods)+serial)))
 }
 
-// Heartbeat updates a Node's status as a kubelet does. Serials go round all
-// nodes, and each gives another time, so the API server never finds it a no-op.
+// Heartbeat updates a Node's status as a kubelet does. Successive serials cycle through all nodes,
+// and each sets a different time, so the patch is never a no-op.
 func (r *Rig) Heartbeat(ctx context.Context, serial int) error {
 	regions := r.opts.Regions
 	name := NodeName(regions[serial%len(regions)], serial/len(regions)%r.opts.NodesPerRegion)

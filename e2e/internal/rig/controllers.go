@@ -32,7 +32,8 @@ func (r *Rig) Spanlb(ctx context.Context, args ...string) (Controller, error) {
 	return r.NewController(slices.Concat(timers, []string{"--kubeconfig=" + r.kubeconfig}, args)...)
 }
 
-// defaultTimers undoes the sandbox's short timers with the binary's own defaults.
+// defaultTimers returns flags that replace the sandbox's short timers with the defaults in the
+// binary's --help.
 func defaultTimers(ctx context.Context) ([]string, error) {
 	binary, err := sandbox.BuildController()
 	if err != nil {

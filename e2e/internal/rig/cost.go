@@ -12,16 +12,17 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
-// Cost is what a controller spent on something.
+// Cost is the time and the requests that a controller needed for one step.
 type Cost struct {
-	// Took is the time until the result showed.
+	// Took is the time until the step's result was visible.
 	Took time.Duration
 	// Requests are those to the clouds. Writes and Throttled are among them.
 	Requests, Writes, Throttled int
-	// KubeWrites are those that reached the API server, but for LeaseWrites:
-	// a leader renews its lease whatever else it does.
+	// KubeWrites counts the writes that reached the API server, except to Leases. Those are in
+	// LeaseWrites, because a leader renews its lease even when idle.
 	KubeWrites, LeaseWrites int
-	// Operations and KubeOperations count both sides by kind.
+	// Operations counts cloud requests by operation, and KubeOperations Kubernetes writes by verb
+	// and resource.
 	Operations, KubeOperations map[string]int
 }
 
@@ -37,16 +38,16 @@ type Meter struct {
 	offset int64
 }
 
-// Meter starts a count. It empties the request log, so only the latest is valid.
+// Meter starts a count. It empties the request log, so only the latest Meter is valid.
 func (r *Rig) Meter() Meter {
 	r.World.ResetRequests()
-	r.tap.throttled.Store(0)
+	r.recorder.throttled.Store(0)
 	return Meter{rig: r, offset: r.AuditEnd(), Began: time.Now()}
 }
 
-// Cost returns all that has been spent so far on a result that showed at done.
+// Cost returns the requests made since the Meter began. done is when the step's result became visible.
 func (m Meter) Cost(done time.Time) (c Cost, err error) {
-	c = Cost{Took: done.Sub(m.Began), Throttled: int(m.rig.tap.throttled.Load()), Operations: map[string]int{}}
+	c = Cost{Took: done.Sub(m.Began), Throttled: int(m.rig.recorder.throttled.Load()), Operations: map[string]int{}}
 	for _, request := range m.rig.World.Requests() {
 		c.Requests++
 		c.Operations[request.Operation]++
@@ -70,8 +71,8 @@ func (m Meter) Cost(done time.Time) (c Cost, err error) {
 	return c, err
 }
 
-// Settled is Cost once the clouds have had no request for as long as quiet, so
-// that what follows a result counts too.
+// Settled waits until the clouds have had no request for the duration quiet, and returns Cost. So
+// it also counts the requests that follow the result.
 func (m Meter) Settled(ctx context.Context, done time.Time, quiet time.Duration) (Cost, error) {
 	if _, err := m.rig.AwaitQuiet(ctx, quiet); err != nil {
 		return Cost{}, err
@@ -79,8 +80,8 @@ func (m Meter) Settled(ctx context.Context, done time.Time, quiet time.Duration)
 	return m.Cost(done)
 }
 
-// AwaitQuiet waits until the log has a request, and then until none has come
-// for as long as quiet. It returns when the last one came.
+// AwaitQuiet waits for at least one cloud request, and then for the duration quiet without any. It
+// returns the time of the last request.
 func (r *Rig) AwaitQuiet(ctx context.Context, quiet time.Duration) (last time.Time, err error) {
 	err = wait.Poll{Every: quiet / 4}.For(ctx, func() error {
 		requests := r.World.Requests()

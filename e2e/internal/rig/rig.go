@@ -42,8 +42,8 @@ type Rig struct {
 	opts Options
 	// kubeconfig is that of the measured controller, whose writes are audited.
 	kubeconfig string
-	sightings  *sightings
-	tap        *awsTap
+	addressLog *addressLog
+	recorder   *awsRecorder
 }
 
 // auditRule logs every write that the measured controller attempts, including
@@ -54,7 +54,7 @@ const auditRule = `users: ["system:serviceaccount:default:measured"], ` +
 // Start returns when the nodes are there. ctx limits only the start. The rig's
 // Stop ends everything but a peer, which its caller stops.
 func Start(ctx context.Context, opts Options) (_ *Rig, err error) {
-	r := &Rig{opts: opts, tap: &awsTap{services: map[string]string{}, arrivals: map[registration][]time.Time{}}}
+	r := &Rig{opts: opts, recorder: &awsRecorder{services: map[string]string{}, arrivals: map[registration][]time.Time{}}}
 	if r.Sandbox, err = sandbox.Start(ctx, r.sandboxOptions()); err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func node(region regions.Region, i int) sandbox.Node {
 
 func (r *Rig) sandboxOptions() sandbox.Options {
 	clouds := r.opts.Clouds
-	clouds.Hetzner.ActionTime, clouds.WrapAWS = ActionTime, r.tap.wrap
+	clouds.Hetzner.ActionTime, clouds.WrapAWS = ActionTime, r.recorder.wrap
 	clouds.NoAccount = []string{"hetzner", "linode", "aws"}
 	// Unlike the other clouds, AWS does not tell a client that its limits are raised.
 	if limits := clouds.AWS.Limits; limits != nil && len(limits.Rates) == 0 {

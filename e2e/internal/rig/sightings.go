@@ -15,18 +15,18 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
-// poll is how often a wait looks. Times come from the watch, not from this.
+// poll is the interval of the waits. It does not affect the measured times, which come from the watch.
 const poll = 100 * time.Millisecond
 
-// sightings records when each address first showed in a Service's status.
-type sightings struct {
+// addressLog records when each address first appeared in a Service's status.
+type addressLog struct {
 	mu        sync.Mutex
-	byService map[string][]sighting
+	byService map[string][]addressSeen
 }
 
-// sighting stands for one balancer: each has one IPv4 address, an NLB too
-// while its nodes are in one zone.
-type sighting struct {
+// addressSeen stands for one balancer, since each has one IPv4 address. That holds for an NLB while
+// its nodes are in one zone.
+type addressSeen struct {
 	address string
 	at      time.Time
 }
@@ -34,11 +34,11 @@ type sighting struct {
 func (r *Rig) watchServices(ctx context.Context) error {
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	r.OnStop(stop)
-	r.sightings = &sightings{byService: map[string][]sighting{}}
+	r.addressLog = &addressLog{byService: map[string][]addressSeen{}}
 	informer := informers.NewSharedInformerFactory(r.Clientset, 0).Core().V1().Services().Informer()
 	if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    r.sightings.record,
-		UpdateFunc: func(_, object any) { r.sightings.record(object) },
+		AddFunc:    r.addressLog.record,
+		UpdateFunc: func(_, object any) { r.addressLog.record(object) },
 	}); err != nil {
 		return err
 	}
@@ -47,20 +47,20 @@ func (r *Rig) watchServices(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (s *sightings) record(object any) {
+func (s *addressLog) record(object any) {
 	svc, now := object.(*corev1.Service), time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, ingress := range svc.Status.LoadBalancer.Ingress {
 		ip, _ := netip.ParseAddr(ingress.IP)
-		if ip.Is4() && !slices.ContainsFunc(s.byService[svc.Name], func(o sighting) bool { return o.address == ingress.IP }) {
-			s.byService[svc.Name] = append(s.byService[svc.Name], sighting{ingress.IP, now})
+		if ip.Is4() && !slices.ContainsFunc(s.byService[svc.Name], func(o addressSeen) bool { return o.address == ingress.IP }) {
+			s.byService[svc.Name] = append(s.byService[svc.Name], addressSeen{ingress.IP, now})
 		}
 	}
 }
 
-// completed returns when the last of the Services got its n'th address.
-func (s *sightings) completed(services []Service, n int) (last time.Time, err error) {
+// completed returns the time at which the last of the Services got its nth address.
+func (s *addressLog) completed(services []Service, n int) (last time.Time, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, service := range services {
@@ -75,10 +75,11 @@ func (s *sightings) completed(services []Service, n int) (last time.Time, err er
 	return last, nil
 }
 
-// AwaitAddresses returns when the last of the Services got its n'th IPv4 address.
+// AwaitAddresses waits until each Service has n IPv4 addresses, and returns the time at which the
+// last one got there.
 func (r *Rig) AwaitAddresses(ctx context.Context, services []Service, n int) (at time.Time, err error) {
 	err = wait.Poll{Every: poll}.For(ctx, func() (err error) {
-		at, err = r.sightings.completed(services, n)
+		at, err = r.addressLog.completed(services, n)
 		return err
 	})
 	return at, err

@@ -16,7 +16,7 @@ import (
 // over. It is longer than any pause between the polls of an action.
 const Quiet = 3 * time.Second
 
-// healthQuiet is longer than spanlb waits to look at a new target's health.
+// healthQuiet is longer than spanlb's delay before it checks a new target's health.
 const healthQuiet = 12 * time.Second
 
 // OneRegion is ten nodes at Hetzner, with the real rate limit.
@@ -27,8 +27,8 @@ func OneRegion() Options {
 	}
 }
 
-// Restart starts a controller, stopping it first if it runs. It took until the
-// controller's last cloud request.
+// Restart starts a controller, stopping it first if it runs. Cost.Took ends at the controller's
+// last cloud request.
 func (r *Rig) Restart(ctx context.Context, c Controller, args ...string) (Cost, error) {
 	c.Stop()
 	meter := r.Meter()
@@ -52,7 +52,7 @@ func (r *Rig) Restart(ctx context.Context, c Controller, args ...string) (Cost, 
 	return meter.Cost(last)
 }
 
-// Serve creates Services at once. It took until each had that many balancers in its status.
+// Serve creates Services concurrently. Cost.Took ends when each has that many balancers in its status.
 func (r *Rig) Serve(ctx context.Context, services []Service, balancers int) (Cost, error) {
 	meter, err := r.Create(ctx, services)
 	if err != nil {
@@ -65,8 +65,7 @@ func (r *Rig) Serve(ctx context.Context, services []Service, balancers int) (Cos
 	return meter.Settled(ctx, done, Quiet)
 }
 
-// AddNode adds a node to a rig of [OneRegion]. It took until every balancer had
-// the node as a target.
+// AddNode adds a node to a rig of [OneRegion]. Cost.Took ends when every balancer has the node as a target.
 func (r *Rig) AddNode(ctx context.Context) (Cost, error) {
 	added := node(r.opts.Regions[0], r.opts.NodesPerRegion)
 	meter := r.Meter()
@@ -79,13 +78,13 @@ func (r *Rig) AddNode(ctx context.Context) (Cost, error) {
 	return meter.Settled(ctx, time.Now(), healthQuiet)
 }
 
-// Drift takes a target out of one balancer of a rig of
-// [OneRegion], behind the controller's back. It took until the target was back.
+// Drift removes a target from one balancer, directly in the cloud, on a rig of [OneRegion].
+// Cost.Took ends when the controller has put it back.
 func (r *Rig) Drift(ctx context.Context) (Cost, error) {
-	victim := r.Hetzner.LoadBalancers()[0].ID
+	id := r.Hetzner.LoadBalancers()[0].ID
 	before := r.Hetzner.Balancers()[0].Targets
 	meter := r.Meter()
-	if err := r.Hetzner.ChangeLoadBalancer(victim, func(lb *hetzner.LoadBalancer) { lb.Targets = lb.Targets[1:] }); err != nil {
+	if err := r.Hetzner.ChangeLoadBalancer(id, func(lb *hetzner.LoadBalancer) { lb.Targets = lb.Targets[1:] }); err != nil {
 		return Cost{}, err
 	}
 	for _, node := range before {

@@ -19,7 +19,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
-// The controller's timers, short enough to watch a move.
+// The controller's timers. They are short, so that a move between regions takes seconds.
 const (
 	DNSTTL      = 2 * time.Second
 	Linger      = 5 * time.Second
@@ -43,7 +43,7 @@ type Controller struct {
 	flags   flags
 	// verbatim is set if the sandbox adds no arguments of its own.
 	verbatim bool
-	// closedPort refuses connections.
+	// closedPort is reserved and never listened on, so it refuses connections.
 	closedPort string
 
 	mu      sync.Mutex
@@ -113,7 +113,7 @@ func (s *Sandbox) startController(ctx context.Context) (err error) {
 	if s.Controller, err = s.NewController(); err != nil || s.opts.NoController {
 		return err
 	}
-	s.say("Starting spanlb")
+	s.logf("Starting spanlb")
 	return s.Controller.Start(ctx)
 }
 
@@ -129,12 +129,12 @@ func (c *Controller) Env() []string {
 	if s.opts.Netns {
 		env = append(env, "NO_PROXY="+netns.RootIPv4.String()+","+s.probeRanges())
 	}
-	// GOGC, GOCOVERDIR, GORACE and the like are for whoever measures the controller.
+	// GOGC, GOCOVERDIR, GORACE and the like are passed on, for coverage, race and performance runs.
 	return append(env, slices.DeleteFunc(os.Environ(), func(v string) bool { return !strings.HasPrefix(v, "GO") })...)
 }
 
-// Start starts the replica, or starts it again, and returns when its /readyz
-// passes. Further arguments hold for this run only; they must not move its addresses.
+// Start starts or restarts the replica, and returns when its /readyz passes. args apply to this run
+// only, and must not change its listen addresses.
 func (c *Controller) Start(ctx context.Context, args ...string) error {
 	p, err := c.launch(args)
 	if err != nil || c.Health == "" {
@@ -164,7 +164,7 @@ func (c *Controller) launch(args []string) (*process.Process, error) {
 	}
 	line := c.flags.with(args)
 	if !c.verbatim {
-		line = append(flags{"run"}, line[1:].askingOnly(cmp.Or(c.DNS, c.closedPort))...)
+		line = append(flags{"run"}, line[1:].withCheckServer(cmp.Or(c.DNS, c.closedPort))...)
 	}
 	argv := slices.Concat(command, line)
 	p, err := process.Start(process.Spec{Name: "spanlb", Argv: argv, Env: c.Env(), Log: c.LogFile})
@@ -174,16 +174,16 @@ func (c *Controller) launch(args []string) (*process.Process, error) {
 	return p, err
 }
 
-// Process is the latest run, for its PID, signals and end. It is nil before the first.
+// Process returns the process of the latest Start, or nil before the first.
 func (c *Controller) Process() *process.Process {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.process
 }
 
-// Kill is kill -9. It returns when the process is gone, and may be called from
-// a simulator's hook. A lease that the replica holds has to expire, so give
-// --leader-elect=false or a short --lease-duration to go on sooner.
+// Kill sends SIGKILL and returns when the process is gone. A simulator's hook may call it. The next
+// leader has to wait for the lease to expire; to avoid that, pass --leader-elect=false or a short
+// --lease-duration.
 func (c *Controller) Kill() {
 	if p := c.Process(); p != nil {
 		p.Kill()

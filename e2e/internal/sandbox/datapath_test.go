@@ -19,8 +19,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
-// testDataPath runs against both the real kube-proxy and its stand-in, which
-// keeps the stand-in honest. The sandbox has the nodes twoClouds.
+// testDataPath runs against both the real kube-proxy and its stand-in, which shows that they behave
+// alike. The sandbox must have the nodes twoClouds.
 func testDataPath(t *testing.T, s *sandbox.Sandbox) {
 	must.OK(t, s.Apply(t.Context(), app))
 	web := readyPod(t, s, "app=web")

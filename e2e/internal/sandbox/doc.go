@@ -20,8 +20,9 @@
 //		err = s.Controller.Start(ctx)
 //	}
 //
-// A sandbox takes some ten seconds of CPU to start, so share one between
-// subtests that have a namespace each.
+// A sandbox takes about ten seconds of CPU to start, so share one between subtests that have a
+// namespace each. Package build makes Services, Pods and other objects, and package wait polls for
+// a condition.
 //
 // # The real data path
 //

@@ -17,8 +17,8 @@ const envHeader = "# Written by spanlb-sandbox, and removed when it stops.\n"
 // EnvFile is the path that [Sandbox.WriteEnv] writes.
 func (s *Sandbox) EnvFile() string { return s.file("env") }
 
-// WriteEnv writes the file that points a shell at the sandbox. Scripts take its
-// existence to mean that the sandbox is ready, so it appears whole.
+// WriteEnv writes the file that points a shell at the sandbox. Scripts take its existence to mean
+// that the sandbox is ready, so it is written atomically.
 func (s *Sandbox) WriteEnv(ctx context.Context) error {
 	if err := s.linkKubectl(ctx); err != nil {
 		return err
@@ -42,7 +42,7 @@ func (s *Sandbox) WriteEnv(ctx context.Context) error {
 	return os.Rename(draft, s.EnvFile())
 }
 
-// removeEnv refuses a file that is not the sandbox's: "env" is a common name.
+// removeEnv refuses to delete a file that no sandbox wrote, since "env" is a common name.
 func (s *Sandbox) removeEnv() error {
 	text, err := os.ReadFile(s.EnvFile())
 	if errors.Is(err, fs.ErrNotExist) {
@@ -54,7 +54,8 @@ func (s *Sandbox) removeEnv() error {
 	return os.Remove(s.EnvFile())
 }
 
-// linkKubectl keeps kubectl's neighbours, a kubelet among them, off the user's PATH.
+// linkKubectl links kubectl into the sandbox's bin folder. Its own folder also holds a kubelet and
+// other programs, which should not be on the user's PATH.
 func (s *Sandbox) linkKubectl(ctx context.Context) error {
 	paths, err := programs.Finder{Progress: s.opts.Progress}.Find(ctx, programs.Kubectl)
 	link := s.file("bin/kubectl")

@@ -9,8 +9,8 @@ import (
 // flags is a command line.
 type flags []string
 
-// with appends arguments, and drops the earlier --name=value flags that they
-// name: a flag that takes a list would otherwise add up.
+// with appends args, and drops each earlier --name=value flag that args sets again. Otherwise the
+// values of a list flag would accumulate.
 func (f flags) with(args []string) flags {
 	kept := slices.DeleteFunc(slices.Clone(f), func(flag string) bool {
 		name, _, hasValue := strings.Cut(flag, "=")
@@ -32,7 +32,8 @@ func (f flags) value(name string) (value string, found bool) {
 	return value, found
 }
 
-// address is where to reach what a flag says to listen on. It is empty for "off".
+// address returns the host:port at which to reach a listen flag's address, or "" if the flag turns
+// the listener off.
 func (f flags) address(name string) string {
 	value, _ := f.value(name)
 	host, port, err := net.SplitHostPort(value)
@@ -45,9 +46,9 @@ func (f flags) address(name string) string {
 	return net.JoinHostPort(host, port)
 }
 
-// askingOnly names the DNS server to ask before a balancer drains, wherever
-// spanlb would otherwise look for the zone's servers on the real network.
-func (f flags) askingOnly(server string) flags {
+// withCheckServer adds a default for --dns-check-servers if other flags would make spanlb look up
+// the zone's name servers on the real network before a balancer drains.
+func (f flags) withCheckServer(server string) flags {
 	_, external := f.value("--external-dns")
 	_, named := f.value("--dns-nameservers")
 	if !external && !named {

@@ -33,7 +33,7 @@ func TestNoRealDNSServerIsAsked(t *testing.T) {
 		"--dns-nameservers ns.test":               "--dns-check-servers=own --dns-nameservers ns.test",
 		"--external-dns --dns-check-servers=mine": "--external-dns --dns-check-servers=mine",
 	} {
-		if got := strings.Join(flags(strings.Fields(args)).askingOnly("own"), " "); got != want {
+		if got := strings.Join(flags(strings.Fields(args)).withCheckServer("own"), " "); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

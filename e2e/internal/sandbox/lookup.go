@@ -11,12 +11,11 @@ import (
 	"github.com/miekg/dns"
 )
 
-// Answer is what a DNS server said of a name. A name that does not exist has
-// no addresses.
+// Answer is a DNS server's reply for one name. It has no addresses if the name does not exist.
 type Answer struct {
 	// IPv4 and IPv6 are sorted.
 	IPv4, IPv6 []netip.Addr
-	// TTL is the longest of the records'.
+	// TTL is the longest TTL among the records.
 	TTL time.Duration
 }
 

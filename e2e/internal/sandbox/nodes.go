@@ -27,28 +27,28 @@ const (
 	nodesAtOnce = 16
 )
 
-// Node describes a node to add. For anything else, create a Node through the
-// API: the stand-in treats it alike.
+// Node describes a node to add. A Node that is created through the API works too: the kubelet
+// stand-in treats both alike.
 type Node struct {
 	Name string
 	// Provider becomes the label cfke.io/provider. With hetzner, linode or aws
 	// the node also gets a providerID, and is a server of that cloud.
 	Provider string
 	Region   string
-	// Zone is the region's "a" for AWS, if empty.
+	// Zone defaults to the region's name plus "a" at AWS.
 	Zone   string
 	Labels map[string]string
 	// Edit, if set, changes the Node before it is created.
 	Edit func(*corev1.Node)
 }
 
-// AddNodes returns when the nodes are Ready, are servers and carry traffic.
-// As in a real cloud, each server exists before its Node.
+// AddNodes returns when the nodes are Ready, exist as servers in their clouds and carry traffic. As
+// in a real cloud, each server exists before its Node.
 func (s *Sandbox) AddNodes(ctx context.Context, nodes ...Node) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(nodesAtOnce)
 	for _, n := range nodes {
-		// Ids and addresses follow the order given.
+		// Built outside the goroutine, so that ids and addresses are assigned in the order given.
 		object := s.nodeObject(n)
 		group.Go(func() error { return s.addNode(ctx, object) })
 	}

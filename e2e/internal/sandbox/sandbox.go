@@ -21,7 +21,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 )
 
-// What the controller is told about itself.
+// The controller's namespace, and the parts of its DNS names.
 const (
 	Namespace          = "spanlb-system"
 	ClusterID          = "c1"
@@ -74,8 +74,8 @@ type Options struct {
 	APIServerArgs []string
 	// AuditRule is [controlplane.Options.AuditRule].
 	AuditRule string
-	// Progress is told what is being started, and the stand-in's warnings. If
-	// nil, that goes to sandbox.log in Dir.
+	// Progress receives start-up messages and the kubelet stand-in's warnings. If nil, they go to
+	// sandbox.log in Dir.
 	Progress io.Writer
 }
 
@@ -169,7 +169,9 @@ func (s *Sandbox) OnStop(cleanup func()) {
 
 func (s *Sandbox) closeOnStop(c io.Closer) { s.OnStop(func() { _ = c.Close() }) }
 
-func (s *Sandbox) say(format string, args ...any) { fmt.Fprintf(s.opts.Progress, format+"\n", args...) }
+func (s *Sandbox) logf(format string, args ...any) {
+	fmt.Fprintf(s.opts.Progress, format+"\n", args...)
+}
 
 func (s *Sandbox) file(name string) string { return filepath.Join(s.Dir, name) }
 
@@ -187,7 +189,7 @@ func (s *Sandbox) prepareDir(context.Context) (err error) {
 	if err := s.lockDir(); err != nil {
 		return err
 	}
-	// One that a killed sandbox left would say that this one is ready.
+	// A killed sandbox may have left its env file, which would tell scripts that this one is ready.
 	if err := s.removeEnv(); err != nil {
 		return err
 	}
@@ -219,7 +221,7 @@ func (s *Sandbox) lockDir() error {
 }
 
 func (s *Sandbox) startControlPlane(ctx context.Context) (err error) {
-	s.say("Starting Kubernetes")
+	s.logf("Starting Kubernetes")
 	opts := controlplane.Options{
 		Dir: s.file("control-plane"), Workloads: !s.opts.NoPods, Progress: s.opts.Progress,
 		APIServerArgs: s.opts.APIServerArgs, AuditRule: s.opts.AuditRule,

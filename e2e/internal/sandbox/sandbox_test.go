@@ -85,7 +85,7 @@ func testNodeByHand(t *testing.T, s *sandbox.Sandbox) {
 	_, err := nodes.Patch(t.Context(), "hand", types.MergePatchType,
 		[]byte(`{"metadata":{"labels":null},"status":{"conditions":null}}`), metav1.PatchOptions{}, "status")
 	must.OK(t, err)
-	// Its being Ready again shows that the stand-in has seen the change.
+	// Once the Node is Ready again, the stand-in has seen the change.
 	if node := readyNode(t, s, "hand"); len(node.Labels) > 0 || s.Linode.State().Instance(42) == nil {
 		t.Errorf("labels %v, instance %v", node.Labels, s.Linode.State().Instance(42))
 	}

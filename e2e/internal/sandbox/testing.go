@@ -56,7 +56,7 @@ func MainIsolated(m Tests) {
 	Main(m)
 }
 
-// Isolate is [netns.Isolate], after installing what cannot be downloaded from inside.
+// Isolate installs the Kubernetes programs, which needs the real network, and then calls [netns.Isolate].
 func Isolate(ctx context.Context) error {
 	if _, err := (programs.Finder{}).Folder(ctx); err != nil {
 		return err

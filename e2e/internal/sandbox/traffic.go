@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// requestTimeout ends a request that was dropped, if its context does not.
+	// requestTimeout limits a request whose packets are dropped, in case its context has no deadline.
 	requestTimeout = 10 * time.Second
 	httpPort       = 80
 )
@@ -53,7 +53,7 @@ func (s *Sandbox) probeRanges() string {
 	case s.opts.Netns:
 		return netns.BalancersIPv4.String() + "," + netns.BalancersIPv6.String()
 	case s.RealPort(httpPort) != httpPort:
-		// Probes would go to the published port, and find every region dead.
+		// Port 80 is remapped. Probes would still go to port 80, and report every region as down.
 		return "none"
 	default:
 		return s.loopback.Block().String()
@@ -183,7 +183,8 @@ func networksOf(protocol string) []string {
 	}
 }
 
-// RealPort is where a TCP port of a public IPv4 balancer listens, or will.
+// RealPort returns the local port that serves a TCP port of a public IPv4 balancer. The two differ
+// if this process may not bind the port.
 func (s *Sandbox) RealPort(port uint16) uint16 {
 	if s.opts.Netns {
 		return port
