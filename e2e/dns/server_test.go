@@ -3,8 +3,7 @@
 package dns
 
 import (
-	"io"
-	"net/http"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -12,18 +11,10 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/controlplane"
 	"github.com/spanlb/spanlb/e2e/internal/must"
+	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
-
-func httpGet(url string) (status, body string) {
-	resp, err := http.Get(url)
-	if err != nil {
-		return err.Error(), ""
-	}
-	defer resp.Body.Close()
-	text, _ := io.ReadAll(resp.Body)
-	return resp.Status, string(text)
-}
 
 // No controller runs here, so the DNS servers make each failover by themselves.
 func TestStandaloneServers(t *testing.T) {
@@ -64,7 +55,9 @@ func TestStandaloneServers(t *testing.T) {
 	t.Log("out after", awaitA(t, one, web, "127.0.61.2"))
 	expect(web, dns.TypeAAAA, "NOERROR")
 	expect("nbg1.hetzner."+web, dns.TypeA, "127.0.61.1")
-	if _, body := httpGet("http://" + metrics + "/metrics"); !strings.Contains(body, "\nspanlb_dns_addresses_down 1\n") || !strings.Contains(body, "\nspanlb_dns_names 1\n") {
+	body, err := sandbox.Fetch(t.Context(), "http://"+metrics+"/metrics")
+	must.OK(t, err)
+	if !strings.Contains(body, "\nspanlb_dns_addresses_down 1\n") || !strings.Contains(body, "\nspanlb_dns_names 1\n") {
 		t.Errorf("metrics do not show one name and one dead address:\n%s", body)
 	}
 
@@ -87,8 +80,11 @@ func TestStandaloneServers(t *testing.T) {
 	second.Kill()
 	runServer(t, kubeconfig, two, "--health-listen", health)
 	awaitA(t, two, web, "SERVFAIL")
-	readiness := func() string { status, _ := httpGet("http://" + health + "/readyz"); return status }
-	eventually(t, "500 Internal Server Error", readiness)
+	ready := func() error { _, err := sandbox.Fetch(t.Context(), "http://"+health+"/readyz"); return err }
+	wait.Eventually(t, func() error {
+		err := ready()
+		return wait.That(strings.Contains(fmt.Sprint(err), "500 Internal Server Error"), "/readyz gives %v", err)
+	})
 
 	t.Log("All follow again when the API server is back")
 	must.OK(t, cp.StartAPIServer(t.Context()))
@@ -96,7 +92,7 @@ func TestStandaloneServers(t *testing.T) {
 	nbg.drain()
 	expect(web, dns.TypeA, "127.0.61.2")
 	awaitA(t, brief, web, "127.0.61.2")
-	eventually(t, "200 OK", readiness)
+	wait.Eventually(t, ready)
 	if after := lookup(two, zone, dns.TypeSOA); after <= serial {
 		t.Errorf("across a restart and a change the serial went from %s to %s", serial, after)
 	}

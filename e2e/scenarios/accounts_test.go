@@ -120,7 +120,7 @@ func TestEmptyListingsDeleteAndDoubleNothing(t *testing.T) {
 	f.awaitResyncs("hetzner")
 	f.mustRegional(svc, "hetzner/nbg1")
 	f.mustRegional(svc, "linode/us-east")
-	f.must(equal("the clouds hold", f.layout(), []string{"hetzner/nbg1 n1", "linode/us-east l1"}))
+	f.wantClouds("hetzner/nbg1 n1", "linode/us-east l1")
 	lift()
 	f.awaitClouds()
 }
@@ -165,7 +165,7 @@ func TestAccountLimitsNamespacesAndCounts(t *testing.T) {
 		}
 		return nil
 	})
-	f.must(equal("the clouds hold", f.layout(), []string{"hetzner/nbg1 n1", "hetzner/nbg1 n1"}))
+	f.wantClouds("hetzner/nbg1 n1", "hetzner/nbg1 n1")
 
 	f.delete(served[0])
 	f.delete(refused[0])

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -33,11 +34,14 @@ func (f *fixture) awaitClouds(want ...string) {
 	f.eventually(func() error { return equal("the clouds hold", f.layout(), want) })
 }
 
+// wantClouds checks that the clouds hold exactly these balancers now.
+func (f *fixture) wantClouds(want ...string) {
+	f.t.Helper()
+	f.must(equal("the clouds hold", f.layout(), want))
+}
+
 func equal(what string, got, want []string) error {
-	if !slices.Equal(got, want) {
-		return fmt.Errorf("%s %q; want %q", what, got, want)
-	}
-	return nil
+	return wait.That(slices.Equal(got, want), "%s %q; want %q", what, got, want)
 }
 
 // balancer returns the only balancer of a region.
@@ -156,10 +160,8 @@ func (f *fixture) awaitPublished(svc *corev1.Service, regions ...string) []netip
 		if answer, err = f.Controller.Lookup(f.ctx(), sandbox.Hostname(svc.Namespace, svc.Name)); err != nil {
 			return err
 		}
-		var inStatus, inDNS, places []string
-		for _, ingress := range svc.Status.LoadBalancer.Ingress {
-			inStatus = append(inStatus, ingress.IP)
-		}
+		inStatus := statusEntries(svc)
+		var inDNS, places []string
 		for _, a := range answer.Addresses() {
 			inDNS = append(inDNS, a.String())
 			places = append(places, f.regionOf(a))

@@ -50,7 +50,7 @@ func TestEachCascadeLeavesNothing(t *testing.T) {
 			f.delete(svc, client.PropagationPolicy(policy))
 			f.awaitGone(svc)
 			// The Service goes last, so there is nothing to wait for.
-			f.must(equal("the clouds hold", f.layout(), nil))
+			f.wantClouds()
 			var left corev1.ServiceList
 			if f.must(f.Client.List(f.ctx(), &left, client.InNamespace(f.ns))); len(left.Items) > 0 {
 				t.Errorf("Service %s is left", left.Items[0].Name)
@@ -63,7 +63,7 @@ func TestDeletedNamespaceLeavesNothing(t *testing.T) {
 	f, svc := running(t)
 	f.delete(build.Namespace(f.ns))
 	f.awaitGone(svc)
-	f.must(equal("the clouds hold", f.layout(), nil))
+	f.wantClouds()
 }
 
 func TestChangedTypeLeavesNothing(t *testing.T) {
@@ -83,7 +83,7 @@ func TestChangedTypeLeavesNothing(t *testing.T) {
 				}
 				return nil
 			})
-			f.must(equal("the clouds hold", f.layout(), nil))
+			f.wantClouds()
 		})
 	}
 }
@@ -106,7 +106,7 @@ func TestDeletedWhileDown(t *testing.T) {
 	f.delete(svc)
 	f.restart()
 	f.awaitGone(svc)
-	f.must(equal("the clouds hold", f.layout(), nil))
+	f.wantClouds()
 }
 
 func TestDeletedDuringNodeChangeIsNotMadeAgain(t *testing.T) {
@@ -125,7 +125,7 @@ func TestDeletedDuringNodeChangeIsNotMadeAgain(t *testing.T) {
 	close(deleted)
 	f.awaitGone(svc)
 	f.awaitResyncs("hetzner")
-	f.must(equal("the clouds hold", f.layout(), nil))
+	f.wantClouds()
 }
 
 func TestDeletedRegionalBalancerKeepsServing(t *testing.T) {
@@ -170,11 +170,7 @@ func TestAnOrphansAddressLeavesTheStatus(t *testing.T) {
 	f.eventually(func() error {
 		f.must(f.refresh(svc))
 		f.must(f.refresh(other))
-		var addresses []string
-		for _, ingress := range slices.Concat(svc.Status.LoadBalancer.Ingress, other.Status.LoadBalancer.Ingress) {
-			addresses = append(addresses, ingress.IP)
-		}
-		return equal("addresses", addresses, lines("192.0.2.1"))
+		return equal("addresses", slices.Concat(statusEntries(svc), statusEntries(other)), lines("192.0.2.1"))
 	})
 }
 
@@ -271,7 +267,7 @@ func TestCreateThatCommitsAfterTheDeleteDoesNotLeak(t *testing.T) {
 			liftErrors()
 			commit()
 			f.awaitGone(svc)
-			f.must(equal("the clouds hold", f.layout(), nil))
+			f.wantClouds()
 			if !slices.ContainsFunc(f.World.Writes(), func(r sim.Request) bool { return r.Method == http.MethodDelete }) {
 				t.Error("the late balancer was never there to be deleted")
 			}
@@ -287,7 +283,7 @@ func TestFailedDeleteActionIsTriedAgain(t *testing.T) {
 	f.awaitClouds("hetzner/nbg1 n1")
 	lift()
 	f.awaitGone(svc)
-	f.must(equal("the clouds hold", f.layout(), nil))
+	f.wantClouds()
 }
 
 func TestPreservedBalancerIsTakenBack(t *testing.T) {
@@ -299,7 +295,7 @@ func TestPreservedBalancerIsTakenBack(t *testing.T) {
 	f.delete(svc)
 	f.restart()
 	f.awaitGone(svc)
-	f.must(equal("the clouds hold", f.layout(), []string{"hetzner/nbg1", "linode/us-east"}))
+	f.wantClouds("hetzner/nbg1", "linode/us-east")
 
 	// A Service that cannot take the preserved balancers back must not delete them either.
 	refused := f.service("web", annotated("spanlb.dev/addresses", "hetzner=none-such, linode=192.0.2.1"))

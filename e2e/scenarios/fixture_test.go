@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/e2e/internal/build"
+	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
@@ -67,9 +68,7 @@ func start(t *testing.T, nodes ...string) *fixture {
 			Clouds: sandbox.CloudOptions{Hetzner: hetzner.Options{RateLimit: 1_000_000}, HetznerNetwork: "private"},
 		})
 	})
-	if shared.err != nil {
-		t.Fatal(shared.err)
-	}
+	must.OK(t, shared.err)
 	f := &fixture{Sandbox: shared.Sandbox, t: t}
 	f.ns = f.namespace()
 	logged, _ := os.ReadFile(f.Controller.LogFile)
@@ -99,9 +98,7 @@ func (f *fixture) ctx() context.Context { return context.WithoutCancel(f.t.Conte
 
 func (f *fixture) must(err error) {
 	f.t.Helper()
-	if err != nil {
-		f.t.Fatal(err)
-	}
+	must.OK(f.t, err)
 }
 
 func (f *fixture) eventually(check func() error) {

@@ -33,7 +33,7 @@ func TestPodsThatReturnKeepTheirAddress(t *testing.T) {
 	f.World.ResetRequests()
 	f.restart("--linger=1h")
 	f.awaitResyncs("hetzner")
-	f.must(equal("the clouds hold", f.layout(), []string{"hetzner/nbg1 n1", "linode/us-east l1"}))
+	f.wantClouds("hetzner/nbg1 n1", "linode/us-east l1")
 
 	f.pod("n1")
 	f.awaitTraffic(f.awaitPublished(svc, "hetzner/nbg1", "linode/us-east"))

@@ -92,7 +92,8 @@ metadata: {name: %[1]s}
 spec: {policyName: %[1]s, validationActions: [Deny]}
 `, f.ns, group, resource, "!("+when+")")))
 	lift = func() {
-		f.must(client.IgnoreNotFound(f.Clientset.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Delete(f.ctx(), f.ns, metav1.DeleteOptions{})))
+		bindings := f.Clientset.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings()
+		f.must(client.IgnoreNotFound(bindings.Delete(f.ctx(), f.ns, metav1.DeleteOptions{})))
 	}
 	f.t.Cleanup(lift)
 	f.eventually(func() error {

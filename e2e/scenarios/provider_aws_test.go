@@ -68,27 +68,27 @@ func TestAWSKindsOfService(t *testing.T) {
 	other := f.applyService(manifest{"other-class", lines(external, byInstance), lines("loadBalancerClass: example.com/other")})
 	here := lines(ireland)
 	f.runCases(
-		serviceCase{manifest: manifest{"class-instance", lines(byInstance), lines(awsClass)}, in: here, check: nlbIs("internal", "instance")},
-		serviceCase{manifest: manifest{"class-ip", lines(byIP), lines(awsClass, "allocateLoadBalancerNodePorts: false")}, in: here, check: nlbIs("internal", "ip")},
-		serviceCase{manifest: manifest{name: "type-instance", annotations: lines(external, byInstance)}, in: here, check: nlbIs("internal", "instance")},
-		serviceCase{manifest: manifest{name: "type-ip", annotations: lines(external, byIP, internetFacing)}, in: here, check: nlbIs("internet-facing", "ip")},
-		serviceCase{manifest: manifest{name: "nlb-ip", annotations: lines("${aws}type: nlb-ip")}, in: here, check: nlbIs("internal", "ip")},
-		serviceCase{manifest: manifest{name: "classless"}, in: here, check: nlbIs("internet-facing", "instance")},
-		serviceCase{manifest: manifest{"udp", lines(internetFacing), lines(awsClass, udpPort, policyLocal)}, in: here, check: answersUDP},
+		serviceCase{name: "class-instance", annotations: lines(byInstance), spec: lines(awsClass), in: here, check: nlbIs("internal", "instance")},
+		serviceCase{name: "class-ip", annotations: lines(byIP), spec: lines(awsClass, "allocateLoadBalancerNodePorts: false"), in: here, check: nlbIs("internal", "ip")},
+		serviceCase{name: "type-instance", annotations: lines(external, byInstance), in: here, check: nlbIs("internal", "instance")},
+		serviceCase{name: "type-ip", annotations: lines(external, byIP, internetFacing), in: here, check: nlbIs("internet-facing", "ip")},
+		serviceCase{name: "nlb-ip", annotations: lines("${aws}type: nlb-ip"), in: here, check: nlbIs("internal", "ip")},
+		serviceCase{name: "classless", in: here, check: nlbIs("internet-facing", "instance")},
+		serviceCase{name: "udp", annotations: lines(internetFacing), spec: lines(awsClass, udpPort, policyLocal), in: here, check: answersUDP},
 		serviceCase{
-			manifest: manifest{"tls", lines(internetFacing, "${aws}ssl-cert: "+f.acmCertificate(ireland, "shop.example.com")), lines(awsClass, tlsPort)},
-			in:       here, check: terminatesTLS("shop.example.com"),
+			name: "tls", annotations: lines(internetFacing, "${aws}ssl-cert: "+f.acmCertificate(ireland, "shop.example.com")), spec: lines(awsClass, tlsPort),
+			in: here, check: terminatesTLS("shop.example.com"),
 		},
 		serviceCase{
-			manifest: manifest{"node-rules", lines(internetFacing, `${aws}disable-nlb-sg: "true"`), lines(awsClass, "loadBalancerSourceRanges: [127.0.0.0/8]")}, in: here,
+			name: "node-rules", annotations: lines(internetFacing, `${aws}disable-nlb-sg: "true"`), spec: lines(awsClass, "loadBalancerSourceRanges: [127.0.0.0/8]"), in: here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				wantSame(f, "the nodes admit the source range", slices.Contains(f.nodeRules(svc), "127.0.0.0/8"), true)
 				f.wantOutsidersRefused(addresses)
 			},
 		},
 		serviceCase{
-			manifest: manifest{"own-rules", lines(internetFacing, `${aws}manage-backend-security-group-rules: "false"`), lines(awsClass, "ports: [{port: 81}]")},
-			in:       here, refusal: lines("NoHealthyTargets"),
+			name: "own-rules", annotations: lines(internetFacing, `${aws}manage-backend-security-group-rules: "false"`), spec: lines(awsClass, "ports: [{port: 81}]"),
+			in: here, refusal: lines("NoHealthyTargets"),
 			check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) {
 				f.must(equal("the node rules are", f.nodeRules(svc), nil))
 			},
@@ -103,7 +103,7 @@ func TestAWSKindsOfService(t *testing.T) {
 	f.pod("e2")
 	f.awaitTargets(svc, ireland, "e1", "e2")
 	edit(f, svc, toClusterIP)
-	f.eventually(func() error { return equal("there are balancers in", f.regionsWithBalancers(svc), nil) })
+	f.awaitRegions(svc)
 }
 
 func (f *fixture) wantOutsidersRefused(addresses []netip.Addr) {
@@ -142,7 +142,7 @@ func TestAWSSettingsApplyInTheirOwnRegions(t *testing.T) {
 	serves()
 
 	f.delete(west)
-	f.eventually(func() error { return equal("there are balancers in", f.regionsWithBalancers(svc), lines(ireland)) })
+	f.awaitRegions(svc, ireland)
 	f.pod("w1")
 	serves()
 }
@@ -181,7 +181,7 @@ func TestAWSSlowBalancerDelaysNothingElse(t *testing.T) {
 	finish()
 	f.awaitTraffic(f.awaitPublished(moving, ireland))
 	f.awaitPublished(later, nuremberg, oregon, ireland)
-	f.eventually(func() error { return equal("there are balancers in", f.regionsWithBalancers(replaced), lines(ireland)) })
+	f.awaitRegions(replaced, ireland)
 	wantSame(f, "the NLB's name", f.balancerOf(replaced, ireland).Name, f.ns)
 }
 

@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -70,7 +71,9 @@ func (f *fixture) applyService(m manifest) *corev1.Service {
 
 // serviceCase is a manifest and its expected result.
 type serviceCase struct {
-	manifest
+	// These are the fields of [manifest].
+	name              string
+	annotations, spec []string
 	// in lists the regions that must be published, and carry traffic.
 	in []string
 	// refusal holds the reason why other regions are refused, followed by words that the message
@@ -83,27 +86,27 @@ type serviceCase struct {
 // runCases applies all manifests at once, and then checks each in a subtest.
 func (f *fixture) runCases(cases ...serviceCase) {
 	var services []*corev1.Service
-	for _, k := range cases {
-		services = append(services, f.applyService(k.manifest))
+	for _, c := range cases {
+		services = append(services, f.applyService(manifest{c.name, c.annotations, c.spec}))
 	}
-	for i, k := range cases {
-		f.t.Run(k.name, func(t *testing.T) {
+	for i, c := range cases {
+		f.t.Run(c.name, func(t *testing.T) {
 			f, svc := &fixture{Sandbox: f.Sandbox, t: t, ns: f.ns}, services[i]
-			if k.refusal == nil {
+			if c.refusal == nil {
 				f.awaitReady(svc)
 			} else {
-				f.awaitProblem(svc, k.refusal[0], k.refusal[1:]...)
+				f.awaitProblem(svc, c.refusal[0], c.refusal[1:]...)
 			}
-			addresses := f.awaitPublished(svc, k.in...)
-			f.must(equal("balancers were made in", f.regionsWithBalancers(svc), slices.Sorted(slices.Values(k.in))))
+			addresses := f.awaitPublished(svc, c.in...)
+			f.must(equal("balancers were made in", f.regionsWithBalancers(svc), slices.Sorted(slices.Values(c.in))))
 			for _, ingress := range svc.Status.LoadBalancer.Ingress {
 				wantSame(f, "the ipMode", ingress.IPMode != nil && *ingress.IPMode == corev1.LoadBalancerIPModeProxy, true)
 			}
 			if svc.Spec.Ports[0].Port == 80 {
 				f.awaitTraffic(addresses)
 			}
-			if k.check != nil {
-				k.check(f, svc, addresses)
+			if c.check != nil {
+				c.check(f, svc, addresses)
 			}
 		})
 	}
@@ -133,6 +136,11 @@ func (f *fixture) balancerOf(svc *corev1.Service, region string) sim.Balancer {
 		f.t.Fatalf("Service %s has no balancer in %s", svc.Name, region)
 	}
 	return all[i]
+}
+
+func (f *fixture) awaitRegions(svc *corev1.Service, want ...string) {
+	f.t.Helper()
+	f.eventually(func() error { return equal("there are balancers in", f.regionsWithBalancers(svc), want) })
 }
 
 func (f *fixture) awaitTargets(svc *corev1.Service, region string, want ...string) {
@@ -235,11 +243,7 @@ func (f *fixture) quickAWS() {
 
 func statusEntries(svc *corev1.Service) (entries []string) {
 	for _, ingress := range svc.Status.LoadBalancer.Ingress {
-		if ingress.IP != "" {
-			entries = append(entries, ingress.IP)
-		} else {
-			entries = append(entries, ingress.Hostname)
-		}
+		entries = append(entries, cmp.Or(ingress.IP, ingress.Hostname))
 	}
 	return entries
 }

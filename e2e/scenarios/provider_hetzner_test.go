@@ -23,7 +23,7 @@ func TestHetznerKindsOfService(t *testing.T) {
 	}
 	primary := func(name, listed string, v4, v6 hetzner.PrimaryIP) serviceCase {
 		return serviceCase{
-			manifest: manifest{name, lines(fmt.Sprintf("%s: %q", primaryIPs, listed)), lines(policyLocal)}, in: lines(nuremberg),
+			name: name, annotations: lines(fmt.Sprintf("%s: %q", primaryIPs, listed)), spec: lines(policyLocal), in: lines(nuremberg),
 			check: func(f *fixture, _ *corev1.Service, addresses []netip.Addr) {
 				f.wantAddresses(addresses, v4.Addr.String(), v6.Addr.String())
 			},
@@ -33,9 +33,9 @@ func TestHetznerKindsOfService(t *testing.T) {
 	b4, b6 := pair("b")
 	c4, c6 := pair("c")
 	f.runCases(
-		serviceCase{manifest: manifest{name: "cluster"}, in: lines("hetzner/ash", "hetzner/fsn1", nuremberg)},
+		serviceCase{name: "cluster", in: lines("hetzner/ash", "hetzner/fsn1", nuremberg)},
 		serviceCase{
-			manifest: manifest{name: "local", spec: lines(policyLocal)}, in: lines(nuremberg),
+			name: "local", spec: lines(policyLocal), in: lines(nuremberg),
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				wantSame(f, "the number of addresses", len(addresses), 2)
 				wantSame(f, "the stable name", svc.Annotations["spanlb.dev/hostname"], "local."+f.ns+".c1.eu.lb.example.com")
@@ -44,14 +44,14 @@ func TestHetznerKindsOfService(t *testing.T) {
 		primary("ips-by-name", a4.Name+","+a6.Name, a4, a6),
 		primary("ips-by-block", b4.String()+", "+b6.String(), b4, b6),
 		primary("ips-by-address", c6.Addr.Next().String()+","+c4.String()+",", c4, c6),
-		serviceCase{manifest: manifest{name: "location", annotations: lines("${hetzner}location: fsn1")}, in: lines("hetzner/fsn1")},
-		serviceCase{manifest: manifest{name: "zone", annotations: lines("${hetzner}network-zone: eu-central")}, in: lines("hetzner/fsn1", nuremberg)},
+		serviceCase{name: "location", annotations: lines("${hetzner}location: fsn1"), in: lines("hetzner/fsn1")},
+		serviceCase{name: "zone", annotations: lines("${hetzner}network-zone: eu-central"), in: lines("hetzner/fsn1", nuremberg)},
 		serviceCase{
-			manifest: manifest{name: "no-node-there", annotations: lines("${hetzner}location: hel1")},
-			refusal:  lines("UnknownRegion", nuremberg),
+			name: "no-node-there", annotations: lines("${hetzner}location: hel1"),
+			refusal: lines("UnknownRegion", nuremberg),
 		},
 		serviceCase{
-			manifest: manifest{name: "selector", annotations: lines("${hetzner}node-selector: kubernetes.io/hostname=n2")}, in: lines(nuremberg),
+			name: "selector", annotations: lines("${hetzner}node-selector: kubernetes.io/hostname=n2"), in: lines(nuremberg),
 			check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) { f.awaitTargets(svc, nuremberg, "n2") },
 		},
 	)
@@ -83,19 +83,19 @@ func TestHetznerNetworksTypesAndCertificates(t *testing.T) {
 	certificates := len(f.Hetzner.Certificates())
 	f.runCases(
 		serviceCase{
-			manifest: manifest{name: "internal", annotations: lines(`${hetzner}disable-public-network: "true"`)}, in: here,
+			name: "internal", annotations: lines(`${hetzner}disable-public-network: "true"`), in: here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				wantSame(f, "the addresses", fmt.Sprint(addresses), fmt.Sprint([]netip.Addr{f.hetznerBalancer(svc).PrivateIP}))
 			},
 		},
 		serviceCase{
-			manifest: manifest{name: "private-targets", annotations: lines(`${hetzner}use-private-ip: "true"`)}, in: here,
+			name: "private-targets", annotations: lines(`${hetzner}use-private-ip: "true"`), in: here,
 			check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) {
 				wantSame(f, "the target is private", f.hetznerBalancer(svc).Targets[0].UsePrivateIP, true)
 			},
 		},
 		serviceCase{
-			manifest: manifest{name: "growing", spec: lines("ports: [{name: web, port: 80}]")}, in: here,
+			name: "growing", spec: lines("ports: [{name: web, port: 80}]"), in: here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				edit(f, svc, func(svc *corev1.Service) {
 					for port := int32(81); port <= 85; port++ {
@@ -108,8 +108,8 @@ func TestHetznerNetworksTypesAndCertificates(t *testing.T) {
 			},
 		},
 		serviceCase{
-			manifest: manifest{"managed", lines("${hetzner}protocol: https", "${hetzner}certificate-type: managed", "${hetzner}http-managed-certificate-domains: shop.example.com"), lines(tlsPort)},
-			in:       here,
+			name: "managed", annotations: lines("${hetzner}protocol: https", "${hetzner}certificate-type: managed", "${hetzner}http-managed-certificate-domains: shop.example.com"), spec: lines(tlsPort),
+			in: here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				terminatesTLS("shop.example.com")(f, svc, addresses)
 				f.delete(svc)

@@ -31,9 +31,10 @@ func (f *fixture) nodeBalancer(svc *corev1.Service) *linode.NodeBalancer {
 
 // onLinode is a case in which property must return want for the Service's NodeBalancer.
 func onLinode(m manifest, want string, property func(*linode.NodeBalancer) string) serviceCase {
-	return serviceCase{manifest: m, in: lines(chicago), check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) {
+	check := func(f *fixture, svc *corev1.Service, _ []netip.Addr) {
 		wantSame(f, "the NodeBalancer", property(f.nodeBalancer(svc)), want)
-	}}
+	}
+	return serviceCase{name: m.name, annotations: m.annotations, spec: m.spec, in: lines(chicago), check: check}
 }
 
 func backendFamily(nb *linode.NodeBalancer) string {
@@ -77,30 +78,30 @@ func TestLinodeKindsOfService(t *testing.T) {
 	reserved := f.Linode.ReserveIP("us-ord")
 	here := lines(chicago)
 	f.runCases(append(linodeChecks(),
-		serviceCase{manifest: manifest{name: "basic"}, in: here, check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
+		serviceCase{name: "basic", in: here, check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 			publishes(1)(f, svc, addresses)
 			f.awaitTargets(svc, chicago, "l1")
 		}},
-		serviceCase{manifest: manifest{name: "ipv6-ingress", annotations: lines(`${linode}enable-ipv6-ingress: "True"`)}, in: here, check: publishes(2)},
+		serviceCase{name: "ipv6-ingress", annotations: lines(`${linode}enable-ipv6-ingress: "True"`), in: here, check: publishes(2)},
 		onLinode(manifest{"ipv6-backends", lines(ipv6Backends), lines(bothStacks, "ipFamilies: [IPv4, IPv6]")}, "IPv6", backendFamily),
 		onLinode(manifest{name: "http", annotations: lines("${linode}default-protocol: http")}, "http", func(nb *linode.NodeBalancer) string { return nb.Config(80).Protocol }),
-		serviceCase{manifest: manifest{"https", lines(linodeTLS), lines(tlsPort)}, in: here, check: terminatesTLS("shop.example.com")},
+		serviceCase{name: "https", annotations: lines(linodeTLS), spec: lines(tlsPort), in: here, check: terminatesTLS("shop.example.com")},
 		serviceCase{
-			manifest: manifest{"udp", lines("${linode}default-protocol: udp", "${linode}nodebalancer-type: premium", ipv6Backends), lines(udpPort, bothStacks)},
-			in:       here, check: answersUDP,
+			name: "udp", annotations: lines("${linode}default-protocol: udp", "${linode}nodebalancer-type: premium", ipv6Backends), spec: lines(udpPort, bothStacks),
+			in: here, check: answersUDP,
 		},
-		serviceCase{manifest: manifest{"udp-unasked", lines("${linode}default-protocol: udp"), lines(udpPort)}, refusal: lines("UnsupportedProtocol", "15 times")},
+		serviceCase{name: "udp-unasked", annotations: lines("${linode}default-protocol: udp"), spec: lines(udpPort), refusal: lines("UnsupportedProtocol", "15 times")},
 		onLinode(manifest{name: "throttle", annotations: lines(`${linode}throttle: "7"`)}, "7", func(nb *linode.NodeBalancer) string { return strconv.Itoa(nb.Throttle) }),
-		serviceCase{manifest: manifest{name: "proxy", annotations: lines("${linode}default-proxy-protocol: v2")}, in: here, check: sendsProxyHeader(2)},
+		serviceCase{name: "proxy", annotations: lines("${linode}default-proxy-protocol: v2"), in: here, check: sendsProxyHeader(2)},
 		serviceCase{
-			manifest: manifest{"https-proxy", lines(`${linode}port-443: '{"protocol": "https", "tls-secret-name": "web-tls", "proxy-protocol": "v2"}'`), lines(tlsPort)},
-			refusal:  lines("UnsupportedSetting", "only on tcp ports"),
+			name: "https-proxy", annotations: lines(`${linode}port-443: '{"protocol": "https", "tls-secret-name": "web-tls", "proxy-protocol": "v2"}'`), spec: lines(tlsPort),
+			refusal: lines("UnsupportedSetting", "only on tcp ports"),
 		},
 		onLinode(manifest{name: "tags", annotations: lines("${linode}tags: shop , edge,")}, "edge shop", func(nb *linode.NodeBalancer) string {
 			return strings.Join(slices.DeleteFunc(slices.Sorted(slices.Values(nb.Tags)), func(tag string) bool { return strings.HasPrefix(tag, "spanlb-") }), " ")
 		}),
 		serviceCase{
-			manifest: manifest{name: "reserved", annotations: lines("${linode}reserved-ipv4: "+reserved.String(), `${linode}retain-reserved-ipv4: "true"`)}, in: here,
+			name: "reserved", annotations: lines("${linode}reserved-ipv4: "+reserved.String(), `${linode}retain-reserved-ipv4: "true"`), in: here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				f.wantAddresses(addresses, reserved.String())
 				f.delete(svc)
@@ -109,7 +110,7 @@ func TestLinodeKindsOfService(t *testing.T) {
 			},
 		},
 		serviceCase{
-			manifest: manifest{name: "preserved", annotations: lines(`${linode}preserve: "true"`)}, in: here,
+			name: "preserved", annotations: lines(`${linode}preserve: "true"`), in: here,
 			check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) {
 				f.delete(svc)
 				f.awaitGone(svc)
@@ -177,14 +178,14 @@ func TestLinodeVPCRangesFromFlags(t *testing.T) {
 	f.runCases(
 		onLinode(manifest{name: "range", annotations: lines(asked + "10.100.1.4/30")}, "10.100.1.4/30", backendRange),
 		onLinode(manifest{name: "named", annotations: lines(asked+"10.100.1.16/29", "${linode}backend-vpc-name: "+f.ns, "${linode}backend-subnet-name: nodes")}, "10.100.1.16/29", backendRange),
-		serviceCase{manifest: manifest{name: "on-reserved", annotations: lines(asked + "10.100.1.28/30")}, refusal: lines("InvalidAnnotation", "overlaps the reserved range")},
-		serviceCase{manifest: manifest{name: "other-subnet", annotations: lines("${linode}backend-subnet-name: small")}, refusal: lines("", "outside subnet small")},
+		serviceCase{name: "on-reserved", annotations: lines(asked + "10.100.1.28/30"), refusal: lines("InvalidAnnotation", "overlaps the reserved range")},
+		serviceCase{name: "other-subnet", annotations: lines("${linode}backend-subnet-name: small"), refusal: lines("", "outside subnet small")},
 	)
 
 	var atOnce []serviceCase
 	var ranges []string
 	for i := range 4 {
-		atOnce = append(atOnce, serviceCase{manifest: manifest{name: fmt.Sprint("picked-", i)}, in: lines(chicago), check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
+		atOnce = append(atOnce, serviceCase{name: fmt.Sprint("picked-", i), in: lines(chicago), check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 			publishes(2)(f, svc, addresses)
 			ranges = append(ranges, backendRange(f.nodeBalancer(svc)))
 		}})
@@ -192,7 +193,7 @@ func TestLinodeVPCRangesFromFlags(t *testing.T) {
 	f.runCases(atOnce...)
 	slices.Sort(ranges)
 	f.must(equal("the picked ranges are", ranges, lines("10.100.1.0/30", "10.100.1.12/30", "10.100.1.24/30", "10.100.1.8/30")))
-	f.runCases(serviceCase{manifest: manifest{name: "one-too-many"}, refusal: lines("", "every /30")})
+	f.runCases(serviceCase{name: "one-too-many", refusal: lines("", "every /30")})
 }
 
 func TestLinodeIPv6BackendsFromFlag(t *testing.T) {
@@ -223,7 +224,7 @@ func TestLinodeIPv6BackendsFromFlag(t *testing.T) {
 
 	edit(f, older, annotated("spanlb.dev/allow-replace", "true"))
 	f.awaitPhase(older, chicago+".g2", v1alpha1.Published)
-	f.eventually(func() error { return equal("there are balancers in", f.regionsWithBalancers(older), lines(chicago)) })
+	f.awaitRegions(older, chicago)
 	wantSame(f, "the new backends", backendFamily(f.nodeBalancer(older)), "IPv6")
 }
 

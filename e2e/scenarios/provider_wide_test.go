@@ -25,24 +25,24 @@ func TestOneCloudsKeyHoldsInTheOthers(t *testing.T) {
 	firewall := f.Linode.AddFirewall(f.ns, linode.Rules{})
 	everywhere := lines(nuremberg, chicago, ireland)
 	f.runCases(
-		serviceCase{manifest: manifest{name: "hetzner-proxy", annotations: lines(`${hetzner}uses-proxyprotocol: "true"`)}, in: everywhere, check: sendsProxyHeader(2)},
-		serviceCase{manifest: manifest{"aws-proxy-local", lines(`${aws}proxy-protocol: "*"`), lines(policyLocal)}, in: everywhere, check: sendsProxyHeader(2)},
+		serviceCase{name: "hetzner-proxy", annotations: lines(`${hetzner}uses-proxyprotocol: "true"`), in: everywhere, check: sendsProxyHeader(2)},
+		serviceCase{name: "aws-proxy-local", annotations: lines(`${aws}proxy-protocol: "*"`), spec: lines(policyLocal), in: everywhere, check: sendsProxyHeader(2)},
 		serviceCase{
-			manifest: manifest{name: "linode-proxy-v1", annotations: lines("${linode}default-proxy-protocol: v1")},
-			in:       lines(chicago), refusal: lines("UnsupportedSetting", nuremberg, ireland, "v1"), check: sendsProxyHeader(1),
+			name: "linode-proxy-v1", annotations: lines("${linode}default-proxy-protocol: v1"),
+			in: lines(chicago), refusal: lines("UnsupportedSetting", nuremberg, ireland, "v1"), check: sendsProxyHeader(1),
 		},
 		serviceCase{
-			manifest: manifest{name: "proxy-conflict", annotations: lines("${linode}default-proxy-protocol: none", `${aws}proxy-protocol: "*"`)},
-			refusal:  lines("ConflictingAnnotations", "default-proxy-protocol", awsPrefix+"proxy-protocol"),
+			name: "proxy-conflict", annotations: lines("${linode}default-proxy-protocol: none", `${aws}proxy-protocol: "*"`),
+			refusal: lines("ConflictingAnnotations", "default-proxy-protocol", awsPrefix+"proxy-protocol"),
 		},
 		serviceCase{
-			manifest: manifest{"hetzner-tls", lines("${hetzner}protocol: https", hetznerCertificate), lines(tlsPort)},
-			in:       lines(nuremberg), refusal: lines("UnsupportedSetting", "tls-secret-name", "ssl-cert"), check: terminatesTLS(domain),
+			name: "hetzner-tls", annotations: lines("${hetzner}protocol: https", hetznerCertificate), spec: lines(tlsPort),
+			in: lines(nuremberg), refusal: lines("UnsupportedSetting", "tls-secret-name", "ssl-cert"), check: terminatesTLS(domain),
 		},
-		serviceCase{manifest: manifest{"tls-everywhere", lines(linodeTLS, hetznerCertificate, awsCertificate), lines(tlsPort)}, in: everywhere, check: terminatesTLS(domain)},
+		serviceCase{name: "tls-everywhere", annotations: lines(linodeTLS, hetznerCertificate, awsCertificate), spec: lines(tlsPort), in: everywhere, check: terminatesTLS(domain)},
 		serviceCase{
-			manifest: manifest{name: "linode-acl", annotations: lines(`${linode}firewall-acl: '{"allowList": {"ipv4": ["127.0.0.0/8"]}}'`)},
-			in:       lines(chicago, ireland), refusal: lines("UnsupportedSetting", nuremberg, "cannot filter"),
+			name: "linode-acl", annotations: lines(`${linode}firewall-acl: '{"allowList": {"ipv4": ["127.0.0.0/8"]}}'`),
+			in: lines(chicago, ireland), refusal: lines("UnsupportedSetting", nuremberg, "cannot filter"),
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				f.wantOutsidersRefused(addresses)
 				rules := f.Linode.State().FirewallOf(f.nodeBalancer(svc).ID).Rules
@@ -50,8 +50,8 @@ func TestOneCloudsKeyHoldsInTheOthers(t *testing.T) {
 			},
 		},
 		serviceCase{
-			manifest: manifest{name: "linode-firewall", annotations: lines(fmt.Sprintf(`${linode}firewall-id: "%d"`, firewall))},
-			in:       lines(chicago), refusal: lines("UnsupportedSetting", "hetzner cannot read", "aws cannot read"),
+			name: "linode-firewall", annotations: lines(fmt.Sprintf(`${linode}firewall-id: "%d"`, firewall)),
+			in: lines(chicago), refusal: lines("UnsupportedSetting", "hetzner cannot read", "aws cannot read"),
 		},
 	)
 }

@@ -80,7 +80,7 @@ func TestRestoredCopyIsReadOnlyUntilItTakesOver(t *testing.T) {
 	f.awaitProblem(svc, "OtherInstall", "hetzner/nbg1", "linode/us-east")
 	f.delete(svc)
 	f.awaitGone(svc)
-	f.must(equal("the clouds hold", f.layout(), []string{"hetzner/nbg1 n1", "linode/us-east l1"}))
+	f.wantClouds("hetzner/nbg1 n1", "linode/us-east l1")
 	restored.delete(copied)
 	f.awaitClouds()
 }
