@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/e2e/internal/build"
@@ -116,7 +114,7 @@ func (c *cluster) answers(ctx context.Context, b v1alpha1.RegionalBalancer) erro
 // last ones, and waits until nothing is left of their balancers.
 func (c *cluster) deleteServices(ctx context.Context, names ...string) error {
 	for _, name := range names {
-		if err := c.Clientset.CoreV1().Services("default").Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		if err := c.Client.Delete(ctx, build.ServiceRef("default", name)); client.IgnoreNotFound(err) != nil {
 			return err
 		}
 	}

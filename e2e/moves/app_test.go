@@ -11,10 +11,7 @@ import (
 	"testing"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	kube "sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/e2e/internal/build"
@@ -52,29 +49,20 @@ func newApp(t *testing.T, s *sandbox.Sandbox, name string, policy corev1.Service
 
 // deploy creates a Deployment, or rolls it to another region.
 func (a *app) deploy(part, region string, replicas int32) {
-	labels := map[string]string{"app": a.name, "part": part}
+
 	a.t.Logf("%s %s-%s goes to %s", time.Now().Format(time.StampMilli), a.name, part, region)
-	seconds := int64(a.preStop / time.Second)
-	deployment := &appsv1.Deployment{
-		ObjectMeta: build.Meta(namespace, a.name+"-"+part),
-		Spec: appsv1.DeploymentSpec{
-			Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: labels},
-			Strategy: appsv1.DeploymentStrategy{RollingUpdate: &appsv1.RollingUpdateDeployment{
-				MaxUnavailable: new(intstr.FromInt32(0)), MaxSurge: new(intstr.FromInt32(1)),
-			}},
-			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{
-				NodeSelector: map[string]string{corev1.LabelTopologyRegion: region}, TerminationGracePeriodSeconds: new(seconds + 30),
-				Containers: []corev1.Container{{Name: "web", Image: "nginx", Lifecycle: &corev1.Lifecycle{
-					PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: seconds}},
-				}}},
-			}},
-		},
-	}
-	err := a.Client.Update(a.t.Context(), deployment.DeepCopy())
-	if err != nil && kube.IgnoreNotFound(err) == nil {
-		err = a.Client.Create(a.t.Context(), deployment)
-	}
-	must.OK(a.t, err)
+	seconds := int(a.preStop / time.Second)
+	must.OK(a.t, a.Apply(a.t.Context(), build.YAML("apps/v1", "Deployment", a.name+"-"+part, "", fmt.Sprintf(`spec:
+  replicas: %d
+  selector: {matchLabels: {app: %s, part: %s}}
+  strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
+  template:
+    metadata: {labels: {app: %[2]s, part: %[3]s}}
+    spec:
+      nodeSelector: {topology.kubernetes.io/region: %s}
+      terminationGracePeriodSeconds: %d
+      containers: [{name: web, image: nginx, lifecycle: {preStop: {sleep: {seconds: %d}}}}]`,
+		replicas, a.name, part, region, seconds+30, seconds))))
 }
 
 func (a *app) hostname() string { return sandbox.Hostname(namespace, a.name) }

@@ -23,7 +23,7 @@ func hetznerToken(word string) string { return word + strings.Repeat("0", 64-len
 func TestDeletedAccount(t *testing.T) {
 	f, svc := running(t)
 	saved := account("linode")
-	f.must(f.Client.Get(f.ctx(), client.ObjectKeyFromObject(saved), saved))
+	f.must(f.refresh(saved))
 	restore := func() error {
 		return client.IgnoreAlreadyExists(f.Client.Create(f.ctx(), &v1alpha1.CloudAccount{ObjectMeta: metav1.ObjectMeta{Name: "linode"}, Spec: saved.Spec}))
 	}

@@ -73,14 +73,8 @@ func (f *fixture) awaitCondition(svc *corev1.Service, kind string, status metav1
 	})
 }
 
-// refresh decodes into a new object, so that no field of the old value survives.
-func (f *fixture) refresh(svc *corev1.Service) error {
-	var now corev1.Service
-	err := f.Client.Get(f.ctx(), client.ObjectKeyFromObject(svc), &now)
-	if err == nil {
-		*svc = now
-	}
-	return err
+func (f *fixture) refresh(object client.Object) error {
+	return f.Client.Get(f.ctx(), client.ObjectKeyFromObject(object), object)
 }
 
 func (f *fixture) awaitReady(svc *corev1.Service) {
@@ -102,7 +96,7 @@ func (f *fixture) awaitAccount(name string, check func(v1alpha1.CloudAccountStat
 	f.t.Helper()
 	f.eventually(func() error {
 		a := account(name)
-		if err := f.Client.Get(f.ctx(), client.ObjectKeyFromObject(a), a); err != nil {
+		if err := f.refresh(a); err != nil {
 			return err
 		}
 		return check(a.Status)

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/kubelet"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
@@ -110,10 +111,9 @@ func TestAPolicysRefusalIsNamed(t *testing.T) {
 		f := start(t, "n1 hetzner/nbg1")
 		f.pod("n1")
 		lift := f.deny("", "services", `object.metadata.name == "web" && has(object.metadata.finalizers)`, func() error {
-			return f.Client.Create(f.ctx(), &corev1.Service{
-				ObjectMeta: metav1.ObjectMeta{Namespace: f.ns, Name: "web", Finalizers: []string{v1alpha1.Finalizer}},
-				Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone},
-			}, client.DryRunAll)
+			probe := build.ServiceRef(f.ns, "web")
+			probe.Finalizers, probe.Spec.ClusterIP = []string{v1alpha1.Finalizer}, corev1.ClusterIPNone
+			return f.Client.Create(f.ctx(), probe, client.DryRunAll)
 		})
 		svc := f.service("web")
 		f.awaitProblem(svc, "Refused", "finalizer", "not on my watch")

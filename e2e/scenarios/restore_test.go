@@ -37,7 +37,7 @@ func (f *fixture) restore(services ...*corev1.Service) *fixture {
 		objects = append(objects, svc.DeepCopy())
 	}
 	for _, object := range objects {
-		f.must(f.Client.Get(f.ctx(), client.ObjectKeyFromObject(object), object))
+		f.must(f.refresh(object))
 		object.SetResourceVersion("")
 		object.SetUID("")
 		restored.create(object)

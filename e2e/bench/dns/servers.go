@@ -15,8 +15,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/process"
@@ -99,9 +97,9 @@ func (b *bench) create(ctx context.Context, i int) error {
 }
 
 func (b *bench) publish(ctx context.Context, i int, ips [3]string) error {
-	patch := fmt.Appendf(nil, `{"status": {"phase": "Published", "healthyTargets": 1, "addresses": [
+	patch := fmt.Sprintf(`{"status": {"phase": "Published", "healthyTargets": 1, "addresses": [
 		{"ip": %q, "mode": "Proxy"}, {"ip": %q, "mode": "Proxy"}, {"ip": %q, "mode": "Proxy"}]}}`, ips[0], ips[1], ips[2])
-	return b.cp.Client.Status().Patch(ctx, balancer(i), client.RawPatch(types.MergePatchType, patch))
+	return b.cp.Client.Status().Patch(ctx, balancer(i), build.MergePatch(patch))
 }
 
 // startServers returns when both answer. stop must be called even after an error.

@@ -12,9 +12,10 @@ import (
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions"
@@ -76,8 +77,8 @@ func Run(ctx context.Context, s *sandbox.Sandbox, out io.Writer) error {
 
 	pinned, hostname := nodes[0], t.hostname
 	t.heading("Pin the Pods to %s", regionOf(pinned))
-	_, err := s.Clientset.AppsV1().Deployments(Namespace).Patch(ctx, Name, types.MergePatchType, []byte(Pin(pinned.Region)), metav1.PatchOptions{})
-	if err != nil {
+	deployment := &appsv1.Deployment{ObjectMeta: build.Meta(Namespace, Name)}
+	if err := s.Client.Patch(ctx, deployment, build.MergePatch(Pin(pinned.Region))); err != nil {
 		return err
 	}
 	if err := t.show(ctx, nodes[:1]); err != nil {
