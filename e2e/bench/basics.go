@@ -136,13 +136,17 @@ func (s step) time(faster float64) row {
 		r.peers[i] = fmt.Sprintf("%s, %.1f ×", seconds(peer.Took), ratio(peer.Took, s.own.Took))
 	}
 	if faster > 0 && len(s.peers) > 0 {
-		r.target, r.met = fmt.Sprintf("%.0f × as fast as 10 workers", faster), ratio(s.peers[1].Took, s.own.Took) >= faster
+		r.target = fmt.Sprintf("%.0f × as fast as 10 workers", faster)
+		r.met = ratio(s.peers[1].Took, s.own.Took) >= faster
 	}
 	return r
 }
 
 func (s step) requests(target string, met bool) row {
-	r := row{what: s.name + ": requests (writes)", spanlb: fmt.Sprintf("%d (%d)", s.own.Requests, s.own.Writes), target: target, met: met}
+	r := row{
+		what: s.name + ": requests (writes)", spanlb: fmt.Sprintf("%d (%d)", s.own.Requests, s.own.Writes),
+		target: target, met: met,
+	}
 	for i, peer := range s.peers {
 		r.peers[i] = fmt.Sprintf("%d (%d), %.1f ×", peer.Requests, peer.Writes, ratio(peer.Requests, s.own.Requests))
 	}

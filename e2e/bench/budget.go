@@ -50,14 +50,19 @@ func (t *caseRun) idleHour(ctx context.Context) ([]row, error) {
 	window := fmt.Sprintf("%.0f min", t.idle.Minutes())
 	return []row{
 		{
-			what: what + "requests an hour, from " + window, spanlb: fmt.Sprintf("%.0f, %.1f%% of the budget", hourly, 100*hourly/hourlyBudget),
+			what:   what + "requests an hour, from " + window,
+			spanlb: fmt.Sprintf("%.0f, %.1f%% of the budget", hourly, 100*hourly/hourlyBudget),
 			target: "under 15%", met: hourly < 0.15*hourlyBudget,
 		},
 		{
-			what: what + "Kubernetes writes in " + window, spanlb: fmt.Sprintf("%d, and %d lease renewals", idle.KubeWrites, idle.LeaseWrites),
+			what:   what + "Kubernetes writes in " + window,
+			spanlb: fmt.Sprintf("%d, and %d lease renewals", idle.KubeWrites, idle.LeaseWrites),
 			target: "0 but for the lease", met: idle.KubeWrites == 0,
 		},
-		{what: what + "a removed target is back", spanlb: seconds(drift.Took), target: "5 min", met: drift.Took <= 5*time.Minute},
+		{
+			what: what + "a removed target is back", spanlb: seconds(drift.Took), target: "5 min",
+			met: drift.Took <= 5*time.Minute,
+		},
 	}, nil
 }
 

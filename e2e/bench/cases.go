@@ -64,7 +64,9 @@ type caseRun struct {
 
 // runCases goes on after a case has failed, and returns the others' rows.
 func (b *bench) runCases(ctx context.Context, names []string) ([]row, error) {
-	picked := slices.DeleteFunc(slices.Clone(allCases), func(c benchCase) bool { return !slices.Contains(names, c.name) })
+	picked := slices.DeleteFunc(slices.Clone(allCases), func(c benchCase) bool {
+		return !slices.Contains(names, c.name)
+	})
 	order := make([]int, len(picked))
 	for i := range order {
 		order[i] = i

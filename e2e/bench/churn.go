@@ -57,7 +57,10 @@ func (c *cluster) moveUnderChurn(ctx context.Context) (latencies []time.Duration
 	for i := range moves {
 		// Each move has its own Service, and the regions take turns.
 		turn := i % len(c.regions)
-		moves[i] = move{service: c.services[i], region: c.regions[turn], pod: turn * podsPerRegion, node: c.node(c.regions[turn], (i+1)*podsPerRegion)}
+		moves[i] = move{
+			service: c.services[i], region: c.regions[turn], pod: turn * podsPerRegion,
+			node: c.node(c.regions[turn], (i+1)*podsPerRegion),
+		}
 	}
 	balancers, err := c.balancerIDs(ctx)
 	if err != nil {
@@ -101,7 +104,8 @@ func (c *cluster) logLatencies(moves []move, latencies []time.Duration) {
 			}
 		}
 		if len(there) > 0 {
-			c.logf("moves in %s: median %s, p90 %s, longest %s", region, seconds(median(there)), seconds(percentile(there, 90)), seconds(slices.Max(there)))
+			c.logf("moves in %s: median %s, p90 %s, longest %s",
+				region, seconds(median(there)), seconds(percentile(there, 90)), seconds(slices.Max(there)))
 		}
 	}
 }
@@ -131,7 +135,8 @@ func (c *cluster) latencies(moves []move, balancers map[place]string) ([]time.Du
 // balancerIn returns the id in a request to Hetzner or Linode.
 func balancerIn(r sim.Request) string {
 	segments := strings.Split(r.Path, "/")
-	if i := slices.IndexFunc(segments, func(s string) bool { return s == "load_balancers" || s == "nodebalancers" }); i >= 0 && i+1 < len(segments) {
+	i := slices.IndexFunc(segments, func(s string) bool { return s == "load_balancers" || s == "nodebalancers" })
+	if i >= 0 && i+1 < len(segments) {
 		return segments[i+1]
 	}
 	return ""

@@ -42,12 +42,14 @@ func main() {
 	ctrllog.SetLogger(logr.Discard())
 	var b bench
 	cases := flag.String("cases", strings.Join(caseNames(), ","), "the cases to run")
-	flag.StringVar(&b.peer, "peer", "", "the path of Hetzner's cloud controller manager, to run the case basics with it too")
+	flag.StringVar(&b.peer, "peer", "",
+		"the path of Hetzner's cloud controller manager, to run the case basics with it too")
 	flag.IntVar(&b.runs, "runs", 3, "runs of the short cases; the median time and the highest count are shown")
 	flag.DurationVar(&b.idle, "idle", 5*time.Minute, "how long the case idle counts; the result is scaled to an hour")
 	flag.DurationVar(&b.churn, "churn", time.Minute, "how long the case scale moves Pods")
 	flag.IntVar(&b.scale, "scale", 1000, "Services in the case scale, which has twice as many nodes")
-	flag.StringVar(&b.scaleRegions, "scale-regions", "hetzner/nbg1,hetzner/fsn1,hetzner/hel1,linode/us-ord,linode/nl-ams",
+	flag.StringVar(&b.scaleRegions, "scale-regions",
+		"hetzner/nbg1,hetzner/fsn1,hetzner/hel1,linode/us-ord,linode/nl-ams",
 		"the regions of the case scale; the AWS simulator slows down past some 50 balancers in a region")
 	flag.IntVar(&b.names, "names", 10_000, "names in the case dns")
 	flag.DurationVar(&b.timeout, "timeout", 20*time.Minute, "the limit for each case, besides -idle")

@@ -29,7 +29,8 @@ func (t *caseRun) regionsInstant(ctx context.Context) ([]row, error) {
 // alike, and then all twelve together.
 func (t *caseRun) twelveRegions(ctx context.Context, what string, delays aws.Delays, started func()) ([]row, error) {
 	opts := rig.OneRegion()
-	opts.Regions = slices.Concat(regionsOf("hetzner", "nbg1", "fsn1", "hel1", "ash"), regionsOf("linode", "us-ord", "nl-ams", "fr-par", "jp-osa"), awsRegions)
+	opts.Regions = slices.Concat(regionsOf("hetzner", "nbg1", "fsn1", "hel1", "ash"),
+		regionsOf("linode", "us-ord", "nl-ams", "fr-par", "jp-osa"), awsRegions)
 	opts.Clouds.AWS.Delays = &delays
 	r, err := t.serving(ctx, t.name, opts)
 	if err != nil {

@@ -66,12 +66,16 @@ func (t *caseRun) atScale(ctx context.Context) ([]row, error) {
 	}
 	p99 := percentile(full.latencies, 99)
 	return []row{
-		{what: fmt.Sprintf("Scale, %d Services: peak memory", t.scale), spanlb: fmt.Sprintf("%.0f MiB", full.peakMiB), target: "400 MiB", met: full.peakMiB <= 400},
+		{
+			what:   fmt.Sprintf("Scale, %d Services: peak memory", t.scale),
+			spanlb: fmt.Sprintf("%.0f MiB", full.peakMiB), target: "400 MiB", met: full.peakMiB <= 400,
+		},
 		growth("start with empty clouds", full.build, tenth.build),
 		growth("start with all balancers there", full.restart, tenth.restart),
 		{
 			what:   fmt.Sprintf("Scale: a moved Pod reaches the cloud, %d moves", len(full.latencies)),
-			spanlb: fmt.Sprintf("median %s, p99 %s", seconds(median(full.latencies)), seconds(p99)), target: "p99 1 s", met: p99 <= time.Second,
+			spanlb: fmt.Sprintf("median %s, p99 %s", seconds(median(full.latencies)), seconds(p99)), target: "p99 1 s",
+			met: p99 <= time.Second,
 		},
 		{
 			what:   "Scale: heartbeats and endpoint changes that alter nothing",
@@ -112,7 +116,8 @@ func (t *caseRun) atSize(ctx context.Context, services int, churn bool) (result 
 func raisedLimits() sandbox.CloudOptions {
 	limits := aws.DefaultLimits()
 	limits.Rates = nil
-	limits.LoadBalancers, limits.TargetGroups, limits.SecurityGroups, limits.RulesPerGroup = unlimited, unlimited, unlimited, unlimited
+	limits.LoadBalancers, limits.TargetGroups = unlimited, unlimited
+	limits.SecurityGroups, limits.RulesPerGroup = unlimited, unlimited
 	return sandbox.CloudOptions{
 		Hetzner: hetzner.Options{Quota: unlimited, RateLimit: unlimited},
 		Linode:  linode.Options{Limits: linode.Limits{Requests: unlimited, Listings: unlimited}},
@@ -164,7 +169,9 @@ func (c *cluster) close() {
 
 }
 
-func (c *cluster) measureStart(ctx context.Context, name string, run func(context.Context) (rig.Cost, error)) (s start, err error) {
+func (c *cluster) measureStart(
+	ctx context.Context, name string, run func(context.Context) (rig.Cost, error),
+) (s start, err error) {
 	c.spanlb.Stop()
 	defer c.profiling(ctx, name)()
 	if s.Cost, err = run(ctx); err != nil {

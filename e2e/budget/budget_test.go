@@ -61,7 +61,8 @@ func TestBasics(t *testing.T) {
 	if got.One.KubeWrites == 0 {
 		t.Error("the audit log shows no write for a new Service, so it would show none at all")
 	}
-	for _, write := range []string{"patch services", "patch services/status", "patch regionalbalancers", "patch regionalbalancers/status"} {
+	for _, write := range []string{"patch services", "patch services/status", "patch regionalbalancers",
+		"patch regionalbalancers/status"} {
 		if n := got.Restart.KubeOperations[write]; n > 0 {
 			t.Errorf("a restart made %d writes of the kind %q, want none", n, write)
 		}

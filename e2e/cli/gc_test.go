@@ -31,18 +31,25 @@ type gcShell struct {
 // seed puts a balancer of this install in nbg1, unless edit says otherwise.
 func (s gcShell) seed(t *testing.T, name string, edit func(*providers.Owner)) hetzner.LoadBalancer {
 	t.Helper()
-	owner := providers.Owner{Cluster: sandbox.ClusterID, Namespace: "default", Service: name, Region: "nbg1", Generation: 1, Install: s.install}
+	owner := providers.Owner{
+		Cluster: sandbox.ClusterID, Namespace: "default", Service: name, Region: "nbg1", Generation: 1,
+		Install: s.install,
+	}
 	if edit != nil {
 		edit(&owner)
 	}
-	b, err := s.Hetzner.AddLoadBalancer(hetzner.LoadBalancer{Meta: hetzner.Meta{Name: owner.Name(""), Labels: owner.Tags()}, Location: owner.Region})
+	b, err := s.Hetzner.AddLoadBalancer(hetzner.LoadBalancer{
+		Meta: hetzner.Meta{Name: owner.Name(""), Labels: owner.Tags()}, Location: owner.Region,
+	})
 	must.OK(t, err)
 	t.Cleanup(func() { s.Hetzner.DeleteLoadBalancer(b.ID) })
 	return b
 }
 
 func (s gcShell) preserve(t *testing.T, b hetzner.LoadBalancer) {
-	must.OK(t, s.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) { b.Labels[providers.PreservedTag] = "true" }))
+	must.OK(t, s.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) {
+		b.Labels[providers.PreservedTag] = "true"
+	}))
 }
 
 func (s gcShell) exists(b hetzner.LoadBalancer) bool {
@@ -74,7 +81,8 @@ func TestGC(t *testing.T) {
 	must.OK(t, s.Client.Get(t.Context(), client.ObjectKey{Name: "kube-system"}, &system))
 	s.install = string(system.UID)
 	const inNbg = "spanlb.dev/regions: nbg1"
-	s.apply(t, service("gone", ""), service(longName, "", inNbg), service("keeper", "", inNbg, "spanlb.dev/preserve: 'true'"))
+	s.apply(t, service("gone", ""), service(longName, "", inNbg),
+		service("keeper", "", inNbg, "spanlb.dev/preserve: 'true'"))
 	s.webPod(t, "gone", "nbg-a")
 	for _, name := range []string{"gone", longName, "keeper"} {
 		s.ready(t, name)
@@ -92,7 +100,8 @@ func TestGC(t *testing.T) {
 	t.Run("orphans in three clouds", func(t *testing.T) {
 		s.forceDelete(t, "gone")
 		s.awaitOutput(t, "status gone", "(Orphaned)", "spanlb gc --delete")
-		s.awaitOutput(t, "gc", "default/gone aws/eu-west-1", "default/gone hetzner/nbg1", "default/gone linode/us-east", "its Service is gone", "3 balancers", "EUR + ", "USD")
+		s.awaitOutput(t, "gc", "default/gone aws/eu-west-1", "default/gone hetzner/nbg1", "default/gone linode/us-east",
+			"its Service is gone", "3 balancers", "EUR + ", "USD")
 		s.wantNoWrite(t, "yes\n", "gc", 0)
 		s.wantNoWrite(t, "", "gc --delete", 1, "not confirmed")
 		s.wantNoWrite(t, "no\n", "gc --delete", 1, "not confirmed")
@@ -101,7 +110,8 @@ func TestGC(t *testing.T) {
 
 		r := s.run(t, "yes\n", "gc", "--delete", "-o", "json")
 		must.OK(t, r.has(0))
-		if got := decode[struct{ Balancers []struct{ Outcome string } }](t, r).Balancers; len(got) != 3 || got[0].Outcome != "deleted" {
+		got := decode[struct{ Balancers []struct{ Outcome string } }](t, r).Balancers
+		if len(got) != 3 || got[0].Outcome != "deleted" {
 			t.Errorf("got %v", got)
 		}
 		var objects v1alpha1.RegionalBalancerList
@@ -115,7 +125,8 @@ func TestGC(t *testing.T) {
 		s.preserve(t, s.seed(t, "marked", nil))
 		s.forceDelete(t, "keeper")
 		s.wantNoWrite(t, "", "gc --delete --yes", 0, "Only --include-preserved takes the 2 preserved balancers")
-		must.OK(t, s.run(t, "", "gc", "--delete", "--yes", "--include-preserved").has(0, "deleted default/keeper", "deleted default/marked"))
+		r := s.run(t, "", "gc", "--delete", "--yes", "--include-preserved")
+		must.OK(t, r.has(0, "deleted default/keeper", "deleted default/marked"))
 		if left := s.Balancers(); len(left) != 1 {
 			t.Errorf("left: %v", left)
 		}
@@ -124,8 +135,10 @@ func TestGC(t *testing.T) {
 	t.Run("not this install's", func(t *testing.T) {
 		s.seed(t, "neighbour", func(o *providers.Owner) { o.Cluster = "c2" })
 		earlier := s.seed(t, "earlier", func(o *providers.Owner) { o.Install = "uid-0" })
-		s.wantNoWrite(t, "", "gc --delete --yes --include-preserved", 0, "kept it belongs to another install, uid-0", "No orphan found")
-		if must.OK(t, s.run(t, "", "gc", "--delete", "--yes", "--take-over=uid-0").has(0, "takes 1 balancer")); s.exists(earlier) {
+		s.wantNoWrite(t, "", "gc --delete --yes --include-preserved", 0, "kept it belongs to another install, uid-0",
+			"No orphan found")
+		must.OK(t, s.run(t, "", "gc", "--delete", "--yes", "--take-over=uid-0").has(0, "takes 1 balancer"))
+		if s.exists(earlier) {
 			t.Error("an inherited orphan is left")
 		}
 	})
@@ -134,7 +147,8 @@ func TestGC(t *testing.T) {
 		name := "x" + longName[1:]
 		s.apply(t, service(name, ""))
 		wanted := s.seed(t, name, nil)
-		s.wantNoWrite(t, "", "gc --delete --yes --default-implementation=false", 0, name, "its Service wants this region")
+		s.wantNoWrite(t, "", "gc --delete --yes --default-implementation=false", 0, name,
+			"its Service wants this region")
 		stray := s.seed(t, name, func(o *providers.Owner) { o.Region = "hel1" })
 		must.OK(t, s.run(t, "", "gc", "--delete", "--yes", name).has(0, "does not want this region"))
 		if !s.exists(wanted) || s.exists(stray) {
@@ -143,7 +157,8 @@ func TestGC(t *testing.T) {
 	})
 
 	t.Run("still being deleted", func(t *testing.T) {
-		s.apply(t, build.YAML("v1", "Service", "going", "finalizers: [example.com/hold]", "spec: {ports: [{port: 80}]}"))
+		s.apply(t,
+			build.YAML("v1", "Service", "going", "finalizers: [example.com/hold]", "spec: {ports: [{port: 80}]}"))
 		must.OK(t, s.Client.Delete(t.Context(), build.ServiceRef("default", "going")))
 		s.seed(t, "going", nil)
 		s.wantNoWrite(t, "", "gc --delete --yes", 0, "its Service is still being deleted")
@@ -151,7 +166,8 @@ func TestGC(t *testing.T) {
 		// The controller may be about to preserve it.
 		s.seed(t, "condemned", nil)
 		s.apply(t, build.YAML("spanlb.dev/v1alpha1", "RegionalBalancer", "condemned", "",
-			"spec: {service: condemned, provider: hetzner, region: nbg1, generation: 1, account: hetzner, settings: {policy: Cluster}}"))
+			"spec: {service: condemned, provider: hetzner, region: nbg1, generation: 1, account: hetzner, "+
+				"settings: {policy: Cluster}}"))
 		rb := &v1alpha1.RegionalBalancer{ObjectMeta: build.Meta("default", "condemned")}
 		must.OK(t, s.Client.Status().Patch(t.Context(), rb, build.MergePatch(`{"status": {"phase": "Deleting"}}`)))
 		s.wantNoWrite(t, "", "gc --delete --yes", 0, "No orphan found")
@@ -161,7 +177,8 @@ func TestGC(t *testing.T) {
 		b := s.seed(t, "renamed", nil)
 		s.apply(t, service("theirs", "loadBalancerClass: example.com/other"))
 		svc := build.ServiceRef("default", "theirs")
-		must.OK(t, s.Client.Status().Patch(t.Context(), svc, build.MergePatch(`{"status": {"loadBalancer": {"ingress": [{"ip": "`+b.IPv4.Addr.String()+`"}]}}}`)))
+		must.OK(t, s.Client.Status().Patch(t.Context(), svc,
+			build.MergePatch(`{"status": {"loadBalancer": {"ingress": [{"ip": "`+b.IPv4.Addr.String()+`"}]}}}`)))
 		s.wantNoWrite(t, "", "gc --delete --yes", 0, "default/theirs publishes its address")
 		s.forceDelete(t, "theirs")
 	})
@@ -170,7 +187,8 @@ func TestGC(t *testing.T) {
 		s.seed(t, "doubt", nil)
 		all := []string{"services", "regionalbalancers", "nodes", "endpointslices"}
 		for i, denied := range all {
-			user := s.user(t, "no-"+denied, "namespaces, configmaps, secrets, cloudaccounts, "+strings.Join(slices.Delete(slices.Clone(all), i, i+1), ", "))
+			user := s.user(t, "no-"+denied, "namespaces, configmaps, secrets, cloudaccounts, "+
+				strings.Join(slices.Delete(slices.Clone(all), i, i+1), ", "))
 			s.wantNoWrite(t, "", "gc --delete --yes --kubeconfig "+user, 1, "forbidden")
 		}
 		defer s.World.Inject(sim.Fault{Kind: sim.ServerError, Provider: "hetzner"})()
@@ -178,13 +196,15 @@ func TestGC(t *testing.T) {
 	})
 
 	t.Run("changes while the question stands", func(t *testing.T) {
-		restored, marked, moved, orphan := s.seed(t, "restored", nil), s.seed(t, "marked", nil), s.seed(t, "moved", nil), s.seed(t, "orphan", nil)
+		restored, marked := s.seed(t, "restored", nil), s.seed(t, "marked", nil)
+		moved, orphan := s.seed(t, "moved", nil), s.seed(t, "orphan", nil)
 		r := s.answerAfter(t, func() {
 			s.apply(t, service("restored", ""))
 			s.preserve(t, marked)
 			must.OK(t, s.Hetzner.ChangeLoadBalancer(moved.ID, func(b *hetzner.LoadBalancer) { b.Labels = nil }))
 		})
-		must.OK(t, r.has(0, "spared default/restored", "spared default/marked", "spared default/moved", "deleted default/orphan in hetzner/nbg1 ("+strconv.FormatInt(orphan.ID, 10)))
+		must.OK(t, r.has(0, "spared default/restored", "spared default/marked", "spared default/moved",
+			"deleted default/orphan in hetzner/nbg1 ("+strconv.FormatInt(orphan.ID, 10)))
 		if !s.exists(restored) || !s.exists(marked) || !s.exists(moved) || s.exists(orphan) {
 			t.Errorf("left: %v", s.Balancers())
 		}

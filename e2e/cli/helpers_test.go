@@ -38,7 +38,8 @@ func start(t *testing.T, nodes ...sandbox.Node) *shell {
 	must.OK(t, err)
 
 	wait.Eventually(t, func() error {
-		return s.Client.Get(t.Context(), client.ObjectKey{Namespace: sandbox.Namespace, Name: "spanlb-config"}, &corev1.ConfigMap{})
+		return s.Client.Get(t.Context(), client.ObjectKey{Namespace: sandbox.Namespace, Name: "spanlb-config"},
+			&corev1.ConfigMap{})
 	})
 	return &shell{s, binary, append(s.Controller.Env(), "KUBECONFIG="+s.Kubeconfig, "HOME="+t.TempDir())}
 }
@@ -114,7 +115,8 @@ func (s *shell) ready(t *testing.T, name string) {
 // user returns a kubeconfig that may only read the given resources.
 func (s *shell) user(t *testing.T, name, resources string) string {
 	t.Helper()
-	path, err := s.NewUser(t.Context(), name, "{apiGroups: ['*'], verbs: [get, list, watch], resources: ["+resources+"]}")
+	path, err := s.NewUser(t.Context(), name,
+		"{apiGroups: ['*'], verbs: [get, list, watch], resources: ["+resources+"]}")
 	must.OK(t, err)
 	return path
 }

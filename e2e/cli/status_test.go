@@ -39,7 +39,10 @@ func TestStatus(t *testing.T) {
 	s.ready(t, "web")
 
 	t.Run("a ready Service", func(t *testing.T) {
-		phrases := []string{"default/web Ready " + sandbox.Hostname("default", "web"), "├─ hetzner/nbg1 Published", "└─ linode/us-east Published", "1/1 healthy DNS: published"}
+		phrases := []string{
+			"default/web Ready " + sandbox.Hostname("default", "web"), "├─ hetzner/nbg1 Published",
+			"└─ linode/us-east Published", "1/1 healthy DNS: published",
+		}
 		for _, b := range s.Balancers() {
 			phrases = append(phrases, b.Addresses[0])
 		}
@@ -51,14 +54,18 @@ func TestStatus(t *testing.T) {
 	})
 
 	t.Run("a mistyped annotation", func(t *testing.T) {
-		s.apply(t, service("typo", "", "spanlb.dev/regions: nbg1", "spanlb.dev/internl: 'true'"), service("value", "", "spanlb.dev/internal: maybe"))
-		s.awaitOutput(t, "status typo", "spanlb.dev/internl is not a known annotation", "did you mean spanlb.dev/internal? (UnknownAnnotation)", "next: correct the key")
-		s.awaitOutput(t, "status value", "default/value Pending", `spanlb.dev/internal: bad value "maybe"`, "want true or false", "next: correct the Service")
+		s.apply(t, service("typo", "", "spanlb.dev/regions: nbg1", "spanlb.dev/internl: 'true'"),
+			service("value", "", "spanlb.dev/internal: maybe"))
+		s.awaitOutput(t, "status typo", "spanlb.dev/internl is not a known annotation",
+			"did you mean spanlb.dev/internal? (UnknownAnnotation)", "next: correct the key")
+		s.awaitOutput(t, "status value", "default/value Pending", `spanlb.dev/internal: bad value "maybe"`,
+			"want true or false", "next: correct the Service")
 	})
 
 	t.Run("a node with no region", func(t *testing.T) {
 		s.apply(t, build.YAML("v1", "Node", "lost", "", "spec: {providerID: 'hcloud://999'}"))
-		s.awaitOutput(t, "status typo", "skipped node lost: no region; set the label topology.kubernetes.io/region", "(NodeSkipped)", "kubectl label node")
+		s.awaitOutput(t, "status typo", "skipped node lost: no region; set the label topology.kubernetes.io/region",
+			"(NodeSkipped)", "kubectl label node")
 	})
 
 	t.Run("a taken Primary IP", func(t *testing.T) {
@@ -67,12 +74,14 @@ func TestStatus(t *testing.T) {
 		server := s.Hetzner.ServerID("nbg-a")
 		s.Hetzner.ChangePrimaryIP(ip.ID, func(ip *hetzner.PrimaryIP) { ip.Assignee = server })
 		s.apply(t, service("pinned", "", "spanlb.dev/regions: nbg1", "networking.cfke.io/hetzner-primary-ips: taken"))
-		s.awaitOutput(t, "status pinned", "default/pinned Pending", "is assigned to server", "unassign it (AddressUnavailable)", "next: free the address")
+		s.awaitOutput(t, "status pinned", "default/pinned Pending", "is assigned to server",
+			"unassign it (AddressUnavailable)", "next: free the address")
 	})
 
 	t.Run("a refused region", func(t *testing.T) {
 		s.apply(t, strings.Replace(service("udp", ""), "port: 8080", "port: 53, protocol: UDP", 1))
-		s.awaitOutput(t, "status udp", "hetzner/nbg1 Refused", "linode/us-east Refused", "premium (UnsupportedProtocol)", "spanlb.dev/exclude-regions")
+		s.awaitOutput(t, "status udp", "hetzner/nbg1 Refused", "linode/us-east Refused",
+			"premium (UnsupportedProtocol)", "spanlb.dev/exclude-regions")
 		tenant := s.user(t, "tenant", "services, regionalbalancers")
 		s.awaitOutput(t, "status udp --kubeconfig "+tenant, "hetzner/nbg1 Refused", "carry only TCP")
 	})
@@ -86,7 +95,8 @@ func TestStatus(t *testing.T) {
 		lift := s.World.Inject(sim.Fault{Kind: sim.QuotaFull, Provider: "hetzner"})
 		defer lift()
 		s.apply(t, service("late", "", "spanlb.dev/regions: nbg1"))
-		s.awaitOutput(t, "status late", "default/late Pending", "(QuotaExceeded)", "next: ask the provider for a higher limit")
+		s.awaitOutput(t, "status late", "default/late Pending", "(QuotaExceeded)",
+			"next: ask the provider for a higher limit")
 		must.OK(t, s.run(t, "", "doctor", "--resolver", s.Controller.DNS).has(1, "fail quota hetzner"))
 
 		cmd := s.command(t, "status", "late", "--watch", "-o", "json")
@@ -114,7 +124,9 @@ func TestStatus(t *testing.T) {
 	t.Run("a wrong token", func(t *testing.T) {
 		s.setHetznerToken(t, wrongToken)
 		s.apply(t, service("locked", ""))
-		s.awaitOutput(t, "status locked", "(Unauthorized)", "next: put working credentials for CloudAccount hetzner in the Secret spanlb-system/hetzner", "linode/us-east Published")
+		s.awaitOutput(t, "status locked", "(Unauthorized)",
+			"next: put working credentials for CloudAccount hetzner in the Secret spanlb-system/hetzner",
+			"linode/us-east Published")
 		s.awaitOutput(t, "status web", "Serving, not ready", "(Unauthorized)")
 		if r := s.run(t, "", "status", "-o", "json"); strings.Contains(r.out, wrongToken) {
 			t.Errorf("the token is in %s", r.out)
@@ -132,7 +144,8 @@ func TestStatus(t *testing.T) {
 	t.Run("no controller", func(t *testing.T) {
 		s.Controller.Stop()
 		s.apply(t, service("unseen", ""))
-		s.awaitOutput(t, "status unseen", "no controller holds the lease", "has not acted on the Service yet", "kubectl get pods -n spanlb-system")
+		s.awaitOutput(t, "status unseen", "no controller holds the lease", "has not acted on the Service yet",
+			"kubectl get pods -n spanlb-system")
 	})
 }
 
@@ -143,10 +156,14 @@ func TestControlCharactersAreShownEscaped(t *testing.T) {
 	s.webPod(t, "web", "nbg-a")
 	s.ready(t, "web")
 	// The text reaches spanlb in two ways: in a cloud label and in a tenant's annotation.
-	_, err := s.Hetzner.AddLoadBalancer(hetzner.LoadBalancer{Meta: hetzner.Meta{Name: "orphan", Labels: s.Hetzner.LoadBalancers()[0].Labels}, Location: "nbg1"})
+	_, err := s.Hetzner.AddLoadBalancer(hetzner.LoadBalancer{
+		Meta: hetzner.Meta{Name: "orphan", Labels: s.Hetzner.LoadBalancers()[0].Labels}, Location: "nbg1",
+	})
 	must.OK(t, err)
 	for _, b := range s.Hetzner.LoadBalancers() {
-		must.OK(t, s.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) { b.Labels["spanlb-svc"] = hostile }))
+		must.OK(t, s.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) {
+			b.Labels["spanlb-svc"] = hostile
+		}))
 	}
 	svc := build.ServiceRef("default", "web")
 	patch := client.MergeFrom(svc.DeepCopy())
@@ -156,7 +173,8 @@ func TestControlCharactersAreShownEscaped(t *testing.T) {
 	shown := map[string]string{}
 	wait.Eventually(t, func() error {
 		var events corev1.EventList
-		must.OK(t, errors.Join(s.Client.Get(t.Context(), client.ObjectKeyFromObject(svc), svc), s.Client.List(t.Context(), &events)))
+		must.OK(t, errors.Join(s.Client.Get(t.Context(), client.ObjectKeyFromObject(svc), svc),
+			s.Client.List(t.Context(), &events)))
 		shown["the events"] = ""
 		for _, event := range events.Items {
 			shown["the events"] += event.Reason + " " + event.Message + "\n"

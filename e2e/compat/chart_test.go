@@ -23,7 +23,8 @@ func TestChartUpgradeAndRollback(t *testing.T) {
 	tool := func(program string) func(string, ...string) string {
 		return func(line string, args ...string) string {
 			t.Helper()
-			return current.mustRun(t, program, append(strings.Fields(line), append(args, "--kubeconfig="+plane.Kubeconfig)...)...)
+			return current.mustRun(t, program,
+				append(strings.Fields(line), append(args, "--kubeconfig="+plane.Kubeconfig)...)...)
 		}
 	}
 	helm, kubectl := tool("helm"), tool(paths[programs.Kubectl])
@@ -44,7 +45,8 @@ func TestChartUpgradeAndRollback(t *testing.T) {
 	wantCRDs(released, "after the install")
 
 	// The same upgrade already sets a field that the released CRD lacks.
-	notes := helm("upgrade spanlb", current.path("deploy/chart"), "--reuse-values", `--set-json=accounts.hetzner.grants=[{"namespaces":["shop"],"editRequestsPerHour":5}]`)
+	notes := helm("upgrade spanlb", current.path("deploy/chart"), "--reuse-values",
+		`--set-json=accounts.hetzner.grants=[{"namespaces":["shop"],"editRequestsPerHour":5}]`)
 	if wantCRDs(current, "after the upgrade"); !strings.Contains(notes, "WARNING: dns.hostPort") {
 		t.Errorf("the notes do not warn of hostPort:\n%s", notes)
 	}
@@ -52,7 +54,8 @@ func TestChartUpgradeAndRollback(t *testing.T) {
 		t.Errorf("the new field holds %q", got)
 	}
 	kubectl("patch cloudaccount hetzner --subresource=status --type=merge",
-		`--patch={"status":{"addressClaims":[{"address":"10.0.0.7","network":"vpc-1","namespace":"shop","service":"web"}]}}`)
+		`--patch={"status":{"addressClaims":[
+			{"address":"10.0.0.7","network":"vpc-1","namespace":"shop","service":"web"}]}}`)
 	wantData := func(when string) {
 		t.Helper()
 		if got := kubectl("get cloudaccount hetzner -o jsonpath={.status.addressClaims[0].network}"); got != "vpc-1" {
@@ -68,7 +71,8 @@ func TestChartUpgradeAndRollback(t *testing.T) {
 
 	// A CRD field from a later release must survive both an upgrade and a rollback to this chart.
 	const later = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/grants/items/properties/later"
-	kubectl("patch crd cloudaccounts.spanlb.dev --type=json", `--patch=[{"op":"add","path":"`+later+`","value":{"type":"string"}}]`)
+	kubectl("patch crd cloudaccounts.spanlb.dev --type=json",
+		`--patch=[{"op":"add","path":"`+later+`","value":{"type":"string"}}]`)
 	helm("upgrade spanlb", current.path("deploy/chart"), values)
 	helm("rollback spanlb 2")
 	helm("uninstall spanlb")

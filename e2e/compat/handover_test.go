@@ -30,9 +30,12 @@ type handover struct {
 func TestHandover(t *testing.T) {
 	t.Parallel()
 	h := &handover{t: t, program: filepath.Join(t.TempDir(), "spanlb")}
-	h.Sandbox = sandbox.ForTest(t, sandbox.Options{NoController: true, Command: []string{h.program}, Args: []string{"--resync=2s"}, Nodes: []sandbox.Node{
-		{Name: "a", Provider: "aws", Region: "eu-west-1"}, {Name: "h", Provider: "hetzner", Region: "nbg1"}, {Name: "l", Provider: "linode", Region: "us-east"},
-	}})
+	h.Sandbox = sandbox.ForTest(t, sandbox.Options{
+		NoController: true, Command: []string{h.program}, Args: []string{"--resync=2s"}, Nodes: []sandbox.Node{
+			{Name: "a", Provider: "aws", Region: "eu-west-1"}, {Name: "h", Provider: "hetzner", Region: "nbg1"},
+			{Name: "l", Provider: "linode", Region: "us-east"},
+		},
+	})
 	h.applyCRDs(released)
 	h.run(released)
 	must.OK(t, h.Client.Create(t.Context(), build.Pod("default", "web", "h")))
@@ -103,7 +106,8 @@ func (h *handover) await(names ...string) (seen []string) {
 			if len(answer.Addresses()) != len(svc.Status.LoadBalancer.Ingress) {
 				return fmt.Errorf("the name has %v, and the status %v", answer, svc.Status.LoadBalancer)
 			}
-			seen = append(seen, fmt.Sprint(svc.Annotations[v1alpha1.HostnameAnnotation], answer), svc.Status.LoadBalancer.String())
+			seen = append(seen, fmt.Sprint(svc.Annotations[v1alpha1.HostnameAnnotation], answer),
+				svc.Status.LoadBalancer.String())
 		}
 		return nil
 	})
@@ -157,7 +161,8 @@ func (h *handover) compareCommands() {
 	} {
 		fields := func(v version) surface {
 			// doctor exits with 1 when a check fails, and reports all the same.
-			out, err := v.run(v.path("bin", "spanlb"), append(strings.Fields(command), "--kubeconfig="+h.Kubeconfig, "-o", "json")...)
+			out, err := v.run(v.path("bin", "spanlb"),
+				append(strings.Fields(command), "--kubeconfig="+h.Kubeconfig, "-o", "json")...)
 			if out == "" {
 				must.OK(h.t, err)
 			}

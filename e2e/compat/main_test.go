@@ -68,7 +68,10 @@ func (v version) run(program string, args ...string) (string, error) {
 	cmd := exec.Command(program, args...)
 	// This proxy's port is closed, so no cloud can be reached. Go and git keep the user's environment.
 	if cmd.Dir = v.path(); program != "go" && program != "git" {
-		cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + released.path("home"), "AWS_EC2_METADATA_DISABLED=true", "HTTPS_PROXY=http://127.0.0.1:0"}
+		cmd.Env = []string{
+			"PATH=" + os.Getenv("PATH"), "HOME=" + released.path("home"), "AWS_EC2_METADATA_DISABLED=true",
+			"HTTPS_PROXY=http://127.0.0.1:0",
+		}
 	}
 	var stderr strings.Builder
 	cmd.Stderr = &stderr

@@ -75,7 +75,8 @@ func flags(t *testing.T, v version) surface {
 		for _, command := range commandLine.FindAllStringSubmatch(v.mustRun(t, v.path("bin", program), "--help"), -1) {
 			name := program + " " + command[1]
 			all[name] = ""
-			for _, flag := range flagLine.FindAllStringSubmatch(v.mustRun(t, v.path("bin", program), command[1], "--help"), -1) {
+			help := v.mustRun(t, v.path("bin", program), command[1], "--help")
+			for _, flag := range flagLine.FindAllStringSubmatch(help, -1) {
 				if all[name+" "+flag[2]] = flag[3] + flag[4]; flag[1] != "" {
 					all[name+" "+flag[1]] = flag[2]
 				}
@@ -89,7 +90,8 @@ func flags(t *testing.T, v version) surface {
 			if _, shown := all["spanlb "+command+" --"+flag]; !ok || shown {
 				continue
 			}
-			if _, err := v.run(v.path("bin", "spanlb"), command, "--"+flag+"=", "--help"); !strings.Contains(fmt.Sprint(err), "unknown flag") {
+			_, err := v.run(v.path("bin", "spanlb"), command, "--"+flag+"=", "--help")
+			if !strings.Contains(fmt.Sprint(err), "unknown flag") {
 				all["spanlb "+command+" --"+flag] = "hidden"
 			}
 		}
@@ -107,7 +109,8 @@ func annotations(t *testing.T, v version) surface {
 			section = strings.Trim(line, "# \n")
 		}
 		// An unsupported key may become supported, so those are left out.
-		if cells := strings.Split(line, " | "); strings.HasPrefix(line, "| `") && len(cells) > 3 && !strings.HasPrefix(section, "Unsupported") {
+		cells := strings.Split(line, " | ")
+		if strings.HasPrefix(line, "| `") && len(cells) > 3 && !strings.HasPrefix(section, "Unsupported") {
 			all[section+" "+strings.Trim(cells[0], "|` ")] = cells[2]
 		}
 	}
@@ -118,7 +121,8 @@ func annotations(t *testing.T, v version) surface {
 func inspect(t *testing.T, v version, within string, visit func(ast.Node) bool) {
 	for _, folder := range []string{"cmd", "dnsname", "orchestrator", "placement", "providers", "regions"} {
 		must.OK(t, filepath.WalkDir(v.path(folder), func(path string, _ fs.DirEntry, err error) error {
-			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || !strings.Contains(path, within) {
+			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") ||
+				!strings.Contains(path, within) {
 				return err
 			}
 			file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)

@@ -39,7 +39,8 @@ func TestCRDsTakeWhatTheyTook(t *testing.T) {
 	now := crds(t, current)
 	for _, name := range []string{"cloudaccounts.spanlb.dev", "regionalbalancers.spanlb.dev"} {
 		for _, was := range crds(t, released)[name].Spec.Versions {
-			i := slices.IndexFunc(now[name].Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == was.Name && v.Served })
+			i := slices.IndexFunc(now[name].Spec.Versions,
+				func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == was.Name && v.Served })
 			if i < 0 {
 				t.Fatalf("%s no longer serves %s", name, was.Name)
 			}
@@ -65,7 +66,8 @@ func wantAsWide(t *testing.T, path string, was, now schema) {
 		"values":          len(now.Enum) > 0 && (len(was.Enum) == 0 || !subset(was.Enum, now.Enum)),
 		"upper limit": lower(now.Maximum, was.Maximum) || lower(now.MaxLength, was.MaxLength) ||
 			lower(now.MaxItems, was.MaxItems) || lower(now.MaxProperties, was.MaxProperties),
-		"lower limit": higher(now.Minimum, was.Minimum) || higher(now.MinLength, was.MinLength) || higher(now.MinItems, was.MinItems),
+		"lower limit": higher(now.Minimum, was.Minimum) || higher(now.MinLength, was.MinLength) ||
+			higher(now.MinItems, was.MinItems),
 	} {
 		if narrower {
 			t.Errorf("%s has changed its %s", path, what)
@@ -81,14 +83,17 @@ func wantAsWide(t *testing.T, path string, was, now schema) {
 	if was.Items != nil && now.Items != nil {
 		wantAsWide(t, path+"[]", *was.Items.Schema, *now.Items.Schema)
 	}
-	if a, b := was.AdditionalProperties, now.AdditionalProperties; a != nil && a.Schema != nil && b != nil && b.Schema != nil {
+	a, b := was.AdditionalProperties, now.AdditionalProperties
+	if a != nil && a.Schema != nil && b != nil && b.Schema != nil {
 		wantAsWide(t, path+".*", *a.Schema, *b.Schema)
 	}
 }
 
 func subset[T any](some, all []T) bool {
 	text := func(v T) string { encoded, _ := json.Marshal(v); return string(encoded) }
-	return !slices.ContainsFunc(some, func(a T) bool { return !slices.ContainsFunc(all, func(b T) bool { return text(a) == text(b) }) })
+	return !slices.ContainsFunc(some, func(a T) bool {
+		return !slices.ContainsFunc(all, func(b T) bool { return text(a) == text(b) })
+	})
 }
 
 func lower[T int64 | float64](now, was *T) bool  { return now != nil && (was == nil || *now < *was) }

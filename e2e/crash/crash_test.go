@@ -76,7 +76,8 @@ func (r runner) crashAtEveryWrite(t *testing.T, s script) {
 		todo = r.runPlan(t, s, todo)
 	}
 	missed := todo.all()
-	t.Logf("%d writes, %d of %d crashes; not reached: %v", len(slices.Concat(baseline.writes...)), len(planned)-len(missed), len(planned), todo)
+	t.Logf("%d writes, %d of %d crashes; not reached: %v",
+		len(slices.Concat(baseline.writes...)), len(planned)-len(missed), len(planned), todo)
 
 	// Timing may merge a repeated write with another, but each operation must have had at least one
 	// crash before it and one after it.

@@ -49,8 +49,10 @@ func TestKillNineAndTheStandbyTakesOver(t *testing.T) {
 
 	pair := &replicas{}
 	for i := range pair.both {
-		pair.both[i], err = pool.NewController("--namespace="+l.Name, "--lease-duration=12s", "--dns-ttl="+lab.TTL.String(), "--linger="+lab.Linger.String(),
-			"--drain-margin="+lab.DrainMargin.String(), "--resync="+lab.Resync.String(), "--cloud-timeout="+lab.CloudTimeout.String())
+		pair.both[i], err = pool.NewController("--namespace="+l.Name, "--lease-duration=12s",
+			"--dns-ttl="+lab.TTL.String(), "--linger="+lab.Linger.String(),
+			"--drain-margin="+lab.DrainMargin.String(), "--resync="+lab.Resync.String(),
+			"--cloud-timeout="+lab.CloudTimeout.String())
 		must.OK(t, err)
 	}
 	l.Controller = pair
@@ -71,6 +73,7 @@ func TestKillNineAndTheStandbyTakesOver(t *testing.T) {
 	o, err := runScript(ctx, l, allClouds, crashes)
 	must.OK(t, err)
 	if got := int(pair.takeOvers.Load()); got != len(crashes) {
-		t.Errorf("the lease changed hands %d times, want %d; by stage, the leader died: %v", got, len(crashes), o.crashed)
+		t.Errorf("the lease changed hands %d times, want %d; by stage, the leader died: %v",
+			got, len(crashes), o.crashed)
 	}
 }

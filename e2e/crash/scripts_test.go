@@ -77,7 +77,8 @@ var settings = map[string]struct{ first, second, createOnly func(*lab.Service) }
 	"aws": {
 		first: func(s *lab.Service) { s.SourceRanges = []string{"192.0.2.0/24"} },
 		second: func(s *lab.Service) {
-			s.SourceRanges, s.Annotations[awsKey+"attributes"] = []string{"198.51.100.0/24"}, "load_balancing.cross_zone.enabled=true"
+			s.SourceRanges = []string{"198.51.100.0/24"}
+			s.Annotations[awsKey+"attributes"] = "load_balancing.cross_zone.enabled=true"
 		},
 		createOnly: func(s *lab.Service) { s.Annotations[awsKey+"name"] = "renamed" },
 	},

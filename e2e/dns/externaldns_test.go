@@ -53,16 +53,19 @@ zone:
 `)
 	awaitA(t, provider, "ns.example.com", providerIP)
 	// The tests have their own mount namespace, so this does not affect the machine.
-	must.OK(t, syscall.Mount(write(t, t.TempDir(), "resolv.conf", "nameserver %s\n", providerIP), "/etc/resolv.conf", "", syscall.MS_BIND, ""))
+	must.OK(t, syscall.Mount(write(t, t.TempDir(), "resolv.conf", "nameserver %s\n", providerIP), "/etc/resolv.conf",
+		"", syscall.MS_BIND, ""))
 	t.Cleanup(func() { must.OK(t, syscall.Unmount("/etc/resolv.conf", syscall.MNT_DETACH)) })
 }
 
 func runExternalDNS(t *testing.T, s *sandbox.Sandbox) *process.Process {
 	t.Helper()
 	return run(t, must.Program(t, "external-dns", "run go install tool in e2e/tools/external-dns"),
-		"--kubeconfig", s.Kubeconfig, "--source=crd", "--source=service", "--policy=sync", "--interval=1s", "--txt-owner-id=c1",
+		"--kubeconfig", s.Kubeconfig, "--source=crd", "--source=service", "--policy=sync", "--interval=1s",
+		"--txt-owner-id=c1",
 		"--domain-filter=example.com", "--metrics-address", reserve(t, "127.0.0.1"),
-		"--provider=rfc2136", "--rfc2136-host", providerIP, "--rfc2136-port=53", "--rfc2136-zone=example.com", "--rfc2136-tsig-axfr",
+		"--provider=rfc2136", "--rfc2136-host", providerIP, "--rfc2136-port=53", "--rfc2136-zone=example.com",
+		"--rfc2136-tsig-axfr",
 		"--rfc2136-tsig-keyname=k", "--rfc2136-tsig-secret-alg=hmac-sha256", "--rfc2136-tsig-secret", secret)
 }
 
@@ -88,7 +91,9 @@ func TestExternalDNS(t *testing.T) {
 	t.Parallel()
 	runProvider(t)
 	s := sandbox.ForTest(t, sandbox.Options{
-		Nodes: []sandbox.Node{{Name: "a", Provider: "hetzner", Region: "nbg1"}, {Name: "b", Provider: "linode", Region: "us-east"}},
+		Nodes: []sandbox.Node{
+			{Name: "a", Provider: "hetzner", Region: "nbg1"}, {Name: "b", Provider: "linode", Region: "us-east"},
+		},
 		// With no servers named, the controller looks up the NS records, which here reaches only Knot.
 		Args: []string{"--external-dns", "--dns-listen=", "--dns-check-servers="},
 	})
@@ -125,7 +130,8 @@ func TestExternalDNS(t *testing.T) {
 			t.Fatalf("the old balancer is gone, and the zone's server answers %s", lookup(provider, web, dns.TypeA))
 		}
 		return fmt.Sprint(slices.ContainsFunc(list.Items, func(rb v1alpha1.RegionalBalancer) bool {
-			return rb.Status.WithdrawnAt != nil && time.Since(rb.Status.WithdrawnAt.Time) > 3*(sandbox.DNSTTL+sandbox.DrainMargin)
+			return rb.Status.WithdrawnAt != nil &&
+				time.Since(rb.Status.WithdrawnAt.Time) > 3*(sandbox.DNSTTL+sandbox.DrainMargin)
 		}))
 	})
 	eventually(t, "shown", conditions("still answer"))

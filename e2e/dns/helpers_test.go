@@ -114,7 +114,8 @@ func runServer(t *testing.T, kubeconfig, listen string, args ...string) *process
 	spanlb, err := sandbox.BuildController()
 	must.OK(t, err)
 	return run(t, append([]string{
-		spanlb, "dns", "--kubeconfig", kubeconfig, "--zone", zone, "--cluster-id", sandbox.ClusterID, "--control-plane-region", sandbox.ControlPlaneRegion,
+		spanlb, "dns", "--kubeconfig", kubeconfig, "--zone", zone, "--cluster-id", sandbox.ClusterID,
+		"--control-plane-region", sandbox.ControlPlaneRegion,
 		"--dns-listen", listen, "--dns-probe-ranges=127.0.0.0/8",
 	}, args...)...)
 }

@@ -40,7 +40,8 @@ type publisher struct {
 func attach(t *testing.T, cp *controlplane.ControlPlane, c dnsname.Config, options manager.Options) *publisher {
 	t.Helper()
 	options.Scheme, options.Metrics = runtime.NewScheme(), metrics.Options{BindAddress: "0"}
-	options.LeaderElectionID, options.LeaderElectionNamespace, options.LeaderElectionReleaseOnCancel = "spanlb", "default", true
+	options.LeaderElectionID, options.LeaderElectionNamespace = "spanlb", "default"
+	options.LeaderElectionReleaseOnCancel = true
 	mgr, err := manager.New(cp.Config, options)
 	must.OK(t, err)
 	c.Zone, err = dnsname.NewZone(zone, sandbox.ClusterID, sandbox.ControlPlaneRegion)
@@ -112,7 +113,8 @@ func TestDNSEndpoints(t *testing.T) {
 			var got []string
 			for _, obj := range list.Items {
 				for _, e := range obj.Spec.Endpoints {
-					got = append(got, fmt.Sprint(strings.TrimSuffix(e.DNSName, "."+suffix), " ", e.RecordTTL, " ", e.RecordType, " ", []string(e.Targets)))
+					got = append(got, fmt.Sprint(strings.TrimSuffix(e.DNSName, "."+suffix), " ", e.RecordTTL, " ",
+						e.RecordType, " ", []string(e.Targets)))
 				}
 			}
 			return strings.Join(got, "; ")
@@ -127,10 +129,12 @@ func TestDNSEndpoints(t *testing.T) {
 
 	t.Log("A missing CRD is named, and noticed when it comes")
 	eventually(t, "true", func() string {
-		return fmt.Sprint(strings.Contains(fmt.Sprint(leader.Trouble()), "CRD (dnsendpoints.externaldns.k8s.io) is not installed"))
+		return fmt.Sprint(strings.Contains(fmt.Sprint(leader.Trouble()),
+			"CRD (dnsendpoints.externaldns.k8s.io) is not installed"))
 	})
 	installDNSEndpointCRD(t, cp.Apply)
-	const foreign, both, six = "foreign.example.com 0 A [192.0.2.1]", "web.default 1 A [127.0.62.1 127.0.62.2]", "web.default 1 AAAA [2001:db8::1]"
+	const foreign = "foreign.example.com 0 A [192.0.2.1]"
+	const both, six = "web.default 1 A [127.0.62.1 127.0.62.2]", "web.default 1 AAAA [2001:db8::1]"
 	expect(both, six)
 	eventually(t, "<nil>", func() string { return fmt.Sprint(leader.Trouble()) })
 
@@ -170,7 +174,9 @@ func TestLeaderGoesOnAnsweringWithoutTheAPIServer(t *testing.T) {
 	standby := publish(t, cp, "hetzner", "fsn1", "127.0.63.2")
 	standby.rb.Spec.DNS.Priority = 1
 	must.OK(t, cp.Client.Update(t.Context(), standby.rb))
-	publish(t, cp, "hetzner", "hel1", "127.0.63.3").update(func(s *v1alpha1.RegionalBalancerStatus) { s.Phase = v1alpha1.Ready })
+	publish(t, cp, "hetzner", "hel1", "127.0.63.3").update(func(s *v1alpha1.RegionalBalancerStatus) {
+		s.Phase = v1alpha1.Ready
+	})
 
 	options := manager.Options{LeaderElection: true, RenewDeadline: ptr.To(6 * time.Second)}
 	one, two := reserve(t, "127.0.0.1"), reserve(t, "127.0.0.1")

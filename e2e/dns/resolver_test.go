@@ -68,7 +68,9 @@ zone:
 `)
 	expect := func(qtype uint16, want string) {
 		t.Helper()
-		for server, name := range map[string]string{resolver: "www.customer.example", knotIP + ":53": web, nsdIP + ":53": web} {
+		for server, name := range map[string]string{
+			resolver: "www.customer.example", knotIP + ":53": web, nsdIP + ":53": web,
+		} {
 			took := eventually(t, want, func() string { return lookup(server, name, qtype) })
 			t.Logf("%s says %s after %s", server, want, took)
 		}

@@ -26,7 +26,8 @@ func TestStandaloneServers(t *testing.T) {
 	aws := publish(t, cp, "aws", "us-east-1", "127.0.61.2")
 	aws.update(func(s *v1alpha1.RegionalBalancerStatus) { s.Hostname = "web-1.elb.example.net" })
 
-	one, two, brief, metrics := reserve(t, "127.0.0.1"), reserve(t, "127.0.0.1"), reserve(t, "127.0.0.1"), reserve(t, "127.0.0.1")
+	one, two := reserve(t, "127.0.0.1"), reserve(t, "127.0.0.1")
+	brief, metrics := reserve(t, "127.0.0.1"), reserve(t, "127.0.0.1")
 	runServer(t, kubeconfig, one, "--metrics-listen", metrics)
 	second := runServer(t, kubeconfig, two)
 	runServer(t, kubeconfig, brief, "--dns-expiry=3s")

@@ -46,7 +46,8 @@ func (c *cluster) requests() ([]controlplane.AuditEvent, error) {
 func (c *cluster) refusal() error {
 	all, err := c.requests()
 	for _, r := range all {
-		if status := r.ResponseStatus; status.Code == http.StatusForbidden && !strings.Contains(status.Message, "being terminated") {
+		status := r.ResponseStatus
+		if status.Code == http.StatusForbidden && !strings.Contains(status.Message, "being terminated") {
 			return fmt.Errorf("refused %s: %s", permissionFor(r), status.Message)
 		}
 	}
@@ -97,12 +98,15 @@ func (c *cluster) wantLeastPrivilege(t *testing.T) {
 }
 
 func (c *cluster) granted(t *testing.T) (all []string) {
-	ours := metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=spanlb,!rbac.authorization.k8s.io/aggregate-to-view"}
+	ours := metav1.ListOptions{
+		LabelSelector: "app.kubernetes.io/name=spanlb,!rbac.authorization.k8s.io/aggregate-to-view",
+	}
 	add := func(role string, rules []rbacv1.PolicyRule) {
 		for _, rule := range rules {
 			for _, resource := range rule.Resources {
 				for _, verb := range rule.Verbs {
-					all = append(all, permission(strings.TrimSuffix(role, "-tls"), verb, strings.Join(rule.APIGroups, ","), resource))
+					all = append(all,
+						permission(strings.TrimSuffix(role, "-tls"), verb, strings.Join(rule.APIGroups, ","), resource))
 				}
 			}
 		}

@@ -73,7 +73,8 @@ linger: 1s
 drainMargin: 1s
 dns: {ttl: 1s, probeRanges: [%s]}
 `, c.HetznerURL, c.LinodeURL, c.AWSURL, probed)
-	return c.helm(t, append([]string{"upgrade", "--install", "spanlb", chart, "--namespace", sandbox.Namespace, "-f", valuesFile, "-f", file(t, local)}, args...)...)
+	upgrade := []string{"upgrade", "--install", "spanlb", chart, "--namespace", sandbox.Namespace}
+	return c.helm(t, slices.Concat(upgrade, []string{"-f", valuesFile, "-f", file(t, local)}, args)...)
 }
 
 // start runs a Deployment's container with its own arguments and its
@@ -87,7 +88,9 @@ func (c *cluster) start(t *testing.T, deployment string, dnsReplicas ...*sandbox
 	kubeconfig, err := c.KubeconfigFor(t.Context(), sandbox.Namespace, pod.ServiceAccountName)
 	must.OK(t, err)
 	container := pod.Containers[0]
-	portNames := map[string]string{"--health-listen": "health", "--metrics-listen": "metrics", "--dns-listen": "dns-tcp"}
+	portNames := map[string]string{
+		"--health-listen": "health", "--metrics-listen": "metrics", "--dns-listen": "dns-tcp",
+	}
 	var args []string
 	for _, arg := range container.Args {
 		flag, value, _ := strings.Cut(arg, "=")
@@ -114,7 +117,9 @@ func (c *cluster) start(t *testing.T, deployment string, dnsReplicas ...*sandbox
 
 func wantPort(t *testing.T, container corev1.Container, name, listen string) {
 	t.Helper()
-	if !slices.ContainsFunc(container.Ports, func(p corev1.ContainerPort) bool { return p.Name == name && fmt.Sprint(":", p.ContainerPort) == listen }) {
+	if !slices.ContainsFunc(container.Ports, func(p corev1.ContainerPort) bool {
+		return p.Name == name && fmt.Sprint(":", p.ContainerPort) == listen
+	}) {
 		t.Errorf("the container listens on %s, which is not its port %s", listen, name)
 	}
 }
@@ -143,7 +148,8 @@ func (c *cluster) selects(ctx context.Context, service, portName string, port in
 	if err != nil {
 		return err
 	}
-	all, err := c.Clientset.DiscoveryV1().EndpointSlices(sandbox.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=" + service})
+	all, err := c.Clientset.DiscoveryV1().EndpointSlices(sandbox.Namespace).List(ctx,
+		metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=" + service})
 	if err != nil {
 		return err
 	}
@@ -156,7 +162,8 @@ func (c *cluster) selects(ctx context.Context, service, portName string, port in
 		}
 	}
 	if svc.Spec.ClusterIP != corev1.ClusterIPNone || found != pods {
-		return fmt.Errorf("%s has the cluster IP %q and %d endpoints on port %d; want none, and %d", service, svc.Spec.ClusterIP, found, port, pods)
+		return fmt.Errorf("%s has the cluster IP %q and %d endpoints on port %d; want none, and %d",
+			service, svc.Spec.ClusterIP, found, port, pods)
 	}
 	return nil
 }

@@ -68,7 +68,8 @@ func (g exampleCluster) service(t *testing.T, namespace, name string) *corev1.Se
 }
 
 func (g exampleCluster) values(t *testing.T) {
-	g.kubectl(t, "wait", "--for=condition=Ready", "--timeout=2m", "cloudaccount/hetzner", "cloudaccount/linode", "cloudaccount/aws")
+	g.kubectl(t, "wait", "--for=condition=Ready", "--timeout=2m", "cloudaccount/hetzner", "cloudaccount/linode",
+		"cloudaccount/aws")
 	// A hostPort with no address would also take the node's own resolver.
 	got := g.kubectl(t, "get", "pods", "--namespace", sandbox.Namespace, "--selector=app.kubernetes.io/component=dns",
 		`-o=jsonpath={range .items[*]}{.spec.nodeName} {.spec.containers[0].ports[?(@.hostPort==53)].hostIP};{end}`)
@@ -131,7 +132,8 @@ func (g exampleCluster) ingress(t *testing.T) {
 	g.apply(t, "shared-ingress.yaml")
 	g.kubectl(t, "scale", "--namespace=ingress", "deployment/traefik", fmt.Sprint("--replicas=", len(demoRegions)))
 	g.wantServed(t, "ingress", "traefik", demoRegions...)
-	if shown := g.service(t, "ingress", "traefik").Status.LoadBalancer.Ingress; len(shown) != 1 || shown[0].Hostname != sandbox.Hostname("ingress", "traefik") {
+	shown := g.service(t, "ingress", "traefik").Status.LoadBalancer.Ingress
+	if len(shown) != 1 || shown[0].Hostname != sandbox.Hostname("ingress", "traefik") {
 		t.Errorf("the status shows %v, want only the stable name", shown)
 	}
 }
@@ -149,7 +151,8 @@ service:
   loadBalancerIP: %s
 `, address))))
 	wantAmong(t, g.wantServed(t, "default", "app", "hetzner/hel1"), address)
-	if svc := g.service(t, "default", "app"); svc.Annotations["spanlb.dev/preserve"] != "true" || svc.Spec.SessionAffinity != corev1.ServiceAffinityClientIP {
+	svc := g.service(t, "default", "app")
+	if svc.Annotations["spanlb.dev/preserve"] != "true" || svc.Spec.SessionAffinity != corev1.ServiceAffinityClientIP {
 		t.Errorf("the values did not reach the Service: %v", svc)
 	}
 }

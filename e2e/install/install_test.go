@@ -81,11 +81,12 @@ type installation struct {
 func newInstallation(t *testing.T) *installation {
 	i := &installation{cluster: newCluster(t, sandbox.Options{Nodes: nodesOfBothSides()})}
 	metallb.ForTest(t, i.ControlPlane, metallb.Options{Class: metallb.Class})
-	must.OK(t, i.Apply(t.Context(), metallb.Pool("ams", "203.0.113.0/28")+metallb.Advertisement(metallb.L2, "ams", "ams")+
-		metallb.Pool("ber", "203.0.113.16/28")+metallb.Advertisement(metallb.BGP, "ber", "ber")+
-		build.CRDYAML("externaldns.k8s.io", "v1alpha1", "DNSEndpoint", "dnsendpoints")+
-		build.CRDYAML("monitoring.coreos.com", "v1", "ServiceMonitor", "servicemonitors")+
-		build.CRDYAML("monitoring.coreos.com", "v1", "PrometheusRule", "prometheusrules")))
+	manifests := metallb.Pool("ams", "203.0.113.0/28") + metallb.Advertisement(metallb.L2, "ams", "ams") +
+		metallb.Pool("ber", "203.0.113.16/28") + metallb.Advertisement(metallb.BGP, "ber", "ber") +
+		build.CRDYAML("externaldns.k8s.io", "v1alpha1", "DNSEndpoint", "dnsendpoints") +
+		build.CRDYAML("monitoring.coreos.com", "v1", "ServiceMonitor", "servicemonitors") +
+		build.CRDYAML("monitoring.coreos.com", "v1", "PrometheusRule", "prometheusrules")
+	must.OK(t, i.Apply(t.Context(), manifests))
 	certificate, err := sim.SelfSigned("web.example.com")
 	must.OK(t, err)
 	must.OK(t, i.Client.Create(t.Context(), &corev1.Secret{
@@ -154,12 +155,15 @@ func (i *installation) moveAndDelete(t *testing.T) {
 func (i *installation) leastPrivilege(t *testing.T) {
 	i.wantLeastPrivilege(t)
 	for _, question := range []string{
-		"spanlb list secrets -n default", "spanlb get secrets/other -n default", "spanlb get secrets/web-tls -n kube-system",
-		"spanlb patch nodes", "spanlb update leases/other -n spanlb-system", "spanlb create configmaps/other -n spanlb-system",
+		"spanlb list secrets -n default", "spanlb get secrets/other -n default",
+		"spanlb get secrets/web-tls -n kube-system",
+		"spanlb patch nodes", "spanlb update leases/other -n spanlb-system",
+		"spanlb create configmaps/other -n spanlb-system",
 		"spanlb-dns list secrets -n spanlb-system",
 	} {
 		account, words, _ := strings.Cut(question, " ")
-		args := append([]string{"auth", "can-i", "--as=system:serviceaccount:spanlb-system:" + account}, strings.Fields(words)...)
+		args := append([]string{"auth", "can-i", "--as=system:serviceaccount:spanlb-system:" + account},
+			strings.Fields(words)...)
 		if answer, _ := output(i.tool(t, i.kubectlPath, args...)); strings.TrimSpace(answer) != "no" {
 			t.Errorf("%s: %q, want no", question, answer)
 		}
@@ -173,19 +177,24 @@ func (i *installation) upgrade(t *testing.T) {
 	must.OK(t, i.install(t, i.values, "--set=zone=lb.example.net,renameFrom=c1.eu.lb.example.com", "--dry-run=server"))
 
 	// A CRD that is out of date, and that something other than Helm manages.
+	const field = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/outdated"
 	i.kubectl(t, "patch", "crd", "regionalbalancers.spanlb.dev", "--type=json",
-		`--patch=[{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/outdated"}]`)
-	wantError(t, i.install(t, i.values), "helm show crds CHART | kubectl apply --server-side --force-conflicts --field-manager=helm -f -")
-	i.kubectl(t, "apply", "--server-side", "--force-conflicts", "--field-manager=helm", "-f", file(t, run(t, "helm", "show", "crds", chart)))
+		`--patch=[{"op": "remove", "path": "`+field+`"}]`)
+	wantError(t, i.install(t, i.values),
+		"helm show crds CHART | kubectl apply --server-side --force-conflicts --field-manager=helm -f -")
+	i.kubectl(t, "apply", "--server-side", "--force-conflicts", "--field-manager=helm", "-f",
+		file(t, run(t, "helm", "show", "crds", chart)))
 	must.OK(t, i.install(t, i.values, "--set=logLevel=debug"))
 }
 
 func (i *installation) uninstall(t *testing.T) {
 	must.OK(t, i.serveFrom(t.Context(), "a", i.dns))
 	kept := func() string {
-		return i.kubectl(t, "get", "crd/cloudaccounts.spanlb.dev", "crd/regionalbalancers.spanlb.dev", "secret/spanlb-hetzner", "cloudaccount/hetzner", "cloudaccount/aws",
+		return i.kubectl(t, "get", "crd/cloudaccounts.spanlb.dev", "crd/regionalbalancers.spanlb.dev",
+			"secret/spanlb-hetzner", "cloudaccount/hetzner", "cloudaccount/aws",
 			"--namespace", sandbox.Namespace, "-o=custom-columns=:metadata.uid,:metadata.deletionTimestamp") +
-			i.kubectl(t, "get", "regionalbalancers", "-o=custom-columns=:metadata.uid,:metadata.deletionTimestamp") + fmt.Sprint(idsOf(i.Balancers()))
+			i.kubectl(t, "get", "regionalbalancers", "-o=custom-columns=:metadata.uid,:metadata.deletionTimestamp") +
+			fmt.Sprint(idsOf(i.Balancers()))
 	}
 	before := kept()
 	i.controller.Stop()
@@ -200,8 +209,10 @@ func (i *installation) uninstall(t *testing.T) {
 
 	// The plain manifests grant nothing for MetalLB, so that is added by hand.
 	i.kubectl(t, "apply", "-f", i.plain(t, "spanlb-with-dns.yaml"))
-	i.kubectl(t, "create", "clusterrole", "metallb", "--verb=list,update", "--resource=services,events,ipaddresspools,servicel2statuses,servicebgpstatuses")
-	i.kubectl(t, "create", "clusterrolebinding", "metallb", "--clusterrole=metallb", "--serviceaccount=spanlb-system:spanlb")
+	i.kubectl(t, "create", "clusterrole", "metallb", "--verb=list,update",
+		"--resource=services,events,ipaddresspools,servicel2statuses,servicebgpstatuses")
+	i.kubectl(t, "create", "clusterrolebinding", "metallb", "--clusterrole=metallb",
+		"--serviceaccount=spanlb-system:spanlb")
 	server := i.start(t, "spanlb-dns")
 	i.start(t, "spanlb", server)
 	must.OK(t, i.serveFrom(t.Context(), "a", server))

@@ -29,7 +29,8 @@ func nodesOfBothSides() (nodes []sandbox.Node) {
 	for _, side := range []string{"a", "b"} {
 		for _, name := range sides[side] {
 			provider, region, _ := strings.Cut(name, "/")
-			nodes = append(nodes, sandbox.Node{Name: region, Provider: provider, Region: region, Labels: map[string]string{"side": side}})
+			nodes = append(nodes,
+				sandbox.Node{Name: region, Provider: provider, Region: region, Labels: map[string]string{"side": side}})
 		}
 	}
 	return nodes
@@ -49,7 +50,8 @@ spec:
 `
 
 var webService = build.ServiceYAML("", "web",
-	"loadBalancerClass: spanlb.dev/global, externalTrafficPolicy: Local, ports: [{port: 80}]", `spanlb.dev/bridge: "true"`)
+	"loadBalancerClass: spanlb.dev/global, externalTrafficPolicy: Local, ports: [{port: 80}]",
+	`spanlb.dev/bridge: "true"`)
 
 // serveFrom puts the Pods on one side, and waits for the balancers and the name to follow.
 func (c *cluster) serveFrom(ctx context.Context, side string, dns *sandbox.Controller) error {
@@ -71,12 +73,15 @@ func (c *cluster) serveFrom(ctx context.Context, side string, dns *sandbox.Contr
 
 // served returns a Service's addresses if it is ready in exactly these regions,
 // and a request through each of its cloud balancers is answered.
-func (c *cluster) served(ctx context.Context, namespace, name string, regions ...string) (addresses []netip.Addr, _ error) {
+func (c *cluster) served(
+	ctx context.Context, namespace, name string, regions ...string,
+) (addresses []netip.Addr, _ error) {
 	if _, err := c.ReadyService(ctx, namespace, name); err != nil {
 		return nil, err
 	}
 	var balancers v1alpha1.RegionalBalancerList
-	if err := c.Client.List(ctx, &balancers, client.InNamespace(namespace), client.MatchingLabels{v1alpha1.ServiceLabel: name}); err != nil {
+	if err := c.Client.List(ctx, &balancers, client.InNamespace(namespace),
+		client.MatchingLabels{v1alpha1.ServiceLabel: name}); err != nil {
 		return nil, err
 	}
 	var have []string

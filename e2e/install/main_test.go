@@ -49,7 +49,8 @@ func tool(t *testing.T, name string, args ...string) *exec.Cmd {
 		}
 	}
 	cache := t.TempDir()
-	cmd.Env = append(cmd.Env, "KUBECONFIG="+os.DevNull, "KUBECACHEDIR="+cache, "HELM_CACHE_HOME="+cache, "HELM_CONFIG_HOME="+cache, "HELM_DATA_HOME="+cache)
+	cmd.Env = append(cmd.Env, "KUBECONFIG="+os.DevNull, "KUBECACHEDIR="+cache, "HELM_CACHE_HOME="+cache,
+		"HELM_CONFIG_HOME="+cache, "HELM_DATA_HOME="+cache)
 	return cmd
 }
 

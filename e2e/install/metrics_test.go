@@ -22,7 +22,8 @@ func (i *installation) metrics(t *testing.T) {
 	installed := func(object, path string) string {
 		return i.kubectl(t, "get", object, "--namespace", sandbox.Namespace, "-o=jsonpath={"+path+"}")
 	}
-	alerts, queries := rulesOf(t, installed("prometheusrule/spanlb", ".spec")), queriesOf(t, installed("configmap/spanlb-dashboard", `.data.spanlb\.json`))
+	alerts := rulesOf(t, installed("prometheusrule/spanlb", ".spec"))
+	queries := queriesOf(t, installed("configmap/spanlb-dashboard", `.data.spanlb\.json`))
 	if len(alerts) == 0 || len(queries) == 0 {
 		t.Fatalf("%d alerts and %d queries", len(alerts), len(queries))
 	}
@@ -42,7 +43,8 @@ func (i *installation) metrics(t *testing.T) {
 
 	var selector metav1.LabelSelector
 	must.OK(t, yaml.Unmarshal([]byte(installed("servicemonitor/spanlb", ".spec.selector")), &selector))
-	selected := i.kubectl(t, "get", "services", "--namespace", sandbox.Namespace, "--selector", metav1.FormatLabelSelector(&selector), "-o=name")
+	selected := i.kubectl(t, "get", "services", "--namespace", sandbox.Namespace, "--selector",
+		metav1.FormatLabelSelector(&selector), "-o=name")
 	for _, name := range []string{"spanlb-metrics", "spanlb-dns-replicas"} {
 		must.OK(t, i.selects(t.Context(), name, installed("servicemonitor/spanlb", ".spec.endpoints[0].port"), 8080, 2))
 		if !strings.Contains(selected, name) {
@@ -55,7 +57,9 @@ func (i *installation) metrics(t *testing.T) {
 // its first event.
 func (i *installation) triggerCounters(t *testing.T) {
 	for _, b := range i.Hetzner.LoadBalancers() {
-		must.OK(t, i.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) { b.Algorithm = "least_connections" }))
+		must.OK(t, i.Hetzner.ChangeLoadBalancer(b.ID, func(b *hetzner.LoadBalancer) {
+			b.Algorithm = "least_connections"
+		}))
 	}
 	query, err := new(dns.Msg).SetQuestion(sandbox.Hostname("default", "web")+".", dns.TypeA).Pack()
 	must.OK(t, err)

@@ -69,16 +69,23 @@ func (i *installation) balancersAreProtected(t *testing.T) {
 		"delete": func(c client.Client) error { return c.Delete(ctx, live.DeepCopy()) },
 	}
 	for name, write := range writes {
-		wantAdmission(t, "a tenant's "+name, "only spanlb writes RegionalBalancers", func() error { return write(i.as(t, "tenant")) })
+		wantAdmission(t, "a tenant's "+name, "only spanlb writes RegionalBalancers", func() error {
+			return write(i.as(t, "tenant"))
+		})
 		wantAdmission(t, "an administrator's "+name, "", func() error { return write(i.as(t, "operator")) })
 	}
 	const system = "system:serviceaccount:kube-system:"
-	for _, c := range [][2]string{{"generic-garbage-collector", "update"}, {"generic-garbage-collector", "delete"}, {"namespace-controller", "delete"}} {
+	for _, c := range [][2]string{
+		{"generic-garbage-collector", "update"}, {"generic-garbage-collector", "delete"},
+		{"namespace-controller", "delete"},
+	} {
 		wantAdmission(t, c[0]+"'s "+c[1], "", func() error { return writes[c[1]](i.as(t, system+c[0])) })
 	}
 
 	i.kubectl(t, "create", "rolebinding", "viewer", "--clusterrole=view", "--user=viewer")
-	wantAdmission(t, "a viewer's list", "", func() error { return i.as(t, "viewer").List(ctx, &list, client.InNamespace("default")) })
+	wantAdmission(t, "a viewer's list", "", func() error {
+		return i.as(t, "viewer").List(ctx, &list, client.InNamespace("default"))
+	})
 }
 
 // A forged child of another install would make its account read-only.
@@ -92,11 +99,17 @@ func (i *installation) childrenAreProtected(t *testing.T) {
 		Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}},
 	}
 	wantAdmission(t, "a tenant's create", refusal, func() error { return tenant.Create(ctx, child.DeepCopy()) })
-	wantAdmission(t, "an administrator's create", "", func() error { return i.as(t, "operator").Create(ctx, child.DeepCopy()) })
+	wantAdmission(t, "an administrator's create", "", func() error {
+		return i.as(t, "operator").Create(ctx, child.DeepCopy())
+	})
 	must.OK(t, i.Client.Create(ctx, child))
 	retag := build.MergePatch(`{"metadata": {"labels": {"spanlb-uid": "a-third"}}}`)
-	wantAdmission(t, "a tenant's change of a tag", refusal, func() error { return tenant.Patch(ctx, child.DeepCopy(), retag) })
-	wantAdmission(t, "the same through the status", refusal, func() error { return tenant.Status().Patch(ctx, child.DeepCopy(), retag) })
+	wantAdmission(t, "a tenant's change of a tag", refusal, func() error {
+		return tenant.Patch(ctx, child.DeepCopy(), retag)
+	})
+	wantAdmission(t, "the same through the status", refusal, func() error {
+		return tenant.Status().Patch(ctx, child.DeepCopy(), retag)
+	})
 	wantAdmission(t, "another label", "", func() error {
 		return tenant.Patch(ctx, child.DeepCopy(), build.MergePatch(`{"metadata": {"labels": {"team": "shop"}}}`))
 	})
@@ -135,18 +148,22 @@ func (i *installation) internalOnly(t *testing.T) {
 		{"intranet", ours, "true", ""},
 		{"default", ours, "", ""},
 	} {
-		wantAdmission(t, fmt.Sprint(c), c.refusal, func() error { return tenant.Create(ctx, service(c.namespace, c.class, c.internal)) })
+		wantAdmission(t, fmt.Sprint(c), c.refusal, func() error {
+			return tenant.Create(ctx, service(c.namespace, c.class, c.internal))
+		})
 	}
 	wantAdmission(t, "an edit of an older Service", reclass, func() error {
 		return tenant.Patch(ctx, older.DeepCopy(), build.MergePatch(`{"spec": {"ports": [{"port": 22}]}}`))
 	})
 	wantAdmission(t, "an older Service's finalizers", "", func() error {
-		return tenant.Patch(ctx, older.DeepCopy(), build.MergePatch(`{"metadata": {"finalizers": ["example.com/hold"]}}`))
+		return tenant.Patch(ctx, older.DeepCopy(),
+			build.MergePatch(`{"metadata": {"finalizers": ["example.com/hold"]}}`))
 	})
 	wantAdmission(t, "a change to ClusterIP", "", func() error {
 		return tenant.Patch(ctx, older.DeepCopy(), build.MergePatch(`{"spec": {"type": "ClusterIP"}}`))
 	})
 	wantAdmission(t, "spanlb's Service for MetalLB", "", func() error {
-		return i.as(t, "system:serviceaccount:spanlb-system:spanlb").Create(ctx, service("intranet", "metallb.io/metallb", ""))
+		return i.as(t, "system:serviceaccount:spanlb-system:spanlb").Create(ctx,
+			service("intranet", "metallb.io/metallb", ""))
 	})
 }

@@ -75,14 +75,16 @@ func TestImage(t *testing.T) {
 		}
 	}
 	must.OK(t, json.Unmarshal([]byte(run(t, "skopeo", "inspect", "--config", "dir:image")), &image))
-	if image.Config.User != "65532:65532" || !strings.Contains(must.Read(t, root+"/etc/ssl/certs/ca-certificates.crt"), "BEGIN CERTIFICATE") {
+	if image.Config.User != "65532:65532" ||
+		!strings.Contains(must.Read(t, root+"/etc/ssl/certs/ca-certificates.crt"), "BEGIN CERTIFICATE") {
 		t.Errorf("the image runs as %q, or has no CA certificates", image.Config.User)
 	}
 
 	wantNotices(t, root)
 
 	// The process sees only the image's files, and has no capability.
-	command := append([]string{"unshare", "--map-user=65532", "--map-group=65532", "--root=" + root}, image.Config.Entrypoint...)
+	command := append([]string{"unshare", "--map-user=65532", "--map-group=65532", "--root=" + root},
+		image.Config.Entrypoint...)
 	wantVersion(t, command...)
 	s := sandbox.ForTest(t, sandbox.Options{Nodes: demo.Nodes(), Command: command, NoController: true})
 	must.OK(t, os.WriteFile(filepath.Join(root, "kubeconfig"), []byte(must.Read(t, s.Kubeconfig)), 0o600))

@@ -27,7 +27,8 @@ func TestTheSchemaKnowsEveryFieldOfAnAccount(t *testing.T) {
 	must.OK(t, yaml.Unmarshal([]byte(must.Read(t, checkout+"/deploy/crds/spanlb.dev_cloudaccounts.yaml")), &crd))
 	want := crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"].Properties
 	want["credentials"] = schema{}
-	if diff := cmp.Diff(slices.Sorted(maps.Keys(want)), slices.Sorted(maps.Keys(values.Definitions["account"].Properties))); diff != "" {
+	got := values.Definitions["account"].Properties
+	if diff := cmp.Diff(slices.Sorted(maps.Keys(want)), slices.Sorted(maps.Keys(got))); diff != "" {
 		t.Errorf("values.schema.json and the CRD differ:\n%s", diff)
 	}
 }

@@ -39,7 +39,10 @@ type app struct {
 	cache time.Duration
 }
 
-func newApp(t *testing.T, s *sandbox.Sandbox, name string, policy corev1.ServiceExternalTrafficPolicy, annotations map[string]string) *app {
+func newApp(
+	t *testing.T, s *sandbox.Sandbox, name string, policy corev1.ServiceExternalTrafficPolicy,
+	annotations map[string]string,
+) *app {
 	svc := build.Service(namespace, name, build.App(name))
 	svc.Annotations, svc.Spec.ExternalTrafficPolicy = maps.Clone(profile.healthChecks), policy
 	maps.Copy(svc.Annotations, annotations)

@@ -119,7 +119,8 @@ func (c *client) finish() result {
 }
 
 func (r result) String() string {
-	return fmt.Sprintf("%d of %d requests failed; replies by the Pod's cloud: %v", len(r.failures), r.requests, r.served)
+	return fmt.Sprintf("%d of %d requests failed; replies by the Pod's cloud: %v",
+		len(r.failures), r.requests, r.served)
 }
 
 // bursts describes the failures, with one line for those that came close together.
@@ -130,7 +131,8 @@ func (r result) bursts() string {
 		for n < len(rest) && rest[n].at.Sub(rest[n-1].at).Abs() < time.Second {
 			n++
 		}
-		fmt.Fprintf(&text, "%d from %s to %s: %v\n", n, rest[0].at.Format(time.StampMilli), rest[n-1].at.Format(time.StampMilli), rest[0].err)
+		fmt.Fprintf(&text, "%d from %s to %s: %v\n",
+			n, rest[0].at.Format(time.StampMilli), rest[n-1].at.Format(time.StampMilli), rest[0].err)
 		rest = rest[n:]
 	}
 	return text.String()

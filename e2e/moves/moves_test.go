@@ -58,12 +58,16 @@ type runProfile struct {
 // it. The full run uses each cloud's default health checks.
 var profile = map[bool]runProfile{
 	false: {
-		moves: 2, comparedMoves: 1, nodeRounds: 1, openRequests: 8, preStop: 15 * time.Second, awsPace: quickAWS, awsPreStop: 15 * time.Second,
+		moves: 2, comparedMoves: 1, nodeRounds: 1, openRequests: 8, preStop: 15 * time.Second, awsPace: quickAWS,
+		awsPreStop:  15 * time.Second,
 		comparedTTL: ttl, barePreStop: time.Second,
-		healthChecks: map[string]string{"spanlb.dev/health-check-interval": "5s", "spanlb.dev/health-check-threshold": "4"},
+		healthChecks: map[string]string{
+			"spanlb.dev/health-check-interval": "5s", "spanlb.dev/health-check-threshold": "4",
+		},
 	},
 	true: {
-		moves: 10, comparedMoves: 10, nodeRounds: 3, openRequests: 10_000, preStop: 10 * time.Second, awsPace: 1, awsPreStop: 90 * time.Second,
+		moves: 10, comparedMoves: 10, nodeRounds: 3, openRequests: 10_000, preStop: 10 * time.Second, awsPace: 1,
+		awsPreStop:  90 * time.Second,
 		comparedTTL: 30 * time.Second, barePreStop: 10 * time.Second,
 		healthChecks: map[string]string{},
 	},
@@ -77,12 +81,17 @@ const quickAWS = 0.03
 // start runs the clouds in real time, since their health checks race the controller.
 func start(t *testing.T, awsPace float64, nodes []sandbox.Node, args ...string) *sandbox.Sandbox {
 	delays := aws.DefaultDelays()
-	for _, d := range []*time.Duration{&delays.Provision, &delays.InterfaceCreate, &delays.InterfaceDelete, &delays.AddressRelease, &delays.GroupRelease, &delays.Register} {
+	for _, d := range []*time.Duration{&delays.Provision, &delays.InterfaceCreate, &delays.InterfaceDelete,
+		&delays.AddressRelease, &delays.GroupRelease, &delays.Register} {
 		*d = time.Duration(float64(*d) * awsPace)
 	}
 	options := sandbox.Options{
-		Netns: true, Nodes: nodes, Sim: sim.Options{TimeScale: 1}, Clouds: sandbox.CloudOptions{AWS: aws.Options{Delays: &delays}},
-		Args: append([]string{"--leader-elect=false", "--dns-ttl=" + ttl.String(), "--linger=" + linger.String(), "--drain-margin=" + drainMargin.String()}, args...),
+		Netns: true, Nodes: nodes, Sim: sim.Options{TimeScale: 1},
+		Clouds: sandbox.CloudOptions{AWS: aws.Options{Delays: &delays}},
+		Args: append([]string{
+			"--leader-elect=false", "--dns-ttl=" + ttl.String(), "--linger=" + linger.String(),
+			"--drain-margin=" + drainMargin.String(),
+		}, args...),
 	}
 	if dir := os.Getenv("SPANLB_LOGS"); dir != "" {
 		options.Dir = filepath.Join(dir, t.Name())
@@ -109,7 +118,9 @@ func runConcurrently(t *testing.T, tests map[string]func(*testing.T)) {
 }
 
 func compared(t *testing.T, s *sandbox.Sandbox, name string, bridge bool) *app {
-	a := newApp(t, s, name, local, map[string]string{"spanlb.dev/bridge": strconv.FormatBool(bridge), "spanlb.dev/dns-ttl": profile.comparedTTL.String()})
+	a := newApp(t, s, name, local, map[string]string{
+		"spanlb.dev/bridge": strconv.FormatBool(bridge), "spanlb.dev/dns-ttl": profile.comparedTTL.String(),
+	})
 	a.cache = profile.comparedTTL
 	return a
 }
@@ -140,7 +151,8 @@ func testReplacement(t *testing.T, s *sandbox.Sandbox) {
 	old := a.BalancersOf(a.name)
 	_, err := s.Hetzner.AddPrimaryIP("front", hetznerRegion, sim.IPv4)
 	must.OK(t, err)
-	err = s.Client.Patch(t.Context(), build.ServiceRef(namespace, a.name), build.MergePatch(`{"metadata": {"annotations": {
+	err = s.Client.Patch(t.Context(), build.ServiceRef(namespace, a.name),
+		build.MergePatch(`{"metadata": {"annotations": {
 		"spanlb.dev/addresses": "hetzner=front, linode=`+s.Linode.ReserveIP(linodeRegion).String()+`",
 		"service.beta.kubernetes.io/aws-load-balancer-name": "renamed"}}}`))
 	must.OK(t, err)

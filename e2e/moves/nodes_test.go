@@ -19,7 +19,8 @@ import (
 
 // Each region has one node, so a replacement is also a change of all its targets.
 func TestNodesAreReplaced(t *testing.T) {
-	nodes := slices.Concat(nodesIn("hetzner", hetznerRegion, 1), nodesIn("linode", linodeRegion, 1), nodesIn("aws", awsRegion, 1))
+	nodes := slices.Concat(nodesIn("hetzner", hetznerRegion, 1), nodesIn("linode", linodeRegion, 1),
+		nodesIn("aws", awsRegion, 1))
 	regions := []string{hetznerRegion, linodeRegion, awsRegion}
 	s := start(t, quickAWS, nodes)
 	apps := []*app{newApp(t, s, "local", local, nil), newApp(t, s, "cluster", cluster, nil)}
@@ -38,7 +39,9 @@ func TestNodesAreReplaced(t *testing.T) {
 			must.OK(t, s.AddNodes(t.Context(), nodes[i]))
 			drain(t, s, old.Name)
 			must.OK(t, s.RemoveNodes(t.Context(), old.Name))
-			patient.Eventually(t, func() error { return errors.Join(apps[0].settledIn(regions...), apps[1].settledIn(regions...)) })
+			patient.Eventually(t, func() error {
+				return errors.Join(apps[0].settledIn(regions...), apps[1].settledIn(regions...))
+			})
 		}
 	}
 	for i, c := range clients {

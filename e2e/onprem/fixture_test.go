@@ -102,7 +102,8 @@ func (a app) delete() {
 
 func (a app) children() []corev1.Service {
 	a.Helper()
-	all, err := a.s.Clientset.CoreV1().Services(a.namespace).List(a.Context(), metav1.ListOptions{LabelSelector: v1alpha1.ServiceLabel + "=web"})
+	all, err := a.s.Clientset.CoreV1().Services(a.namespace).List(a.Context(),
+		metav1.ListOptions{LabelSelector: v1alpha1.ServiceLabel + "=web"})
 	must.OK(a, err)
 	return all.Items
 }
@@ -121,7 +122,9 @@ func (a app) published(in netip.Prefix) (ip netip.Addr) {
 		answer, status := a.lookup(), a.service().Status
 		if i := slices.IndexFunc(answer, in.Contains); i >= 0 {
 			ip = answer[i]
-			if slices.ContainsFunc(status.LoadBalancer.Ingress, func(e corev1.LoadBalancerIngress) bool { return e.IP == ip.String() }) {
+			if slices.ContainsFunc(status.LoadBalancer.Ingress, func(e corev1.LoadBalancerIngress) bool {
+				return e.IP == ip.String()
+			}) {
 				return nil
 			}
 		}
@@ -151,8 +154,11 @@ func (a app) announcers() map[string][]string {
 	bySite := map[string][]string{}
 	for _, child := range a.children() {
 		for _, kind := range []string{"ServiceL2StatusList", "ServiceBGPStatusList"} {
-			statuses := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "metallb.io/v1beta1", "kind": kind}}
-			must.OK(a, a.s.Client.List(a.Context(), statuses, client.MatchingLabels{"metallb.io/service-name": child.Name}))
+			statuses := &unstructured.UnstructuredList{
+				Object: map[string]any{"apiVersion": "metallb.io/v1beta1", "kind": kind},
+			}
+			must.OK(a,
+				a.s.Client.List(a.Context(), statuses, client.MatchingLabels{"metallb.io/service-name": child.Name}))
 			for _, status := range statuses.Items {
 				site := child.Labels["spanlb-reg"]
 				bySite[site] = append(bySite[site], status.GetLabels()["metallb.io/node"])

@@ -62,7 +62,8 @@ func (a app) awaitBlocked(from *netns.Namespace, ip netip.Addr) {
 }
 
 func testL2(t *testing.T, s *sandbox.Sandbox, client *netns.Namespace) {
-	const bothOfEach = "externalTrafficPolicy: Local, ipFamilyPolicy: RequireDualStack, ports: [{name: tcp, port: 80}, {name: udp, port: 80, protocol: UDP}]"
+	const bothOfEach = "externalTrafficPolicy: Local, ipFamilyPolicy: RequireDualStack, " +
+		"ports: [{name: tcp, port: 80}, {name: udp, port: 80, protocol: UDP}]"
 	a := newApp(t, s, "l2", "ams-2")
 	a.expose(underLocal)
 	v4 := a.published(amsRange)
@@ -142,7 +143,8 @@ func testIPMode(t *testing.T, s *sandbox.Sandbox, client *netns.Namespace) {
 	replace := func(service, path, value string, subresource ...string) {
 		t.Helper()
 		_, err := s.Clientset.CoreV1().Services(a.namespace).Patch(t.Context(), service, types.JSONPatchType,
-			fmt.Appendf(nil, `[{"op": "replace", "path": %q, "value": %s}]`, path, value), metav1.PatchOptions{}, subresource...)
+			fmt.Appendf(nil, `[{"op": "replace", "path": %q, "value": %s}]`, path, value), metav1.PatchOptions{},
+			subresource...)
 		must.OK(t, err)
 	}
 	child := a.children()[0].Name

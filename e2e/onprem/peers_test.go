@@ -24,13 +24,16 @@ const tools = "../tools/metallb"
 
 func metalLBProgram(t *testing.T, name string) string {
 	t.Helper()
-	return must.Program(t, "metallb-"+name, fmt.Sprintf("in e2e/tools/metallb, go build -o $BIN/metallb-%s go.universe.tf/metallb/%[1]s", name))
+	return must.Program(t, "metallb-"+name,
+		fmt.Sprintf("in e2e/tools/metallb, go build -o $BIN/metallb-%s go.universe.tf/metallb/%[1]s", name))
 }
 
 // run keeps a program running until the test ends.
 func run(t *testing.T, s *sandbox.Sandbox, host *netns.Namespace, name string, argv ...string) {
 	t.Helper()
-	p, err := host.Start(process.Spec{Argv: argv, Env: []string{"KUBECONFIG=" + s.Kubeconfig}, Log: filepath.Join(s.Dir, name+".log")})
+	p, err := host.Start(process.Spec{
+		Argv: argv, Env: []string{"KUBECONFIG=" + s.Kubeconfig}, Log: filepath.Join(s.Dir, name+".log"),
+	})
 	must.OK(t, err)
 	t.Cleanup(func() {
 		if !p.Running() {
@@ -43,7 +46,8 @@ func run(t *testing.T, s *sandbox.Sandbox, host *netns.Namespace, name string, a
 // runMetalLB starts the controller, and a speaker on each node of a site.
 func runMetalLB(t *testing.T, s *sandbox.Sandbox) {
 	controller, speaker := metalLBProgram(t, "controller"), metalLBProgram(t, "speaker")
-	module, err := exec.CommandContext(t.Context(), "go", "-C", tools, "list", "-m", "-f", "{{.Dir}}", "go.universe.tf/metallb").Output()
+	module, err := exec.CommandContext(t.Context(), "go", "-C", tools, "list", "-m", "-f", "{{.Dir}}",
+		"go.universe.tf/metallb").Output()
 	definitions, _ := filepath.Glob(filepath.Join(strings.TrimSpace(string(module)), "config/crd/bases/*.yaml"))
 	if len(definitions) == 0 {
 		t.Fatalf("MetalLB's module is not in the module cache (%v): in e2e/tools/metallb, go mod download", err)
@@ -57,7 +61,8 @@ func runMetalLB(t *testing.T, s *sandbox.Sandbox) {
 		// that Pod from running.
 		system.apply(build.YAML("v1", "Pod", name, "namespace: "+metallb.Namespace,
 			"spec: {schedulingGates: [{name: never}], containers: [{name: c, image: metallb}]}"))
-		run(t, s, host, name, append(argv, "--pod-name="+name, "--namespace="+metallb.Namespace, "--lb-class="+metallb.Class, "--port=0")...)
+		run(t, s, host, name, append(argv, "--pod-name="+name, "--namespace="+metallb.Namespace,
+			"--lb-class="+metallb.Class, "--port=0")...)
 	}
 	start(netns.Root(), "controller", controller, "--webhook-mode=disabled")
 	for _, node := range nodes {
@@ -119,8 +124,9 @@ func wireFRA(t *testing.T, s *sandbox.Sandbox) (router, client *netns.Namespace)
 	must.OK(t, netns.Link(router, "wan0", client, "eth0"))
 	must.OK(t, router.IP("address add 192.0.2.1/24 dev wan0"))
 	must.OK(t, client.IP("address add "+fraClient+"/24 dev eth0", "route add default via 192.0.2.1"))
-	_, err := router.Run(t.Context(), "nft", "add table ip edge; add chain ip edge in { type nat hook prerouting priority dstnat; }; "+
-		"add rule ip edge in dnat ip prefix to ip daddr map { 198.51.100.16/28 : 10.2.100.16/28 }")
+	_, err := router.Run(t.Context(), "nft",
+		"add table ip edge; add chain ip edge in { type nat hook prerouting priority dstnat; }; "+
+			"add rule ip edge in dnat ip prefix to ip daddr map { 198.51.100.16/28 : 10.2.100.16/28 }")
 	must.OK(t, err)
 
 	config := must.Write(t, s.Dir, "bird.conf", birdConfig)

@@ -24,7 +24,8 @@ func TestWithTheStandIn(t *testing.T) {
 	scenarios(t, s)
 	t.Run("a static site", func(t *testing.T) { testStatic(t, s) })
 	t.Run("MetalLB has no class", func(t *testing.T) {
-		must.OK(t, s.Apply(t.Context(), strings.Replace(manual(t, "account.yaml"), "class: "+metallb.Class, "namespace: "+metallb.Namespace, 1)))
+		must.OK(t, s.Apply(t.Context(),
+			strings.Replace(manual(t, "account.yaml"), "class: "+metallb.Class, "namespace: "+metallb.Namespace, 1)))
 		a := newApp(t, s, "rivals", "ams-1")
 		a.expose(underLocal)
 		a.awaitCondition("spanlb.dev/Ready=False", "MetalLBClaimsService", "--lb-class")
@@ -78,7 +79,9 @@ func testSpan(t *testing.T, s *sandbox.Sandbox) {
 	a.expose(underLocal)
 	want := []netip.Addr{a.published(amsRange), a.cloudAddress("hetzner"), a.cloudAddress("aws")}
 	a.awaitCondition("spanlb.dev/Ready=True")
-	if answer := a.lookup(); slices.ContainsFunc(want, func(ip netip.Addr) bool { return !slices.Contains(answer, ip) }) || slices.ContainsFunc(answer, fraRange.Contains) {
+	answer := a.lookup()
+	missing := func(ip netip.Addr) bool { return !slices.Contains(answer, ip) }
+	if slices.ContainsFunc(want, missing) || slices.ContainsFunc(answer, fraRange.Contains) {
 		t.Errorf("the name has %v; want all of %v, and nothing of the site without a Pod", answer, want)
 	}
 	if a.delete(); len(a.children()) > 0 {
@@ -115,8 +118,10 @@ func testMove(t *testing.T, s *sandbox.Sandbox) {
 
 func testChosenAddresses(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "chosen", "ams-1")
-	a.expose(underCluster+", loadBalancerIP: 198.51.100.30", `spanlb.dev/regions: metallb`, `metallb.universe.tf/loadBalancerIPs: 203.0.113.31`)
-	if ams, fra := a.published(amsRange), a.published(fraRange); ams.String() != "203.0.113.31" || fra.String() != "198.51.100.30" || len(a.lookup()) != 2 {
+	a.expose(underCluster+", loadBalancerIP: 198.51.100.30", `spanlb.dev/regions: metallb`,
+		`metallb.universe.tf/loadBalancerIPs: 203.0.113.31`)
+	ams, fra := a.published(amsRange), a.published(fraRange)
+	if ams.String() != "203.0.113.31" || fra.String() != "198.51.100.30" || len(a.lookup()) != 2 {
 		t.Errorf("the name has %v", a.lookup())
 	}
 	a.awaitCondition("spanlb.dev/Ready=True")
@@ -174,7 +179,8 @@ func testOwnNodes(t *testing.T, s *sandbox.Sandbox) {
 	a.published(fraRange)
 	ownNodesOnly := func() error {
 		nodes := a.announcers()
-		if len(nodes["ams"]) != 1 || !strings.HasPrefix(nodes["ams"][0], "ams-") || !slices.Equal(nodes["fra"], []string{"fra-1", "fra-2"}) {
+		if len(nodes["ams"]) != 1 || !strings.HasPrefix(nodes["ams"][0], "ams-") ||
+			!slices.Equal(nodes["fra"], []string{"fra-1", "fra-2"}) {
 			return fmt.Errorf("the announcing nodes are %v", nodes)
 		}
 		return nil

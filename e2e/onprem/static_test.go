@@ -28,7 +28,8 @@ func testStatic(t *testing.T, s *sandbox.Sandbox) {
 	a := newApp(t, s, "static", "lon-1", "ams-1")
 	// The manual's entries are for a Service that does not exist, so they are never dialled.
 	a.apply(manual(t, "static.yaml") + "        internal-addresses.static/web: " + at.Addr().String())
-	a.expose(fmt.Sprintf("externalTrafficPolicy: Local, ports: [{port: %d}]", at.Port()), `spanlb.dev/internal: "true"`, `spanlb.dev/health-check-path: /up`)
+	a.expose(fmt.Sprintf("externalTrafficPolicy: Local, ports: [{port: %d}]", at.Port()), `spanlb.dev/internal: "true"`,
+		`spanlb.dev/health-check-path: /up`)
 	only := netip.PrefixFrom(at.Addr(), at.Addr().BitLen())
 	a.published(only)
 	a.published(netip.MustParsePrefix("10.1.0.0/24"))

@@ -79,14 +79,16 @@ func (s *sequence) movePods(ctx context.Context) error {
 				delete(svc.Pods, node)
 			}
 		}
-		svc.Pods[pick(s, keys(s.nodes))] = pick(s, []build.PodState{build.Ready, build.Ready, build.Ready, build.Starting})
+		states := []build.PodState{build.Ready, build.Ready, build.Ready, build.Starting}
+		svc.Pods[pick(s, keys(s.nodes))] = pick(s, states)
 	})
 }
 
 func (s *sequence) changePod(ctx context.Context) error {
 	return s.edit(ctx, func(svc *lab.Service) {
 		node := pick(s, keys(s.nodes))
-		if svc.Pods[node] = pick(s, []build.PodState{build.Ready, build.Ready, build.Starting, build.Terminating, ""}); svc.Pods[node] == "" {
+		svc.Pods[node] = pick(s, []build.PodState{build.Ready, build.Ready, build.Starting, build.Terminating, ""})
+		if svc.Pods[node] == "" {
 			delete(svc.Pods, node)
 		}
 	})
@@ -136,8 +138,9 @@ func (s *sequence) editService(ctx context.Context) error {
 			svc.Bridge = !svc.Bridge
 		case choice == 3:
 			// These are create-only, so the balancers are replaced.
-			svc.Annotations["service.beta.kubernetes.io/linode-loadbalancer-enable-ipv6-backends"] = pick(s, []string{"false", "true"})
-			svc.Annotations["service.beta.kubernetes.io/aws-load-balancer-name"] = svc.Name + pick(s, []string{"-blue", "-green"})
+			const prefix = "service.beta.kubernetes.io/"
+			svc.Annotations[prefix+"linode-loadbalancer-enable-ipv6-backends"] = pick(s, []string{"false", "true"})
+			svc.Annotations[prefix+"aws-load-balancer-name"] = svc.Name + pick(s, []string{"-blue", "-green"})
 		case choice <= 5 && s.mayRestrict():
 			svc.SourceRanges = pick(s, [][]string{nil, {"192.0.2.0/24"}, {"192.0.2.0/24", "198.51.100.0/24"}})
 		default:

@@ -13,13 +13,17 @@ import (
 // injectFault picks a cloud that has a node, so that the fault is likely to hit a request.
 func (s *sequence) injectFault(context.Context) error {
 	near := s.nodes[pick(s, keys(s.nodes))]
-	f := sim.Fault{Kind: pick(s, sim.FaultKinds()), Provider: near.Provider, Skip: s.rng.IntN(3), Count: pick(s, []int{0, 1, 1, 3})}
+	f := sim.Fault{
+		Kind: pick(s, sim.FaultKinds()), Provider: near.Provider, Skip: s.rng.IntN(3),
+		Count: pick(s, []int{0, 1, 1, 3}),
+	}
 	switch f.Kind {
 	case sim.Latency, sim.Throttle:
 		f.Delay = pick(s, []time.Duration{50 * time.Millisecond, time.Second})
 	case sim.LateCommit:
 		// spanlb expects a write to take effect within its cloud timeout, so the delay stays below that.
-		f.Delay, f.Status = pick(s, []time.Duration{100 * time.Millisecond, lab.CloudTimeout / 2}), pick(s, []int{0, 504})
+		f.Delay = pick(s, []time.Duration{100 * time.Millisecond, lab.CloudTimeout / 2})
+		f.Status = pick(s, []int{0, 504})
 	case sim.LostReply:
 		f.Status = pick(s, []int{0, 502})
 	case sim.Hang, sim.ServerError:

@@ -38,7 +38,10 @@ type foreignResource struct {
 func seedForeign(ctx context.Context, l *lab.Lab, clashNames bool) (*foreign, error) {
 	f := &foreign{lab: l}
 	for _, provider := range lab.Providers {
-		owner := providers.Owner{Cluster: "c2", Namespace: l.Name, Service: serviceNames[0], Region: lab.Regions[provider][0], Generation: 1, Install: "elsewhere"}
+		owner := providers.Owner{
+			Cluster: "c2", Namespace: l.Name, Service: serviceNames[0], Region: lab.Regions[provider][0], Generation: 1,
+			Install: "elsewhere",
+		}
 		neighbour, err := f.balancer(provider, owner.Region, owner.Name(""), owner.Tags())
 		if err != nil {
 			return nil, err
@@ -64,11 +67,14 @@ func (f *foreign) balancer(provider, region, name string, tags map[string]string
 	case "hetzner":
 		var made hetzner.LoadBalancer
 		made, err = l.Hetzner.AddLoadBalancer(hetzner.LoadBalancer{
-			Meta: hetzner.Meta{Name: name, Labels: tags}, Location: region, Services: []hetzner.Service{hetzner.TCPService(22, 22)},
+			Meta: hetzner.Meta{Name: name, Labels: tags}, Location: region,
+			Services: []hetzner.Service{hetzner.TCPService(22, 22)},
 		})
 		p.ID, p.read = fmt.Sprint(made.ID), func() any { now, _ := l.Hetzner.LoadBalancer(made.ID); return now }
 	case "linode":
-		seed := linode.NodeBalancer{Meta: linode.Meta{Label: name}, Region: region, Configs: []*linode.Config{{Port: 22}}}
+		seed := linode.NodeBalancer{
+			Meta: linode.Meta{Label: name}, Region: region, Configs: []*linode.Config{{Port: 22}},
+		}
 		for _, key := range keys(tags) {
 			seed.Tags = append(seed.Tags, key+":"+tags[key])
 		}
@@ -84,7 +90,8 @@ func (f *foreign) balancer(provider, region, name string, tags map[string]string
 func (f *foreign) nlb(r aws.Region, region, name string, tags map[string]string) (string, func() any, error) {
 	params := []string{"Name=" + name, "Type=network", "Subnets.member.1=" + r.Network().Public[region+"a"]}
 	for i, key := range keys(tags) {
-		params = append(params, fmt.Sprintf("Tags.member.%d.Key=%s", i+1, key), fmt.Sprintf("Tags.member.%d.Value=%s", i+1, tags[key]))
+		params = append(params, fmt.Sprintf("Tags.member.%d.Key=%s", i+1, key),
+			fmt.Sprintf("Tags.member.%d.Value=%s", i+1, tags[key]))
 	}
 	reply, err := r.Do("CreateLoadBalancer", params...)
 	arn := reply.Text("LoadBalancerArn")
@@ -96,14 +103,16 @@ func (f *foreign) nlb(r aws.Region, region, name string, tags map[string]string)
 				parts = append(parts, b.Tags, b.Attributes, b.Groups, b.IPAddressType, len(b.Zones))
 			}
 		}
-		return append(parts, slices.ContainsFunc(state.Listeners, func(l *aws.Listener) bool { return l.LoadBalancer == arn }))
+		return append(parts,
+			slices.ContainsFunc(state.Listeners, func(l *aws.Listener) bool { return l.LoadBalancer == arn }))
 	}, err
 }
 
 // nodeRule opens the nodePorts in the security group to which spanlb adds its own rules.
 func (f *foreign) nodeRule() foreignResource {
 	r := f.lab.AWS.Region(lab.Regions["aws"][0])
-	id := r.AddRule(r.Network().NodeGroup, aws.Permission{Protocol: "tcp", FromPort: 10000, ToPort: 60000, CIDR: netip.MustParsePrefix("203.0.113.0/24")})
+	id := r.AddRule(r.Network().NodeGroup,
+		aws.Permission{Protocol: "tcp", FromPort: 10000, ToPort: 60000, CIDR: netip.MustParsePrefix("203.0.113.0/24")})
 	p := foreignResource{Balancer: sim.Balancer{Provider: "aws", Name: id}, read: func() any {
 		var rules []*aws.Rule
 		for _, g := range r.State().SecurityGroups {
@@ -126,7 +135,8 @@ func (p foreignResource) now() string {
 func (f *foreign) check() {
 	for _, p := range slices.Concat(f.neighbours, f.nameClashes) {
 		if now := p.now(); now != p.was {
-			f.lab.Journal.Violate("something foreign was touched: %s %s was %s and is %s", p.Provider, p.Name, p.was, now)
+			f.lab.Journal.Violate("something foreign was touched: %s %s was %s and is %s",
+				p.Provider, p.Name, p.was, now)
 		}
 	}
 }

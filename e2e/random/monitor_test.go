@@ -56,7 +56,10 @@ type history struct {
 }
 
 func startMonitor(ctx context.Context, l *lab.Lab, total *counters) *monitor {
-	w := &monitor{lab: l, counters: total, services: map[string]*watched{}, balancers: map[string]*history{}, answered: map[string]time.Time{}}
+	w := &monitor{
+		lab: l, counters: total, services: map[string]*watched{}, balancers: map[string]*history{},
+		answered: map[string]time.Time{},
+	}
 	l.World.SetHooks(sim.Hooks{BeforeWrite: w.atWrite, AfterWrite: w.atWrite})
 	ctx, cancel := context.WithCancel(ctx)
 	var asking sync.WaitGroup
@@ -193,7 +196,8 @@ func (w *monitor) ask(name string) (suspect bool) {
 		suspect = true
 		// Make before break: the last balancer may leave DNS only once a successor is published.
 		if s == w.services[name] && s.alwaysWanted && overlap(b.Addresses, s.last) {
-			w.lab.Journal.Violate("an empty answer: %s has always wanted a region, and its last balancer %s is healthy", name, b.ID)
+			w.lab.Journal.Violate("an empty answer: %s has always wanted a region, and its last balancer %s is healthy",
+				name, b.ID)
 		}
 	}
 	return suspect
@@ -218,9 +222,10 @@ func (w *monitor) checkEmptyAnswer(ctx context.Context, name string) {
 	_ = wait.Poll{Every: askEvery}.For(ctx, func() error {
 		objects, _ := w.lab.Objects(ctx) // fails only when the sequence is over
 		i := slices.IndexFunc(objects, func(rb v1alpha1.RegionalBalancer) bool {
-			return rb.Spec.Service == name && rb.Status.Phase.InDNS() && slices.ContainsFunc(w.lab.Balancers(), func(b lab.Balancer) bool {
-				return b.ID == rb.Status.ID && len(b.Healthy) > 0
-			})
+			return rb.Spec.Service == name && rb.Status.Phase.InDNS() &&
+				slices.ContainsFunc(w.lab.Balancers(), func(b lab.Balancer) bool {
+					return b.ID == rb.Status.ID && len(b.Healthy) > 0
+				})
 		})
 		late := time.Since(began) > watchLag
 		if i < 0 || !w.ask(name) {

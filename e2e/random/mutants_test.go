@@ -85,12 +85,14 @@ func (m mutant) build(t *testing.T, dir string) (binary string) {
 	if strings.Count(string(source), m.guard) != 1 {
 		t.Fatalf("%s no longer has %q exactly once; give the mutant the guard's new text", m.file, m.guard)
 	}
-	broken, overlay, binary := filepath.Join(dir, "broken.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "random.test")
+	broken, overlay := filepath.Join(dir, "broken.go"), filepath.Join(dir, "overlay.json")
+	binary = filepath.Join(dir, "random.test")
 	must.OK(t, os.WriteFile(broken, []byte(strings.Replace(string(source), m.guard, m.broken, 1)), 0o600))
 	text, err := json.Marshal(map[string]map[string]string{"Replace": {path: broken}})
 	must.OK(t, err)
 	must.OK(t, os.WriteFile(overlay, text, 0o600))
-	if out, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-ldflags=-w", "-overlay", overlay, "-o", binary).CombinedOutput(); err != nil {
+	args := []string{"test", "-c", "-vet=off", "-ldflags=-w", "-overlay", overlay, "-o", binary}
+	if out, err := exec.CommandContext(t.Context(), "go", args...).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	return binary

@@ -59,7 +59,9 @@ func (s *sequence) removeAllNodes(ctx context.Context) error {
 			case rb.Status.Kept != v1alpha1.NoNodes:
 				return fmt.Errorf("with no node left, %s is %s and not kept", rb.Name, rb.Status.Phase)
 			default:
-				kept = append(kept, slices.DeleteFunc(s.Balancers(), func(b lab.Balancer) bool { return b.ID != rb.Status.ID || b.Provider != rb.Spec.Provider })...)
+				kept = append(kept, slices.DeleteFunc(s.Balancers(), func(b lab.Balancer) bool {
+					return b.ID != rb.Status.ID || b.Provider != rb.Spec.Provider
+				})...)
 			}
 		}
 		return err
@@ -73,7 +75,10 @@ func (s *sequence) removeAllNodes(ctx context.Context) error {
 	}
 	time.Sleep(slices.Max(pauses))
 	for _, b := range kept {
-		if s.counters.add(countKept, 1); !slices.ContainsFunc(s.Balancers(), func(o lab.Balancer) bool { return o.ID == b.ID && o.Place == b.Place }) {
+		s.counters.add(countKept, 1)
+		if !slices.ContainsFunc(s.Balancers(), func(o lab.Balancer) bool {
+			return o.ID == b.ID && o.Place == b.Place
+		}) {
 			s.Journal.Violate("deleted while the cluster had no node: balancer %s of %v", b.ID, b.Place)
 		}
 	}
@@ -138,14 +143,16 @@ func (s *sequence) deadRegionAnswered(ctx context.Context, svc lab.Service) (obj
 		return rb.Spec.Service != svc.Name || !rb.Status.Phase.InDNS()
 	})
 	if !slices.ContainsFunc(objects, func(rb v1alpha1.RegionalBalancer) bool {
-		return ready(rb.Spec.Region, false) && rb.Status.HealthyTargets > 0 && !rb.Status.NoBackends && len(rb.Status.Addresses) > 0
+		return ready(rb.Spec.Region, false) && rb.Status.HealthyTargets > 0 && !rb.Status.NoBackends &&
+			len(rb.Status.Addresses) > 0
 	}) {
 		return ""
 	}
+	answered := func(a v1alpha1.Address) bool { return slices.Contains(answer, a.IP) }
 	for _, rb := range objects {
 		switch {
 		case ready(rb.Spec.Region, true), rb.Status.Bridged:
-		case slices.ContainsFunc(rb.Status.Addresses, func(a v1alpha1.Address) bool { return slices.Contains(answer, a.IP) }):
+		case slices.ContainsFunc(rb.Status.Addresses, answered):
 			return rb.Name
 		default:
 			s.counters.add(countLeftOut, 1)

@@ -48,7 +48,8 @@ func TestSequences(t *testing.T) {
 	t.Logf("%d sequences: %v", count, total.all())
 
 	// An invariant proves nothing unless the sequences reached the situation that it is about.
-	for _, event := range []string{countRetired, countAnswers, countDeaths, countFaultHits, countWakings, countKept, countForced, countLeftOut} {
+	for _, event := range []string{countRetired, countAnswers, countDeaths, countFaultHits, countWakings, countKept,
+		countForced, countLeftOut} {
 		if count >= 20 && total.all()[event] == 0 {
 			t.Errorf("the sequences had no %s", event)
 		}

@@ -16,7 +16,10 @@ import (
 const stepsPerSequence = 16
 
 // Some pauses are shorter than the linger and drain times, and some are longer.
-var pauses = []time.Duration{0, 0, 20 * time.Millisecond, 200 * time.Millisecond, lab.Linger * 7 / 10, lab.Linger * 3 / 2, 2 * (lab.Linger + lab.TTL)}
+var pauses = []time.Duration{
+	0, 0, 20 * time.Millisecond, 200 * time.Millisecond, lab.Linger * 7 / 10, lab.Linger * 3 / 2,
+	2 * (lab.Linger + lab.TTL),
+}
 
 // sequence is one random history. Its choices depend on the seed and the model
 // alone, never on what the controller has done.
@@ -73,7 +76,8 @@ func (s *sequence) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer s.foreign.check()
-	for _, step := range []func(context.Context) error{s.addNode, s.addNode, s.addNode, s.createService, s.Controller.Start} {
+	for _, step := range []func(context.Context) error{s.addNode, s.addNode, s.addNode, s.createService,
+		s.Controller.Start} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -114,7 +118,8 @@ func (s *sequence) choose() func(context.Context) error {
 		{2, s.createService}, {5, s.editService}, {1, s.deleteService}, {1, s.deleteObject},
 		{7, s.injectFault}, {3, s.liftFaults}, {1, s.deleteInCloud},
 		{2, s.restart}, {3, s.killAtWrite}, {1, s.kill}, {2, s.ensureRunning},
-		{3, s.pauseLeader}, {2, s.resumeLeader}, {1, s.removeAllNodes}, {4, s.changePodsInAnOutage}, {2, s.forceObjectAway},
+		{3, s.pauseLeader}, {2, s.resumeLeader}, {1, s.removeAllNodes}, {4, s.changePodsInAnOutage},
+		{2, s.forceObjectAway},
 	} {
 		steps = append(steps, slices.Repeat([]func(context.Context) error{option.step}, option.weight)...)
 	}
@@ -204,7 +209,9 @@ func (s *sequence) remove(ctx context.Context, name string) error {
 
 // noteIdle allows an empty DNS answer for each Service that wants no region.
 func (s *sequence) noteIdle() {
-	eligible := slices.ContainsFunc(slices.Collect(maps.Values(s.nodes)), func(n lab.Node) bool { return !n.Excluded && !n.Tainted && !n.Unlabelled })
+	eligible := slices.ContainsFunc(slices.Collect(maps.Values(s.nodes)), func(n lab.Node) bool {
+		return !n.Excluded && !n.Tainted && !n.Unlabelled
+	})
 	for name, svc := range s.services {
 		if !eligible {
 			s.hadNoNodes[name] = true

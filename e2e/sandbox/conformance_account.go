@@ -65,7 +65,8 @@ func (f conformanceFlags) harness(ctx context.Context, name string) (h conforman
 func (f conformanceFlags) connect() (client.Reader, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context}).ClientConfig()
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules,
+		&clientcmd.ConfigOverrides{CurrentContext: f.context}).ClientConfig()
 	if err != nil {
 		return nil, fmt.Errorf("no cluster to read the account from; give --kubeconfig: %w", err)
 	}
@@ -89,7 +90,9 @@ func harnessOf(account v1alpha1.CloudAccount) (h conformance.Harness, err error)
 		return h, fmt.Errorf("its provider is %s; want aws, hetzner or linode", spec.Provider)
 	}
 	table := h.Provider.Info().AccountOptions
-	h.Account = providers.Account{Name: account.Name, Endpoint: spec.Endpoint, Regions: map[string]providers.RegionSettings{}}
+	h.Account = providers.Account{
+		Name: account.Name, Endpoint: spec.Endpoint, Regions: map[string]providers.RegionSettings{},
+	}
 	if h.Account.Options, err = parseOptions(table, spec.Options); err != nil {
 		return h, err
 	}
@@ -101,7 +104,9 @@ func harnessOf(account v1alpha1.CloudAccount) (h conformance.Harness, err error)
 		if err != nil {
 			return h, err
 		}
-		h.Account.Regions[strings.ToLower(name)] = providers.RegionSettings{Network: region.Network, Subnets: region.Subnets, Options: options}
+		h.Account.Regions[strings.ToLower(name)] = providers.RegionSettings{
+			Network: region.Network, Subnets: region.Subnets, Options: options,
+		}
 	}
 	return h, h.Provider.Validate(h.Account)
 }
@@ -121,11 +126,14 @@ func parseOptions(table providers.Table, values map[string]string) (providers.Op
 func isAWSWrite(_ *http.Request, body []byte) bool {
 	form, _ := url.ParseQuery(string(body))
 	action := form.Get("Action")
-	return !strings.HasPrefix(action, "Describe") && !strings.HasPrefix(action, "Get") && !strings.HasPrefix(action, "AssumeRole")
+	return !strings.HasPrefix(action, "Describe") && !strings.HasPrefix(action, "Get") &&
+		!strings.HasPrefix(action, "AssumeRole")
 }
 
 // nodesOf returns the account's first n nodes in a region, which the API server sorts by name.
-func nodesOf(ctx context.Context, kube client.Reader, account v1alpha1.CloudAccount, region string, n int) (nodes []*regions.Node, err error) {
+func nodesOf(
+	ctx context.Context, kube client.Reader, account v1alpha1.CloudAccount, region string, n int,
+) (nodes []*regions.Node, err error) {
 	selector := labels.Everything()
 	if account.Spec.NodeSelector != nil {
 		if selector, err = metav1.LabelSelectorAsSelector(account.Spec.NodeSelector); err != nil {
@@ -159,7 +167,9 @@ func checkNodePortsUnused(ctx context.Context, kube client.Reader) error {
 	for _, svc := range services.Items {
 		for _, port := range svc.Spec.Ports {
 			if slices.Contains(used, port.NodePort) {
-				return fmt.Errorf("the suite would open nodePort %d of Service %s/%s to the internet; move that Service off %v", port.NodePort, svc.Namespace, svc.Name, used)
+				return fmt.Errorf(
+					"the suite would open nodePort %d of Service %s/%s to the internet; move that Service off %v",
+					port.NodePort, svc.Namespace, svc.Name, used)
 			}
 		}
 	}

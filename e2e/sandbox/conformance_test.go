@@ -10,6 +10,7 @@ import (
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
@@ -26,7 +27,8 @@ func TestConformanceCommand(t *testing.T) {
 			nodes = append(nodes, sandbox.Node{Name: fmt.Sprint(provider, i), Provider: provider, Region: region})
 		}
 	}
-	s := sandbox.ForTest(t, sandbox.Options{Nodes: nodes, NoController: true, NoPods: true, Sim: sim.Options{TimeScale: 0.001}})
+	s := sandbox.ForTest(t,
+		sandbox.Options{Nodes: nodes, NoController: true, NoPods: true, Sim: sim.Options{TimeScale: 0.001}})
 	run := func(ctx context.Context, args string) string {
 		var out strings.Builder
 		cmd := newConformanceCommand()
@@ -82,6 +84,7 @@ func TestConformanceCommand(t *testing.T) {
 	}()
 	want(ctx, "hetzner --region nbg1 --spend", "interrupted")
 
-	must.OK(t, s.Apply(t.Context(), "{apiVersion: v1, kind: Service, metadata: {name: admin}, spec: {type: NodePort, ports: [{port: 80, nodePort: 30443}]}}"))
+	admin := build.YAML("v1", "Service", "admin", "", "spec: {type: NodePort, ports: [{port: 80, nodePort: 30443}]}")
+	must.OK(t, s.Apply(t.Context(), admin))
 	want(t.Context(), "hetzner --region nbg1 --spend", "nodePort 30443 of Service default/admin")
 }

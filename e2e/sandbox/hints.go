@@ -14,7 +14,8 @@ import (
 
 func runDemo(ctx context.Context, box *sandbox.Sandbox, out io.Writer) error {
 	if err := demo.Run(ctx, box, out); err != nil {
-		return fmt.Errorf("the demo failed: %w\nThe end of spanlb's log:\n%s", err, process.Tail(box.Controller.LogFile))
+		return fmt.Errorf("the demo failed: %w\nThe end of spanlb's log:\n%s",
+			err, process.Tail(box.Controller.LogFile))
 	}
 	return nil
 }
@@ -40,7 +41,8 @@ func (s *session) printHints(out io.Writer, box *sandbox.Sandbox) {
 	}
 	hint(`curl "$SPANLB_SIM/balancers"`)
 	if port != demo.Port {
-		fmt.Fprintf(out, "\nA balancer's port %d is %d here, since it cannot be bound. $SPANLB_SIM/listeners lists the real ports.\n", demo.Port, port)
+		fmt.Fprintf(out, "\nA balancer's port %d is %d here, since it cannot be bound. "+
+			"$SPANLB_SIM/listeners lists the real ports.\n", demo.Port, port)
 	}
 	fmt.Fprintf(out, "\nLogs are in %s. Ctrl-C stops everything.\n", box.Dir)
 }

@@ -35,8 +35,9 @@ func newUpCommand() *cobra.Command {
 		Long: `Run etcd, the Kubernetes control plane, simulators of Hetzner, Linode and AWS,
 and spanlb, until interrupted. When all is ready, DIR/env holds the lines that
 point a shell at it.`,
-		Example: "  spanlb-sandbox up --dir /tmp/sandbox -- --linger 30s\n  . /tmp/sandbox/env && kubectl get regionalbalancers",
-		Args:    onlyAfterDash,
+		Example: "  spanlb-sandbox up --dir /tmp/sandbox -- --linger 30s\n" +
+			"  . /tmp/sandbox/env && kubectl get regionalbalancers",
+		Args: onlyAfterDash,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if s.options.NoController && len(args) > 0 {
 				return fmt.Errorf("%q would go to spanlb, which --no-controller leaves out", args)
@@ -52,7 +53,8 @@ point a shell at it.`,
 	}
 	s.bind(cmd)
 	cmd.Flags().BoolVar(&s.empty, "empty", false, "start with the accounts, but no nodes or workloads")
-	cmd.Flags().BoolVar(&s.options.NoController, "no-controller", false, "leave spanlb out, so that any controller can be run against the sandbox")
+	cmd.Flags().BoolVar(&s.options.NoController, "no-controller", false,
+		"leave spanlb out, so that any controller can be run against the sandbox")
 	return cmd
 }
 
@@ -63,7 +65,9 @@ func newDemoCommand() *cobra.Command {
 		Short: "Show one Service getting balancers in three clouds, and its name following the Pods",
 		Args:  onlyAfterDash,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			s.prepare = func(ctx context.Context, box *sandbox.Sandbox) error { return runDemo(ctx, box, cmd.OutOrStdout()) }
+			s.prepare = func(ctx context.Context, box *sandbox.Sandbox) error {
+				return runDemo(ctx, box, cmd.OutOrStdout())
+			}
 			return s.run(cmd, args)
 		},
 	}
@@ -81,9 +85,11 @@ func onlyAfterDash(cmd *cobra.Command, args []string) error {
 
 func (s *session) bind(cmd *cobra.Command) {
 	flags, o := cmd.Flags(), &s.options
-	flags.StringVar(&o.Dir, "dir", "", "the folder for the env file, the kubeconfig and the logs (default a temporary one)")
+	flags.StringVar(&o.Dir, "dir", "",
+		"the folder for the env file, the kubeconfig and the logs (default a temporary one)")
 	flags.BoolVar(&o.Netns, "netns", false, "run in network namespaces, with the real kube-proxy on every node")
-	flags.Float64Var(&o.Sim.TimeScale, "time-scale", sandbox.DefaultTimeScale, "multiplies the clouds' own delays; 1 is real time")
+	flags.Float64Var(&o.Sim.TimeScale, "time-scale", sandbox.DefaultTimeScale,
+		"multiplies the clouds' own delays; 1 is real time")
 	flags.DurationVar(&o.Sim.Latency, "latency", 0, "added to every request to a cloud's API")
 }
 

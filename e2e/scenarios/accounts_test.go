@@ -25,7 +25,8 @@ func TestDeletedAccount(t *testing.T) {
 	saved := account("linode")
 	f.must(f.refresh(saved))
 	restore := func() error {
-		return client.IgnoreAlreadyExists(f.Client.Create(f.ctx(), &v1alpha1.CloudAccount{ObjectMeta: metav1.ObjectMeta{Name: "linode"}, Spec: saved.Spec}))
+		return client.IgnoreAlreadyExists(f.Client.Create(f.ctx(),
+			&v1alpha1.CloudAccount{ObjectMeta: metav1.ObjectMeta{Name: "linode"}, Spec: saved.Spec}))
 	}
 	t.Cleanup(func() { f.must(restore()) })
 
@@ -154,7 +155,8 @@ func TestAccountLimitsNamespacesAndCounts(t *testing.T) {
 		served, refused = nil, nil
 		for _, svc := range services {
 			f.must(f.refresh(svc))
-			if hasCondition(svc.Status.Conditions, v1alpha1.ServiceReady, metav1.ConditionFalse, "NotGranted", "linode/us-east", "cap of 2") == nil {
+			if hasCondition(svc.Status.Conditions, v1alpha1.ServiceReady, metav1.ConditionFalse, "NotGranted",
+				"linode/us-east", "cap of 2") == nil {
 				refused = append(refused, svc)
 			} else if len(svc.Status.LoadBalancer.Ingress) > 0 {
 				served = append(served, svc)

@@ -57,7 +57,8 @@ func TestReservedAddressesOutliveTheirBalancers(t *testing.T) {
 		a.Grants = []v1alpha1.Grant{{Namespaces: []string{tenant.ns}, ReleaseAddresses: true}}
 	})
 	rival := tenant.service("web", annotated(primaryIPs, primary),
-		annotated(linodePrefix+"reserved-ipv4", reserved.String()), annotated(linodePrefix+"retain-reserved-ipv4", "false"))
+		annotated(linodePrefix+"reserved-ipv4", reserved.String()),
+		annotated(linodePrefix+"retain-reserved-ipv4", "false"))
 	f.awaitProblem(rival, "AddressClaimed", primary, reserved.String(), f.ns+"/web")
 
 	f.must(f.Client.DeleteAllOf(f.ctx(), &corev1.Pod{}, client.InNamespace(f.ns)))
@@ -107,7 +108,9 @@ func TestGrantLimitsAddresses(t *testing.T) {
 	allowed := f.primaryIP("allowed", "nbg1")
 	f.primaryIP("barred", "nbg1")
 	f.editAccount("hetzner", func(a *v1alpha1.CloudAccountSpec) {
-		a.Grants = []v1alpha1.Grant{{Namespaces: []string{f.ns}, Only: &v1alpha1.AllowedResources{Addresses: []string{allowed}}}}
+		a.Grants = []v1alpha1.Grant{{
+			Namespaces: []string{f.ns}, Only: &v1alpha1.AllowedResources{Addresses: []string{allowed}},
+		}}
 	})
 	f.awaitResyncs("hetzner")
 	svc := f.service("web", annotated(primaryIPs, "barred"))

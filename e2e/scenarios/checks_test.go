@@ -54,7 +54,9 @@ func (f *fixture) balancer(region string) sim.Balancer {
 	return found[0]
 }
 
-func hasCondition(conditions []metav1.Condition, kind string, status metav1.ConditionStatus, reason string, words ...string) error {
+func hasCondition(
+	conditions []metav1.Condition, kind string, status metav1.ConditionStatus, reason string, words ...string,
+) error {
 	c := meta.FindStatusCondition(conditions, kind)
 	if c == nil || c.Status != status || reason != "" && c.Reason != reason ||
 		slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(c.Message, w) }) {
@@ -63,7 +65,9 @@ func hasCondition(conditions []metav1.Condition, kind string, status metav1.Cond
 	return nil
 }
 
-func (f *fixture) awaitCondition(svc *corev1.Service, kind string, status metav1.ConditionStatus, reason string, words ...string) {
+func (f *fixture) awaitCondition(
+	svc *corev1.Service, kind string, status metav1.ConditionStatus, reason string, words ...string,
+) {
 	f.t.Helper()
 	f.eventually(func() error {
 		if err := f.refresh(svc); err != nil {
@@ -128,7 +132,8 @@ func (f *fixture) awaitEvent(svc *corev1.Service, reason string) {
 	f.t.Helper()
 	f.eventually(func() error {
 		var events corev1.EventList
-		err := f.Client.List(f.ctx(), &events, client.InNamespace(svc.Namespace), client.MatchingFields{"involvedObject.name": svc.Name, "reason": reason})
+		err := f.Client.List(f.ctx(), &events, client.InNamespace(svc.Namespace),
+			client.MatchingFields{"involvedObject.name": svc.Name, "reason": reason})
 		if err == nil && len(events.Items) == 0 {
 			return fmt.Errorf("Service %s has no event %s", svc.Name, reason)
 		}
@@ -160,7 +165,9 @@ func (f *fixture) awaitPublished(svc *corev1.Service, regions ...string) []netip
 			inDNS = append(inDNS, a.String())
 			places = append(places, f.regionOf(a))
 		}
-		if err := equal("DNS holds", slices.Sorted(slices.Values(inDNS)), slices.Sorted(slices.Values(inStatus))); err != nil {
+		slices.Sort(inDNS)
+		slices.Sort(inStatus)
+		if err := equal("DNS holds", inDNS, inStatus); err != nil {
 			return err
 		}
 		return equal("published in", slices.Compact(slices.Sorted(slices.Values(places))), regions)

@@ -24,7 +24,8 @@ func dropFinalizers[T client.Object](object T) { object.SetFinalizers(nil) }
 // controller must be stopped.
 func (f *fixture) forceDeleteRegionals(svc *corev1.Service) {
 	var all v1alpha1.RegionalBalancerList
-	f.must(f.Client.List(f.ctx(), &all, client.InNamespace(svc.Namespace), client.MatchingLabels{v1alpha1.ServiceLabel: svc.Name}))
+	f.must(f.Client.List(f.ctx(), &all, client.InNamespace(svc.Namespace),
+		client.MatchingLabels{v1alpha1.ServiceLabel: svc.Name}))
 	for i := range all.Items {
 		edit(f, &all.Items[i], dropFinalizers)
 		f.delete(&all.Items[i])
@@ -44,7 +45,8 @@ func (f *fixture) stripOwnership() {
 }
 
 func TestEachCascadeLeavesNothing(t *testing.T) {
-	for _, policy := range []metav1.DeletionPropagation{metav1.DeletePropagationBackground, metav1.DeletePropagationForeground, metav1.DeletePropagationOrphan} {
+	for _, policy := range []metav1.DeletionPropagation{metav1.DeletePropagationBackground,
+		metav1.DeletePropagationForeground, metav1.DeletePropagationOrphan} {
 		t.Run(string(policy), func(t *testing.T) {
 			f, svc := running(t, local, annotated("spanlb.dev/bridge", "true"))
 			f.delete(svc, client.PropagationPolicy(policy))
@@ -268,7 +270,9 @@ func TestCreateThatCommitsAfterTheDeleteDoesNotLeak(t *testing.T) {
 			commit()
 			f.awaitGone(svc)
 			f.wantClouds()
-			if !slices.ContainsFunc(f.World.Writes(), func(r sim.Request) bool { return r.Method == http.MethodDelete }) {
+			if !slices.ContainsFunc(f.World.Writes(), func(r sim.Request) bool {
+				return r.Method == http.MethodDelete
+			}) {
 				t.Error("the late balancer was never there to be deleted")
 			}
 		})

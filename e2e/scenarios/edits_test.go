@@ -141,7 +141,8 @@ func TestHostnameOnlyStatus(t *testing.T) {
 	edit(f, svc, annotated("spanlb.dev/hostname-only", "True"))
 	f.eventually(func() error {
 		f.must(f.refresh(svc))
-		if in := svc.Status.LoadBalancer.Ingress; len(in) != 1 || in[0].IP != "" || in[0].Hostname != svc.Annotations[v1alpha1.HostnameAnnotation] {
+		in := svc.Status.LoadBalancer.Ingress
+		if len(in) != 1 || in[0].IP != "" || in[0].Hostname != svc.Annotations[v1alpha1.HostnameAnnotation] {
 			return fmt.Errorf("the status lists %+v; want the stable name alone", in)
 		}
 		return nil

@@ -26,7 +26,10 @@ import (
 )
 
 // Short timers let a test see many resyncs and a whole retirement.
-var quickArgs = []string{"--leader-elect=false", "--resync=1s", "--cloud-timeout=3s", "--dns-ttl=1s", "--linger=1s", "--drain-margin=0s", "--log-format=text"}
+var quickArgs = []string{
+	"--leader-elect=false", "--resync=1s", "--cloud-timeout=3s", "--dns-ttl=1s", "--linger=1s", "--drain-margin=0s",
+	"--log-format=text",
+}
 
 var startUp = regexp.MustCompile(`(?m)^.*msg="([Ss]tarting|Serving|Set|healthz) .*\n`)
 
@@ -167,7 +170,8 @@ func (f *fixture) reset() {
 		}
 	}
 	f.must(f.Client.DeleteAllOf(f.ctx(), &v1alpha1.RegionalBalancer{}, client.InNamespace(f.ns)))
-	f.must(f.Clientset.AppsV1().Deployments(f.ns).DeleteCollection(f.ctx(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	f.must(f.Clientset.AppsV1().Deployments(f.ns).DeleteCollection(f.ctx(), metav1.DeleteOptions{},
+		metav1.ListOptions{}))
 	f.eventually(func() error {
 		var left v1alpha1.RegionalBalancerList
 		if err := f.Client.List(f.ctx(), &left); err != nil || len(left.Items) == 0 {

@@ -92,7 +92,8 @@ func TestNewTargetsAreHealthyBeforeOldOnesGo(t *testing.T) {
 			for len(seen) > 0 {
 				got = append(got, <-seen)
 			}
-			f.must(equal("before each write the targets, and the new one's health, were", got, []string{"[old] false", "[new old] true"}))
+			f.must(equal("before each write the targets, and the new one's health, were", got,
+				[]string{"[old] false", "[new old] true"}))
 		})
 	}
 }
@@ -109,11 +110,13 @@ func TestDrainingNodeLeavesWithItsEndpoints(t *testing.T) {
 
 	edit(f, node("n1"), func(n *corev1.Node) {
 		n.Labels[corev1.LabelNodeExcludeBalancers] = "karpenter"
-		n.Spec.Taints = append(n.Spec.Taints, corev1.Taint{Key: "karpenter.sh/disrupted", Effect: corev1.TaintEffectNoSchedule})
+		n.Spec.Taints = append(n.Spec.Taints,
+			corev1.Taint{Key: "karpenter.sh/disrupted", Effect: corev1.TaintEffectNoSchedule})
 	})
 	f.awaitClouds("hetzner/nbg1 n1,n2", "hetzner/nbg1 n2")
 	f.awaitResyncs("hetzner")
-	f.must(equal("while the Pod serves, the clouds hold", f.layout(), []string{"hetzner/nbg1 n1,n2", "hetzner/nbg1 n2"}))
+	f.must(equal("while the Pod serves, the clouds hold", f.layout(),
+		[]string{"hetzner/nbg1 n1,n2", "hetzner/nbg1 n2"}))
 	f.delete(leaving)
 	f.awaitClouds("hetzner/nbg1 n2", "hetzner/nbg1 n2")
 }
@@ -145,7 +148,9 @@ func TestWipedNodeLabelsChangeNothing(t *testing.T) {
 
 func TestDriftIsRepaired(t *testing.T) {
 	f, svc := running(t)
-	f.must(f.Hetzner.ChangeLoadBalancer(f.Hetzner.LoadBalancers()[0].ID, func(b *hetzner.LoadBalancer) { b.Targets, b.Services = nil, nil }))
+	f.must(f.Hetzner.ChangeLoadBalancer(f.Hetzner.LoadBalancers()[0].ID, func(b *hetzner.LoadBalancer) {
+		b.Targets, b.Services = nil, nil
+	}))
 	f.Linode.Edit(func(s *linode.State) { s.DeleteNodeBalancer(s.NodeBalancers[0].ID) })
 	f.awaitClouds("hetzner/nbg1 n1", "linode/us-east l1")
 	f.awaitTraffic(f.awaitPublished(svc, "hetzner/nbg1", "linode/us-east"))

@@ -84,9 +84,13 @@ spec:
 	svc := &corev1.Service{ObjectMeta: object}
 	name := "shop." + f.ns + ".c1.eu.lb.example.com"
 
-	for _, place := range []struct{ provider, region, node string }{{"hetzner", "fsn1", "f1"}, {"linode", "us-east", "l1"}} {
+	for _, place := range []struct{ provider, region, node string }{
+		{"hetzner", "fsn1", "f1"}, {"linode", "us-east", "l1"},
+	} {
 		edit(f, &appsv1.Deployment{ObjectMeta: object}, func(d *appsv1.Deployment) {
-			d.Spec.Template.Spec.NodeSelector = map[string]string{"cfke.io/provider": place.provider, corev1.LabelTopologyRegion: place.region}
+			d.Spec.Template.Spec.NodeSelector = map[string]string{
+				"cfke.io/provider": place.provider, corev1.LabelTopologyRegion: place.region,
+			}
 		})
 		region := place.provider + "/" + place.region
 		f.awaitClouds(region + " " + place.node)
@@ -126,7 +130,9 @@ func TestOtherServicesAreNeverWritten(t *testing.T) {
 		f.service("other-class", class("example.com/other")),
 		f.service("handed-to-aws", annotated("service.beta.kubernetes.io/aws-load-balancer-type", "external")),
 		f.service("cluster-ip", toClusterIP),
-		f.service("made-by-spanlb", func(svc *corev1.Service) { svc.Labels = map[string]string{v1alpha1.ServiceLabel: "parent"} }),
+		f.service("made-by-spanlb", func(svc *corev1.Service) {
+			svc.Labels = map[string]string{v1alpha1.ServiceLabel: "parent"}
+		}),
 	}
 	f.awaitReady(f.service("ours", class("spanlb.dev/global")))
 	f.awaitResyncs("hetzner")
@@ -143,7 +149,9 @@ func TestRestartWritesNothing(t *testing.T) {
 	f := start(t, append(threeRegions, "a1 aws/eu-west-1")...)
 	f.pod("n1")
 	f.pod("l1")
-	services := []*corev1.Service{f.service("everywhere"), f.service("near", local, annotated("spanlb.dev/bridge", "true"))}
+	services := []*corev1.Service{
+		f.service("everywhere"), f.service("near", local, annotated("spanlb.dev/bridge", "true")),
+	}
 	f.awaitPublished(services[0], "aws/eu-west-1", "hetzner/fsn1", "hetzner/nbg1", "linode/us-east")
 	f.awaitPublished(services[1], "hetzner/nbg1", "linode/us-east")
 	f.awaitResyncs("hetzner")
@@ -231,7 +239,8 @@ func TestForeignBalancerOfOurNameIsLeftAlone(t *testing.T) {
 	f.awaitProblem(svc, "NotOwned", "hetzner/nbg1", "linode/us-east")
 	f.delete(svc)
 	f.awaitGone(svc)
-	if after := f.Balancers(); !slices.EqualFunc(before, after, func(a, b sim.Balancer) bool { return fmt.Sprint(a) == fmt.Sprint(b) }) {
+	after := f.Balancers()
+	if !slices.EqualFunc(before, after, func(a, b sim.Balancer) bool { return fmt.Sprint(a) == fmt.Sprint(b) }) {
 		t.Errorf("the foreign balancers are now %+v; were %+v", after, before)
 	}
 }

@@ -18,7 +18,9 @@ type option = build.ServiceOption
 var local, class, annotated, without = build.Local, build.Class, build.Annotated, build.Without
 
 func toClusterIP(svc *corev1.Service) {
-	svc.Spec = corev1.ServiceSpec{Selector: svc.Spec.Selector, ClusterIP: svc.Spec.ClusterIP, Ports: []corev1.ServicePort{{Port: 80}}}
+	svc.Spec = corev1.ServiceSpec{
+		Selector: svc.Spec.Selector, ClusterIP: svc.Spec.ClusterIP, Ports: []corev1.ServicePort{{Port: 80}},
+	}
 }
 
 // service creates a LoadBalancer Service on port 80 for the test's Pods.
@@ -43,7 +45,8 @@ func (f *fixture) pod(node string) *corev1.Pod {
 // regional returns a Service's RegionalBalancer, by the end of its name.
 func (f *fixture) regional(svc *corev1.Service, suffix string) (*v1alpha1.RegionalBalancer, error) {
 	rb := &v1alpha1.RegionalBalancer{}
-	return rb, f.Client.Get(f.ctx(), client.ObjectKey{Namespace: svc.Namespace, Name: svc.Name + "." + strings.ReplaceAll(suffix, "/", ".")}, rb)
+	return rb, f.Client.Get(f.ctx(),
+		client.ObjectKey{Namespace: svc.Namespace, Name: svc.Name + "." + strings.ReplaceAll(suffix, "/", ".")}, rb)
 }
 
 func (f *fixture) mustRegional(svc *corev1.Service, suffix string) *v1alpha1.RegionalBalancer {

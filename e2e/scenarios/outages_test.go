@@ -42,7 +42,9 @@ func TestARegionWithNoReadyPodLeavesDNSWhileItsCloudFails(t *testing.T) {
 	for _, kind := range []sim.FaultKind{sim.ServerError, sim.Hang} {
 		lift := f.World.Inject(sim.Fault{Kind: kind, Provider: "hetzner"})
 		f.awaitProblem(svc, "CloudError")
-		edit(f, pod, func(p *corev1.Pod) { metav1.SetMetaDataAnnotation(&p.ObjectMeta, kubelet.ReadyAnnotation, "false") })
+		edit(f, pod, func(p *corev1.Pod) {
+			metav1.SetMetaDataAnnotation(&p.ObjectMeta, kubelet.ReadyAnnotation, "false")
+		})
 		f.awaitAnswered(svc, "linode/us-east")
 		edit(f, pod, func(p *corev1.Pod) { delete(p.Annotations, kubelet.ReadyAnnotation) })
 		f.awaitAnswered(svc, "hetzner/nbg1", "linode/us-east")
@@ -110,11 +112,12 @@ func TestAPolicysRefusalIsNamed(t *testing.T) {
 	t.Run("the Service's finalizer", func(t *testing.T) {
 		f := start(t, "n1 hetzner/nbg1")
 		f.pod("n1")
-		lift := f.deny("", "services", `object.metadata.name == "web" && has(object.metadata.finalizers)`, func() error {
-			probe := build.ServiceRef(f.ns, "web")
-			probe.Finalizers, probe.Spec.ClusterIP = []string{v1alpha1.Finalizer}, corev1.ClusterIPNone
-			return f.Client.Create(f.ctx(), probe, client.DryRunAll)
-		})
+		lift := f.deny("", "services", `object.metadata.name == "web" && has(object.metadata.finalizers)`,
+			func() error {
+				probe := build.ServiceRef(f.ns, "web")
+				probe.Finalizers, probe.Spec.ClusterIP = []string{v1alpha1.Finalizer}, corev1.ClusterIPNone
+				return f.Client.Create(f.ctx(), probe, client.DryRunAll)
+			})
 		svc := f.service("web")
 		f.awaitProblem(svc, "Refused", "finalizer", "not on my watch")
 		f.awaitReady(f.service("other"))
@@ -124,11 +127,12 @@ func TestAPolicysRefusalIsNamed(t *testing.T) {
 	})
 	t.Run("one region's status", func(t *testing.T) {
 		f, svc := running(t)
-		lift := f.deny("spanlb.dev", "regionalbalancers/status", `object.spec.provider == "linode" && object.status.totalTargets > 1`, func() error {
-			rb := f.mustRegional(svc, "linode/us-east")
-			rb.Status.TotalTargets = 2
-			return f.Client.Status().Update(f.ctx(), rb, client.DryRunAll)
-		})
+		lift := f.deny("spanlb.dev", "regionalbalancers/status",
+			`object.spec.provider == "linode" && object.status.totalTargets > 1`, func() error {
+				rb := f.mustRegional(svc, "linode/us-east")
+				rb.Status.TotalTargets = 2
+				return f.Client.Status().Update(f.ctx(), rb, client.DryRunAll)
+			})
 		f.addNodes("n2 hetzner/nbg1", "l2 linode/us-east")
 		f.awaitProblem(svc, "Refused", "linode/us-east", "not on my watch")
 		f.awaitClouds("hetzner/nbg1 n1,n2", "linode/us-east l1,l2")

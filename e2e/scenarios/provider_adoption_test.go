@@ -54,8 +54,12 @@ func (f *fixture) fromHetznersController(name string, differences func(*hetzner.
 	differences(&seed)
 	lb, err := f.Hetzner.AddLoadBalancer(seed)
 	f.must(err)
-	f.markAsForeign(svc, cloudFinalizer, corev1.LoadBalancerIngress{IP: lb.IPv4.Addr.String()}, corev1.LoadBalancerIngress{IP: lb.IPv6.Addr.String()})
-	return inherited{svc, nuremberg, strconv.FormatInt(lb.ID, 10), lb.IPv4.Addr, annotated("spanlb.dev/adopt", "hetzner="+lb.IPv4.Addr.String())}
+	f.markAsForeign(svc, cloudFinalizer, corev1.LoadBalancerIngress{IP: lb.IPv4.Addr.String()},
+		corev1.LoadBalancerIngress{IP: lb.IPv6.Addr.String()})
+	return inherited{
+		svc, nuremberg, strconv.FormatInt(lb.ID, 10), lb.IPv4.Addr,
+		annotated("spanlb.dev/adopt", "hetzner="+lb.IPv4.Addr.String()),
+	}
 }
 
 func (f *fixture) fromLinodesController() inherited {
@@ -64,11 +68,16 @@ func (f *fixture) fromLinodesController() inherited {
 	nb := f.Linode.AddNodeBalancer(linode.NodeBalancer{
 		Meta: linode.Meta{Label: "ccm-0123456789ab"}, Region: "us-ord", Tags: lines("kubernetes"),
 		Configs: []*linode.Config{{
-			Port: 80, Protocol: "tcp", Check: "connection", CheckInterval: 5, CheckTimeout: 3, CheckAttempts: 2, CheckPassive: true,
-			Nodes: []*linode.Node{{Label: "l1", Weight: 100, Address: netip.AddrPortFrom(server.PrivateIPv4, uint16(svc.Spec.Ports[0].NodePort))}},
+			Port: 80, Protocol: "tcp", Check: "connection", CheckInterval: 5, CheckTimeout: 3, CheckAttempts: 2,
+			CheckPassive: true,
+			Nodes: []*linode.Node{{
+				Label: "l1", Weight: 100,
+				Address: netip.AddrPortFrom(server.PrivateIPv4, uint16(svc.Spec.Ports[0].NodePort)),
+			}},
 		}},
 	})
-	f.markAsForeign(svc, cloudFinalizer, corev1.LoadBalancerIngress{IP: nb.IPv4.String(), Hostname: "nb.ip.example.com"})
+	f.markAsForeign(svc, cloudFinalizer,
+		corev1.LoadBalancerIngress{IP: nb.IPv4.String(), Hostname: "nb.ip.example.com"})
 	id := strconv.Itoa(nb.ID)
 	return inherited{svc, chicago, id, nb.IPv4, annotated(linodePrefix+"nodebalancer-id", id)}
 }
@@ -79,30 +88,43 @@ func (f *fixture) fromAWSController() inherited {
 	region, nodePort := f.awsRegion(ireland), int(svc.Spec.Ports[0].NodePort)
 	network := region.Network()
 	tags := func(resource string) aws.Tags {
-		return aws.Tags{"elbv2.k8s.aws/cluster": "c1", "service.k8s.aws/stack": f.ns + "/" + svc.Name, "service.k8s.aws/resource": resource}
+		return aws.Tags{
+			"elbv2.k8s.aws/cluster": "c1", "service.k8s.aws/stack": f.ns + "/" + svc.Name,
+			"service.k8s.aws/resource": resource,
+		}
 	}
 	do := func(action string, tags aws.Tags, params ...string) aws.Reply {
 		for i, key := range slices.Sorted(maps.Keys(tags)) {
-			params = append(params, fmt.Sprintf("Tags.member.%d.Key=%s", i+1, key), fmt.Sprintf("Tags.member.%d.Value=%s", i+1, tags[key]))
+			params = append(params, fmt.Sprintf("Tags.member.%d.Key=%s", i+1, key),
+				fmt.Sprintf("Tags.member.%d.Value=%s", i+1, tags[key]))
 		}
 		reply, err := region.Do(action, params...)
 		f.must(err)
 		return reply
 	}
 	front := region.AddSecurityGroup("", "k8s-"+f.ns, tags("ManagedLBSecurityGroup"))
-	back := region.AddSecurityGroup("", "k8s-traffic-"+f.ns, aws.Tags{"elbv2.k8s.aws/cluster": "c1", "elbv2.k8s.aws/resource": "backend-sg"})
-	region.AddRule(front, aws.Permission{Protocol: "tcp", FromPort: 80, ToPort: 80, CIDR: netip.MustParsePrefix("0.0.0.0/0")})
-	region.AddRule(network.NodeGroup, aws.Permission{Protocol: "tcp", FromPort: nodePort, ToPort: nodePort, Group: back})
+	back := region.AddSecurityGroup("", "k8s-traffic-"+f.ns,
+		aws.Tags{"elbv2.k8s.aws/cluster": "c1", "elbv2.k8s.aws/resource": "backend-sg"})
+	region.AddRule(front,
+		aws.Permission{Protocol: "tcp", FromPort: 80, ToPort: 80, CIDR: netip.MustParsePrefix("0.0.0.0/0")})
+	region.AddRule(network.NodeGroup,
+		aws.Permission{Protocol: "tcp", FromPort: nodePort, ToPort: nodePort, Group: back})
 	made := do("CreateLoadBalancer", tags("LoadBalancer"), "Name=k8s-"+f.ns, "Type=network", "Scheme=internet-facing",
-		"Subnets.member.1="+network.Public["eu-west-1a"], "SecurityGroups.member.1="+front, "SecurityGroups.member.2="+back)
+		"Subnets.member.1="+network.Public["eu-west-1a"], "SecurityGroups.member.1="+front,
+		"SecurityGroups.member.2="+back)
 	arn, hostname := made.Text("LoadBalancerArn"), made.Text("DNSName")
 	group := do("CreateTargetGroup", tags(f.ns+"/"+svc.Name+":80"),
-		"Name=k8s-"+f.ns, "Protocol=TCP", "Port="+strconv.Itoa(nodePort), "VpcId="+network.VPC, "TargetType=instance").Text("TargetGroupArn")
+		"Name=k8s-"+f.ns, "Protocol=TCP", "Port="+strconv.Itoa(nodePort), "VpcId="+network.VPC,
+		"TargetType=instance").Text("TargetGroupArn")
 	server, _ := f.Server("e1")
 	do("RegisterTargets", nil, "TargetGroupArn="+group, "Targets.member.1.Id="+path.Base(server.ProviderID))
-	do("CreateListener", nil, "LoadBalancerArn="+arn, "Protocol=TCP", "Port=80", "DefaultActions.member.1.Type=forward", "DefaultActions.member.1.TargetGroupArn="+group)
+	do("CreateListener", nil, "LoadBalancerArn="+arn, "Protocol=TCP", "Port=80", "DefaultActions.member.1.Type=forward",
+		"DefaultActions.member.1.TargetGroupArn="+group)
 	f.markAsForeign(svc, "service.k8s.aws/resources", corev1.LoadBalancerIngress{Hostname: hostname})
-	return inherited{svc, ireland, arn, netip.MustParseAddr(f.balancer(ireland).Addresses[0]), annotated("spanlb.dev/adopt", "aws="+hostname)}
+	return inherited{
+		svc, ireland, arn, netip.MustParseAddr(f.balancer(ireland).Addresses[0]),
+		annotated("spanlb.dev/adopt", "aws="+hostname),
+	}
 }
 
 // sendRequests sends requests to an address until stop is called, and fails the
@@ -137,11 +159,14 @@ func TestAdoptionFromEachCloudsController(t *testing.T) {
 	f.quickAWS()
 	f.Controller.Kill()
 	nlb := f.fromAWSController()
-	all := []inherited{f.fromHetznersController("from-hetzner", func(*hetzner.LoadBalancer) {}), f.fromLinodesController(), nlb}
+	all := []inherited{
+		f.fromHetznersController("from-hetzner", func(*hetzner.LoadBalancer) {}), f.fromLinodesController(), nlb,
+	}
 	var watches []func()
 	for _, in := range all {
 		edit(f, in.Service, in.adopt)
-		watches = append(watches, f.sendRequests(in.address), f.watchStatus(in.Service, statusEntries(in.Service)[0], in.address.String()))
+		watches = append(watches, f.sendRequests(in.address),
+			f.watchStatus(in.Service, statusEntries(in.Service)[0], in.address.String()))
 	}
 	f.must(f.Controller.Start(f.ctx(), claimAWSClass))
 
@@ -149,7 +174,8 @@ func TestAdoptionFromEachCloudsController(t *testing.T) {
 	for _, in := range all {
 		f.awaitProblem(in.Service, "", in.region, "adopt: true")
 		f.awaitCondition(in.Service, v1alpha1.ServiceServing, metav1.ConditionTrue, "")
-		wantSame(f, "a balancer is spanlb's without a grant", slices.Contains(f.regionsWithBalancers(in.Service), in.region), false)
+		wantSame(f, "a balancer is spanlb's without a grant",
+			slices.Contains(f.regionsWithBalancers(in.Service), in.region), false)
 	}
 
 	f.grantAdoption("hetzner", "linode", "aws")
@@ -187,8 +213,11 @@ func TestAdoptionAtHetznerChangesNoExposureOrHeader(t *testing.T) {
 	f.grantAdoption("hetzner")
 	f.Controller.Kill()
 	cases := map[string]inherited{
-		"disable-public-network": f.fromHetznersController("internal", func(lb *hetzner.LoadBalancer) { lb.Internal = true }),
-		"uses-proxyprotocol":     f.fromHetznersController("proxied", func(lb *hetzner.LoadBalancer) { lb.Services[0].ProxyProtocol = true }),
+		"disable-public-network": f.fromHetznersController("internal",
+			func(lb *hetzner.LoadBalancer) { lb.Internal = true }),
+		"uses-proxyprotocol": f.fromHetznersController("proxied", func(lb *hetzner.LoadBalancer) {
+			lb.Services[0].ProxyProtocol = true
+		}),
 	}
 	for _, in := range cases {
 		edit(f, in.Service, in.adopt)

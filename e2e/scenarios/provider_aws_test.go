@@ -21,13 +21,17 @@ const (
 	internetFacing = "${aws}scheme: internet-facing"
 )
 
+func find[T any](all []T, match func(T) bool) T { return all[slices.IndexFunc(all, match)] }
+
 // nlbIs checks the scheme and the target type of a Service's NLB.
 func nlbIs(scheme, targetType string) func(*fixture, *corev1.Service, []netip.Addr) {
 	return func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 		state, id := f.awsRegion(ireland).State(), f.balancerOf(svc, ireland).ID
-		lb := state.LoadBalancers[slices.IndexFunc(state.LoadBalancers, func(lb *aws.LoadBalancer) bool { return lb.ID == id })]
-		listener := state.Listeners[slices.IndexFunc(state.Listeners, func(l *aws.Listener) bool { return l.LoadBalancer == id })]
-		group := state.TargetGroups[slices.IndexFunc(state.TargetGroups, func(g *aws.TargetGroup) bool { return g.ID == listener.Forward[0].TargetGroup })]
+		lb := find(state.LoadBalancers, func(lb *aws.LoadBalancer) bool { return lb.ID == id })
+		listener := find(state.Listeners, func(l *aws.Listener) bool { return l.LoadBalancer == id })
+		group := find(state.TargetGroups, func(g *aws.TargetGroup) bool {
+			return g.ID == listener.Forward[0].TargetGroup
+		})
 		wantSame(f, "the scheme", lb.Scheme, scheme)
 		wantSame(f, "the target type", group.TargetType, targetType)
 		wantSame(f, "the number of addresses", len(addresses), len(lb.Zones))
@@ -57,7 +61,8 @@ func TestAWSKindsOfService(t *testing.T) {
 		f.applyService(manifest{"class-instance", lines(byInstance), lines(awsClass)}),
 		f.applyService(manifest{name: "type-instance", annotations: lines(external, byInstance)}),
 	}
-	f.awaitCondition(f.applyService(manifest{name: "witness", annotations: lines("spanlb.dev/regions: nowhere")}), v1alpha1.ServiceReady, metav1.ConditionFalse, "")
+	f.awaitCondition(f.applyService(manifest{name: "witness", annotations: lines("spanlb.dev/regions: nowhere")}),
+		v1alpha1.ServiceReady, metav1.ConditionFalse, "")
 	for _, svc := range left {
 		f.must(f.refresh(svc))
 		f.must(equal("the finalizers are", svc.Finalizers, nil))
@@ -65,30 +70,51 @@ func TestAWSKindsOfService(t *testing.T) {
 
 	f.restart(claimAWSClass)
 	f.quickAWS()
-	other := f.applyService(manifest{"other-class", lines(external, byInstance), lines("loadBalancerClass: example.com/other")})
+	other := f.applyService(manifest{
+		"other-class", lines(external, byInstance), lines("loadBalancerClass: example.com/other"),
+	})
 	here := lines(ireland)
 	f.runCases(
-		serviceCase{name: "class-instance", annotations: lines(byInstance), spec: lines(awsClass), in: here, check: nlbIs("internal", "instance")},
-		serviceCase{name: "class-ip", annotations: lines(byIP), spec: lines(awsClass, "allocateLoadBalancerNodePorts: false"), in: here, check: nlbIs("internal", "ip")},
-		serviceCase{name: "type-instance", annotations: lines(external, byInstance), in: here, check: nlbIs("internal", "instance")},
-		serviceCase{name: "type-ip", annotations: lines(external, byIP, internetFacing), in: here, check: nlbIs("internet-facing", "ip")},
-		serviceCase{name: "nlb-ip", annotations: lines("${aws}type: nlb-ip"), in: here, check: nlbIs("internal", "ip")},
-		serviceCase{name: "classless", in: here, check: nlbIs("internet-facing", "instance")},
-		serviceCase{name: "udp", annotations: lines(internetFacing), spec: lines(awsClass, udpPort, policyLocal), in: here, check: answersUDP},
 		serviceCase{
-			name: "tls", annotations: lines(internetFacing, "${aws}ssl-cert: "+f.acmCertificate(ireland, "shop.example.com")), spec: lines(awsClass, tlsPort),
-			in: here, check: terminatesTLS("shop.example.com"),
+			name: "class-instance", annotations: lines(byInstance), spec: lines(awsClass), in: here,
+			check: nlbIs("internal", "instance"),
 		},
 		serviceCase{
-			name: "node-rules", annotations: lines(internetFacing, `${aws}disable-nlb-sg: "true"`), spec: lines(awsClass, "loadBalancerSourceRanges: [127.0.0.0/8]"), in: here,
+			name: "class-ip", annotations: lines(byIP), spec: lines(awsClass, "allocateLoadBalancerNodePorts: false"),
+			in: here, check: nlbIs("internal", "ip"),
+		},
+		serviceCase{
+			name: "type-instance", annotations: lines(external, byInstance), in: here,
+			check: nlbIs("internal", "instance"),
+		},
+		serviceCase{
+			name: "type-ip", annotations: lines(external, byIP, internetFacing), in: here,
+			check: nlbIs("internet-facing", "ip"),
+		},
+		serviceCase{name: "nlb-ip", annotations: lines("${aws}type: nlb-ip"), in: here, check: nlbIs("internal", "ip")},
+		serviceCase{name: "classless", in: here, check: nlbIs("internet-facing", "instance")},
+		serviceCase{
+			name: "udp", annotations: lines(internetFacing), spec: lines(awsClass, udpPort, policyLocal), in: here,
+			check: answersUDP,
+		},
+		serviceCase{
+			name:        "tls",
+			annotations: lines(internetFacing, "${aws}ssl-cert: "+f.acmCertificate(ireland, "shop.example.com")),
+			spec:        lines(awsClass, tlsPort),
+			in:          here, check: terminatesTLS("shop.example.com"),
+		},
+		serviceCase{
+			name: "node-rules", annotations: lines(internetFacing, `${aws}disable-nlb-sg: "true"`),
+			spec: lines(awsClass, "loadBalancerSourceRanges: [127.0.0.0/8]"), in: here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				wantSame(f, "the nodes admit the source range", slices.Contains(f.nodeRules(svc), "127.0.0.0/8"), true)
 				f.wantOutsidersRefused(addresses)
 			},
 		},
 		serviceCase{
-			name: "own-rules", annotations: lines(internetFacing, `${aws}manage-backend-security-group-rules: "false"`), spec: lines(awsClass, "ports: [{port: 81}]"),
-			in: here, refusal: lines("NoHealthyTargets"),
+			name: "own-rules", annotations: lines(internetFacing, `${aws}manage-backend-security-group-rules: "false"`),
+			spec: lines(awsClass, "ports: [{port: 81}]"),
+			in:   here, refusal: lines("NoHealthyTargets"),
 			check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) {
 				f.must(equal("the node rules are", f.nodeRules(svc), nil))
 			},
@@ -110,7 +136,9 @@ func (f *fixture) wantOutsidersRefused(addresses []netip.Addr) {
 	f.t.Helper()
 	for _, a := range addresses {
 		if region := f.regionOf(a); strings.HasPrefix(region, "aws/") {
-			wantSame(f, "a client outside the ranges gets in", f.awsRegion(region).Admits(netip.MustParseAddr("203.0.113.9"), sim.TCP, netip.AddrPortFrom(a, 80)), false)
+			wantSame(f, "a client outside the ranges gets in",
+				f.awsRegion(region).Admits(netip.MustParseAddr("203.0.113.9"), sim.TCP, netip.AddrPortFrom(a, 80)),
+				false)
 		}
 	}
 }
@@ -131,12 +159,14 @@ func TestAWSSettingsApplyInTheirOwnRegions(t *testing.T) {
 		certificates = append(certificates, f.acmCertificate(region, "shop.example.com"))
 	}
 	svc := f.applyService(manifest{"web", lines(
-		"${aws}eip-allocations: "+strings.Join(allocations, ", "), "${aws}subnets: "+strings.Join(subnets, ","), "${aws}ssl-cert: "+strings.Join(certificates, ","),
+		"${aws}eip-allocations: "+strings.Join(allocations, ", "), "${aws}subnets: "+strings.Join(subnets, ","),
+		"${aws}ssl-cert: "+strings.Join(certificates, ","),
 	), lines(tlsPort, policyLocal)})
 	serves := func() {
 		f.awaitReady(svc)
 		addresses := f.awaitPublished(svc, ireland, oregon)
-		f.must(equal("the status lists", slices.Sorted(slices.Values(statusEntries(svc))), slices.Sorted(slices.Values(want))))
+		f.must(equal("the status lists", slices.Sorted(slices.Values(statusEntries(svc))),
+			slices.Sorted(slices.Values(want))))
 		terminatesTLS("shop.example.com")(f, svc, addresses)
 	}
 	serves()
@@ -152,14 +182,20 @@ func TestAWSSlowBalancerDelaysNothingElse(t *testing.T) {
 	f.quickAWS()
 	first := f.pod("n1")
 	moving := f.applyService(manifest{name: "moving", spec: lines(policyLocal)})
-	replaced := f.applyService(manifest{name: "replaced", annotations: lines("spanlb.dev/regions: eu-west-1", `spanlb.dev/allow-replace: "true"`)})
+	replaced := f.applyService(manifest{
+		name: "replaced", annotations: lines("spanlb.dev/regions: eu-west-1", `spanlb.dev/allow-replace: "true"`),
+	})
 	f.awaitReady(moving)
 	f.awaitReady(replaced)
 	old := f.awaitPublished(replaced, ireland)
-	watches := []func(){f.watchStatus(moving, statusEntries(moving)[0]), f.watchStatus(replaced, statusEntries(replaced)[0])}
+	watches := []func(){
+		f.watchStatus(moving, statusEntries(moving)[0]), f.watchStatus(replaced, statusEntries(replaced)[0]),
+	}
 
 	// From here on, a new NLB in Ireland stays in provisioning.
-	finish := f.World.Inject(sim.Fault{Kind: sim.ActionHangs, Provider: "aws", Region: "eu-west-1", Operation: "CreateLoadBalancer"})
+	finish := f.World.Inject(sim.Fault{
+		Kind: sim.ActionHangs, Provider: "aws", Region: "eu-west-1", Operation: "CreateLoadBalancer",
+	})
 	f.pod("e1")
 	f.delete(first)
 	edit(f, replaced, annotated(awsPrefix+"name", f.ns))

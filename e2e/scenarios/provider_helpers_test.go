@@ -100,7 +100,8 @@ func (f *fixture) runCases(cases ...serviceCase) {
 			addresses := f.awaitPublished(svc, c.in...)
 			f.must(equal("balancers were made in", f.regionsWithBalancers(svc), slices.Sorted(slices.Values(c.in))))
 			for _, ingress := range svc.Status.LoadBalancer.Ingress {
-				wantSame(f, "the ipMode", ingress.IPMode != nil && *ingress.IPMode == corev1.LoadBalancerIPModeProxy, true)
+				wantSame(f, "the ipMode",
+					ingress.IPMode != nil && *ingress.IPMode == corev1.LoadBalancerIPModeProxy, true)
 			}
 			if svc.Spec.Ports[0].Port == 80 {
 				f.awaitTraffic(addresses)
@@ -155,7 +156,8 @@ func sendsProxyHeader(version int) func(*fixture, *corev1.Service, []netip.Addr)
 			f.eventually(func() error {
 				reply, err := f.Get(f.ctx(), a, 80)
 				if err == nil && reply.Proxy != version {
-					return fmt.Errorf("through %s the Pod gets PROXY version %d; want %d", f.regionOf(a), reply.Proxy, version)
+					return fmt.Errorf("through %s the Pod gets PROXY version %d; want %d",
+						f.regionOf(a), reply.Proxy, version)
 				}
 				return err
 			})
@@ -259,7 +261,8 @@ func (f *fixture) watchStatus(svc *corev1.Service, anyOf ...string) (stop func()
 		context.AfterFunc(ctx, watch.Stop)
 		for event := range watch.ResultChan() {
 			seen, ok := event.Object.(*corev1.Service)
-			if ok && !slices.ContainsFunc(statusEntries(seen), func(e string) bool { return slices.Contains(anyOf, e) }) {
+			if ok &&
+				!slices.ContainsFunc(statusEntries(seen), func(e string) bool { return slices.Contains(anyOf, e) }) {
 				f.t.Errorf("the status of %s became %q; want one of %q in it", seen.Name, statusEntries(seen), anyOf)
 				return
 			}

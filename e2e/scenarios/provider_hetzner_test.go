@@ -17,13 +17,15 @@ import (
 
 func TestHetznerKindsOfService(t *testing.T) {
 	f := start(t, "n1 hetzner/nbg1", "n2 hetzner/nbg1", "f1 hetzner/fsn1", "a1 hetzner/ash")
-	f.must(f.Apply(f.ctx(), build.DeploymentYAML(f.ns, 2, "cfke.io/provider: hetzner, topology.kubernetes.io/region: nbg1")))
+	f.must(f.Apply(f.ctx(),
+		build.DeploymentYAML(f.ns, 2, "cfke.io/provider: hetzner, topology.kubernetes.io/region: nbg1")))
 	pair := func(name string) (v4, v6 hetzner.PrimaryIP) {
 		return f.addPrimaryIP(f.ns+name+"4", "nbg1", sim.IPv4), f.addPrimaryIP(f.ns+name+"6", "nbg1", sim.IPv6)
 	}
 	primary := func(name, listed string, v4, v6 hetzner.PrimaryIP) serviceCase {
 		return serviceCase{
-			name: name, annotations: lines(fmt.Sprintf("%s: %q", primaryIPs, listed)), spec: lines(policyLocal), in: lines(nuremberg),
+			name: name, annotations: lines(fmt.Sprintf("%s: %q", primaryIPs, listed)), spec: lines(policyLocal),
+			in: lines(nuremberg),
 			check: func(f *fixture, _ *corev1.Service, addresses []netip.Addr) {
 				f.wantAddresses(addresses, v4.Addr.String(), v6.Addr.String())
 			},
@@ -38,20 +40,25 @@ func TestHetznerKindsOfService(t *testing.T) {
 			name: "local", spec: lines(policyLocal), in: lines(nuremberg),
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				wantSame(f, "the number of addresses", len(addresses), 2)
-				wantSame(f, "the stable name", svc.Annotations["spanlb.dev/hostname"], "local."+f.ns+".c1.eu.lb.example.com")
+				wantSame(f, "the stable name", svc.Annotations["spanlb.dev/hostname"],
+					"local."+f.ns+".c1.eu.lb.example.com")
 			},
 		},
 		primary("ips-by-name", a4.Name+","+a6.Name, a4, a6),
 		primary("ips-by-block", b4.String()+", "+b6.String(), b4, b6),
 		primary("ips-by-address", c6.Addr.Next().String()+","+c4.String()+",", c4, c6),
 		serviceCase{name: "location", annotations: lines("${hetzner}location: fsn1"), in: lines("hetzner/fsn1")},
-		serviceCase{name: "zone", annotations: lines("${hetzner}network-zone: eu-central"), in: lines("hetzner/fsn1", nuremberg)},
+		serviceCase{
+			name: "zone", annotations: lines("${hetzner}network-zone: eu-central"),
+			in: lines("hetzner/fsn1", nuremberg),
+		},
 		serviceCase{
 			name: "no-node-there", annotations: lines("${hetzner}location: hel1"),
 			refusal: lines("UnknownRegion", nuremberg),
 		},
 		serviceCase{
-			name: "selector", annotations: lines("${hetzner}node-selector: kubernetes.io/hostname=n2"), in: lines(nuremberg),
+			name: "selector", annotations: lines("${hetzner}node-selector: kubernetes.io/hostname=n2"),
+			in:    lines(nuremberg),
 			check: func(f *fixture, svc *corev1.Service, _ []netip.Addr) { f.awaitTargets(svc, nuremberg, "n2") },
 		},
 	)
@@ -85,7 +92,8 @@ func TestHetznerNetworksTypesAndCertificates(t *testing.T) {
 		serviceCase{
 			name: "internal", annotations: lines(`${hetzner}disable-public-network: "true"`), in: here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
-				wantSame(f, "the addresses", fmt.Sprint(addresses), fmt.Sprint([]netip.Addr{f.hetznerBalancer(svc).PrivateIP}))
+				wantSame(f, "the addresses", fmt.Sprint(addresses),
+					fmt.Sprint([]netip.Addr{f.hetznerBalancer(svc).PrivateIP}))
 			},
 		},
 		serviceCase{
@@ -99,7 +107,8 @@ func TestHetznerNetworksTypesAndCertificates(t *testing.T) {
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				edit(f, svc, func(svc *corev1.Service) {
 					for port := int32(81); port <= 85; port++ {
-						svc.Spec.Ports = append(svc.Spec.Ports, corev1.ServicePort{Name: fmt.Sprint("p", port), Port: port})
+						svc.Spec.Ports = append(svc.Spec.Ports,
+							corev1.ServicePort{Name: fmt.Sprint("p", port), Port: port})
 					}
 				})
 				f.awaitPorts(svc, nuremberg, "80", "81", "82", "83", "84", "85")
@@ -108,7 +117,9 @@ func TestHetznerNetworksTypesAndCertificates(t *testing.T) {
 			},
 		},
 		serviceCase{
-			name: "managed", annotations: lines("${hetzner}protocol: https", "${hetzner}certificate-type: managed", "${hetzner}http-managed-certificate-domains: shop.example.com"), spec: lines(tlsPort),
+			name: "managed",
+			annotations: lines("${hetzner}protocol: https", "${hetzner}certificate-type: managed",
+				"${hetzner}http-managed-certificate-domains: shop.example.com"), spec: lines(tlsPort),
 			in: here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				terminatesTLS("shop.example.com")(f, svc, addresses)
@@ -133,13 +144,18 @@ func TestHetznerPrimaryIPsRecoverOnceMended(t *testing.T) {
 	}{
 		{name: "taken", word: "is assigned", breakIP: func(ip *hetzner.PrimaryIP) { ip.Assignee = server }},
 		{name: "barred", word: "is blocked", breakIP: func(ip *hetzner.PrimaryIP) { ip.Blocked = true }},
-		{name: "inside", word: "internal", breakIP: func(*hetzner.PrimaryIP) {}, more: lines(`${hetzner}disable-public-network: "true"`)},
+		{
+			name: "inside", word: "internal", breakIP: func(*hetzner.PrimaryIP) {},
+			more: lines(`${hetzner}disable-public-network: "true"`),
+		},
 	}
 	for i := range cases {
 		c := &cases[i]
 		c.ip = f.addPrimaryIP(f.ns+c.name, "nbg1", sim.IPv4)
 		f.Hetzner.ChangePrimaryIP(c.ip.ID, c.breakIP)
-		c.svc = f.applyService(manifest{name: c.name, annotations: slices.Concat(c.more, lines(primaryIPs+": "+c.ip.Name))})
+		c.svc = f.applyService(manifest{
+			name: c.name, annotations: slices.Concat(c.more, lines(primaryIPs+": "+c.ip.Name)),
+		})
 	}
 	for _, c := range cases {
 		f.awaitProblem(c.svc, "AddressUnavailable", c.word)

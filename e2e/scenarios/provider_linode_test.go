@@ -58,13 +58,16 @@ func publishes(n int) func(*fixture, *corev1.Service, []netip.Addr) {
 }
 
 func linodeChecks() (cases []serviceCase) {
-	for check, want := range map[string]string{"none": "none  ", "connection": "connection  ", "http": "http /up ", "http_body": "http_body /up pod"} {
+	for check, want := range map[string]string{
+		"none": "none  ", "connection": "connection  ", "http": "http /up ", "http_body": "http_body /up pod",
+	} {
 		m := manifest{name: "check-" + strings.ReplaceAll(check, "_", "-"), annotations: lines(
 			"${linode}check-type: "+check, "${linode}check-path: /up", "${linode}check-body: pod",
 			`${linode}check-interval: "20"`, `${linode}check-timeout: "19"`, `${linode}check-attempts: "4"`)}
 		cases = append(cases, onLinode(m, want+" 20 19 4", func(nb *linode.NodeBalancer) string {
 			c := nb.Config(80)
-			return fmt.Sprintf("%s %s %s %d %d %d", c.Check, c.CheckPath, c.CheckBody, c.CheckInterval, c.CheckTimeout, c.CheckAttempts)
+			return fmt.Sprintf("%s %s %s %d %d %d",
+				c.Check, c.CheckPath, c.CheckBody, c.CheckInterval, c.CheckTimeout, c.CheckAttempts)
 		}))
 	}
 	return cases
@@ -72,7 +75,10 @@ func linodeChecks() (cases []serviceCase) {
 
 func TestLinodeKindsOfService(t *testing.T) {
 	f := start(t, "l1 "+chicago)
-	f.must(f.AddNodes(f.ctx(), sandbox.Node{Name: "l2", Provider: "linode", Region: "us-ord", Labels: map[string]string{corev1.LabelNodeExcludeBalancers: "true"}}))
+	f.must(f.AddNodes(f.ctx(), sandbox.Node{
+		Name: "l2", Provider: "linode", Region: "us-ord",
+		Labels: map[string]string{corev1.LabelNodeExcludeBalancers: "true"},
+	}))
 	f.pod("l1")
 	f.tlsSecret("web-tls", "shop.example.com")
 	reserved := f.Linode.ReserveIP("us-ord")
@@ -82,26 +88,51 @@ func TestLinodeKindsOfService(t *testing.T) {
 			publishes(1)(f, svc, addresses)
 			f.awaitTargets(svc, chicago, "l1")
 		}},
-		serviceCase{name: "ipv6-ingress", annotations: lines(`${linode}enable-ipv6-ingress: "True"`), in: here, check: publishes(2)},
-		onLinode(manifest{"ipv6-backends", lines(ipv6Backends), lines(bothStacks, "ipFamilies: [IPv4, IPv6]")}, "IPv6", backendFamily),
-		onLinode(manifest{name: "http", annotations: lines("${linode}default-protocol: http")}, "http", func(nb *linode.NodeBalancer) string { return nb.Config(80).Protocol }),
-		serviceCase{name: "https", annotations: lines(linodeTLS), spec: lines(tlsPort), in: here, check: terminatesTLS("shop.example.com")},
 		serviceCase{
-			name: "udp", annotations: lines("${linode}default-protocol: udp", "${linode}nodebalancer-type: premium", ipv6Backends), spec: lines(udpPort, bothStacks),
-			in: here, check: answersUDP,
+			name: "ipv6-ingress", annotations: lines(`${linode}enable-ipv6-ingress: "True"`), in: here,
+			check: publishes(2),
 		},
-		serviceCase{name: "udp-unasked", annotations: lines("${linode}default-protocol: udp"), spec: lines(udpPort), refusal: lines("UnsupportedProtocol", "15 times")},
-		onLinode(manifest{name: "throttle", annotations: lines(`${linode}throttle: "7"`)}, "7", func(nb *linode.NodeBalancer) string { return strconv.Itoa(nb.Throttle) }),
-		serviceCase{name: "proxy", annotations: lines("${linode}default-proxy-protocol: v2"), in: here, check: sendsProxyHeader(2)},
+		onLinode(manifest{"ipv6-backends", lines(ipv6Backends), lines(bothStacks, "ipFamilies: [IPv4, IPv6]")}, "IPv6",
+			backendFamily),
+		onLinode(manifest{name: "http", annotations: lines("${linode}default-protocol: http")}, "http",
+			func(nb *linode.NodeBalancer) string { return nb.Config(80).Protocol }),
 		serviceCase{
-			name: "https-proxy", annotations: lines(`${linode}port-443: '{"protocol": "https", "tls-secret-name": "web-tls", "proxy-protocol": "v2"}'`), spec: lines(tlsPort),
+			name: "https", annotations: lines(linodeTLS), spec: lines(tlsPort), in: here,
+			check: terminatesTLS("shop.example.com"),
+		},
+		serviceCase{
+			name:        "udp",
+			annotations: lines("${linode}default-protocol: udp", "${linode}nodebalancer-type: premium", ipv6Backends),
+			spec:        lines(udpPort, bothStacks),
+			in:          here, check: answersUDP,
+		},
+		serviceCase{
+			name: "udp-unasked", annotations: lines("${linode}default-protocol: udp"), spec: lines(udpPort),
+			refusal: lines("UnsupportedProtocol", "15 times"),
+		},
+		onLinode(manifest{name: "throttle", annotations: lines(`${linode}throttle: "7"`)}, "7",
+			func(nb *linode.NodeBalancer) string { return strconv.Itoa(nb.Throttle) }),
+		serviceCase{
+			name: "proxy", annotations: lines("${linode}default-proxy-protocol: v2"), in: here,
+			check: sendsProxyHeader(2),
+		},
+		serviceCase{
+			name: "https-proxy",
+			annotations: lines(
+				`${linode}port-443: '{"protocol": "https", "tls-secret-name": "web-tls", "proxy-protocol": "v2"}'`),
+			spec:    lines(tlsPort),
 			refusal: lines("UnsupportedSetting", "only on tcp ports"),
 		},
-		onLinode(manifest{name: "tags", annotations: lines("${linode}tags: shop , edge,")}, "edge shop", func(nb *linode.NodeBalancer) string {
-			return strings.Join(slices.DeleteFunc(slices.Sorted(slices.Values(nb.Tags)), func(tag string) bool { return strings.HasPrefix(tag, "spanlb-") }), " ")
-		}),
+		onLinode(manifest{name: "tags", annotations: lines("${linode}tags: shop , edge,")}, "edge shop",
+			func(nb *linode.NodeBalancer) string {
+				return strings.Join(slices.DeleteFunc(slices.Sorted(slices.Values(nb.Tags)), func(tag string) bool {
+					return strings.HasPrefix(tag, "spanlb-")
+				}), " ")
+			}),
 		serviceCase{
-			name: "reserved", annotations: lines("${linode}reserved-ipv4: "+reserved.String(), `${linode}retain-reserved-ipv4: "true"`), in: here,
+			name:        "reserved",
+			annotations: lines("${linode}reserved-ipv4: "+reserved.String(), `${linode}retain-reserved-ipv4: "true"`),
+			in:          here,
 			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
 				f.wantAddresses(addresses, reserved.String())
 				f.delete(svc)
@@ -146,7 +177,8 @@ func TestLinodeCertificateFollowsItsSecret(t *testing.T) {
 }
 
 func TestLinodeFlagsAreCheckedAtStart(t *testing.T) {
-	const pool, reserved = "--nodebalancer-backend-ipv4-subnet=10.100.0.0/24", "--nodebalancer-backend-ipv4-reserved-range="
+	const pool = "--nodebalancer-backend-ipv4-subnet=10.100.0.0/24"
+	const reserved = "--nodebalancer-backend-ipv4-reserved-range="
 	f := start(t)
 	for words, args := range map[string][]string{
 		"needs backend-ipv4-subnet":       {reserved + "10.100.0.252/30"},
@@ -172,27 +204,42 @@ func TestLinodeVPCRangesFromFlags(t *testing.T) {
 	f.editAccount("linode", func(a *v1alpha1.CloudAccountSpec) {
 		a.Regions = map[string]v1alpha1.RegionSettings{"us-ord": {Network: f.ns, Subnets: lines("nodes")}}
 	})
-	f.restart("--nodebalancer-backend-ipv4-subnet=10.100.1.0/27", "--nodebalancer-backend-ipv4-reserved-range=10.100.1.28/30", "--enable-ipv6-for-loadbalancers=true")
+	f.restart("--nodebalancer-backend-ipv4-subnet=10.100.1.0/27",
+		"--nodebalancer-backend-ipv4-reserved-range=10.100.1.28/30", "--enable-ipv6-for-loadbalancers=true")
 
 	const asked = "${linode}backend-ipv4-range: "
 	f.runCases(
 		onLinode(manifest{name: "range", annotations: lines(asked + "10.100.1.4/30")}, "10.100.1.4/30", backendRange),
-		onLinode(manifest{name: "named", annotations: lines(asked+"10.100.1.16/29", "${linode}backend-vpc-name: "+f.ns, "${linode}backend-subnet-name: nodes")}, "10.100.1.16/29", backendRange),
-		serviceCase{name: "on-reserved", annotations: lines(asked + "10.100.1.28/30"), refusal: lines("InvalidAnnotation", "overlaps the reserved range")},
-		serviceCase{name: "other-subnet", annotations: lines("${linode}backend-subnet-name: small"), refusal: lines("", "outside subnet small")},
+		onLinode(manifest{
+			name: "named",
+			annotations: lines(asked+"10.100.1.16/29", "${linode}backend-vpc-name: "+f.ns,
+				"${linode}backend-subnet-name: nodes"),
+		}, "10.100.1.16/29", backendRange),
+		serviceCase{
+			name: "on-reserved", annotations: lines(asked + "10.100.1.28/30"),
+			refusal: lines("InvalidAnnotation", "overlaps the reserved range"),
+		},
+		serviceCase{
+			name: "other-subnet", annotations: lines("${linode}backend-subnet-name: small"),
+			refusal: lines("", "outside subnet small"),
+		},
 	)
 
 	var atOnce []serviceCase
 	var ranges []string
 	for i := range 4 {
-		atOnce = append(atOnce, serviceCase{name: fmt.Sprint("picked-", i), in: lines(chicago), check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
-			publishes(2)(f, svc, addresses)
-			ranges = append(ranges, backendRange(f.nodeBalancer(svc)))
-		}})
+		atOnce = append(atOnce, serviceCase{
+			name: fmt.Sprint("picked-", i), in: lines(chicago),
+			check: func(f *fixture, svc *corev1.Service, addresses []netip.Addr) {
+				publishes(2)(f, svc, addresses)
+				ranges = append(ranges, backendRange(f.nodeBalancer(svc)))
+			},
+		})
 	}
 	f.runCases(atOnce...)
 	slices.Sort(ranges)
-	f.must(equal("the picked ranges are", ranges, lines("10.100.1.0/30", "10.100.1.12/30", "10.100.1.24/30", "10.100.1.8/30")))
+	f.must(equal("the picked ranges are", ranges,
+		lines("10.100.1.0/30", "10.100.1.12/30", "10.100.1.24/30", "10.100.1.8/30")))
 	f.runCases(serviceCase{name: "one-too-many", refusal: lines("", "every /30")})
 }
 
@@ -230,7 +277,9 @@ func TestLinodeIPv6BackendsFromFlag(t *testing.T) {
 
 func TestTheEndOfADrainIsNoDrift(t *testing.T) {
 	f := start(t, "l1 "+chicago, "l2 "+chicago)
-	f.editAccount("linode", func(spec *v1alpha1.CloudAccountSpec) { spec.Options = map[string]string{"backend-drain-time": "2s"} })
+	f.editAccount("linode", func(spec *v1alpha1.CloudAccountSpec) {
+		spec.Options = map[string]string{"backend-drain-time": "2s"}
+	})
 	f.pod("l1")
 	svc := f.service("web")
 	f.awaitReady(svc)
@@ -240,7 +289,8 @@ func TestTheEndOfADrainIsNoDrift(t *testing.T) {
 		return wait.That(len(backends) == 1, "there are %d backends", len(backends))
 	})
 	f.awaitResyncs("linode")
-	events, err := f.Clientset.EventsV1().Events(f.ns).List(f.ctx(), metav1.ListOptions{FieldSelector: "reason=DriftRepaired"})
+	events, err := f.Clientset.EventsV1().Events(f.ns).List(f.ctx(),
+		metav1.ListOptions{FieldSelector: "reason=DriftRepaired"})
 	f.must(err)
 	wantSame(f, "the number of drift events", len(events.Items), 0)
 }

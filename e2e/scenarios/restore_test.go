@@ -24,7 +24,10 @@ func (f *fixture) restore(services ...*corev1.Service) *fixture {
 	controller, err := f.NewController("--kubeconfig=" + plane.Kubeconfig)
 	f.must(err)
 	f.t.Cleanup(controller.Kill)
-	restored := &fixture{t: f.t, ns: f.ns, Sandbox: &sandbox.Sandbox{ControlPlane: plane, Clouds: f.Clouds, World: f.World, Controller: controller}}
+	restored := &fixture{
+		t: f.t, ns: f.ns,
+		Sandbox: &sandbox.Sandbox{ControlPlane: plane, Clouds: f.Clouds, World: f.World, Controller: controller},
+	}
 
 	objects := []client.Object{node("n1"), node("l1")}
 	for _, name := range []string{sandbox.Namespace, f.ns} {
@@ -97,7 +100,8 @@ func TestRestoredCopyCreatesNothingWhereTheOriginalHasNothing(t *testing.T) {
 	restored.eventually(func() error {
 		f.wantNoWrites()
 		restored.must(restored.refresh(svc))
-		return hasCondition(svc.Status.Conditions, v1alpha1.ServiceReady, metav1.ConditionFalse, "OtherInstall", "read-only")
+		return hasCondition(svc.Status.Conditions, v1alpha1.ServiceReady, metav1.ConditionFalse,
+			"OtherInstall", "read-only")
 	})
 }
 

@@ -31,7 +31,8 @@ func TestANamespacesEditsGetAShareOfTheBudget(t *testing.T) {
 		waiting := 0
 		for _, svc := range services {
 			edit(f, svc, func(svc *corev1.Service) { svc.Spec.Ports[0].Port++ })
-			if hasCondition(svc.Status.Conditions, v1alpha1.ServiceReady, metav1.ConditionFalse, "EditsWaiting", f.ns, "300 a minute") == nil {
+			if hasCondition(svc.Status.Conditions, v1alpha1.ServiceReady, metav1.ConditionFalse, "EditsWaiting", f.ns,
+				"300 a minute") == nil {
 				waiting++
 			}
 		}
@@ -82,7 +83,8 @@ func TestTwoSitesMayUseOnePrivateAddress(t *testing.T) {
 		}}
 		f.create(a)
 		t.Cleanup(func() { f.delete(a) })
-		f.awaitReady(f.service(site, annotated("spanlb.dev/regions", "static/"+site), annotated("spanlb.dev/internal", "true"),
+		f.awaitReady(f.service(site, annotated("spanlb.dev/regions", "static/"+site),
+			annotated("spanlb.dev/internal", "true"),
 			func(svc *corev1.Service) { svc.Spec.LoadBalancerIP = "10.0.0.7" }))
 	}
 }

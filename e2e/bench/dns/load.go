@@ -21,11 +21,13 @@ type result struct {
 }
 
 // report matches only if NOERROR is the sole response code.
-var report = regexp.MustCompile(`(?s)Queries lost:\s+(\d+).*Response codes:\s+NOERROR \d+ \(100.00%\)\n.*Queries per second:\s+([\d.]+)`)
+var report = regexp.MustCompile(
+	`(?s)Queries lost:\s+(\d+).*Response codes:\s+NOERROR \d+ \(100.00%\)\n.*Queries per second:\s+([\d.]+)`)
 
 func (b *bench) dnsperf(ctx context.Context, server string) (r result, err error) {
 	out, err := exec.CommandContext(ctx, "taskset", "-c", b.clientCPU,
-		"dnsperf", "-s", server, "-d", b.file("queries"), "-c", "4", "-l", fmt.Sprint(runLength.Seconds())).CombinedOutput()
+		"dnsperf", "-s", server, "-d", b.file("queries"), "-c", "4", "-l",
+		fmt.Sprint(runLength.Seconds())).CombinedOutput()
 	match := report.FindStringSubmatch(string(out))
 	if err != nil || match == nil {
 		return r, errors.Join(err, fmt.Errorf("dnsperf did not get NOERROR throughout:\n%s", out))

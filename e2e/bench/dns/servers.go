@@ -98,7 +98,8 @@ func (b *bench) create(ctx context.Context, i int) error {
 
 func (b *bench) publish(ctx context.Context, i int, ips [3]string) error {
 	patch := fmt.Sprintf(`{"status": {"phase": "Published", "healthyTargets": 1, "addresses": [
-		{"ip": %q, "mode": "Proxy"}, {"ip": %q, "mode": "Proxy"}, {"ip": %q, "mode": "Proxy"}]}}`, ips[0], ips[1], ips[2])
+		{"ip": %q, "mode": "Proxy"}, {"ip": %q, "mode": "Proxy"}, {"ip": %q, "mode": "Proxy"}]}}`,
+		ips[0], ips[1], ips[2])
 	return b.cp.Client.Status().Patch(ctx, balancer(i), build.MergePatch(patch))
 }
 
@@ -116,16 +117,20 @@ func (b *bench) startServers(ctx context.Context) (stop func(), err error) {
 		nsdIP: {"nsd", "-d", "-c", b.file("nsd.conf")},
 		spanlbIP: {
 			b.spanlb, "dns", "--kubeconfig", b.cp.Kubeconfig, "--zone", sandbox.Zone, "--cluster-id", sandbox.ClusterID,
-			"--control-plane-region", sandbox.ControlPlaneRegion, "--dns-listen", spanlbIP + ":53", "--dns-rate-limit=0",
+			"--control-plane-region", sandbox.ControlPlaneRegion, "--dns-listen", spanlbIP + ":53",
+			"--dns-rate-limit=0",
 		},
 	} {
-		p, err := process.Start(process.Spec{Argv: append([]string{"taskset", "-c", b.serverCPU}, argv...), Log: b.file(ip + ".log")})
+		p, err := process.Start(process.Spec{
+			Argv: append([]string{"taskset", "-c", b.serverCPU}, argv...), Log: b.file(ip + ".log"),
+		})
 		if err != nil {
 			return stop, err
 		}
 		started = append(started, p)
 		last := b.names - 1
-		if err := p.Await(ctx, func(ctx context.Context) error { return serves(ctx, ip, last, addresses(last)[0]) }); err != nil {
+		ready := func(ctx context.Context) error { return serves(ctx, ip, last, addresses(last)[0]) }
+		if err := p.Await(ctx, ready); err != nil {
 			return stop, err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	standin "github.com/spanlb/spanlb/e2e/internal/metallb"
 	"github.com/spanlb/spanlb/providers"
 )
@@ -24,8 +25,8 @@ func TestChoiceOfPool(t *testing.T) {
 	f.wantAddresses(&named, f.ip(100))
 	f.wantAddresses(&elsewhere, f.ip(16))
 
-	f.apply(fmt.Sprintf("{apiVersion: metallb.io/v1beta1, kind: IPAddressPool, metadata: {name: %s, namespace: %s}, spec: {addresses: [%s/32]}, status: {availableIPv4: 0}}",
-		f.pool("ams"), standin.Namespace, f.ip(16)))
+	f.apply(build.YAML("metallb.io/v1beta1", "IPAddressPool", f.pool("ams"), "namespace: "+standin.Namespace,
+		fmt.Sprintf("spec: {addresses: [%s/32]}\nstatus: {availableIPv4: 0}", f.ip(16))))
 	f.wantAddresses(new(f.spec("overflow")), f.ip(101))
 	f.wantAddresses(&elsewhere, f.ip(16))
 }
@@ -51,7 +52,8 @@ func TestAMissingPoolStopsNoOtherEdit(t *testing.T) {
 	f.set("public-pools", "typo")
 	spec.Ports[0].Port = 8080
 	f.wantRefusal(&spec, providers.ReasonInvalidAccount, `no IPAddressPool ["typo"]`)
-	if child := f.child(spec); child.Spec.Ports[0].Port != 8080 || child.Annotations["metallb.io/address-pool"] != f.pool("ams") {
+	child := f.child(spec)
+	if child.Spec.Ports[0].Port != 8080 || child.Annotations["metallb.io/address-pool"] != f.pool("ams") {
 		t.Errorf("the child has the ports %v and the annotations %v", child.Spec.Ports, child.Annotations)
 	}
 }
@@ -86,7 +88,8 @@ func TestReservedAddressesMustFit(t *testing.T) {
 	v6 := netip.MustParseAddr(fmt.Sprintf("2001:db8:%d::7", f.n))
 	f.reserve(&half, v6)
 	f.wantAddresses(&half, f.ip(20), v6)
-	if found, err := f.open().Resolve(t.Context(), providers.Query{}, f.ip(201).String()); err != nil || found == nil || found.Region != "fra" {
+	found, err := f.open().Resolve(t.Context(), providers.Query{}, f.ip(201).String())
+	if err != nil || found == nil || found.Region != "fra" {
 		t.Errorf("an address of the other site resolves to %+v, %v", found, err)
 	}
 }
@@ -101,7 +104,9 @@ func TestAPrivateAddressIsPublishedOnlyThroughNAT(t *testing.T) {
 
 	f.set("nat", f.lan(16).String()+"/28=203.0.113.32/28")
 	f.wantAddresses(&spec, netip.MustParseAddr("203.0.113.32"))
-	for name, outside := range map[netip.Addr]string{netip.MustParseAddr("203.0.113.37"): "203.0.113.37", f.lan(22): "203.0.113.38"} {
+	for name, outside := range map[netip.Addr]string{
+		netip.MustParseAddr("203.0.113.37"): "203.0.113.37", f.lan(22): "203.0.113.38",
+	} {
 		spec = f.spec(fmt.Sprint("web-", name.As4()[3]))
 		f.reserve(&spec, name)
 		f.wantAddresses(&spec, netip.MustParseAddr(outside))

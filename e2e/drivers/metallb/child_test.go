@@ -25,7 +25,8 @@ func TestChildFollowsItsParent(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	spec := f.spec("web")
-	spec.Policy, spec.HealthCheckNodePort, spec.ClientAffinity, spec.Families = corev1.ServiceExternalTrafficPolicyLocal, 32000, true, dualStack
+	spec.Policy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, 32000
+	spec.ClientAffinity, spec.Families = true, dualStack
 	spec.Ports = append(spec.Ports, v1alpha1.Port{Name: "dns", Protocol: corev1.ProtocolUDP, Port: 53, NodePort: 30053})
 	spec.AffinitySeconds, spec.PublishNotReady = 60, true
 	spec.SourceRanges = []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}
@@ -33,8 +34,11 @@ func TestChildFollowsItsParent(t *testing.T) {
 
 	child := f.child(spec)
 	want := corev1.ServiceSpec{
-		Type: corev1.ServiceTypeLoadBalancer, LoadBalancerClass: new(standin.Class), AllocateLoadBalancerNodePorts: new(false),
-		Selector: spec.Selector, ExternalTrafficPolicy: spec.Policy, PublishNotReadyAddresses: true,
+		Type: corev1.ServiceTypeLoadBalancer, LoadBalancerClass: new(standin.Class),
+		Selector:                      spec.Selector,
+		ExternalTrafficPolicy:         spec.Policy,
+		AllocateLoadBalancerNodePorts: new(false),
+		PublishNotReadyAddresses:      true,
 		Ports: []corev1.ServicePort{
 			{Name: "http", Protocol: corev1.ProtocolTCP, Port: 80, TargetPort: intstr.FromString("http")},
 			{Name: "dns", Protocol: corev1.ProtocolUDP, Port: 53, TargetPort: intstr.FromInt32(53)},
@@ -42,7 +46,9 @@ func TestChildFollowsItsParent(t *testing.T) {
 		IPFamilies: dualStack, IPFamilyPolicy: new(corev1.IPFamilyPolicyPreferDualStack),
 		LoadBalancerSourceRanges: []string{"192.0.2.0/24", "100::/128"},
 		SessionAffinity:          corev1.ServiceAffinityClientIP,
-		SessionAffinityConfig:    &corev1.SessionAffinityConfig{ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: new(int32(60))}},
+		SessionAffinityConfig: &corev1.SessionAffinityConfig{
+			ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: new(int32(60))},
+		},
 
 		ClusterIP: child.Spec.ClusterIP, ClusterIPs: child.Spec.ClusterIPs,
 		HealthCheckNodePort: child.Spec.HealthCheckNodePort, InternalTrafficPolicy: child.Spec.InternalTrafficPolicy,
@@ -86,7 +92,8 @@ func TestAllocatedIsNotAnnounced(t *testing.T) {
 	spec.Targets = f.nodes[:1]
 	silent.Store(f.nodes[0].Name, true)
 	out, e := f.settle(&spec)
-	if e != nil || len(out.Addresses) > 0 || out.Healthy > 0 || len(out.Warnings) != 1 || out.Warnings[0].Reason != "NotAnnounced" {
+	if e != nil || len(out.Addresses) > 0 || out.Healthy > 0 || len(out.Warnings) != 1 ||
+		out.Warnings[0].Reason != "NotAnnounced" {
 		t.Fatalf("got %+v and %v, want a warning and no address", out, e)
 	}
 	spec.Published = true
@@ -102,7 +109,7 @@ func TestResourceQuota(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	none := `{"services.loadbalancers": "0"}`
-	f.apply(fmt.Sprintf("{apiVersion: v1, kind: ResourceQuota, metadata: {name: tight, namespace: %s}, spec: {hard: %s}}", f.name, none))
+	f.apply(build.YAML("v1", "ResourceQuota", "tight", "namespace: "+f.name, "spec: {hard: "+none+"}"))
 	_, err := cluster.Clientset.CoreV1().ResourceQuotas(f.name).Patch(t.Context(), "tight", types.MergePatchType,
 		fmt.Appendf(nil, `{"status":{"hard":%s,"used":%[1]s}}`, none), metav1.PatchOptions{}, "status")
 	must.OK(t, err)
@@ -133,12 +140,16 @@ func TestListShowsOnlyTheAccountsOwnChildren(t *testing.T) {
 	f.serve(&spec)
 	other.serve(new(other.spec("web")))
 	child := f.child(spec)
-	for _, copied := range []metav1.ObjectMeta{{Namespace: other.name, Name: child.Name}, {Namespace: f.name, Name: "copy"}} {
+	for _, copied := range []metav1.ObjectMeta{
+		{Namespace: other.name, Name: child.Name}, {Namespace: f.name, Name: "copy"},
+	} {
 		copied.Labels = child.Labels
-		must.OK(t, cluster.Client.Create(t.Context(), &corev1.Service{ObjectMeta: copied, Spec: corev1.ServiceSpec{Ports: child.Spec.Ports}}))
+		must.OK(t, cluster.Client.Create(t.Context(),
+			&corev1.Service{ObjectMeta: copied, Spec: corev1.ServiceSpec{Ports: child.Spec.Ports}}))
 	}
 	listed, err := f.open().List(t.Context(), providers.Query{Cluster: "c1"})
-	if must.OK(t, err); !slices.EqualFunc(listed, []string{spec.ID}, func(b providers.Balancer, id string) bool { return b.ID == id }) {
+	must.OK(t, err)
+	if !slices.EqualFunc(listed, []string{spec.ID}, func(b providers.Balancer, id string) bool { return b.ID == id }) {
 		t.Errorf("List shows %+v, want only %s", listed, spec.ID)
 	}
 }

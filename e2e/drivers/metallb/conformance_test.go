@@ -34,8 +34,9 @@ func harness(t *testing.T) conformance.Harness {
 		}
 	}
 	return conformance.Harness{
-		Provider: metallb.New(), Account: f.account, Direct: true, Patience: time.Minute, MaxWait: 100 * time.Millisecond,
-		Region: "ams", Nodes: f.nodes, OtherRegion: "fra", OtherNodes: []*regions.Node{{Name: f.name + "-fra"}},
+		Provider: metallb.New(), Account: f.account, Direct: true, Patience: time.Minute,
+		MaxWait: 100 * time.Millisecond,
+		Region:  "ams", Nodes: f.nodes, OtherRegion: "fra", OtherNodes: []*regions.Node{{Name: f.name + "-fra"}},
 		Prepare: func(spec *providers.Spec) { spec.Owner.Namespace = f.name },
 		Inspect: f.inspect,
 		SetHealthy: func(node string, healthy bool) {
@@ -68,7 +69,9 @@ func (f *fixture) inspect(ctx context.Context) (all []conformance.Seen, _ error)
 		return nil, err
 	}
 	for _, svc := range list.Items {
-		seen := conformance.Seen{ID: f.name + "/" + svc.Name, Targets: nodesOf(&svc), Healthy: announcers(&svc), Ports: map[int32]int32{}}
+		seen := conformance.Seen{
+			ID: f.name + "/" + svc.Name, Targets: nodesOf(&svc), Healthy: announcers(&svc), Ports: map[int32]int32{},
+		}
 		for _, p := range svc.Spec.Ports {
 			seen.Ports[p.Port] = p.NodePort
 		}

@@ -47,7 +47,8 @@ func run(m *testing.M) int {
 		return 1
 	}
 	defer cluster.Stop()
-	stop, err := standin.Start(context.Background(), cluster, standin.Options{Class: standin.Class, Announcers: announcers})
+	stop, err := standin.Start(context.Background(), cluster,
+		standin.Options{Class: standin.Class, Announcers: announcers})
 	if err != nil {
 		log.Print(err)
 		return 1
@@ -80,12 +81,21 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	n := serial.Add(1)
 	f := &fixture{T: t, n: n, name: fmt.Sprint("test-", n)}
-	f.account = providers.Account{Name: f.name, Kubernetes: rest.CopyConfig(cluster.Config), Regions: map[string]providers.RegionSettings{
-		"ams": {Options: providers.Options{"class": standin.Class, "public-pools": f.pool("ams") + "," + f.pool("spare"), "internal-pools": f.pool("lan")}},
-		"fra": {Options: providers.Options{"class": standin.Class, "public-pools": f.pool("fra")}},
-	}}
+	f.account = providers.Account{
+		Name: f.name, Kubernetes: rest.CopyConfig(cluster.Config), Regions: map[string]providers.RegionSettings{
+			"ams": {
+				Options: providers.Options{
+					"class": standin.Class, "public-pools": f.pool("ams") + "," + f.pool("spare"),
+					"internal-pools": f.pool("lan"),
+				},
+			},
+			"fra": {Options: providers.Options{"class": standin.Class, "public-pools": f.pool("fra")}},
+		},
+	}
 	for i := range 4 {
-		f.nodes = append(f.nodes, &regions.Node{Name: fmt.Sprintf("%s-%d", f.name, i), Region: regions.Region{Provider: "self-managed", Name: "ams"}})
+		f.nodes = append(f.nodes, &regions.Node{
+			Name: fmt.Sprintf("%s-%d", f.name, i), Region: regions.Region{Provider: "self-managed", Name: "ams"},
+		})
 	}
 	f.apply(build.YAML("v1", "Namespace", f.name, "", "") +
 		standin.Pool(f.pool("ams"), f.ip(16).String()+"/28", fmt.Sprintf("2001:db8:%d::/120", n)) +
@@ -115,9 +125,14 @@ func (f *fixture) open() providers.Driver {
 
 func (f *fixture) spec(service string) providers.Spec {
 	return providers.Spec{
-		Owner:  providers.Owner{Cluster: "c1", Namespace: f.name, Service: service, Region: "ams", Generation: 1, Install: "install"},
+		Owner: providers.Owner{
+			Cluster: "c1", Namespace: f.name, Service: service, Region: "ams", Generation: 1, Install: "install",
+		},
 		Policy: corev1.ServiceExternalTrafficPolicyCluster, Selector: map[string]string{"app": service},
-		Ports:    []v1alpha1.Port{{Name: "http", Protocol: corev1.ProtocolTCP, Port: 80, NodePort: 30080, TargetPort: intstr.FromString("http")}},
+		Ports: []v1alpha1.Port{{
+			Name: "http", Protocol: corev1.ProtocolTCP, Port: 80, NodePort: 30080,
+			TargetPort: intstr.FromString("http"),
+		}},
 		Families: []corev1.IPFamily{corev1.IPv4Protocol}, Targets: f.nodes[:2],
 	}
 }

@@ -26,7 +26,10 @@ func (f *fixture) intercept(decide func(*http.Request) int) {
 	f.account.Kubernetes.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(req *http.Request) (*http.Response, error) {
 			if status := decide(req); status != 0 {
-				return &http.Response{StatusCode: status, Header: http.Header{"Retry-After": {"7"}}, Body: io.NopCloser(strings.NewReader("")), Request: req}, nil
+				return &http.Response{
+					StatusCode: status, Header: http.Header{"Retry-After": {"7"}},
+					Body: io.NopCloser(strings.NewReader("")), Request: req,
+				}, nil
 			}
 			return next.RoundTrip(req)
 		})
@@ -55,7 +58,8 @@ func TestAResyncSharesItsListings(t *testing.T) {
 			t.Errorf("%+v, %v", out, err)
 		}
 	}
-	if diff := cmp.Diff(map[string]int{"GET services": 1, "GET servicel2statuses": 1, "GET servicebgpstatuses": 1}, sent); diff != "" {
+	want := map[string]int{"GET services": 1, "GET servicel2statuses": 1, "GET servicebgpstatuses": 1}
+	if diff := cmp.Diff(want, sent); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -67,7 +71,9 @@ func TestFaults(t *testing.T) {
 	f.serve(&spec)
 	var status, sent int
 	f.intercept(func(*http.Request) int { sent++; return status })
-	for code, kind := range map[int]providers.ErrorKind{429: providers.KindThrottled, 500: providers.KindRetry, 503: providers.KindRetry, 401: providers.KindNeedsUser} {
+	for code, kind := range map[int]providers.ErrorKind{
+		429: providers.KindThrottled, 500: providers.KindRetry, 503: providers.KindRetry, 401: providers.KindNeedsUser,
+	} {
 		status, sent = code, 0
 		driver := f.open()
 		_, ensure := driver.Ensure(t.Context(), spec)
@@ -76,7 +82,8 @@ func TestFaults(t *testing.T) {
 		_, resolve := driver.Resolve(t.Context(), providers.Query{}, f.ip(16).String())
 		calls := []error{ensure, check, list, resolve, driver.Delete(t.Context(), spec)}
 		for i, err := range calls {
-			if e := providers.AsError(err); e == nil || e.Kind != kind || kind == providers.KindThrottled && e.After != 7*time.Second {
+			e := providers.AsError(err)
+			if e == nil || e.Kind != kind || kind == providers.KindThrottled && e.After != 7*time.Second {
 				t.Errorf("status %d, call %d: %#v", code, i, e)
 			}
 		}

@@ -46,7 +46,8 @@ func (c *ControlPlane) applyObject(ctx context.Context, object *unstructured.Uns
 	if namespaced && object.GetNamespace() == "" {
 		object.SetNamespace(metav1.NamespaceDefault)
 	}
-	err = c.Client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner("spanlb-sandbox"), client.ForceOwnership)
+	err = c.Client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner("spanlb-sandbox"),
+		client.ForceOwnership)
 	if err != nil || object.GetKind() != "CustomResourceDefinition" {
 		return err
 	}

@@ -91,7 +91,9 @@ func Start(ctx context.Context, opts Options) (*ControlPlane, error) {
 	if !opts.Address.IsValid() {
 		opts.Address = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
-	c := &ControlPlane{opts: opts, paths: paths, failed: make(chan error, 1), running: map[programs.Program]*process.Process{}}
+	c := &ControlPlane{
+		opts: opts, paths: paths, failed: make(chan error, 1), running: map[programs.Program]*process.Process{},
+	}
 	if err := c.start(ctx); err != nil {
 		c.Stop()
 		return nil, err
@@ -160,7 +162,8 @@ func (c *ControlPlane) Failed() <-chan error { return c.failed }
 // Stop ends every program. It may be called more than once.
 func (c *ControlPlane) Stop() {
 	// The data is of no use afterwards, so nothing is gained by a graceful stop.
-	for _, p := range []programs.Program{programs.ControllerManager, programs.Scheduler, programs.APIServer, programs.Etcd} {
+	for _, p := range []programs.Program{programs.ControllerManager, programs.Scheduler, programs.APIServer,
+		programs.Etcd} {
 		c.kill(p)
 	}
 	if c.port != nil {

@@ -61,7 +61,9 @@ func (c *ControlPlane) writeCredentials() error {
 func (c *ControlPlane) writeKubeconfig(path, token string) error {
 	const name = "spanlb-sandbox"
 	return clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: c.Config.Host, CertificateAuthorityData: c.Config.CAData}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			name: {Server: c.Config.Host, CertificateAuthorityData: c.Config.CAData},
+		},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
@@ -83,8 +85,11 @@ func (c *ControlPlane) connect() (err error) {
 // KubeconfigFor writes a kubeconfig with a token of an existing
 // ServiceAccount, and returns its path. It has what RBAC grants that account.
 func (c *ControlPlane) KubeconfigFor(ctx context.Context, namespace, serviceAccount string) (string, error) {
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: ptr.To[int64](tokenSeconds)}}
-	granted, err := c.Clientset.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, serviceAccount, request, metav1.CreateOptions{})
+	request := &authenticationv1.TokenRequest{
+		Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: ptr.To[int64](tokenSeconds)},
+	}
+	granted, err := c.Clientset.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, serviceAccount, request,
+		metav1.CreateOptions{})
 	if err != nil {
 		return "", fmt.Errorf("token for ServiceAccount %s/%s: %w", namespace, serviceAccount, err)
 	}

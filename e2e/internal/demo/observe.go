@@ -57,7 +57,8 @@ func (t *tour) settled(ctx context.Context, nodes []sandbox.Node) (map[netip.Add
 	}
 	balancers := t.Balancers()
 	if len(balancers) != len(nodes) || len(t.shown) != len(nodes) {
-		return nil, fmt.Errorf("the clouds have %d balancers and the cluster %d, want %d", len(balancers), len(t.shown), len(nodes))
+		return nil, fmt.Errorf("the clouds have %d balancers and the cluster %d, want %d",
+			len(balancers), len(t.shown), len(nodes))
 	}
 	t.hostname = svc.Annotations[v1alpha1.HostnameAnnotation]
 	answer, err := t.Controller.Lookup(ctx, t.hostname)
@@ -86,15 +87,20 @@ func (t *tour) settled(ctx context.Context, nodes []sandbox.Node) (map[netip.Add
 
 // servedBy picks the answered addresses of the balancer in a node's region.
 func servedBy(n sandbox.Node, balancers []sim.Balancer, answered []netip.Addr) ([]netip.Addr, error) {
-	i := slices.IndexFunc(balancers, func(b sim.Balancer) bool { return b.Provider == n.Provider && b.Region == n.Region })
+	i := slices.IndexFunc(balancers, func(b sim.Balancer) bool {
+		return b.Provider == n.Provider && b.Region == n.Region
+	})
 	if i < 0 {
 		return nil, fmt.Errorf("%s has no balancer", regionOf(n))
 	}
 	b, want := balancers[i], []string{n.Name}
 	if !slices.Equal(b.Targets, want) || !slices.Equal(b.Healthy, want) {
-		return nil, fmt.Errorf("the balancer in %s targets %v, of which %v are healthy; want %v", regionOf(n), b.Targets, b.Healthy, want)
+		return nil, fmt.Errorf("the balancer in %s targets %v, of which %v are healthy; want %v",
+			regionOf(n), b.Targets, b.Healthy, want)
 	}
-	own := slices.DeleteFunc(slices.Clone(answered), func(a netip.Addr) bool { return !slices.Contains(b.Addresses, a.String()) })
+	own := slices.DeleteFunc(slices.Clone(answered), func(a netip.Addr) bool {
+		return !slices.Contains(b.Addresses, a.String())
+	})
 	if len(own) == 0 {
 		return nil, fmt.Errorf("DNS answers %v, which leaves out %s", answered, regionOf(n))
 	}

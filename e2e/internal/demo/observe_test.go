@@ -17,7 +17,8 @@ func TestARegionCountsOnlyIfItReallyServes(t *testing.T) {
 			Targets: []string{node.Name}, Healthy: []string{node.Name},
 		}
 	}
-	if own, err := servedBy(node, []sim.Balancer{good()}, answered); err != nil || len(own) != 1 || own[0] != answered[1] {
+	own, err := servedBy(node, []sim.Balancer{good()}, answered)
+	if err != nil || len(own) != 1 || own[0] != answered[1] {
 		t.Errorf("got %v, %v", own, err)
 	}
 	for want, spoil := range map[string]func(*sim.Balancer){

@@ -79,7 +79,10 @@ type Kubelet struct {
 type queue = workqueue.TypedRateLimitingInterface[cache.ObjectName]
 
 // Start runs the stand-in until Stop. The caller starts the informers afterwards.
-func Start(client kubernetes.Interface, factory informers.SharedInformerFactory, fleet *machines.Fleet, runtime Runtime, log *slog.Logger) (*Kubelet, error) {
+func Start(
+	client kubernetes.Interface, factory informers.SharedInformerFactory, fleet *machines.Fleet, runtime Runtime,
+	log *slog.Logger,
+) (*Kubelet, error) {
 	nodes, pods := factory.Core().V1().Nodes(), factory.Core().V1().Pods()
 	ctx, cancel := context.WithCancel(context.Background())
 	k := &Kubelet{
@@ -118,7 +121,10 @@ func newQueue() queue {
 		workqueue.NewTypedItemExponentialFailureRateLimiter[cache.ObjectName](20*time.Millisecond, 3*time.Second))
 }
 
-func (k *Kubelet) follow(ctx context.Context, informer cache.SharedInformer, q queue, reconcile func(context.Context, cache.ObjectName) error) error {
+func (k *Kubelet) follow(
+	ctx context.Context, informer cache.SharedInformer, q queue,
+	reconcile func(context.Context, cache.ObjectName) error,
+) error {
 	for range workers {
 		k.background.Go(func() { k.work(ctx, q, reconcile) })
 	}

@@ -75,7 +75,8 @@ func (k *Kubelet) runNode(ctx context.Context, node *corev1.Node, known *knownNo
 	leaving := read.Deleting || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
 		return t.Key == "ToBeDeletedByClusterAutoscaler"
 	})
-	err := k.runtime.SyncNode(ctx, Node{Name: node.Name, Addresses: slices.Concat(read.InternalIPs, read.ExternalIPs), Leaving: leaving})
+	err := k.runtime.SyncNode(ctx,
+		Node{Name: node.Name, Addresses: slices.Concat(read.InternalIPs, read.ExternalIPs), Leaving: leaving})
 	if err != nil {
 		return err
 	}

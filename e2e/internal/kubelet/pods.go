@@ -73,7 +73,9 @@ func (k *Kubelet) syncPod(ctx context.Context, name cache.ObjectName) error {
 	return k.report(ctx, p, running)
 }
 
-func (k *Kubelet) startPod(ctx context.Context, p *corev1.Pod, node *knownNode, region regions.Region) (*runningPod, error) {
+func (k *Kubelet) startPod(
+	ctx context.Context, p *corev1.Pod, node *knownNode, region regions.Region,
+) (*runningPod, error) {
 	host, err := k.nodeLister.Get(p.Spec.NodeName)
 	if err != nil {
 		return nil, err
@@ -84,7 +86,9 @@ func (k *Kubelet) startPod(ctx context.Context, p *corev1.Pod, node *knownNode, 
 		r.addresses = []netip.Addr{r.hostIP}
 	} else {
 		r.addresses = k.fleet.AddPod(host.Name)
-		id := pod.Identity{Pod: p.Name, Namespace: p.Namespace, Node: host.Name, Provider: region.Provider, Region: region.Name}
+		id := pod.Identity{
+			Pod: p.Name, Namespace: p.Namespace, Node: host.Name, Provider: region.Provider, Region: region.Name,
+		}
 		if stop, err = k.runtime.StartPod(ctx, Pod{Identity: id, Addresses: r.addresses}); err != nil {
 			k.fleet.RemovePod(host.Name, r.addresses)
 			return nil, err
@@ -171,5 +175,7 @@ func (k *Kubelet) remove(ctx context.Context, p *corev1.Pod) error {
 			return err
 		}
 	}
-	return pods.Delete(ctx, p.Name, metav1.DeleteOptions{GracePeriodSeconds: ptr.To[int64](0), Preconditions: metav1.NewUIDPreconditions(string(p.UID))})
+	return pods.Delete(ctx, p.Name, metav1.DeleteOptions{
+		GracePeriodSeconds: ptr.To[int64](0), Preconditions: metav1.NewUIDPreconditions(string(p.UID)),
+	})
 }

@@ -85,7 +85,9 @@ func setEnded(p *corev1.Pod) {
 	for i := range s.ContainerStatuses {
 		c := &s.ContainerStatuses[i]
 		c.Ready, c.Started = false, ptr.To(false)
-		c.State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "Completed", FinishedAt: metav1.Now()}}
+		c.State = corev1.ContainerState{
+			Terminated: &corev1.ContainerStateTerminated{Reason: "Completed", FinishedAt: metav1.Now()},
+		}
 	}
 	setCondition(s, corev1.ContainersReady, false)
 	setCondition(s, corev1.PodReady, false)

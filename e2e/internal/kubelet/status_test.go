@@ -19,7 +19,8 @@ func TestPreStopSleep(t *testing.T) {
 		`{httpGet: {port: 80}}`:                                     0,
 	} {
 		var p corev1.Pod
-		must.OK(t, yaml.UnmarshalStrict([]byte(`spec: {containers: [{name: a}, {name: b, lifecycle: {preStop: `+hook+`}}]}`), &p))
+		manifest := `spec: {containers: [{name: a}, {name: b, lifecycle: {preStop: ` + hook + `}}]}`
+		must.OK(t, yaml.UnmarshalStrict([]byte(manifest), &p))
 		if got := preStopSleep(&p); got != want {
 			t.Errorf("%s: %v, want %v", hook, got, want)
 		}

@@ -100,7 +100,8 @@ func (p *Proxy) endpoints(svc *corev1.Service, family corev1.IPFamily, port *cor
 			ready := ptr.Deref(e.Conditions.Ready, true)
 			draining := ptr.Deref(e.Conditions.Serving, true) && ptr.Deref(e.Conditions.Terminating, false)
 			if err == nil && (ready || draining) {
-				list = append(list, endpoint{addr: addr, node: ptr.Deref(e.NodeName, ""), ready: ready, draining: draining})
+				list = append(list,
+					endpoint{addr: addr, node: ptr.Deref(e.NodeName, ""), ready: ready, draining: draining})
 			}
 		}
 	}

@@ -128,7 +128,8 @@ func (c *inProcess) begin(ctx context.Context) error {
 		defer close(next.ended)
 		defer cancel()
 		// Losing the lease is expected after a pause, and can also happen on a busy machine.
-		if err := mgr.Start(ctx); !next.dead.Swap(true) && ctx.Err() == nil && !strings.Contains(fmt.Sprint(err), "leader election lost") {
+		err := mgr.Start(ctx)
+		if !next.dead.Swap(true) && ctx.Err() == nil && !strings.Contains(fmt.Sprint(err), "leader election lost") {
 			c.lab.Journal.Violate("the controller ended by itself: %v", err)
 		}
 	}()
@@ -182,7 +183,10 @@ func (c *inProcess) assemble(ctx context.Context, instance *instance) (manager.M
 	zone, zoneErr := dnsname.NewZone(sandbox.Zone, sandbox.ClusterID, sandbox.ControlPlaneRegion)
 	controller, err := orchestrator.NewController(orchestrator.Config{
 		Cluster: sandbox.ClusterID, Zone: zone, DefaultImplementation: true, TTL: TTL,
-		Providers: []providers.Provider{killableProvider{aws.New(), instance}, killableProvider{hetzner.New(), instance}, killableProvider{linode.New(), instance}},
+		Providers: []providers.Provider{
+			killableProvider{aws.New(), instance}, killableProvider{hetzner.New(), instance},
+			killableProvider{linode.New(), instance},
+		},
 	}, orchestrator.ControllerOptions{
 		Namespace: l.Name, Linger: Linger, DrainMargin: DrainMargin, DrainLimit: dnsname.DefaultExpiry,
 		Resync: Resync, CloudTimeout: CloudTimeout, Workers: 8,
@@ -192,7 +196,8 @@ func (c *inProcess) assemble(ctx context.Context, instance *instance) (manager.M
 	}
 	config := rest.CopyConfig(l.Config)
 	options := manager.Options{
-		Scheme: newScheme(), Cache: l.scopeCache(controller.CacheOptions()), Logger: instance.logger(), Metrics: metrics.Options{BindAddress: "0"},
+		Scheme: newScheme(), Cache: l.scopeCache(controller.CacheOptions()), Logger: instance.logger(),
+		Metrics:        metrics.Options{BindAddress: "0"},
 		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return l.Client.RESTMapper(), nil },
 	}
 	// The order of the wrappers matters: a paused request is held first, and the controller checks

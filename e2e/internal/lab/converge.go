@@ -102,7 +102,8 @@ func (l *Lab) matches(ctx context.Context, b Balancer, w desired) error {
 	backend := l.services[b.Place.Service].object
 	if w.bridged {
 		var companions corev1.ServiceList
-		err := l.Client.List(ctx, &companions, client.InNamespace(l.Name), client.MatchingLabels{v1alpha1.ServiceLabel: backend.Name})
+		err := l.Client.List(ctx, &companions, client.InNamespace(l.Name),
+			client.MatchingLabels{v1alpha1.ServiceLabel: backend.Name})
 		if err != nil || len(companions.Items) != 1 {
 			return errors.Join(err, fmt.Errorf("there are %d bridges", len(companions.Items)))
 		}
@@ -136,9 +137,11 @@ func (l *Lab) checkObjects(ctx context.Context, found map[Place]Balancer) error 
 	for _, rb := range objects {
 		b, ok := found[Place{rb.Spec.Service, rb.Spec.Provider, rb.Spec.Region}]
 		if !ok || rb.Status.ID != b.ID || rb.Status.Phase != v1alpha1.Published {
-			return fmt.Errorf("RegionalBalancer %s is %s with id %q, and the cloud has %q: %v", rb.Name, rb.Status.Phase, rb.Status.ID, b.ID, rb.Status.Conditions)
+			return fmt.Errorf("RegionalBalancer %s is %s with id %q, and the cloud has %q: %v",
+				rb.Name, rb.Status.Phase, rb.Status.ID, b.ID, rb.Status.Conditions)
 		}
-		if ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady); ready == nil || ready.Status != "True" || ready.ObservedGeneration != rb.Generation {
+		ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady)
+		if ready == nil || ready.Status != "True" || ready.ObservedGeneration != rb.Generation {
 			return fmt.Errorf("RegionalBalancer %s is not ready: %v", rb.Name, ready)
 		}
 	}
@@ -171,7 +174,8 @@ func (l *Lab) checkServices(ctx context.Context, found map[Place]Balancer) error
 		for _, ingress := range svc.Status.LoadBalancer.Ingress {
 			status = append(status, ingress.IP)
 		}
-		if err := errors.Join(publishes("DNS", answer, svc.Name, found), publishes("status", status, svc.Name, found)); err != nil {
+		if err := errors.Join(publishes("DNS", answer, svc.Name, found),
+			publishes("status", status, svc.Name, found)); err != nil {
 			return err
 		}
 	}
@@ -183,7 +187,8 @@ func publishes(where string, addresses []string, service string, found map[Place
 	rest := slices.Clone(addresses)
 	for at, b := range found {
 		if before := len(rest); at.Service == service {
-			if rest = slices.DeleteFunc(rest, func(a string) bool { return slices.Contains(b.Addresses, a) }); len(rest) == before {
+			rest = slices.DeleteFunc(rest, func(a string) bool { return slices.Contains(b.Addresses, a) })
+			if len(rest) == before {
 				return fmt.Errorf("the %s of %s has %v, and none of %v", where, service, addresses, b.Addresses)
 			}
 		}

@@ -48,7 +48,8 @@ func (l *Lab) Timeline() string {
 	lines := slices.Clone(l.Journal.lines)
 	l.Journal.mu.Unlock()
 	for _, w := range l.World.Writes() {
-		lines = append(lines, fmt.Sprintf("%s    %s %s %s %s: status %d, committed %t", w.Time.Format(stamp), w.Provider, w.Region, w.Operation, w.Path, w.Status, w.Committed))
+		lines = append(lines, fmt.Sprintf("%s    %s %s %s %s: status %d, committed %t",
+			w.Time.Format(stamp), w.Provider, w.Region, w.Operation, w.Path, w.Status, w.Committed))
 	}
 	slices.SortStableFunc(lines, func(a, b string) int { return strings.Compare(a[:len(stamp)], b[:len(stamp)]) })
 	return strings.Join(lines, "\n")

@@ -91,7 +91,8 @@ func (s *Pool) admit(ctx context.Context) {
 	defer s.admitting.Unlock()
 	for s.open.Load() >= always && ctx.Err() == nil {
 		began := time.Now()
-		_ = s.Client.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &corev1.Namespace{}) // only the time matters
+		// Only the latency matters, not the result.
+		_ = s.Client.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &corev1.Namespace{})
 		took := time.Since(began)
 		if time.Sleep(min(100*time.Millisecond+20*took, 2*time.Second)); took < slow {
 			break

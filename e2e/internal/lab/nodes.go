@@ -43,7 +43,9 @@ func (n Node) applyTo(object *corev1.Node) {
 		object.Labels[corev1.LabelNodeExcludeBalancers] = ""
 	}
 	if object.Spec.Taints = nil; n.Tainted {
-		object.Spec.Taints = []corev1.Taint{{Key: "ToBeDeletedByClusterAutoscaler", Effect: corev1.TaintEffectNoSchedule}}
+		object.Spec.Taints = []corev1.Taint{{
+			Key: "ToBeDeletedByClusterAutoscaler", Effect: corev1.TaintEffectNoSchedule,
+		}}
 	}
 }
 

@@ -22,20 +22,27 @@ var drivers = map[string]providers.Provider{"aws": aws.New(), "hetzner": hetzner
 // before with its id. It replaces `spanlb gc`, which would see every lab.
 func (l *Lab) DeleteOrphan(ctx context.Context, at Place, before func(id string)) error {
 	var account v1alpha1.CloudAccount
-	if err := l.Client.Get(ctx, client.ObjectKey{Name: l.ClusterScoped(at.Provider).Name}, &account); err != nil || account.Status.OrphanCount == 0 {
+	err := l.Client.Get(ctx, client.ObjectKey{Name: l.ClusterScoped(at.Provider).Name}, &account)
+	if err != nil || account.Status.OrphanCount == 0 {
 		return err
 	}
-	driver, err := drivers[at.Provider].Open(providers.Account{Endpoint: account.Spec.Endpoint, Options: account.Spec.Options, Credentials: l.Credentials(at.Provider)})
+	driver, err := drivers[at.Provider].Open(providers.Account{
+		Endpoint: account.Spec.Endpoint, Options: account.Spec.Options, Credentials: l.Credentials(at.Provider),
+	})
 	if err != nil {
 		return err
 	}
 	all, err := driver.List(ctx, providers.Query{Cluster: sandbox.ClusterID, Regions: []string{at.Region}})
 	for _, b := range all {
-		reported := slices.ContainsFunc(account.Status.Orphans, func(orphan string) bool { return strings.HasSuffix(orphan, "("+b.ID+")") })
+		reported := slices.ContainsFunc(account.Status.Orphans, func(orphan string) bool {
+			return strings.HasSuffix(orphan, "("+b.ID+")")
+		})
 		if reported && b.Owner.Service == at.Service && b.Owner.Region == at.Region {
 			before(b.ID)
 			// AWS lets target groups and security groups be deleted only some time after their balancer.
-			return Convergence.For(ctx, func() error { return driver.Delete(ctx, providers.Spec{Owner: b.Owner, ID: b.ID, Since: time.Now()}) })
+			return Convergence.For(ctx, func() error {
+				return driver.Delete(ctx, providers.Spec{Owner: b.Owner, ID: b.ID, Since: time.Now()})
+			})
 		}
 	}
 	return err

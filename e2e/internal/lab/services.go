@@ -82,13 +82,11 @@ func (s *service) applyTo() {
 	build.Ports(s.Ports...)(s.object)
 	spec := &s.object.Spec
 	spec.LoadBalancerSourceRanges = s.SourceRanges
-	switch {
-	case s.ClusterIP:
+	spec.Type, spec.ExternalTrafficPolicy = corev1.ServiceTypeLoadBalancer, corev1.ServiceExternalTrafficPolicyCluster
+	if s.ClusterIP {
 		spec.Type, spec.ExternalTrafficPolicy, spec.LoadBalancerSourceRanges = corev1.ServiceTypeClusterIP, "", nil
-	case s.Local:
-		spec.Type, spec.ExternalTrafficPolicy = corev1.ServiceTypeLoadBalancer, corev1.ServiceExternalTrafficPolicyLocal
-	default:
-		spec.Type, spec.ExternalTrafficPolicy = corev1.ServiceTypeLoadBalancer, corev1.ServiceExternalTrafficPolicyCluster
+	} else if s.Local {
+		build.Local(s.object)
 	}
 }
 

@@ -52,7 +52,8 @@ func (f *Fleet) Complete(node *corev1.Node) bool {
 	s.NodeInfo.KubeletVersion = cmp.Or(s.NodeInfo.KubeletVersion, "v"+programs.KubernetesVersion+"-sandbox")
 	if !slices.ContainsFunc(s.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady }) {
 		s.Conditions = append(s.Conditions, corev1.NodeCondition{
-			Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: "the sandbox stands in for the kubelet",
+			Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady",
+			Message:           "the sandbox stands in for the kubelet",
 			LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
 		})
 	}

@@ -84,7 +84,8 @@ func (s *standIn) allocate(ctx context.Context, services []*corev1.Service) erro
 		for _, ip := range now.addresses {
 			ingress = append(ingress, corev1.LoadBalancerIngress{IP: ip.String()})
 		}
-		if !slices.EqualFunc(ingress, svc.Status.LoadBalancer.Ingress, func(a, b corev1.LoadBalancerIngress) bool { return a.IP == b.IP }) {
+		if !slices.EqualFunc(ingress, svc.Status.LoadBalancer.Ingress,
+			func(a, b corev1.LoadBalancerIngress) bool { return a.IP == b.IP }) {
 			updated := svc.DeepCopy()
 			updated.Status.LoadBalancer.Ingress = ingress
 			s.writes.Go(func() error { return s.writer.Status().Update(ctx, updated) })
@@ -142,8 +143,11 @@ func first(all func(func(netip.Addr) bool), fits func(netip.Addr) bool) (netip.A
 
 func (s *standIn) recordFailure(ctx context.Context, svc *corev1.Service, failure string) error {
 	return s.writer.Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: svc.Namespace, GenerateName: svc.Name + "."},
-		InvolvedObject: corev1.ObjectReference{Kind: "Service", Namespace: svc.Namespace, Name: svc.Name, UID: svc.UID, ResourceVersion: svc.ResourceVersion},
-		Type:           corev1.EventTypeWarning, Reason: "AllocationFailed", Message: failure, LastTimestamp: metav1.Now(),
+		ObjectMeta: metav1.ObjectMeta{Namespace: svc.Namespace, GenerateName: svc.Name + "."},
+		InvolvedObject: corev1.ObjectReference{
+			Kind: "Service", Namespace: svc.Namespace, Name: svc.Name, UID: svc.UID,
+			ResourceVersion: svc.ResourceVersion,
+		},
+		Type: corev1.EventTypeWarning, Reason: "AllocationFailed", Message: failure, LastTimestamp: metav1.Now(),
 	})
 }

@@ -73,8 +73,9 @@ func Advertisement(protocol Protocol, pool, site string) string {
 func definitions() string {
 	manifests := build.YAML("v1", "Namespace", Namespace, "", "")
 	for kind, plural := range map[string]string{
-		"IPAddressPool": "ipaddresspools", "L2Advertisement": "l2advertisements", "BGPAdvertisement": "bgpadvertisements",
-		"ServiceL2Status": "servicel2statuses", "ServiceBGPStatus": "servicebgpstatuses",
+		"IPAddressPool": "ipaddresspools", "L2Advertisement": "l2advertisements",
+		"BGPAdvertisement": "bgpadvertisements",
+		"ServiceL2Status":  "servicel2statuses", "ServiceBGPStatus": "servicebgpstatuses",
 	} {
 		manifests += build.CRDYAML("metallb.io", "v1beta1", kind, plural)
 	}
@@ -131,7 +132,8 @@ func (s *standIn) reconcile(ctx context.Context) error {
 	var mine []*corev1.Service
 	for i, svc := range all.Items {
 		class := svc.Spec.LoadBalancerClass
-		if svc.Spec.Type == corev1.ServiceTypeLoadBalancer && (class == nil && s.Class == "" || class != nil && *class == s.Class) {
+		if svc.Spec.Type == corev1.ServiceTypeLoadBalancer &&
+			(class == nil && s.Class == "" || class != nil && *class == s.Class) {
 			mine = append(mine, &all.Items[i])
 		}
 	}

@@ -70,7 +70,9 @@ func statusOf(kind string, svc *corev1.Service, node string) *unstructured.Unstr
 	}}
 	status.SetNamespace(Namespace)
 	status.SetName(fmt.Sprintf("status-%.8x", sha256.Sum256([]byte(svc.Namespace+"/"+svc.Name+"/"+node))))
-	status.SetLabels(map[string]string{"metallb.io/node": node, "metallb.io/service-name": svc.Name, "metallb.io/service-namespace": svc.Namespace})
+	status.SetLabels(map[string]string{
+		"metallb.io/node": node, "metallb.io/service-name": svc.Name, "metallb.io/service-namespace": svc.Namespace,
+	})
 	return status
 }
 
@@ -95,7 +97,8 @@ func (s *standIn) announcers(ctx context.Context, svc *corev1.Service, protocol 
 	for _, node := range nodes.Items {
 		_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
 		reaches := svc.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal || serving[node.Name]
-		if !excluded && reaches && slices.ContainsFunc(advertisements, func(a advertisement) bool { return a.covers(l.pool, node) }) {
+		if !excluded && reaches &&
+			slices.ContainsFunc(advertisements, func(a advertisement) bool { return a.covers(l.pool, node) }) {
 			names = append(names, node.Name)
 		}
 	}
@@ -107,7 +110,8 @@ func (s *standIn) announcers(ctx context.Context, svc *corev1.Service, protocol 
 
 func (s *standIn) servingNodes(ctx context.Context, svc *corev1.Service) (map[string]bool, error) {
 	var all discoveryv1.EndpointSliceList
-	err := s.view.List(ctx, &all, client.InNamespace(svc.Namespace), client.MatchingLabels{discoveryv1.LabelServiceName: svc.Name})
+	err := s.view.List(ctx, &all, client.InNamespace(svc.Namespace),
+		client.MatchingLabels{discoveryv1.LabelServiceName: svc.Name})
 	nodes := map[string]bool{}
 	for _, slice := range all.Items {
 		for _, e := range slice.Endpoints {

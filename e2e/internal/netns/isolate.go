@@ -75,7 +75,8 @@ func runIsolated(here string) error {
 	runtime.LockOSThread() // for Pdeathsig
 	defer runtime.UnlockOSThread()
 	if err := cmd.Start(); err != nil {
-		return fmt.Errorf("cannot create a user namespace: %w; see the sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns", err)
+		return fmt.Errorf("cannot create a user namespace: %w; see the sysctls user.max_user_namespaces and "+
+			"kernel.apparmor_restrict_unprivileged_userns", err)
 	}
 	go func() {
 		for sig := range signals {

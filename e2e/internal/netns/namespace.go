@@ -17,7 +17,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/process"
 )
 
-var errNotIsolated = errors.New("not in a network namespace of its own: call netns.Isolate, or sandbox.MainIsolated in a test")
+var errNotIsolated = errors.New(
+	"not in a network namespace of its own: call netns.Isolate, or sandbox.MainIsolated in a test")
 
 // Namespace is a network namespace: one host on the network.
 type Namespace struct {

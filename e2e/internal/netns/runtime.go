@@ -87,7 +87,8 @@ func (r *Runtime) startProxy(ctx context.Context, name string, n *node) (err err
 			"--cluster-cidr=" + machines.PodRangeIPv4 + "," + machines.PodRangeIPv6,
 			"--nodeport-addresses=0.0.0.0/0,::/0", "--healthz-bind-address=[::]:10256", "--metrics-bind-address=",
 			// These settings are machine-wide, and cannot be changed from a user namespace.
-			"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0",
+			"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0",
+			"--conntrack-tcp-timeout-close-wait=0",
 			"--oom-score-adj=0",
 		},
 		Env: []string{"PATH=" + os.Getenv("PATH")},

@@ -60,12 +60,17 @@ func Listen(id Identity, address string) (*Server, error) {
 	if err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	s := &Server{TCP: listener.Addr(), UDP: packets.LocalAddr(), id: id, listener: listener, packets: packets, accepted: make(chan struct{})}
+	s := &Server{
+		TCP: listener.Addr(), UDP: packets.LocalAddr(), id: id, listener: listener, packets: packets,
+		accepted: make(chan struct{}),
+	}
 	s.web = &http.Server{
-		Handler:     http.HandlerFunc(s.serveHTTP),
-		ErrorLog:    log.New(io.Discard, "", 0),
-		ConnContext: func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) },
-		ConnState:   s.count,
+		Handler:  http.HandlerFunc(s.serveHTTP),
+		ErrorLog: log.New(io.Discard, "", 0),
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, c)
+		},
+		ConnState: s.count,
 	}
 	go func() {
 		defer close(s.accepted)

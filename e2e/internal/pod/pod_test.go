@@ -42,7 +42,8 @@ func TestStopAnswersARequestThatIsOnItsWay(t *testing.T) {
 	must.OK(t, err)
 	defer resp.Body.Close()
 	var reply Reply
-	if err := json.NewDecoder(resp.Body).Decode(&reply); err != nil || reply.Pod != "web-1" || reply.Proxy != 1 || reply.Client.String() != "203.0.113.7" {
+	err = json.NewDecoder(resp.Body).Decode(&reply)
+	if err != nil || reply.Pod != "web-1" || reply.Proxy != 1 || reply.Client.String() != "203.0.113.7" {
 		t.Errorf("%+v, %v", reply, err)
 	}
 	<-stopped

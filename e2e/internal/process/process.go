@@ -62,7 +62,9 @@ func Start(spec Spec) (*Process, error) {
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = spec.Dir, spec.Env, log, log
 	// In its own process group the child does not get Ctrl-C, so the parent decides the order of stopping.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	p := &Process{name: cmp.Or(spec.Name, filepath.Base(spec.Argv[0])), log: spec.Log, cmd: cmd, done: make(chan struct{})}
+	p := &Process{
+		name: cmp.Or(spec.Name, filepath.Base(spec.Argv[0])), log: spec.Log, cmd: cmd, done: make(chan struct{}),
+	}
 	started := make(chan error)
 	// The parent-death signal follows the forking thread, not the process, so
 	// that thread must live exactly as long as the child.

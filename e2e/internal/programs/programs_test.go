@@ -52,7 +52,8 @@ func setup(t *testing.T) (Finder, *site) {
 	}
 	archive := etcdArchive(t)
 	s.files["/v"+etcdVersion+"/"+etcdName+".tar.gz"] = string(archive)
-	s.files[etcdSums] = fmt.Sprintf("%x  other.zip\n%x  %s.tar.gz\n", sha256.Sum256(nil), sha256.Sum256(archive), etcdName)
+	s.files[etcdSums] = fmt.Sprintf("%x  other.zip\n%x  %s.tar.gz\n",
+		sha256.Sum256(nil), sha256.Sum256(archive), etcdName)
 	server := httptest.NewServer(s)
 	t.Cleanup(server.Close)
 	return Finder{Cache: t.TempDir(), Progress: io.Discard, kubernetesSite: server.URL, etcdSite: server.URL}, s
@@ -147,11 +148,14 @@ func TestABadDownloadIsNotKept(t *testing.T) {
 }
 
 func TestMicromamba(t *testing.T) {
+	const wanted = "--override-channels --channel conda-forge kubernetes-server=" + KubernetesVersion
 	const installer = `#!/bin/sh
 PATH=/bin:/usr/bin
-case "$*" in *"--override-channels --channel conda-forge kubernetes-server=` + KubernetesVersion + `"*) ;; *) exit 2;; esac
+case "$*" in *"` + wanted + `"*) ;; *) exit 2;; esac
 mkdir -p "$5/bin" && cd "$5/bin"
-for p in etcd kube-apiserver kube-scheduler kube-controller-manager kube-proxy kubectl; do echo conda > $p; chmod +x $p; done
+for p in etcd kube-apiserver kube-scheduler kube-controller-manager kube-proxy kubectl; do
+	echo conda > $p; chmod +x $p
+done
 `
 	for name, c := range map[string]struct{ script, want string }{
 		"comes before the releases":       {installer, "conda"},

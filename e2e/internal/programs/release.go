@@ -40,7 +40,8 @@ func (f Finder) releaseOf(p Program) release {
 		name := fmt.Sprintf("etcd-v%s-linux-%s", etcdVersion, runtime.GOARCH)
 		return release{url: base + name + ".tar.gz", checksums: base + "SHA256SUMS", member: name + "/etcd"}
 	}
-	url := fmt.Sprintf("%s/v%s/bin/linux/%s/%s", cmp.Or(f.kubernetesSite, kubernetesSite), KubernetesVersion, runtime.GOARCH, p)
+	url := fmt.Sprintf("%s/v%s/bin/linux/%s/%s",
+		cmp.Or(f.kubernetesSite, kubernetesSite), KubernetesVersion, runtime.GOARCH, p)
 	return release{url: url, checksums: url + ".sha256"}
 }
 

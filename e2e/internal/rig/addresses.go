@@ -53,7 +53,8 @@ func (s *addressLog) record(object any) {
 	defer s.mu.Unlock()
 	for _, ingress := range svc.Status.LoadBalancer.Ingress {
 		ip, _ := netip.ParseAddr(ingress.IP)
-		if ip.Is4() && !slices.ContainsFunc(s.byService[svc.Name], func(o addressSeen) bool { return o.address == ingress.IP }) {
+		if ip.Is4() &&
+			!slices.ContainsFunc(s.byService[svc.Name], func(o addressSeen) bool { return o.address == ingress.IP }) {
 			s.byService[svc.Name] = append(s.byService[svc.Name], addressSeen{ingress.IP, now})
 		}
 	}

@@ -19,7 +19,8 @@ func (r *Rig) MovePod(ctx context.Context, s Service, pod int, node string) erro
 // ReplacePod gives a Service's last Pod a new address on the same node, which
 // alters nothing for a balancer. Successive calls need different serials.
 func (r *Rig) ReplacePod(ctx context.Context, s Service, serial int) error {
-	return r.Client.Patch(ctx, s.slice(), replace(fmt.Sprintf("/endpoints/%d/addresses/0", len(s.Pods)-1), build.PodAddress(len(s.Pods)+serial)))
+	return r.Client.Patch(ctx, s.slice(),
+		replace(fmt.Sprintf("/endpoints/%d/addresses/0", len(s.Pods)-1), build.PodAddress(len(s.Pods)+serial)))
 }
 
 // Heartbeat updates a Node's status as a kubelet does. Successive serials cycle through all nodes,
@@ -32,5 +33,6 @@ func (r *Rig) Heartbeat(ctx context.Context, serial int) error {
 }
 
 func replace(path, value string) client.Patch {
-	return client.RawPatch(types.JSONPatchType, fmt.Appendf(nil, `[{"op": "replace", "path": %q, "value": %q}]`, path, value))
+	return client.RawPatch(types.JSONPatchType,
+		fmt.Appendf(nil, `[{"op": "replace", "path": %q, "value": %q}]`, path, value))
 }

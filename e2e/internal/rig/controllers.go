@@ -64,12 +64,15 @@ type peer struct {
 // controller, to make balancers in the first region. The caller stops it.
 func (r *Rig) Peer(binary string, args ...string) (Controller, error) {
 	if !netns.Isolated() {
-		return nil, errors.New("another controller runs only in a network namespace with no way out: call sandbox.Isolate first")
+		return nil, errors.New(
+			"another controller runs only in a network namespace with no way out: call sandbox.Isolate first")
 	}
 	return &peer{spec: process.Spec{
 		Argv: append([]string{
-			binary, "--kubeconfig=" + r.kubeconfig, "--cloud-provider=hcloud", "--allow-untagged-cloud", "--leader-elect=false",
-			"--controllers=service-lb-controller", "--configure-cloud-routes=false", "--secure-port=0", "--webhook-secure-port=0",
+			binary, "--kubeconfig=" + r.kubeconfig, "--cloud-provider=hcloud", "--allow-untagged-cloud",
+			"--leader-elect=false",
+			"--controllers=service-lb-controller", "--configure-cloud-routes=false", "--secure-port=0",
+			"--webhook-secure-port=0",
 		}, args...),
 		// Nothing is inherited: with HCLOUD_NETWORK it would call the metadata address.
 		Env: []string{

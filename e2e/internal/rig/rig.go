@@ -54,7 +54,9 @@ const auditRule = `users: ["system:serviceaccount:default:measured"], ` +
 // Start returns when the nodes are there. ctx limits only the start. The rig's
 // Stop ends everything but a peer, which its caller stops.
 func Start(ctx context.Context, opts Options) (_ *Rig, err error) {
-	r := &Rig{opts: opts, recorder: &awsRecorder{services: map[string]string{}, arrivals: map[registration][]time.Time{}}}
+	r := &Rig{
+		opts: opts, recorder: &awsRecorder{services: map[string]string{}, arrivals: map[registration][]time.Time{}},
+	}
 	if r.Sandbox, err = sandbox.Start(ctx, r.sandboxOptions()); err != nil {
 		return nil, err
 	}
@@ -86,7 +88,9 @@ func (r *Rig) sandboxOptions() sandbox.Options {
 	}
 	var nodes []sandbox.Node
 	for _, region := range r.opts.Regions {
-		clouds.NoAccount = slices.DeleteFunc(clouds.NoAccount, func(name string) bool { return name == region.Provider })
+		clouds.NoAccount = slices.DeleteFunc(clouds.NoAccount, func(name string) bool {
+			return name == region.Provider
+		})
 		for i := range r.opts.NodesPerRegion {
 			nodes = append(nodes, node(region, i))
 		}

@@ -79,11 +79,14 @@ func forAll(ctx context.Context, services []Service, do func(context.Context, Se
 
 // Create makes the EndpointSlices, starts a meter, and makes the Services at once.
 func (r *Rig) Create(ctx context.Context, services []Service) (Meter, error) {
-	if err := forAll(ctx, services, func(ctx context.Context, s Service) error { return r.Client.Create(ctx, s.slice()) }); err != nil {
+	createSlice := func(ctx context.Context, s Service) error { return r.Client.Create(ctx, s.slice()) }
+	if err := forAll(ctx, services, createSlice); err != nil {
 		return Meter{}, err
 	}
 	meter := r.Meter()
-	return meter, forAll(ctx, services, func(ctx context.Context, s Service) error { return r.Client.Create(ctx, s.object()) })
+	return meter, forAll(ctx, services, func(ctx context.Context, s Service) error {
+		return r.Client.Create(ctx, s.object())
+	})
 }
 
 // Delete returns when the Services are gone.

@@ -84,7 +84,8 @@ func (r *Rig) Drift(ctx context.Context) (Cost, error) {
 	id := r.Hetzner.LoadBalancers()[0].ID
 	before := r.Hetzner.Balancers()[0].Targets
 	meter := r.Meter()
-	if err := r.Hetzner.ChangeLoadBalancer(id, func(lb *hetzner.LoadBalancer) { lb.Targets = lb.Targets[1:] }); err != nil {
+	dropTarget := func(lb *hetzner.LoadBalancer) { lb.Targets = lb.Targets[1:] }
+	if err := r.Hetzner.ChangeLoadBalancer(id, dropTarget); err != nil {
 		return Cost{}, err
 	}
 	for _, node := range before {

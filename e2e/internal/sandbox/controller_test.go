@@ -30,7 +30,8 @@ func TestReplicasWithoutWorkloadsOrKubelet(t *testing.T) {
 	environment, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", first.Process().PID()))
 	must.OK(t, err)
 	if text := string(environment); strings.Contains(text, "the user's own") ||
-		!strings.Contains(text, "AWS_EC2_METADATA_DISABLED=true") || !strings.Contains(text, "HTTPS_PROXY=http://127.0.0.1:") {
+		!strings.Contains(text, "AWS_EC2_METADATA_DISABLED=true") ||
+		!strings.Contains(text, "HTTPS_PROXY=http://127.0.0.1:") {
 		t.Errorf("the controller's environment is %q", text)
 	}
 

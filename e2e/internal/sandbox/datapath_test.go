@@ -73,7 +73,8 @@ func testBalancer(t *testing.T, s *sandbox.Sandbox) {
 	must.OK(t, err)
 	client := hcloud.NewClient(hcloud.WithEndpoint(s.HetznerURL), hcloud.WithToken(sandbox.HetznerToken))
 	created, _, err := client.LoadBalancer.Create(t.Context(), hcloud.LoadBalancerCreateOpts{
-		Name: "by-hand", LoadBalancerType: &hcloud.LoadBalancerType{Name: "lb11"}, Location: &hcloud.Location{Name: "nbg1"},
+		Name: "by-hand", LoadBalancerType: &hcloud.LoadBalancerType{Name: "lb11"},
+		Location: &hcloud.Location{Name: "nbg1"},
 		Services: []hcloud.LoadBalancerCreateOptsService{
 			{Protocol: "tcp", ListenPort: new(80), DestinationPort: new(localPort), Proxyprotocol: new(true)},
 			{Protocol: "tcp", ListenPort: new(81), DestinationPort: new(clusterPort), Proxyprotocol: new(false)},
@@ -86,7 +87,8 @@ func testBalancer(t *testing.T, s *sandbox.Sandbox) {
 	public := created.LoadBalancer.PublicNet
 	for _, ip := range []string{public.IPv4.IP.String(), public.IPv6.IP.String()} {
 		for port, proxied := range map[uint16]bool{80: true, 81: false} {
-			if reply := answered(t, s.Dial, "tcp", netip.MustParseAddr(ip), port); reply.Node != "a" || (reply.Proxy != 0) != proxied {
+			reply := answered(t, s.Dial, "tcp", netip.MustParseAddr(ip), port)
+			if reply.Node != "a" || (reply.Proxy != 0) != proxied {
 				t.Errorf("%s port %d: %+v", ip, port, reply)
 			}
 		}
@@ -134,7 +136,9 @@ func wantNoAnswer(t *testing.T, s *sandbox.Sandbox, addr netip.Addr, port uint16
 
 func wantStatus(t *testing.T, s *sandbox.Sandbox, addr netip.Addr, port uint16, want int) {
 	t.Helper()
-	client := http.Client{Transport: &http.Transport{DialContext: s.DialBackend, DisableKeepAlives: true}, Timeout: 10 * time.Second}
+	client := http.Client{
+		Transport: &http.Transport{DialContext: s.DialBackend, DisableKeepAlives: true}, Timeout: 10 * time.Second,
+	}
 	url := "http://" + netip.AddrPortFrom(addr, port).String() + "/healthz"
 	wait.Eventually(t, func() error {
 		resp, err := client.Get(url)

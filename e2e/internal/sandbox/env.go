@@ -28,7 +28,8 @@ func (s *Sandbox) WriteEnv(ctx context.Context) error {
 		{"KUBECONFIG", s.Kubeconfig}, {"SPANLB_DNS", s.Controller.DNS}, {"SPANLB_SIM", s.SimURL},
 		{"HCLOUD_ENDPOINT", s.HetznerURL}, {"HCLOUD_TOKEN", HetznerToken},
 		{"LINODE_URL", s.LinodeURL}, {"LINODE_TOKEN", LinodeToken},
-		{"AWS_ENDPOINT_URL", s.AWSURL}, {"AWS_ACCESS_KEY_ID", AWSAccessKeyID}, {"AWS_SECRET_ACCESS_KEY", AWSSecretAccessKey},
+		{"AWS_ENDPOINT_URL", s.AWSURL}, {"AWS_ACCESS_KEY_ID", AWSAccessKeyID},
+		{"AWS_SECRET_ACCESS_KEY", AWSSecretAccessKey},
 		{"AWS_EC2_METADATA_DISABLED", "true"}, {"SPANLB_SANDBOX_PID", fmt.Sprint(os.Getpid())},
 	}
 	for _, v := range variables {

@@ -43,7 +43,8 @@ func TestRealKubeProxy(t *testing.T) {
 		defer client.Close()
 		must.OK(t, lan.Plug(s.NodeHost("a").Namespace, "lan0", "172.16.0.1/24"))
 		must.OK(t, lan.Plug(client, "eth0", "172.16.0.2/24"))
-		if got := answered(t, client.Dial, "tcp", netip.MustParseAddr("172.16.0.1"), localPort).Client; got.String() != "172.16.0.2" {
+		got := answered(t, client.Dial, "tcp", netip.MustParseAddr("172.16.0.1"), localPort).Client
+		if got.String() != "172.16.0.2" {
 			t.Errorf("the client is %s", got)
 		}
 	})

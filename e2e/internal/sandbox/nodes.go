@@ -59,7 +59,9 @@ func (s *Sandbox) nodeObject(n Node) *corev1.Node {
 	if n.Provider == "aws" && n.Zone == "" {
 		n.Zone = n.Region + "a"
 	}
-	labels := map[string]string{"cfke.io/provider": n.Provider, corev1.LabelTopologyRegion: n.Region, corev1.LabelTopologyZone: n.Zone}
+	labels := map[string]string{
+		"cfke.io/provider": n.Provider, corev1.LabelTopologyRegion: n.Region, corev1.LabelTopologyZone: n.Zone,
+	}
 	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
 	maps.Copy(labels, n.Labels)
 	scoped := s.ClusterScoped(n.Name)

@@ -32,7 +32,8 @@ func TestSandbox(t *testing.T) {
 		must.OK(t, s.Apply(t.Context(), `
 {apiVersion: v1, kind: Node, metadata: {name: rack}}
 ---
-{apiVersion: v1, kind: Node, metadata: {name: lost, labels: {topology.kubernetes.io/region: atlantis}}, spec: {providerID: "hcloud://7"}}`))
+{apiVersion: v1, kind: Node, metadata: {name: lost, labels: {topology.kubernetes.io/region: atlantis}},
+  spec: {providerID: "hcloud://7"}}`))
 		for _, name := range []string{"rack", "lost"} {
 			readyNode(t, s, name)
 			if _, ok := s.Server(name); ok {
@@ -43,13 +44,15 @@ func TestSandbox(t *testing.T) {
 	t.Run("an annotation fails a Pod's readiness", func(t *testing.T) { testReadiness(t, s) })
 	t.Run("the env file works in a shell", func(t *testing.T) {
 		must.OK(t, s.WriteEnv(t.Context()))
-		out, err := exec.Command("sh", "-c", `. "$1" && command -v kubectl && kubectl --cache-dir= get cloudaccounts -o name`, "-", s.EnvFile()).CombinedOutput()
+		const script = `. "$1" && command -v kubectl && kubectl --cache-dir= get cloudaccounts -o name`
+		out, err := exec.Command("sh", "-c", script, "-", s.EnvFile()).CombinedOutput()
 		if err != nil || !strings.HasPrefix(string(out), dir) || !strings.Contains(string(out), "/hetzner") {
 			t.Errorf("%v: %s", err, out)
 		}
 	})
 	t.Run("a second sandbox cannot have the folder", func(t *testing.T) {
-		if _, err := sandbox.Start(t.Context(), sandbox.Options{Dir: dir}); err == nil || !strings.Contains(err.Error(), "another sandbox") {
+		_, err := sandbox.Start(t.Context(), sandbox.Options{Dir: dir})
+		if err == nil || !strings.Contains(err.Error(), "another sandbox") {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -74,7 +77,8 @@ func readyNode(t *testing.T, s *sandbox.Sandbox, name string) (node *corev1.Node
 
 func testNodeByHand(t *testing.T, s *sandbox.Sandbox) {
 	must.OK(t, s.Apply(t.Context(), `
-{apiVersion: v1, kind: Node, metadata: {name: hand, labels: {topology.kubernetes.io/region: us-east}}, spec: {providerID: "linode://42"}}`))
+{apiVersion: v1, kind: Node, metadata: {name: hand, labels: {topology.kubernetes.io/region: us-east}},
+  spec: {providerID: "linode://42"}}`))
 	if node := readyNode(t, s, "hand"); node.Labels[corev1.LabelHostname] != "hand" {
 		t.Errorf("labels: %v", node.Labels)
 	}
@@ -96,7 +100,8 @@ func testNodeByHand(t *testing.T, s *sandbox.Sandbox) {
 }
 
 func testReadiness(t *testing.T, s *sandbox.Sandbox) {
-	const manifest = `{apiVersion: v1, kind: Pod, metadata: {name: shy, labels: {app: shy}, annotations: {sandbox.spanlb.dev/ready: "%t"}},
+	const manifest = `{apiVersion: v1, kind: Pod,
+  metadata: {name: shy, labels: {app: shy}, annotations: {sandbox.spanlb.dev/ready: "%t"}},
   spec: {nodeName: b, containers: [{name: c, image: i}]}}`
 	must.OK(t, s.Apply(t.Context(), fmt.Sprintf(manifest, false)))
 	wait.Eventually(t, func() error {
@@ -121,7 +126,8 @@ func TestSomeoneElsesEnvFileIsKept(t *testing.T) {
 }
 
 func TestNamespacesNeedIsolation(t *testing.T) {
-	if _, err := sandbox.Start(t.Context(), sandbox.Options{Netns: true}); err == nil || !strings.Contains(err.Error(), "MainIsolated") {
+	_, err := sandbox.Start(t.Context(), sandbox.Options{Netns: true})
+	if err == nil || !strings.Contains(err.Error(), "MainIsolated") {
 		t.Errorf("got %v", err)
 	}
 }

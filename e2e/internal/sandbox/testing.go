@@ -84,7 +84,8 @@ var buildOnce = sync.OnceValues(func() (string, error) {
 	}
 	binary := filepath.Join(buildDir, "spanlb")
 	// Leaving out DWARF halves the time to link.
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binary, "github.com/spanlb/spanlb/cmd/spanlb")
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binary,
+		"github.com/spanlb/spanlb/cmd/spanlb")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build spanlb: %w\n%s", err, out)
 	}

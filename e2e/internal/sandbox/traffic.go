@@ -159,7 +159,10 @@ func (s *Sandbox) serveListeners(w http.ResponseWriter, _ *http.Request) {
 			}
 			for _, port := range b.Ports {
 				for _, network := range networksOf(port.Protocol) {
-					l := listener{Provider: b.Provider, Region: b.Region, Name: b.Name, Network: network, Address: netip.AddrPortFrom(addr, uint16(port.Port))}
+					l := listener{
+						Provider: b.Provider, Region: b.Region, Name: b.Name, Network: network,
+						Address: netip.AddrPortFrom(addr, uint16(port.Port)),
+					}
 					if local, ok := s.Reach(network, l.Address); ok {
 						l.Local = local
 						list = append(list, l)
