@@ -9,11 +9,18 @@ linters:
     - copyloopvar
     - depguard
     - errorlint
+    - forbidigo
+    - lll
     - misspell
     - nolintlint
     - unconvert
     - usestdlibvars
   settings:
+    lll: {line-length: 120, tab-width: 4}
+    # The balancer loop needs the packages of these two, so depguard cannot keep it from calling them.
+    forbidigo:
+      forbid:
+        - {pattern: '\.Decide$|Catalog\.Read$', msg: read what the Service loop decided from the RegionalBalancer}
     # The import rules of docs/architecture.md. Tests may import the sandbox.
     depguard:
       rules:
@@ -61,6 +68,11 @@ linters:
         commands:
           files: ["**/orchestrator/internal/command/**", "!$test"]
           deny: [{pkg: github.com/spanlb/spanlb/orchestrator/internal/controller, desc: the controller and the commands stay apart}]
+        status:
+          files: ["**/command/status/**", "!$test"]
+          deny:
+            - {pkg: github.com/spanlb/spanlb/orchestrator/internal/model/decide, desc: status reads what the Service loop decided}
+            - {pkg: github.com/spanlb/spanlb/orchestrator/internal/model/settings, desc: status reads what the Service loop decided}
         binary:
           files: ["**/cmd/spanlb/**", "!$test"]
           deny: [{pkg: github.com/spanlb/spanlb/e2e, desc: the product never imports the sandbox}]
@@ -69,6 +81,10 @@ linters:
           deny: [{pkg: github.com/spanlb/spanlb/providers, desc: a simulator shares no code with a driver}]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - {linters: [forbidigo], path-except: controller/balancerloop/}
+      # A marker must stand on one line.
+      - {linters: [lll], source: '^\s*// \+kubebuilder:'}
 formatters:
   enable: [gofmt, goimports]
   settings:

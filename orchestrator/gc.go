@@ -42,7 +42,7 @@ func (c Commands) GC(ctx context.Context, o GCOptions) error {
 	if err != nil {
 		return err
 	}
-	if !o.Delete || report.Doomed() == 0 {
+	if !o.Delete || report.ToDelete() == 0 {
 		return cmp.Or(render.Write(c.Out, report, c.JSON), report.Incomplete())
 	}
 
@@ -54,7 +54,7 @@ func (c Commands) GC(ctx context.Context, o GCOptions) error {
 	if err := render.Write(progress, report, false); err != nil {
 		return err
 	}
-	if !o.Confirmed && !c.confirm(report.Doomed()) {
+	if !o.Confirmed && !c.confirm(report.ToDelete()) {
 		return errors.New("not confirmed, so nothing was deleted; a script can give --yes")
 	}
 	err = collector.Delete(ctx, report, func(b *orphans.Finding) { fmt.Fprintln(progress, b.Result()) })

@@ -68,8 +68,8 @@ type Gap struct {
 	idle bool
 }
 
-// Doomed returns the number of balancers that --delete would delete.
-func (r *Report) Doomed() int { return len(r.toDelete) }
+// ToDelete returns the number of balancers that --delete would delete.
+func (r *Report) ToDelete() int { return len(r.toDelete) }
 
 // Incomplete fails if a place where the cluster has nodes was not searched.
 func (r *Report) Incomplete() error {
