@@ -15,6 +15,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -42,22 +43,27 @@ func TestHandover(t *testing.T) {
 	h.expose("old")
 	// This Service gives the commands problems to report and, once deleted, leaves a balancer for gc to list.
 	h.expose("kept", `spanlb.dev/preserve: "true"`, `spanlb.dev/regions: hetzner`, `spanlb.dev/typo: x`)
-	h.await("old", "kept")
+	// For this one the new controller needs status.decided, which the released one does not write.
+	_, err := h.Hetzner.AddPrimaryIP("pinned", "nbg1", sim.IPv4)
+	must.OK(t, err)
+	must.OK(t, h.Apply(t.Context(), build.ServiceYAML("", "pinned", "externalTrafficPolicy: Local, ports: [{port: 80}]",
+		`spanlb.dev/addresses: hetzner=pinned`, `spanlb.dev/bridge: "true"`)))
+	h.await("old", "kept", "pinned")
 	h.delete("kept")
 	h.expose("typo", `spanlb.dev/regions: hetzner`, `spanlb.dev/typo: x`, `load-balancer.hetzner.cloud/type: lb0`)
-	built, scraped := h.await("old"), h.metrics()
+	built, scraped := h.await("old", "pinned"), h.metrics()
 
 	t.Log("The new controller takes over")
 	h.applyCRDs(current)
-	h.takeOver(current, built, "old")
+	h.takeOver(current, built, "old", "pinned")
 	wantKept(t, scraped, h.metrics(), "spanlb_balancers")
 	h.compareCommands()
 	h.expose("new")
-	built = h.await("old", "new")
+	built = h.await("old", "pinned", "new")
 
 	t.Log("The released controller returns, to the new CRDs and to objects that the new one has made")
-	h.takeOver(released, built, "old", "new")
-	h.delete("old", "new", "typo")
+	h.takeOver(released, built, "old", "pinned", "new")
+	h.delete("old", "pinned", "new", "typo")
 	if left := h.Balancers(); len(left) != 1 {
 		t.Errorf("the clouds hold %+v, want only the preserved balancer", left)
 	}

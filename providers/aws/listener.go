@@ -120,7 +120,7 @@ func (op *operation) syncListener(ctx context.Context, p *portState) error {
 		// Without its attributes the group might not send the PROXY header that the Pods expect.
 		return nil
 	case have == nil:
-		if err := op.AwaitListed(op.listenerPart(port), "listener "+p.portPlan.String()); err != nil {
+		if err := op.AwaitListed(op.listenerPart(port), "listener "+p.String()); err != nil {
 			return err
 		}
 		out, err := op.api.CreateListener(ctx, &elb.CreateListenerInput{
