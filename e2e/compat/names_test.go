@@ -150,7 +150,7 @@ func literals(node ast.Node, pattern *regexp.Regexp) (found []string) {
 var (
 	camelCase = regexp.MustCompile(`^(spanlb\.dev/[a-zA-Z]+|[A-Z][a-zA-Z]+)$`)
 	snakeCase = regexp.MustCompile(`^[a-z_]+$`)
-	reporter  = regexp.MustCompile(`Problem|NeedsUser|Eventf|Condition|event|warn|fault|wait`)
+	reporter  = regexp.MustCompile(`(?i)Problem|NeedsUser|Eventf|Condition|event|warn|fault|wait`)
 )
 
 // reasons are the names that the source declares as constants or passes to
