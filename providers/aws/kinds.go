@@ -13,34 +13,18 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/kinds"
 )
 
-// checked narrows a kind to the values that pass check.
-func checked[T any](kind providers.Kind[T], name string, check func(T) error) providers.Kind[T] {
-	return providers.Kind[T]{Name: name, Format: kind.Format, Parse: func(s string) (T, error) {
-		v, err := kind.Parse(s)
-		if err != nil {
-			return v, err
-		}
-		return v, check(v)
-	}}
-}
-
 func matching(name, pattern string) providers.Kind[string] {
-	re := fullMatch(pattern)
-	return checked(providers.Text(2048), name, func(s string) error {
-		if !re.MatchString(s) {
-			return errors.New("not of that form")
-		}
-		return nil
-	})
+	return kinds.Matching(name, 2048, pattern)
 }
 
 // listOf reads 1 to most items, no two alike. An empty list is refused because
 // it would read as "no limit" where the user meant to set one.
 func listOf[T comparable](item providers.Kind[T], most int) providers.Kind[[]T] {
 	list := providers.List(item)
-	return checked(list, list.Name, func(items []T) error {
+	return kinds.Check(list, list.Name, func(items []T) error {
 		if len(items) == 0 || len(items) > most {
 			return fmt.Errorf("has %d items, not 1 to %d", len(items), most)
 		}
@@ -59,44 +43,41 @@ var (
 	}
 	portRef = matching("a port's number or name", `[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?`)
 
-	ipv4 = checked(providers.IP(), "an IPv4 address", func(ip netip.Addr) error { return unless(ip.Is4(), "not IPv4") })
-	ipv6 = checked(providers.IP(), "an IPv6 address", func(ip netip.Addr) error { return unless(ip.Is6(), "not IPv6") })
-
-	natPrefix = checked(providers.CIDR(), "an IPv6 /80", func(p netip.Prefix) error {
-		return unless(p.Bits() == 80, "not a /80")
+	ipv4 = kinds.Check(providers.IP(), "an IPv4 address", func(ip netip.Addr) error {
+		return kinds.Require(ip.Is4(), "not IPv4")
+	})
+	ipv6 = kinds.Check(providers.IP(), "an IPv6 address", func(ip netip.Addr) error {
+		return kinds.Require(ip.Is6(), "not IPv6")
 	})
 
-	balancerName = checked(
+	natPrefix = kinds.Check(providers.CIDR(), "an IPv6 /80", func(p netip.Prefix) error {
+		return kinds.Require(p.Bits() == 80, "not a /80")
+	})
+
+	balancerName = kinds.Check(
 		matching("", `[A-Za-z0-9]([A-Za-z0-9-]{0,30}[A-Za-z0-9])?`),
 		"1 to 32 letters, digits and inner hyphens, not beginning with internal- or "+generatedPrefix,
 		func(s string) error {
 			s = strings.ToLower(s)
-			return unless(!strings.HasPrefix(s, "internal-") && !strings.HasPrefix(s, generatedPrefix),
+			return kinds.Require(!strings.HasPrefix(s, "internal-") && !strings.HasPrefix(s, generatedPrefix),
 				"begins with a reserved word")
 		})
 
-	checkPortKind = checked(portRef, "traffic-port, a port number, or the name of one of the Service's ports",
+	checkPortKind = kinds.Check(portRef, "traffic-port, a port number, or the name of one of the Service's ports",
 		func(s string) error {
 			n, err := strconv.Atoi(s)
-			return unless(errors.Is(err, strconv.ErrSyntax) || (n >= 1 && n <= 65535), "out of range")
+			return kinds.Require(errors.Is(err, strconv.ErrSyntax) || (n >= 1 && n <= 65535), "out of range")
 		})
 
-	labelMap = checked(providers.Map(), "a comma-separated list of label=value", func(m map[string]string) error {
+	labelMap = kinds.Check(providers.Map(), "a comma-separated list of label=value", func(m map[string]string) error {
 		_, err := labels.ValidatedSelectorFromSet(m)
-		return unless(err == nil, "not a valid label")
+		return kinds.Require(err == nil, "not a valid label")
 	})
 
-	attributeMap = checked(providers.Map(), providers.Map().Name, checkAttributes)
-	tagMap       = checked(providers.Map(),
+	attributeMap = kinds.Check(providers.Map(), providers.Map().Name, checkAttributes)
+	tagMap       = kinds.Check(providers.Map(),
 		fmt.Sprintf("a comma-separated list of at most %d key=value", maxUserTags), checkTags)
 )
-
-func unless(ok bool, complaint string) error {
-	if ok {
-		return nil
-	}
-	return errors.New(complaint)
-}
 
 var (
 	attributeKey = fullMatch(`[a-z0-9._]{1,256}`)
@@ -110,9 +91,9 @@ var (
 		attrProxyProtocol:  boolValue,
 		attrPreserveClient: boolValue,
 		attrSticky:         boolValue,
-		attrDrainSeconds: checked(providers.Text(4), "0 to 3600", func(s string) error {
+		attrDrainSeconds: kinds.Check(providers.Text(4), "0 to 3600", func(s string) error {
 			n, err := providers.Int(0, 3600).Parse(s)
-			return cmp.Or(err, unless(strconv.Itoa(n) == s, "not plain digits"))
+			return cmp.Or(err, kinds.Require(strconv.Itoa(n) == s, "not plain digits"))
 		}),
 	}
 )

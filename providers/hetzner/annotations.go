@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/kinds"
 )
 
 const (
@@ -78,7 +79,7 @@ var (
 	optNoPrivateIngress = declare("disable-private-ingress", providers.Bool(), "",
 		"A public balancer never publishes its private address. "+
 			"`false` attaches it to the account's network all the same.")
-	optPrivateIPv4 = declare("private-ipv4", ipv4Address(), "",
+	optPrivateIPv4 = declare("private-ipv4", kinds.IPv4(), "",
 		"The balancer's address in the network. A change detaches the balancer for a moment.")
 	optPrivateSubnet = declare("private-subnet-ip-range", ipv4Network(), "",
 		"The subnet that the balancer's private address is taken from when it is attached.")

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/kinds"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -79,7 +80,7 @@ var (
 	ipv6Ingress = declare("enable-ipv6-ingress", providers.Bool(), declaration{
 		Help: "Publish the IPv6 address too. The default is the account's. " +
 			"A Service with the IPv6 family always gets it."})
-	reservedIPv4 = declare("reserved-ipv4", ipv4Address(), declaration{
+	reservedIPv4 = declare("reserved-ipv4", kinds.IPv4(), declaration{
 		Help: "A reserved address for the NodeBalancer of its region. A change takes a new balancer."})
 	retainIPv4 = declare("retain-reserved-ipv4", providers.Bool(), declaration{Default: "true",
 		Help: "With false, the reserved address is released when the Service goes. That needs a grant."})

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/kinds"
 )
 
 var (
@@ -39,28 +40,8 @@ var (
 	validPath = regexp.MustCompile(`^/[A-Za-z0-9/%?&=.-]*$`)
 )
 
-// narrow returns a kind that accepts only those values of kind that pass check.
-func narrow[T any](kind providers.Kind[T], name string, check func(T) error) providers.Kind[T] {
-	return providers.Kind[T]{Name: name, Format: kind.Format, Parse: func(s string) (T, error) {
-		v, err := kind.Parse(s)
-		if err == nil {
-			err = check(v)
-		}
-		return v, err
-	}}
-}
-
-func ipv4Address() providers.Kind[netip.Addr] {
-	return narrow(providers.IP(), "an IPv4 address", func(ip netip.Addr) error {
-		if !ip.Is4() {
-			return errors.New("not IPv4")
-		}
-		return nil
-	})
-}
-
 func ipv4Range() providers.Kind[netip.Prefix] {
-	return narrow(providers.CIDR(), "an IPv4 CIDR, /30 or larger", func(p netip.Prefix) error {
+	return kinds.Check(providers.CIDR(), "an IPv4 CIDR, /30 or larger", func(p netip.Prefix) error {
 		switch {
 		case !p.Addr().Is4():
 			return errors.New("not IPv4")
@@ -72,7 +53,7 @@ func ipv4Range() providers.Kind[netip.Prefix] {
 }
 
 func pathKind() providers.Kind[string] {
-	return narrow(providers.Text(255), "a path from /, of letters, digits and /%?&=.-", func(s string) error {
+	return kinds.Check(providers.Text(255), "a path from /, of letters, digits and /%?&=.-", func(s string) error {
 		if !validPath.MatchString(s) {
 			return errors.New("not a path that Linode takes")
 		}
@@ -81,7 +62,7 @@ func pathKind() providers.Kind[string] {
 }
 
 func tagKind() providers.Kind[string] {
-	return narrow(providers.Text(200), "a tag of 3 to 50 characters", func(s string) error {
+	return kinds.Check(providers.Text(200), "a tag of 3 to 50 characters", func(s string) error {
 		if n := utf8.RuneCountInString(s); n < 3 || n > 50 {
 			return fmt.Errorf("%d characters long", n)
 		}
@@ -116,12 +97,13 @@ func parsePort(s string) (o portOptions, err error) {
 	if err := decode(s, &fields); err != nil {
 		return o, err
 	}
-	secrets := narrow(providers.Text(253), "the name of a Secret in the Service's namespace", func(name string) error {
-		if len(validation.IsDNS1123Subdomain(name)) > 0 {
-			return errors.New("not a name")
-		}
-		return nil
-	})
+	secrets := kinds.Check(providers.Text(253), "the name of a Secret in the Service's namespace",
+		func(name string) error {
+			if len(validation.IsDNS1123Subdomain(name)) > 0 {
+				return errors.New("not a name")
+			}
+			return nil
+		})
 	setters := map[string]func(string) error{
 		"protocol":        setter(&o.Protocol, protocols),
 		"proxy-protocol":  setter(&o.ProxyProtocol, proxyProtocols),
