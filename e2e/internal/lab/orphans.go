@@ -41,7 +41,11 @@ func (l *Lab) DeleteOrphan(ctx context.Context, at Place, before func(id string)
 			before(b.ID)
 			// AWS lets target groups and security groups be deleted only some time after their balancer.
 			return Convergence.For(ctx, func() error {
-				return driver.Delete(ctx, providers.Spec{Owner: b.Owner, ID: b.ID, Since: time.Now()})
+				err := driver.Delete(ctx, providers.Spec{Owner: b.Owner, ID: b.ID, Since: time.Now()})
+				if err != nil && providers.AsError(err).Reason == providers.ReasonReplaced {
+					return nil // As in gc: this balancer is gone, and its parts now belong to a new one.
+				}
+				return err
 			})
 		}
 	}
