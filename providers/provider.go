@@ -86,6 +86,10 @@ type Info struct {
 	FixedExposure bool
 	// FixedAddresses is set when a change of reserved addresses requires a new balancer.
 	FixedAddresses bool
+	// Passthrough is set when packets reach the nodes with the balancer's address and the Service's port, and not at a
+	// nodePort. kube-proxy serves such an address only while the Service's status lists it, so it is listed from its
+	// creation to its deletion. The bridge, which switches nodePorts, is not used.
+	Passthrough bool
 	// EditShare is how much of an account's request budget one namespace may
 	// spend by editing its Services, unless its grant says otherwise.
 	EditShare Share
@@ -143,6 +147,8 @@ type Query struct {
 	// Since lets calls share a listing: one begun at or after this time is
 	// fresh enough. The zero time accepts any.
 	Since time.Time
+	// Quotas asks Check for Standing.Quotas, in Regions and for the whole account.
+	Quotas bool
 }
 
 // Standing is the information that Check returns about an account.
@@ -155,6 +161,18 @@ type Standing struct {
 	// Quota is how many balancers the cloud allows in one List's scope, or 0
 	// if it does not say.
 	Quota int
+	// Quotas are the cloud's other limits that balancers count against, for `spanlb doctor`. They are read only for a
+	// Query with Quotas.
+	Quotas []Quota
+}
+
+// Quota is a limit of the cloud on one kind of resource.
+type Quota struct {
+	// Name is what it counts, in the plural, such as "forwarding rules".
+	Name string
+	// Region is empty if the limit is for the whole account.
+	Region      string
+	Used, Limit int
 }
 
 // Assessment is the result of Provider.Assess.

@@ -153,6 +153,12 @@ type Outcome struct {
 	// Targets counts the targets, and Healthy those that the cloud reports
 	// healthy on every port. A target that is not checked counts as healthy.
 	Targets, Healthy int
+	// HealthUnknown is set when the cloud has not reported health yet. Healthy is then ignored: the last count stands,
+	// and Ensure is called again soon.
+	HealthUnknown bool
+	// Refresh, if not zero, is how soon Ensure must be called again although nothing has changed, as for a balancer
+	// whose addresses the cloud changes by itself.
+	Refresh time.Duration
 	// HealthyEndpoints has the addresses of spec.Endpoints that are healthy on every port. Readiness gates wait for it.
 	HealthyEndpoints []netip.Addr
 	// Standby and Unplaced count the targets kept from the spec's lists of

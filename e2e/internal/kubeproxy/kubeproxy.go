@@ -19,6 +19,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/kubelet"
 	"github.com/spanlb/spanlb/e2e/internal/pod"
+	"github.com/spanlb/spanlb/e2e/internal/sim"
 )
 
 // synRetry is how long Linux waits before it repeats an unanswered SYN.
@@ -43,7 +44,7 @@ type Proxy struct {
 func New(factory informers.SharedInformerFactory) (*Proxy, error) {
 	services, slices := factory.Core().V1().Services().Informer(), factory.Discovery().V1().EndpointSlices().Informer()
 	err := errors.Join(
-		services.AddIndexers(cache.Indexers{byNodePort: nodePortsOf}),
+		services.AddIndexers(cache.Indexers{byFrontend: frontendsOf}),
 		slices.AddIndexers(cache.Indexers{byService: serviceOf}),
 	)
 	if err != nil {
@@ -66,7 +67,7 @@ func New(factory informers.SharedInformerFactory) (*Proxy, error) {
 func (p *Proxy) Close() error { return errors.Join(p.healthy.Close(), p.unhealthy.Close()) }
 
 // Dial connects over "tcp" or "udp" to a port of a node or a Pod.
-func (p *Proxy) Dial(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
+func (p *Proxy) Dial(ctx context.Context, network string, to sim.Destination) (net.Conn, error) {
 	for {
 		local, err := p.route(network, to)
 		if err == nil {
@@ -84,7 +85,7 @@ func (p *Proxy) Dial(ctx context.Context, network string, to netip.AddrPort) (ne
 	}
 }
 
-func (p *Proxy) route(network string, to netip.AddrPort) (net.Addr, error) {
+func (p *Proxy) route(network string, to sim.Destination) (net.Addr, error) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	if name, ok := p.nodeAt[to.Addr()]; ok {

@@ -14,20 +14,27 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/spanlb/spanlb/e2e/internal/kubelet"
+	"github.com/spanlb/spanlb/e2e/internal/sim"
 )
 
 const (
 	healthzPort = 10256
 
-	byNodePort = "nodePort"
+	byFrontend = "frontend"
 	byService  = "service"
 )
 
-func nodePortsOf(object any) ([]string, error) {
+// frontendsOf returns a Service's nodePorts, and the addresses that its status lists with mode VIP.
+func frontendsOf(object any) ([]string, error) {
 	svc := object.(*corev1.Service)
 	keys := []string{strconv.Itoa(int(svc.Spec.HealthCheckNodePort))}
 	for _, port := range svc.Spec.Ports {
 		keys = append(keys, strconv.Itoa(int(port.NodePort)))
+	}
+	for _, ingress := range svc.Status.LoadBalancer.Ingress {
+		if ingress.IP != "" && ptr.Deref(ingress.IPMode, corev1.LoadBalancerIPModeVIP) == corev1.LoadBalancerIPModeVIP {
+			keys = append(keys, ingress.IP)
+		}
 	}
 	return slices.DeleteFunc(keys, func(key string) bool { return key == "0" }), nil
 }
@@ -44,7 +51,7 @@ type endpoint struct {
 	ready, draining bool
 }
 
-func (p *Proxy) routeOnNode(node kubelet.Node, network string, to netip.AddrPort) (net.Addr, error) {
+func (p *Proxy) routeOnNode(node kubelet.Node, network string, to sim.Destination) (net.Addr, error) {
 	if network == "tcp" && to.Port() == healthzPort {
 		return p.health(!node.Leaving), nil
 	}
@@ -52,7 +59,14 @@ func (p *Proxy) routeOnNode(node kubelet.Node, network string, to netip.AddrPort
 	if to.Addr().Is4() {
 		family = corev1.IPv4Protocol
 	}
-	services, _ := p.services.ByIndex(byNodePort, strconv.Itoa(int(to.Port()))) // fails only for an unknown index
+	services, _ := p.services.ByIndex(byFrontend, strconv.Itoa(int(to.Port()))) // fails only for an unknown index
+	if to.VIP.IsValid() {
+		listing, _ := p.services.ByIndex(byFrontend, to.VIP.String())
+		// Of the nodePorts, only the health port answers on a balancer's address.
+		services = append(listing, slices.DeleteFunc(services, func(svc any) bool {
+			return svc.(*corev1.Service).Spec.HealthCheckNodePort != int32(to.Port())
+		})...)
+	}
 	for _, object := range services {
 		svc := object.(*corev1.Service)
 		if !slices.Contains(svc.Spec.IPFamilies, family) {
@@ -64,7 +78,11 @@ func (p *Proxy) routeOnNode(node kubelet.Node, network string, to netip.AddrPort
 			})), nil
 		}
 		for _, port := range svc.Spec.Ports {
-			if port.NodePort != int32(to.Port()) || !strings.EqualFold(string(port.Protocol), network) {
+			number := port.NodePort
+			if to.VIP.IsValid() {
+				number = port.Port
+			}
+			if number != int32(to.Port()) || !strings.EqualFold(string(port.Protocol), network) {
 				continue
 			}
 			addr, err := choose(p.endpoints(svc, family, &port), svc.Spec.ExternalTrafficPolicy, node.Name)

@@ -22,6 +22,9 @@ var inUse = make(chan struct{}, 1)
 // Network is a [sim.Network] in the root namespace. Balancers listen on their
 // own addresses and ports, where clients, nodes and Pods all reach them.
 type Network struct {
+	// Nodes takes passthrough connections. Set it before any balancer has a target.
+	Nodes *Runtime
+
 	mu        sync.Mutex
 	allocated map[sim.Family]int
 	local     map[netip.Addr]bool
@@ -101,6 +104,9 @@ func (n *Network) ListenUDP(addr netip.AddrPort) (net.PacketConn, error) {
 }
 
 // Dial implements [sim.Network].
-func (n *Network) Dial(ctx context.Context, network string, backend netip.AddrPort) (net.Conn, error) {
-	return Root().Dial(ctx, network, backend.String())
+func (n *Network) Dial(ctx context.Context, network string, to sim.Destination) (net.Conn, error) {
+	if to.VIP.IsValid() {
+		return n.Nodes.passThrough(ctx, network, to)
+	}
+	return Root().Dial(ctx, network, to.String())
 }

@@ -3,6 +3,7 @@ package netns
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
 	"os"
@@ -29,18 +30,23 @@ var anyPort = fmt.Sprintf(`table inet pod {
 type Runtime struct {
 	kubeProxy, kubeconfig, logs string
 
-	mu    sync.Mutex
-	nodes map[string]*node
+	mu     sync.Mutex
+	nodes  map[string]*node
+	nodeAt map[netip.Addr]*node
 }
 
 type node struct {
 	*Host
 	proxy *process.Process
+	edge  edge
 }
 
 // NewRuntime takes the paths of kube-proxy, its kubeconfig and a folder for logs.
 func NewRuntime(kubeProxy, kubeconfig, logs string) *Runtime {
-	return &Runtime{kubeProxy: kubeProxy, kubeconfig: kubeconfig, logs: logs, nodes: map[string]*node{}}
+	return &Runtime{
+		kubeProxy: kubeProxy, kubeconfig: kubeconfig, logs: logs,
+		nodes: map[string]*node{}, nodeAt: map[netip.Addr]*node{},
+	}
 }
 
 // Node returns a node's host, or nil if the node is not running.
@@ -74,6 +80,11 @@ func (r *Runtime) SyncNode(ctx context.Context, spec kubelet.Node) (err error) {
 		// kube-proxy exits when its node's addresses change, so restart it now.
 		n.proxy.Kill()
 	}
+	r.mu.Lock()
+	for _, a := range spec.Addresses {
+		r.nodeAt[a] = n
+	}
+	r.mu.Unlock()
 	if err := n.setAddresses(spec.Addresses); err != nil || (n.proxy != nil && n.proxy.Running()) {
 		return err
 	}
@@ -114,6 +125,7 @@ func (r *Runtime) RemoveNode(name string) {
 	r.mu.Lock()
 	n := r.nodes[name]
 	delete(r.nodes, name)
+	maps.DeleteFunc(r.nodeAt, func(_ netip.Addr, other *node) bool { return other == n })
 	r.mu.Unlock()
 	if n == nil {
 		return
@@ -121,6 +133,7 @@ func (r *Runtime) RemoveNode(name string) {
 	if n.proxy != nil {
 		n.proxy.Kill()
 	}
+	n.edge.close()
 	_ = n.Close() // closing a namespace's descriptor does not fail
 }
 

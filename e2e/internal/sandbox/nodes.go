@@ -156,6 +156,7 @@ func (s *Sandbox) newRuntime(ctx context.Context, factory informers.SharedInform
 	if s.opts.Netns {
 		paths, err := programs.Finder{Progress: s.opts.Progress}.Find(ctx, programs.KubeProxy)
 		s.hosts = netns.NewRuntime(paths[programs.KubeProxy], s.Kubeconfig, s.Dir)
+		s.network.Nodes = s.hosts
 		return s.hosts, err
 	}
 	proxy, err := kubeproxy.New(factory)

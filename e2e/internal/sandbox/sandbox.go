@@ -102,8 +102,9 @@ type Sandbox struct {
 	// partition is the name given to [Sandbox.Partition], if any.
 	partition string
 	kubelet   *kubelet.Kubelet
-	// Exactly one of loopback and hosts is set.
+	// Exactly one of loopback and network is set.
 	loopback *sim.Loopback
+	network  *netns.Network
 	hosts    *netns.Runtime
 	backends sim.DialFunc
 

@@ -28,10 +28,10 @@ func (s *Sandbox) startNetwork(ctx context.Context) error {
 			return err
 		}
 		s.closeOnStop(network)
-		s.opts.Sim.Network = network
+		s.opts.Sim.Network, s.network = network, network
 		return nil
 	}
-	network, err := sim.NewLoopback(func(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
+	network, err := sim.NewLoopback(func(ctx context.Context, network string, to sim.Destination) (net.Conn, error) {
 		if s.backends == nil {
 			return nil, fmt.Errorf("dial %s %s: %w", network, to, syscall.EHOSTUNREACH)
 		}
@@ -85,7 +85,7 @@ func (s *Sandbox) DialBackend(ctx context.Context, network, address string) (net
 	if err != nil {
 		return nil, err
 	}
-	return s.World.Network().Dial(ctx, network, backend)
+	return s.World.Network().Dial(ctx, network, sim.Destination{AddrPort: backend})
 }
 
 // Get makes one HTTP request through a balancer, on a new connection and with

@@ -9,10 +9,14 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
+// AzureMachines begins the providerID of a VM in the simulated Azure.
+const AzureMachines = "azure:///subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/sandbox/" +
+	"providers/Microsoft.Compute/virtualMachines/"
+
 // Server is a machine in a cloud, which a Kubernetes node runs on.
 type Server struct {
 	Name       string // of the node; unique in a World
-	Provider   string // "hetzner", "linode" or "aws"
+	Provider   string // such as "hetzner"
 	Region     string
 	Zone       string
 	ProviderID string // such as hcloud://42; the simulator takes the instance id from it

@@ -69,6 +69,9 @@ type Target struct {
 	// its ID and its checked address stay the same.
 	ID   string
 	Addr netip.AddrPort
+	// VIP, if set, makes this a passthrough target: connections and checks reach the machine at Addr, but with VIP as
+	// their destination. Addr has the listener's port then, and is of the same family as VIP.
+	VIP netip.Addr
 	// Weight is its share under RoundRobin. Zero means 1.
 	Weight int
 	// Draining gets no new connections.

@@ -205,9 +205,9 @@ func (l *Loopback) Route(network string, backend, local netip.AddrPort) (remove 
 }
 
 // Dial implements [Network].
-func (l *Loopback) Dial(ctx context.Context, network string, backend netip.AddrPort) (net.Conn, error) {
+func (l *Loopback) Dial(ctx context.Context, network string, backend Destination) (net.Conn, error) {
 	l.mu.Lock()
-	local, routed := l.routes[socket{network, backend}]
+	local, routed := l.routes[socket{network, backend.AddrPort}]
 	l.mu.Unlock()
 	switch {
 	case routed && !local.Addr().IsLoopback():
@@ -217,7 +217,7 @@ func (l *Loopback) Dial(ctx context.Context, network string, backend netip.AddrP
 	case l.backends != nil:
 		return l.backends(ctx, network, backend)
 	}
-	return nil, refused(network, backend)
+	return nil, refused(network, backend.AddrPort)
 }
 
 func refused(network string, addr netip.AddrPort) error {

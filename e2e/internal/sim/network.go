@@ -36,8 +36,15 @@ type Network interface {
 	ListenUDP(addr netip.AddrPort) (net.PacketConn, error)
 	// Dial connects over "tcp" or "udp" to the listener that simulates a node's or a
 	// Pod's address and port.
-	Dial(ctx context.Context, network string, backend netip.AddrPort) (net.Conn, error)
+	Dial(ctx context.Context, network string, to Destination) (net.Conn, error)
+}
+
+// Destination is where a balancer sends a connection.
+type Destination struct {
+	netip.AddrPort
+	// VIP is as in [Target].
+	VIP netip.Addr
 }
 
 // DialFunc is the signature of [Network.Dial].
-type DialFunc func(ctx context.Context, network string, backend netip.AddrPort) (net.Conn, error)
+type DialFunc func(ctx context.Context, network string, to Destination) (net.Conn, error)

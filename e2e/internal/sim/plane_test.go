@@ -348,7 +348,7 @@ func TestLoopbackNeverDialsABackendAsSuch(t *testing.T) {
 	server := httptest.NewServer(http.NotFoundHandler())
 	defer server.Close()
 	unrouted := netip.MustParseAddrPort(server.Listener.Addr().String())
-	if _, err := simtest.New(t).Net.Dial(t.Context(), "tcp", unrouted); err == nil {
+	if _, err := simtest.New(t).Net.Dial(t.Context(), "tcp", sim.Destination{AddrPort: unrouted}); err == nil {
 		t.Error("a backend without a route was dialled")
 	}
 }

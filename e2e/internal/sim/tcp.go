@@ -112,7 +112,7 @@ func (p *port) dial(ctx context.Context, network string, target Target) (net.Con
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	return p.plane.world.Network().Dial(ctx, network, target.Addr)
+	return p.plane.world.Network().Dial(ctx, network, Destination{target.Addr, target.VIP})
 }
 
 func (p *port) connect(ctx context.Context, target Target, pre preamble) (net.Conn, error) {

@@ -98,6 +98,11 @@ func (e *Env) NewServer(provider, name, region string) sim.Server {
 	case "aws":
 		s.Zone = region + "a"
 		s.ProviderID = fmt.Sprintf("aws:///%s/i-%017x", s.Zone, 1000+n)
+	case "gcp":
+		s.Zone = region + "-b"
+		s.ProviderID = fmt.Sprintf("gce://sandbox/%s/vm-%d", s.Zone, 1000+n)
+	case "azure":
+		s.ProviderID = fmt.Sprintf("%svm-%d", sim.AzureMachines, 1000+n)
 	}
 	return s
 }
