@@ -9,6 +9,8 @@ const (
 	serviceELB service = "elasticloadbalancing"
 	serviceEC2 service = "ec2"
 	serviceSTS service = "sts"
+	// serviceClassic is ELB's first API. Its requests are signed as serviceELB, and differ in their version.
+	serviceClassic service = "classic"
 )
 
 // handler runs an action. It changes nothing unless it succeeds.
@@ -16,7 +18,8 @@ type handler func(*call) (fields, error)
 
 type api struct {
 	version, namespace string
-	actions            map[string]handler
+	// actions are keyed by operation: the action's name, after "Classic" in that API.
+	actions map[string]handler
 }
 
 var apis = map[service]api{
@@ -54,6 +57,32 @@ var apis = map[service]api{
 		"DescribeTags":                   describeTags,
 		"DescribeAccountLimits":          describeAccountLimits,
 		"DescribeSSLPolicies":            describeSSLPolicies,
+	}},
+	serviceClassic: {"2012-06-01", "http://elasticloadbalancing.amazonaws.com/doc/2012-06-01/", map[string]handler{
+		"ClassicCreateLoadBalancer":                      createClassic,
+		"ClassicDeleteLoadBalancer":                      deleteClassic,
+		"ClassicDescribeLoadBalancers":                   describeClassics,
+		"ClassicAttachLoadBalancerToSubnets":             onClassic(attachSubnets),
+		"ClassicDetachLoadBalancerFromSubnets":           onClassic(detachSubnets),
+		"ClassicApplySecurityGroupsToLoadBalancer":       onClassic(applySecurityGroups),
+		"ClassicDescribeLoadBalancerAttributes":          onClassic(describeClassicAttributes),
+		"ClassicModifyLoadBalancerAttributes":            onClassic(modifyClassicAttributes),
+		"ClassicCreateLoadBalancerListeners":             onClassic(createClassicListeners),
+		"ClassicDeleteLoadBalancerListeners":             onClassic(deleteClassicListeners),
+		"ClassicSetLoadBalancerListenerSSLCertificate":   onClassicListener(setListenerCertificate),
+		"ClassicCreateLoadBalancerPolicy":                onClassic(createPolicy),
+		"ClassicDeleteLoadBalancerPolicy":                onClassic(deletePolicy),
+		"ClassicDescribeLoadBalancerPolicies":            describePolicies,
+		"ClassicSetLoadBalancerPoliciesOfListener":       onClassicListener(setListenerPolicies),
+		"ClassicSetLoadBalancerPoliciesForBackendServer": onClassic(setBackendPolicies),
+		"ClassicConfigureHealthCheck":                    onClassic(configureHealthCheck),
+		"ClassicRegisterInstancesWithLoadBalancer":       onClassic(registerInstances),
+		"ClassicDeregisterInstancesFromLoadBalancer":     onClassic(deregisterInstances),
+		"ClassicDescribeInstanceHealth":                  onClassic(describeInstanceHealth),
+		"ClassicAddTags":                                 onTagged(addClassicTags),
+		"ClassicRemoveTags":                              onTagged(removeClassicTags),
+		"ClassicDescribeTags":                            describeClassicTags,
+		"ClassicDescribeAccountLimits":                   describeClassicLimits,
 	}},
 	serviceEC2: {"2016-11-15", "http://ec2.amazonaws.com/doc/2016-11-15/", map[string]handler{
 		"DescribeAccountAttributes":                  describeAccountAttributes,

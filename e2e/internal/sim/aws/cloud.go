@@ -1,8 +1,11 @@
-// Package aws simulates the ELBv2, EC2 and STS calls that a Network Load
-// Balancer controller needs, and carries the balancers' traffic.
+// Package aws simulates the ELB, EC2 and STS calls that a controller of Network
+// and Classic Load Balancers needs, and carries the balancers' traffic.
 //
 // One URL serves all three services. The service, region and account of a
-// request come from its SigV4 signature, which is verified.
+// request come from its SigV4 signature, which is verified. ELB's two APIs share
+// action names, so the log, faults and [Region.Do] put "Classic" before those of
+// the older one: "ClassicCreateLoadBalancer". A [Cloud] is also the DNS handler
+// for the names of its Classic balancers.
 //
 //	cloud := aws.New(env.World, aws.Options{})
 //	url := env.Start(cloud)                    // sign with aws.AccessKeyID and aws.SecretAccessKey
@@ -11,10 +14,13 @@
 //	leaks := cloud.Leftovers()
 //
 // What differs from AWS:
-//   - Only the type "network" exists, and only ingress rules can be edited.
+//   - ELBv2 has only the type "network", and only ingress rules can be edited.
 //   - A balancer's public and IPv6 addresses come from the world's network, so
 //     they lie outside the subnet's ranges, as an instance's addresses may.
-//   - DNS names do not resolve.
+//   - The DNS name of an NLB does not resolve.
+//   - A Classic balancer has policies only for PROXY and for predefined TLS
+//     settings. It drains for the whole timeout, even with no connection open. Its
+//     API has no failed state, so the ActionFails fault does nothing to it.
 //   - A preserved client address counts for security groups, but the backend's
 //     socket does not see it. A blocked connection is reset, not dropped.
 //   - Security and ALPN policies, access logs and idle timeouts are checked and

@@ -23,6 +23,10 @@ type Delays struct {
 	Register time.Duration
 	// GroupChange is how long a load balancer's ENIs keep their security groups after SetSecurityGroups.
 	GroupChange time.Duration
+	// ClassicProvision is how long a new Classic balancer's name does not resolve.
+	ClassicProvision time.Duration
+	// ClassicRetire is how long a Classic balancer's old addresses serve after [Region.ScaleClassic].
+	ClassicRetire time.Duration
 }
 
 // DefaultDelays are roughly the delays that AWS users report.
@@ -31,7 +35,7 @@ func DefaultDelays() Delays {
 		Provision: 3 * time.Minute, Consistency: 2 * time.Second,
 		InterfaceCreate: 20 * time.Second, InterfaceDelete: time.Minute,
 		AddressRelease: time.Minute, GroupRelease: 10 * time.Second,
-		Register: time.Minute,
+		Register: time.Minute, ClassicProvision: time.Minute, ClassicRetire: 5 * time.Minute,
 	}
 }
 
@@ -42,6 +46,8 @@ type Limits struct {
 	// Per load balancer. With cross-zone on, TargetsPerZone limits the total.
 	Listeners, Certificates, Targets, TargetsPerZone        int
 	TargetsPerGroup, RulesPerGroup, GroupsPerBalancer, Tags int
+	// ClassicBalancers is per account and region, and the others per Classic balancer.
+	ClassicBalancers, ClassicListeners, ClassicInstances int
 	// Per call. PageSize caps every page, whatever size the client asks for.
 	PageSize, ARNsPerCall, AttributesPerCall, TargetsPerCall, FilterValues int
 	// Rates throttle each account in each region. A bucket that is left out has no limit.
@@ -54,10 +60,13 @@ func DefaultLimits() Limits {
 		LoadBalancers: 50, TargetGroups: 3000, SecurityGroups: 2500,
 		Listeners: 50, Certificates: 25, Targets: 3000, TargetsPerZone: 500,
 		TargetsPerGroup: 1000, RulesPerGroup: 60, GroupsPerBalancer: 5, Tags: 50,
+		ClassicBalancers: 20, ClassicListeners: 100, ClassicInstances: 1000,
 		PageSize: 1000, ARNsPerCall: 20, AttributesPerCall: 20, TargetsPerCall: 200, FilterValues: 200,
 		Rates: map[Bucket]Rate{
 			BucketDescribe: {40, 10}, BucketRegister: {20, 4}, BucketModify: {20, 3}, BucketIntensive: {10, 0.2},
 			BucketEC2Describe: {100, 20}, BucketEC2Modify: {50, 5},
+			BucketClassicDescribe: {40, 10}, BucketClassicRegister: {20, 4}, BucketClassicModify: {20, 3},
+			BucketClassicIntensive: {10, 0.2}, BucketClassicAll: {40, 10},
 		},
 	}
 }
@@ -68,6 +77,10 @@ type Guesses struct {
 	TagsOfOneKind bool
 	// ImpliedPermissions makes a call need the permissions that AWS's controller holds for it, besides its own.
 	ImpliedPermissions bool
+	// ClassicRefusesRepeats refuses to create a Classic balancer or policy again, even with the same settings.
+	ClassicRefusesRepeats bool
+	// ClassicKeepsEmptyZones leaves a zone that cannot serve in a Classic balancer's DNS answer.
+	ClassicKeepsEmptyZones bool
 }
 
 // Rate is a token bucket's size and refill. The refill follows the time scale.
@@ -89,8 +102,19 @@ const (
 	BucketEC2Modify   Bucket = "ec2-modify"
 )
 
+// The Classic API has buckets of its own. Each of its requests also takes a token from BucketClassicAll.
+const (
+	BucketClassicDescribe  = "classic-" + BucketDescribe
+	BucketClassicRegister  = "classic-" + BucketRegister
+	BucketClassicModify    = "classic-" + BucketModify
+	BucketClassicIntensive = "classic-" + BucketIntensive
+	BucketClassicAll       = Bucket("classic-all")
+)
+
 func bucketOf(svc service, action string) Bucket {
 	switch {
+	case svc == serviceClassic:
+		return "classic-" + bucketOf(serviceELB, action)
 	case svc == serviceSTS:
 		return ""
 	case svc == serviceEC2 && writes(action):
@@ -99,19 +123,31 @@ func bucketOf(svc service, action string) Bucket {
 		return BucketEC2Describe
 	case !writes(action):
 		return BucketDescribe
-	case strings.HasSuffix(action, "egisterTargets"):
+	case strings.HasPrefix(action, "Register") || strings.HasPrefix(action, "Deregister"):
 		return BucketRegister
-	case action == "CreateLoadBalancer" || action == "SetSubnets":
+	case action == "CreateLoadBalancer" || strings.HasSuffix(action, "Subnets"):
 		return BucketIntensive
 	}
 	return BucketModify
 }
 
+type limit struct {
+	name string
+	max  int
+}
+
+func (l limit) render() fields { return fields{text("Name", l.name), number("Max", l.max)} }
+
+func describeClassicLimits(c *call) (fields, error) {
+	l := c.cloud.limits
+	return fields{members("Limits", []limit{
+		{"classic-load-balancers", l.ClassicBalancers},
+		{"classic-listeners", l.ClassicListeners},
+		{"classic-registered-instances", l.ClassicInstances},
+	}, limit.render)}, nil
+}
+
 func describeAccountLimits(c *call) (fields, error) {
-	type limit struct {
-		name string
-		max  int
-	}
 	l := c.cloud.limits
 	return fields{members("Limits", []limit{
 		{"network-load-balancers", l.LoadBalancers},
@@ -121,5 +157,5 @@ func describeAccountLimits(c *call) (fields, error) {
 		{"targets-per-network-load-balancer", l.Targets},
 		{"targets-per-availability-zone-per-network-load-balancer", l.TargetsPerZone},
 		{"targets-per-target-group", l.TargetsPerGroup},
-	}, func(l limit) fields { return fields{text("Name", l.name), number("Max", l.max)} })}, nil
+	}, limit.render)}, nil
 }

@@ -65,9 +65,10 @@ func (c *call) newSecurityGroup(vpc, name, description string, tags Tags) *Secur
 }
 
 func deleteSecurityGroup(c *call, g *SecurityGroup) (fields, error) {
-	attached := slices.ContainsFunc(c.Interfaces, func(eni *Interface) bool {
-		return slices.Contains(eni.Groups, g.ID)
-	}) || slices.ContainsFunc(c.LoadBalancers, func(lb *LoadBalancer) bool { return slices.Contains(lb.Groups, g.ID) })
+	has := func(groups []string) bool { return slices.Contains(groups, g.ID) }
+	attached := slices.ContainsFunc(c.Interfaces, func(eni *Interface) bool { return has(eni.Groups) }) ||
+		slices.ContainsFunc(c.LoadBalancers, func(lb *LoadBalancer) bool { return has(lb.Groups) }) ||
+		slices.ContainsFunc(c.ClassicBalancers, func(lb *ClassicBalancer) bool { return has(lb.Groups) })
 	referred := slices.ContainsFunc(c.rules(), func(r ownedRule) bool { return r.Group == g.ID && r.owner != g })
 	if attached || referred {
 		return nil, refuse("DependencyViolation", "resource %s has a dependent object", g.ID)

@@ -10,10 +10,13 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-const instanceRunning = "running"
+const (
+	instanceRunning    = "running"
+	instanceTerminated = "terminated"
+)
 
 var instanceStateCodes = map[string]int{
-	"pending": 0, instanceRunning: 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80,
+	"pending": 0, instanceRunning: 16, "shutting-down": 32, instanceTerminated: 48, "stopping": 64, "stopped": 80,
 }
 
 func (s *State) interfacesOf(i *Instance) []*Interface {
@@ -140,7 +143,8 @@ func describeInterfaces(c *call) (fields, error) {
 		},
 		render: func(eni *Interface) fields {
 			return append(c.renderInterface(eni, true),
-				text("availabilityZone", eni.Zone), flag("requesterManaged", eni.LoadBalancer != ""), eni.Tags.tagSet())
+				text("availabilityZone", eni.Zone), flag("requesterManaged", eni.LoadBalancer != "" || eni.Classic != ""),
+				when(eni.Classic != "", text("requesterId", "amazon-elb")), eni.Tags.tagSet())
 		},
 	}.describe(c, lists.Filter(c.Interfaces, func(eni *Interface) bool {
 		return eni.Instance == "" || c.shows(byID(c.Instances, eni.Instance))

@@ -11,6 +11,7 @@ import (
 )
 
 const (
+	schemePublic   = "internet-facing"
 	schemeInternal = "internal"
 	dualStack      = "dualstack"
 
@@ -36,7 +37,7 @@ func (c *call) parseBalancer() (*LoadBalancer, error) {
 		Name: c.str("Name"), Groups: c.strs("SecurityGroups"), PrivateLinkRules: "on", State: stateProvisioning,
 	}
 	var badScheme, badFamily, badNAT error
-	lb.Scheme, badScheme = c.oneOf("Scheme", "internet-facing", "internet-facing", schemeInternal)
+	lb.Scheme, badScheme = c.oneOf("Scheme", schemePublic, schemePublic, schemeInternal)
 	lb.IPAddressType, badFamily = c.oneOf("IpAddressType", "ipv4", "ipv4", dualStack)
 	lb.SourceNAT, badNAT = c.oneOf("EnablePrefixForIpv6SourceNat", "off", "off", "on")
 	if err := cmp.Or(checkName(lb.Name), badScheme, badFamily, badNAT); err != nil {

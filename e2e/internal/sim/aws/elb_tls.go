@@ -50,7 +50,7 @@ func (c *call) parseTLS(s *ListenerSettings) (err error) {
 			return err
 		}
 	}
-	s.SSLPolicy = c.strOr("SslPolicy", cmp.Or(s.SSLPolicy, "ELBSecurityPolicy-2016-08"))
+	s.SSLPolicy = c.strOr("SslPolicy", cmp.Or(s.SSLPolicy, defaultSSLPolicy))
 	if sslPolicies[s.SSLPolicy] == nil {
 		return unknownPolicy(s.SSLPolicy)
 	}

@@ -24,6 +24,11 @@ func misconfigured(format string, args ...any) error {
 	return refuse("InvalidConfigurationRequest", format, args...)
 }
 
+// conflict is misconfigured in the Classic API, which gives it another status.
+func conflict(format string, args ...any) error {
+	return &Error{http.StatusConflict, "InvalidConfigurationRequest", fmt.Sprintf(format, args...)}
+}
+
 // serviceError is a kind of error that EC2 names differently from ELB and STS.
 type serviceError struct{ query, ec2 Error }
 

@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"net/netip"
@@ -40,14 +41,11 @@ func (r Region) State() State {
 // balancer addresses. It only evaluates the rules, so the client can have any address.
 func (r Region) Admits(client netip.Addr, protocol sim.Protocol, to netip.AddrPort) bool {
 	return inspect(r, func(live *region) bool {
-		for _, lb := range lists.Filter(live.LoadBalancers, (*LoadBalancer).servesTraffic) {
-			for _, f := range lists.Filter(live.frontendsOf(lb), func(f frontend) bool { return f.addr == to.Addr() }) {
-				return slices.ContainsFunc(f.listeners(), func(l sim.Listener) bool {
-					return l.Protocol == protocol && l.Port == int(to.Port()) && l.Admit(client)
-				})
-			}
-		}
-		return false
+		at := lists.Find(live.allSockets(), func(s sockets) bool { return s.addr == to.Addr() })
+		return slices.ContainsFunc(at.listeners, func(l sim.Listener) bool {
+			return (l.Protocol == sim.UDP) == (protocol == sim.UDP) && l.Port == int(to.Port()) && l.Admit(client) &&
+				slices.ContainsFunc(l.Targets, func(t sim.Target) bool { return !t.Draining && !t.Unreachable })
+		})
 	})
 }
 
@@ -64,6 +62,9 @@ func (s *Cloud) Leftovers() []string {
 		}
 		for _, lb := range r.LoadBalancers {
 			note(lb, "load balancer")
+		}
+		for _, lb := range r.ClassicBalancers {
+			note(lb, "classic load balancer")
 		}
 		for _, l := range r.Listeners {
 			note(l, "listener")
@@ -82,11 +83,31 @@ func (s *Cloud) Leftovers() []string {
 }
 
 // Balancers implements [sim.Cloud]. Draining targets are left out, and an ip target on a
-// server's ENI is listed under the server's name.
+// server's ENI is listed under the server's name. A Classic balancer has the addresses
+// that its name leads to, or will lead to once it is active.
 func (s *Cloud) Balancers() []sim.Balancer {
 	var all []sim.Balancer
-	s.eachRegion(func(r *region) { all = append(all, lists.Map(r.LoadBalancers, r.summarize)...) })
+	s.eachRegion(func(r *region) {
+		all = append(all, lists.Map(r.LoadBalancers, r.summarize)...)
+		all = append(all, lists.Map(r.ClassicBalancers, r.summarizeClassic)...)
+	})
 	return all
+}
+
+func (r *region) summarizeClassic(lb *ClassicBalancer) sim.Balancer {
+	b := sim.Balancer{
+		Provider: provider, Region: r.name, ID: lb.ID, Name: lb.ID, Tags: maps.Clone(lb.Tags),
+		Addresses: addressTexts(r.classicAddresses(lb)...),
+		Ports: lists.Map(lb.Listeners, func(l *ClassicListener) sim.Port {
+			return sim.Port{Protocol: strings.ToLower(l.Protocol), Port: l.Port, TargetPort: l.InstancePort}
+		}),
+	}
+	healthy := map[string]bool{}
+	for _, i := range lb.registered() {
+		healthy[cmp.Or(r.nodes[i.ID], i.ID)] = i.Health == inService
+	}
+	b.SetTargets(healthy)
+	return b
 }
 
 func (r *region) summarize(lb *LoadBalancer) sim.Balancer {

@@ -23,9 +23,10 @@ type region struct {
 	nodes map[string]string
 
 	// changed means that checkers and planes must be updated from the state.
-	changed  bool
-	checkers map[*TargetGroup]*healthChecker
-	planes   map[netip.Addr]*sim.Plane
+	changed         bool
+	checkers        map[*TargetGroup]*healthChecker
+	classicCheckers map[*ClassicBalancer]*classicChecker
+	planes          map[netip.Addr]*sim.Plane
 }
 
 func newRegion(s *Cloud, account, name string) *region {
@@ -60,10 +61,11 @@ func (r *region) advance(now time.Time) {
 	r.finishDraining(now)
 	r.removeGoneInterfaces(now)
 	r.regroupInterfaces(now)
+	classicHealthChanged := r.advanceClassic(now)
 	if r.changed {
 		r.updateCheckers(now)
 	}
-	if r.readHealth(now) || r.changed {
+	if r.readHealth(now) || classicHealthChanged || r.changed {
 		r.updatePlanes()
 	}
 	r.changed = false
@@ -127,6 +129,9 @@ func (r *region) release(addrs ...netip.Addr) {
 
 func (r *region) close() {
 	for _, m := range r.checkers {
+		m.plane.Close()
+	}
+	for _, m := range r.classicCheckers {
 		m.plane.Close()
 	}
 	for _, p := range r.planes {

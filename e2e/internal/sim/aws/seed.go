@@ -75,7 +75,7 @@ func (c *call) network() *Network {
 	}
 	vpc := c.addVPC(netip.MustParsePrefix("172.31.0.0/16"), netip.MustParsePrefix("2001:db8:aa00::/56"))
 	nodes := c.newSecurityGroup(vpc.ID, "nodes", "Cluster nodes", c.clusterTags(Tags{"Name": "nodes"}, "owned"))
-	c.addRule(nodes, Permission{Protocol: allProtocols, FromPort: -1, ToPort: -1, Group: nodes.ID})
+	c.addRule(nodes, allFrom(nodes.ID))
 	c.defaults = &Network{VPC: vpc.ID, Public: map[string]string{}, Private: map[string]string{}, NodeGroup: nodes.ID}
 	for _, letter := range []string{"a", "b", "c"} {
 		c.addDefaultZone(c.name + letter)
@@ -215,24 +215,29 @@ func (r Reply) Text(name string) string {
 // as on the wire, without escaping.
 //
 //	r.Do("DeregisterTargets", "TargetGroupArn="+arn, "Targets.member.1.Id="+id)
+//	r.Do("ClassicDeleteLoadBalancer", "LoadBalancerName="+name)
 func (r Region) Do(action string, params ...string) (Reply, error) {
+	var reply Reply
+	err := seed(r, func(c *call) (err error) {
+		reply.fields, err = c.do(action, params)
+		return err
+	})
+	return reply, err
+}
+
+func (c *call) do(action string, params []string) (fields, error) {
 	values := url.Values{}
 	for _, param := range params {
 		key, value, _ := strings.Cut(param, "=")
 		values.Set(key, value)
 	}
-	var reply Reply
-	err := seed(r, func(c *call) (err error) {
-		for svc, api := range apis {
-			if run := api.actions[action]; run != nil {
-				c.query = newQuery(svc, values)
-				reply.fields, err = run(c)
-				return err
-			}
+	for svc, api := range apis {
+		if run := api.actions[action]; run != nil {
+			c.query = newQuery(svc, values)
+			return run(c)
 		}
-		return refuse("InvalidAction", "Could not find operation %s", action)
-	})
-	return reply, err
+	}
+	return nil, refuse("InvalidAction", "Could not find operation %s", action)
 }
 
 // Edit changes the live state, for what no API call can do: an instance's or a balancer's

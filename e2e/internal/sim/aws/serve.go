@@ -22,18 +22,29 @@ type request struct {
 	signature
 	action string
 	query  query
+	// api and operation differ from the signature's service and the action only for Classic balancers.
+	api       service
+	operation string
 }
 
-// ServeHTTP serves the three APIs.
+func newRequest(sig signature, values url.Values) request {
+	action := values.Get("Action")
+	req := request{sig, action, newQuery(sig.service, values), sig.service, action}
+	if sig.service == serviceELB && values.Get("Version") == apis[serviceClassic].version {
+		req.api, req.operation = serviceClassic, "Classic"+action
+	}
+	return req
+}
+
+// ServeHTTP serves the APIs.
 func (s *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, unreadable := sim.PeekBody(w, r, maxBodyBytes)
 	values, malformed := url.ParseQuery(string(body))
 	maps.Copy(values, r.URL.Query())
-	sig := parseSignature(r, body)
-	req := request{signature: sig, action: values.Get("Action"), query: newQuery(sig.service, values)}
+	req := newRequest(parseSignature(r, body), values)
 
 	s.world.Serve(w, r, sim.Call{
-		Provider: provider, Operation: req.action, Region: req.region, Credential: req.keyID,
+		Provider: provider, Operation: req.operation, Region: req.region, Credential: req.keyID,
 		Write: req.action != "" && writes(req.action), Listing: req.isListing(),
 		Handle: func(w http.ResponseWriter, _ *http.Request, effects sim.Effects) {
 			if err := errors.Join(unreadable, malformed); err != nil {
@@ -51,9 +62,11 @@ func (s *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // isListing reports whether the request is a search, which can go stale. A poll of
-// resources by ARN is not.
+// resources by ARN, or of Classic balancers by name, is not.
 func (req request) isListing() bool {
-	switch req.action {
+	switch req.operation {
+	case "ClassicDescribeLoadBalancers":
+		return len(req.query.list("LoadBalancerNames")) == 0
 	case "DescribeLoadBalancers", "DescribeTargetGroups", "DescribeListeners":
 		return !slices.ContainsFunc([]string{"LoadBalancerArns", "TargetGroupArns", "ListenerArns"}, req.query.has)
 	case "DescribeSecurityGroups", "DescribeSecurityGroupRules", "DescribeNetworkInterfaces",
@@ -84,15 +97,15 @@ func (s *Cloud) handle(req request, effects sim.Effects) (fields, error) {
 	if err != nil {
 		return nil, err
 	}
-	run, version := apis[req.service].actions[req.action], req.query.str("Version")
-	if run == nil || version != apis[req.service].version {
+	run, version := apis[req.api].actions[req.operation], req.query.str("Version")
+	if run == nil || version != apis[req.api].version {
 		return nil, refuse("InvalidAction", "Could not find operation %s for version %s of %s",
 			req.action, version, req.service)
 	}
 	c := &call{
 		region: s.region(caller.account, req.region), query: req.query, caller: caller, now: now, effects: effects,
 	}
-	if !c.takeToken(bucketOf(req.service, req.action)) {
+	if !c.takeToken(bucketOf(req.api, req.action)) || req.api == serviceClassic && !c.takeToken(BucketClassicAll) {
 		return nil, throttled.of(req.service)
 	}
 	if err := cmp.Or(caller.permit(req.service, req.action), c.permitImplied(req.action)); err != nil {
@@ -130,7 +143,7 @@ func (req request) writeResult(w http.ResponseWriter, result fields) {
 	} else {
 		result = fields{nested(req.action+"Result", result...), nested("ResponseMetadata", text("RequestId", id))}
 	}
-	writeXML(w, http.StatusOK, id, nested(req.action+"Response", result...), apis[req.service].namespace)
+	writeXML(w, http.StatusOK, id, nested(req.action+"Response", result...), apis[req.api].namespace)
 }
 
 func (req request) writeError(w http.ResponseWriter, err error) {
@@ -149,7 +162,7 @@ func (req request) writeError(w http.ResponseWriter, err error) {
 		errorType = "Receiver"
 	}
 	doc := nested("ErrorResponse", nested("Error", text("Type", errorType), code, message), text("RequestId", id))
-	writeXML(w, e.Status, id, doc, apis[req.service].namespace)
+	writeXML(w, e.Status, id, doc, apis[req.api].namespace)
 }
 
 func writeXML(w http.ResponseWriter, status int, id string, doc element, namespace string) {

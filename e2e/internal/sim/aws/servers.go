@@ -117,7 +117,7 @@ func (r *region) terminate(name string) {
 	if instance == nil {
 		return
 	}
-	instance.State, r.changed = "terminated", true
+	instance.State, r.changed = instanceTerminated, true
 	delete(r.nodes, instance.ID)
 	r.Interfaces = lists.Filter(r.Interfaces, func(eni *Interface) bool { return eni.Instance != instance.ID })
 }

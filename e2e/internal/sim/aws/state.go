@@ -22,6 +22,8 @@ type State struct {
 	LoadBalancers  []*LoadBalancer
 	TargetGroups   []*TargetGroup
 	Listeners      []*Listener
+
+	ClassicBalancers []*ClassicBalancer
 }
 
 // Tags are a resource's tags.
@@ -29,7 +31,7 @@ type Tags map[string]string
 
 // Resource is what every resource has.
 type Resource struct {
-	// ID is the EC2 id, or for ELB resources and certificates the ARN.
+	// ID is the EC2 id, the name of a Classic balancer, or else the ARN.
 	ID   string
 	Tags Tags
 	// Serial orders resources by creation; page markers are made of it.
@@ -132,6 +134,10 @@ type Interface struct {
 	Gone time.Time
 	// Regrouped is when it gets its load balancer's new security groups.
 	Regrouped time.Time
+	// Classic is the DNS name of the Classic balancer that it is a node of, if any.
+	Classic string
+	// Retired is when a node that has left that name stops serving.
+	Retired time.Time
 
 	// allocated are the addresses to give back to the network.
 	allocated []netip.Addr

@@ -140,11 +140,12 @@ func describeTags(c *call) (fields, error) {
 		return nil, validation("All resources must be of the same type")
 	}
 	return fields{members("TagDescriptions", list, func(r resource) fields {
-		tags := r.resource().Tags
-		return fields{text("ResourceArn", idOf(r)), members("Tags", tags.keys(), func(key string) fields {
-			return fields{text("Key", key), always("Value", tags[key])}
-		})}
+		return fields{text("ResourceArn", idOf(r)), r.resource().Tags.members()}
 	})}, nil
+}
+
+func (t Tags) members() element {
+	return members("Tags", t.keys(), func(key string) fields { return fields{text("Key", key), always("Value", t[key])} })
 }
 
 func (t Tags) keys() []string { return slices.Sorted(maps.Keys(t)) }

@@ -30,20 +30,35 @@ func (r *region) frontendsOf(lb *LoadBalancer) []frontend {
 	return frontends
 }
 
+// sockets are the listeners on one address of a balancer of either kind.
+type sockets struct {
+	balancer  string
+	addr      netip.Addr
+	listeners []sim.Listener
+}
+
+func (r *region) allSockets() []sockets {
+	all := r.classicSockets()
+	for _, lb := range lists.Filter(r.LoadBalancers, (*LoadBalancer).servesTraffic) {
+		for _, f := range r.frontendsOf(lb) {
+			all = append(all, sockets{lb.Name, f.addr, f.listeners()})
+		}
+	}
+	return all
+}
+
 func (r *region) updatePlanes() {
 	old := r.planes
 	r.planes = map[netip.Addr]*sim.Plane{}
-	for _, lb := range lists.Filter(r.LoadBalancers, (*LoadBalancer).servesTraffic) {
-		for _, f := range r.frontendsOf(lb) {
-			plane := cmp.Or(old[f.addr], r.planes[f.addr])
-			delete(old, f.addr)
-			if plane == nil {
-				plane = r.cloud.world.NewPlane(provider, r.name)
-			}
-			r.planes[f.addr] = plane
-			if err := plane.Configure([]netip.Addr{f.addr}, f.listeners()); err != nil {
-				slog.Error("The AWS simulator cannot serve a balancer", "name", lb.Name, "error", err)
-			}
+	for _, s := range r.allSockets() {
+		plane := cmp.Or(old[s.addr], r.planes[s.addr])
+		delete(old, s.addr)
+		if plane == nil {
+			plane = r.cloud.world.NewPlane(provider, r.name)
+		}
+		r.planes[s.addr] = plane
+		if err := plane.Configure([]netip.Addr{s.addr}, s.listeners); err != nil {
+			slog.Error("The AWS simulator cannot serve a balancer", "name", s.balancer, "error", err)
 		}
 	}
 	for _, plane := range old {
