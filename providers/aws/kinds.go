@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -48,6 +49,12 @@ var (
 	})
 	ipv6 = kinds.Check(providers.IP(), "an IPv6 address", func(ip netip.Addr) error {
 		return kinds.Require(ip.Is6(), "not IPv6")
+	})
+
+	hostAndPort = kinds.Check(providers.Text(260), "a host and a port, as in 10.0.0.2:53", func(s string) error {
+		host, port, _ := net.SplitHostPort(s)
+		_, err := providers.Int(1, 65535).Parse(port)
+		return kinds.Require(host != "" && err == nil, "not of that form")
 	})
 
 	natPrefix = kinds.Check(providers.CIDR(), "an IPv6 /80", func(p netip.Prefix) error {

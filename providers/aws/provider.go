@@ -42,6 +42,10 @@ var (
 		Key: "request-rate-factor", Default: "1",
 		Help: "Multiplies the request budget, for an account whose API rate limits were raised.",
 	})
+	dnsServer = providers.Declare(&accountOptions, hostAndPort, providers.Declaration{
+		Key:  "dns-server",
+		Help: "The DNS server that resolves the names of Classic Load Balancers. Unset, it is the system's resolver.",
+	})
 )
 
 // A region's name becomes part of a host name, so it is checked before any use.
