@@ -41,6 +41,9 @@ type Config struct {
 	// ProbePublic allows probes of public addresses, and ProbeRanges of others.
 	ProbePublic bool
 	ProbeRanges []netip.Prefix
+	// InCluster turns off the probes of addresses with mode VIP. kube-proxy would take them straight to a Pod, so they
+	// would say nothing of the region, and a NetworkPolicy could make them fail.
+	InCluster bool
 	// ProbeInterval is the time between probes of an address, and their timeout.
 	ProbeInterval time.Duration
 

@@ -59,7 +59,7 @@ func Attach(mgr manager.Manager, c Config) (*Publisher, error) {
 		synced:  make(chan struct{}),
 		stopped: make(chan struct{}),
 	}
-	p.replica = r
+	p.replica, r.catalog.SkipVIPs = r, s.InCluster
 	if s.ExternalDNS {
 		if err := p.attachWriter(mgr); err != nil {
 			return nil, err

@@ -80,13 +80,14 @@ func (g group) with(n *regions.Node) group {
 	return g
 }
 
-// NewMap groups nodes by region and account. clouds names the providers that have a driver and are not on premises.
+// NewMap groups nodes by region and account. clouds names the providers whose nodes no on-premises account may cover.
+// Any other node goes to an account of its own provider if one covers it, and else to an on-premises one.
 func NewMap(nodes []*regions.Node, accounts []Account, clouds []string) *Map {
 	m := &Map{
 		clouds: clouds, nodes: make(map[string]nodeLocation, len(nodes)), regions: map[regions.Region]*regionNodes{},
 		uncovered: map[string]group{},
 	}
-	accounts = slices.SortedFunc(slices.Values(accounts), func(a, b Account) int { return cmp.Compare(a.Name, b.Name) })
+	accounts = slices.SortedFunc(slices.Values(accounts), cloudsFirst)
 	for _, n := range slices.SortedFunc(slices.Values(nodes), byName) {
 		at := m.locate(n, accounts)
 		m.nodes[n.Name] = at
@@ -169,3 +170,13 @@ func (m *Map) covers(a Account, n *regions.Node) bool {
 }
 
 func byName(a, b *regions.Node) int { return cmp.Compare(a.Name, b.Name) }
+
+func cloudsFirst(a, b Account) int {
+	switch {
+	case a.OnPremises == b.OnPremises:
+		return cmp.Compare(a.Name, b.Name)
+	case a.OnPremises:
+		return 1
+	}
+	return -1
+}

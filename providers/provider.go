@@ -70,6 +70,10 @@ type Info struct {
 	// OnPremises is set if the CloudAccount selects the provider's nodes, and not the nodes' provider label or
 	// providerID. `plan` assumes no account for such a provider.
 	OnPremises bool
+	// OptIn is set for a cloud whose nodes and annotations were in use before it had a driver, so that an upgrade must
+	// change nothing for them. On-premises accounts may cover the nodes that none of its own accounts covers. Until it
+	// has an account, only those of its annotations that Driverless declares are read.
+	OptIn bool
 	// Prefixes are the prefixes of the provider's annotation keys. An undeclared key with one of them causes a warning.
 	Prefixes []string
 	// Annotations declares what the provider reads on a Service.
@@ -117,6 +121,9 @@ type Account struct {
 	Transport http.RoundTripper
 	// Kubernetes reaches the cluster, for drivers whose balancers live there.
 	Kubernetes *rest.Config
+	// Controller is set in `spanlb run`. Other commands run on people's own machines, where a driver must not look for
+	// a metadata server.
+	Controller bool
 	// ReportBudget, if not nil, is called with the number of requests left in the cloud's rate limit.
 	ReportBudget func(remaining int)
 }

@@ -77,15 +77,21 @@ func HandedTo(annotations map[string]string) string {
 // FormerFinalizers returns the finalizers that the clouds' own controllers
 // leave on a Service.
 func FormerFinalizers() []string {
-	return []string{"service.kubernetes.io/load-balancer-cleanup", "service.k8s.aws/resources"}
+	return []string{
+		"service.kubernetes.io/load-balancer-cleanup", "service.k8s.aws/resources",
+		"gke.networking.io/l4-ilb-v1", "gke.networking.io/l4-ilb-v2",
+		"gke.networking.io/l4-netlb-v1", "gke.networking.io/l4-netlb-v2", "gke.networking.io/l4-netlb-v3",
+	}
 }
 
 // InternalByDefault reports whether a class's usual controller makes internal
 // balancers unless told otherwise.
-func InternalByDefault(class string) bool { return class == awsClass }
+func InternalByDefault(class string) bool {
+	return class == awsClass || strings.TrimSuffix(class, "-legacy") == "networking.gke.io/l4-regional-internal"
+}
 
-// Clouds that have no driver still have annotations that must not be ignored:
-// a Service that is internal there must not be public here.
+// These annotations count even where their cloud has no account: a Service that is internal there must not be public
+// here.
 var (
 	driverless Table
 
@@ -107,8 +113,8 @@ func gcpType(key string) Option[string] {
 	})
 }
 
-// Driverless declares the Service-wide annotations of clouds that have no
-// driver, and returns the function that reads them.
+// Driverless declares the Service-wide annotations that are read without their cloud's driver, and returns the function
+// that reads them. See Info.OptIn.
 func Driverless() (Table, func(Options) []Demand) {
 	return driverless, func(options Options) (demands []Demand) {
 		for _, o := range []Option[string]{gkeType, legacyGCPType} {

@@ -157,7 +157,7 @@ type Outcome struct {
 	// and Ensure is called again soon.
 	HealthUnknown bool
 	// Refresh, if not zero, is how soon Ensure must be called again although nothing has changed, as for a balancer
-	// whose addresses the cloud changes by itself.
+	// whose addresses the cloud changes by itself. If it is set and there are no Addresses, the last ones stand.
 	Refresh time.Duration
 	// HealthyEndpoints has the addresses of spec.Endpoints that are healthy on every port. Readiness gates wait for it.
 	HealthyEndpoints []netip.Addr

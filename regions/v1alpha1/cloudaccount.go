@@ -25,7 +25,7 @@ type CloudAccount struct {
 
 // CloudAccountSpec is what the cluster's operator sets.
 type CloudAccountSpec struct {
-	// Provider names the driver, such as hetzner, linode, aws, metallb or static.
+	// Provider names the driver, such as hetzner, linode, aws, gcp, azure, metallb or static.
 	// +kubebuilder:validation:Pattern=`^[a-z][a-z0-9]*$`
 	// +kubebuilder:validation:MaxLength=20
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="provider cannot change; create another CloudAccount"

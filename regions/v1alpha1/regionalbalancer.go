@@ -185,6 +185,9 @@ type RegionalBalancerStatus struct {
 type Lifecycle struct {
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
+	// ListedAt is when the Service's status was first seen to list a passthrough balancer's addresses.
+	// +optional
+	ListedAt *metav1.MicroTime `json:"listedAt,omitempty"`
 	// PublishedAt is when the balancer was first published.
 	// +optional
 	PublishedAt *metav1.MicroTime `json:"publishedAt,omitempty"`

@@ -59,7 +59,7 @@ func (f *dnsFlags) bindServer(fs *pflag.FlagSet, listen string) {
 
 func (f *dnsFlags) config(zone dnsname.Zone, namespace string) (dnsname.Config, error) {
 	c := f.direct
-	c.Zone, c.Namespace = zone, namespace
+	c.Zone, c.Namespace, c.InCluster = zone, namespace, os.Getenv("KUBERNETES_SERVICE_HOST") != ""
 	for _, s := range f.probeRanges {
 		switch s {
 		case "public":

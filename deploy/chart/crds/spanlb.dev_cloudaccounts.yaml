@@ -229,7 +229,7 @@ spec:
                 type: object
               provider:
                 description: Provider names the driver, such as hetzner, linode, aws,
-                  metallb or static.
+                  gcp, azure, metallb or static.
                 maxLength: 20
                 pattern: ^[a-z][a-z0-9]*$
                 type: string

@@ -589,6 +589,11 @@ spec:
                 - Restoring
                 - RegionDrained
                 type: string
+              listedAt:
+                description: ListedAt is when the Service's status was first seen
+                  to list a passthrough balancer's addresses.
+                format: date-time
+                type: string
               longestTTL:
                 description: |-
                   LongestTTL is the longest TTL, in seconds, that the addresses were

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/spanlb/spanlb/dnsname/internal/metrics"
@@ -26,6 +27,9 @@ type Sink func(records.Set)
 
 // Catalog is the current records of all Services.
 type Catalog struct {
+	// SkipVIPs leaves balancers with an address of mode VIP unprobed. Set it before the first Put.
+	SkipVIPs bool
+
 	suffix string
 	prober *probe.Prober
 	sinks  []Sink
@@ -80,6 +84,10 @@ func (c *Catalog) Put(rb *v1alpha1.RegionalBalancer) error {
 		c.Remove(key)
 		return fmt.Errorf("it asks for %q, but its Service's name here is %q: "+
 			"give every spanlb process the same zone, cluster id and control plane region", hostname, own)
+	}
+
+	if c.SkipVIPs && rb.Status.Addresses[0].Mode == corev1.LoadBalancerIPModeVIP {
+		m.probe = probe.Target{}
 	}
 
 	c.mu.Lock()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -107,6 +108,24 @@ func TestPrivateAddressStaysOutOfAPublicAnswer(t *testing.T) {
 		}
 		if set, _ := c.Lookup(step.rb.Spec.DNS.Hostname); fmt.Sprint(set.Flat()) != step.want {
 			t.Errorf("the answer is %v; want %s", set.Flat(), step.want)
+		}
+	}
+}
+
+func TestAVIPIsNotProbedFromInsideTheCluster(t *testing.T) {
+	for _, test := range []struct {
+		mode             corev1.LoadBalancerIPMode
+		inCluster, wants bool
+	}{{"VIP", true, false}, {"VIP", false, true}, {"Proxy", true, true}} {
+		c, rb := New(suffix, probe.Ranges{}, time.Second), published("web", "a", "192.0.2.1")
+		c.SkipVIPs, rb.Status.Addresses[0].Mode = test.inCluster, test.mode
+		rb.Spec.DNS.Probe = &v1alpha1.Probe{Protocol: "TCP", Port: 80}
+		if err := c.Put(rb); err != nil {
+			t.Fatal(err)
+		}
+		m := c.services[rb.Spec.DNS.Hostname].members[client.ObjectKeyFromObject(rb)]
+		if probed := m.probe.Protocol != ""; probed != test.wants {
+			t.Errorf("%+v: probed is %v", test, probed)
 		}
 	}
 }

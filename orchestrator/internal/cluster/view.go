@@ -20,7 +20,6 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/drains"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
-	"github.com/spanlb/spanlb/placement"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -119,12 +118,8 @@ func (v *View) World() decide.World {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.world == nil {
-		set := maps.Clone(v.accounts)
-		v.world = &decide.World{
-			Catalog: v.Catalog, Accounts: set, Drains: maps.Clone(v.drains), Install: v.Install,
-			Map: placement.NewMap(slices.Collect(maps.Values(v.nodes)), set.Placement(), v.Catalog.Hosted()),
-		}
-		v.world.Evicted = v.evicted(v.world.Map)
+		v.world = new(decide.NewWorld(v.Catalog, maps.Clone(v.accounts), slices.Collect(maps.Values(v.nodes))))
+		v.world.Drains, v.world.Install, v.world.Evicted = maps.Clone(v.drains), v.Install, v.evicted(v.world.Map)
 	}
 	return *v.world
 }

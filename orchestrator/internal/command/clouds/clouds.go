@@ -42,6 +42,8 @@ type Access struct {
 	TakeOver string
 	// Credentials are those of an account that names no Secret. With them, a survey needs no cluster.
 	Credentials map[string][]byte
+	// Quotas asks for each account's Standing.Quotas.
+	Quotas bool
 }
 
 // Survey is the cluster's balancers in one account.
@@ -88,7 +90,7 @@ func (a Access) survey(ctx context.Context, world decide.World, s *Survey) error
 	if s.Driver, err = s.Account.Cloud.Open(config); err != nil {
 		return err
 	}
-	q := providers.Query{Cluster: s.cluster, Since: time.Now()}
+	q := providers.Query{Cluster: s.cluster, Since: time.Now(), Quotas: a.Quotas}
 	for _, region := range world.Map.Regions() {
 		if region.Provider == s.Account.Spec.Provider {
 			q.Regions = append(q.Regions, region.Name)

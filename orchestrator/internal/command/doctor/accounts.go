@@ -23,7 +23,9 @@ func (c *checker) accounts(ctx context.Context) {
 		c.add("credentials", "accounts", Fail, "there is no CloudAccount",
 			"create one for each provider that has nodes")
 	}
-	for _, s := range c.SurveyAll(ctx, c.world) {
+	access := c.Access
+	access.Quotas = true
+	for _, s := range access.SurveyAll(ctx, c.world) {
 		if c.credentials(s) {
 			c.quota(s)
 		}
@@ -67,7 +69,7 @@ func (c *checker) credentials(s *clouds.Survey) bool {
 	return failure == nil
 }
 
-// quota counts only this cluster's balancers, since a listing shows no others.
+// quota counts only this cluster's balancers, since a listing shows no others, unless the cloud gives the count.
 func (c *checker) quota(s *clouds.Survey) {
 	name, total := s.Account.Name, 0
 	shown := len(c.Checks)
@@ -77,6 +79,10 @@ func (c *checker) quota(s *clouds.Survey) {
 			c.usage(strings.TrimSpace(name+" "+l.Region), len(l.Balancers), s.Standing.Quota, "the provider allows",
 				"ask the provider for a higher limit")
 		}
+	}
+	for _, q := range s.Standing.Quotas {
+		c.gauge(strings.TrimSpace(name+" "+q.Region), fmt.Sprintf("%d of %d %s are in use", q.Used, q.Limit, q.Name),
+			q.Used, q.Limit, "ask the provider for a higher limit")
 	}
 	if limit := s.Account.Spec.MaxBalancers; limit != nil {
 		c.usage(name, total, int(*limit), "maxBalancers allows", "raise maxBalancers in the CloudAccount")
@@ -98,6 +104,10 @@ func (c *checker) quota(s *clouds.Survey) {
 
 func (c *checker) usage(subject string, used, limit int, who, next string) {
 	message := fmt.Sprintf("this cluster has %s, and %s %d", render.Count(used, "balancer"), who, limit)
+	c.gauge(subject, message, used, limit, next)
+}
+
+func (c *checker) gauge(subject, message string, used, limit int, next string) {
 	if used*100 < limit*quotaWarnPercent {
 		c.add("quota", subject, OK, message, "")
 	} else {

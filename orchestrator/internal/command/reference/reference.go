@@ -39,7 +39,7 @@ func Markdown(catalog *settings.Catalog) string {
 	}
 	section(&page, "## Portable", portable)
 	driverless, _ := providers.Driverless()
-	section(&page, "## Clouds with no driver", driverless)
+	section(&page, "## Read without an account", driverless)
 	for _, name := range catalog.Names {
 		cloud := catalog.Clouds[name]
 		fmt.Fprintf(&page, "\n## %s\n", name)

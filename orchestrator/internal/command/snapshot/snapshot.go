@@ -15,7 +15,6 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/drains"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
-	"github.com/spanlb/spanlb/placement"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -76,10 +75,9 @@ func (s *Snapshot) World(catalog *settings.Catalog) decide.World {
 	for _, n := range s.Nodes {
 		nodes = append(nodes, regions.NodeOf(n))
 	}
-	return decide.World{
-		Catalog: catalog, Accounts: set, Drains: s.Drains, Install: s.Install,
-		Map: placement.NewMap(nodes, set.Placement(), catalog.Hosted()),
-	}
+	world := decide.NewWorld(catalog, set, nodes)
+	world.Drains, world.Install = s.Drains, s.Install
+	return world
 }
 
 // Regions returns the regions that have a node or a balancer, in order.

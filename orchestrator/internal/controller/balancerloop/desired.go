@@ -74,7 +74,7 @@ func (r *reconciliation) desiredState(
 	if len(d.spec.Addresses)+len(d.spec.Adopt) > 0 {
 		d.spec.Regions = d.wantedRegions(svc, rb)
 	}
-	if workload.Local && !reading.PodTargets && !account.Cloud.OnPremises {
+	if workload.Local && account.Cloud.Bridges(reading) {
 		err = r.bridge(ctx, d, svc, workload, targets)
 	}
 	d.noReadyPods = workload.Local && !d.bridged && targets.Best != placement.Ready && len(targets.Unplaced) == 0

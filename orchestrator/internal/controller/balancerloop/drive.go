@@ -91,6 +91,9 @@ func (r *reconciliation) syncCloud(
 		wait, r.settled = r.recordResult(err), false
 	}
 	r.endEdit(err, wait)
+	if err == nil {
+		wait = r.followUp(outcome, wait)
+	}
 	if r.due = (time.Time{}); wait > 0 {
 		r.due = time.Now().Add(wait)
 	}
@@ -137,9 +140,9 @@ func (r *reconciliation) scheduleCall(d *desired, state sessions.State) (since t
 		return now.Add(-maxListingAge), 0
 	}
 	switch {
-	case state.Err != nil && r.converged:
+	case state.Err != nil && r.converged && !r.refreshes:
 		// The account's listing fails. A call for each balancer would spend the request
-		// budget on the same error.
+		// budget on the same error. Addresses that change must still be followed.
 		r.reportAccountError(state.Err)
 		r.calledAt, r.due = time.Time{}, time.Time{}
 	case !r.due.IsZero() && !now.Before(r.due):
@@ -158,6 +161,9 @@ func (r *reconciliation) scheduleCall(d *desired, state sessions.State) (since t
 // recordConverged records that the cloud matches, and returns when to look again.
 func (r *reconciliation) recordConverged(d *desired, outcome providers.Outcome) time.Duration {
 	r.converged = true
+	if outcome.HealthUnknown {
+		outcome.Healthy = int(r.observed.HealthyTargets)
+	}
 	// Stay on the bridge's nodePorts until the nodes without Pods have been removed.
 	leaving := !d.bridged && outcome.Standby > 0 && len(d.spec.Targets) > 0
 	if d.bridged != r.observed.Bridged && !leaving {

@@ -36,14 +36,17 @@ func (r *reconciliation) observe(
 	}
 	replaced := o.ID != s.ID
 	if replaced {
-		s.Reserved, s.Outdated, s.Hold = nil, "", ""
+		s.Reserved, s.Outdated, s.Hold, s.HealthyTargets = nil, "", "", 0
 	}
 	s.ID = o.ID
-	if complete || replaced || len(o.Addresses) > 0 {
+	if complete && o.Refresh == 0 || replaced || len(o.Addresses) > 0 {
 		s.Addresses, s.Hostname = addressesOf(o), o.Hostname
 	}
 	if complete || replaced || o.Targets > 0 && !interrupted(err) {
-		s.HealthyTargets, s.TotalTargets = int32(o.Healthy), int32(o.Targets)
+		if s.TotalTargets = int32(o.Targets); !o.HealthUnknown {
+			s.HealthyTargets = int32(o.Healthy)
+		}
+		s.HealthyTargets = min(s.HealthyTargets, s.TotalTargets)
 	}
 	if len(spec.Targets) > 0 && (complete || !interrupted(err)) {
 		r.View.SetSeen(r.rb,

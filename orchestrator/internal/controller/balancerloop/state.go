@@ -1,6 +1,7 @@
 package balancerloop
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -46,6 +47,10 @@ type itemState struct {
 	keptStandby bool
 	// settling is the last Outcome.Settling: resources other than targets are still to be removed.
 	settling bool
+	// refreshes is whether the last outcome had a Refresh.
+	refreshes bool
+	// healthUnknownSince is when the cloud began not to report health, or zero.
+	healthUnknownSince time.Time
 	// chainHash is a hash of the TLS certificates that the driver was last given.
 	chainHash uint64
 	// backoff is nil unless the last call failed.
@@ -111,4 +116,19 @@ func (s *itemState) healthPoll(o providers.Outcome, hasPods bool) time.Duration 
 		return firstChecksDelay
 	}
 	return 0
+}
+
+// followUp shortens the wait after a successful call, in which zero is for ever, if the driver asks to be called again.
+func (s *itemState) followUp(o providers.Outcome, wait time.Duration) time.Duration {
+	sooner := func(d time.Duration) { wait = min(cmp.Or(wait, d), d) }
+	if s.refreshes = o.Refresh > 0; s.refreshes {
+		sooner(o.Refresh)
+	}
+	if !o.HealthUnknown {
+		s.healthUnknownSince = time.Time{}
+		return wait
+	}
+	s.healthUnknownSince = cmp.Or(s.healthUnknownSince, time.Now())
+	sooner(min(max(time.Since(s.healthUnknownSince)/2, time.Second), maxBackoff))
+	return wait
 }

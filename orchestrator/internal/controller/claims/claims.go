@@ -148,7 +148,7 @@ func Prune(ctx context.Context, view *cluster.View, claims []v1alpha1.AddressCla
 // lists reports whether a Service still lists the address. A Service with an invalid
 // annotation is assumed to.
 func lists(view *cluster.View, svc *corev1.Service, claim v1alpha1.AddressClaim) bool {
-	s := view.Catalog.Read(svc)
+	s := view.World().Catalog.Read(svc)
 	address := v1alpha1.HeldAddress{Address: claim.Address, Names: claim.Names}
 	return slices.ContainsFunc(view.Catalog.Names, s.Faulty) ||
 		slices.ContainsFunc(s.Listed(), func(text string) bool { return settings.Names(text, address) })

@@ -96,7 +96,7 @@ func (j *judge) load(ctx context.Context, namespace string, gated []corev1.Pod) 
 				pods[p.Spec.NodeName] = max(pods[p.Spec.NodeName], placement.Starting)
 			}
 		}
-		s.settings = j.view.Catalog.Read(svc)
+		s.settings = j.world.Catalog.Read(svc)
 		s.Decision = j.world.Decide(s.settings, pods, j.view.Balancers.OfService(s.key))
 		j.services = append(j.services, s)
 	}

@@ -43,7 +43,7 @@ func (l *Loop) cleanUp(ctx context.Context, cached *corev1.Service, balancers []
 			return err
 		}
 	}
-	s := l.View.Catalog.Read(svc)
+	s := l.View.World().Catalog.Read(svc)
 	progress := statusSummary{
 		notReady: []decide.Problem{{Problem: providers.Problemf(reasonDeleting, "the balancers are being deleted")}},
 	}

@@ -3,10 +3,13 @@ package serviceloop
 import (
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
 	"github.com/spanlb/spanlb/placement"
 	"github.com/spanlb/spanlb/regions"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
 // healthy reports whether a balancer serves, or will once it is on the bridge.
@@ -23,8 +26,7 @@ func (r *reconciliation) healthy(b decide.Desired) bool {
 		return true
 	}
 	cloud := r.View.Catalog.Clouds[b.Spec.Provider]
-	bridgeable := r.bridged && status.PublishedAt != nil && !cloud.OnPremises &&
-		!r.settings.Clouds[cloud.Name].PodTargets
+	bridgeable := r.bridged && status.PublishedAt != nil && cloud.Bridges(r.settings.Clouds[cloud.Name].Reading)
 	return bridgeable && cluster.Best(r.pods) == placement.Ready
 }
 
@@ -42,6 +44,9 @@ func (r *reconciliation) noBackends(b decide.Desired) bool {
 		return false
 	case len(t.Nodes)+len(t.Standby) == 0, needsPod && t.Best != placement.Ready:
 		return true
+	case slices.ContainsFunc(status.Addresses, isVIP) && len(t.Nodes) > 0 && !slices.ContainsFunc(t.Nodes, isUp):
+		// DNS servers in the cluster cannot probe a VIP, so nothing else shows that the region and its API are dead.
+		return true
 	}
 	// The region can serve, but the cloud may still point at nodes that the Pods have left
 	// or that are gone.
@@ -51,3 +56,7 @@ func (r *reconciliation) noBackends(b decide.Desired) bool {
 		return node != nil && (!needsPod || r.pods[node.Name] >= placement.Terminating)
 	})
 }
+
+func isVIP(a v1alpha1.Address) bool { return a.Mode == corev1.LoadBalancerIPModeVIP }
+
+func isUp(n *regions.Node) bool { return !n.NotReady }

@@ -41,9 +41,8 @@ func (l *Loop) serve(
 	if err != nil {
 		return 0, err
 	}
-	r := &reconciliation{
-		Loop: l, svc: svc, settings: l.View.Catalog.Read(svc), world: l.View.World(), pods: endpoints.Pods(),
-	}
+	world := l.View.World()
+	r := &reconciliation{Loop: l, svc: svc, settings: world.Catalog.Read(svc), world: world, pods: endpoints.Pods()}
 	r.Decision = r.world.Decide(r.settings, r.pods, balancers)
 	if r.HandingBack && len(balancers) == 0 {
 		return 0, l.release(ctx, svc)

@@ -71,7 +71,7 @@ func (r *reconciliation) report(ctx context.Context) error {
 		}
 	}
 	return r.publish(ctx, r.svc, summary, func(status *corev1.ServiceStatus) {
-		status.LoadBalancer.Ingress = append(inherited, r.ingress()...)
+		status.LoadBalancer.Ingress = r.ingress(inherited)
 	})
 }
 
@@ -113,6 +113,8 @@ func (r *reconciliation) summarize(b decide.Desired, summary *statusSummary) {
 	case drained(rb) && rb.Status.Drain.State != v1alpha1.DrainStillAnswered:
 		// Its Pods and nodes may have been stopped on purpose.
 		summary.drained++
+	case r.passthrough(rb) && rb.Status.Phase == v1alpha1.Ready && r.healthy(b):
+		summary.wait(region, reasonProvisioning, "waiting for kube-proxy to serve the address")
 	case !serving:
 		summary.wait(region, reasonUnhealthy,
 			"no target is healthy yet; check that the Pods are ready and that the balancer can reach their nodes")
@@ -139,47 +141,6 @@ func (r *reconciliation) unreservedAddresses() []decide.Problem {
 		}
 	}
 	return problems
-}
-
-// ingress lists the published addresses by region, and IPv4 first within each.
-func (r *reconciliation) ingress() []corev1.LoadBalancerIngress {
-	var all []corev1.LoadBalancerIngress
-	add := func(entry corev1.LoadBalancerIngress) {
-		same := func(e corev1.LoadBalancerIngress) bool { return e.IP == entry.IP && e.Hostname == entry.Hostname }
-		if !slices.ContainsFunc(all, same) {
-			all = append(all, entry)
-		}
-	}
-	for _, b := range r.Balancers {
-		status := b.Existing.Status
-		if !status.Phase.InDNS() {
-			continue
-		}
-		if name := r.statusHostname(b.Existing); name != "" {
-			add(corev1.LoadBalancerIngress{Hostname: name})
-			continue
-		}
-		for _, a := range status.Addresses {
-			add(corev1.LoadBalancerIngress{IP: a.IP, IPMode: &a.Mode})
-		}
-	}
-	return all
-}
-
-// statusHostname returns the hostname to show in the Service's status in place of a
-// balancer's addresses, or "" to show the addresses.
-func (r *reconciliation) statusHostname(rb *v1alpha1.RegionalBalancer) string {
-	if r.settings.HostnameOnly && r.settings.Hostname != "" {
-		return r.settings.Hostname
-	}
-	cloud, known := r.View.Catalog.Clouds[rb.Spec.Provider]
-	if !known {
-		return ""
-	}
-	if reading := cloud.Reading(rb.Spec.Settings); reading.HostnameOnly {
-		return cmp.Or(reading.StatusHostname, rb.Status.Hostname)
-	}
-	return ""
 }
 
 func byName(a, b *v1alpha1.RegionalBalancer) int { return cmp.Compare(a.Name, b.Name) }

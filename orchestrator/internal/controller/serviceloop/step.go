@@ -70,6 +70,8 @@ func (r *reconciliation) observe(b decide.Desired) lifecycle.Input {
 		Closed:        rb.Spec.Closed || status.Closed,
 		WrongExposure: rb.Spec.Settings.Internal != r.settings.Common.Internal && len(r.settings.Faults) == 0,
 		Held:          status.Hold != "",
+		Passthrough:   r.passthrough(rb),
+		Listed:        r.listed(rb),
 	}
 	if lifecycle.AwaitsDNS(status.Lifecycle) && !b.Wanted {
 		seen := r.checkDNS(rb, false, status.WithdrawnAt.Time)

@@ -170,7 +170,7 @@ func (p *Pool) open(ctx context.Context, account *accounts.Account) *Session {
 	connections.MaxIdleConnsPerHost = p.Workers
 	if err == nil {
 		config.Transport = share.Counted(metrics.Counted(s.name, transport.Wrappers(p.Transport)(connections)))
-		config.Kubernetes = p.Kubernetes
+		config.Kubernetes, config.Controller = p.Kubernetes, true
 		config.ReportBudget = func(n int) { metrics.Budget.WithLabelValues(s.name).Set(float64(n)) }
 		s.Driver, err = account.Cloud.Open(config)
 	}

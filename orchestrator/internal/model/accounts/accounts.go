@@ -124,6 +124,16 @@ func (s Set) Placement() []placement.Account {
 	return all
 }
 
+// Has reports whether some account is of the provider.
+func (s Set) Has(provider string) bool {
+	for _, a := range s {
+		if a.Spec.Provider == provider {
+			return true
+		}
+	}
+	return false
+}
+
 // SoleProvider reports whether all accounts are of one provider.
 func (s Set) SoleProvider(provider string) bool {
 	for _, a := range s {

@@ -39,6 +39,12 @@ type World struct {
 	Install string
 }
 
+// NewWorld returns a world without drains.
+func NewWorld(catalog *settings.Catalog, set accounts.Set, nodes []*regions.Node) World {
+	exclusive := slices.DeleteFunc(catalog.Hosted(), func(name string) bool { return catalog.Clouds[name].OptIn })
+	return World{Catalog: catalog.Given(set.Has), Accounts: set, Map: placement.NewMap(nodes, set.Placement(), exclusive)}
+}
+
 // Problem is something wrong with a Service, or with one region of it.
 type Problem = problems.Problem
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -100,20 +101,45 @@ func (f fitted) notes() (notes []providers.Problem) {
 
 // refusals returns f's refusals. If some ports alone are the cause of one, it also says how to do without them.
 func (d *decider) refusals(q request, account *accounts.Account, f fitted) []providers.Problem {
+	refusals := d.withKeys(q, account, f)
 	if n := len(f.settings.Ports); n < 2 || n > settings.MaxOptionalPorts {
-		return f.Refusals
+		return refusals
 	}
 	leftOut := d.fit(q, account, f.settings, func(v1alpha1.Port) bool { return true }).leftOut
 	if len(leftOut) == 0 {
-		return f.Refusals
+		return refusals
 	}
 	var refs []string
 	for _, p := range leftOut {
 		refs = append(refs, cmp.Or(p.Name, fmt.Sprint(p.Port.Port)))
 	}
-	refusals := slices.Clone(f.Refusals)
-	refusals[max(slices.Index(refusals, leftOut[0].cause), 0)].Message += fmt.Sprintf(
+	refusals[max(slices.Index(f.Refusals, leftOut[0].cause), 0)].Message += fmt.Sprintf(
 		"; to serve the other ports here, list %s in %s", Some(refs), settings.OptionalPortsKey)
+	return refusals
+}
+
+// withKeys returns f's refusals, and names the annotation behind each that PROXY protocol or TLS termination causes. The
+// driver cannot, since the annotation may be another cloud's.
+func (d *decider) withKeys(q request, account *accounts.Account, f fitted) []providers.Problem {
+	refusals := slices.Clone(f.Refusals)
+	blame := func(key string, turnOff func(*v1alpha1.Port)) {
+		if key == "" {
+			return
+		}
+		plain := f.settings
+		plain.Ports = slices.Clone(plain.Ports)
+		for i := range plain.Ports {
+			turnOff(&plain.Ports[i])
+		}
+		remain := d.assess(q, account, plain).Refusals
+		for i, r := range f.Refusals {
+			if !slices.Contains(remain, r) && !strings.Contains(r.Message, key) {
+				refusals[i].Message += " (" + key + " asks for it)"
+			}
+		}
+	}
+	blame(d.service.ProxyKey, func(p *v1alpha1.Port) { p.ProxyProtocol = v1alpha1.NoProxyProtocol })
+	blame(d.service.TLSKey, func(p *v1alpha1.Port) { p.TerminateTLS = false })
 	return refusals
 }
 

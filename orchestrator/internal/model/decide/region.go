@@ -199,6 +199,9 @@ func (d *decider) accept(
 		return fitted{}, false
 	}
 	d.warn(q.Region, append(verdict.notes(), verdict.Warnings...)...)
+	if account.Cloud.Passthrough {
+		d.warn(q.Region, d.service.PassthroughWarnings()...)
+	}
 	_, release := d.service.Disposal(q.Region.Provider)
 	if release && !account.Grant(d.service.Namespace).ReleaseAddresses {
 		d.warn(q.Region, providers.Problemf(accounts.ReasonNotGranted, "reserved addresses will not be released; "+

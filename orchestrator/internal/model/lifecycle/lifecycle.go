@@ -10,6 +10,9 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
+// listingLead is the time that kube-proxy gets to serve a new address in a Service's status. It takes about a second.
+const listingLead = 3 * time.Second
+
 // Timing holds the life cycle's durations.
 type Timing struct {
 	// Linger is how long an unwanted balancer is kept in case it is wanted again.
@@ -59,6 +62,8 @@ type Input struct {
 	WrongExposure bool
 	// Held balancers are not deleted.
 	Held bool
+	// Passthrough balancers are published only once they have been Listed in the Service's status for listingLead.
+	Passthrough, Listed bool
 	// TTL is the TTL of its DNS records, in seconds.
 	TTL int32
 
@@ -137,12 +142,19 @@ func (m *machine) displaced(b *Input) bool {
 func (m *machine) advance(b *Input, alone bool) {
 	s := &b.State
 	s.UnwantedAt, s.Kept = nil, ""
+	if !b.Passthrough || !b.Listed {
+		s.ListedAt = nil
+	} else if s.ListedAt == nil {
+		s.ListedAt = m.stamp()
+	}
 	switch {
 	case s.Phase.InDNS():
 		s.Phase = v1alpha1.Published
 	case !b.Addressed:
 		s.Phase = v1alpha1.Provisioning
 	case b.Closed || m.displaced(b) || !b.Healthy && !alone:
+		s.Phase = v1alpha1.Ready
+	case b.Passthrough && (s.ListedAt == nil || !m.reached(s.ListedAt.Add(listingLead))):
 		s.Phase = v1alpha1.Ready
 	default:
 		s.Phase, s.WithdrawnAt, s.UnansweredAt = v1alpha1.Published, nil, nil

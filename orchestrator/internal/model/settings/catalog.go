@@ -39,12 +39,19 @@ type Cloud struct {
 	providers.Info
 }
 
+// Bridges reports whether the bridge can work for the cloud's balancers, given its reading of the Service.
+func (c Cloud) Bridges(r providers.Reading) bool {
+	return !c.OnPremises && !c.Passthrough && !r.PodTargets
+}
+
 // Catalog knows the providers and the defaults.
 type Catalog struct {
 	Defaults
 	Clouds map[string]Cloud
 	// Names lists the keys of Clouds in order.
 	Names []string
+	// reads lists those whose annotations are read.
+	reads []string
 }
 
 // NewCatalog makes a Catalog.
@@ -55,7 +62,18 @@ func NewCatalog(defaults Defaults, all []providers.Provider) *Catalog {
 		c.Clouds[info.Name] = Cloud{p, info}
 	}
 	c.Names = slices.Sorted(maps.Keys(c.Clouds))
+	c.reads = c.Names
 	return c
+}
+
+// Given returns the catalog for a cluster with accounts of these providers. It does not read the annotations of an
+// opt-in cloud that has none.
+func (c *Catalog) Given(hasAccount func(provider string) bool) *Catalog {
+	given := *c
+	given.reads = slices.DeleteFunc(slices.Clone(c.Names), func(name string) bool {
+		return c.Clouds[name].OptIn && !hasAccount(name)
+	})
+	return &given
 }
 
 // Hosted lists the providers that are not on premises.

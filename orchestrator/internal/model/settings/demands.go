@@ -93,7 +93,9 @@ func (s *Service) merge(demands []providers.Demand, internalByDefault bool) {
 func (s *Service) mergePort(p *v1alpha1.Port, demands []providers.Demand) {
 	key := ""
 	for _, d := range demands {
-		p.TerminateTLS = p.TerminateTLS || slices.Contains(d.TerminateTLS, p.Port)
+		if slices.Contains(d.TerminateTLS, p.Port) {
+			p.TerminateTLS, s.TLSKey = true, d.Key
+		}
 		switch version, ok := d.ProxyProtocol[p.Port]; {
 		case !ok:
 		case key == "":
@@ -101,6 +103,9 @@ func (s *Service) mergePort(p *v1alpha1.Port, demands []providers.Demand) {
 		case version != p.ProxyProtocol:
 			s.conflict(key, d.Key, "the PROXY protocol of port "+strconv.Itoa(int(p.Port)))
 		}
+	}
+	if p.ProxyProtocol != v1alpha1.NoProxyProtocol {
+		s.ProxyKey = key
 	}
 }
 

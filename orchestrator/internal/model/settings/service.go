@@ -39,6 +39,8 @@ type Service struct {
 	HostnameOnly bool
 	Bridge       bool
 	Migration    Migration
+	// ProxyKey and TLSKey are annotations that turn on PROXY protocol and TLS termination, for messages.
+	ProxyKey, TLSKey string
 
 	catalog        *Catalog
 	portable       providers.Options
@@ -86,8 +88,12 @@ func (c *Catalog) Read(svc *corev1.Service) *Service {
 	}
 
 	table, readDriverless := providers.Driverless()
+	table = slices.DeleteFunc(slices.Clone(table), func(d providers.Declaration) bool {
+		_, set := svc.Annotations[d.Key]
+		return !set || c.declares(d.Key)
+	})
 	demands := append(s.portableDemands(svc), readDriverless(s.parseWide(table, svc.Annotations))...)
-	for _, name := range c.Names {
+	for _, name := range c.reads {
 		demands = append(demands, s.readCloud(c.Clouds[name], svc.Annotations)...)
 	}
 	s.merge(demands, c.Internal || providers.InternalByDefault(classOf(svc)))
@@ -188,6 +194,20 @@ func (s *Service) warnOfIneffectiveSettings() {
 		warn(bridge.Key, "the Service has no selector")
 	}
 	s.Bridge = s.Bridge && s.Local() && len(s.Common.Selector) > 0
+}
+
+// PassthroughWarnings names the settings that cannot work in a cloud whose balancers are passthrough.
+func (s *Service) PassthroughWarnings() (warnings []providers.Problem) {
+	if s.Bridge && bridge.Get(s.portable) {
+		warnings = append(warnings, providers.Problemf(providers.ReasonUnsupportedSetting,
+			"%s has no effect here, as the balancer uses no nodePort; give the Pods a preStop delay that is longer "+
+				"than the DNS TTL", bridge.Key))
+	}
+	if s.HostnameOnly && s.Hostname != "" {
+		warnings = append(warnings, providers.Problemf(providers.ReasonUnsupportedSetting,
+			"%s has no effect here, as kube-proxy serves the address only while the status lists it", hostnameOnly.Key))
+	}
+	return warnings
 }
 
 // Local reports whether the traffic policy is Local.

@@ -22,7 +22,7 @@ func (c *Catalog) unknownKeys(annotations map[string]string) []providers.Problem
 }
 
 func (c *Catalog) unknownKey(table providers.Table, key string) providers.Problem {
-	for _, name := range c.Names {
+	for _, name := range c.reads {
 		// Such a key is no typo, so the nearest one would mislead.
 		if advice, ok := c.Clouds[name].Inapplicable[key]; ok {
 			return providers.Problemf(ReasonUnknownAnnotation, "%s has no effect: %s", key, advice)
@@ -34,7 +34,7 @@ func (c *Catalog) unknownKey(table providers.Table, key string) providers.Proble
 
 func (c *Catalog) declares(key string) bool {
 	_, ok := Portable.Find(key)
-	return ok || slices.ContainsFunc(c.Names, func(name string) bool {
+	return ok || slices.ContainsFunc(c.reads, func(name string) bool {
 		_, ok := c.Clouds[name].Annotations.Find(key)
 		return ok
 	})
@@ -46,7 +46,7 @@ func (c *Catalog) tableFor(key string) providers.Table {
 	if strings.HasPrefix(key, prefix) {
 		return Portable
 	}
-	for _, name := range c.Names {
+	for _, name := range c.reads {
 		isPrefix := func(p string) bool { return strings.HasPrefix(key, p) }
 		if cloud := c.Clouds[name]; slices.ContainsFunc(cloud.Prefixes, isPrefix) {
 			return cloud.Annotations
