@@ -6,6 +6,6 @@ version: 0.1.0
 appVersion: 0.1.0
 # ValidatingAdmissionPolicy is stable from 1.30.
 kubeVersion: ">=1.30.0-0"
-keywords: [load-balancer, multi-cloud, dns, hetzner, linode, aws, metallb]
+keywords: [load-balancer, multi-cloud, dns, hetzner, linode, aws, gcp, azure, metallb]
 annotations:
   licenses: Apache-2.0

@@ -22,6 +22,17 @@ accounts: {}
 #    options: {network: cluster}
 #  linode:
 #    credentials: {token: ...}
+#  gcp:
+#    credentialsSecret: gcp   # with key.json; without a Secret, the machine's identity
+#  azure:
+#    credentialsSecret: azure   # with tenant-id, client-id and client-secret
+#    options: {subscription: ..., resource-group: spanlb}
+
+# Workload identity, for Azure accounts that name no Secret. The application
+# must trust the cluster's issuer for system:serviceaccount:<namespace>:spanlb.
+# It needs no webhook.
+azureTenantID: ""
+azureClientID: ""
 
 # Stable names are <service>.<namespace>.<clusterID>.<controlPlaneRegion>.<zone>.
 # With no zone there are none. `dns` or `externalDNS` serves them.

@@ -25,8 +25,9 @@ cluster again just before each delete. It never deletes another install's.
 
 With --no-cluster it cleans up after a cluster that no longer exists, in one
 account at a time, and needs no API server. It cannot know whether the cluster
-is really gone. The credentials come from HCLOUD_TOKEN, LINODE_TOKEN or the AWS
-SDK's default chain.`,
+is really gone. The credentials come from HCLOUD_TOKEN, LINODE_TOKEN, the AWS
+SDK's default chain, the key file in GOOGLE_APPLICATION_CREDENTIALS, or
+AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET.`,
 		Example: `  # What is being paid for and not used?
   spanlb gc
 

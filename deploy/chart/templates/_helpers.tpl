@@ -120,6 +120,21 @@ readinessProbe:
 {{- end }}
 {{- end }}
 
+{{/* Takes the values, and gives what Azure's workload identity adds to `controller`. */}}
+{{- define "spanlb.azureIdentity" -}}
+env:
+  - {name: AZURE_TENANT_ID, value: {{ quote .azureTenantID }}}
+  - {name: AZURE_CLIENT_ID, value: {{ quote .azureClientID }}}
+  - {name: AZURE_FEDERATED_TOKEN_FILE, value: /var/run/secrets/spanlb/azure/token}
+volumeMounts:
+  - {name: azure-token, mountPath: /var/run/secrets/spanlb/azure, readOnly: true}
+volumes:
+  - name: azure-token
+    projected:
+      sources:
+        - serviceAccountToken: {path: token, audience: "api://AzureADTokenExchange"}
+{{- end }}
+
 {{/* Takes root, name and component. */}}
 {{- define "spanlb.disruptionBudget" -}}
 apiVersion: policy/v1

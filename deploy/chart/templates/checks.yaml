@@ -15,6 +15,9 @@
 {{- if and .dns.hostPort .dns.hosts }}
 {{- fail "dns.hosts replaces dns.hostPort: remove dns.hostPort" }}
 {{- end }}
+{{- if ne (empty .azureTenantID) (empty .azureClientID) }}
+{{- fail "Azure's workload identity needs both azureTenantID and azureClientID" }}
+{{- end }}
 {{- if and .bridge (not .rbac.bridge) }}
 {{- fail "bridge needs rbac.bridge" }}
 {{- end }}

@@ -1,4 +1,10 @@
-{{- $pod := dict "root" . "component" "controller" "values" .Values.controller }}
+{{- $values := deepCopy .Values.controller }}
+{{- if .Values.azureClientID }}
+{{- range $key, $more := include "spanlb.azureIdentity" .Values | fromYaml }}
+{{- $_ := set $values $key (concat (get $values $key | default list) $more) }}
+{{- end }}
+{{- end }}
+{{- $pod := dict "root" . "component" "controller" "values" $values }}
 {{- $checkServers := .Values.dns.checkServers }}
 {{- if .Values.dns.enabled }}
 {{- $checkServers = concat (list (printf "spanlb-dns-replicas.%s.svc:5353" .Release.Namespace)) .Values.dns.transfer.notify $checkServers }}
@@ -52,11 +58,11 @@ spec:
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
           {{- include "spanlb.container" $pod | nindent 10 }}
-          {{- with .Values.controller.volumeMounts }}
+          {{- with $values.volumeMounts }}
           volumeMounts:
             {{- toYaml . | nindent 12 }}
           {{- end }}
-      {{- with .Values.controller.volumes }}
+      {{- with $values.volumes }}
       volumes:
         {{- toYaml . | nindent 8 }}
       {{- end }}

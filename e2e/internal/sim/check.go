@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
@@ -60,13 +61,16 @@ func (p *port) probe(ctx context.Context, check Check, target Target) bool {
 	ctx, cancel := context.WithTimeout(ctx, max(p.plane.world.Scaled(check.Timeout), minCheckTimeout))
 	defer cancel()
 	conn, err := p.connect(ctx, target, preamble{
-		proxy: check.Proxy, tls: check.Protocol == HTTPS,
+		proxy: check.Proxy, tls: check.Protocol == HTTPS || check.Protocol == TLS,
 		client: netip.AddrPortFrom(target.Addr.Addr(), 1), front: target.Addr,
 	})
 	if err != nil {
 		return false
 	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	if secure, ok := conn.(*tls.Conn); ok && secure.HandshakeContext(ctx) != nil {
+		return false
+	}
 	if check.Protocol != HTTP && check.Protocol != HTTPS {
 		return true
 	}

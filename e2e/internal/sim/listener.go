@@ -11,10 +11,11 @@ import (
 type Protocol string
 
 // The protocols. A listener takes TCP, UDP or HTTP, and terminates TLS if it
-// has certificates. A check takes TCP, HTTP or HTTPS.
+// has certificates. A check takes TCP, TLS, HTTP or HTTPS.
 const (
 	TCP   Protocol = "tcp"
 	UDP   Protocol = "udp"
+	TLS   Protocol = "tls"
 	HTTP  Protocol = "http"
 	HTTPS Protocol = "https"
 )

@@ -23,6 +23,13 @@ func (d *decider) region(region regions.Region, placed placement.Balancer) {
 	q := request{Balancer: placed}
 	q.Region = region
 	q.settings, q.faults = d.service.For(region, d.Accounts.SoleProvider(region.Provider))
+	if d.Catalog.Clouds[region.Provider].Passthrough {
+		// The balancer uses no nodePort, so it must not lose a port when one changes or is released.
+		q.settings.Ports = slices.Clone(q.settings.Ports)
+		for i := range q.settings.Ports {
+			q.settings.Ports[i].NodePort = 0
+		}
+	}
 
 	// Every balancer starts out on its last accepted settings.
 	var all []Desired
