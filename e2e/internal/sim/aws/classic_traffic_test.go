@@ -23,7 +23,7 @@ import (
 
 func TestClassicZonesAndHealth(t *testing.T) {
 	f := withClassic(start(t))
-	a, _, backendA := f.node("a", zoneA)
+	a, _, _ := f.node("a", zoneA)
 	b, _, backendB := f.node("b", zoneB)
 	c, _, _ := f.node("c", home+"c")
 	name := f.create(a, b, c)
@@ -54,7 +54,6 @@ func TestClassicZonesAndHealth(t *testing.T) {
 	// Nothing listens on the checked port. The backends still work, but get no traffic.
 	f.check("TCP:1")
 	f.waitStates(failing, excluded, failing)
-	backendA.SetStatus(http.StatusOK)
 	equal(f.fixture, f.spread(inA, 2), map[string]int{"": 2})
 
 	f.cloud.RemoveServer("c")

@@ -65,7 +65,7 @@ func DefaultLimits() Limits {
 		Rates: map[Bucket]Rate{
 			BucketDescribe: {40, 10}, BucketRegister: {20, 4}, BucketModify: {20, 3}, BucketIntensive: {10, 0.2},
 			BucketEC2Describe: {100, 20}, BucketEC2Modify: {50, 5},
-			BucketClassicDescribe: {40, 10}, BucketClassicRegister: {20, 4}, BucketClassicModify: {20, 3},
+			BucketClassicDescribe: {200, 50}, BucketClassicRegister: {20, 4}, BucketClassicModify: {20, 3},
 			BucketClassicIntensive: {10, 0.2}, BucketClassicAll: {40, 10},
 		},
 	}
