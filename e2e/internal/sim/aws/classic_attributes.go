@@ -30,7 +30,9 @@ func parseAccessLog(q query, old AccessLog) (AccessLog, error) {
 	case log.Interval != 5 && log.Interval != 60:
 		return log, validation("EmitInterval must be 5 or 60")
 	case !log.Enabled:
-		return AccessLog{}, nil
+		// AWS goes on showing where the logs went.
+		old.Enabled = false
+		return old, nil
 	case log.Bucket == "":
 		return log, validation("S3BucketName must be specified when access logs are enabled")
 	case strings.Contains(log.Prefix, "AWSLogs"):
@@ -76,8 +78,8 @@ func (a ClassicAttributes) render() element {
 		nested("ConnectionDraining", flag("Enabled", a.Draining), number("Timeout", a.DrainTimeout)),
 		nested("ConnectionSettings", number("IdleTimeout", a.IdleTimeout)),
 		nested("AccessLog", flag("Enabled", log.Enabled), text("S3BucketName", log.Bucket),
-			when(log.Enabled, always("S3BucketPrefix", log.Prefix)),
-			when(log.Enabled, number("EmitInterval", log.Interval))),
+			when(log.Bucket != "", always("S3BucketPrefix", log.Prefix)),
+			when(log.Bucket != "", number("EmitInterval", log.Interval))),
 		nested("AdditionalAttributes", nested("member", text("Key", attrDesync), text("Value", a.DesyncMitigation))))
 }
 

@@ -28,7 +28,7 @@ func onClassic(f func(*call, *ClassicBalancer) (fields, error)) handler {
 
 func (c *call) parseClassic() (*ClassicBalancer, error) {
 	lb := &ClassicBalancer{
-		Scheme: c.strOr("Scheme", schemePublic), Groups: c.strs("SecurityGroups"), BackendPolicies: map[int][]string{},
+		Scheme: c.strOr("Scheme", schemePublic), Groups: c.strs("SecurityGroups"),
 		Check:      ClassicCheck{Target: "TCP:80", Interval: 30, Timeout: 5, Healthy: 10, Unhealthy: 2},
 		Attributes: ClassicAttributes{DrainTimeout: 300, IdleTimeout: 60, DesyncMitigation: "defensive"},
 	}

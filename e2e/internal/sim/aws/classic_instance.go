@@ -16,7 +16,8 @@ import (
 const maxCheckTarget = 1024
 
 var (
-	checkTarget = regexp.MustCompile(`^(?i)(TCP|SSL|HTTPS?):(\d{1,5})(/\S*)?$`)
+	checkTarget    = regexp.MustCompile(`^(?i)(TCP|SSL|HTTPS?):(\d{1,5})(/\S*)?$`)
+	checkProtocols = map[string]sim.Protocol{"TCP": sim.TCP, "SSL": sim.TLS, "HTTP": sim.HTTP, "HTTPS": sim.HTTPS}
 
 	inService     = InstanceHealth{"InService", "N/A", "N/A"}
 	deregistering = InstanceHealth{"InService", "N/A", "Instance deregistration currently in progress."}
@@ -142,7 +143,7 @@ func (h ClassicCheck) parse() *sim.Check {
 		return nil
 	}
 	return &sim.Check{
-		Protocol: sim.Protocol(strings.ToLower(strings.Replace(protocol, "SSL", protocolTLS, 1))), Port: port, Path: path,
+		Protocol: checkProtocols[protocol], Port: port, Path: path,
 		Interval: time.Duration(h.Interval) * time.Second, Timeout: time.Duration(h.Timeout) * time.Second,
 		Rise: h.Healthy, Fall: h.Unhealthy, Accept: func(status int, _ []byte) bool { return status == http.StatusOK },
 	}

@@ -96,10 +96,11 @@ func TestClassicAttributesChangeByGroup(t *testing.T) {
 	f.create()
 	f.set(types.LoadBalancerAttributes{ConnectionSettings: &types.ConnectionSettings{IdleTimeout: new(int32(90))}})
 	f.set(types.LoadBalancerAttributes{AccessLog: &types.AccessLog{Enabled: true, S3BucketName: new("logs")}})
+	f.set(types.LoadBalancerAttributes{AccessLog: &types.AccessLog{Enabled: false}})
 	f.crossZone()
 	equal(f.fixture, f.region.State().ClassicBalancers[0].Attributes, aws.ClassicAttributes{
 		CrossZone: true, DrainTimeout: 300, IdleTimeout: 90, DesyncMitigation: "defensive",
-		AccessLog: aws.AccessLog{Enabled: true, Bucket: "logs", Interval: 60},
+		AccessLog: aws.AccessLog{Bucket: "logs", Interval: 60},
 	})
 }
 
@@ -134,13 +135,13 @@ func TestClassicFaults(t *testing.T) {
 	}
 
 	lift := f.env.Inject(sim.Fault{Kind: sim.ActionHangs, Operation: "ClassicCreateLoadBalancer"})
-	liftRegister := f.env.Inject(sim.Fault{Kind: sim.ActionHangs, Operation: "ClassicRegisterInstancesWithLoadBalancer"})
+	finish := f.env.Inject(sim.Fault{Kind: sim.ActionHangs, Operation: "ClassicRegisterInstancesWithLoadBalancer"})
 	name := f.create(id)
 	equal(f.fixture, f.ask(name, dns.TypeA).Rcode, dns.RcodeNameError)
 	lift()
 	equal(f.fixture, len(f.resolve(name)), 1)
 	equal(f.fixture, f.states(), []string{excluded})
-	liftRegister()
+	finish()
 	f.waitStates(up)
 
 	lift = f.env.Inject(sim.Fault{Kind: sim.StaleListing})

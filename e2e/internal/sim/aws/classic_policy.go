@@ -150,6 +150,9 @@ func setBackendPolicies(c *call, lb *ClassicBalancer) (fields, error) {
 	if err := cmp.Or(err, c.checkPolicies(lb, proxyPolicyType)); err != nil {
 		return nil, err
 	}
+	if lb.BackendPolicies == nil {
+		lb.BackendPolicies = map[int][]string{}
+	}
 	if lb.BackendPolicies[port] = c.strs("PolicyNames"); len(lb.BackendPolicies[port]) == 0 {
 		delete(lb.BackendPolicies, port)
 	}

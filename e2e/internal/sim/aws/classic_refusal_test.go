@@ -41,15 +41,16 @@ func (f *classicFixture) seedClassic() *strings.Replacer {
 
 const (
 	onePort    = "$l.Protocol=TCP $l.LoadBalancerPort=81 $l.InstancePort=30081 "
-	newClassic = "CreateLoadBalancer LoadBalancerName=x Subnets.member.1=$publicA SecurityGroups.member.1=$sg " + onePort
-	newPort    = "CreateLoadBalancerListeners $web " + onePort
-	newProxy   = "CreateLoadBalancerPolicy $web PolicyName=p PolicyTypeName=ProxyProtocolPolicyType " +
+	newClassic = "CreateLoadBalancer LoadBalancerName=x Subnets.member.1=$publicA SecurityGroups.member.1=$sg " +
+		onePort
+	newPort  = "CreateLoadBalancerListeners $web " + onePort
+	newProxy = "CreateLoadBalancerPolicy $web PolicyName=p PolicyTypeName=ProxyProtocolPolicyType " +
 		"$p.Name=ProxyProtocol $p.Value=true "
 	newSSLPolicy = "CreateLoadBalancerPolicy $web PolicyName=tls PolicyTypeName=SSLNegotiationPolicyType " +
 		"$p.Name=Reference-Security-Policy $p.Value=ELBSecurityPolicy-TLS-1-2-2017-01 "
 	newCheck = "ConfigureHealthCheck $web HealthCheck.Target=HTTP:30080/healthz HealthCheck.Interval=10 " +
 		"HealthCheck.Timeout=5 HealthCheck.HealthyThreshold=2 HealthCheck.UnhealthyThreshold=6 "
-	newClassicTag  = "AddTags LoadBalancerNames.member.1=web Tags.member.1.Key=k "
+	newClassicTag  = "AddTags LoadBalancerNames.member.1=web Tags.member.1.Key=k Tags.member.1.Value=v "
 	attach         = "AttachLoadBalancerToSubnets $web Subnets.member.1="
 	enrol          = "RegisterInstancesWithLoadBalancer $web $i="
 	modify         = "ModifyLoadBalancerAttributes $web $a."
@@ -63,7 +64,8 @@ var badClassicRequests = map[string][]string{
 	"ValidationError": {
 		newClassic + "LoadBalancerName=-x", newClassic + "LoadBalancerName=" + strings.Repeat("x", 33),
 		newClassic + "AvailabilityZones.member.1=" + zoneA, "CreateLoadBalancer LoadBalancerName=x " + onePort,
-		"CreateLoadBalancer LoadBalancerName=x Subnets.member.1=$publicA", newClassic + "Tags.member.1.Key=a,b",
+		"CreateLoadBalancer LoadBalancerName=x Subnets.member.1=$publicA",
+		newClassic + "Tags.member.1.Key=a,b Tags.member.1.Value=v",
 		newPort + "$l.InstancePort=0", newPort + "$l.InstanceProtocol=HTTP", newPort + "$l.Protocol=SSL",
 		newPort + "$l.SSLCertificateId=$cert", newProxy + "PolicyName=a_b",
 		newCheck + "HealthCheck.Timeout=10", newCheck + "HealthCheck.Interval=301",
@@ -97,15 +99,19 @@ var badClassicRequests = map[string][]string{
 	"InvalidSubnet":             {attach + "$small", attach + "$full", attach + "$farSubnet"},
 	"SubnetNotFound":            {attach + "subnet-0"},
 	"InvalidScheme":             {newClassic + "Scheme=private"},
-	"InvalidSecurityGroup":      {newClassic + "SecurityGroups.member.1=sg-0", newClassic + "SecurityGroups.member.2=$farGroup"},
 	"UnsupportedProtocol":       {newPort + "$l.Protocol=UDP"},
-	"CertificateNotFound":       {newPort + "$l.Protocol=HTTPS $l.SSLCertificateId=x", setCertificate + "443 SSLCertificateId=x"},
 	"ListenerNotFound":          {setCertificate + "444", setListener + "444"},
 	"PolicyNotFound":            {setBackend + "x", "DescribeLoadBalancerPolicies $web PolicyNames.member.1=x"},
 	"PolicyTypeNotFound":        {newProxy + "PolicyTypeName=x"},
 	"DuplicateLoadBalancerName": {newClassic + "$web"},
 	"DuplicatePolicyName":       {newProxy + "PolicyName=proxy $p.Value=false"},
-	"DuplicateTagKeys":          {newClassicTag + "Tags.member.2.Key=k"},
+	"DuplicateTagKeys":          {newClassicTag + "Tags.member.2.Key=k Tags.member.2.Value=w"},
+	"InvalidSecurityGroup": {
+		newClassic + "SecurityGroups.member.1=sg-0", newClassic + "SecurityGroups.member.2=$farGroup",
+	},
+	"CertificateNotFound": {
+		newPort + "$l.Protocol=HTTPS $l.SSLCertificateId=x", setCertificate + "443 SSLCertificateId=x",
+	},
 	"DuplicateListener": {
 		newPort + "Listeners.member.2.Protocol=TCP Listeners.member.2.LoadBalancerPort=80 " +
 			"Listeners.member.2.InstancePort=1",

@@ -139,6 +139,7 @@ func (l Legacy) addPolicies(lb *ClassicBalancer) {
 	if l.Proxy {
 		const name = "k8s-proxyprotocol-enabled"
 		lb.Policies = append(lb.Policies, &Policy{name, proxyPolicyType, Attributes{proxyAttribute: "true"}})
+		lb.BackendPolicies = map[int][]string{}
 		for _, p := range l.Ports {
 			lb.BackendPolicies[p.NodePort] = []string{name}
 		}

@@ -121,7 +121,9 @@ func (s *State) enabledZones(lb *ClassicBalancer) []string {
 
 // nodesOf returns the interfaces on which a balancer serves, those that are retiring included.
 func (s *State) nodesOf(lb *ClassicBalancer) []*Interface {
-	return lists.Filter(s.Interfaces, func(eni *Interface) bool { return eni.Classic == lb.DNSName && eni.Gone.IsZero() })
+	return lists.Filter(s.Interfaces, func(eni *Interface) bool {
+		return eni.Classic == lb.DNSName && eni.Gone.IsZero()
+	})
 }
 
 func (s *State) currentNodes(lb *ClassicBalancer) []*Interface {

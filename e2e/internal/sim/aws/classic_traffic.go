@@ -86,7 +86,8 @@ func (r *region) updateClassicCheckers() {
 			}
 		}
 		// With no address there is no socket that could fail.
-		_ = m.plane.Configure(nil, []sim.Listener{{Protocol: sim.TCP, Port: checkerPort, Targets: targets, Check: check}})
+		_ = m.plane.Configure(nil,
+			[]sim.Listener{{Protocol: sim.TCP, Port: checkerPort, Targets: targets, Check: check}})
 	}
 	for _, m := range old {
 		m.plane.Close()
@@ -136,9 +137,8 @@ func (r *region) classicSockets() []sockets {
 	var all []sockets
 	for _, lb := range lists.Filter(r.ClassicBalancers, func(lb *ClassicBalancer) bool { return lb.Active }) {
 		for _, node := range r.nodesOf(lb) {
-			all = append(all, sockets{lb.ID, node.front(), lists.Map(lb.Listeners, func(l *ClassicListener) sim.Listener {
-				return r.classicListener(lb, node, l)
-			})})
+			serve := func(l *ClassicListener) sim.Listener { return r.classicListener(lb, node, l) }
+			all = append(all, sockets{lb.ID, node.front(), lists.Map(lb.Listeners, serve)})
 		}
 	}
 	return all

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -117,6 +118,30 @@ func TestClassicCheckGetsProxyOnlyOnAProxyPort(t *testing.T) {
 	f.waitStates(up)
 	f.proxy(31000)
 	f.waitStates(failing)
+}
+
+func TestClassicTLSToInstances(t *testing.T) {
+	f := withClassic(start(t))
+	id, server, _ := f.node("a", zoneA)
+	secure := httptest.NewUnstartedServer(answersOK)
+	secure.Config.ErrorLog = log.New(io.Discard, "", 0)
+	secure.StartTLS()
+	f.serveOn(server, 30443, secure)
+	f.create(id)
+	f.waitStates(up)
+	f.check("SSL:30080")
+	f.waitStates(failing)
+	f.check("SSL:30443")
+	f.waitStates(up)
+
+	// The server would refuse a PROXY header.
+	f.proxy(30443)
+	f.check("TCP:30080")
+	f.region.Edit(func(s *aws.State) {
+		l := s.ClassicBalancers[0].Listeners[0]
+		l.InstanceProtocol, l.InstancePort = "SSL", 30443
+	})
+	must(f.env.Get("http://" + f.nodeIn(zoneA).String()))
 }
 
 func TestClassicSecurityGroups(t *testing.T) {

@@ -34,7 +34,7 @@ func classicForm(names *strings.Replacer, request string) url.Values {
 
 // classicCalls has at least one valid request for each action, and fills every field of its reply.
 var classicCalls = []string{
-	newClassic + "Tags.member.1.Key=k", newPort, newProxy, newSSLPolicy, newCheck, newClassicTag,
+	newClassic + "Tags.member.1.Key=k Tags.member.1.Value=v", newPort, newProxy, newSSLPolicy, newCheck, newClassicTag,
 	setCertificate + "443", setListener + "443 PolicyNames.member.1=tls", setBackend + "p", attach + "$publicC",
 	enrol + "$spare", "ApplySecurityGroupsToLoadBalancer $web SecurityGroups.member.1=$sg",
 	modify + "CrossZoneLoadBalancing.Enabled=true $a.ConnectionSettings.IdleTimeout=90 " +
@@ -45,7 +45,8 @@ var classicCalls = []string{
 	"DescribeLoadBalancers PageSize=1", "DescribeLoadBalancerAttributes $web", "DescribeLoadBalancerPolicies $web",
 	"DescribeInstanceHealth $web", "DescribeTags LoadBalancerNames.member.1=web", "DescribeAccountLimits",
 	"RemoveTags LoadBalancerNames.member.1=web Tags.member.1.Key=k",
-	"DeregisterInstancesFromLoadBalancer $web $i=$spare", "DetachLoadBalancerFromSubnets $web Subnets.member.1=$publicC",
+	"DeregisterInstancesFromLoadBalancer $web $i=$spare",
+	"DetachLoadBalancerFromSubnets $web Subnets.member.1=$publicC",
 	"DeleteLoadBalancerListeners $web LoadBalancerPorts.member.1=443", "DeleteLoadBalancerPolicy $web PolicyName=tls",
 	"DeleteLoadBalancer $web",
 }
@@ -77,7 +78,8 @@ func TestEveryClassicCallHasTheSDKsShape(t *testing.T) {
 			}
 		}
 		for _, path := range want {
-			unused := strings.Contains(path, "StickinessPolicies/") || strings.HasSuffix(path, "LimitsResult/NextMarker")
+			unused := strings.Contains(path, "StickinessPolicies/") ||
+				strings.HasSuffix(path, "LimitsResult/NextMarker")
 			if !slices.Contains(got, path) && !unused {
 				t.Errorf("the reply lacks %s", path)
 			}
@@ -89,7 +91,8 @@ func TestEveryClassicCallHasTheSDKsShape(t *testing.T) {
 func TestClassicErrorsAreTheSnapshots(t *testing.T) {
 	f := withClassic(start(t))
 	names, statuses := f.seedClassic(), map[string]string{"": "200", "ValidationError": "400"}
-	for _, file := range must(filepath.Glob(filepath.Join(classicModule(f.fixture), "response_snapshot", "*.error.snap"))) {
+	pattern := filepath.Join(classicModule(f.fixture), "response_snapshot", "*.error.snap")
+	for _, file := range must(filepath.Glob(pattern)) {
 		snapshot := string(must(os.ReadFile(file)))
 		statuses[regexp.MustCompile(`<Code>(\w+)`).FindStringSubmatch(snapshot)[1]] = snapshot[:3]
 	}

@@ -143,8 +143,8 @@ func describeInterfaces(c *call) (fields, error) {
 		},
 		render: func(eni *Interface) fields {
 			return append(c.renderInterface(eni, true),
-				text("availabilityZone", eni.Zone), flag("requesterManaged", eni.LoadBalancer != "" || eni.Classic != ""),
-				when(eni.Classic != "", text("requesterId", "amazon-elb")), eni.Tags.tagSet())
+				text("availabilityZone", eni.Zone),
+				flag("requesterManaged", eni.LoadBalancer != "" || eni.Classic != ""), eni.Tags.tagSet())
 		},
 	}.describe(c, lists.Filter(c.Interfaces, func(eni *Interface) bool {
 		return eni.Instance == "" || c.shows(byID(c.Instances, eni.Instance))

@@ -145,7 +145,9 @@ func describeTags(c *call) (fields, error) {
 }
 
 func (t Tags) members() element {
-	return members("Tags", t.keys(), func(key string) fields { return fields{text("Key", key), always("Value", t[key])} })
+	return members("Tags", t.keys(), func(key string) fields {
+		return fields{text("Key", key), always("Value", t[key])}
+	})
 }
 
 func (t Tags) keys() []string { return slices.Sorted(maps.Keys(t)) }
