@@ -1,0 +1,114 @@
+package gcp
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim"
+)
+
+const maxPageSize = 500
+
+type listReply[T any] struct {
+	Kind          string   `json:"kind"`
+	ID            string   `json:"id,omitempty"`
+	Items         T        `json:"items,omitempty"`
+	NextPageToken string   `json:"nextPageToken,omitempty"`
+	SelfLink      string   `json:"selfLink,omitempty"`
+	Unreachables  []string `json:"unreachables,omitempty"`
+}
+
+type warning struct {
+	Code    string              `json:"code"`
+	Message string              `json:"message"`
+	Data    []map[string]string `json:"data"`
+}
+
+func page[T any](r *request, items []T, serial func(T) int) (_ []T, next string, _ error) {
+	query := r.URL.Query()
+	asked, err := strconv.Atoi(cmp.Or(query.Get("maxResults"), "0"))
+	if err != nil || asked < 0 || asked > maxPageSize {
+		return nil, "", invalid("maxResults", query.Get("maxResults"), "Must be 0 to 500.")
+	}
+	size := min(cmp.Or(asked, maxPageSize), cmp.Or(max(r.limits.PageSize, 0), maxPageSize))
+	items, next, ok := sim.PageByToken(items, query.Get("pageToken"), size, serial)
+	if !ok {
+		return nil, "", invalid("pageToken", query.Get("pageToken"), "Supplied page token is invalid.")
+	}
+	return items, next, nil
+}
+
+// selected returns a page of the collection's resources that are in scope and pass the filter.
+func (r *request) selected(inScope func(scope) bool) (_ []Resource, next string, _ error) {
+	matches, err := parseFilter(r.URL.Query().Get("filter"), r.route.example)
+	if err != nil {
+		return nil, "", err
+	}
+	kind := "compute#" + r.route.kind
+	items := slices.DeleteFunc(slices.Collect(maps.Values(r.visible())), func(item Resource) bool {
+		m := item.meta()
+		return m.Kind != kind || !inScope(m.scope) || r.effects.Hides(m.created) || !matches(item)
+	})
+	return page(r, items, func(item Resource) int { return item.meta().serial })
+}
+
+func list(r *request) (any, error) {
+	items, next, err := r.selected(func(s scope) bool { return s == r.scope })
+	return listReply[[]Resource]{
+		Kind: "compute#" + r.route.kind + "List", ID: r.path(), Items: items, NextPageToken: next,
+		SelfLink: apiRoot + r.path(),
+	}, err
+}
+
+func aggregatedList(r *request) (any, error) {
+	dead := func(s scope) bool { return s.region != "" && r.world.RegionDead(provider, s.region) }
+	items, next, err := r.selected(func(s scope) bool { return s.project == r.scope.project && !dead(s) })
+	byScope := map[scope][]Resource{}
+	for _, item := range items {
+		byScope[item.meta().scope] = append(byScope[item.meta().scope], item)
+	}
+	// A scope holds either a list, under the collection's name, or a warning.
+	reply := listReply[map[string]map[string]any]{
+		Kind: "compute#" + r.route.kind + "AggregatedList", ID: r.path(), Items: map[string]map[string]any{},
+		NextPageToken: next, SelfLink: apiRoot + r.path(),
+	}
+	if r.route.path == globalChecks.path {
+		reply.Kind = "compute#healthChecksAggregatedList"
+	}
+	for _, s := range r.aggregatedScopes() {
+		name := s.String()
+		w := warning{
+			"NO_RESULTS_ON_PAGE", "There are no results for scope '" + name + "' on this page.",
+			[]map[string]string{{"key": "scope", "value": name}},
+		}
+		if dead(s) {
+			w.Code, w.Message = "UNREACHABLE", "The scope '"+name+"' is unreachable."
+			reply.Unreachables = append(reply.Unreachables, name)
+		}
+		reply.Items[name] = map[string]any{"warning": w}
+		if found := byScope[s]; found != nil {
+			reply.Items[name] = map[string]any{r.route.path: found}
+		}
+	}
+	return reply, err
+}
+
+func (r *request) aggregatedScopes() (scopes []scope) {
+	project, isZonal := r.scope.project, r.route.scope == zonal
+	if !isZonal && r.route.path != subnetworks.path {
+		scopes = append(scopes, scope{project: project})
+	}
+	for _, region := range regionNames {
+		if !isZonal {
+			scopes = append(scopes, scope{project, region, ""})
+		}
+		if isZonal || r.route.path == globalOps.path {
+			for _, zone := range zonesOf(region) {
+				scopes = append(scopes, scope{project, region, zone})
+			}
+		}
+	}
+	return scopes
+}
