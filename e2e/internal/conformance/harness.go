@@ -61,6 +61,8 @@ type Harness struct {
 	MaxWait time.Duration
 	// Direct says that traffic goes to the Pods without nodePorts.
 	Direct bool
+	// OneCheck says that a balancer has a single health check, however many ports it has.
+	OneCheck bool
 	// ReleasesAddresses says that the driver honours Spec.Release.
 	ReleasesAddresses bool
 

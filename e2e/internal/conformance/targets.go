@@ -134,11 +134,13 @@ func health(t *trial) {
 	})
 	t.SetHealthy(t.Nodes[0].Name, true)
 	t.ensureHealthy(p, &spec)
-	if !t.Direct {
+	if !t.Direct && !t.OneCheck {
 		spec.Ports = []v1alpha1.Port{port(80, NodePort), port(443, MovedNodePort+2)}
 		t.ensureUntil(p, &spec, "unhealthy with one port of two closed", func(o providers.Outcome) bool {
 			return o.Targets == 2 && o.Healthy == 0
 		})
+	}
+	if !t.Direct {
 		// Nothing listens there, so only a check that follows the nodePort fails.
 		spec.Ports = []v1alpha1.Port{port(80, MovedNodePort+1)}
 		t.ensureUntil(p, &spec, "unhealthy on a closed nodePort", func(o providers.Outcome) bool {
