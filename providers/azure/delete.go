@@ -1,0 +1,62 @@
+package azure
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"time"
+)
+
+// Remove deletes the security rules before the balancer. They have no room for the owner's tags, so a listing could
+// not show them once it is gone.
+func (op *operation) Remove(ctx context.Context) error {
+	if err := op.awaitBalancer(ctx); err != nil {
+		return err
+	}
+	if err := op.markReleased(ctx); err != nil {
+		return err
+	}
+	groups, err := op.groupsWithOwnRules(ctx)
+	if err != nil {
+		return err
+	}
+	// Without a rule that denies, a balancer that still has members would admit more clients.
+	if slices.ContainsFunc(groups, func(g *securityGroup) bool {
+		return slices.ContainsFunc(op.ownRules(g), func(r securityRule) bool { return r.Properties.Access == deny })
+	}) {
+		if err := op.emptyPools(ctx); err != nil {
+			return err
+		}
+	}
+	if err := op.removeSecurityRules(ctx); err != nil {
+		return err
+	}
+	if err := op.write(ctx, request{
+		method: http.MethodDelete, id: op.lb.ID, etag: op.lb.ETag, what: "delete balancer " + op.lb.Name,
+	}, ""); err != nil {
+		return err
+	}
+	op.balancers.Remove(op.lb.ID.key())
+	op.lb = nil
+	return nil
+}
+
+func (op *operation) RemoveParts(ctx context.Context) error {
+	// There are rules left if someone else has deleted the balancer.
+	if err := op.removeSecurityRules(ctx); err != nil {
+		return err
+	}
+	// The listing may lag, so the names that a new address gets are asked for too.
+	for _, f := range families {
+		if _, err := op.addresses.get(ctx, op.idOf(publicIPs, f.name()), time.Now()); err != nil {
+			return err
+		}
+	}
+	own, err := op.addresses.matching(ctx, op.Spec.Since, func(ip *publicIP) bool { return op.hasOwnersKey(ip.header) })
+	for _, ip := range own {
+		if err := op.removeIP(ctx, ip.ID); err != nil {
+			return err
+		}
+	}
+	return err
+}

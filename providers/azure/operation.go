@@ -1,0 +1,206 @@
+package azure
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/budget"
+	"github.com/spanlb/spanlb/providers/internal/engine"
+	"github.com/spanlb/spanlb/providers/internal/targets"
+)
+
+// memory is what is kept of a balancer between calls.
+type memory struct {
+	progress
+	health healthRound
+	// healthy is whether the balancer had a healthy target when Azure last said.
+	healthy bool
+}
+
+// operation is one call of Ensure or Delete.
+type operation struct {
+	*engine.Call[memory]
+	*driver
+	families  []family
+	listeners []listener
+	attempt
+}
+
+// attempt is what a call has learnt since it last began.
+type attempt struct {
+	lb *loadBalancer
+	// occupant has the name that the owner's balancer would get, whoever owns it.
+	occupant *loadBalancer
+	machines *machines
+	choices  byFamily[targets.Choice[string]]
+	// chosen is set once choices is, and secured once the security rules cover the chosen targets.
+	chosen, secured bool
+	// healthErr is reported after the other steps.
+	healthErr error
+}
+
+func (d *driver) start(call *engine.Call[memory]) (engine.Operation[*loadBalancer], error) {
+	return &operation{
+		Call: call, driver: d, families: familiesOf(call.Spec), listeners: listenersOf(call.Spec, &assessment{}),
+	}, nil
+}
+
+func (op *operation) Begin(ctx context.Context) error {
+	op.attempt = attempt{}
+	work := budget.Build
+	if op.Spec.Routine {
+		work = budget.Check
+	} else if op.Memory.healthy && !op.Deleting {
+		work = budget.Change
+	}
+	if err := op.api.line.Turn(op.Spec.Owner.Key(), work, 10+len(op.listeners)); err != nil {
+		return err
+	}
+	return op.follow(ctx)
+}
+
+// End keeps the balancer's place in the line only if it has run out of requests and comes back at once.
+func (op *operation) End(err error) error {
+	if e := providers.AsError(err); e == nil || e.Kind != providers.KindThrottled || e.After > budget.AskEvery {
+		op.api.line.Leave(op.Spec.Owner.Key())
+	}
+	return err
+}
+
+// idOf returns the id that a new part of the owner's gets.
+func (op *operation) idOf(kind, part string) resourceID {
+	return op.collection(op.Spec.Owner.Region, kind) + resourceID("/"+op.Spec.Owner.Name(part))
+}
+
+func (op *operation) ByID(ctx context.Context, text string) ([]*loadBalancer, error) {
+	id := resourceID(text)
+	if id != id.upTo(loadBalancers) {
+		return nil, nil // List has given the id of a leftover address.
+	}
+	since := op.Spec.Since
+	if op.Deleting {
+		since = time.Now()
+	}
+	b, err := op.balancers.get(ctx, id, since)
+	if b == nil {
+		return nil, err
+	}
+	same := *b
+	same.ID = id // In other letter case it would look like another balancer.
+	return []*loadBalancer{&same}, nil
+}
+
+func (op *operation) ByOwner(ctx context.Context) (found []*loadBalancer, err error) {
+	if found, err = op.ByID(ctx, string(op.idOf(loadBalancers, ""))); err != nil {
+		return nil, err
+	}
+	if len(found) > 0 {
+		if op.occupant = found[0]; op.hasOwnersKey(op.occupant.header) {
+			return found, nil
+		}
+	}
+	// An adopted balancer has another name, and the account may once have had another resource group.
+	return op.balancers.matching(ctx, op.Spec.Since, func(b *loadBalancer) bool { return op.hasOwnersKey(b.header) })
+}
+
+// hasOwnersKey reports whether a resource is the owner's, in any install.
+func (op *operation) hasOwnersKey(h header) bool {
+	owner, ok := providers.OwnerOf(h.Tags)
+	return ok && owner.Key() == op.Spec.Owner.Key()
+}
+
+func (op *operation) Use(b *loadBalancer) { op.lb = b }
+
+// StillExists trusts the read by id: Azure answers 403, and not 404, to credentials that have lost their role.
+func (op *operation) StillExists(context.Context, string) (bool, error) { return false, nil }
+
+func (op *operation) Create(ctx context.Context) error {
+	if op.occupant != nil {
+		return op.Spec.Owner.Admit(op.occupant.Tags)
+	}
+	b := &loadBalancer{header: header{
+		ID: op.idOf(loadBalancers, ""), Location: op.Spec.Owner.Region, SKU: standard, Tags: op.Spec.Owner.Tags(),
+	}}
+	if err := op.findMachines(ctx); err != nil {
+		return err
+	}
+	frontends, err := op.wantedFrontends(ctx, b)
+	if err != nil {
+		return err
+	}
+	return op.putBalancer(ctx, op.wantedBalancer(b, frontends), "create")
+}
+
+// Steps keep this order: a node or a port is added only once the security rules cover it, and the rules let go of it
+// only once the balancer has.
+func (op *operation) Steps() []engine.Step {
+	if !op.Serving() {
+		return []engine.Step{op.awaitBalancer, op.emptyPools, op.updateTags, op.removeSecurityRules}
+	}
+	return []engine.Step{
+		op.awaitBalancer, op.Deferring(op.updateTags), op.collectHealth, op.chooseTargets,
+		op.Deferring(op.updateSecurityRules), op.Deferring(op.updateBalancer), op.Deferring(op.updatePools),
+		op.Deferring(op.trimSecurityRules), op.Deferring(op.removeUnusedAddresses), op.askForHealth,
+	}
+}
+
+func (op *operation) awaitBalancer(context.Context) error {
+	if op.lb.Properties.State.busy() {
+		op.balancers.Doubt(op.lb.ID.key())
+		return op.working("update balancer " + op.lb.Name)
+	}
+	return nil
+}
+
+func (op *operation) updateTags(ctx context.Context) error {
+	tags := op.lb.tagged(op.Spec.Owner.Tags())
+	if op.Serving() {
+		delete(tags, providers.PreservedTag)
+	} else if op.Spec.Mode == providers.Preserve {
+		tags[providers.PreservedTag] = "true"
+	}
+	if maps.Equal(tags, op.lb.Tags) {
+		return nil
+	}
+	return op.writeBalancer(ctx,
+		request{method: http.MethodPatch, id: op.lb.ID, body: header{Tags: tags}, what: "tag balancer " + op.lb.Name})
+}
+
+func (op *operation) Report(err error) providers.Outcome {
+	out := providers.Outcome{Warnings: op.Warnings, HealthUnknown: true}
+	if op.lb == nil {
+		return out
+	}
+	out.Balancer, out.AccessApplied = op.describe(op.lb), op.secured && op.exposedAsAsked()
+	out.Holds = where(op.Spec.Reserved, func(r providers.Reservation) bool {
+		return slices.ContainsFunc(op.lb.Properties.Frontends, func(f frontend) bool {
+			return f.Properties.PrivateIP == r.Prefix.Addr() || r.ID != "" && f.Properties.PublicIP.ID.key() == r.ID
+		})
+	})
+	if !op.chosen {
+		out.HealthUnknown = op.Serving() || err != nil
+		return out
+	}
+	// A node is a member of each family's pool, and the balancer is only as healthy as the worst of them.
+	for i, f := range op.families {
+		members, healthy := op.healthOf(f), 0
+		for _, up := range members {
+			if up {
+				healthy++
+			}
+		}
+		if i == 0 || healthy < out.Healthy {
+			out.Healthy = healthy
+		}
+		out.Targets = max(out.Targets, len(members))
+		out.Standby, out.Unplaced = max(out.Standby, op.choices[f].Standby), max(out.Unplaced, op.choices[f].Unplaced)
+	}
+	if out.HealthUnknown = !op.healthKnown(); !out.HealthUnknown {
+		op.Memory.healthy, op.Memory.health = out.Healthy > 0, healthRound{} // An answer is reported only once.
+	}
+	return out
+}

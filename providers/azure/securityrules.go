@@ -1,0 +1,150 @@
+package azure
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// description marks a security rule as the owner's, since rules have no tags.
+func (op *operation) description(install string) string {
+	return fmt.Sprintf("Managed by spanlb for %s, install %s", op.Spec.Owner.Name(""), install)
+}
+
+func (op *operation) owns(r securityRule) bool {
+	owner, text := op.Spec.Owner, r.Properties.Description
+	return strings.HasPrefix(text, "Managed by spanlb") && strings.HasPrefix(r.Name, owner.Name("")+"-") &&
+		(text == op.description(owner.Install) || owner.Inherits != "" && text == op.description(owner.Inherits))
+}
+
+func (op *operation) ownRules(g *securityGroup) []securityRule {
+	return where(g.Properties.Rules, op.owns)
+}
+
+// wantedRule has no priority yet.
+type wantedRule struct {
+	securityRule
+	band band
+}
+
+// wantedRules returns the owner's rules for a group, in the order in which they apply. They cover the spec's ports on
+// the chosen nodes. They also go on covering what the balancer still uses, but never open a port or a machine that
+// someone else has added to it.
+func (op *operation) wantedRules(g *securityGroup) (wanted []wantedRule) {
+	if !op.Serving() {
+		return nil
+	}
+	own := op.ownRules(g)
+	ports := op.backendPorts()
+	for _, r := range op.lb.Properties.Rules {
+		if slices.ContainsFunc(own, func(o securityRule) bool { return o.coversPort(r.backend()) }) {
+			ports = appendNew(ports, r.backend())
+		}
+	}
+	for _, f := range families {
+		nodes := op.chosenBehind(g.ID, f)
+		for _, ip := range op.lb.pool(f).addresses() {
+			if op.staysCovered(ip, g.ID) && covered(own, ip) {
+				nodes = append(nodes, single(ip))
+			}
+		}
+		for _, source := range accessOf(op.Spec, f).rules() {
+			for _, protocol := range []string{protocolTCP, protocolUDP} {
+				var numbers []string
+				for _, p := range where(ports, func(p backendPort) bool { return p.protocol == protocol }) {
+					numbers = append(numbers, strconv.Itoa(int(p.nodePort)))
+				}
+				probesUDP := protocol == protocolUDP && source.sources[0] == azureProbes
+				if len(nodes) > 0 && len(numbers) > 0 && !probesUDP {
+					wanted = append(wanted, op.newRule(source, f, protocol, merged(nodes), numbers))
+				}
+			}
+		}
+	}
+	slices.SortStableFunc(wanted, func(a, b wantedRule) int { return a.band.from - b.band.from })
+	return wanted
+}
+
+func (op *operation) newRule(source sourceRule, f family, protocol string, nodes, ports []string) wantedRule {
+	r := wantedRule{band: source.band}
+	r.Name = strings.Join([]string{op.Spec.Owner.Name(""), strings.ToLower(protocol), f.name(), source.name}, "-")
+	slices.Sort(ports)
+	if source.band == deniedBand {
+		// A changed deny list is a new rule, so that both the old and the new apply while the other rules change.
+		r.Name += "-" + digest(slices.Concat(source.sources, nodes, ports)...)
+	}
+	p := &r.Properties
+	p.Description, p.Direction, p.SourcePort = op.description(op.Spec.Owner.Install), "Inbound", anyone
+	p.Access, p.Protocol = source.access, protocol
+	p.Source, p.Sources = split(source.sources)
+	p.Destination, p.Destinations = split(nodes)
+	p.Port, p.Ports = split(ports)
+	return r
+}
+
+func (op *operation) backendPorts() (ports []backendPort) {
+	for _, l := range op.listeners {
+		ports = appendNew(ports, l.backendPort)
+	}
+	return ports
+}
+
+// chosenBehind returns the addresses of the chosen targets whose traffic passes a group.
+func (op *operation) chosenBehind(group resourceID, f family) (nodes []netip.Prefix) {
+	for _, t := range op.choices[f].Want {
+		if m := op.machines.byNode[t.Node]; slices.ContainsFunc(m.groups, group.is) {
+			nodes = append(nodes, single(m.addresses[f]))
+		}
+	}
+	return nodes
+}
+
+// staysCovered is false for a member that is known to be behind other groups now.
+func (op *operation) staysCovered(ip netip.Addr, group resourceID) bool {
+	for _, t := range op.choices[familyOf(ip)].Want {
+		if m := op.machines.byNode[t.Node]; m.addresses[familyOf(ip)] == ip {
+			return slices.ContainsFunc(m.groups, group.is)
+		}
+	}
+	return true
+}
+
+func covered(rules []securityRule, ip netip.Addr) bool {
+	return slices.ContainsFunc(rules, func(r securityRule) bool { return anyContains(r.destinations(), ip) })
+}
+
+// warnOfForeignRules reports others' rules that come before one of the owner's and say the opposite. They are the
+// administrator's, so spanlb does not put its own before them.
+func (op *operation) warnOfForeignRules(g *securityGroup) {
+	own, ports := op.ownRules(g), op.backendPorts()
+	for _, r := range g.Properties.Rules {
+		if !r.inbound() || !slices.ContainsFunc(ports, r.coversPort) || op.owns(r) || !op.reachesTarget(r) {
+			continue
+		}
+		overridden, ok := first(own, func(o securityRule) bool {
+			return o.Properties.Priority > r.Properties.Priority && o.Properties.Access != r.Properties.Access
+		})
+		isClient := func(source string) bool {
+			if r.Properties.Access == deny {
+				return slices.Contains([]string{anyone, "0.0.0.0/0", "::/0"}, source) ||
+					source == internet && !op.Spec.Internal
+			}
+			return source != azureProbes && (source != ownNetwork || op.Spec.Internal)
+		}
+		if ok && slices.ContainsFunc(r.sources(), isClient) {
+			op.Warnf(reasonForeignRule, "rule %s of security group %s (%s, priority %d) overrides the Service's %s "+
+				"rule on its nodePorts; take them out of that rule, or give it a priority above %d", r.Name, g.Name,
+				r.Properties.Access, r.Properties.Priority, overridden.Properties.Access, restBand.to)
+		}
+	}
+}
+
+func (op *operation) reachesTarget(r securityRule) bool {
+	to := r.destinations()
+	return slices.Contains(to, anyone) || slices.Contains(to, ownNetwork) ||
+		slices.ContainsFunc(op.lb.Properties.Pools, func(p pool) bool {
+			return slices.ContainsFunc(p.addresses(), func(ip netip.Addr) bool { return anyContains(to, ip) })
+		})
+}

@@ -1,0 +1,64 @@
+package azure
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/spanlb/spanlb/providers/internal/listing"
+)
+
+// listingLag is how long Azure's listings may trail a write.
+const listingLag = 10 * time.Second
+
+type resource interface{ head() header }
+
+// store has all resources of one kind. One listing serves every balancer's resync, and a change reads by id.
+type store[T resource] struct {
+	*listing.Cache[*T]
+	api *client
+}
+
+func newStore[T resource](api *client, collection resourceID) store[T] {
+	return store[T]{api: api, Cache: listing.New(listing.Source[*T]{
+		List: func(ctx context.Context) ([]*T, error) { return list[*T](ctx, api, collection) },
+		ID:   func(v *T) string { return (*v).head().ID.key() },
+		Same: func(known, listed *T) bool { return (*known).head().ETag == (*listed).head().ETag },
+		Lag:  listingLag,
+	})}
+}
+
+// get returns a resource as Azure had it at or after since, or nil if Azure says that there is none.
+func (s store[T]) get(ctx context.Context, id resourceID, since time.Time) (*T, error) {
+	if e, ok := s.Get(id.key()); ok && e.Fresh(since) {
+		return e.Value, nil
+	}
+	v := new(T)
+	switch _, err := s.api.send(ctx, request{method: http.MethodGet, id: id, what: "read " + id.name()}, v); {
+	case isNotFound(err):
+		s.Remove(id.key())
+		return nil, nil
+	case err != nil:
+		return nil, err
+	}
+	s.Put(v)
+	return v, nil
+}
+
+// matching returns the resources that pass a test, as Azure had them at or after since. Where a listing contradicts a
+// recent write, it reads by id.
+func (s store[T]) matching(ctx context.Context, since time.Time, test func(*T) bool) (found []*T, _ error) {
+	if err := s.Sync(ctx, since); err != nil {
+		return nil, err
+	}
+	for _, known := range where(s.All(), test) {
+		v, err := s.get(ctx, (*known).head().ID, since)
+		if err != nil {
+			return nil, err
+		}
+		if v != nil && test(v) {
+			found = append(found, v)
+		}
+	}
+	return found, nil
+}
