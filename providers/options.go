@@ -33,6 +33,25 @@ type Declaration struct {
 	Flag string
 	// Clean validates a value and returns its canonical form.
 	Clean func(value string) (string, error)
+	// Variant, if not nil, has a value of this key that selects another kind of balancer.
+	Variant *Variant
+}
+
+// Variant is a second kind of a provider's balancers. A change to or from it requires a new balancer.
+type Variant struct {
+	Value string
+	// Annotations are declared only for a Service that selects the variant, and win over the provider's others.
+	Annotations Table
+}
+
+// For returns the table with the declarations of the variants that the values select.
+func (t Table) For(values map[string]string) Table {
+	for _, d := range t {
+		if d.Variant != nil && strings.EqualFold(strings.TrimSpace(values[d.Key]), d.Variant.Value) {
+			t = slices.Concat(t, d.Variant.Annotations)
+		}
+	}
+	return t
 }
 
 // Match reports whether key is the declared one, and returns the text in place of its placeholder.
@@ -127,6 +146,7 @@ type Fault struct {
 // Parse cleans the values of declared keys. It returns the keys that are not
 // declared, sorted, and a Fault for each bad value or unsupported key.
 func (t Table) Parse(values map[string]string) (options Options, unknown []string, faults []Fault) {
+	t = t.For(values)
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		d, ok := t.Find(key)
 		if !ok {

@@ -44,6 +44,11 @@ func Markdown(catalog *settings.Catalog) string {
 		cloud := catalog.Clouds[name]
 		fmt.Fprintf(&page, "\n## %s\n", name)
 		section(&page, "### Annotations for "+name, cloud.Annotations)
+		for _, d := range cloud.Annotations {
+			if v := d.Variant; v != nil {
+				section(&page, "### Annotations for "+name+" "+v.Value, v.Annotations)
+			}
+		}
 		unsupported(&page, "### Unsupported for "+name, slices.Concat(cloud.Annotations, cloud.AccountOptions))
 		section(&page, "### Account options for "+name, cloud.AccountOptions)
 	}

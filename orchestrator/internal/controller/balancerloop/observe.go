@@ -39,7 +39,9 @@ func (r *reconciliation) observe(
 		s.Reserved, s.Outdated, s.Hold, s.HealthyTargets = nil, "", "", 0
 	}
 	s.ID = o.ID
-	if complete && o.Refresh == 0 || replaced || len(o.Addresses) > 0 {
+	// A balancer whose id is its name keeps that id when it is made again, but not its addresses.
+	remade := o.Refresh > 0 && o.Hostname != s.Hostname
+	if complete && o.Refresh == 0 || replaced || remade || len(o.Addresses) > 0 {
 		s.Addresses, s.Hostname = addressesOf(o), o.Hostname
 	}
 	if complete || replaced || o.Targets > 0 && !interrupted(err) {

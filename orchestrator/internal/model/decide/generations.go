@@ -9,6 +9,7 @@ import (
 
 	"github.com/spanlb/spanlb/orchestrator/internal/model/accounts"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -75,13 +76,22 @@ func freeze(
 	if cloud.FixedAddresses && rb.Status.Outdated != "" && addressesChecked(rb, wanted) {
 		fixed = append(fixed, rb.Status.Outdated)
 	}
+	// kept has the keys whose meaning depends on the kind of balancer, if the Service asks for another kind.
+	var kept providers.Table
+	for _, d := range cloud.Annotations {
+		if v := d.Variant; v != nil && (have.Options[d.Key] == v.Value) != (wanted.Options[d.Key] == v.Value) {
+			kept, fixed = slices.Concat(kept, providers.Table{d}, v.Annotations), append(fixed, d.Key)
+		}
+	}
 	options := map[string]string{}
 	maps.Copy(options, have.Options)
 	maps.Copy(options, wanted.Options)
 	for _, key := range slices.Sorted(maps.Keys(options)) {
 		declared, _ := cloud.Annotations.Find(key)
 		source := wanted.Options
-		if declared.CreateOnly &&
+		if _, ok := kept.Find(key); ok {
+			source = have.Options
+		} else if declared.CreateOnly &&
 			valueOf(have.Options, key, declared.Default) != valueOf(wanted.Options, key, declared.Default) {
 			source, fixed = have.Options, append(fixed, key)
 		}

@@ -14,7 +14,8 @@ const maxUnknown = 10
 func (c *Catalog) unknownKeys(annotations map[string]string) []providers.Problem {
 	var warnings []providers.Problem
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		if table := c.tableFor(key); table != nil && len(warnings) < maxUnknown && !c.declares(key) {
+		table := c.tableFor(key).For(annotations)
+		if _, declared := table.Find(key); table != nil && !declared && len(warnings) < maxUnknown && !c.declares(key) {
 			warnings = append(warnings, c.unknownKey(table, key))
 		}
 	}
