@@ -79,6 +79,8 @@ type Target struct {
 	Draining bool
 	// Backup gets connections only when no other target is usable.
 	Backup bool
+	// Admit is as in [Listener], for a firewall on the target's machine. Checks pass it by.
+	Admit func(client netip.Addr) bool
 	// Unreachable fails checks and connections, as behind a closed firewall.
 	Unreachable bool
 }

@@ -131,8 +131,8 @@ type pickedTarget struct {
 	release func()
 }
 
-// pick chooses a target, or returns nil if none is usable. sticky is the client's cookie,
-// if any: the [cookieFor] value of the target it prefers.
+// pick chooses a target, or returns nil if none is usable or it drops the client. sticky is the
+// client's cookie, if any: the [cookieFor] value of the target it prefers.
 func (p *port) pick(ctx context.Context, client netip.Addr, sticky string) *pickedTarget {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -141,6 +141,9 @@ func (p *port) pick(ctx context.Context, client netip.Addr, sticky string) *pick
 		return nil
 	}
 	b := p.choose(usable, client, sticky)
+	if b.Admit != nil && !b.Admit(client) {
+		return nil
+	}
 	b.open++
 	ctx, cancel := context.WithCancel(ctx)
 	stop := context.AfterFunc(b.conns, cancel)

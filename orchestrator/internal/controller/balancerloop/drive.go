@@ -92,7 +92,10 @@ func (r *reconciliation) syncCloud(
 	}
 	r.endEdit(err, wait)
 	if err == nil {
-		wait = r.followUp(outcome, wait)
+		if wait = r.followUp(outcome, wait); r.refreshes && r.settled && state.Err != nil {
+			// A call that only refreshes the addresses does not show that the API works.
+			r.reportAccountError(state.Err)
+		}
 	}
 	if r.due = (time.Time{}); wait > 0 {
 		r.due = time.Now().Add(wait)
