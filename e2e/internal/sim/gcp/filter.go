@@ -17,7 +17,6 @@ type predicate func(Resource) bool
 type filterParser struct {
 	rest           string
 	of             reflect.Type
-	depth          int
 	regexps, plain bool
 	failed         bool
 }
@@ -60,9 +59,7 @@ func (p *filterParser) conjunction() predicate {
 
 func (p *filterParser) term() predicate {
 	if p.take("(") {
-		p.depth++
 		inner := p.conjunction()
-		p.depth--
 		p.failed = p.failed || !p.take(")")
 		return inner
 	}
@@ -76,7 +73,7 @@ func (p *filterParser) term() predicate {
 	p.regexps, p.plain = p.regexps || isRegexp, p.plain || !isRegexp
 	pattern := p.literal(isRegexp)
 	if operator == ":" && pattern == "*" {
-		pattern = ".*"
+		pattern = ".+"
 	} else if !isRegexp {
 		pattern = regexp.QuoteMeta(pattern)
 	}
@@ -97,7 +94,7 @@ func (p *filterParser) literal(isRegexp bool) string {
 	}
 	for ; i < len(p.rest); i++ {
 		ch := p.rest[i]
-		if ch == quote || quote == 0 && (ch == ')' && open == 0 && p.depth > 0 || ch == ' ' && !isRegexp) {
+		if ch == quote || quote == 0 && (ch == ')' && open == 0 || ch == ' ' && !isRegexp) {
 			break
 		}
 		switch {

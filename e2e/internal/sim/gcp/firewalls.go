@@ -165,6 +165,15 @@ func (p policy) admits(client netip.Addr) bool {
 	}).allow
 }
 
+// closed reports whether no client at all gets in, as far as that shows without comparing ranges.
+func (p policy) closed(is6 bool) bool {
+	return !lists.Find(p, func(v verdict) bool {
+		return v.allow || slices.ContainsFunc(v.sources, func(source netip.Prefix) bool {
+			return source.Bits() == 0 && source.Addr().Is6() == is6
+		})
+	}).allow
+}
+
 // checkers returns an address from each range that a balancer's health checks come from.
 func checkers(scheme string, vip netip.Addr) []netip.Addr {
 	from := []string{"35.191.10.1", "209.85.153.1", "209.85.205.1"}

@@ -18,7 +18,7 @@
 //   - An endpoint cannot be attached or detached twice, nor an address in use be deleted.
 //   - A firewall rule without a source is open to everyone.
 //   - Health is empty until a forwarding rule exists, and for a while after.
-//   - An aggregated list succeeds without a dead region, and names it in "unreachables".
+//   - A dead region fails aggregated lists. With returnPartialSuccess they only leave it out.
 //   - A full quota fails the operation. [sim.QuotaFull] refuses the request itself.
 //
 // Only some error texts are the API's own, so match on status and reason.

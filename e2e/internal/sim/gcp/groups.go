@@ -101,7 +101,7 @@ func listEndpoints(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	members, next, err := page(r, r.members(g), func(in *Instance) int { return in.serial })
+	members, next, err := page(r, r.members(g))
 	return listReply[[]map[string]endpoint]{
 		Kind: "compute#networkEndpointGroupsListNetworkEndpoints", NextPageToken: next,
 		Items: lists.Map(members, func(in *Instance) map[string]endpoint {

@@ -1,12 +1,15 @@
 package gcp
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/base64"
 	"maps"
+	"net/http"
 	"slices"
 	"strconv"
 
-	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const maxPageSize = 500
@@ -26,18 +29,29 @@ type warning struct {
 	Data    []map[string]string `json:"data"`
 }
 
-func page[T any](r *request, items []T, serial func(T) int) (_ []T, next string, _ error) {
+// page sorts resources by name, and cuts out those that the request asks for. A token holds a name
+// and not a position, so a deletion between two pages skips nothing.
+func page[T Resource](r *request, items []T) (_ []T, next string, _ error) {
 	query := r.URL.Query()
 	asked, err := strconv.Atoi(cmp.Or(query.Get("maxResults"), "0"))
 	if err != nil || asked < 0 || asked > maxPageSize {
 		return nil, "", invalid("maxResults", query.Get("maxResults"), "Must be 0 to 500.")
 	}
 	size := min(cmp.Or(asked, maxPageSize), cmp.Or(max(r.limits.PageSize, 0), maxPageSize))
-	items, next, ok := sim.PageByToken(items, query.Get("pageToken"), size, serial)
-	if !ok {
+	from, err := base64.URLEncoding.DecodeString(query.Get("pageToken"))
+	if err != nil || len(from) > 0 && !bytes.HasPrefix(from, []byte("projects/")) {
 		return nil, "", invalid("pageToken", query.Get("pageToken"), "Supplied page token is invalid.")
 	}
-	return items, next, nil
+	if order := query.Get("orderBy"); order != "" && order != "name" {
+		return nil, "", invalid("orderBy", order, "The simulator sorts by name only.")
+	}
+	key := func(item T) string { return relative(item.meta().SelfLink) }
+	items = lists.Filter(items, func(item T) bool { return key(item) >= string(from) })
+	slices.SortFunc(items, func(a, b T) int { return cmp.Compare(key(a), key(b)) })
+	if len(items) <= size {
+		return items, "", nil
+	}
+	return items[:size], base64.URLEncoding.EncodeToString([]byte(key(items[size]))), nil
 }
 
 // selected returns a page of the collection's resources that are in scope and pass the filter.
@@ -51,7 +65,7 @@ func (r *request) selected(inScope func(scope) bool) (_ []Resource, next string,
 		m := item.meta()
 		return m.Kind != kind || !inScope(m.scope) || r.effects.Hides(m.created) || !matches(item)
 	})
-	return page(r, items, func(item Resource) int { return item.meta().serial })
+	return page(r, items)
 }
 
 func list(r *request) (any, error) {
@@ -80,7 +94,7 @@ func aggregatedList(r *request) (any, error) {
 	for _, s := range r.aggregatedScopes() {
 		name := s.String()
 		w := warning{
-			"NO_RESULTS_ON_PAGE", "There are no results for scope '" + name + "' on this page.",
+			"NO_RESULTS_ON_PAGE", "No results for the scope '" + name + "'.",
 			[]map[string]string{{"key": "scope", "value": name}},
 		}
 		if dead(s) {
@@ -91,6 +105,9 @@ func aggregatedList(r *request) (any, error) {
 		if found := byScope[s]; found != nil {
 			reply.Items[name] = map[string]any{r.route.path: found}
 		}
+	}
+	if reply.Unreachables != nil && r.URL.Query().Get("returnPartialSuccess") != "true" {
+		return nil, refuse(http.StatusServiceUnavailable, "backendError", "Unreachable: %v", reply.Unreachables)
 	}
 	return reply, err
 }

@@ -2,6 +2,7 @@ package gcp
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"slices"
@@ -40,9 +41,13 @@ func (c *Cloud) serve(w http.ResponseWriter, r *http.Request, rt route) {
 	if at.zone != "" {
 		at.region = regionOf(at.zone)
 	}
+	about := at.region
+	if rt.path == regions.path {
+		about = r.PathValue("name")
+	}
 	req, t := &request{Cloud: c, Request: r, route: rt, scope: at, body: body}, c.tokenOf(r)
 	c.world.Serve(w, r, sim.Call{
-		Provider: provider, Operation: rt.service + "." + rt.method, Region: at.region, Credential: t.email,
+		Provider: provider, Operation: rt.service + "." + rt.method, Region: about, Credential: t.email,
 		Write: rt.write, Listing: rt.listing() && rt.path != globalOps.path, Refuse: refuseForFault,
 		Handle: func(w http.ResponseWriter, _ *http.Request, effects sim.Effects) {
 			req.effects, req.unlock = effects, c.base.Lock()
@@ -56,22 +61,26 @@ func (c *Cloud) serve(w http.ResponseWriter, r *http.Request, rt route) {
 	})
 }
 
-func (r *request) run(t token) (any, error) {
+func (r *request) run(t token) (json.RawMessage, error) {
 	if r.route.handle == nil {
 		return nil, refuse(http.StatusNotFound, "notFound", "The simulator has no %s %s", r.Method, r.URL.Path)
 	}
 	if err := r.authorize(t); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(r.countRequest(), r.scope.check()); err != nil {
+	fields, fieldsErr := parseSelection(r.URL.Query().Get("fields"))
+	earlier, err := r.repeated()
+	if err := cmp.Or(r.countRequest(), r.scope.check(), fieldsErr, err); err != nil {
 		return nil, err
 	}
-	if r.route.write {
-		if earlier, err := r.repeated(); earlier != nil || err != nil {
-			return earlier, err
-		}
+	if earlier != nil && r.route.write {
+		return fields.apply(encode(earlier)), nil
 	}
-	return r.route.handle(r)
+	view, err := r.route.handle(r)
+	if err != nil {
+		return nil, err
+	}
+	return fields.apply(encode(view)), nil
 }
 
 type rateGroup struct{ project, region, name string }

@@ -103,7 +103,7 @@ func (s *BackendService) prepareBackends(c *Cloud) error {
 	network := s.Network
 	for i := range s.Backends {
 		b, field := &s.Backends[i], fmt.Sprintf("backends[%d].", i)
-		if !strings.HasPrefix(b.Group, "https://") {
+		if !strings.HasPrefix(b.Group, apiRoot) {
 			return invalid("resource."+field+"group", b.Group, "Must be a fully-qualified URL.")
 		}
 		group, err := resolve[*EndpointGroup](c, &s.Meta, field+"group", &b.Group)
@@ -135,6 +135,7 @@ func (s *BackendService) mayReplace(c *Cloud, old Resource) error {
 type healthStatus struct {
 	Instance         string `json:"instance"`
 	IPAddress        string `json:"ipAddress"`
+	Port             int    `json:"port"`
 	HealthState      string `json:"healthState,omitempty"`
 	IPv6Address      string `json:"ipv6Address,omitempty"`
 	IPv6HealthState  string `json:"ipv6HealthState,omitempty"`
@@ -172,7 +173,7 @@ func getHealth(r *request) (any, error) {
 
 // healthOf has no forwarding rule if there is no result yet.
 func healthOf(in *Instance, planes []*dataPlane) healthStatus {
-	status := healthStatus{Instance: in.SelfLink, IPAddress: in.nic().NetworkIP}
+	status := healthStatus{Instance: in.SelfLink, IPAddress: in.nic().NetworkIP, Port: 80} // whatever is checked
 	for _, dp := range planes {
 		health := dp.health(in)
 		if health == sim.Unknown {

@@ -164,7 +164,7 @@ func (f *frontend) listener(port sim.Port, vms []*backendVM, guards []*Firewall)
 	var policies []policy
 	for _, vm := range vms {
 		p, addr, to := policyOf(guards, vm.Instance, l.Protocol, l.Port), vm.machine(f.vip), l.Port
-		if !slices.ContainsFunc(p, func(v verdict) bool { return v.allow }) {
+		if p.closed(f.vip.Is6()) {
 			to = closedPort
 		}
 		policies = append(policies, p)
