@@ -86,13 +86,13 @@ func (f *Frontend) check(v *checker, lb *LoadBalancer, old *Frontend) {
 	v.require(public == (lb.Frontends[0].PublicIP.ID != ""), "LoadBalancerCannotHavePublicAndPrivateFrontends",
 		"Load balancer %s cannot have both public and private frontends.", lb.ID)
 	if public {
-		f.checkPublic(v, lb, old)
+		f.checkPublic(v, lb)
 	} else {
 		f.checkPrivate(v, lb, old)
 	}
 }
 
-func (f *Frontend) checkPublic(v *checker, lb *LoadBalancer, old *Frontend) {
+func (f *Frontend) checkPublic(v *checker, lb *LoadBalancer) {
 	v.require(len(f.Zones) == 0, "LoadBalancerFrontendIPConfigCannotHaveZoneWhenReferencingPublicIPAddress",
 		"Frontend IP configuration %s references a public IP address, so it cannot have zones.", f.ID)
 	f.PrivateAddress, f.Version = netip.Addr{}, ""
@@ -105,13 +105,16 @@ func (f *Frontend) checkPublic(v *checker, lb *LoadBalancer, old *Frontend) {
 		"%s sku load balancer %s cannot reference %s sku publicIP %s.", lb.SKU.Name, lb.ID, ip.SKU.Name, ip.ID)
 	holder := ip.IPConfiguration.ID
 	v.require(holder == "" || under(holder, lb.ID), "PublicIPAddressInUse",
-		"Resource %s is referencing public IP address %s that is already allocated to resource %s.", f.ID, ip.ID, holder)
+		"Resource %s is referencing public IP address %s that is already allocated to resource %s.",
+		f.ID, ip.ID, holder)
 	v.require(f == lists.Find(lb.Frontends, func(other *Frontend) bool { return same(other.PublicIP.ID, ip.ID) }),
-		"PublicIPReferencedByMultipleIPConfigs", "Public IP address %s is referenced by multiple ipconfigs in resource %s.",
-		ip.ID, lb.ID)
-	if ip.ProvisioningState != succeeded && old.PublicIP != f.PublicIP {
-		v.fail(retryable("ReferencedResourceNotProvisioned", "Cannot proceed with operation because resource %s used "+
-			"by resource %s is not in Succeeded state. Resource is in %s state.", ip.ID, lb.ID, ip.ProvisioningState))
+		"PublicIPReferencedByMultipleIPConfigs",
+		"Public IP address %s is referenced by multiple ipconfigs in resource %s.", ip.ID, lb.ID)
+	const code, text = "ReferencedResourceNotProvisioned", "Cannot proceed with operation because resource %s used " +
+		"by resource %s is not in Succeeded state. Resource is in %s state."
+	v.require(ip.ProvisioningState != failed, code, text, ip.ID, lb.ID, failed)
+	if ip.ProvisioningState != succeeded {
+		v.fail(retryable(code, text, ip.ID, lb.ID, ip.ProvisioningState))
 	}
 }
 
@@ -150,7 +153,8 @@ func (f *Frontend) checkPrivate(v *checker, lb *LoadBalancer, old *Frontend) {
 
 func (v *checker) joinSubnet(ref *Ref) *Subnet {
 	subnet := v.subnet(ref.ID)
-	if !v.resolved(subnet != nil, *ref) || joined[*Network](v, parentID(ref.ID), "virtualNetworks/subnets/join") == nil {
+	if !v.resolved(subnet != nil, *ref) ||
+		joined[*Network](v, parentID(ref.ID), "virtualNetworks/subnets/join") == nil {
 		return nil
 	}
 	ref.ID = subnet.ID
@@ -159,13 +163,14 @@ func (v *checker) joinSubnet(ref *Ref) *Subnet {
 
 func (p *Probe) check(v *checker) {
 	p.Rules = nil
-	p.Interval, p.NumberOfProbes, p.Threshold = cmp.Or(p.Interval, 15), cmp.Or(p.NumberOfProbes, 2), cmp.Or(p.Threshold, 1)
+	p.Interval = cmp.Or(p.Interval, 15)
+	p.NumberOfProbes, p.Threshold = cmp.Or(p.NumberOfProbes, 2), cmp.Or(p.Threshold, 1)
 	v.require(p.Protocol != "", "InvalidRequestFormat", "Probe %s has no protocol.", p.ID)
 	v.enum("protocol", &p.Protocol, "Tcp", "Http", "Https")
 	if p.NoHealthyBackends != "" {
 		v.enum("noHealthyBackendsBehavior", &p.NoHealthyBackends, "AllProbedDown", "AllProbedUp")
 	}
-	v.require(p.Port >= 1 && p.Port <= 65535, "PortValueIsOutOfRange", "Probe %s has the invalid port %d.", p.ID, p.Port)
+	v.require(p.Port >= 1 && p.Port <= 65535, "PortValueIsOutOfRange", "Probe %s has an invalid port.", p.ID)
 	v.require(p.Interval >= 5, "ProbeIntervalIsOutOfRange", "The interval of probe %s must be at least 5 s.", p.ID)
 	v.require(p.Threshold >= 1 && p.Threshold <= 100, "ProbeThresholdIsOutOfRange",
 		"The threshold of probe %s must be between 1 and 100.", p.ID)
@@ -227,5 +232,6 @@ func (r *Rule) checkBeside(v *checker, other *Rule) {
 	v.require(r.FloatingIP || other.FloatingIP || r.Pool.ID == "" || r.Pool != other.Pool ||
 		r.BackendPort != other.BackendPort, "RulesUseSameBackendPortProtocolAndPool",
 		"Load balancing rules %s and %s with floating IP disabled use the same protocol %s and backend port %d, and "+
-			"must not be used with the same backend address pool %s.", other.ID, r.ID, r.Protocol, r.BackendPort, r.Pool.ID)
+			"must not be used with the same backend address pool %s.",
+		other.ID, r.ID, r.Protocol, r.BackendPort, r.Pool.ID)
 }

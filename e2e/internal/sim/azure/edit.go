@@ -138,15 +138,16 @@ func (c *Cloud) AddSecurityRule(groupID, name string, rule SecurityRulePropertie
 				rule.Priority = free
 			}
 		}
-		group.Rules = upsert(group.Rules, &SecurityRule{Meta{Name: name, ID: group.ID + "/securityRules/" + name}, rule})
+		named := Meta{Name: name, ID: group.ID + "/securityRules/" + name}
+		group.Rules = upsert(group.Rules, &SecurityRule{named, rule})
 	})
 }
 
 // ReservePublicIP adds a user's Standard static IPv4 address in [ResourceGroup], and returns
 // a copy of it. changes can set another Version, SKU or ID first.
 func (c *Cloud) ReservePublicIP(region, name string, changes ...func(*PublicIP)) *PublicIP {
-	ip := &PublicIP{Resource: newResource(ID(ResourceGroup, "publicIPAddresses", name), region), SKU: SKU{Name: standard}}
-	ip.Allocation, ip.Zones = static, slices.Clone(zonesOf(region))
+	ip := &PublicIP{Resource: newResource(ID(ResourceGroup, "publicIPAddresses", name), region)}
+	ip.SKU.Name, ip.Allocation, ip.Zones = standard, static, slices.Clone(zonesOf(region))
 	for _, change := range changes {
 		change(ip)
 	}

@@ -2,9 +2,11 @@ package azure
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
@@ -44,6 +46,9 @@ func (e *apiError) after(wait time.Duration) *apiError {
 func (e *apiError) write(rw http.ResponseWriter) {
 	if e.Details == nil {
 		rw.Header().Set("X-Ms-Failure-Cause", "gateway")
+	}
+	if e.Details == nil && e.status == http.StatusNotFound {
+		maps.DeleteFunc(rw.Header(), func(name string, _ []string) bool { return strings.Contains(name, "Ratelimit") })
 	}
 	if e.retryAfter > 0 {
 		rw.Header().Set("Retry-After", strconv.Itoa(wholeSeconds(e.retryAfter)))

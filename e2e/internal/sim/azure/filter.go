@@ -83,7 +83,8 @@ var probeSources = map[string]netip.Addr{
 
 func (m machine) allowsProbes(addr netip.Addr, port int) bool {
 	from := endpoint{probeSources[versionOf(addr)], []string{tagProbes, tagNetwork}}
-	return (addr.Is4() || len(m.filters) > 0) && m.allows(packet{"Tcp", from, endpoint{addr, []string{tagNetwork}}, port})
+	to := endpoint{addr, []string{tagNetwork}}
+	return (addr.Is4() || len(m.filters) > 0) && m.allows(packet{"Tcp", from, to, port})
 }
 
 // admit returns the test for a rule's clients. to is the machine's address or, with

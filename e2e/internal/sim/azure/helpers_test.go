@@ -20,7 +20,8 @@ import (
 const (
 	region       = "westeurope"
 	subscription = "/subscriptions/" + azure.Subscription
-	standardIP   = `{"location":"westeurope","sku":{"name":"Standard"},"properties":{"publicIPAllocationMethod":"Static"}}`
+	standardIP   = `{"location":"westeurope","sku":{"name":"Standard"},
+	"properties":{"publicIPAllocationMethod":"Static"}}`
 )
 
 var (
@@ -42,8 +43,12 @@ type api struct {
 }
 
 func start(t *testing.T, options azure.Options) *api {
+	return startScaled(t, 0.005, options)
+}
+
+func startScaled(t *testing.T, timeScale float64, options azure.Options) *api {
 	t.Parallel()
-	a := &api{Env: simtest.NewWith(t, sim.Options{TimeScale: 0.005}), t: t}
+	a := &api{Env: simtest.NewWith(t, sim.Options{TimeScale: timeScale}), t: t}
 	a.cloud = azure.New(a.World, options)
 	a.url = a.Start(a.cloud)
 	a.token = a.login().want(200).field("access_token")

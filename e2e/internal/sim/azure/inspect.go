@@ -37,7 +37,9 @@ func (c *Cloud) summarize(lb *LoadBalancer, machines map[backend]machine) sim.Ba
 	}
 	for _, rule := range lb.Rules {
 		// Each family has its own rule for a port.
-		port := sim.Port{Protocol: string(protocol(rule.Protocol)), Port: rule.FrontendPort, TargetPort: rule.BackendPort}
+		port := sim.Port{
+			Protocol: string(protocol(rule.Protocol)), Port: rule.FrontendPort, TargetPort: rule.BackendPort,
+		}
 		if !slices.Contains(out.Ports, port) {
 			out.Ports = append(out.Ports, port)
 		}
@@ -47,9 +49,8 @@ func (c *Cloud) summarize(lb *LoadBalancer, machines map[backend]machine) sim.Ba
 		for _, b := range c.backends(pool) {
 			name := cmp.Or(machines[b].name, b.addr.String())
 			soFar, seen := healthy[name]
-			healthy[name] = (soFar || !seen) && len(pool.Rules) > 0 && !slices.ContainsFunc(lb.Rules, func(r *Rule) bool {
-				return same(r.Pool.ID, pool.ID) && c.health(lb, r, b) != sim.Healthy
-			})
+			fails := func(r *Rule) bool { return same(r.Pool.ID, pool.ID) && c.health(lb, r, b) != sim.Healthy }
+			healthy[name] = (soFar || !seen) && len(pool.Rules) > 0 && !slices.ContainsFunc(lb.Rules, fails)
 		}
 	}
 	out.SetTargets(healthy)

@@ -12,6 +12,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
+const plainMachines = "/providers/Microsoft.Compute/virtualMachines/"
+
 var providerID = regexp.MustCompile(`(?i)^azure://(/subscriptions/[^/]+/resourceGroups/[^/]+)/providers/` +
 	`Microsoft\.Compute/(?:virtualMachines/([^/]+)|virtualMachineScaleSets/([^/]+)/virtualMachines/(\d+))$`)
 
@@ -25,7 +27,7 @@ func (c *Cloud) AddServer(s sim.Server) error {
 	if findRegion(regionName(s.Region)) == nil {
 		return fmt.Errorf("server %s: Azure has no region %q", s.Name, s.Region)
 	}
-	plain := "azure://" + groupID(Subscription, ResourceGroup) + "/providers/Microsoft.Compute/virtualMachines/" + s.Name
+	plain := "azure://" + groupID(Subscription, ResourceGroup) + plainMachines + s.Name
 	parts := providerID.FindStringSubmatch(cmp.Or(s.ProviderID, plain))
 	if parts == nil {
 		return fmt.Errorf("server %s: providerID %q is not like %s", s.Name, s.ProviderID, plain)
@@ -71,7 +73,7 @@ func newInterface(group, vm, set, index string) *Interface {
 	nic.Name = vm + "-nic"
 	nic.ID = group + "/providers/Microsoft.Network/networkInterfaces/" + nic.Name
 	name := strings.LastIndex(group, "/")
-	nic.VirtualMachine.ID = group[:name] + strings.ToUpper(group[name:]) + "/providers/Microsoft.Compute/virtualMachines/" + vm
+	nic.VirtualMachine.ID = group[:name] + strings.ToUpper(group[name:]) + plainMachines + vm
 	return nic
 }
 
@@ -122,7 +124,8 @@ func (nic *Interface) check(*checker) {
 // exists for as long as it has a machine.
 func listSetInterfaces(r *request) *apiError {
 	scope := strings.TrimSuffix(r.id, "/networkInterfaces")
-	if r.effects.LostScope || !slices.ContainsFunc(r.state.Interfaces, func(n *Interface) bool { return under(n.ID, scope) }) {
+	exists := slices.ContainsFunc(r.state.Interfaces, func(n *Interface) bool { return under(n.ID, scope) })
+	if !exists || r.effects.LostScope {
 		return r.notFound(scope)
 	}
 	return interfaces.sendPage(r, func(id string) bool { return under(id, scope) })
@@ -144,7 +147,8 @@ func (s *Subnet) ranges() []netip.Prefix {
 }
 
 func (s *Subnet) contains(addr netip.Addr) bool {
-	return s.Prefix.Contains(addr) || slices.ContainsFunc(s.Prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
+	return s.Prefix.Contains(addr) ||
+		slices.ContainsFunc(s.Prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
 func (s *Subnet) rangeOf(version string) netip.Prefix {

@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"path"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -55,13 +56,14 @@ func (r *request) mayWrite(id string, exists bool) *apiError {
 	if rec := r.records[key(id)]; rec != nil {
 		etag, running = rec.current.meta().ETag, rec.running
 	}
-	matches := func(header string) bool { return header == etag || (header == "*" && exists) }
+	weak := func(tag string) string { return `W/"` + strings.Trim(strings.TrimPrefix(tag, "W/"), `"`) + `"` }
+	matches := func(header string) bool { return weak(header) == etag || (header == "*" && exists) }
 	mismatch := networkError(http.StatusPreconditionFailed, "PreconditionFailed", "Precondition failed.")
 	switch match, noneMatch := r.http.Header.Get("If-Match"), r.http.Header.Get("If-None-Match"); {
 	case match != "" && !matches(match):
 		return mismatch.because("PreconditionFailedEtagMismatch",
 			"Etag provided in if-match header %s does not match etag %s of resource %s in NRP data store.",
-			match, etag, id)
+			weak(match), etag, id)
 	case noneMatch != "" && matches(noneMatch):
 		return mismatch.because("PreconditionFailedResourceAlreadyExists", "Resource %s already exists.", r.id)
 	case running == nil, r.options.Busy == BusySupersede && !running.deletes:

@@ -53,7 +53,8 @@ func (p *Pool) check(v *checker, lb *LoadBalancer, old *Pool) {
 	}
 	v.require(lb.SKU.Name == standard, "IpBasedBackendPoolNotSupportedOnBasicSku",
 		"Pool %s has IP addresses, so its load balancer must be Standard.", p.ID)
-	v.require(len(p.IPConfigurations) == 0, "CannotMixIPBasedAddressesAndIPConfigurationsOnLoadBalancerBackendAddressPool",
+	v.require(len(p.IPConfigurations) == 0,
+		"CannotMixIPBasedAddressesAndIPConfigurationsOnLoadBalancerBackendAddressPool",
 		"Mixing backend ipconfigurations and IPAddresses in backend pool %s is not allowed.", p.ID)
 	v.require(len(p.Members) <= maxMembers, "BackendAddressPoolLimitReached", "A pool can have %d members.", maxMembers)
 	checkNames(v, p.Members)
@@ -140,7 +141,8 @@ func (lb *LoadBalancer) checkUse(v *checker, rule, rival *Rule, b backend, count
 	if rival != nil {
 		v.require(rule.FloatingIP, "RulesUseSameBackendPortProtocolAndIPConfig",
 			"Load balancing rules %s and %s with floating IP disabled use the same protocol %s and backend port %d, "+
-				"and must not be used with the same backend %s.", rival.ID, rule.ID, rule.Protocol, rule.BackendPort, b.addr)
+				"and must not be used with the same backend %s.",
+			rival.ID, rule.ID, rule.Protocol, rule.BackendPort, b.addr)
 	}
 	limit := v.options.Limits.RulesPerInterface
 	v.require(within(count, limit), "LoadBalancingRulesPerNicLimitReached",

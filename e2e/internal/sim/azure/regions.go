@@ -135,7 +135,7 @@ func listUsages(r *request) *apiError {
 	add("VirtualNetworks", "Virtual Networks", countIn(s.Networks, r.subscription, r.region), 1000)
 	add("NetworkSecurityGroups", "Network Security Groups", countIn(s.SecurityGroups, r.subscription, r.region), 5000)
 	add("PublicIPAddresses", "Public IP Addresses", addresses, limits.PublicIPs)
-	add("StandardSkuPublicIpAddresses", "Standard Sku Public IP Addresses", addresses, limits.PublicIPs)
+	add("StandardSkuPublicIpAddresses", "Public IP Addresses - Standard", addresses, limits.PublicIPs)
 	add("LoadBalancers", "Load Balancers", lbs, limits.LoadBalancers)
 	add("StandardSkuLoadBalancers", "Standard Sku Load Balancers", lbs, limits.LoadBalancers)
 	add("SecurityRulesPerNetworkSecurityGroup", "Security rules per Network Security Group", 0, limits.SecurityRules)

@@ -40,7 +40,8 @@ func defaultRules() []*SecurityRule {
 	}
 	const in, out = "Inbound", "Outbound"
 	return []*SecurityRule{
-		rule("AllowVnetInBound", 65000, in, "Allow", tagNetwork, tagNetwork, "Allow inbound traffic from all VMs in VNET"),
+		rule("AllowVnetInBound", 65000, in, "Allow", tagNetwork, tagNetwork,
+			"Allow inbound traffic from all VMs in VNET"),
 		rule("AllowAzureLoadBalancerInBound", 65001, in, "Allow", tagProbes, "*",
 			"Allow inbound traffic from azure load balancer"),
 		rule("DenyAllInBound", 65500, in, "Deny", "*", "*", "Deny all inbound traffic"),
@@ -71,7 +72,8 @@ func (g *SecurityGroup) check(v *checker) {
 		places[place] = rule.Name
 		sources, destinations = sources+max(1, len(rule.Sources)), destinations+max(1, len(rule.Destinations))
 	}
-	v.require(max(sources, destinations) <= maxGroupAddresses, "SecurityRuleAddressesOrPortsPerSecurityGroupLimitReached",
+	v.require(max(sources, destinations) <= maxGroupAddresses,
+		"SecurityRuleAddressesOrPortsPerSecurityGroupLimitReached",
 		"A network security group can have %d sources and as many destinations.", maxGroupAddresses)
 }
 
@@ -94,8 +96,8 @@ func (r *SecurityRule) parse(v *checker) filterRule {
 	}
 	r.parsePorts(v, r.SourcePort, r.SourcePorts)
 	ranges := slices.Concat(parsed.from.ranges, parsed.to.ranges)
-	v.require(!slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Addr().Is4() != ranges[0].Addr().Is4() }),
-		"ResourceCannotContainAddressPrefixesFromDifferentAddressFamilies",
+	mixed := slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Addr().Is4() != ranges[0].Addr().Is4() })
+	v.require(!mixed, "ResourceCannotContainAddressPrefixesFromDifferentAddressFamilies",
 		"Security rule %s contains IP addresses or prefixes from different address families.", r.ID)
 	return parsed
 }

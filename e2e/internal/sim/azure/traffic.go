@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/http"
 	"net/netip"
-	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -127,64 +126,4 @@ func (c *Cloud) health(lb *LoadBalancer, rule *Rule, b backend) sim.Health {
 		return plane.Health(protocol(rule.Protocol), rule.FrontendPort, b.addr.String())
 	}
 	return sim.Unknown
-}
-
-type ruleHealth struct {
-	Up       int             `json:"up"`
-	Down     int             `json:"down"`
-	Backends []backendHealth `json:"loadBalancerBackendAddresses"`
-}
-
-type backendHealth struct {
-	Address netip.Addr `json:"ipAddress"`
-	State   string     `json:"state"`
-	Reason  string     `json:"reason"`
-}
-
-// startHealth answers with the URL that will have a rule's health, as it is after the delay.
-func startHealth(r *request) *apiError {
-	id := path.Dir(r.id)
-	lb, err := balancers.find(r, parentID(id))
-	if err != nil {
-		return err
-	}
-	rule := Find(lb.Rules, id)
-	if rule == nil {
-		return childNotFound(id)
-	}
-	if rule.Probe.ID == "" {
-		return networkError(http.StatusBadRequest, "LoadBalancingRuleHasNoProbe", "Rule %s has no health probe.", id)
-	}
-	op := r.newOperation(lb.Location)
-	go r.base.RunAfter(nil, r.world.Scaled(r.options.HealthDelay), func() {
-		op.Status, op.health = succeeded, r.ruleHealth(id)
-	})
-	r.pointTo(op, "Location", "operationResults")
-	r.rw.WriteHeader(http.StatusAccepted)
-	return nil
-}
-
-func (c *Cloud) ruleHealth(id string) *ruleHealth {
-	result := &ruleHealth{Backends: []backendHealth{}}
-	rec := c.records[key(parentID(id))]
-	if rec == nil || rec.live == nil || Find(rec.live.Rules, id) == nil {
-		return result
-	}
-	lb, rule := rec.live, Find(rec.live.Rules, id)
-	pool := Find(lb.Pools, rule.Pool.ID)
-	for _, b := range c.backends(pool) {
-		entry := backendHealth{b.addr, "Down", "Down_Probe_NoResponse"}
-		switch health := c.health(lb, rule, b); {
-		case pool.isDown(b):
-			entry.Reason = "Down_Admin"
-		case health == sim.Unknown:
-			entry.Reason = "Down_Probe_ApproachingHealthyThreshold"
-		case health == sim.Healthy:
-			entry.State, entry.Reason = "Up", "Up_Probe_Success"
-			result.Up++
-		}
-		result.Backends = append(result.Backends, entry)
-	}
-	result.Down = len(result.Backends) - result.Up
-	return result
 }

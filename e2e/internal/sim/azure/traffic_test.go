@@ -135,6 +135,7 @@ func TestAllProbedDownAndAffinity(t *testing.T) {
 		t.Fatal(err)
 	}
 	resp.Body.Close()
+	a.health().has("up", "2", "loadBalancerBackendAddresses.0.reason", "Up_Probe_AllDownIsUp")
 
 	first.SetStatus(200)
 	second.SetStatus(200)
