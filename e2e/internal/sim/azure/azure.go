@@ -25,10 +25,12 @@
 //
 // Only some error codes and texts are the API's own.
 //
-// Outbound and NAT rules, idle timeouts, a member's adminState Up and outbound security
-// rules are stored but do not act on traffic. There are no HA ports. A public IP prefix
-// counts its addresses but has no range. The default subnet's IPv6 range is wider than
-// the /64 that Azure demands, because each node of the sandbox has a /64 of its own.
+// Outbound and NAT rules, idle timeouts, a member's adminState Up, source ports and
+// outbound security rules are stored but do not act on traffic. There are no HA ports.
+// Where the nodes' groups disagree about a client, the right share of its flows is dropped,
+// but any node may answer the rest. A public IP prefix counts its addresses but has no
+// range. The default subnet's IPv6 range is wider than the /64 that Azure demands, because
+// each node of the sandbox has a /64 of its own.
 package azure
 
 import (

@@ -192,6 +192,7 @@ func TestForeignBalancers(t *testing.T) {
 	a.cloud.Edit(func(s *azure.State) { s.Delete(id("loadBalancers", "other")) })
 	a.reaches(address, dropped)
 	a.put(pool, members(node.PrivateIPv4))
+	a.delete(shared)
 	a.delete(web)
 	equal(t, a.cloud.Leftovers(), []string{webIP})
 }
