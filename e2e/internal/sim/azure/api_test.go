@@ -198,6 +198,8 @@ func TestInterfaces(t *testing.T) {
 	machine := all.field("value.0.properties.virtualMachine.id")
 	equal(t, strings.ToLower("azure://"+machine), strings.ToLower(vm.ProviderID))
 	a.get(set+"/networkInterfaces"+version).has(configs+"#", "1", configs+"0.properties.subnet.id", subnet)
+	a.get(subnet).has("properties.ipConfigurations.0.id",
+		set+"/virtualMachines/3/networkInterfaces/pool-nic/ipConfigurations/ipconfig1")
 	a.get(set+"/virtualMachines/3/networkInterfaces"+version).has("value.#", "1")
 	a.get(set + "/virtualMachines/4/networkInterfaces" + version).want(404)
 	a.get(set+"/networkInterfaces").refused(400, "InvalidApiVersionParameter")

@@ -27,10 +27,8 @@
 //
 // Outbound and NAT rules, idle timeouts, a member's adminState Up, source ports and
 // outbound security rules are stored but do not act on traffic. There are no HA ports.
-// Where the nodes' groups disagree about a client, the right share of its flows is dropped,
-// but any node may answer the rest. A public IP prefix counts its addresses but has no
-// range. The default subnet's IPv6 range is wider than the /64 that Azure demands, because
-// each node of the sandbox has a /64 of its own.
+// A public IP prefix counts its addresses but has no range. The default subnet's IPv6 range
+// is wider than the /64 that Azure demands, because each node of the sandbox has a /64 of its own.
 package azure
 
 import (

@@ -24,7 +24,7 @@ func inUniformSet(id string) bool { return strings.Contains(id, "/virtualMachine
 // private IPv6 address. The providerID gives the resource group, which is made if need
 // be, and says whether the machine is in a uniform scale set; an empty one means a plain VM.
 func (c *Cloud) AddServer(s sim.Server) error {
-	if findRegion(regionName(s.Region)) == nil {
+	if !HasRegion(s.Region) {
 		return fmt.Errorf("server %s: Azure has no region %q", s.Name, s.Region)
 	}
 	plain := "azure://" + groupID(Subscription, ResourceGroup) + plainMachines + s.Name

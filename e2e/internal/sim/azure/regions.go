@@ -44,6 +44,9 @@ func findRegion(name string) *region {
 	return lists.Find(regions, func(r *region) bool { return r.name == name })
 }
 
+// HasRegion reports whether Azure has a region of that name.
+func HasRegion(name string) bool { return findRegion(regionName(name)) != nil }
+
 func zonesOf(name string) []string {
 	if r := findRegion(name); r != nil {
 		return r.zones

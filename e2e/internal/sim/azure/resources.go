@@ -285,6 +285,8 @@ type SubnetProperties struct {
 	Prefix        netip.Prefix   `json:"addressPrefix,omitzero"`
 	Prefixes      []netip.Prefix `json:"addressPrefixes,omitempty"`
 	SecurityGroup Ref            `json:"networkSecurityGroup,omitzero"`
+	// IPConfigurations are those of NICs and of private frontends.
+	IPConfigurations []Ref `json:"ipConfigurations,omitempty"`
 }
 
 // Interface is a machine's network interface, or NIC.

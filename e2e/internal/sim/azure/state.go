@@ -196,6 +196,7 @@ func (c *Cloud) link() {
 		use(nic.SecurityGroup, nic.ID)
 		for _, config := range nic.IPConfigurations {
 			use(config.PublicIP, config.ID)
+			use(config.Subnet, config.ID)
 			for _, pool := range config.Pools {
 				use(pool, config.ID)
 			}
@@ -210,8 +211,16 @@ func (c *Cloud) link() {
 		for _, frontend := range slices.Concat(lb.Frontends, live.Frontends) {
 			use(frontend.PublicIP, frontend.ID)
 		}
+		for _, frontend := range lb.Frontends {
+			use(frontend.Subnet, frontend.ID)
+		}
 		for _, pool := range slices.Concat(lb.Pools, live.Pools) {
 			pool.IPConfigurations = users[key(pool.ID)]
+		}
+	}
+	for _, network := range s.Networks {
+		for _, subnet := range network.Subnets {
+			subnet.IPConfigurations = users[key(subnet.ID)]
 		}
 	}
 	for _, ip := range s.PublicIPs {

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
@@ -95,7 +94,6 @@ func (c *Cloud) listener(lb *LoadBalancer, f *Frontend, rule *Rule, machines map
 			Accept: func(status int, _ []byte) bool { return status == http.StatusOK },
 		}
 	}
-	var admits []func(netip.Addr) bool
 	for _, b := range c.backends(pool) {
 		m, exists := machines[b]
 		target := sim.Target{
@@ -105,14 +103,9 @@ func (c *Cloud) listener(lb *LoadBalancer, f *Frontend, rule *Rule, machines map
 		if rule.FloatingIP {
 			target.VIP = c.address(f)
 		}
-		if !target.Unreachable {
-			admits = append(admits, m.admit(rule, cmp.Or(target.VIP, b.addr), f.PublicIP.ID != ""))
-		}
+		target.Admit = m.admit(rule, cmp.Or(target.VIP, b.addr), f.PublicIP.ID != "")
 		l.Targets = append(l.Targets, target)
 	}
-	// Machines may disagree about a client. Asking each in turn drops the share that theirs would.
-	var turn atomic.Int64
-	l.Admit = func(client netip.Addr) bool { return len(admits) > 0 && admits[int(turn.Add(1))%len(admits)](client) }
 	return l
 }
 

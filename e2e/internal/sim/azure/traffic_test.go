@@ -42,6 +42,9 @@ func TestLifeCycle(t *testing.T) {
 		Tags:  map[string]string{"spanlb-cluster": "c1"},
 	}})
 
+	a.cloud.SetSecurityGroup("two", a.cloud.AddSecurityGroup(region, "closed")) // it still passes probes
+	a.reaches(address, map[string]int{"one": 2, "": 2})
+
 	backend.SetStatus(204) // only 200 passes
 	a.waitHealthy("one")
 	a.reaches(address, map[string]int{"one": 4})
