@@ -45,7 +45,8 @@ func TestTheTokenEndpointChecksTheAssertion(t *testing.T) {
 			ctx = t.Context()
 		}
 		_, err := config.TokenSource(ctx).Token()
-		if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); !ok || !strings.Contains(string(refusal.Body), mention) {
+		refusal, ok := errors.AsType[*oauth2.RetrieveError](err)
+		if !ok || !strings.Contains(string(refusal.Body), mention) {
 			t.Errorf("got %v, want a refusal about %q", err, mention)
 		}
 	}

@@ -104,7 +104,7 @@ func (a *Address) checkChosen(c *Cloud, subnet *Subnetwork) error {
 	if holders := c.rulesAt(addr); len(holders) > 0 {
 		rule := holders[0]
 		return require(rule.scope == a.scope && rule.LoadBalancingScheme == a.AddressType &&
-			rule.NetworkTier == a.NetworkTier, "address", addr, "Specified IP address is of another scope, type or tier.")
+			rule.NetworkTier == a.NetworkTier, "address", addr, "The address is of another scope, type or tier.")
 	}
 	return require(c.isFree(subnet, addr), "address", addr,
 		"Specified IP address is not allocated to the project or does not belong to the specified scope.")
@@ -165,7 +165,8 @@ func (c *Cloud) allocateIn(subnet *Subnetwork) (netip.Addr, error) {
 
 // isFree reports whether an internal address can be taken. A subnet keeps two at each end for itself.
 func (c *Cloud) isFree(subnet *Subnetwork, addr netip.Addr) bool {
-	return subnet != nil && subnet.prefix().Contains(addr.Prev().Prev()) && subnet.prefix().Contains(addr.Next().Next()) &&
+	return subnet != nil &&
+		subnet.prefix().Contains(addr.Prev().Prev()) && subnet.prefix().Contains(addr.Next().Next()) &&
 		c.reserved(addr) == nil && c.rulesAt(addr) == nil &&
 		!slices.ContainsFunc(all[*Instance](c.resources), func(in *Instance) bool {
 			return in.nic().NetworkIP == addr.String()

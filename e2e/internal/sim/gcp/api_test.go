@@ -19,20 +19,21 @@ func TestRefusedInserts(t *testing.T) {
 	f.create(address+"-standard", `"networkTier":"STANDARD"`)
 	f.create(service+"-in", `"loadBalancingScheme":"INTERNAL","network":"global/networks/default"`)
 	const (
-		inside = `"loadBalancingScheme":"INTERNAL","backendService":"` + service + `-in",`
-		tcp    = `"allowed":[{"IPProtocol":"tcp"}],`
+		inside  = `"loadBalancingScheme":"INTERNAL","backendService":"` + service + `-in",`
+		private = `"addressType":"INTERNAL","subnetwork":"` + subnet + `",`
+		tcp     = `"allowed":[{"IPProtocol":"tcp"}],`
 	)
 	before := f.cloud.Leftovers()
 	for _, c := range []struct{ like, fields, reason, mentions string }{
-		{address, `"adress":"x"`, "parseError", "adress"},
+		{address, `"colour":"x"`, "parseError", "colour"},
 		{address, `"description":7`, "parseError", "description"},
 		{address, `"description":"` + strings.Repeat("x", 2049) + `"`, "invalid", "2048"},
 		{address + "_", ``, "invalid", "regex"},
 		{address, `"addressType":"PUBLIC"`, "invalid", "addressType"},
 		{address, `"address":"192.0.2.1"`, "invalid", "not allocated"},
 		{address, `"addressType":"INTERNAL"`, "invalid", "subnetwork"},
-		{address, `"addressType":"INTERNAL","subnetwork":"` + subnet + `","address":"10.0.1.11"`, "invalid", "10.0.1.11"},
-		{address, `"addressType":"INTERNAL","subnetwork":"` + subnet + `","ipVersion":"IPV6"`, "invalid", "access type"},
+		{address, private + `"address":"10.0.1.11"`, "invalid", "10.0.1.11"},
+		{address, private + `"ipVersion":"IPV6"`, "invalid", "access type"},
 		{address, `"ipVersion":"IPV6","subnetwork":"` + subnet + `"`, "invalid", "ipv6EndpointType"},
 		{address, `"ipVersion":"IPV6","subnetwork":"` + subnet + `","networkTier":"STANDARD"`, "invalid", "PREMIUM"},
 		{"regions/mars1/addresses/a", ``, "invalid", "Unknown region"},
@@ -49,7 +50,7 @@ func TestRefusedInserts(t *testing.T) {
 		{service, `"protocol":"HTTP"`, "invalid", "protocol"},
 		{service, `"backends":[{"group":"` + gcp.Link(group) + `"}]`, "invalid", "health check"},
 		{service, `"healthChecks":["global/healthChecks/web"]`, "invalid", "regional"},
-		{service, `"healthChecks":["` + check + `"],"backends":[{"group":"` + group + `"}]`, "invalid", "fully-qualified"},
+		{service, `"healthChecks":["` + check + `"],"backends":[{"group":"` + group + `"}]`, "invalid", "qualified"},
 		{rule, toService + `"ipAddress":"web","ports":["81"]`, "parseError", "ipAddress"},
 		{rule, toService + `"ports":["1","2","3","4","5","6"]`, "invalid", "At most 5"},
 		{rule, toService + `"ports":["0"]`, "invalid", "65535"},

@@ -66,7 +66,8 @@ func (c *Cloud) ExpireTokens() {
 func (c *Cloud) keyFile(baseURL string, a Account) []byte {
 	uri := strings.TrimSuffix(baseURL, "/") + "/token"
 	c.tokenURIs[uri] = true
-	private := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(signingKey()))})
+	der := must(x509.MarshalPKCS8PrivateKey(signingKey()))
+	private := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
 	return encode(map[string]string{
 		"type": "service_account", "project_id": a.Project, "private_key_id": strings.Repeat("5e", 20),
 		"private_key": string(private), "client_email": a.Email, "client_id": "100000000000000000001",

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"hash/crc32"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -19,7 +18,10 @@ var regionNames = strings.Fields(`
 	northamerica-northeast2 northamerica-south1 southamerica-east1 southamerica-west1 us-central1 us-east1 us-east4
 	us-east5 us-south1 us-west1 us-west2 us-west3 us-west4`)
 
-func zonesOf(region string) []string {
+// HasRegion reports whether GCP has a region of that name.
+func HasRegion(name string) bool { return slices.Contains(regionNames, name) }
+
+func realZones(region string) []string {
 	letters := cmp.Or(map[string]string{"europe-west1": "bcd", "us-central1": "abcf", "us-east1": "bcd"}[region], "abc")
 	return lists.Map([]rune(letters), func(letter rune) string { return region + "-" + string(letter) })
 }
@@ -40,7 +42,7 @@ type zone struct {
 
 // places returns the regions and zones, as the request's project sees them.
 func (r *request) places() store {
-	places, usage := store{}, r.usage()
+	places, usage := store{}, usageOf(r.owned(""))
 	meta := func(in collection, name string) Meta {
 		return Meta{
 			Kind: "compute#" + in.kind, ID: fmt.Sprint(1000 + len(places)), Name: name, Description: name,
@@ -51,7 +53,7 @@ func (r *request) places() store {
 	for _, name := range regionNames {
 		each := &region{Meta: meta(regions, name), Status: "UP", Quotas: r.quotas(usage, name, regionMetrics)}
 		places.put(each)
-		for _, name := range zonesOf(name) {
+		for _, name := range r.zones[name] {
 			z := &zone{meta(zones, name), "UP"}
 			z.Region, each.Zones = each.SelfLink, append(each.Zones, z.SelfLink)
 			places.put(z)
@@ -69,14 +71,14 @@ func getProject(r *request) (any, error) {
 	}{Meta{
 		Kind: "compute#project", ID: formatID(int(crc32.ChecksumIEEE([]byte(name)))), Name: name,
 		SelfLink: apiRoot + r.path(),
-	}, premium, r.quotas(r.usage(), "", projectMetrics)}, nil
+	}, premium, r.quotas(usageOf(r.owned("")), "", projectMetrics)}, nil
 }
 
 var (
 	projectMetrics = []string{"NETWORKS", "SUBNETWORKS", "FIREWALLS", "HEALTH_CHECKS"}
 	regionMetrics  = []string{
-		"INSTANCES", "STATIC_ADDRESSES", "IN_USE_ADDRESSES", "INTERNAL_ADDRESSES", "STATIC_EXTERNAL_IPV6_ADDRESS_RANGES",
-		"NETWORK_ENDPOINT_GROUPS", "EXTERNAL_NETWORK_LB_FORWARDING_RULES",
+		"INSTANCES", "STATIC_ADDRESSES", "IN_USE_ADDRESSES", "INTERNAL_ADDRESSES",
+		"STATIC_EXTERNAL_IPV6_ADDRESS_RANGES", "NETWORK_ENDPOINT_GROUPS", "EXTERNAL_NETWORK_LB_FORWARDING_RULES",
 		"REGIONAL_EXTERNAL_NETWORK_LB_BACKEND_SERVICES", "REGIONAL_INTERNAL_LB_BACKEND_SERVICES",
 	}
 )
@@ -132,15 +134,21 @@ func chargesOf(r Resource) []charge {
 	return charges
 }
 
-// usage counts the project's charges, and those of extra, by metric and region.
-func (r *request) usage(extra ...Resource) map[charge]int {
-	counts, seen := map[charge]int{}, map[charge]bool{}
+// owned returns the project's resources of one kind, or of all if kind is empty.
+func (r *request) owned(kind string) (owned []Resource) {
 	for _, each := range r.resources {
-		if each.meta().scope.project == r.scope.project && !r.effects.LostScope {
-			extra = append(extra, each)
+		m := each.meta()
+		if m.scope.project == r.scope.project && cmp.Or(kind, m.Kind) == m.Kind && !r.effects.LostScope {
+			owned = append(owned, each)
 		}
 	}
-	for _, each := range extra {
+	return owned
+}
+
+// usageOf counts charges by metric and region.
+func usageOf(resources []Resource) map[charge]int {
+	counts, seen := map[charge]int{}, map[charge]bool{}
+	for _, each := range resources {
 		for _, c := range chargesOf(each) {
 			if !seen[c] {
 				seen[c] = true
@@ -161,7 +169,7 @@ func (r *request) quotas(usage map[charge]int, region string, metrics []string) 
 
 // exceededQuota returns the quota that has no room for a new resource, or nil.
 func (r *request) exceededQuota(created Resource) *quota {
-	usage := r.usage(created)
+	usage := usageOf(append(r.owned(created.meta().Kind), created))
 	for _, c := range chargesOf(created) {
 		if q := r.quota(usage, c.region, c.metric); q.Limit >= 0 && q.Usage > q.Limit {
 			return &q
@@ -172,7 +180,7 @@ func (r *request) exceededQuota(created Resource) *quota {
 
 // fullQuota returns the quota of a new resource, as if its limit were today's usage.
 func (r *request) fullQuota(created Resource) quota {
-	q := r.quota(r.usage(), r.scope.region, metricOf(created))
+	q := r.quota(usageOf(r.owned("")), r.scope.region, metricOf(created))
 	q.Limit = q.Usage
 	return q
 }
@@ -183,8 +191,4 @@ func (q quota) message() string {
 		where = "in region " + q.region
 	}
 	return fmt.Sprintf("Quota '%s' exceeded.  Limit: %d.0 %s.", q.Metric, q.Limit, where)
-}
-
-func (q quota) failure() *Failure {
-	return newFailure(http.StatusForbidden, "QUOTA_EXCEEDED", q.message())
 }

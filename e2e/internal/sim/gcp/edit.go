@@ -65,7 +65,7 @@ func (c *Cloud) seed(added ...Resource) {
 		default:
 			panic(fmt.Sprintf("gcp: Edit cannot add a %T: use AddServer or AddSubnet", r))
 		}
-		must(0, cmp.Or(at.check(), c.prepareNew(in, at, r.(writable))))
+		must(0, cmp.Or(c.checkScope(at), c.prepareNew(in, at, r.(writable))))
 		m.Seeded = true
 		stamp(r)
 		c.resources.put(r)

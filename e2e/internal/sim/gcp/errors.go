@@ -77,7 +77,7 @@ func forbidden(permission, path string) error {
 }
 
 func staleFingerprint(which string) error {
-	return refuse(http.StatusPreconditionFailed, "conditionNotMet", "%s fingerprint either invalid or out of date", which)
+	return refuse(http.StatusPreconditionFailed, "conditionNotMet", "%s fingerprint is invalid or stale", which)
 }
 
 func rateLimited(group string) error {

@@ -80,8 +80,9 @@ func (p *filterParser) term() predicate {
 	whole, err := regexp.Compile("^(?:" + pattern + ")$")
 	values := fieldReader(p.of, strings.Split(found[1], "."))
 	p.failed = p.failed || err != nil || values == nil
+	negated := operator == "ne" || operator == "!="
 	return func(r Resource) bool {
-		return slices.ContainsFunc(values(reflect.ValueOf(r)), whole.MatchString) != (operator == "ne" || operator == "!=")
+		return slices.ContainsFunc(values(reflect.ValueOf(r)), whole.MatchString) != negated
 	}
 }
 

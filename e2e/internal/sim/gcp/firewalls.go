@@ -93,9 +93,9 @@ func (t *Traffic) prepare() error {
 	t.IPProtocol = strings.ToLower(t.IPProtocol)
 	_, notNumber := strconv.ParseUint(t.IPProtocol, 10, 8)
 	hasPorts := slices.Contains([]string{"tcp", "udp", "sctp", "6", "17", "132"}, t.IPProtocol)
+	named := hasPorts || slices.Contains([]string{"all", "icmp", "esp", "ah", "ipip"}, t.IPProtocol)
 	return cmp.Or(
-		require(hasPorts || notNumber == nil || slices.Contains([]string{"all", "icmp", "esp", "ah", "ipip"}, t.IPProtocol),
-			"allowed.IPProtocol", t.IPProtocol, "Must be a well-known protocol or its number."),
+		require(named || notNumber == nil, "allowed.IPProtocol", t.IPProtocol, "Must be a protocol or its number."),
 		require(len(t.Ports) == 0 || hasPorts && !slices.Contains(lists.Map(t.Ports, parseSpan), portSpan{}),
 			"allowed.ports", t.Ports, "Must be ports or port ranges of TCP, UDP or SCTP."),
 	)
@@ -148,7 +148,8 @@ type verdict struct {
 func policyOf(guards []*Firewall, in *Instance, protocol sim.Protocol, port int) (p policy) {
 	for _, f := range guards {
 		if f.appliesTo(in) && covers(f.spans(protocol), portSpan{port, port}) {
-			v := verdict{f.allows(), 2 * *cmp.Or(f.Priority, new(defaultPriority)), lists.Map(f.SourceRanges, parseRange)}
+			priority := *cmp.Or(f.Priority, new(defaultPriority))
+			v := verdict{f.allows(), 2 * priority, lists.Map(f.SourceRanges, parseRange)}
 			if v.allow { // at the same priority, a deny wins
 				v.rank++
 			}
@@ -162,15 +163,6 @@ func policyOf(guards []*Firewall, in *Instance, protocol sim.Protocol, port int)
 func (p policy) admits(client netip.Addr) bool {
 	return lists.Find(p, func(v verdict) bool {
 		return slices.ContainsFunc(v.sources, func(source netip.Prefix) bool { return source.Contains(client) })
-	}).allow
-}
-
-// closed reports whether no client at all gets in, as far as that shows without comparing ranges.
-func (p policy) closed(is6 bool) bool {
-	return !lists.Find(p, func(v verdict) bool {
-		return v.allow || slices.ContainsFunc(v.sources, func(source netip.Prefix) bool {
-			return source.Bits() == 0 && source.Addr().Is6() == is6
-		})
 	}).allow
 }
 

@@ -19,14 +19,14 @@
 //   - A firewall rule without a source is open to everyone.
 //   - Health is empty until a forwarding rule exists, and for a while after.
 //   - A dead region fails aggregated lists. With returnPartialSuccess they only leave it out.
-//   - A full quota fails the operation. [sim.QuotaFull] refuses the request itself.
+//   - A full quota fails the operation. [sim.QuotaFull] refuses the insert of a backend service itself.
 //
 // Only some error texts are the API's own, so match on status and reason.
 //
 // A rule with a port range or all ports listens only on the range's ends and on the ports that
-// firewall rules name. Global access, weights, failover and connection tracking are stored but do
-// not act on traffic. Unlike real ones, the default subnets all have the same range, and IPv6
-// addresses lie outside their subnet's.
+// firewall rules name. Global access, source tags, weights, failover and connection tracking are
+// stored but do not act on traffic. Unlike real ones, the default subnets all have the same range,
+// and IPv6 addresses lie outside their subnet's.
 package gcp
 
 import (
@@ -90,6 +90,7 @@ type Cloud struct {
 
 	base       *sim.Base // its lock guards everything below
 	limits     Limits
+	zones      map[string][]string // by region
 	resources  store
 	operations store
 	requests   map[string]*operation // by project and requestId
@@ -111,11 +112,12 @@ func New(world *sim.World, options Options) *Cloud {
 		world: world, options: options, base: sim.NewBase(0), resources: store{}, operations: store{},
 		requests: map[string]*operation{}, accounts: map[string]Account{Email: {Email: Email, Project: Project}},
 		tokens: map[string]token{}, tokenURIs: map[string]bool{}, windows: map[rateGroup]*sim.FixedWindow{},
-		planes: map[frontendKey]*dataPlane{}, allocated: map[netip.Addr]netip.Addr{},
+		planes: map[frontendKey]*dataPlane{}, allocated: map[netip.Addr]netip.Addr{}, zones: map[string][]string{},
 	}
 	c.mux = c.newMux()
 	c.SetLimits(options.Limits)
 	for _, region := range regionNames {
+		c.zones[region] = realZones(region)
 		c.addSubnet(Subnet{Region: region, Name: Default, Range: "10.0.0.0/16", IPv6: external})
 	}
 	c.settle()

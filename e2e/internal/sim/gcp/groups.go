@@ -32,9 +32,10 @@ func (g *EndpointGroup) prepare(c *Cloud) error {
 	_, networkErr := resolve[*Network](c, &g.Meta, "network", &g.Network)
 	subnet, err := resolve[*Subnetwork](c, &g.Meta, "subnetwork", &g.Subnetwork)
 	return cmp.Or(
-		require(g.NetworkEndpointType == "GCE_VM_IP", "networkEndpointType", g.NetworkEndpointType, "Must be GCE_VM_IP."),
+		require(g.NetworkEndpointType == "GCE_VM_IP", "networkEndpointType", g.NetworkEndpointType,
+			"Must be GCE_VM_IP."),
 		networkErr, err,
-		require(err != nil || subnet.Network == g.Network, "subnetwork", g.Subnetwork, "Must be in the group's network."),
+		require(err != nil || subnet.Network == g.Network, "subnetwork", g.Subnetwork, "Must be in that network."),
 	)
 }
 
@@ -74,7 +75,7 @@ func changeEndpoints(r *request) (any, error) {
 		}
 		in := r.member(old, name)
 		if in == nil || in.SelfLink != link || e.IPAddress != "" && e.IPAddress != in.nic().NetworkIP {
-			return nil, invalid("resource."+field, e.Instance, "The instance is not in the group's zone and subnetwork.")
+			return nil, invalid("resource."+field, e.Instance, "The VM is not in the group's zone and subnetwork.")
 		}
 		switch attached := slices.Contains(next.Instances, name); {
 		case attach && attached:

@@ -58,7 +58,7 @@ func (h *HealthCheck) prepare(*Cloud) error {
 		fitsType = strings.HasPrefix(p.RequestPath, "/")
 	}
 	return cmp.Or(
-		require(fitsType, field+"requestPath", p.RequestPath, "Must begin with a slash, and is only for HTTP and HTTPS."),
+		require(fitsType, field+"requestPath", p.RequestPath, "Must begin with a slash. TCP checks have none."),
 		between(field+"port", &p.Port, port, 1, 65535),
 		// Passthrough balancers have no serving port or named port to check.
 		oneOf(field+"portSpecification", &p.PortSpecification, "", "USE_FIXED_PORT"),

@@ -137,7 +137,8 @@ func TestARepeatedRequestIDDoesNothing(t *testing.T) {
 	f.do("DELETE", address, "")
 	equal(t, f.do("POST", path, `{"name":"web"}`).Name, first.Name)
 	f.expect("404 notFound", "GET", address, "")
-	f.expect("400 invalid", "POST", region+"/addresses?requestId=00000000-0000-0000-0000-000000000000", `{"name":"web"}`)
+	const zero = "00000000-0000-0000-0000-000000000000"
+	f.expect("400 invalid", "POST", region+"/addresses?requestId="+zero, `{"name":"web"}`)
 }
 
 func TestSeedsAndEdits(t *testing.T) {
@@ -170,7 +171,7 @@ func TestServers(t *testing.T) {
 	for path, s := range map[string]sim.Server{
 		"zones/us-east1-b/instances/c":  {Name: "c", Region: "us-east1"},
 		"zones/us-east1-b/instances/vm": {Name: "d", Region: "us-east1", ProviderID: "gce://sandbox//vm"},
-		"zones/us-east1-c/instances/vm": {Name: "e", Region: "us-east1", Zone: "us-east1-c", ProviderID: "gce://sandbox//vm"},
+		"zones/us-east1-a/instances/e":  {Name: "e", Region: "us-east1", Zone: "us-east1-a"},
 		"zones/us-east1-d/instances/vm": {Name: "f", Region: "us-east1", ProviderID: "gce://sandbox/us-east1-d/vm"},
 	} {
 		equal(t, f.cloud.AddServer(s), nil)
@@ -178,7 +179,7 @@ func TestServers(t *testing.T) {
 	}
 	for _, s := range []sim.Server{
 		{Name: "g", Region: "mars1"},
-		{Name: "g", Region: "us-east1", Zone: "us-east1-a"},
+		{Name: "g", Region: "us-east1", Zone: "us-west1-a"},
 		{Name: "g", Region: "us-central1", ProviderID: f.a.ProviderID},
 	} {
 		if f.cloud.AddServer(s) == nil {

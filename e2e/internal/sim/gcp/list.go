@@ -122,7 +122,7 @@ func (r *request) aggregatedScopes() (scopes []scope) {
 			scopes = append(scopes, scope{project, region, ""})
 		}
 		if isZonal || r.route.path == globalOps.path {
-			for _, zone := range zonesOf(region) {
+			for _, zone := range r.zones[region] {
 				scopes = append(scopes, scope{project, region, zone})
 			}
 		}

@@ -49,7 +49,7 @@ func (c *Cloud) AddSubnet(s Subnet) string {
 
 func (c *Cloud) addSubnet(s Subnet) *Subnetwork {
 	at := scope{c.networkProject(), s.Region, ""}
-	must(0, at.check())
+	must(0, c.checkScope(at))
 	network := &Network{Meta: c.newMeta(networks, scope{project: at.project}, cmp.Or(s.Network, Default), "")}
 	subnet := &Subnetwork{
 		Meta: c.newMeta(subnetworks, at, s.Name, ""), Network: network.SelfLink, IPCidrRange: s.Range,

@@ -70,7 +70,7 @@ func (r *request) run(t token) (json.RawMessage, error) {
 	}
 	fields, fieldsErr := parseSelection(r.URL.Query().Get("fields"))
 	earlier, err := r.repeated()
-	if err := cmp.Or(r.countRequest(), r.scope.check(), fieldsErr, err); err != nil {
+	if err := cmp.Or(r.countRequest(), r.checkScope(r.scope), fieldsErr, err); err != nil {
 		return nil, err
 	}
 	if earlier != nil && r.route.write {
@@ -106,11 +106,11 @@ func (r *request) countRequest() error {
 	return nil
 }
 
-func (s scope) check() error {
-	if s.zone != "" && !slices.Contains(zonesOf(s.region), s.zone) {
+func (c *Cloud) checkScope(s scope) error {
+	if s.zone != "" && !slices.Contains(c.zones[s.region], s.zone) {
 		return invalid("zone", s.zone, "Unknown zone.")
 	}
-	if s.region != "" && !slices.Contains(regionNames, s.region) {
+	if s.region != "" && !HasRegion(s.region) {
 		return invalid("region", s.region, "Unknown region.")
 	}
 	return nil

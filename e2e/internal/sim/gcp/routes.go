@@ -27,7 +27,6 @@ var (
 	firewalls      = collection{"firewalls", global, "firewalls", "firewall", &Firewall{}}
 	globalChecks   = collection{"healthChecks", global, "healthChecks", "healthCheck", &HealthCheck{}}
 	regionChecks   = collection{"regionHealthChecks", regional, "healthChecks", "healthCheck", &HealthCheck{}}
-	services       = collection{"regionBackendServices", regional, "backendServices", "backendService", &BackendService{}}
 	rules          = collection{"forwardingRules", regional, "forwardingRules", "forwardingRule", &ForwardingRule{}}
 	instances      = collection{"instances", zonal, "instances", "instance", &Instance{}}
 	networks       = collection{"networks", global, "networks", "network", &Network{}}
@@ -40,6 +39,7 @@ var (
 	endpointGroups = collection{
 		"networkEndpointGroups", zonal, "networkEndpointGroups", "networkEndpointGroup", &EndpointGroup{},
 	}
+	services = collection{"regionBackendServices", regional, "backendServices", "backendService", &BackendService{}}
 )
 
 // handler returns the value to send as JSON.

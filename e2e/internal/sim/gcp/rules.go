@@ -195,7 +195,8 @@ func (f *ForwardingRule) mayUse(c *Cloud, subnet *Subnetwork, vip netip.Addr) er
 
 func (f *ForwardingRule) mayReplace(_ *Cloud, old Resource) error {
 	rest, before := *f, old.(*ForwardingRule)
-	rest.NetworkTier, rest.AllowGlobalAccess, rest.Fingerprint = before.NetworkTier, before.AllowGlobalAccess, before.Fingerprint
+	rest.NetworkTier, rest.AllowGlobalAccess = before.NetworkTier, before.AllowGlobalAccess
+	rest.Fingerprint = before.Fingerprint
 	return require(slices.Equal(encode(&rest), encode(before)), "name", f.Name,
 		"Only networkTier and allowGlobalAccess can be patched.")
 }

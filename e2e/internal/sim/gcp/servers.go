@@ -67,8 +67,9 @@ func (in *Instance) machine(vip netip.Addr) (addr netip.Addr) {
 }
 
 // AddServer implements [sim.Cloud]. The VM takes its zone and name from a gce://PROJECT/ZONE/NAME
-// providerID. Failing that it takes the server's own, or the region's first zone. A new VM is in
-// the region's [Default] subnet, and has no network tags.
+// providerID. Failing that it takes the server's own, or the region's first zone. A zone that is
+// not real, such as europe-west1-a, is added to its region. A new VM is in the region's [Default]
+// subnet, and has no network tags.
 func (c *Cloud) AddServer(s sim.Server) error {
 	var named struct{ project, zone, name string }
 	if rest, ok := strings.CutPrefix(s.ProviderID, "gce://"); ok {
@@ -78,11 +79,15 @@ func (c *Cloud) AddServer(s sim.Server) error {
 		}
 	}
 	region := strings.ToLower(s.Region)
-	at := scope{cmp.Or(named.project, Project), region, strings.ToLower(cmp.Or(named.zone, s.Zone, zonesOf(region)[0]))}
-	if at.check() != nil {
-		return fmt.Errorf("server %s: GCP has no region %q with a zone %q", s.Name, s.Region, at.zone)
+	zone := strings.ToLower(cmp.Or(named.zone, s.Zone, realZones(region)[0]))
+	if !HasRegion(region) || regionOf(zone) != region || len(zone) != len(region+"-a") {
+		return fmt.Errorf("server %s: GCP has no region %q with a zone %q", s.Name, s.Region, zone)
 	}
 	defer c.base.Lock()()
+	if !slices.Contains(c.zones[region], zone) {
+		c.zones[region] = append(c.zones[region], zone)
+	}
+	at := scope{cmp.Or(named.project, Project), region, zone}
 	in := &Instance{Meta: c.newMeta(instances, at, cmp.Or(named.name, s.Name), ""), Status: "RUNNING"}
 	old, subnet := c.instanceOf(s.Name), c.subnet(region, Default)
 	if other := find[*Instance](c.resources, in.SelfLink); other != nil && other != old {
@@ -117,7 +122,8 @@ func (c *Cloud) connect(in *Instance, subnet *Subnetwork) (err error) {
 		}
 	}
 	nic := NetworkInterface{
-		Name: "nic0", Network: subnet.Network, Subnetwork: subnet.SelfLink, NetworkIP: addr.String(), StackType: ipv4Only,
+		Name: "nic0", Network: subnet.Network, Subnetwork: subnet.SelfLink, NetworkIP: addr.String(),
+		StackType: ipv4Only,
 	}
 	if s.PublicIPv4.IsValid() {
 		nic.AccessConfigs = []AccessConfig{{Type: "ONE_TO_ONE_NAT", NatIP: s.PublicIPv4.String()}}

@@ -78,17 +78,19 @@ func (s *State) Balancer(id string) *Balancer {
 	if service == nil {
 		return nil
 	}
-	used := uses(service)
-	rules := lists.Filter(s.ForwardingRules, func(f *ForwardingRule) bool { return f.BackendService == service.SelfLink })
+	link := service.SelfLink
+	used := func(m Meta) bool { return slices.Contains(uses(service), m.SelfLink) }
+	rules := lists.Filter(s.ForwardingRules, func(f *ForwardingRule) bool { return f.BackendService == link })
 	vips := lists.Map(rules, (*ForwardingRule).VIP)
 	return &Balancer{
 		Service: service, Rules: rules,
 		Addresses:   lists.Filter(s.Addresses, func(a *Address) bool { return slices.Contains(vips, a.VIP()) }),
-		HealthCheck: lists.Find(s.HealthChecks, func(h *HealthCheck) bool { return slices.Contains(used, h.SelfLink) }),
-		Groups:      lists.Filter(s.EndpointGroups, func(g *EndpointGroup) bool { return slices.Contains(used, g.SelfLink) }),
+		HealthCheck: lists.Find(s.HealthChecks, func(h *HealthCheck) bool { return used(h.Meta) }),
+		Groups:      lists.Filter(s.EndpointGroups, func(g *EndpointGroup) bool { return used(g.Meta) }),
 		Firewalls: lists.Filter(s.Firewalls, func(f *Firewall) bool {
 			if len(f.DestinationRanges) == 0 {
-				return strings.HasPrefix(f.Name, service.Name) || f.Description != "" && f.Description == service.Description
+				return strings.HasPrefix(f.Name, service.Name) ||
+					f.Description != "" && f.Description == service.Description
 			}
 			return slices.ContainsFunc(f.DestinationRanges, func(text string) bool {
 				return slices.Contains(vips, firstAddress(text))
@@ -133,14 +135,16 @@ func (c *Cloud) Balancers() []sim.Balancer {
 }
 
 func (c *Cloud) summarize(s *BackendService) sim.Balancer {
-	b := sim.Balancer{Provider: provider, Region: s.scope.region, ID: s.balancerID(), Name: s.Name, Addresses: []string{}}
+	b := sim.Balancer{
+		Provider: provider, Region: s.scope.region, ID: s.balancerID(), Name: s.Name, Addresses: []string{},
+	}
 	if json.Unmarshal([]byte(s.Description), &b.Tags) != nil || b.Tags == nil {
 		b.Tags = map[string]string{}
 	}
 	planes := c.planesOf(s)
 	for _, dp := range planes {
 		b.Addresses = append(b.Addresses, dp.vip.String())
-		b.Ports = append(b.Ports, lists.Filter(dp.ports, func(p sim.Port) bool { return !slices.Contains(b.Ports, p) })...)
+		b.Ports = sortPorts(append(b.Ports, dp.ports...))
 	}
 	healthy := map[string]bool{}
 	for _, in := range c.backendsOf(s) {

@@ -12,12 +12,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
-const (
-	// widestServed is the longest range in a firewall rule whose every port gets a socket.
-	widestServed = 128
-	// closedPort is where a connection goes that a VM's firewall drops. No node listens there.
-	closedPort = 1
-)
+// widestServed is the longest range in a firewall rule whose every port gets a socket.
+const widestServed = 128
 
 // frontend is one address of a backend service, with the forwarding rules between the two.
 type frontend struct {
@@ -60,7 +56,8 @@ func (c *Cloud) applyTraffic(changed func(*frontend) bool) {
 	frontends := map[frontendKey]*frontend{}
 	for _, rule := range all[*ForwardingRule](c.resources) {
 		service := find[*BackendService](c.resources, rule.BackendService)
-		if key := (frontendKey{rule.BackendService, rule.VIP()}); service != nil && !rule.creating() && !c.base.Closed() {
+		if service != nil && !rule.creating() && !c.base.Closed() {
+			key := frontendKey{rule.BackendService, rule.VIP()}
 			f := cmp.Or(frontends[key], &frontend{service: service, vip: key.vip})
 			f.rules, frontends[key] = append(f.rules, rule), f
 		}
@@ -109,7 +106,9 @@ func (c *Cloud) trackVMs(dp *dataPlane) {
 		}
 		if vm.drained.IsZero() {
 			vm.drained = now.Add(drain)
-			go c.base.RunAfter(nil, drain, func() { c.applyTraffic(func(f *frontend) bool { return f == dp.frontend }) })
+			go c.base.RunAfter(nil, drain, func() {
+				c.applyTraffic(func(f *frontend) bool { return f == dp.frontend })
+			})
 		}
 		if now.Before(vm.drained) {
 			current[link] = vm
@@ -126,8 +125,9 @@ func (c *Cloud) configure(dp *dataPlane) {
 	if links := dp.service.HealthChecks; len(links) > 0 {
 		check = find[*HealthCheck](c.resources, links[0]).planeCheck()
 	}
+	from := checkers(dp.service.LoadBalancingScheme, dp.vip)
 	unchecked := lists.Filter(vms, func(vm *backendVM) bool {
-		return check != nil && slices.ContainsFunc(checkers(dp.service.LoadBalancingScheme, dp.vip), func(a netip.Addr) bool {
+		return check != nil && slices.ContainsFunc(from, func(a netip.Addr) bool {
 			return !policyOf(guards, vm.Instance, sim.TCP, check.Port).admits(a)
 		})
 	})
@@ -139,14 +139,18 @@ func (c *Cloud) configure(dp *dataPlane) {
 	dp.ports = servedPorts(dp.rules, guards)
 	addrs, ports := []netip.Addr{dp.vip}, dp.ports
 	if len(ports) == 0 { // The checks need a listener to run in.
-		addrs, ports = nil, []sim.Port{{Protocol: string(sim.TCP), Port: closedPort}}
+		addrs, ports = nil, []sim.Port{{Protocol: string(sim.TCP), Port: 1}}
 	}
 	dp.listeners = lists.Map(ports, func(port sim.Port) sim.Listener {
-		l := dp.listener(port, vms, guards)
-		for i, vm := range vms {
-			l.Targets[i].Unreachable = l.Targets[i].Unreachable || slices.Contains(unchecked, vm)
+		l := sim.Listener{
+			Protocol: sim.Protocol(port.Protocol), Port: port.Port, Algorithm: dp.service.algorithm(),
+			Check: check, FailOpen: true, CutRemoved: true,
 		}
-		l.Check = check
+		for _, vm := range vms {
+			t := dp.target(vm, l.Port, policyOf(guards, vm.Instance, l.Protocol, l.Port))
+			t.Unreachable = t.Unreachable || slices.Contains(unchecked, vm)
+			l.Targets = append(l.Targets, t)
+		}
 		return l
 	})
 	c.socketErr = cmp.Or(c.socketErr, dp.plane.Configure(addrs, dp.listeners))
@@ -156,31 +160,26 @@ func (c *Cloud) guardsOf(vip netip.Addr) []*Firewall {
 	return lists.Filter(all[*Firewall](c.resources), func(f *Firewall) bool { return f.guards(vip) })
 }
 
-func (f *frontend) listener(port sim.Port, vms []*backendVM, guards []*Firewall) sim.Listener {
-	l := sim.Listener{Protocol: sim.Protocol(port.Protocol), Port: port.Port, FailOpen: true, CutRemoved: true}
-	if affinity := f.service.SessionAffinity; strings.HasPrefix(affinity, "CLIENT_IP") && !strings.Contains(affinity, "PORT") {
-		l.Algorithm = sim.SourceHash
+func (f *frontend) target(vm *backendVM, port int, firewall policy) sim.Target {
+	addr, is6 := vm.machine(f.vip), f.vip.Is6()
+	return sim.Target{
+		ID: vm.SelfLink, Addr: netip.AddrPortFrom(addr, uint16(port)), VIP: f.vip,
+		Draining: !vm.drained.IsZero(), Unreachable: !addr.IsValid(),
+		Admit: func(client netip.Addr) bool {
+			if is6 && client.Is4() { // The loopback network serves IPv6 addresses over IPv4.
+				client = netip.IPv6Loopback()
+			}
+			return firewall.admits(client)
+		},
 	}
-	var policies []policy
-	for _, vm := range vms {
-		p, addr, to := policyOf(guards, vm.Instance, l.Protocol, l.Port), vm.machine(f.vip), l.Port
-		if p.closed(f.vip.Is6()) {
-			to = closedPort
-		}
-		policies = append(policies, p)
-		l.Targets = append(l.Targets, sim.Target{
-			ID: vm.SelfLink, Addr: netip.AddrPortFrom(addr, uint16(to)), VIP: f.vip,
-			Draining: !vm.drained.IsZero(), Unreachable: !addr.IsValid(),
-		})
+}
+
+func (s *BackendService) algorithm() sim.Algorithm {
+	switch s.SessionAffinity {
+	case "CLIENT_IP", "CLIENT_IP_PROTO", "CLIENT_IP_NO_DESTINATION":
+		return sim.SourceHash
 	}
-	is6 := f.vip.Is6()
-	l.Admit = func(client netip.Addr) bool {
-		if is6 && client.Is4() { // The loopback network serves IPv6 addresses over IPv4.
-			client = netip.IPv6Loopback()
-		}
-		return slices.ContainsFunc(policies, func(p policy) bool { return p.admits(client) })
-	}
-	return l
+	return sim.RoundRobin
 }
 
 // servedPorts returns the ports of the rules that are worth a socket.
@@ -201,7 +200,14 @@ func servedPorts(rules []*ForwardingRule, guards []*Firewall) (ports []sim.Port)
 			}
 		}
 	}
-	slices.SortFunc(ports, func(a, b sim.Port) int { return cmp.Or(a.Port-b.Port, cmp.Compare(a.Protocol, b.Protocol)) })
+	return sortPorts(ports)
+}
+
+// sortPorts also drops duplicates.
+func sortPorts(ports []sim.Port) []sim.Port {
+	slices.SortFunc(ports, func(a, b sim.Port) int {
+		return cmp.Or(a.Port-b.Port, cmp.Compare(a.Protocol, b.Protocol))
+	})
 	return slices.Compact(ports)
 }
 
@@ -212,7 +218,9 @@ func namedPorts(rule *ForwardingRule, guards []*Firewall, protocol sim.Protocol)
 		sources := lists.Filter(lists.Map(f.SourceRanges, parseRange), func(source netip.Prefix) bool {
 			return source.Addr().Is4() == checker.Is4()
 		})
-		forChecks := slices.ContainsFunc(sources, func(p netip.Prefix) bool { return p.Bits() >= 16 && p.Contains(checker) })
+		forChecks := slices.ContainsFunc(sources, func(p netip.Prefix) bool {
+			return p.Bits() >= 16 && p.Contains(checker)
+		})
 		if !f.allows() || len(sources) == 0 || forChecks {
 			continue
 		}

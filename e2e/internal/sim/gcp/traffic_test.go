@@ -16,6 +16,7 @@ import (
 
 var (
 	both    = map[string]int{"a": 2, "b": 2}
+	onlyA   = map[string]int{"a": 2, "": 2}
 	refused = map[string]int{"": 4}
 )
 
@@ -78,7 +79,8 @@ func TestFirewallsDecideWhoGetsIn(t *testing.T) {
 		{[]string{allow + `"disabled":true`}, refused},
 		{[]string{allow + `"direction":"EGRESS","sourceRanges":["0.0.0.0/0"]`}, refused},
 		{[]string{allow + `"network":"global/networks/second"`}, refused},
-		{[]string{allow + `"targetTags":["node"]`}, map[string]int{"a": 2, "": 2}},
+		{[]string{allow + `"targetTags":["node"]`}, onlyA},
+		{[]string{allow + `"targetTags":["node"]`, allow + `"sourceRanges":["192.0.2.1"]`}, onlyA},
 		{[]string{`"allowed":[{"IPProtocol":"udp"},{"IPProtocol":"tcp","ports":["81"]}]`}, refused},
 		{[]string{allow, deny}, refused},
 		{[]string{allow + `"priority":0`, deny}, both},
@@ -162,7 +164,8 @@ func TestAnInternalRuleForAllPortsAndProtocols(t *testing.T) {
 	f.nodes(53, 8080)
 	f.backends(`"loadBalancingScheme":"INTERNAL","protocol":"UNSPECIFIED"`)
 	equal(t, f.health(), "")
-	f.create(checkers, `"sourceRanges":["35.191.0.0/16","130.211.0.0/22"],"allowed":[{"IPProtocol":"tcp","ports":["10256"]}]`)
+	f.create(checkers, `"sourceRanges":["35.191.0.0/16","130.211.0.0/22"],
+		"allowed":[{"IPProtocol":"tcp","ports":["10256"]}]`)
 	f.create(rule, toService+`"loadBalancingScheme":"INTERNAL","subnetwork":"`+subnet+`",
 		"IPProtocol":"L3_DEFAULT","allPorts":true`)
 	simtest.Becomes(t, f.health, "HEALTHY HEALTHY")

@@ -73,12 +73,11 @@ func insert(r *request) (any, error) {
 		return nil, err
 	}
 	stamp(created)
-	if r.effects.QuotaFull && (r.route.path == services.path || r.route.path == rules.path) {
-		r.settle()
+	if r.effects.QuotaFull && r.route.path == services.path {
 		return nil, refuse(http.StatusForbidden, "quotaExceeded", "%s", r.fullQuota(created).message())
 	}
 	if full := r.exceededQuota(created); full != nil {
-		return r.start(created, nil, full.failure()), nil
+		return r.start(created, nil, newFailure(http.StatusForbidden, "QUOTA_EXCEEDED", full.message())), nil
 	}
 	r.resources.put(created)
 	return r.start(created, created, nil), nil
