@@ -43,7 +43,7 @@ const (
 
 // runProfile sets how much a run does, and how much time it gives the controller.
 type runProfile struct {
-	moves, comparedMoves, nodeRounds, plannedRounds int
+	moves, comparedMoves, nodeRounds, plannedRounds, cloudRounds int
 	// openRequests limits the requests in flight, so that a client does not overload a busy
 	// machine. The full run's limit is too high to be reached within the deadline.
 	openRequests int
@@ -70,13 +70,13 @@ var profile = map[bool]runProfile{
 		moves: 2, comparedMoves: 1, nodeRounds: 1, openRequests: 8, preStop: 15 * time.Second, awsPace: quickAWS,
 		awsPreStop:  15 * time.Second,
 		comparedTTL: ttl, barePreStop: time.Second,
-		healthChecks: slowChecks, gatedAWSPace: 0.18,
+		healthChecks: slowChecks, gatedAWSPace: 0.18, cloudRounds: 1,
 	},
 	true: {
 		moves: 10, comparedMoves: 10, nodeRounds: 3, openRequests: 10_000, preStop: 10 * time.Second, awsPace: 1,
 		awsPreStop:  90 * time.Second,
 		comparedTTL: 30 * time.Second, barePreStop: 10 * time.Second,
-		healthChecks: map[string]string{}, gatedAWSPace: 1, plannedRounds: 10,
+		healthChecks: map[string]string{}, gatedAWSPace: 1, plannedRounds: 10, cloudRounds: 3,
 	},
 }[os.Getenv("SPANLB_FULL") != ""]
 

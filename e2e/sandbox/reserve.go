@@ -24,9 +24,10 @@ func newReserveCommand() *cobra.Command {
 	var r sandbox.Reservation
 	cmd := &cobra.Command{
 		Use:   "reserve PROVIDER/REGION [NAME]",
-		Short: "Make a Primary IP, a reserved IP or an Elastic IP in a running sandbox",
-		Long: `Make a Primary IP at Hetzner, a reserved IP at Linode or an Elastic IP at AWS,
-and show how a Service uses it. Read the sandbox's env file into the shell first.`,
+		Short: "Reserve an address in a cloud of a running sandbox",
+		Long: `Make a Primary IP at Hetzner, a reserved IP at Linode, an Elastic IP at AWS, a
+static address at GCP or a public IP at Azure, and show how a Service uses it.
+Read the sandbox's env file into the shell first.`,
 		Example: "  . /tmp/sandbox/env && spanlb-sandbox reserve hetzner/nbg1 web-ipv4",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 || len(args) > 2 || !strings.Contains(args[0], "/") {
@@ -43,7 +44,7 @@ and show how a Service uses it. Read the sandbox's env file into the shell first
 			return nil
 		},
 	}
-	cmd.Flags().BoolVar(&r.IPv6, "ipv6", false, "make an IPv6 Primary IP")
+	cmd.Flags().BoolVar(&r.IPv6, "ipv6", false, "make an IPv6 address, at Hetzner, GCP or Azure")
 	return cmd
 }
 

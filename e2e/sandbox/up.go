@@ -32,9 +32,9 @@ func newUpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "up [flags] [-- arguments for spanlb run]",
 		Short: "Run a sandbox until interrupted",
-		Long: `Run etcd, the Kubernetes control plane, simulators of Hetzner, Linode and AWS,
-and spanlb, until interrupted. When all is ready, DIR/env holds the lines that
-point a shell at it.`,
+		Long: `Run etcd, the Kubernetes control plane, simulators of Hetzner, Linode, AWS, GCP
+and Azure, and spanlb, until interrupted. When all is ready, DIR/env holds the
+lines that point a shell at it.`,
 		Example: "  spanlb-sandbox up --dir /tmp/sandbox -- --linger 30s\n" +
 			"  . /tmp/sandbox/env && kubectl get regionalbalancers",
 		Args: onlyAfterDash,
@@ -62,7 +62,7 @@ func newDemoCommand() *cobra.Command {
 	var s session
 	cmd := &cobra.Command{
 		Use:   "demo [flags] [-- arguments for spanlb run]",
-		Short: "Show one Service getting balancers in three clouds, and its name following the Pods",
+		Short: "Show one Service getting balancers in five clouds, and its name following the Pods",
 		Args:  onlyAfterDash,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			s.prepare = func(ctx context.Context, box *sandbox.Sandbox) error {

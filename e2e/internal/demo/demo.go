@@ -3,6 +3,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -33,13 +34,15 @@ const (
 	Port      = 80
 )
 
-// Nodes lie in four regions of three clouds.
+// Nodes lie in six regions of five clouds.
 func Nodes() []sandbox.Node {
 	return []sandbox.Node{
 		{Name: "nuremberg-1", Provider: "hetzner", Region: "nbg1"},
 		{Name: "falkenstein-1", Provider: "hetzner", Region: "fsn1"},
 		{Name: "newark-1", Provider: "linode", Region: "us-east"},
 		{Name: "ireland-1", Provider: "aws", Region: "eu-west-1"},
+		{Name: "iowa-1", Provider: "gcp", Region: "us-central1"},
+		{Name: "tokyo-1", Provider: "azure", Region: "japaneast"},
 	}
 }
 
@@ -62,9 +65,9 @@ func Run(ctx context.Context, s *sandbox.Sandbox, out io.Writer) error {
 	t := &tour{Sandbox: s, out: out, shown: map[string]progress{}}
 	nodes := Nodes()
 
-	t.heading("A cluster with nodes in four regions of three clouds")
+	t.heading("A cluster with nodes in six regions of five clouds")
 	for _, n := range nodes {
-		t.line("%-14s %s", regionOf(n), n.Name)
+		t.line("%-16s %s", regionOf(n), n.Name)
 	}
 
 	t.heading("An ordinary Deployment, and a LoadBalancer Service with externalTrafficPolicy: Local")
@@ -76,6 +79,18 @@ func Run(ctx context.Context, s *sandbox.Sandbox, out io.Writer) error {
 	}
 
 	pinned, hostname := nodes[0], t.hostname
+	t.heading("Delete the Service")
+	if err := t.showDelete(ctx); err != nil {
+		return err
+	}
+	t.heading("Nothing is left in any cloud. Create it again")
+	if err := s.Apply(ctx, Example); err != nil {
+		return err
+	}
+	if _, err := t.follow(ctx, nodes); err != nil {
+		return err
+	}
+
 	t.heading("Pin the Pods to %s", regionOf(pinned))
 	deployment := &appsv1.Deployment{ObjectMeta: build.Meta(Namespace, Name)}
 	if err := s.Client.Patch(ctx, deployment, build.MergePatch(Pin(pinned.Region))); err != nil {
@@ -91,17 +106,36 @@ func Run(ctx context.Context, s *sandbox.Sandbox, out io.Writer) error {
 	return t.showPrimaryIP(ctx, pinned)
 }
 
-// show prints the Service's progress until exactly these nodes serve it.
-func (t *tour) show(ctx context.Context, nodes []sandbox.Node) error {
+// showDelete deletes the Service, and fails unless the clouds are empty by the time that it is gone.
+func (t *tour) showDelete(ctx context.Context) error {
 	t.began = time.Now()
-	var published map[netip.Addr]regions.Region
-	err := wait.For(ctx, func() (err error) {
+	svc := build.ServiceRef(Namespace, Name)
+	if err := t.Client.Delete(ctx, svc); err != nil {
+		return err
+	}
+	if err := wait.For(ctx, func() error { return cmp.Or(t.Gone(ctx, svc)(), t.showProgress(ctx)) }); err != nil {
+		return err
+	}
+	left := t.Everything()
+	return wait.That(len(left) == 0, "the Service is gone, and the clouds still have %q", left)
+}
+
+// follow prints the Service's progress until exactly these nodes serve it.
+func (t *tour) follow(ctx context.Context, nodes []sandbox.Node) (published map[netip.Addr]regions.Region, err error) {
+	t.began = time.Now()
+	err = wait.For(ctx, func() (err error) {
 		if err := t.showProgress(ctx); err != nil {
 			return err
 		}
 		published, err = t.settled(ctx, nodes)
 		return err
 	})
+	return published, err
+}
+
+// show follows the Service, and then tries its name.
+func (t *tour) show(ctx context.Context, nodes []sandbox.Node) error {
+	published, err := t.follow(ctx, nodes)
 	if err != nil {
 		return err
 	}

@@ -45,7 +45,7 @@ func (t *tour) showProgress(ctx context.Context) error {
 }
 
 func (t *tour) event(region regions.Region, what string) {
-	t.line("%5.1fs  %-14s %s", time.Since(t.began).Seconds(), region, what)
+	t.line("%5.1fs  %-16s %s", time.Since(t.began).Seconds(), region, what)
 }
 
 // settled returns the region of each published address, once the clouds, the

@@ -36,28 +36,9 @@ func (l *Lab) Balancers() []Balancer {
 // than spanlb.
 const ForeignName = "foreign"
 
-// Leftovers lists the certificates, firewalls, target groups, security groups and rules that no
-// balancer uses. It ignores tags, so it also finds a resource that was never tagged.
+// Leftovers is [sandbox.Clouds.Leftovers], with AWS's unused target groups, security groups and rules.
 func (l *Lab) Leftovers() []string {
-	var left []string
-	used := map[int64]bool{}
-	for _, b := range l.Hetzner.LoadBalancers() {
-		for _, s := range b.Services {
-			for _, id := range s.HTTP.Certificates {
-				used[id] = true
-			}
-		}
-	}
-	for _, c := range l.Hetzner.Certificates() {
-		if !used[c.ID] {
-			left = append(left, "Hetzner certificate "+c.Name)
-		}
-	}
-	for _, f := range l.Linode.State().Firewalls {
-		if len(f.Devices) == 0 {
-			left = append(left, "Linode firewall "+f.Label)
-		}
-	}
+	left := l.Sandbox.Leftovers()
 	for _, region := range Regions["aws"] {
 		l.AWS.Region(region).Edit(func(s *aws.State) { left = append(left, unusedInAWS(s)...) })
 	}

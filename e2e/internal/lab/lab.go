@@ -60,7 +60,7 @@ func NewPool(t testing.TB) *Pool {
 	t.Helper()
 	return &Pool{Sandbox: sandbox.ForTest(t, sandbox.Options{
 		NoPods: true, NoController: true,
-		Sim: sim.Options{TimeScale: timeScale}, Clouds: sandbox.CloudOptions{NoAccount: Providers},
+		Sim: sim.Options{TimeScale: timeScale}, Clouds: sandbox.CloudOptions{NoAccount: sandbox.Providers},
 		// This leaves room for the nodePorts of hundreds of labs.
 		APIServerArgs: []string{"--service-node-port-range=10000-60000"},
 	})}

@@ -20,7 +20,9 @@ import (
 const firstInstance = 70_000_000
 
 // schemes are the providerID schemes of each cloud, the usual one first.
-var schemes = map[string][]string{"hetzner": {"hcloud", "hrobot"}, "linode": {"linode"}, "aws": {"aws"}}
+var schemes = map[string][]string{
+	"hetzner": {"hcloud", "hrobot"}, "linode": {"linode"}, "aws": {"aws"}, "gcp": {"gce"}, "azure": {"azure"},
+}
 
 // Fleet is safe for concurrent use.
 type Fleet struct {
@@ -53,8 +55,13 @@ func (f *Fleet) providerID(provider, zone, instance string) string {
 		return ""
 	}
 	prefix, format := schemes[provider][0]+"://", "%d"
-	if provider == "aws" {
+	switch provider {
+	case "aws":
 		prefix, format = "aws:///"+zone+"/", "i-%017x"
+	case "gcp":
+		prefix, format = "gce://sandbox/"+zone+"/", "vm-%d"
+	case "azure":
+		prefix, format = sim.AzureMachines, "vm-%d"
 	}
 	if instance == "" {
 		f.instances++

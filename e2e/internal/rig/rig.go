@@ -81,7 +81,7 @@ func node(region regions.Region, i int) sandbox.Node {
 func (r *Rig) sandboxOptions() sandbox.Options {
 	clouds := r.opts.Clouds
 	clouds.Hetzner.ActionTime, clouds.WrapAWS = ActionTime, r.recorder.wrap
-	clouds.NoAccount = []string{"hetzner", "linode", "aws"}
+	clouds.NoAccount = slices.Clone(sandbox.Providers)
 	// Unlike the other clouds, AWS does not tell a client that its limits are raised.
 	if limits := clouds.AWS.Limits; limits != nil && len(limits.Rates) == 0 {
 		clouds.AWSAccount = map[string]string{"request-rate-factor": "10000"}

@@ -3,8 +3,6 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"errors"
-	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -12,26 +10,17 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	"github.com/miekg/dns"
 
-	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/machines"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
+	"github.com/spanlb/spanlb/e2e/internal/sim/azure"
+	"github.com/spanlb/spanlb/e2e/internal/sim/gcp"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
 	"github.com/spanlb/spanlb/e2e/internal/sim/linode"
 	"github.com/spanlb/spanlb/e2e/internal/wait"
 	"github.com/spanlb/spanlb/providers"
-	"github.com/spanlb/spanlb/regions/v1alpha1"
-)
-
-// The credentials of the sandbox's accounts. Each CloudAccount, and its Secret
-// in [Namespace], is named after its provider.
-const (
-	HetznerToken       = hetzner.Token
-	LinodeToken        = linode.Token
-	AWSAccessKeyID     = aws.AccessKeyID
-	AWSSecretAccessKey = aws.SecretAccessKey
 )
 
 // CloudOptions are the simulators' own options.
@@ -39,11 +28,13 @@ type CloudOptions struct {
 	Hetzner hetzner.Options
 	Linode  linode.Options
 	AWS     aws.Options
+	GCP     gcp.Options
+	Azure   azure.Options
 	// HetznerNetwork, if set, names a private network to create. It holds the
 	// servers and is the account's, so that internal balancers work.
 	HetznerNetwork string
-	// AWSAccount holds the options of AWS's CloudAccount.
-	AWSAccount map[string]string
+	// AWSAccount, GCPAccount and AzureAccount hold further options of those CloudAccounts.
+	AWSAccount, GCPAccount, AzureAccount map[string]string
 	// WrapAWS, if set, returns the handler that serves AWS's API in the simulator's place.
 	WrapAWS func(simulator http.Handler) http.Handler
 	// NoAccount lists the providers that get no CloudAccount.
@@ -55,14 +46,52 @@ type Clouds struct {
 	Hetzner *hetzner.Cloud
 	Linode  *linode.Cloud
 	AWS     *aws.Cloud
+	GCP     *gcp.Cloud
+	Azure   *azure.Cloud
 	// The URLs are as in the CloudAccounts: Hetzner's ends in /v1.
-	HetznerURL, LinodeURL, AWSURL string
+	HetznerURL, LinodeURL, AWSURL, GCPURL, AzureURL string
+	// AWSDNS is the host:port that resolves the names of Classic balancers.
+	AWSDNS string
 }
 
-func (c Clouds) all() []sim.Cloud { return []sim.Cloud{c.Hetzner, c.Linode, c.AWS} }
+func (c Clouds) all() []sim.Cloud { return []sim.Cloud{c.Hetzner, c.Linode, c.AWS, c.GCP, c.Azure} }
 
 // Balancers lists what really exists in all clouds, whatever faults are on.
 func (c Clouds) Balancers() []sim.Balancer { return sim.Balancers(c.all()...) }
+
+// Leftovers lists what clients have made in the clouds, other than at AWS, and that no balancer uses. It ignores tags,
+// so it also finds a resource that was never tagged.
+func (c Clouds) Leftovers() []string {
+	left := slices.Concat(c.GCP.Leftovers(), c.Azure.Leftovers())
+	used := map[int64]bool{}
+	for _, b := range c.Hetzner.LoadBalancers() {
+		for _, s := range b.Services {
+			for _, id := range s.HTTP.Certificates {
+				used[id] = true
+			}
+		}
+	}
+	for _, certificate := range c.Hetzner.Certificates() {
+		if !used[certificate.ID] {
+			left = append(left, "Hetzner certificate "+certificate.Name)
+		}
+	}
+	for _, f := range c.Linode.State().Firewalls {
+		if len(f.Devices) == 0 {
+			left = append(left, "Linode firewall "+f.Label)
+		}
+	}
+	return left
+}
+
+// Everything lists all that clients have made in the clouds and not deleted.
+func (c Clouds) Everything() []string {
+	all := slices.Concat(c.Leftovers(), c.AWS.Leftovers())
+	for _, b := range c.Balancers() {
+		all = append(all, b.Provider+" balancer "+b.Name)
+	}
+	return all
+}
 
 // BalancersOf lists the balancers that are tagged with a Service's name.
 func (c Clouds) BalancersOf(service string) []sim.Balancer {
@@ -104,6 +133,8 @@ func (s *Sandbox) startClouds(context.Context) (err error) {
 	s.Hetzner = hetzner.New(s.World, s.opts.Clouds.Hetzner)
 	s.Linode = linode.New(s.World, s.opts.Clouds.Linode)
 	s.AWS = aws.New(s.World, s.opts.Clouds.AWS)
+	s.GCP = gcp.New(s.World, s.opts.Clouds.GCP)
+	s.Azure = azure.New(s.World, s.opts.Clouds.Azure)
 	for _, cloud := range s.all() {
 		s.closeOnStop(cloud)
 	}
@@ -120,12 +151,20 @@ func (s *Sandbox) startClouds(context.Context) (err error) {
 	}
 	for url, handler := range map[*string]http.Handler{
 		&s.SimURL: control, &s.HetznerURL: s.Hetzner, &s.LinodeURL: s.Linode, &s.AWSURL: awsAPI,
+		&s.GCPURL: s.GCP, &s.AzureURL: s.Azure,
 	} {
 		if *url, err = s.serve(handler); err != nil {
 			return err
 		}
 	}
 	s.HetznerURL += "/v1"
+	conn, err := net.ListenPacket("udp", netip.AddrPortFrom(localhost, 0).String())
+	if err != nil {
+		return err
+	}
+	go func() { _ = dns.ActivateAndServe(nil, conn, s.AWS) }() // ends at Close
+	s.closeOnStop(conn)
+	s.AWSDNS = conn.LocalAddr().String()
 	return nil
 }
 
@@ -138,42 +177,4 @@ func (s *Sandbox) serve(handler http.Handler) (url string, err error) {
 	go func() { _ = server.Serve(listener) }() // ends at Close
 	s.closeOnStop(server)
 	return "http://" + listener.Addr().String(), nil
-}
-
-// Credentials returns the data of a provider's Secret.
-func (s *Sandbox) Credentials(provider string) map[string][]byte {
-	switch opts := s.opts.Clouds; provider {
-	case "hetzner":
-		return map[string][]byte{"token": []byte(cmp.Or(opts.Hetzner.Token, HetznerToken))}
-	case "linode":
-		return map[string][]byte{"token": []byte(LinodeToken)}
-	default:
-		return map[string][]byte{
-			"access-key-id":     []byte(cmp.Or(opts.AWS.AccessKeyID, AWSAccessKeyID)),
-			"secret-access-key": []byte(cmp.Or(opts.AWS.SecretAccessKey, AWSSecretAccessKey)),
-		}
-	}
-}
-
-func (s *Sandbox) createAccounts(ctx context.Context) error {
-	opts, namespace := s.opts.Clouds, cmp.Or(s.partition, Namespace)
-	var hetznerOptions map[string]string
-	if opts.HetznerNetwork != "" {
-		s.Hetzner.AddNetwork(opts.HetznerNetwork, machines.PrivateRange)
-		hetznerOptions = map[string]string{"network": opts.HetznerNetwork}
-	}
-	err := s.Client.Create(ctx, build.Namespace(namespace))
-	for _, spec := range []v1alpha1.CloudAccountSpec{
-		{Provider: "hetzner", Endpoint: s.HetznerURL, Options: hetznerOptions},
-		{Provider: "linode", Endpoint: s.LinodeURL},
-		{Provider: "aws", Endpoint: s.AWSURL, Options: maps.Clone(opts.AWSAccount)},
-	} {
-		if name := spec.Provider; err == nil && !slices.Contains(opts.NoAccount, name) {
-			spec.CredentialsSecret = name
-			secret := &corev1.Secret{ObjectMeta: build.Meta(namespace, name), Data: s.Credentials(name)}
-			account := &v1alpha1.CloudAccount{ObjectMeta: s.ClusterScoped(name), Spec: spec}
-			err = errors.Join(s.Client.Create(ctx, secret), s.Client.Create(ctx, account))
-		}
-	}
-	return err
 }

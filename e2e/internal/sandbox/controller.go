@@ -124,13 +124,15 @@ func (c *Controller) Env() []string {
 	s := c.sandbox
 	env := []string{
 		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
-		"HTTP_PROXY=http://" + c.closedPort, "HTTPS_PROXY=http://" + c.closedPort,
+		"HTTP_PROXY=http://" + c.closedPort, "HTTPS_PROXY=http://" + c.closedPort, "GCE_METADATA_HOST=" + c.closedPort,
 	}
 	if s.opts.Netns {
 		env = append(env, "NO_PROXY="+netns.RootIPv4.String()+","+s.probeRanges())
 	}
 	// GOGC, GOCOVERDIR, GORACE and the like are passed on, for coverage, race and performance runs.
-	return append(env, slices.DeleteFunc(os.Environ(), func(v string) bool { return !strings.HasPrefix(v, "GO") })...)
+	return append(env, slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return !strings.HasPrefix(v, "GO") || strings.HasPrefix(v, "GOOGLE")
+	})...)
 }
 
 // Start starts or restarts the replica, and returns when its /readyz passes. args apply to this run

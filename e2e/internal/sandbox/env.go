@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spanlb/spanlb/e2e/internal/programs"
+	"github.com/spanlb/spanlb/e2e/internal/sim/azure"
 )
 
 const envHeader = "# Written by spanlb-sandbox, and removed when it stops.\n"
@@ -23,6 +24,10 @@ func (s *Sandbox) WriteEnv(ctx context.Context) error {
 	if err := s.linkKubectl(ctx); err != nil {
 		return err
 	}
+	key := s.file("gcp-key.json")
+	if err := os.WriteFile(key, s.GCP.Key(s.GCPURL), 0o600); err != nil {
+		return err
+	}
 	text := envHeader + "export PATH=" + Quote(s.file("bin")) + ":\"$PATH\"\n"
 	variables := [][2]string{
 		{"KUBECONFIG", s.Kubeconfig}, {"SPANLB_DNS", s.Controller.DNS}, {"SPANLB_SIM", s.SimURL},
@@ -30,6 +35,10 @@ func (s *Sandbox) WriteEnv(ctx context.Context) error {
 		{"LINODE_URL", s.LinodeURL}, {"LINODE_TOKEN", LinodeToken},
 		{"AWS_ENDPOINT_URL", s.AWSURL}, {"AWS_ACCESS_KEY_ID", AWSAccessKeyID},
 		{"AWS_SECRET_ACCESS_KEY", AWSSecretAccessKey},
+		{"CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", s.GCPURL + "/compute/v1/"}, {"GOOGLE_APPLICATION_CREDENTIALS", key},
+		{"AZURE_RESOURCE_MANAGER_ENDPOINT", s.AzureURL}, {"AZURE_AUTHORITY_HOST", s.AzureURL},
+		{"AZURE_SUBSCRIPTION_ID", azure.Subscription}, {"AZURE_TENANT_ID", azure.TenantID},
+		{"AZURE_CLIENT_ID", azure.ClientID}, {"AZURE_CLIENT_SECRET", azure.ClientSecret},
 		{"AWS_EC2_METADATA_DISABLED", "true"}, {"SPANLB_SANDBOX_PID", fmt.Sprint(os.Getpid())},
 	}
 	for _, v := range variables {

@@ -31,11 +31,11 @@ const (
 // stand-in treats both alike.
 type Node struct {
 	Name string
-	// Provider becomes the label cfke.io/provider. With hetzner, linode or aws
+	// Provider becomes the label cfke.io/provider. With one of [Providers]
 	// the node also gets a providerID, and is a server of that cloud.
 	Provider string
 	Region   string
-	// Zone defaults to the region's name plus "a" at AWS.
+	// Zone defaults to the region's name plus "a" at AWS, and plus "-b" at GCP.
 	Zone   string
 	Labels map[string]string
 	// Edit, if set, changes the Node before it is created.
@@ -56,8 +56,8 @@ func (s *Sandbox) AddNodes(ctx context.Context, nodes ...Node) error {
 }
 
 func (s *Sandbox) nodeObject(n Node) *corev1.Node {
-	if n.Provider == "aws" && n.Zone == "" {
-		n.Zone = n.Region + "a"
+	if suffix := map[string]string{"aws": "a", "gcp": "-b"}[n.Provider]; suffix != "" && n.Zone == "" {
+		n.Zone = n.Region + suffix
 	}
 	labels := map[string]string{
 		"cfke.io/provider": n.Provider, corev1.LabelTopologyRegion: n.Region, corev1.LabelTopologyZone: n.Zone,
