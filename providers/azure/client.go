@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	apiVersion = "2025-05-01"
-	// scaleSetVersion is the only one in which Azure lists a uniform scale set's interfaces.
-	scaleSetVersion = "2018-10-01"
-	maxPages        = 200
+	// These are API versions. Other services than Microsoft.Network list scale sets' interfaces and the regions.
+	networkVersion, scaleSetVersion, locationsVersion = "2025-05-01", "2018-10-01", "2022-12-01"
+
+	maxPages = 200
 )
 
 // client sends requests to Azure Resource Manager, within its rate limits.
@@ -115,11 +115,13 @@ func (c *client) send(ctx context.Context, r request, result any) (reply, error)
 }
 
 func (c *client) prepare(ctx context.Context, r request) (*policy.Request, error) {
-	target := *c.endpoint
-	target.Path, target.RawQuery = strings.TrimRight(target.Path, "/")+string(r.id), "api-version="+apiVersion
+	target, version := *c.endpoint, networkVersion
 	if r.id.upTo(scaleSets) != "" {
-		target.RawQuery = "api-version=" + scaleSetVersion
+		version = scaleSetVersion
+	} else if r.id == r.id.upTo("subscriptions")+"/locations" {
+		version = locationsVersion
 	}
+	target.Path, target.RawQuery = strings.TrimRight(target.Path, "/")+string(r.id), "api-version="+version
 	if r.link != "" {
 		link, err := url.Parse(r.link)
 		if err != nil {

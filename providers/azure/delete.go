@@ -36,7 +36,6 @@ func (op *operation) Remove(ctx context.Context) error {
 	}, ""); err != nil {
 		return err
 	}
-	op.balancers.Remove(op.lb.ID.key())
 	op.lb = nil
 	return nil
 }
@@ -53,10 +52,33 @@ func (op *operation) RemoveParts(ctx context.Context) error {
 		}
 	}
 	own, err := op.addresses.matching(ctx, op.Spec.Since, func(ip *publicIP) bool { return op.hasOwnersKey(ip.header) })
+	if err != nil {
+		return err
+	}
 	for _, ip := range own {
 		if err := op.removeIP(ctx, ip.ID); err != nil {
 			return err
 		}
+	}
+	return op.confirmSight(ctx)
+}
+
+// StillExists leaves the check to confirmSight, which also covers the parts.
+func (op *operation) StillExists(context.Context, string) (bool, error) { return false, nil }
+
+// confirmSight fails if everything looks gone only because the credentials have lost their role.
+func (op *operation) confirmSight(ctx context.Context) error {
+	networks, err := list[header](ctx, op.api, op.subscription+networkProvider+virtualNetworks)
+	if err != nil || len(networks) > 0 {
+		return err
+	}
+	// Not even a network is left. Azure checks the role first, and then refuses this write for its ETag or its body.
+	_, err = op.api.send(ctx, request{
+		method: http.MethodPut, id: op.idOf(loadBalancers, ""), etag: `W/"none"`, body: header{},
+		what: "confirm that the balancer is gone",
+	}, nil)
+	if isConflict(err) || isNotFound(err) || answered(err, http.StatusBadRequest) {
+		return nil
 	}
 	return err
 }

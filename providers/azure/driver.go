@@ -10,12 +10,17 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/providers/internal/budget"
 	"github.com/spanlb/spanlb/providers/internal/engine"
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
-// createLag is how long a create that got no reply may still take effect.
-const createLag = 15 * time.Second
+const (
+	// createLag is how long a create that got no reply may still take effect.
+	createLag = 15 * time.Second
+	// usualReads is enough for most calls.
+	usualReads = 10
+)
 
 // The kinds of resource, as they appear in ids.
 const (
@@ -39,6 +44,7 @@ type driver struct {
 	networks  store[virtualNetwork]
 	// interfaces are listed by uniform scale set. The scope "" has those of all other machines.
 	interfaces *listing.Group[string, *networkInterface]
+	locations  *listing.Cache[location]
 }
 
 func (p provider) Open(account providers.Account) (providers.Driver, error) {
@@ -61,6 +67,12 @@ func (p provider) Open(account providers.Account) (providers.Driver, error) {
 	d.groups = newStore[securityGroup](api, all+securityGroups)
 	d.networks = newStore[virtualNetwork](api, all+virtualNetworks)
 	d.interfaces = listing.NewGroup(d.interfacesOf)
+	d.locations = listing.New(listing.Source[location]{
+		List: func(ctx context.Context) ([]location, error) {
+			return list[location](ctx, api, d.subscription+"/locations")
+		},
+		ID: func(l location) string { return l.Name },
+	})
 	d.Engine = engine.New(engine.Config{CreateLag: createLag}, d.start)
 	return d, nil
 }
@@ -110,6 +122,11 @@ func (d *driver) Check(ctx context.Context, q providers.Query) (providers.Standi
 }
 
 func (d *driver) List(ctx context.Context, q providers.Query) (all []providers.Balancer, _ error) {
+	// Without a turn, each attempt could spend the last request on the first listing.
+	if err := d.api.line.Turn(providers.Owner{}, budget.Change, usualReads); err != nil {
+		return nil, err
+	}
+	defer d.api.line.Leave(providers.Owner{})
 	balancers, err := d.balancers.matching(ctx, q.Since, func(b *loadBalancer) bool {
 		return b.Resource().InCluster(q.Cluster)
 	})

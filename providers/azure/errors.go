@@ -80,7 +80,7 @@ func (c *client) explain(e *apiError, what string) error {
 			"the Service and create it again")
 	case e.has("Quota", "LimitReached", "LimitExceeded"):
 		return user(providers.ReasonQuotaExceeded, "%s", said)
-	case e.has("PublicIPReferencedByMultiple", "PrivateIPAddressInUse", "PrivateIPAddressIsAllocated"):
+	case e.has("PublicIPReferencedByMultiple", "IPAddressInUse", "PrivateIPAddressIsAllocated"):
 		return user(providers.ReasonAddressUnavailable, "%s", said)
 	case e.status == http.StatusUnauthorized, e.status == http.StatusForbidden && e.has("AuthorizationFailed"):
 		return user(providers.ReasonUnauthorized, "check the credentials and their role assignments; %s", said)

@@ -5,7 +5,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/spanlb/spanlb/providers"
 )
@@ -97,7 +97,9 @@ func (op *operation) placeInSubnet(ctx context.Context, fe *frontend, f family, 
 		return addressUnavailable("%s is not in subnet %s; name its subnet in %s", address, s.ID.name(), optSubnet.Key)
 	}
 	if p.Subnet.ID == "" {
-		fe.Zones = op.zones()
+		if fe.Zones, err = op.zones(ctx); err != nil {
+			return err
+		}
 	}
 	p.Subnet.ID, p.Version, p.PrivateIP, p.Allocation = s.ID, f.String(), address, "Dynamic"
 	if address.IsValid() {
@@ -130,13 +132,18 @@ func (op *operation) subnetNamed(ctx context.Context, name string) (subnet, erro
 		nodes.upTo(virtualNetworks).name(), name)
 }
 
-// zones makes an address zone-redundant. Azure refuses zones in a region that has none, where a node's zone is only
-// the number of its fault domain.
-func (op *operation) zones() []string {
-	for _, n := range slices.Concat(op.Spec.Targets, op.Spec.Standby) {
-		if strings.HasPrefix(strings.ToLower(n.Zone), op.Spec.Owner.Region+"-") {
-			return []string{"1", "2", "3"}
-		}
+// location is a region of Azure.
+type location struct {
+	Name                     string
+	AvailabilityZoneMappings []struct{ LogicalZone string }
+}
+
+// zones returns all of the region's zones, with which an address outlasts the loss of one. Some regions have none.
+func (op *operation) zones(ctx context.Context) (zones []string, _ error) {
+	err := op.locations.Sync(ctx, time.Time{})
+	region, _ := op.locations.Get(op.Spec.Owner.Region)
+	for _, z := range region.Value.AvailabilityZoneMappings {
+		zones = append(zones, z.LogicalZone)
 	}
-	return nil
+	return zones, err
 }

@@ -57,7 +57,7 @@ func (op *operation) Begin(ctx context.Context) error {
 	} else if op.Memory.healthy && !op.Deleting {
 		work = budget.Change
 	}
-	if err := op.api.line.Turn(op.Spec.Owner.Key(), work, 10+len(op.listeners)); err != nil {
+	if err := op.api.line.Turn(op.Spec.Owner.Key(), work, usualReads+len(op.listeners)); err != nil {
 		return err
 	}
 	return op.follow(ctx)
@@ -114,9 +114,6 @@ func (op *operation) hasOwnersKey(h header) bool {
 }
 
 func (op *operation) Use(b *loadBalancer) { op.lb = b }
-
-// StillExists trusts the read by id: Azure answers 403, and not 404, to credentials that have lost their role.
-func (op *operation) StillExists(context.Context, string) (bool, error) { return false, nil }
 
 func (op *operation) Create(ctx context.Context) error {
 	if op.occupant != nil {

@@ -106,7 +106,8 @@ func (op *operation) updatePools(ctx context.Context) error {
 
 func (op *operation) emptyPools(ctx context.Context) error {
 	for _, p := range op.lb.Properties.Pools {
-		if len(p.addresses()) > 0 {
+		// After a failed write, members that the pool no longer shows may still get traffic.
+		if len(p.addresses()) > 0 || p.Properties.State.failed() {
 			if err := op.setMembers(ctx, p, nil); err != nil {
 				return err
 			}

@@ -101,8 +101,8 @@ func (op *operation) updateOwnIP(ctx context.Context, id resourceID, f family) e
 	return err
 }
 
-func (op *operation) newIP(ctx context.Context, f family) (*publicIP, error) {
-	ip := &publicIP{header: header{Location: op.Spec.Owner.Region, SKU: standard, Zones: op.zones()}}
+func (op *operation) newIP(ctx context.Context, f family) (_ *publicIP, err error) {
+	ip := &publicIP{header: header{Location: op.Spec.Owner.Region, SKU: standard}}
 	p := &ip.Properties
 	p.Version, p.Allocation, p.Prefix.ID = f.String(), "Static", resourceID(optIPPrefix[f].Get(op.Spec.Options))
 	tags := optIPTags.Get(op.Spec.Options)
@@ -110,10 +110,11 @@ func (op *operation) newIP(ctx context.Context, f family) (*publicIP, error) {
 		p.IPTags = append(p.IPTags, ipTag{key, tags[key]})
 	}
 	if p.Prefix.ID == "" {
-		return ip, nil
+		ip.Zones, err = op.zones(ctx)
+		return ip, err
 	}
 	var prefix header
-	_, err := op.api.send(ctx,
+	_, err = op.api.send(ctx,
 		request{method: http.MethodGet, id: p.Prefix.ID, what: "read the prefix of " + optIPPrefix[f].Key}, &prefix)
 	if err == nil && prefix.region() != op.Spec.Owner.Region {
 		err = addressUnavailable("the prefix of %s is in %s; keep the Service out of Azure's other regions",
@@ -159,11 +160,7 @@ func (op *operation) removeIP(ctx context.Context, id resourceID) error {
 	if ip.Properties.State.busy() {
 		return op.working(what)
 	}
-	err = op.write(ctx, request{method: http.MethodDelete, id: id, etag: ip.ETag, what: what}, "")
-	if err == nil {
-		op.addresses.Remove(id.key())
-	}
-	return err
+	return op.write(ctx, request{method: http.MethodDelete, id: id, etag: ip.ETag, what: what}, "")
 }
 
 // markReleased gives the owner's tags to the reserved addresses that the balancer holds. They are then deleted after

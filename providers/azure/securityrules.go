@@ -36,15 +36,20 @@ func (op *operation) wantedRules(g *securityGroup) (wanted []wantedRule) {
 	if !op.Serving() {
 		return nil
 	}
-	own := op.ownRules(g)
-	ports := op.backendPorts()
+	own, ports := op.ownRules(g), op.backendPorts()
 	for _, r := range op.lb.Properties.Rules {
 		if slices.ContainsFunc(own, func(o securityRule) bool { return o.coversPort(r.backend()) }) {
 			ports = appendNew(ports, r.backend())
 		}
 	}
+	var formerNodes []netip.Prefix
+	if op.lb.Properties.State.failed() {
+		// It may still use ports and members that it no longer shows.
+		ports, formerNodes = coveredBy(own, ports)
+	}
 	for _, f := range families {
-		nodes := op.chosenBehind(g.ID, f)
+		nodes := where(formerNodes, func(p netip.Prefix) bool { return familyOf(p.Addr()) == f })
+		nodes = append(nodes, op.chosenBehind(g.ID, f)...)
 		for _, ip := range op.lb.pool(f).addresses() {
 			if op.staysCovered(ip, g.ID) && covered(own, ip) {
 				nodes = append(nodes, single(ip))
@@ -109,6 +114,23 @@ func (op *operation) staysCovered(ip netip.Addr, group resourceID) bool {
 		}
 	}
 	return true
+}
+
+// coveredBy adds the rules' ports to ports, and returns their destinations.
+func coveredBy(rules []securityRule, ports []backendPort) (_ []backendPort, nodes []netip.Prefix) {
+	for _, r := range rules {
+		for _, text := range r.ports() {
+			if number, err := strconv.ParseUint(text, 10, 16); err == nil {
+				ports = appendNew(ports, backendPort{r.Properties.Protocol, int32(number)})
+			}
+		}
+		for _, text := range r.destinations() {
+			if p, err := parseCIDR(text); err == nil {
+				nodes = append(nodes, p)
+			}
+		}
+	}
+	return ports, nodes
 }
 
 func covered(rules []securityRule, ip netip.Addr) bool {

@@ -30,13 +30,17 @@ func newStore[T resource](api *client, collection resourceID) store[T] {
 
 // get returns a resource as Azure had it at or after since, or nil if Azure says that there is none.
 func (s store[T]) get(ctx context.Context, id resourceID, since time.Time) (*T, error) {
-	if e, ok := s.Get(id.key()); ok && e.Fresh(since) {
+	e, known := s.Get(id.key())
+	if known && e.Fresh(since) {
 		return e.Value, nil
 	}
 	v := new(T)
 	switch _, err := s.api.send(ctx, request{method: http.MethodGet, id: id, what: "read " + id.name()}, v); {
 	case isNotFound(err):
-		s.Remove(id.key())
+		// Only a later listing drops it. Until then it is asked for by id, in case it comes back.
+		if !e.Seen.IsZero() {
+			s.Doubt(id.key())
+		}
 		return nil, nil
 	case err != nil:
 		return nil, err

@@ -1,0 +1,2 @@
+// Package azure tests the Azure driver against the simulator.
+package azure
