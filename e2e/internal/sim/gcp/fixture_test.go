@@ -48,8 +48,12 @@ type fixture struct {
 
 func start(t *testing.T, options gcp.Options) *fixture {
 	t.Parallel()
-	f := &fixture{T: t, Env: simtest.New(t)}
-	f.cloud = gcp.New(f.World, options)
+	env := simtest.New(t)
+	return serve(t, env, gcp.New(env.World, options))
+}
+
+func serve(t *testing.T, env *simtest.Env, cloud *gcp.Cloud) *fixture {
+	f := &fixture{T: t, Env: env, cloud: cloud}
 	f.url = f.Start(f.cloud)
 	f.login(f.cloud.Key(f.url))
 	f.a, f.b = f.AddServer(f.cloud, "a", "us-central1"), f.AddServer(f.cloud, "b", "us-central1")

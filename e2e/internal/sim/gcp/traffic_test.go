@@ -2,10 +2,12 @@ package gcp_test
 
 import (
 	"bufio"
+	"context"
 	"io"
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,6 +21,34 @@ var (
 	onlyA   = map[string]int{"a": 2, "": 2}
 	refused = map[string]int{"": 4}
 )
+
+// watchedNetwork records where balancers connect to.
+type watchedNetwork struct {
+	sim.Network
+	dialled sync.Map
+}
+
+func (n *watchedNetwork) Dial(ctx context.Context, network string, to sim.Destination) (net.Conn, error) {
+	n.dialled.Store(to.String()+" as "+to.VIP.String(), true)
+	return n.Network.Dial(ctx, network, to)
+}
+
+func TestNodesGetConnectionsAndChecksAtTheBalancersAddress(t *testing.T) {
+	t.Parallel()
+	env := simtest.New(t)
+	network := &watchedNetwork{Network: env.Net}
+	world := sim.NewWorld(sim.Options{Network: network, TimeScale: simtest.TimeScale})
+	t.Cleanup(world.Close)
+	f := serve(t, env, gcp.New(world, instant))
+	f.nodes(80)
+	url := f.balancer()
+	simtest.Becomes(t, f.health, "HEALTHY HEALTHY")
+	f.WaitReply(url, "a")
+	for _, port := range []string{":80", ":10256"} {
+		_, dialled := network.dialled.Load(f.a.PrivateIPv4.String() + port + " as " + f.get(address).Address)
+		equal(t, dialled, true)
+	}
+}
 
 func TestUnhealthyNodesGetTrafficOnlyIfAllAre(t *testing.T) {
 	f := start(t, instant)
