@@ -103,6 +103,10 @@ func addressesIn(
 			ips = append(ips, zoneAddresses(lb, interfaces, z)...)
 		}
 	}
+	return proxyAddresses(ips)
+}
+
+func proxyAddresses(ips []netip.Addr) []providers.Address {
 	slices.SortFunc(ips, netip.Addr.Compare)
 	return each(ips, func(ip netip.Addr) providers.Address {
 		return providers.Address{IP: ip, Mode: corev1.LoadBalancerIPModeProxy}

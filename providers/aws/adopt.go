@@ -11,6 +11,7 @@ import (
 
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/internal/engine"
+	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
 // The tags with which the AWS Load Balancer Controller (lbc) and the legacy cloud provider mark their resources.
@@ -31,7 +32,7 @@ func isControllerTag(key string) bool {
 
 // Adopt makes the balancer the owner's with one write, and tags it so that finishAdoption takes over its parts.
 func (op *operation) Adopt(ctx context.Context, b *balancer) error {
-	if err := op.checkAdoptable(b.LoadBalancer, b.tags); err != nil {
+	if err := op.checkAdoptable(ctx, b); err != nil {
 		return err
 	}
 	want := tags(op.Spec.Owner.Tags())
@@ -49,20 +50,25 @@ func (op *operation) ByName(ctx context.Context, name string) (found []*balancer
 	if region := regionOfARN(name); region != "" && region != op.name {
 		return nil, nil
 	}
-	matches, err := op.balancersNamed(ctx, name, op.since)
+	matches, err := op.balancersNamed(ctx, op.region, name, op.since)
 	if err != nil {
 		return nil, err
 	}
-	current, err := op.tags.read(ctx, each(matches, balancerARN), nil)
+	current, err := op.tags.read(ctx, slices.DeleteFunc(each(matches, balancerARN), isClassicARN), nil)
 	if err != nil {
 		return nil, err
 	}
 	for _, lb := range matches {
-		t, exists := current[balancerARN(lb)]
-		if !exists {
+		b := &balancer{LoadBalancer: lb, arn: balancerARN(lb), tags: current[balancerARN(lb)]}
+		if isClassic(lb) {
+			if b, err = op.readClassic(ctx, b.id()); err != nil {
+				return nil, err
+			}
+		}
+		if b == nil || b.tags == nil {
 			return nil, providers.Working(shortWait, "waiting for AWS to show balancer %s", shortID(balancerARN(lb)))
 		}
-		found = append(found, &balancer{LoadBalancer: lb, arn: balancerARN(lb), tags: t})
+		found = append(found, b)
 	}
 	return found, nil
 }
@@ -72,7 +78,7 @@ func (op *operation) ExistsElsewhere(ctx context.Context, name string) (bool, er
 	otherRegion := regionOfARN(name)
 	if otherRegion == "" || otherRegion == op.name {
 		exists, err := op.inOtherRegion(ctx, "balancer", name, func(ctx context.Context, r *region) (bool, error) {
-			matches, err := r.balancersNamed(ctx, name, op.details.since)
+			matches, err := op.balancersNamed(ctx, r, name, op.details.since)
 			return len(matches) > 0, err
 		})
 		if !exists {
@@ -94,7 +100,7 @@ func (op *operation) checkOtherRegion(ctx context.Context, name, otherRegion str
 	if err != nil {
 		return refusal
 	}
-	matches, err := r.balancersNamed(ctx, name, op.details.since)
+	matches, err := op.balancersNamed(ctx, r, name, op.details.since)
 	if err != nil {
 		return err
 	}
@@ -110,8 +116,24 @@ func (op *operation) checkOtherRegion(ctx context.Context, name, otherRegion str
 	return nil
 }
 
-func (r *region) balancersNamed(ctx context.Context, name string, since time.Time) ([]elbtypes.LoadBalancer, error) {
-	all, err := listAll(ctx, r.balancers, since)
+// balancersNamed prefers the kind that the Service asks for. It finds the other kind too, to say why that is refused.
+func (op *operation) balancersNamed(
+	ctx context.Context, r *region, name string, since time.Time,
+) ([]elbtypes.LoadBalancer, error) {
+	wanted, other := r.balancers, r.classics
+	if op.plan.classic != nil {
+		wanted, other = other, wanted
+	}
+	if matches, err := r.namedIn(ctx, wanted, name, since); len(matches) > 0 || err != nil {
+		return matches, err
+	}
+	return r.namedIn(ctx, other, name, since)
+}
+
+func (r *region) namedIn(
+	ctx context.Context, cache *listing.Cache[elbtypes.LoadBalancer], name string, since time.Time,
+) ([]elbtypes.LoadBalancer, error) {
+	all, err := listAll(ctx, cache, since)
 	if err != nil {
 		return nil, err
 	}
@@ -120,9 +142,11 @@ func (r *region) balancersNamed(ctx context.Context, name string, since time.Tim
 		if strings.Contains(name, ".") {
 			name = strings.ToLower(strings.TrimSuffix(name, "."))
 		}
-		return lookup(r.balancers, name), nil
+		return lookup(cache, name), nil
 	}
-	interfaces, err := r.balancerInterfaces(ctx, where(all, isNetwork)...)
+	interfaces, err := r.balancerInterfaces(ctx, where(all, func(lb elbtypes.LoadBalancer) bool {
+		return isNetwork(lb) || isClassic(lb)
+	})...)
 	return where(all, func(lb elbtypes.LoadBalancer) bool {
 		return slices.ContainsFunc(interfaces[balancerARN(lb)], func(n balancerInterface) bool {
 			return slices.Contains(n.addresses, ip)
@@ -130,7 +154,8 @@ func (r *region) balancersNamed(ctx context.Context, name string, since time.Tim
 	}), err
 }
 
-func (op *operation) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
+func (op *operation) checkAdoptable(ctx context.Context, b *balancer) error {
+	lb, t := b.LoadBalancer, b.tags
 	name, owner := value(lb.LoadBalancerName), op.Spec.Owner
 	for _, key := range sortedKeys(t) {
 		cluster, set := clusterName.Lookup(op.settings.Options)
@@ -143,20 +168,23 @@ func (op *operation) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
 		}
 	}
 	switch {
-	case !isNetwork(lb):
-		return engine.AdoptionFailed("balancer %s is of type %s; only a Network Load Balancer can be adopted",
-			name, lb.Type)
+	case !isNetwork(lb) && !isClassic(lb):
+		return engine.AdoptionFailed("balancer %s is of type %s; only a Network Load Balancer or a Classic one can be "+
+			"adopted", name, lb.Type)
+	case isClassic(lb) != (op.plan.classic != nil):
+		return engine.AdoptionFailed("balancer %s is of type %s: set %s: classic for a Classic Load Balancer, and "+
+			"for no other", name, lb.Type, balancerType.Key)
 	case value(lb.State).Code == elbtypes.LoadBalancerStateEnumFailed:
 		return engine.AdoptionFailed(
 			"balancer %s has failed and carries no traffic: delete it, and remove spanlb.dev/adopt", name)
 	case lb.Scheme != op.plan.scheme():
 		return engine.AdoptionFailed("balancer %s is %s, which AWS cannot change: set %s: %s",
 			name, lb.Scheme, scheme.Key, lb.Scheme)
+	case isClassic(lb):
+		return op.checkClassicAdoptable(ctx, b)
 	case len(lb.SecurityGroups) == 0 && op.plan.needsSecurityGroup() != "":
 		return engine.AdoptionFailed("balancer %s cannot be adopted: %s", name, op.plan.needsSecurityGroup())
-	}
-	options := op.Spec.Options
-	if len(op.Spec.SourceRanges)+len(userGroups.Get(options))+len(prefixLists.Get(options)) > 0 {
+	case op.restrictsAccess():
 		return nil
 	}
 	for _, id := range lb.SecurityGroups {
@@ -167,6 +195,11 @@ func (op *operation) checkAdoptable(lb elbtypes.LoadBalancer, t tags) error {
 		}
 	}
 	return nil
+}
+
+func (op *operation) restrictsAccess() bool {
+	options := op.Spec.Options
+	return len(op.Spec.SourceRanges)+len(userGroups.Get(options))+len(prefixLists.Get(options)) > 0
 }
 
 // finishAdoption takes over the listeners' target groups, and the security group that the AWS controller made for this
@@ -182,7 +215,8 @@ func (op *operation) finishAdoption(ctx context.Context) error {
 	for _, id := range op.lb.SecurityGroups {
 		e, _ := op.securityGroups.Get(id)
 		_, owned := providers.OwnerOf(e.Value.tags)
-		if !owned && e.Value.tags[lbcResource] == lbcManagedGroup && e.Value.tags[lbcStack] == op.lb.tags[lbcStack] {
+		managed := e.Value.tags[lbcResource] == lbcManagedGroup && e.Value.tags[lbcStack] == op.lb.tags[lbcStack]
+		if !owned && (managed && op.lb.classic == nil || op.isLegacyGroup(e.Value)) {
 			g := e.Value.clone()
 			if err := op.retag(ctx, id, &g.tags, op.Spec.Owner.Tags(), nil); err != nil {
 				return err

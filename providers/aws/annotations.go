@@ -54,9 +54,11 @@ func annotation[T any](suffix string, kind providers.Kind[T], d declaration) pro
 
 // The balancer.
 var (
-	balancerType = annotation("type", providers.Enum("external", "nlb", "nlb-ip"), declaration{
+	balancerType = annotation("type", providers.Enum("external", "nlb", "nlb-ip", classic.Value), declaration{
+		Variant: &classic,
 		Help: "external and nlb-ip hand a classless Service to the class service.k8s.aws/nlb. " +
-			"nlb-ip also means ip targets. Each gives a Network Load Balancer.",
+			"nlb-ip also means ip targets. Only classic gives a Classic Load Balancer, and a change to or from it " +
+			"takes a new balancer.",
 	})
 	customName = annotation("name", balancerName, declaration{
 		CreateOnly: true,
@@ -169,7 +171,7 @@ var (
 		Help: "Only nodes with all these labels become targets.",
 	})
 	proxyAll = annotation("proxy-protocol", providers.Enum("*"), declaration{
-		ServiceWide: true, Help: "Sends a PROXY protocol v2 header on every TCP port.",
+		ServiceWide: true, Help: "Sends a PROXY protocol header on every TCP port: v2, or v1 with type classic.",
 	})
 	proxyPorts = annotation("proxy-protocol-per-target-group", listOf(portRef, maxListeners), declaration{
 		ServiceWide: true, Help: "Sends that header on these ports and no others. proxy-protocol wins.",

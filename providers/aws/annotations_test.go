@@ -58,7 +58,7 @@ func webPorts() []v1alpha1.Port {
 
 func TestBadValues(t *testing.T) {
 	bad := map[string][]string{
-		"type":                              {"classic"},
+		"type":                              {"alb"},
 		"name":                              {"internal-x", "slb-web", "-a", "a_b", strings.Repeat("a", 33)},
 		"scheme":                            {"public"},
 		"internal":                          {"maybe", "0.0.0.0/33", ","},

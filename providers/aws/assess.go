@@ -39,6 +39,8 @@ type balancerPlan struct {
 	nodeRules  bool
 	attributes map[string]string
 	ports      []*portPlan
+	// classic is nil for an NLB.
+	classic *classicPlan
 	// unknownPorts are problems with annotations that name a port which the Service lacks. Assess refuses such
 	// settings, but Ensure goes on, so that a running balancer is still updated after an edit has removed the port.
 	unknownPorts []providers.Problem
@@ -66,6 +68,12 @@ func (p *portPlan) hasUDP() bool {
 func (provider) Assess(account providers.Account, spec providers.Spec) providers.Assessment {
 	b := newPlan(spec)
 	b.Refusals = append(b.Refusals, b.unknownPorts...)
+	for _, a := range spec.Addresses {
+		// An address that is not required may be another cloud's.
+		if b.classic != nil && a.Required {
+			b.unsupported("%s", onlyOnNLB("the reserved address "+a.Value))
+		}
+	}
 	if err := checkRegion(account, spec.Owner.Region); err != nil {
 		b.Refusals = append(b.Refusals, providers.AsError(err).Problem)
 	}
@@ -74,6 +82,10 @@ func (provider) Assess(account providers.Account, spec providers.Spec) providers
 
 func newPlan(spec providers.Spec) *balancerPlan {
 	b := &balancerPlan{spec: spec, pods: wantsPods(spec.Options)}
+	if wantsClassic(spec.Options) {
+		b.planClassic()
+		return b
+	}
 	b.MonthlyPrice = monthlyPrice
 	b.planAddresses()
 	b.planAttributes()
@@ -318,7 +330,8 @@ func (b *balancerPlan) planAccess() {
 	options, ranges := b.spec.Options, b.spec.SourceRanges
 	own := len(userGroups.Get(options)) > 0
 	manage, set := manageNodeRules.Lookup(options)
-	b.nodeRules = manage || (!set && !own)
+	// The legacy cloud provider writes the nodes' rules for the user's groups too.
+	b.nodeRules = manage || !set && (!own || b.classic != nil)
 	if len(b.spec.DeniedRanges) > 0 {
 		b.unsupported("a security group cannot deny a range: list the allowed ones in loadBalancerSourceRanges")
 	}

@@ -235,7 +235,10 @@ func (op *operation) releaseBackendGroup(ctx context.Context, g *securityGroup) 
 	}
 	defer unlock()
 	// Of balancers that are deleted at once, the last must see that the others are gone.
-	if err := op.balancers.Sync(ctx, time.Now()); err != nil || op.attached(g.id) {
+	if err := op.balancers.Sync(ctx, time.Now()); err != nil {
+		return err
+	}
+	if err := op.classics.Sync(ctx, time.Now()); err != nil || op.attached(g.id) {
 		return err
 	}
 	op.mu.Lock()
@@ -245,7 +248,7 @@ func (op *operation) releaseBackendGroup(ctx context.Context, g *securityGroup) 
 }
 
 func (r *region) attached(group string) bool {
-	return slices.ContainsFunc(r.balancers.All(), func(lb elbtypes.LoadBalancer) bool {
+	return slices.ContainsFunc(slices.Concat(r.balancers.All(), r.classics.All()), func(lb elbtypes.LoadBalancer) bool {
 		return slices.Contains(lb.SecurityGroups, group)
 	})
 }

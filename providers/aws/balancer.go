@@ -22,6 +22,8 @@ type balancer struct {
 	arn        string
 	tags       tags
 	interfaces []balancerInterface
+	// classic is nil for an NLB.
+	classic *classicState
 }
 
 func balancerSource(api *client) listing.Source[elbtypes.LoadBalancer] {
@@ -50,8 +52,10 @@ func isActive(lb elbtypes.LoadBalancer) bool {
 }
 
 func (b *balancer) Resource() engine.Resource {
-	return engine.Resource{ID: b.arn, Name: value(b.LoadBalancerName), Region: regionOfARN(b.arn), Tags: b.tags}
+	return engine.Resource{ID: b.id(), Name: value(b.LoadBalancerName), Region: regionOfARN(b.arn), Tags: b.tags}
 }
+
+func (b *balancer) id() string { return idOf(b.arn) }
 
 func (b *balancer) state() elbtypes.LoadBalancerStateEnum { return value(b.State).Code }
 
@@ -77,6 +81,9 @@ func (b *balancerPlan) addressType() elbtypes.IpAddressType {
 
 // Create checks all that it can before the first write, so that a refusal leaves nothing behind.
 func (op *operation) Create(ctx context.Context) error {
+	if op.plan.classic != nil {
+		return op.createClassic(ctx)
+	}
 	name, err := op.freeName(ctx)
 	if err != nil {
 		return err
@@ -97,10 +104,8 @@ func (op *operation) Create(ctx context.Context) error {
 		IpAddressType: op.plan.addressType(), EnablePrefixForIpv6SourceNat: op.plan.sourceNAT,
 		SubnetMappings: mappings, SecurityGroups: groups, Tags: op.wantedTags().forELB(),
 	})
-	op.RecordCreate(engine.TheBalancer, err)
-	op.Memory.queued = engine.IsKind(err, providers.KindThrottled)
-	if op.wrote(err, "created balancer %s", name) != nil {
-		return op.explainCreate(name, err)
+	if err := op.created(name, err); err != nil {
+		return err
 	}
 	if len(out.LoadBalancers) == 0 {
 		return providers.Retry(nil, "AWS did not return the new balancer")
@@ -118,8 +123,12 @@ func (op *operation) Create(ctx context.Context) error {
 	return err
 }
 
-func (op *operation) explainCreate(name string, err error) error {
+// created records the result of the request that creates the balancer, and explains its error.
+func (op *operation) created(name string, err error) error {
+	op.RecordCreate(engine.TheBalancer, err)
+	op.Memory.queued = engine.IsKind(err, providers.KindThrottled)
 	switch {
+	case op.wrote(err, "created balancer %s", name) == nil:
 	case isCode(err, "DuplicateLoadBalancerName"):
 		// The next call finds that balancer by name, and reports who owns it.
 		return providers.Working(shortWait, "waiting for AWS to show balancer %s", name)
@@ -173,6 +182,15 @@ func (op *operation) discardFailed(ctx context.Context) error {
 	op.Seen(engine.TheBalancer)
 	return &providers.Error{Kind: providers.KindRetry, Problem: providers.Problemf(reasonProvisioning,
 		"AWS could not set up the balancer (%.200s), so it is made again", value(op.lb.State.Reason))}
+}
+
+// refuseOtherKind is for an NLB where the spec asks for a Classic Load Balancer, or the reverse. It was preserved, or
+// the type was edited before its id was known. The id is not reported, or the type could no longer be set back.
+func (op *operation) refuseOtherKind(context.Context) error {
+	found := op.lb
+	op.lb = nil
+	return providers.NeedsUser(providers.ReasonUnsupportedSetting, "the Service already has the %s balancer %s: "+
+		"make %s fit it, or delete that balancer", found.Type, shortID(found.arn), balancerType.Key)
 }
 
 // closeIfTooOpen removes the targets of a balancer that admits more clients than the spec allows and that AWS cannot

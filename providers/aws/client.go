@@ -18,10 +18,8 @@ type call[I, O any] func(context.Context, *I) (*O, error)
 // client has every API action that the driver uses in a region. It holds functions and not the SDK's clients, because
 // the linker would keep all of EC2's actions for a client that is reachable through an interface.
 type client struct {
-	// line is for the budget that all load balancing requests share.
-	line *budget.Line
-	// creates is the budget that refills slowest.
-	creates *budget.Budget
+	balancingLimits
+	classic *classicClient
 
 	DescribeLoadBalancers          call[elb.DescribeLoadBalancersInput, elb.DescribeLoadBalancersOutput]
 	DescribeLoadBalancerAttributes call[
@@ -93,9 +91,23 @@ type limiter struct {
 
 const (
 	createBurst = 10
+	writeBurst  = 20
+	sharedBurst = 40
 	// 1/marginShare of each bucket stays unspent, since requests can reach AWS closer together than they were sent.
 	marginShare = 5
 )
+
+// balancingLimits are the token buckets of one of the two APIs of Elastic Load Balancing.
+type balancingLimits struct {
+	// line is for the budget of reads, which all requests share. That of heavy, for creates, refills slowest.
+	line                          *budget.Line
+	reads, heavy, targets, writes limiter
+}
+
+// hasWrites reports whether n writes can be sent at once.
+func (l balancingLimits) hasWrites(n int) bool {
+	return l.writes.own.Remaining() >= writeBurst/marginShare+n && l.reads.own.Remaining() >= sharedBurst/marginShare+n
+}
 
 func newClient(cfg sdk.Config, factor int) *client {
 	bucket := func(burst int, perSecond float64) *budget.Budget {
@@ -103,20 +115,27 @@ func newClient(cfg sdk.Config, factor int) *client {
 			Burst: burst * factor, PerSecond: perSecond * float64(factor), Margin: burst / marginShare,
 		}, nil)
 	}
-	const balancing = "elasticloadbalancing"
+	balancing := func() balancingLimits {
+		const service = "elasticloadbalancing"
+		all := bucket(sharedBurst, 10)
+		return balancingLimits{
+			line:    budget.NewLine(all),
+			reads:   limiter{cfg, service, all, nil},
+			heavy:   limiter{cfg, service, bucket(createBurst, 0.2), all},
+			targets: limiter{cfg, service, bucket(20, 4), all},
+			writes:  limiter{cfg, service, bucket(writeBurst, 3), all},
+		}
+	}
+	limits := balancing()
+	reads, heavy, targets, writes := limits.reads, limits.heavy, limits.targets, limits.writes
 	var (
-		all       = bucket(40, 10)
-		reads     = limiter{cfg, balancing, all, nil}
-		heavy     = limiter{cfg, balancing, bucket(createBurst, 0.2), all}
-		targets   = limiter{cfg, balancing, bucket(20, 4), all}
-		writes    = limiter{cfg, balancing, bucket(20, 3), all}
 		ec2Reads  = limiter{cfg, "ec2", bucket(50, 10), nil}
 		ec2Writes = limiter{cfg, "ec2", bucket(50, 5), nil}
 		stsCalls  = limiter{cfg, "sts", bucket(50, 10), nil}
 	)
 	l, e, s := elb.NewFromConfig(cfg), ec2.NewFromConfig(cfg), sts.NewFromConfig(cfg)
 	return &client{
-		line: budget.NewLine(all), creates: heavy.own,
+		balancingLimits: limits, classic: newClassicClient(cfg, balancing()),
 
 		DescribeLoadBalancers:          bind(reads, "DescribeLoadBalancers", l.DescribeLoadBalancers),
 		DescribeLoadBalancerAttributes: bind(reads, "DescribeLoadBalancerAttributes", l.DescribeLoadBalancerAttributes),

@@ -10,6 +10,9 @@ import (
 )
 
 func (op *operation) Remove(ctx context.Context) error {
+	if op.lb.classic != nil {
+		return op.removeClassic(ctx)
+	}
 	name := value(op.lb.LoadBalancerName)
 	_, err := op.api.DeleteLoadBalancer(ctx, &elb.DeleteLoadBalancerInput{LoadBalancerArn: &op.lb.arn})
 	if isCode(err, "OperationNotPermitted") {

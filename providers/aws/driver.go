@@ -72,6 +72,11 @@ func (d *driver) Check(ctx context.Context, q providers.Query) (providers.Standi
 	for i, r := range candidates {
 		standing, err := d.checkIn(ctx, r, len(candidates)-i)
 		if err == nil {
+			if q.Quotas {
+				for _, r := range d.usable(q.Regions) {
+					standing.Quotas = append(standing.Quotas, r.classicQuota(ctx, q.Since)...)
+				}
+			}
 			return standing, nil
 		}
 		if failure == nil {

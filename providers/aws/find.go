@@ -22,9 +22,40 @@ const probeTag = providers.TagPrefix + "probe"
 
 // discover finds the candidate balancers, and the owner's target groups and security groups. The shared listings and
 // the tag index only narrow the search: each operation reads the tags of the balancers and target groups again before
-// it treats them as the owner's.
-func (op *operation) discover(ctx context.Context) error {
+// it treats them as the owner's. It asks the API of the other kind of balancer only while it has found none.
+func (op *operation) discover(ctx context.Context) (err error) {
 	op.candidates, op.ownTargetGroups, op.ownGroups = nil, nil, nil
+	found := func() bool {
+		return slices.ContainsFunc(op.candidates, func(b *balancer) bool { return op.owns(b.tags) })
+	}
+	if isClassicID(op.Spec.ID) {
+		err = op.addClassicCandidates(ctx, op.Spec.ID)
+	}
+	if err == nil && (!found() || op.Deleting) {
+		err = op.discoverNetwork(ctx)
+	}
+	if err == nil && !found() {
+		err = op.searchClassics(ctx)
+	}
+	if err == nil {
+		err = op.securityGroups.Sync(ctx, op.since)
+	}
+	if err != nil {
+		return err
+	}
+	if !op.Deleting && op.hasID() && len(op.candidates)+op.securityGroups.Len() == 0 {
+		// Not even a VPC's default group shows, so the credentials may be those of another account.
+		return providers.Retry(nil,
+			"AWS shows no balancer and no VPC in %s: check that the account's credentials are the same", op.name)
+	}
+	return op.findOwnGroups()
+}
+
+// hasID reports whether the spec has the id of a balancer in this region.
+func (op *operation) hasID() bool { return regionOfARN(arnOf(op.name, op.Spec.ID)) == op.name }
+
+// discoverNetwork finds the candidate NLBs and the owner's target groups.
+func (op *operation) discoverNetwork(ctx context.Context) error {
 	if err := op.sync(ctx, op.since); err != nil {
 		return err
 	}
@@ -56,16 +87,11 @@ func (op *operation) discover(ctx context.Context) error {
 			op.Seen(value(g.TargetGroupName))
 		}
 	}
-	if !op.Deleting && regionOfARN(op.Spec.ID) == op.name && len(balancers)+op.securityGroups.Len() == 0 {
-		// Not even a VPC's default group shows, so the credentials may be those of another account.
-		return providers.Retry(nil,
-			"AWS shows no balancer and no VPC in %s: check that the account's credentials are the same", op.name)
-	}
-	return op.findOwnGroups()
+	return nil
 }
 
-func (op *operation) ByID(_ context.Context, arn string) ([]*balancer, error) {
-	return where(op.candidates, func(b *balancer) bool { return b.arn == arn }), nil
+func (op *operation) ByID(_ context.Context, id string) ([]*balancer, error) {
+	return where(op.candidates, func(b *balancer) bool { return b.id() == id }), nil
 }
 
 func (op *operation) ByOwner(context.Context) ([]*balancer, error) { return op.candidates, nil }
@@ -76,11 +102,11 @@ func (op *operation) Use(b *balancer) {
 
 // StillExists sends a request only if the listings show none of the balancer's parts either. Then either everything was
 // deleted, or the credentials can no longer see it. Only a write tells which, so it removes probeTag.
-func (op *operation) StillExists(ctx context.Context, arn string) (bool, error) {
-	if regionOfARN(arn) != op.name || len(op.ownTargetGroups)+len(op.ownGroups) > 0 && op.securityGroups.Len() > 0 {
+func (op *operation) StillExists(ctx context.Context, id string) (bool, error) {
+	if !op.hasID() || len(op.ownTargetGroups)+len(op.ownGroups) > 0 && op.securityGroups.Len() > 0 {
 		return false, nil
 	}
-	_, err := op.api.RemoveTags(ctx, &elb.RemoveTagsInput{ResourceArns: []string{arn}, TagKeys: []string{probeTag}})
+	err := op.removeTags(ctx, arnOf(op.name, id), []string{probeTag})
 	return err == nil, except(err, "LoadBalancerNotFound")
 }
 
@@ -188,6 +214,19 @@ func (op *operation) findOwnGroups() error {
 
 // observe reads all that Report needs. It runs before the writes, so that a failed write still has an outcome.
 func (op *operation) observe(ctx context.Context) error {
+	read := op.readNetworkParts
+	if op.lb.classic != nil {
+		read = op.readInstanceHealth
+	}
+	if err := read(ctx); err != nil {
+		return err
+	}
+	interfaces, err := op.balancerInterfaces(ctx, op.lb.LoadBalancer)
+	op.lb.interfaces, op.observed = interfaces[op.lb.arn], err == nil
+	return err
+}
+
+func (op *operation) readNetworkParts(ctx context.Context) error {
 	if _, err := op.readAttributes(ctx, op.lb.arn, op.balancerAttributes); err != nil {
 		return err
 	}
@@ -199,9 +238,7 @@ func (op *operation) observe(ctx context.Context) error {
 			return err
 		}
 	}
-	interfaces, err := op.balancerInterfaces(ctx, op.lb.LoadBalancer)
-	op.lb.interfaces, op.observed = interfaces[op.lb.arn], err == nil
-	return err
+	return nil
 }
 
 // notOwned returns the error for a resource that has the name which the owner needs, but is not known to be the

@@ -15,6 +15,10 @@ func (op *operation) Disown(ctx context.Context, serviceUID string) error {
 	// The legacy cloud provider finds its balancer by a name that is cut from the Service's UID.
 	legacy := value(op.lb.LoadBalancerName) == fmt.Sprintf("a%.31s", strings.ReplaceAll(serviceUID, "-", ""))
 	cluster, set := clusterName.Lookup(op.settings.Options)
+	if !legacy && op.lb.classic != nil {
+		return providers.NeedsUser(providers.ReasonUnsupportedSetting, "the legacy cloud provider finds a Classic "+
+			"Load Balancer by a name made from the Service's UID, so it cannot take over %s", op.lb.id())
+	}
 	if !legacy && !set {
 		return providers.NeedsUser(providers.ReasonInvalidAccount, "the AWS Load Balancer Controller finds a balancer "+
 			"by its cluster: set the account's option %s to that controller's --cluster-name", clusterName.Key)
@@ -32,8 +36,10 @@ func (op *operation) Disown(ctx context.Context, serviceUID string) error {
 		return op.retag(ctx, id, have, nil, where(sortedKeys(*have), own))
 	}
 
-	if err := op.readListeners(ctx); err != nil {
-		return err
+	if op.lb.classic == nil {
+		if err := op.readListeners(ctx); err != nil {
+			return err
+		}
 	}
 	for _, l := range op.listeners() {
 		if g := op.servingGroup(&l); g != nil {

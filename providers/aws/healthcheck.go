@@ -56,12 +56,17 @@ func (b *balancerPlan) local() bool {
 	return !b.pods && b.spec.Policy == corev1.ServiceExternalTrafficPolicyLocal && b.spec.HealthCheckNodePort != 0
 }
 
+// isKubeProxy reports whether kube-proxy itself answers on a port.
+func (b *balancerPlan) isKubeProxy(port string) bool {
+	return !b.pods && (port == kubeProxyPort || b.local() && port == portText(b.spec.HealthCheckNodePort))
+}
+
 func (b *balancerPlan) planHealthCheck(p *portPlan) {
 	options := b.spec.Options
 	c := healthCheck{
 		protocol: elbtypes.ProtocolEnumTcp, port: b.checkedPort(p), path: "/", codes: checkCodes.Get(options),
 	}
-	kubeProxy := !b.pods && (c.port == kubeProxyPort || (b.local() && c.port == portText(b.spec.HealthCheckNodePort)))
+	kubeProxy := b.isKubeProxy(c.port)
 	switch path := b.spec.HealthCheck.Path; {
 	case kubeProxy:
 		c.protocol, c.path = elbtypes.ProtocolEnumHttp, "/healthz"

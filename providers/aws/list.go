@@ -36,9 +36,13 @@ func (r *region) listSince(ctx context.Context, cluster string, since time.Time)
 	if err := r.sync(ctx, since); err != nil {
 		return nil, err
 	}
+	classics, err := listAll(ctx, r.classics, since)
+	if err != nil {
+		return nil, err
+	}
 	ours := func(t tags) bool { return engine.Resource{Tags: t}.InCluster(cluster) }
 	balancers, groups := where(r.balancers.All(), isNetwork), r.targetGroups.All()
-	r.tags.keepOnly(slices.Concat(each(balancers, balancerARN), each(groups, groupARN)))
+	r.tags.keepOnly(slices.Concat(each(balancers, balancerARN), each(classics, balancerARN), each(groups, groupARN)))
 	balancerTags, err := r.tags.read(ctx, each(balancers, balancerARN), func(e tagEntry) bool {
 		return !e.at.Before(since)
 	})
@@ -60,9 +64,19 @@ func (r *region) listSince(ctx context.Context, cluster string, since time.Time)
 		all, seen[b.Owner.Key()] = append(all, b), true
 	}
 
-	groupTags, err := r.tags.read(ctx, each(where(groups, r.unattached), groupARN), func(e tagEntry) bool {
+	freshOrForeign := func(e tagEntry) bool {
 		return !e.at.Before(since) || (!e.owned() && time.Since(e.at) < maxCacheAge)
-	})
+	}
+	classicTags, err := r.tags.read(ctx, each(classics, balancerARN), freshOrForeign)
+	if err != nil {
+		return nil, err
+	}
+	for _, lb := range where(classics, func(lb elbtypes.LoadBalancer) bool { return ours(classicTags[balancerARN(lb)]) }) {
+		b := describe(lb, classicTags[balancerARN(lb)])
+		all, seen[b.Owner.Key()] = append(all, b), true
+	}
+
+	groupTags, err := r.tags.read(ctx, each(where(groups, r.unattached), groupARN), freshOrForeign)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +99,7 @@ func (r *region) listSince(ctx context.Context, cluster string, since time.Time)
 	return all, nil
 }
 
-// sync refreshes the listings of everything that spanlb creates.
+// sync refreshes the listings of NLBs and their parts.
 func (r *region) sync(ctx context.Context, since time.Time) error {
 	if err := r.balancers.Sync(ctx, since); err != nil {
 		return err
@@ -105,7 +119,10 @@ func (r *region) unattached(g elbtypes.TargetGroup) bool {
 }
 
 func describe(lb elbtypes.LoadBalancer, t tags) providers.Balancer {
-	seen := engine.Resource{ID: balancerARN(lb), Name: value(lb.LoadBalancerName), Tags: t}.Describe()
+	seen := engine.Resource{ID: idOf(balancerARN(lb)), Name: value(lb.LoadBalancerName), Tags: t}.Describe()
 	seen.Hostname, seen.MonthlyPrice = value(lb.DNSName), monthlyPrice
+	if isClassic(lb) {
+		seen.MonthlyPrice = classicPrice
+	}
 	return seen
 }

@@ -66,6 +66,9 @@ func (op *operation) servingGroup(l *elbtypes.Listener) *targetGroup {
 }
 
 func (op *operation) servingGroups() (groups []*targetGroup) {
+	if op.lb.classic != nil {
+		return op.groupsOfTargets()
+	}
 	for _, l := range op.listeners() {
 		if g := op.servingGroup(&l); g != nil {
 			groups = append(groups, g)

@@ -23,9 +23,10 @@ type memory struct {
 	details *details
 	// queued is set while the balancer waits for the budget to create it.
 	queued bool
-	// provisioningWait is set while all parts match the spec and AWS is still provisioning the balancer.
-	provisioningWait *provisioningWait
-	last             providers.Outcome
+	// match is kept while an NLB is being provisioned, and for a Classic Load Balancer.
+	match      *match
+	resolution resolution
+	last       providers.Outcome
 	// backend has been the balancer's state since backendSince.
 	backend      backendState
 	backendSince time.Time

@@ -150,7 +150,7 @@ func (op *operation) setNodeRules(ctx context.Context, want map[string][]rule) e
 // targetSecurityGroups returns the targets' security groups that need node rules, and whether that of every target is
 // known.
 func (op *operation) targetSecurityGroups() (ids []string, complete bool) {
-	complete = len(op.ports) == len(op.plan.ports)
+	complete = op.lb.classic != nil || len(op.ports) == len(op.plan.ports)
 	var ambiguous []string
 	for _, p := range op.ports {
 		for _, info := range p.want {
@@ -164,7 +164,7 @@ func (op *operation) targetSecurityGroups() (ids []string, complete bool) {
 			complete = complete && id != ""
 		}
 	}
-	for _, g := range op.ownTargetGroups {
+	for _, g := range op.groupsOfTargets() {
 		p := first(op.ports, func(p *portState) bool { return p.group == g })
 		for t := range g.targets {
 			_, wanted := value(p).want[t]
@@ -206,6 +206,9 @@ type targetPort struct {
 }
 
 func (op *operation) targetPorts() map[targetPort]bool {
+	if op.lb.classic != nil {
+		return op.classicTargetPorts()
+	}
 	all := map[targetPort]bool{}
 	for _, g := range op.ownTargetGroups {
 		checks, attributes := []healthCheck{g.check}, op.details.attributes[g.arn]

@@ -29,10 +29,11 @@ type operation struct {
 	observed bool
 
 	vpc, cluster string
-	// ownGroup is the security group that spanlb keeps on the balancer. userGroupIDs are those from the security-groups
-	// annotation.
-	ownGroup     *securityGroup
-	userGroupIDs []string
+	// ownGroup is the security group that spanlb keeps on the balancer. userGroupIDs are those that the annotations
+	// name, once userGroupsFound is set.
+	ownGroup        *securityGroup
+	userGroupIDs    []string
+	userGroupsFound bool
 	// nodeGroups are the targets' security groups that the operation has used so far, by id.
 	nodeGroups map[string]*securityGroup
 	// ports has an entry for each port of the plan that has a target group.
@@ -44,8 +45,10 @@ type operation struct {
 	// moves counts the changes that moved the balancer into the backend group. They repair no drift.
 	moves int
 
-	// stillProvisioning and waitsForTurn are set if skipWhileProvisioning or awaitTurn ended the operation early.
-	stillProvisioning, waitsForTurn bool
+	// skipped is set if the operation ended early because of a match, and waitsForTurn if awaitTurn ended it.
+	skipped, waitsForTurn bool
+	// resolved is set once DNS was asked for a Classic Load Balancer's addresses.
+	resolved bool
 	// closed is set when the balancer was closed because it cannot limit access.
 	closed bool
 }
@@ -72,7 +75,11 @@ func (d *driver) start(call *engine.Call[memory]) (engine.Operation[*balancer], 
 
 func (op *operation) Begin(ctx context.Context) error {
 	if op.Serving() {
-		if err := op.skipWhileProvisioning(ctx); err != nil {
+		skip := op.skipWhileProvisioning
+		if op.expectsClassic() {
+			skip = op.refreshAddresses
+		}
+		if err := skip(ctx); err != nil {
 			return err
 		}
 		if op.plan = newPlan(op.Spec); len(op.plan.Refusals) > 0 {
@@ -93,8 +100,13 @@ func (op *operation) Begin(ctx context.Context) error {
 
 // Steps adds rules and targets before the listener that sends traffic to them, and removes nothing until the end.
 func (op *operation) Steps() []engine.Step {
-	if !op.Serving() {
+	switch {
+	case !op.Serving():
 		return []engine.Step{op.observe, op.removeTargets, op.removeNodeRules, op.syncTags}
+	case (op.lb.classic != nil) != (op.plan.classic != nil):
+		return []engine.Step{op.refuseOtherKind}
+	case op.lb.classic != nil:
+		return op.classicSteps()
 	}
 	try := op.Deferring
 	return []engine.Step{
@@ -147,7 +159,7 @@ func (op *operation) eachPort(s func(context.Context, *portState) error) engine.
 // effect, so the shared listings are out of date.
 func (op *operation) wrote(err error, format string, args ...any) error {
 	if !engine.IsKind(err, providers.KindThrottled) {
-		op.Memory.staleAt, op.Memory.provisioningWait = time.Now(), nil
+		op.Memory.staleAt, op.Memory.match = time.Now(), nil
 	}
 	if err == nil {
 		op.Changed(format, args...)
@@ -169,11 +181,12 @@ func (op *operation) Report(err error) providers.Outcome {
 	last := op.Memory.last
 	var out providers.Outcome
 	switch {
-	case op.stillProvisioning:
+	case op.skipped:
 		out = last
 	case op.lb != nil && (op.observed || !isActive(op.lb.LoadBalancer)):
 		out = op.describeBalancer()
-	case op.lb != nil && last.ID == op.lb.arn,
+	case op.lb != nil && last.ID == op.lb.id(),
+		op.lb == nil && isClassicID(last.ID) && engine.HasReason(err, providers.ReasonUnauthorized),
 		op.lb == nil && (engine.IsKind(err, providers.KindThrottled) || engine.IsKind(err, providers.KindRetry)):
 		out = last
 	}
@@ -182,19 +195,22 @@ func (op *operation) Report(err error) providers.Outcome {
 	}
 	op.Memory.last = out
 	out.AccessApplied, out.Deferred = op.accessApplied(), op.moves
+	op.addResolved(&out)
 	return out
 }
 
 func (op *operation) describeBalancer() providers.Outcome {
 	out := providers.Outcome{Balancer: describe(op.lb.LoadBalancer, op.lb.tags), Warnings: op.Warnings}
-	out.Addresses = op.addresses()
+	if op.lb.classic == nil {
+		out.Addresses = op.addresses()
+	}
 	out.Targets, out.Healthy = op.countTargets()
 	out.HealthyEndpoints = op.healthyEndpoints()
 	out.Holds = where(op.Spec.Reserved, op.holds)
 	for _, p := range op.ports {
 		out.Standby, out.Unplaced = max(out.Standby, p.standby), max(out.Unplaced, p.unplaced)
 	}
-	out.Settling = slices.ContainsFunc(op.ownTargetGroups, func(g *targetGroup) bool {
+	out.Settling = slices.ContainsFunc(op.groupsOfTargets(), func(g *targetGroup) bool {
 		// A later call removes the node rules of a draining target.
 		return g.targets.any(func(s targetState) bool { return !s.registered() })
 	})

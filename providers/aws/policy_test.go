@@ -26,16 +26,19 @@ func driverActions(t *testing.T) (actions []string) {
 		}
 		source.Write(text)
 	}
-	for field := range reflect.TypeFor[client]().Fields() {
-		if field.Type.Kind() != reflect.Func {
-			continue
-		}
-		if !strings.Contains(source.String(), "api."+field.Name+"(") {
-			t.Errorf("the driver never calls %s", field.Name)
-		}
-		// GetCallerIdentity needs no permission, and AssumeRole is the caller's to grant.
-		if service := strings.TrimSuffix(filepath.Base(field.Type.In(1).Elem().PkgPath()), "v2"); service != "sts" {
-			actions = append(actions, service+":"+field.Name)
+	clients := map[string]reflect.Type{"api.": reflect.TypeFor[client](), "api.classic.": reflect.TypeFor[classicClient]()}
+	for path, fields := range clients {
+		for field := range fields.Fields() {
+			if field.Type.Kind() != reflect.Func {
+				continue
+			}
+			if !strings.Contains(source.String(), path+field.Name+"(") {
+				t.Errorf("the driver never calls %s%s", path, field.Name)
+			}
+			// GetCallerIdentity needs no permission, and AssumeRole is the caller's to grant.
+			if service := strings.TrimSuffix(filepath.Base(field.Type.In(1).Elem().PkgPath()), "v2"); service != "sts" {
+				actions = append(actions, service+":"+field.Name)
+			}
 		}
 	}
 	return actions
@@ -67,7 +70,7 @@ func TestPolicyAllowsExactlyTheDriversCalls(t *testing.T) {
 		"ec2:DescribeVpcPeeringConnections", "acm:DescribeCertificate")
 	slices.Sort(want)
 	slices.Sort(allowed)
-	if diff := cmp.Diff(want, slices.Compact(allowed)); diff != "" {
+	if diff := cmp.Diff(slices.Compact(want), slices.Compact(allowed)); diff != "" {
 		t.Errorf("the policy differs from the driver's calls (-driver +policy):\n%s", diff)
 	}
 	if key, _ := providers.ClusterTag("c"); !strings.Contains(string(text), `"aws:ResourceTag/`+key+`"`) {

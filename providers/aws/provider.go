@@ -1,4 +1,4 @@
-// Package aws drives AWS Network Load Balancers.
+// Package aws drives AWS Network Load Balancers and Classic Load Balancers.
 package aws
 
 import (

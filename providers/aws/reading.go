@@ -18,11 +18,13 @@ func (provider) Read(options providers.Options, ports []v1alpha1.Port) (provider
 		Demands:    slices.Concat(accessDemands(options), proxyDemands(options, ports), tlsDemands(options, ports)),
 		Warnings:   overriddenProxyPorts(options, ports),
 		PodTargets: wantsPods(options),
+		// A Classic Load Balancer's addresses change, so the status shows its name.
+		HostnameOnly: wantsClassic(options),
 		Uses: v1alpha1.AllowedResources{
 			Addresses: slices.Concat(elasticIPs.Get(options),
 				each(slices.Concat(privateIPs.Get(options), fixedIPv6s.Get(options)), netip.Addr.String)),
 			Certificates: certificates.Get(options),
-			Firewalls:    slices.Concat(userGroups.Get(options), prefixLists.Get(options)),
+			Firewalls:    slices.Concat(userGroups.Get(options), extraGroups.Get(options), prefixLists.Get(options)),
 			Subnets:      subnetNames.Get(options),
 		},
 	}
@@ -98,6 +100,10 @@ func accessDemands(options providers.Options) (demands []providers.Demand) {
 }
 
 func proxyDemands(options providers.Options, ports []v1alpha1.Port) (demands []providers.Demand) {
+	version := v1alpha1.ProxyProtocolV2
+	if wantsClassic(options) {
+		version = v1alpha1.ProxyProtocolV1
+	}
 	for _, p := range tcpPorts(ports) {
 		key, on := proxySetting(options, p)
 		if key == "" {
@@ -110,7 +116,7 @@ func proxyDemands(options providers.Options, ports []v1alpha1.Port) (demands []p
 		}
 		demands[i].ProxyProtocol[p.Port] = v1alpha1.NoProxyProtocol
 		if on {
-			demands[i].ProxyProtocol[p.Port] = v1alpha1.ProxyProtocolV2
+			demands[i].ProxyProtocol[p.Port] = version
 		}
 	}
 	return demands

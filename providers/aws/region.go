@@ -2,6 +2,7 @@ package aws
 
 import (
 	"context"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -17,8 +18,10 @@ type region struct {
 	name     string
 	settings providers.RegionSettings
 	api      *client
+	resolver *net.Resolver
 
 	balancers      *listing.Cache[elbtypes.LoadBalancer]
+	classics       *listing.Cache[elbtypes.LoadBalancer]
 	targetGroups   *listing.Cache[elbtypes.TargetGroup]
 	securityGroups *listing.Cache[securityGroup]
 	subnets        *listing.Cache[subnet]
@@ -38,8 +41,9 @@ type region struct {
 
 func newRegion(name string, settings providers.RegionSettings, api *client) *region {
 	return &region{
-		name: name, settings: settings, api: api,
+		name: name, settings: settings, api: api, resolver: newResolver(dnsServer.Get(settings.Options)),
 		balancers:      listing.New(balancerSource(api)),
+		classics:       listing.New(classicSource(api, name)),
 		targetGroups:   listing.New(targetGroupSource(api)),
 		securityGroups: listing.New(securityGroupSource(api)),
 		subnets:        listing.New(subnetSource(api)),

@@ -10,6 +10,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	clb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
@@ -105,6 +106,12 @@ func (b *balancerPlan) ingress() []rule {
 			}
 		}
 	}
+	if b.classic != nil {
+		// As the legacy cloud provider does, let the clients report that a packet is too big.
+		for _, source := range b.clients() {
+			rules[rule{"icmp", 3, 4, source}] = true
+		}
+	}
 	if pathMTU.Get(b.spec.Options) == "on" {
 		// Any router on the way may report that a packet is too big.
 		rules[rule{"icmp", 3, 4, "0.0.0.0/0"}] = true
@@ -159,33 +166,39 @@ func (op *operation) createGroup(
 }
 
 func (op *operation) findUserGroups(ctx context.Context) error {
-	if len(userGroups.Get(op.Spec.Options)) == 0 {
-		return nil
+	groups, err := op.namedGroups(ctx, userGroups)
+	if err != nil {
+		return err
 	}
-	groups, err := resolveNames(ctx, op, userGroups, reasonSecurityGroup,
+	if len(groups) == 0 && len(userGroups.Get(op.Spec.Options)) > 0 {
+		return providers.NeedsUser(reasonSecurityGroup,
+			"%s names no security group of %s: add one, or the balancer there lets nobody in", userGroups.Key, op.name)
+	}
+	extra, err := op.namedGroups(ctx, extraGroups)
+	if err == nil {
+		op.userGroupIDs, op.userGroupsFound = slices.Concat(groups, extra), true
+	}
+	return err
+}
+
+// namedGroups returns the ids of the groups that an annotation names in this region.
+func (op *operation) namedGroups(ctx context.Context, o providers.Option[[]string]) ([]string, error) {
+	groups, err := resolveNames(ctx, op, o, reasonSecurityGroup,
 		func(ctx context.Context, r *region, name string) ([]securityGroup, error) {
 			err := r.securityGroups.Sync(ctx, op.details.since)
 			return where(lookup(r.securityGroups, "name:"+name), func(g securityGroup) bool {
 				return r != op.region || g.vpc == op.vpc
 			}), err
 		})
-	if err != nil {
-		return err
-	}
-	if len(groups) == 0 {
-		return providers.NeedsUser(reasonSecurityGroup,
-			"%s names no security group of %s: add one, or the balancer there lets nobody in", userGroups.Key, op.name)
-	}
 	for _, g := range groups {
 		if owner, owned := providers.OwnerOf(g.tags); owned {
 			// That group would give access to the other Service's nodePorts, and is deleted with its balancer.
-			return providers.NeedsUser(reasonSecurityGroup,
+			return nil, providers.NeedsUser(reasonSecurityGroup,
 				"%s: %s is spanlb's group for Service %s/%s; name one of your own",
-				userGroups.Key, g.id, owner.Namespace, owner.Service)
+				o.Key, g.id, owner.Namespace, owner.Service)
 		}
 	}
-	op.userGroupIDs = each(groups, func(g securityGroup) string { return g.id })
-	return nil
+	return each(groups, func(g securityGroup) string { return g.id }), err
 }
 
 // frontendGroups returns the security groups that decide which clients get in.
@@ -198,7 +211,7 @@ func (op *operation) wantedSecurityGroups() []string {
 	if !op.plan.nodeRules || !op.inBackendGroup() {
 		return ids
 	}
-	if len(ids) >= maxGroupsPerBalancer {
+	if len(ids) >= maxGroupsPerBalancer && len(op.plan.ingress()) == 0 {
 		// The own group makes room: the user's groups admit the clients, and the backend group reaches the nodes.
 		ids = without(ids, []string{op.ownGroup.id})
 	}
@@ -267,8 +280,7 @@ func (op *operation) mayAllowTraffic(id string) bool {
 // syncAttachedGroups attaches the wanted security groups, and detaches the others once no traffic to the nodes depends
 // on them.
 func (op *operation) syncAttachedGroups(ctx context.Context) error {
-	if !op.lb.hasSecurityGroups() || op.ownGroup == nil ||
-		(len(userGroups.Get(op.Spec.Options)) > 0 && len(op.userGroupIDs) == 0) {
+	if !op.lb.hasSecurityGroups() || op.ownGroup == nil || !op.userGroupsFound {
 		return nil
 	}
 	want := op.wantedSecurityGroups()
@@ -290,11 +302,17 @@ func (op *operation) setSecurityGroups(ctx context.Context, ids []string) error 
 		cmp.Or(value(op.lb.EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic), "on") == enforce {
 		return nil
 	}
-	mode := elbtypes.EnforceSecurityGroupInboundRulesOnPrivateLinkTrafficEnum(enforce)
-	_, err := op.api.SetSecurityGroups(ctx, &elb.SetSecurityGroupsInput{
-		LoadBalancerArn: &op.lb.arn, SecurityGroups: ids,
-		EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic: mode,
-	})
+	var err error
+	if op.lb.classic != nil {
+		_, err = op.api.classic.ApplySecurityGroupsToLoadBalancer(ctx,
+			&clb.ApplySecurityGroupsToLoadBalancerInput{LoadBalancerName: op.lb.LoadBalancerName, SecurityGroups: ids})
+	} else {
+		mode := elbtypes.EnforceSecurityGroupInboundRulesOnPrivateLinkTrafficEnum(enforce)
+		_, err = op.api.SetSecurityGroups(ctx, &elb.SetSecurityGroupsInput{
+			LoadBalancerArn: &op.lb.arn, SecurityGroups: ids,
+			EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic: mode,
+		})
+	}
 	if op.wrote(err, "set the balancer's security groups to %s", joinNames(ids)) == nil {
 		op.lb.SecurityGroups, op.lb.EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic = ids, &enforce
 	}

@@ -19,6 +19,8 @@ const (
 	internalRole = "kubernetes.io/role/internal-elb"
 	// minFreeIPs is how many free addresses AWS requires in a balancer's subnet.
 	minFreeIPs = 8
+	// classicSubnetBits is the smallest subnet that a Classic Load Balancer takes.
+	classicSubnetBits = 27
 )
 
 type subnet struct {
@@ -215,7 +217,8 @@ func (op *operation) eligibleSubnets(ctx context.Context) ([]subnet, error) {
 		}
 	}
 	suitable = where(suitable, func(s subnet) bool {
-		return s.free >= minFreeIPs && (s.hasIPv6() || !op.plan.dualStack)
+		tooSmall := op.plan.classic != nil && cmp.Or(s.ranges...).Bits() > classicSubnetBits
+		return s.free >= minFreeIPs && !tooSmall && (s.hasIPv6() || !op.plan.dualStack)
 	})
 	rank := func(s subnet) int {
 		if _, ours := s.tags[op.clusterTag()]; ours {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	clb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	clbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
@@ -49,6 +51,10 @@ func (t tags) forEC2() []ec2types.Tag {
 
 func (t tags) forELB() []elbtypes.Tag {
 	return each(sortedKeys(t), func(key string) elbtypes.Tag { return elbtypes.Tag{Key: &key, Value: new(t[key])} })
+}
+
+func (t tags) forClassic() []clbtypes.Tag {
+	return each(sortedKeys(t), func(key string) clbtypes.Tag { return clbtypes.Tag{Key: &key, Value: new(t[key])} })
 }
 
 func (t tags) clusterKeys() []string {
@@ -90,7 +96,8 @@ func (x *tagIndex) read(ctx context.Context, arns []string, good func(tagEntry) 
 	x.mu.Unlock()
 	// AWS does not say that one request may name both balancers and target groups.
 	groups := where(missing, func(arn string) bool { return strings.Contains(arn, ":targetgroup/") })
-	for _, kind := range [][]string{without(missing, groups), groups} {
+	classics := where(missing, isClassicARN)
+	for _, kind := range [][]string{without(missing, slices.Concat(groups, classics)), groups, classics} {
 		for batch := range slices.Chunk(kind, tagBatch) {
 			if err := x.fetch(ctx, batch, result); err != nil {
 				return nil, err
@@ -102,7 +109,7 @@ func (x *tagIndex) read(ctx context.Context, arns []string, good func(tagEntry) 
 
 func (x *tagIndex) fetch(ctx context.Context, arns []string, into map[string]tags) error {
 	began := time.Now()
-	out, err := x.api.DescribeTags(ctx, &elb.DescribeTagsInput{ResourceArns: arns})
+	found, err := x.describe(ctx, arns)
 	if isCode(err, "LoadBalancerNotFound", "TargetGroupNotFound") {
 		// One resource that was deleted since the listing fails the whole request, so split the batch.
 		if len(arns) == 1 {
@@ -118,14 +125,35 @@ func (x *tagIndex) fetch(ctx context.Context, arns []string, into map[string]tag
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	for _, d := range out.TagDescriptions {
+	for arn, t := range found {
+		into[arn], x.entries[arn] = t, tagEntry{tags: t, at: began}
+	}
+	return nil
+}
+
+// describe sends one request, for resources of one kind.
+func (x *tagIndex) describe(ctx context.Context, arns []string) (map[string]tags, error) {
+	found := map[string]tags{}
+	if isClassicARN(arns[0]) {
+		out, err := x.api.classic.DescribeTags(ctx, &clb.DescribeTagsInput{LoadBalancerNames: each(arns, idOf)})
+		for _, d := range value(out).TagDescriptions {
+			t := make(tags, len(d.Tags))
+			for _, tag := range d.Tags {
+				t[value(tag.Key)] = value(tag.Value)
+			}
+			found[arnOf(regionOfARN(arns[0]), value(d.LoadBalancerName))] = t
+		}
+		return found, err
+	}
+	out, err := x.api.DescribeTags(ctx, &elb.DescribeTagsInput{ResourceArns: arns})
+	for _, d := range value(out).TagDescriptions {
 		t := make(tags, len(d.Tags))
 		for _, tag := range d.Tags {
 			t[value(tag.Key)] = value(tag.Value)
 		}
-		into[value(d.ResourceArn)], x.entries[value(d.ResourceArn)] = t, tagEntry{tags: t, at: began}
+		found[value(d.ResourceArn)] = t
 	}
-	return nil
+	return found, err
 }
 
 func (x *tagIndex) drop(arn string) {
@@ -227,6 +255,11 @@ func (op *operation) addTags(ctx context.Context, id string, t tags) (err error)
 		return err
 	}
 	defer op.tags.drop(id)
+	if isClassicARN(id) {
+		_, err = op.api.classic.AddTags(ctx,
+			&clb.AddTagsInput{LoadBalancerNames: []string{idOf(id)}, Tags: t.forClassic()})
+		return err
+	}
 	_, err = op.api.AddTags(ctx, &elb.AddTagsInput{ResourceArns: []string{id}, Tags: t.forELB()})
 	return err
 }
@@ -238,6 +271,11 @@ func (op *operation) removeTags(ctx context.Context, id string, keys []string) (
 		return err
 	}
 	defer op.tags.drop(id)
+	if isClassicARN(id) {
+		list := each(keys, func(key string) clbtypes.TagKeyOnly { return clbtypes.TagKeyOnly{Key: &key} })
+		_, err = op.api.classic.RemoveTags(ctx, &clb.RemoveTagsInput{LoadBalancerNames: []string{idOf(id)}, Tags: list})
+		return err
+	}
 	_, err = op.api.RemoveTags(ctx, &elb.RemoveTagsInput{ResourceArns: []string{id}, TagKeys: keys})
 	return err
 }
@@ -249,5 +287,5 @@ func shortID(id string) string {
 	if parts := strings.Split(id, "/"); len(parts) >= 3 {
 		return parts[len(parts)-2]
 	}
-	return id
+	return idOf(id)
 }

@@ -28,6 +28,9 @@ type targetInfo struct {
 
 // targetLimit is each target group's share of the balancer's quota of targets.
 func (op *operation) targetLimit() int {
+	if op.plan.classic != nil {
+		return maxClassicInstances
+	}
 	return max(1, maxTargets.Get(op.settings.Options)/len(op.plan.ports))
 }
 

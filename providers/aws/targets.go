@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	clb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/aws/smithy-go"
@@ -17,10 +18,23 @@ import (
 
 const targetBatch = 200
 
+// invalidTargetCodes are those of an NLB and of a Classic Load Balancer.
+var invalidTargetCodes = []string{"InvalidTarget", "InvalidInstance"}
+
 // target is an instance id or a Pod's address, with a port.
 type target struct {
 	id   string
 	port int32
+}
+
+func (t target) String() string { return strings.TrimSuffix(t.id+":"+portText(t.port), ":0") }
+
+// groupsOfTargets returns the owner's target groups, or the one that stands for a Classic Load Balancer's instances.
+func (op *operation) groupsOfTargets() []*targetGroup {
+	if op.lb.classic != nil {
+		return []*targetGroup{op.lb.classic.instances}
+	}
+	return op.ownTargetGroups
 }
 
 // targetState is a target's health and zone in a target group. The zero value means that it is not in the group.
@@ -131,9 +145,8 @@ func (op *operation) registerSome(ctx context.Context, p *portState, batch []tar
 	if len(batch) == 0 {
 		return nil, nil
 	}
-	_, err := op.api.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: &p.group.arn, Targets: each(batch,
-		func(t target) elbtypes.TargetDescription { return t.description(p.want[t].zone) })})
-	if op.wrote(err, "added targets %s to port %d", p.names(batch), p.Port.Port) == nil {
+	err := op.sendRegister(ctx, p, batch)
+	if err == nil {
 		for _, t := range batch {
 			p.group.targets[t] = targetState{state: elbtypes.TargetHealthStateEnumInitial, zone: p.want[t].zone}
 		}
@@ -141,10 +154,10 @@ func (op *operation) registerSome(ctx context.Context, p *portState, batch []tar
 	}
 	invalid := targetsNamedIn(err, batch)
 	switch {
-	case len(invalid) > 0 && isCode(err, "InvalidTarget", "ValidationError"):
+	case len(invalid) > 0 && (isCode(err, invalidTargetCodes...) || isCode(err, "ValidationError")):
 		more, err := op.registerSome(ctx, p, where(batch, func(t target) bool { return !slices.Contains(invalid, t) }))
 		return append(invalid, more...), err
-	case !isCode(err, "InvalidTarget"):
+	case !isCode(err, invalidTargetCodes...):
 		return nil, err
 	case len(batch) == 1:
 		return batch, nil
@@ -155,6 +168,18 @@ func (op *operation) registerSome(ctx context.Context, p *portState, batch []tar
 	}
 	right, err := op.registerSome(ctx, p, batch[len(batch)/2:])
 	return slices.Concat(left, right), err
+}
+
+func (op *operation) sendRegister(ctx context.Context, p *portState, batch []target) error {
+	if op.lb.classic != nil {
+		_, err := op.api.classic.RegisterInstancesWithLoadBalancer(ctx, &clb.RegisterInstancesWithLoadBalancerInput{
+			LoadBalancerName: op.lb.LoadBalancerName, Instances: each(batch, target.instance),
+		})
+		return op.wrote(err, "added targets %s", p.names(batch))
+	}
+	_, err := op.api.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: &p.group.arn, Targets: each(batch,
+		func(t target) elbtypes.TargetDescription { return t.description(p.want[t].zone) })})
+	return op.wrote(err, "added targets %s to port %d", p.names(batch), p.Port.Port)
 }
 
 // targetsNamedIn returns the targets that AWS's message names.
@@ -204,18 +229,24 @@ func (op *operation) deregisterWhere(ctx context.Context, g *targetGroup, unwant
 	return nil
 }
 
-func (op *operation) deregisterSome(ctx context.Context, g *targetGroup, batch []target) error {
-	_, err := op.api.DeregisterTargets(ctx, &elb.DeregisterTargetsInput{TargetGroupArn: &g.arn, Targets: each(batch,
-		func(t target) elbtypes.TargetDescription { return t.description(g.targets[t].zone) })})
-	if isCode(err, "InvalidTarget") && len(batch) > 1 {
+func (op *operation) deregisterSome(ctx context.Context, g *targetGroup, batch []target) (err error) {
+	if op.lb.classic != nil {
+		_, err = op.api.classic.DeregisterInstancesFromLoadBalancer(ctx, &clb.DeregisterInstancesFromLoadBalancerInput{
+			LoadBalancerName: op.lb.LoadBalancerName, Instances: each(batch, target.instance),
+		})
+	} else {
+		_, err = op.api.DeregisterTargets(ctx, &elb.DeregisterTargetsInput{TargetGroupArn: &g.arn, Targets: each(batch,
+			func(t target) elbtypes.TargetDescription { return t.description(g.targets[t].zone) })})
+	}
+	if isCode(err, invalidTargetCodes...) && len(batch) > 1 {
 		if err := op.deregisterSome(ctx, g, batch[:len(batch)/2]); err != nil {
 			return err
 		}
 		return op.deregisterSome(ctx, g, batch[len(batch)/2:])
 	}
 	// A target that AWS no longer knows is as good as removed.
-	names := joinNames(each(batch, func(t target) string { return t.id + ":" + portText(t.port) }))
-	if err = op.wrote(except(err, "InvalidTarget"), "removed targets %s", names); err != nil {
+	names := joinNames(each(batch, target.String))
+	if err = op.wrote(except(err, invalidTargetCodes...), "removed targets %s", names); err != nil {
 		return err
 	}
 	for _, t := range batch {
@@ -226,7 +257,7 @@ func (op *operation) deregisterSome(ctx context.Context, g *targetGroup, batch [
 
 // removeTargets empties every group of the owner's.
 func (op *operation) removeTargets(ctx context.Context) error {
-	for _, g := range op.ownTargetGroups {
+	for _, g := range op.groupsOfTargets() {
 		if err := op.deregisterWhere(ctx, g, func(target) bool { return true }); err != nil {
 			return err
 		}

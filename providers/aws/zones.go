@@ -49,6 +49,8 @@ func (op *operation) defaultSubnets(ctx context.Context, reserved reservedSet) (
 		needs := "8 free addresses"
 		if op.plan.dualStack {
 			needs += " and an IPv6 range"
+		} else if op.plan.classic != nil {
+			needs += " in a /27 or larger"
 		}
 		return nil, noSubnet("%s in %s has no subnet for an %s balancer: tag one per zone %s=1, or name them in %s. "+
 			"Each needs %s, and one tagged for other clusters needs the tag %s too (see the account option %s)",
@@ -153,7 +155,7 @@ func (op *operation) moveToSubnets(ctx context.Context, want []subnet) error {
 	case len(keep) == 0:
 		return noSubnet("%s replaces the subnet of every zone at once, which would drop all addresses: "+
 			"change one zone at a time, or add a zone first", subnetNames.Key)
-	case !op.hasAllAddresses():
+	case !op.canServeFrom(keep):
 		return providers.Working(longWait, "waiting for the new zones before the old ones go")
 	}
 	err := op.setSubnets(ctx, keep, nil, op.lb.EnablePrefixForIpv6SourceNat,
@@ -161,12 +163,45 @@ func (op *operation) moveToSubnets(ctx context.Context, want []subnet) error {
 	return cmp.Or(err, providers.Working(longWait, "AWS is changing the balancer's subnets"))
 }
 
-// setSubnets keeps some zones and adds subnets. The request must repeat the addresses of the kept zones, since AWS
-// cannot change them.
+// canServeFrom reports whether the other zones can go. A Classic Load Balancer need not have an address in every zone.
+func (op *operation) canServeFrom(zones []elbtypes.AvailabilityZone) bool {
+	if op.lb.classic == nil {
+		return op.hasAllAddresses()
+	}
+	return slices.ContainsFunc(zones, func(z elbtypes.AvailabilityZone) bool {
+		return len(zoneAddresses(op.lb.LoadBalancer, op.lb.interfaces, z)) > 0
+	})
+}
+
+// setSubnets keeps some zones and adds subnets.
 func (op *operation) setSubnets(
 	ctx context.Context, keep []elbtypes.AvailabilityZone, add []subnet, nat elbtypes.EnablePrefixForIpv6SourceNatEnum,
 	change string,
-) error {
+) (err error) {
+	var zones []elbtypes.AvailabilityZone
+	if op.lb.classic != nil {
+		zones, err = op.setClassicSubnets(ctx, keep, add)
+	} else {
+		zones, err = op.setNetworkSubnets(ctx, keep, add, nat)
+	}
+	if engine.IsKind(err, providers.KindThrottled) {
+		// This budget gains one request in five seconds. Working lets the later steps update the targets meanwhile.
+		return providers.Working(longWait, "waiting for the request budget to change the balancer's subnets")
+	}
+	// With new subnets, the same code can mean that an Elastic IP is still busy.
+	if isCode(err, "ResourceInUse") && len(add) == 0 {
+		return op.heldByService("taken out of a zone")
+	}
+	if op.wrote(err, "%s", change) == nil {
+		op.lb.AvailabilityZones, op.lb.EnablePrefixForIpv6SourceNat = zones, nat
+	}
+	return err
+}
+
+// setNetworkSubnets must repeat the addresses of the kept zones, since AWS cannot change them.
+func (op *operation) setNetworkSubnets(
+	ctx context.Context, keep []elbtypes.AvailabilityZone, add []subnet, nat elbtypes.EnablePrefixForIpv6SourceNatEnum,
+) ([]elbtypes.AvailabilityZone, error) {
 	in := &elb.SetSubnetsInput{LoadBalancerArn: &op.lb.arn}
 	if op.lb.IpAddressType == elbtypes.IpAddressTypeDualstack {
 		in.EnablePrefixForIpv6SourceNat = nat
@@ -188,16 +223,5 @@ func (op *operation) setSubnets(
 		in.SubnetMappings = append(in.SubnetMappings, op.mapping(s, nat))
 	}
 	out, err := op.api.SetSubnets(ctx, in)
-	if engine.IsKind(err, providers.KindThrottled) {
-		// This budget gains one request in five seconds. Working lets the later steps update the targets meanwhile.
-		return providers.Working(longWait, "waiting for the request budget to change the balancer's subnets")
-	}
-	// With new subnets, the same code can mean that an Elastic IP is still busy.
-	if isCode(err, "ResourceInUse") && len(add) == 0 {
-		return op.heldByService("taken out of a zone")
-	}
-	if op.wrote(err, "%s", change) == nil {
-		op.lb.AvailabilityZones, op.lb.EnablePrefixForIpv6SourceNat = out.AvailabilityZones, nat
-	}
-	return err
+	return value(out).AvailabilityZones, err
 }
