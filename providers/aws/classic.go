@@ -102,6 +102,10 @@ func (op *operation) createClassic(ctx context.Context) error {
 }
 
 func (op *operation) removeClassic(ctx context.Context) error {
+	// The legacy security group can be found only through the balancer, and nothing else would delete it.
+	if err := op.finishAdoption(ctx); err != nil {
+		return err
+	}
 	_, err := op.api.classic.DeleteLoadBalancer(ctx,
 		&clb.DeleteLoadBalancerInput{LoadBalancerName: op.lb.LoadBalancerName})
 	if op.wrote(err, "deleted balancer %s", op.lb.id()) == nil {

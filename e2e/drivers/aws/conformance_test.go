@@ -26,8 +26,10 @@ func harness(t *testing.T) conformance.Harness { return harnessWith(t, func(awss
 
 func harnessWith(t *testing.T, prepare func(awssim.Region)) conformance.Harness {
 	env := simtest.New(t)
-	cloud, account := newCloud(env, awssim.Delays{Provision: 5 * time.Second, InterfaceDelete: 2 * time.Second})
-	account.Options["cluster-name"] = cluster
+	cloud, account := newCloud(env, awssim.Delays{
+		Provision: 5 * time.Second, ClassicProvision: 2 * time.Second, InterfaceDelete: 2 * time.Second,
+	})
+	account.Options["cluster-name"], account.Options["dns-server"] = cluster, startResolver(t, cloud).address
 	h := conformance.Simulated(env, cloud, ireland, oregon)
 	h.Provider, h.Account, h.IsWrite = aws.New(), account, isWrite
 	h.Leftovers, h.MaxWait = cloud.Leftovers, 50*time.Millisecond
@@ -94,14 +96,19 @@ func TestConformance(t *testing.T) {
 	conformance.Test(t, harness, "addresses/hold")
 }
 
-func TestConformanceOfCrashesInTheBackendGroup(t *testing.T) {
-	t.Parallel()
-	// An update does not touch the group, and a crash before a write is the same as one after the write before it.
-	omit := slices.DeleteFunc(each(conformance.Cases(), func(c conformance.Case) string { return c.Name }),
+// allButCrashesAfterCreateAndDelete is what the backend group's tests omit. An update does not touch the group, and a
+// crash before a write is the same as one after the write before it.
+func allButCrashesAfterCreateAndDelete() []string {
+	return slices.DeleteFunc(each(conformance.Cases(), func(c conformance.Case) string { return c.Name }),
 		func(name string) bool {
 			return strings.HasPrefix(name, "crashes/create-after") || strings.HasPrefix(name, "crashes/delete-after")
 		})
-	conformance.Test(t, func(t *testing.T) conformance.Harness { return harnessWith(t, crowd) }, omit...)
+}
+
+func TestConformanceOfCrashesInTheBackendGroup(t *testing.T) {
+	t.Parallel()
+	conformance.Test(t, func(t *testing.T) conformance.Harness { return harnessWith(t, crowd) },
+		allButCrashesAfterCreateAndDelete()...)
 }
 
 // A balancer without a security group has one part that carries no tags: its rules in the nodes' groups.

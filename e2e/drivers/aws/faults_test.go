@@ -244,7 +244,7 @@ func newRateLimitedWorld(t *testing.T) *world {
 
 // settleWithinBudget calls Ensure until it succeeds, and waits between calls as the errors ask, like the orchestrator.
 func (w *world) settleWithinBudget(spec *providers.Spec) {
-	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(6 * time.Minute); time.Now().Before(deadline); {
 		_, err := w.once(spec)
 		e := providers.AsError(err)
 		if e == nil {

@@ -72,6 +72,8 @@ type world struct {
 	account providers.Account
 	driver  providers.Driver
 	servers map[string]sim.Server
+	// resolver is the account's dns-server.
+	resolver *resolver
 }
 
 func unthrottled() *awssim.Limits {
@@ -104,6 +106,8 @@ func newWorld(t *testing.T) *world {
 func worldIn(t *testing.T, env *simtest.Env) *world {
 	w := &world{Env: env, t: t, servers: map[string]sim.Server{}}
 	w.cloud, w.account = newCloud(env, awssim.Delays{})
+	w.resolver = startResolver(t, w.cloud)
+	w.account.Options["dns-server"] = w.resolver.address
 	w.region = w.cloud.Region(ireland)
 	w.net = w.region.Network()
 	w.restart()
