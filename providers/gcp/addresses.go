@@ -152,7 +152,7 @@ func (op *operation) addressOf(ctx context.Context, f *front, rules []rule) (*ad
 func (op *operation) addressPart(f *front) meta { return op.newPart(f.family.lower()) }
 
 // checkReserved refuses reserved addresses that a new balancer would not use.
-func (op *operation) checkReserved() error {
+func (op *operation) checkReserved(context.Context) error {
 	free := familiesOf(op.Spec)
 	for _, r := range op.Spec.Reserved {
 		i := slices.Index(free, familyOf(r.Prefix.Addr()))
@@ -180,10 +180,8 @@ func (op *operation) checkAddresses(ctx context.Context) (refusal error) {
 			err = unavailable("%s is in the tier %s, which %s rules out", a.Link, a.Tier, networkTier.Key)
 		case len(a.Users) > 0:
 			// The listing may be from before a rule's deletion.
-			if err := unchanged(ctx, op.addresses, *a); err != nil {
-				return err
-			}
-			err = unavailable("%s is in use by %s; spanlb shares no address", a.Link, a.Users[0])
+			err = cmp.Or(unchanged(ctx, op.addresses, *a),
+				unavailable("%s is in use by %s; spanlb shares no address", a.Link, a.Users[0]))
 		}
 		f.refused, refusal = err != nil, cmp.Or(refusal, err)
 	}

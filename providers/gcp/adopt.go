@@ -95,7 +95,8 @@ func (op *operation) Adopt(ctx context.Context, s backendService) error {
 	// The balancer must not be reported as the owner's before the write has ended.
 	op.lb = &s
 	defer func() { op.lb = nil }()
-	return inOrder(ctx, op.readParts, op.findNetwork, op.readFirewalls, op.readFronts, op.checkAdoptable,
+	return inOrder(ctx,
+		op.readParts, op.admitLeftovers, op.findNetwork, op.readFirewalls, op.readFronts, op.checkAdoptable,
 		func(ctx context.Context) error {
 			patch := retag{Tags: op.wantedTags(), Fingerprint: s.Fingerprint}
 			return update(ctx, op, op.services, http.MethodPatch, s, patch)

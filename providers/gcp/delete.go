@@ -25,7 +25,7 @@ func (op *operation) StillExists(context.Context, string) (bool, error) {
 }
 
 func (op *operation) RemoveParts(ctx context.Context) error {
-	return inOrder(ctx, op.readForDelete, op.readUnlisted, op.checkUnused, op.removeFronts,
+	return inOrder(ctx, op.readForDelete, op.readUnlisted, op.admitLeftovers, op.checkUnused, op.removeFronts,
 		func(ctx context.Context) error { return remove(ctx, op, op.addresses, op.own.addresses...) },
 		func(ctx context.Context) error { return remove(ctx, op, op.groups, op.own.groups...) }, op.await,
 		func(ctx context.Context) error { return remove(ctx, op, op.checks, op.own.checks...) }, op.await,
@@ -126,12 +126,9 @@ func (op *operation) inheritCheck(ctx context.Context) error {
 	return update(ctx, op, op.checks, http.MethodPut, *check, want)
 }
 
-// checkUnused keeps the parts of another install, and those that serve a backend service which is not the owner's, as
-// after a person has erased its description to keep it.
+// checkUnused keeps parts that serve a backend service which is not the owner's, as after a person has erased its
+// description to keep it.
 func (op *operation) checkUnused(ctx context.Context) error {
-	if err := op.admitLeftovers(); err != nil {
-		return err
-	}
 	var users []link
 	for _, r := range where(op.own.rules, func(r rule) bool { return r.BackendService != "" }) {
 		users = append(users, r.BackendService)

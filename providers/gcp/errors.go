@@ -1,6 +1,7 @@
 package gcp
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,7 +28,7 @@ func refusalOf(status int, body []byte) refusal {
 		}
 	}
 	_ = json.Unmarshal(body, &reply) // A proxy's error page has only its status.
-	r := refusal{status: status, message: reply.Error.Message}
+	r := refusal{status: status, message: cmp.Or(reply.Error.Message, http.StatusText(status))}
 	if len(reply.Error.Errors) > 0 {
 		r.reason = reply.Error.Errors[0].Reason
 	}
@@ -49,6 +50,8 @@ func (r refusal) classify(what string) error {
 		e.Reason, e.Message = providers.ReasonQuotaExceeded, e.Message+"; raise the quota, or delete what is unused"
 	case r.status == http.StatusUnauthorized:
 		e.Reason, e.Message = providers.ReasonUnauthorized, "GCP does not accept the account's access token"
+	case reason == "accessnotconfigured":
+		e.Reason = providers.ReasonUnauthorized // The message says how to enable the API.
 	case r.status == http.StatusForbidden:
 		e.Reason = providers.ReasonUnauthorized
 		e.Message += "; the service account needs the role in deploy/gcp-role.yaml"

@@ -144,13 +144,18 @@ func (op *operation) syncFirewalls(ctx context.Context) error {
 			return err
 		}
 	}
-	return op.await(ctx)
+	return nil
 }
 
 // guard starts the next change that a front's firewall rules need, or marks the front as guarded.
 func (op *operation) guard(ctx context.Context, f *front) error {
 	if !op.managesFirewalls() {
-		f.guarded = everyone(sourcesOf(op.Spec, f.family))
+		// Assess refuses what needs firewall rules, but a running balancer keeps the settings that it last accepted.
+		_, missing := op.planRules(f)
+		if f.guarded = everyone(sourcesOf(op.Spec, f.family)) && !slices.ContainsFunc(missing, rule.wide); !f.guarded {
+			return providers.NeedsUser(providers.ReasonUnsupportedSetting,
+				"the balancer needs firewall rules, and the CloudAccount has %s: false", manageFirewalls.Key)
+		}
 		return nil
 	}
 	have, wanted := op.firewallsOf(f), op.wantedPolicies(f)
@@ -197,6 +202,6 @@ func (op *operation) warnOfOverrides(ctx context.Context, f *front, deny policy)
 
 // accessApplied reports whether the balancer is known to admit only whom the spec allows.
 func (op *operation) accessApplied() bool {
-	return op.fronts != nil && op.lb.Scheme == schemeOf(op.Spec) &&
+	return op.fronts != nil &&
 		!slices.ContainsFunc(op.fronts, func(f *front) bool { return len(f.rules) > 0 && !f.guarded })
 }

@@ -81,6 +81,8 @@ func (op *operation) syncCheck(ctx context.Context) error {
 	switch now := op.check(); {
 	case now == nil:
 		return createPart(ctx, op, op.checks, op.in(op.region, kindChecks), want)
+	case !op.accessApplied():
+		// The firewall rules may not admit checks of a new port.
 	case now.probe != want.probe || !maps.Equal(now.Tags, want.Tags):
 		return update(ctx, op, op.checks, http.MethodPut, *now, want)
 	}

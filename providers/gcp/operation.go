@@ -118,7 +118,6 @@ func (op *operation) Create(ctx context.Context) error {
 	if other := op.services.known(l); other != nil {
 		return cmp.Or(op.Spec.Owner.Admit(other.Tags), engine.ErrChanged)
 	}
-	refuse := func(context.Context) error { return cmp.Or(op.admitLeftovers(), op.checkReserved()) }
 	create := func(ctx context.Context) error {
 		s := op.wantedService()
 		s.Name, s.Scheme = op.name, schemeOf(op.Spec)
@@ -128,8 +127,8 @@ func (op *operation) Create(ctx context.Context) error {
 		return op.create(ctx, op.services, l, s)
 	}
 	return inOrder(ctx,
-		op.readParts, refuse, op.findNetwork, op.readFirewalls, op.readFronts, op.checkAddresses, op.readTargets,
-		op.syncCheck, op.createGroups, op.await, create, op.await)
+		op.readParts, op.admitLeftovers, op.checkReserved, op.findNetwork, op.readFirewalls, op.readFronts,
+		op.checkAddresses, op.readTargets, op.syncCheck, op.createGroups, op.await, create, op.await)
 }
 
 func inOrder(ctx context.Context, steps ...engine.Step) error {
@@ -147,12 +146,9 @@ func (op *operation) Steps() []engine.Step {
 		return []engine.Step{op.readParts, op.readTargets, try(op.detach), try(op.closeService), op.await}
 	}
 	return []engine.Step{
-		op.readParts, op.findNetwork, op.readFronts, op.readTargets, op.checkExposure,
-		try(op.checkAddresses), try(op.createAddresses), try(op.createGroups), try(op.attach), op.await,
-		try(op.syncFirewalls),
-		// The firewall rules now admit the new check. A closed balancer gets its targets only here.
-		try(op.syncCheck), try(op.attach), op.await,
-		try(op.syncService), op.await,
+		op.readParts, op.findNetwork, op.readTargets, op.checkExposure, op.readFronts, try(op.checkAddresses),
+		try(op.syncFirewalls), try(op.createAddresses), try(op.createGroups), try(op.attach), op.await,
+		try(op.syncCheck), try(op.syncService), op.await,
 		try(op.syncRules), try(op.detach), op.await,
 		try(op.dropFamilies), op.await,
 	}

@@ -104,8 +104,8 @@ func complete[T resource](ctx context.Context, op *operation, in store[T], parts
 }
 
 // admitLeftovers fails if the owner has parts with no backend service, and they belong to another install.
-func (op *operation) admitLeftovers() error {
-	if all := op.own.all(); len(all) > 0 {
+func (op *operation) admitLeftovers(context.Context) error {
+	if all := where(op.own.all(), func(m meta) bool { return m.partOf(op.Spec.Owner) }); len(all) > 0 {
 		return op.Spec.Owner.Admit(all[0].Tags)
 	}
 	return nil

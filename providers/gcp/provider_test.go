@@ -69,7 +69,7 @@ func TestAssess(t *testing.T) {
 		}},
 		{refusal: "deny fewer", change: func(s *spec) {
 			s.Families = []corev1.IPFamily{corev1.IPv6Protocol}
-			for i := range 60 {
+			for i := range 70 {
 				s.DeniedRanges = append(s.DeniedRanges, prefixOf(fmt.Sprintf("2001:db8:%x::1", i)))
 			}
 		}},

@@ -186,7 +186,12 @@ func (op *operation) syncFront(ctx context.Context, f *front) error {
 		return remove(ctx, op, op.rules, stale...)
 	}
 	global := op.Spec.Internal && globalAccess.Get(op.Spec.Options)
-	for _, r := range where(missing, func(r rule) bool { return op.carries(op.lb.Protocol, r) }) {
+	for _, r := range missing {
+		if !op.carries(op.lb.Protocol, r) {
+			// The rules in the way are being deleted, which the call reports instead, or they are a person's.
+			return providers.NeedsUser(providers.ReasonNotOwned,
+				"%s cannot change its protocol while it has rules on other addresses; delete those", op.lb.Link)
+		}
 		kind, _, _ := strings.Cut(strings.ToLower(string(r.Protocol)), "_")
 		r.meta = op.newPart(f.family.lower() + "-" + kind + "-" + append(r.Ports, "all")[0])
 		r.Scheme, r.BackendService, r.GlobalAccess = op.lb.Scheme, op.lb.Link, global

@@ -81,8 +81,9 @@ func isWeighted(spec providers.Spec) bool {
 func (op *operation) wantedTags() tags {
 	t := op.checkTags()
 	for _, f := range op.fronts {
-		if f.borrowed && (f.wanted || len(f.rules) > 0) {
-			t[addressTag(f.family)] = f.address.Name
+		key := addressTag(f.family)
+		if f.borrowed && (f.wanted || len(f.rules) > 0) && (!f.refused || op.lb.Tags[key] != "") {
+			t[key] = f.address.Name
 		}
 	}
 	return t
@@ -92,7 +93,7 @@ func (op *operation) wantedTags() tags {
 func (op *operation) wantedService() backendService {
 	now := *cmp.Or(op.lb, &backendService{})
 	s := backendService{meta: meta{Tags: op.wantedTags()}, Fingerprint: now.Fingerprint, Checks: now.Checks}
-	if check := op.check(); check != nil {
+	if check := op.check(); check != nil && op.accessApplied() {
 		s.Checks = []link{check.Link}
 	}
 	// An adopted balancer keeps its backends until the new ones have a target.

@@ -191,7 +191,7 @@ func (op *operation) attach(ctx context.Context) error {
 func (op *operation) detach(ctx context.Context) error {
 	going := op.choice.Remove
 	if waiting := len(op.choice.Add); waiting > 0 {
-		// The new targets found no room, or were refused. Most of the old ones stay until they are in.
+		// The new targets found no room, or were refused. So only some of the old ones go, and never the last.
 		going = going[:min(len(going), waiting, len(op.current)/2)]
 	}
 	for _, g := range op.own.groups {

@@ -111,8 +111,10 @@ func (op *operation) write(ctx context.Context, c change) error {
 	if err := op.confirm(ctx); err != nil {
 		return err
 	}
-	delete(op.Memory.members, c.target)
 	err := op.api.send(ctx, r, &j.state)
+	if statusOf(err) != http.StatusForbidden {
+		delete(op.Memory.members, c.target)
+	}
 	if c.path == c.target.parent() {
 		op.RecordCreate(partName(c.target), err)
 	}

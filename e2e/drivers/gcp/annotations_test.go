@@ -101,6 +101,24 @@ func TestReservedAddresses(t *testing.T) {
 	r.want("the addresses that are left", len(r.cloud.State().Addresses), 1)
 }
 
+func TestAnAddressInUseGetsNoFirewallRule(t *testing.T) {
+	r := newRig(t)
+	for _, name := range []string{"taken", "free"} {
+		r.cloud.ReserveAddress(region, name, func(a *cloud.Address) { a.IPVersion = "IPV6" })
+	}
+	first := r.spec("first", gke+"load-balancer-ip-addresses", "taken")
+	first.Families = dualStack[1:]
+	r.ensure(first)
+	s := r.spec("web")
+	r.ensure(s)
+	s.Families, s.Reserved, s.SourceRanges = dualStack, first.Reserved, ranges("127.0.1.0/24")
+	_, err := r.try(s)
+	wantRefusal(t, err, providers.ReasonAddressUnavailable, "in use")
+	r.want("the firewall rules on that address", len(r.balancer(first).Firewalls), 1)
+	s.Reserved = []providers.Reservation{r.resolve("free")}
+	r.want("the corrected address", r.ensure(s).Holds, s.Reserved)
+}
+
 func TestABalancersOwnAddressCannotBeListed(t *testing.T) {
 	r := newRig(t)
 	_, err := r.driver.Resolve(t.Context(), query(), r.ensure(r.spec("web")).Addresses[0].IP.String())

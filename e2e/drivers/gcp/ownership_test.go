@@ -13,7 +13,7 @@ func TestAdoptionKeepsTheAddressAndTheTraffic(t *testing.T) {
 	id := r.cloud.AddForeignBalancer(region, "legacy", 80, "node-a")
 	ip := r.cloud.State().Balancer(id).Rules[0].VIP()
 	s := r.spec("web")
-	s.Adopt, s.Targets = []string{ip.String()}, nil
+	s.Adopt, s.Targets, s.Standby = []string{ip.String()}, nil, r.nodes
 	r.ensure(s)
 	r.want("the old targets, while there is no new one", r.targets(s), []string{"node-a"})
 

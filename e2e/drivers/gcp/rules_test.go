@@ -78,6 +78,25 @@ func TestAddedPortsMakeOnlyAFewRules(t *testing.T) {
 	r.want("the rules", r.rules(s), []string{"TCP 80,81,82,83,84"})
 }
 
+func TestAPersonsRuleOnAnotherAddressIsLeft(t *testing.T) {
+	r := newRig(t)
+	s := r.spec("web")
+	r.ensure(s)
+	r.cloud.Edit(func(state *cloud.State) {
+		state.ForwardingRules = append(state.ForwardingRules, &cloud.ForwardingRule{
+			Meta: cloud.Meta{Name: "second", Region: region}, Ports: []string{"443"},
+			BackendService: state.Balancer(s.ID).Service.SelfLink,
+		})
+	})
+	out := r.ensure(s)
+	r.want("the warnings and addresses", []any{reasons(out.Warnings), len(out.Addresses)},
+		[]any{[]string{"ForeignRule"}, 1})
+	s.Ports = ports(-53)
+	_, err := r.try(s)
+	wantRefusal(t, err, providers.ReasonNotOwned, "cannot change its protocol")
+	r.delete(s)
+}
+
 func TestAnInternalAddressThatTakesOneRule(t *testing.T) {
 	r := newRig(t)
 	ip := r.cloud.ReserveAddress(region, "mine", func(a *cloud.Address) { a.AddressType = "INTERNAL" })
