@@ -123,9 +123,11 @@ func (op *operation) checkAdoptable(context.Context) error {
 		}
 		switch {
 		case !f.wanted:
-			return refuse("it serves %s and the Service does not; add the family, or delete %s", f.family, f.rules[0].Link)
+			return refuse("it serves %s and the Service does not; add the family, or delete %s",
+				f.family, f.rules[0].Link)
 		case f.address != nil && slices.ContainsFunc(f.address.Users, theirs):
-			return refuse("it shares %s with another balancer, which spanlb's firewall rules could cut off", f.address.Link)
+			return refuse("it shares %s with another balancer, which spanlb's firewall rules could cut off",
+				f.address.Link)
 		case slices.ContainsFunc(f.rules, func(r rule) bool { return len(r.SourceIPRanges) > 0 }):
 			return refuse("it has a rule that steers traffic by its source")
 		}

@@ -120,13 +120,9 @@ func pages[Items any](ctx context.Context, c *client, r request) (all []Items, _
 		var page struct {
 			Items         Items
 			NextPageToken string
-			Unreachables  []string
 		}
 		if err := c.send(ctx, r, &page); err != nil {
 			return nil, err
-		}
-		if len(page.Unreachables) > 0 {
-			return nil, providers.Retry(nil, "cannot %s: GCP cannot reach %.100s", r.what, page.Unreachables[0])
 		}
 		if all = append(all, page.Items); page.NextPageToken == "" {
 			return all, nil
@@ -139,7 +135,7 @@ func (c *client) listing(collection link) request {
 	return request{budget: c.lists, method: http.MethodGet, path: collection, what: "list " + collection.name()}
 }
 
-// everywhere lists one kind of resource in all regions of a project.
+// everywhere lists one kind of resource in all regions of a project. It fails if a region is out of reach.
 func everywhere[T resource](ctx context.Context, c *client, project link, kind string) (all []T, _ error) {
 	r := c.listing(project.join("aggregated", kind))
 	// Each scope has its resources under the name of their kind, or else a warning.

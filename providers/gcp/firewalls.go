@@ -119,7 +119,8 @@ func (op *operation) wantedPolicies(f *front) map[string]policy {
 		all[op.firewallPart(f, role).Name] = p
 	}
 	sources, tcpPorts, udpPorts := sourcesOf(op.Spec, f.family), portsOf(op.Spec, tcp), portsOf(op.Spec, udp)
-	if _, missing := op.planRules(f); everyone(sources) && !slices.ContainsFunc(append(missing, f.rules...), rule.wide) {
+	_, missing := op.planRules(f)
+	if everyone(sources) && !slices.ContainsFunc(append(missing, f.rules...), rule.wide) {
 		// The forwarding rules alone keep clients to the Service's ports, so one rule of the project's quota will do.
 		add("allow", sources, trafficOf(append(tcpPorts, op.checkPorts()...), udpPorts))
 		return all
@@ -159,7 +160,13 @@ func (op *operation) guard(ctx context.Context, f *front) error {
 		return nil
 	}
 	have, wanted := op.firewallsOf(f), op.wantedPolicies(f)
-	for _, role := range roles {
+	order := slices.Clone(roles)
+	if slices.ContainsFunc(have, func(w firewall) bool {
+		return len(w.Denied) > 0 && w.Priority <= firewallPriority.Get(op.settings.Options)
+	}) {
+		slices.Reverse(order) // The priority was raised, and the others must not pass behind the rule that denies.
+	}
+	for _, role := range order {
 		want := firewall{meta: op.firewallPart(f, role)}
 		want.policy = wanted[want.Name]
 		switch now := first(have, func(w firewall) bool { return w.Name == want.Name }); {

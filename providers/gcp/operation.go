@@ -127,8 +127,9 @@ func (op *operation) Create(ctx context.Context) error {
 		return op.create(ctx, op.services, l, s)
 	}
 	return inOrder(ctx,
-		op.readParts, op.admitLeftovers, op.checkReserved, op.findNetwork, op.readFirewalls, op.readFronts,
-		op.checkAddresses, op.readTargets, op.syncCheck, op.createGroups, op.await, create, op.await)
+		op.readParts, op.admitLeftovers, op.checkUnused, op.checkReserved,
+		op.findNetwork, op.readFirewalls, op.readFronts, op.checkAddresses, op.readTargets,
+		op.syncCheck, op.createGroups, op.await, create, op.await)
 }
 
 func inOrder(ctx context.Context, steps ...engine.Step) error {

@@ -76,7 +76,8 @@ func (op *operation) readParts(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		op.own.rules = append(where(op.own.rules, func(r rule) bool { return r.BackendService != op.lb.Link }), rules...)
+		diverted := where(op.own.rules, func(r rule) bool { return r.BackendService != op.lb.Link })
+		op.own.rules = append(diverted, rules...)
 		for _, b := range op.lb.Backends {
 			if b.Group.parent().name() == kindGroups {
 				if err := complete(ctx, op, op.groups, &op.own.groups, b.Group); err != nil {

@@ -62,7 +62,9 @@ func TestAssess(t *testing.T) {
 		{refusal: "port 80 has PROXY protocol", change: func(s *spec) { s.Ports[0].ProxyProtocol = "v2" }},
 		{refusal: "port 80 has TLS termination", change: func(s *spec) { s.Ports[0].TerminateTLS = true }},
 		{refusal: "SCTP", change: func(s *spec) { s.Ports[0].Protocol = corev1.ProtocolSCTP }},
-		{refusal: "always Premium", change: func(s *spec) { s.Options[networkTier.Key], s.Internal = "Standard", true }},
+		{refusal: "always Premium", change: func(s *spec) {
+			s.Options[networkTier.Key], s.Internal = "Standard", true
+		}},
 		{refusal: "source ranges need", account: noFirewalls, change: func(s *spec) { s.DeniedRanges = onlyIPv4 }},
 		{refusal: "all ports", account: noFirewalls, change: func(s *spec) {
 			s.Internal, s.Ports = true, append(s.Ports, v1alpha1.Port{Protocol: corev1.ProtocolUDP, Port: 53})
@@ -106,11 +108,14 @@ func TestCredentialsThatCannotBeUsed(t *testing.T) {
 		"a user's login":                key(`{"type": "authorized_user", "refresh_token": "hush"}`),
 		"federation":                    key(`{"type": "external_account"}`),
 		"lacks":                         key(`{"type": "service_account", "private_key": "hush"}`),
-		"damaged":                       key(`{"type": "service_account", "client_email": "a", "token_uri": "b", "private_key": "hush"}`),
-		"only `spanlb run`":             {},
-		"no endpoint":                   {Controller: true, Endpoint: "http://127.0.0.1:1"},
-		"not a URL":                     {Endpoint: "compute"},
-		"the name alone":                {Regions: map[string]providers.RegionSettings{"r": {Network: "global/networks/main"}}},
+		"damaged": key(`{"type": "service_account", "client_email": "a", "token_uri": "b",
+			"private_key": "hush"}`),
+		"only `spanlb run`": {},
+		"no endpoint":       {Controller: true, Endpoint: "http://127.0.0.1:1"},
+		"not a URL":         {Endpoint: "compute"},
+		"the name alone": {
+			Regions: map[string]providers.RegionSettings{"r": {Network: "global/networks/main"}},
+		},
 	} {
 		_, err := New().Open(account)
 		if e := providers.AsError(err); e == nil || e.Reason != providers.ReasonInvalidAccount ||
@@ -132,7 +137,8 @@ func TestSourcesAreTheAllowedWithoutTheDenied(t *testing.T) {
 			in := func(all []netip.Prefix) bool {
 				return slices.ContainsFunc(all, func(p netip.Prefix) bool { return p.Contains(at(byte(b))) })
 			}
-			if want := (len(spec.SourceRanges) == 0 || in(spec.SourceRanges)) && !in(spec.DeniedRanges); in(sources) != want {
+			want := (len(spec.SourceRanges) == 0 || in(spec.SourceRanges)) && !in(spec.DeniedRanges)
+			if in(sources) != want {
 				t.Fatalf("%v admits host %d: %t", sources, b, !want)
 			}
 		}

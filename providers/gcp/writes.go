@@ -175,7 +175,8 @@ func (op *operation) finishJobs(ctx context.Context) error {
 		if errs := j.state.Error.Errors; len(errs) > 0 {
 			m.fail(j.key, refusal{j.state.HTTPErrorStatusCode, errs[0].Code, errs[0].Message}.classify(j.what))
 		} else {
-			m.emptied = j.state.Status == "DONE" && j.method == http.MethodDelete && j.target.parent().name() == kindChecks
+			m.emptied = j.state.Status == "DONE" && j.method == http.MethodDelete &&
+				j.target.parent().name() == kindChecks
 		}
 	}
 	return nil

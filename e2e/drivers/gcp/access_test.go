@@ -71,6 +71,14 @@ func TestARuleThatComesFirstIsNamed(t *testing.T) {
 	r.want("the warnings with a lower priority", r.ensure(s).Warnings, []providers.Problem(nil))
 	r.wantAnswer(friend, "tcp", out.Addresses[0].IP, 80)
 	r.wantNoAnswer(stranger, out.Addresses[0].IP, 80)
+
+	delete(r.account.Options, "firewall-priority")
+	r.restart()
+	r.must(r.settle(func() error {
+		r.must(r.ask(friend, "tcp", out.Addresses[0].IP, 80))
+		_, err := r.once(s)
+		return err
+	}))
 }
 
 // exposed reports whether a balancer has a rule and a target, and no firewall rule that denies.

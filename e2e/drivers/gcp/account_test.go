@@ -34,7 +34,8 @@ func TestCheck(t *testing.T) {
 	r.want("the regions have "+otherRegion, slices.Contains(standing.Regions, otherRegion), true)
 	r.want("the quotas", slices.DeleteFunc(standing.Quotas, func(q providers.Quota) bool { return q.Limit > 100 }),
 		[]providers.Quota{
-			{Name: "firewall rules", Used: 1, Limit: 100}, {Name: "static addresses", Region: region, Used: 1, Limit: 8},
+			{Name: "firewall rules", Used: 1, Limit: 100},
+			{Name: "static addresses", Region: region, Used: 1, Limit: 8},
 		})
 
 	r.cloud.ExpireTokens()
@@ -49,7 +50,8 @@ func TestMachineIdentity(t *testing.T) {
 	t.Setenv("GCE_METADATA_HOST", strings.TrimPrefix(url, "http://"))
 	_, err := gcp.New().Open(providers.Account{Endpoint: url})
 	wantRefusal(t, err, providers.ReasonInvalidAccount, "option project")
-	driver, err := gcp.New().Open(providers.Account{Endpoint: url, Options: providers.Options{"project": cloud.Project}})
+	options := providers.Options{"project": cloud.Project}
+	driver, err := gcp.New().Open(providers.Account{Endpoint: url, Options: options})
 	if err == nil {
 		_, err = driver.Check(t.Context(), query())
 	}
@@ -99,7 +101,8 @@ var implied = []string{
 func permissionOf(request sim.Request) string {
 	service, method, _ := strings.Cut(request.Operation, ".")
 	if verb, ok := map[string]string{
-		"insert": "create", "patch": "update", "aggregatedList": "list", "getHealth": "get", "listNetworkEndpoints": "get",
+		"insert": "create", "patch": "update", "aggregatedList": "list",
+		"getHealth": "get", "listNetworkEndpoints": "get",
 	}[method]; ok {
 		method = verb
 	}

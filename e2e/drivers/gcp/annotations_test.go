@@ -29,7 +29,8 @@ func TestInternalAnnotations(t *testing.T) {
 			r.want("the address is in the subnet", ranges("10.9.0.0/24")[0].Contains(out.Addresses[0].IP), true)
 			for _, global := range []bool{true, false} {
 				for _, rule := range r.balancer(s).Rules {
-					r.want("the rule", []any{rule.LoadBalancingScheme, path.Base(rule.Subnetwork), rule.AllowGlobalAccess},
+					r.want("the rule",
+						[]any{rule.LoadBalancingScheme, path.Base(rule.Subnetwork), rule.AllowGlobalAccess},
 						[]any{"INTERNAL", "vips", global})
 				}
 				s.Options = r.spec("web", annotations...).Options

@@ -21,8 +21,10 @@ func isWrite(r *http.Request, _ []byte) bool {
 }
 
 var drifts = map[string]func(*cloud.State, *cloud.Balancer){
-	"rule removed":           func(s *cloud.State, b *cloud.Balancer) { s.Remove(b.Rules[0]) },
-	"port added":             func(_ *cloud.State, b *cloud.Balancer) { b.Rules[0].Ports = append(b.Rules[0].Ports, "22") },
+	"rule removed": func(s *cloud.State, b *cloud.Balancer) { s.Remove(b.Rules[0]) },
+	"port added": func(_ *cloud.State, b *cloud.Balancer) {
+		b.Rules[0].Ports = append(b.Rules[0].Ports, "22")
+	},
 	"firewall rule removed":  func(s *cloud.State, b *cloud.Balancer) { s.Remove(b.Firewalls[0]) },
 	"firewall rule disabled": func(_ *cloud.State, b *cloud.Balancer) { b.Firewalls[0].Disabled = true },
 	"firewall rule tagged":   func(_ *cloud.State, b *cloud.Balancer) { b.Firewalls[0].TargetTags = []string{"x"} },
@@ -49,7 +51,9 @@ func harness(t *testing.T) conformance.Harness {
 	h.Provider, h.Account, h.IsWrite = gcp.New(), accountOf(c, env.Start(c)), isWrite
 	h.Account.Options["node-health-port"] = fmt.Sprint(conformance.HealthNodePort)
 	h.Direct, h.ReleasesAddresses, h.Leftovers, h.MaxWait = true, true, c.Leftovers, 20*time.Millisecond
-	h.Foreign = func(name string) (string, error) { return c.AddForeignBalancer(region, name, 80, h.Nodes[0].Name), nil }
+	h.Foreign = func(name string) (string, error) {
+		return c.AddForeignBalancer(region, name, 80, h.Nodes[0].Name), nil
+	}
 	h.Destroy = func(id string) error {
 		c.DeleteBalancer(id)
 		return nil

@@ -114,7 +114,8 @@ func TestAFullBalancerSwapsItsTargets(t *testing.T) {
 	s := r.spec("web", gke+"load-balancer-type", "Internal")
 	s.HealthCheck.Interval.Duration = 5 * time.Minute
 	out := r.ensure(s)
-	r.want("the targets and warnings", []any{out.Targets, reasons(out.Warnings)}, []any{250, []string{"TooManyTargets"}})
+	r.want("the targets and warnings", []any{out.Targets, reasons(out.Warnings)},
+		[]any{250, []string{"TooManyTargets"}})
 	s.Targets = r.nodes[11:]
 	r.must(r.settle(func() error {
 		_, err := r.once(s)

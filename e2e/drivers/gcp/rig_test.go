@@ -254,7 +254,8 @@ func (r *rig) writes(f func()) (methods []string) {
 
 func (r *rig) want(what string, got, want any) {
 	r.t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{})); diff != "" {
+	addresses := cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{})
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), addresses); diff != "" {
 		r.t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }
