@@ -184,6 +184,9 @@ func longNames(t *trial) {
 	var ids []string
 	for _, last := range []string{"a", "b"} {
 		spec := t.spec(stem + last)
+		if t.OwnNodePorts && len(ids) > 0 {
+			spec.Ports = []v1alpha1.Port{port(80, MovedNodePort)}
+		}
 		out := t.ensure(p, &spec)
 		t.wantServing(spec, out)
 		if ids = append(ids, out.ID); out.Owner.Key() != spec.Owner.Key() {
@@ -198,6 +201,9 @@ func atOnce(t *trial) {
 	// The last differs from the first only in its generation.
 	specs := []providers.Spec{t.spec("a"), t.spec("b"), t.spec("a")}
 	specs[1].Targets, specs[2].Owner.Generation = t.Nodes[2:3], 2
+	if t.OwnNodePorts {
+		specs[2].Ports = []v1alpha1.Port{port(80, MovedNodePort)}
+	}
 	each := func(f func(*providers.Spec)) {
 		var calls []func()
 		for i := range specs {

@@ -63,6 +63,8 @@ type Harness struct {
 	Direct bool
 	// OneCheck says that a balancer has a single health check, however many ports it has.
 	OneCheck bool
+	// OwnNodePorts says that the cloud refuses two balancers that lead to the same nodePort of a node.
+	OwnNodePorts bool
 	// ReleasesAddresses says that the driver honours Spec.Release.
 	ReleasesAddresses bool
 
