@@ -169,7 +169,8 @@ func (r securityRule) coversPort(p backendPort) bool {
 			from, to, isRange := strings.Cut(text, "-")
 			low, _ := strconv.Atoi(from)
 			high, _ := strconv.Atoi(to)
-			return text == anyone || low == int(p.nodePort) || isRange && low < int(p.nodePort) && int(p.nodePort) <= high
+			port := int(p.nodePort)
+			return text == anyone || low == port || isRange && low < port && port <= high
 		})
 }
 

@@ -23,8 +23,9 @@ func (op *operation) ByName(ctx context.Context, name string) (found []*loadBala
 		return nil, err
 	}
 	listed, err := op.balancers.matching(ctx, op.Spec.Since, func(b *loadBalancer) bool {
-		return b.ID.named(name) ||
-			slices.ContainsFunc(op.describe(b).Addresses, func(a providers.Address) bool { return a.IP.String() == name })
+		return b.ID.named(name) || slices.ContainsFunc(op.describe(b).Addresses, func(a providers.Address) bool {
+			return a.IP.String() == name
+		})
 	})
 	for _, b := range listed {
 		if b, err = op.balancers.get(ctx, b.ID, time.Now()); err != nil {
@@ -37,15 +38,15 @@ func (op *operation) ByName(ctx context.Context, name string) (found []*loadBala
 }
 
 func (op *operation) Adopt(ctx context.Context, b *loadBalancer) error {
+	if b.Properties.State.busy() {
+		return op.working("update balancer " + b.Name)
+	}
 	if _, err := op.frontendsOf(ctx, b); err != nil {
 		return err
 	}
 	if why := op.unadoptable(b); why != "" {
 		return engine.AdoptionFailed("balancer %s cannot be adopted: %s. To keep its address, free the public IP "+
 			"there and list it in %s", b.Name, why, optAddress[ipv4].Key)
-	}
-	if b.Properties.State.busy() {
-		return op.working("update balancer " + b.Name)
 	}
 	tags := b.tagged(op.Spec.Owner.Tags())
 	if !op.Spec.Internal {
@@ -84,6 +85,7 @@ func (op *operation) unadoptable(b *loadBalancer) string {
 			byInterface = byInterface || len(backends.Properties.Interfaces)+len(backends.Properties.Members) > 0
 		}
 	}
+	unwanted := func(f family) bool { return frontends[f] > 0 && !slices.Contains(op.families, f) }
 	switch {
 	case upstream:
 		return "Azure's own controller shares it between Services"
@@ -95,7 +97,7 @@ func (op *operation) unadoptable(b *loadBalancer) string {
 		return "it has inbound NAT or outbound rules, which would be removed"
 	case max(frontends[ipv4], frontends[ipv6], pools[ipv4], pools[ipv6]) > 1:
 		return "it has several frontends or pools of one family, so it may serve others"
-	case slices.ContainsFunc(families, func(f family) bool { return frontends[f] > 0 && !slices.Contains(op.families, f) }):
+	case slices.ContainsFunc(families, unwanted):
 		return "it has an address of a family that the Service lacks"
 	}
 	return ""

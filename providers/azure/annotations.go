@@ -102,8 +102,9 @@ var (
 
 	portNoRule    = providers.Declare(&portSettings, providers.Bool(), providers.Declaration{Key: "no_lb_rule"})
 	portNoProbe   = providers.Declare(&portSettings, providers.Bool(), providers.Declaration{Key: "no_probe_rule"})
-	portProbePort = providers.Declare(&portSettings, providers.Text(63), providers.Declaration{Key: "health-probe_port"})
-	portProbe     = declareProbe(&portSettings, "health-probe_")
+	portProbePort = providers.Declare(&portSettings, providers.Text(63),
+		providers.Declaration{Key: "health-probe_port"})
+	portProbe = declareProbe(&portSettings, "health-probe_")
 )
 
 // probeOptions exist once for the Service and once for each port.
@@ -120,7 +121,7 @@ func declareProbe(table *providers.Table, stem string) probeOptions {
 		protocol: providers.Declare(table, providers.Enum(probeTCP, probeHTTP, probeHTTPS),
 			named("protocol", "How the nodePorts are probed under policy Cluster.")),
 		path: providers.Declare(table, kinds.Matching("a path that begins with /", 1024, `/\S*`),
-			named("request-path", "The probe's path. With no protocol, it is for ports 80, 443 and those named `http*`.")),
+			named("request-path", "The probe's path. With no protocol, it is for ports 80, 443 and `http*`.")),
 		interval: providers.Declare(table, providers.Int(minInterval, maxProbeSeconds),
 			named("interval", "Seconds between probes; 5 if not set.")),
 		count: providers.Declare(table, providers.Int(1, maxProbeSeconds/minInterval),
@@ -177,7 +178,7 @@ func userTags() providers.Kind[map[string]string] {
 			case strings.HasPrefix(lower, providers.TagPrefix), strings.HasPrefix(lower, upstreamTagPrefix):
 				return fmt.Errorf("%.60q is a tag that says who owns the address", key)
 			case seen[lower], len(key) > 512, len(tags[key]) > 256, strings.ContainsAny(key, `<>%&\?/`):
-				return fmt.Errorf("Azure refuses the tag %.60q: it is repeated, too long, or has one of <>%%&\\?/", key)
+				return fmt.Errorf("the tag %.60q is repeated, too long, or has one of <>%%&\\?/", key)
 			default:
 				seen[lower] = true
 			}

@@ -34,6 +34,10 @@ func (d *driver) describe(b *loadBalancer) providers.Balancer {
 	return seen
 }
 
+func (b *loadBalancer) leadsTo(p backendPort) bool {
+	return slices.ContainsFunc(b.Properties.Rules, func(r rule) bool { return r.backend() == p })
+}
+
 func (f frontend) internal() bool { return f.Properties.Subnet.ID != "" }
 
 // exposedAsAsked is false for a preserved balancer that a Service of the other exposure takes back.
@@ -51,11 +55,7 @@ func (op *operation) updateBalancer(ctx context.Context) error {
 	want := op.wantedBalancer(op.lb, frontends)
 	if !op.secured || !op.exposedAsAsked() {
 		// Old ports still go, since Kubernetes gives their nodePorts to other Services.
-		want.Properties.Rules = where(want.Properties.Rules, func(r rule) bool {
-			return slices.ContainsFunc(op.lb.Properties.Rules, func(old rule) bool {
-				return old.backend() == r.backend()
-			})
-		})
+		want.Properties.Rules = where(want.Properties.Rules, func(r rule) bool { return op.lb.leadsTo(r.backend()) })
 	}
 	if len(want.Properties.Frontends) == 0 || sameSettings(want, op.lb) && !op.lb.Properties.State.failed() {
 		return nil

@@ -105,7 +105,8 @@ func (c *client) send(ctx context.Context, r request, result any) (reply, error)
 		return reply{}, c.refused(resp, body, bucket, r.what)
 	}
 	// A read with no body must not pass for an empty listing.
-	if err == nil && result != nil && (len(body) > 0 || r.method == http.MethodGet && resp.StatusCode == http.StatusOK) {
+	needsBody := r.method == http.MethodGet && resp.StatusCode == http.StatusOK
+	if err == nil && result != nil && (len(body) > 0 || needsBody) {
 		err = json.Unmarshal(body, result)
 	}
 	if err != nil {

@@ -103,7 +103,8 @@ func loginError(err error) error {
 	}
 	return providers.NeedsUser(providers.ReasonUnauthorized,
 		"could not log in (%.60s); check the tenant, the client id, and the secret's value and expiry or the "+
-			"federated credential", strings.TrimSpace(refusal.ErrorCode+" "+loginCode.FindString(refusal.ErrorDescription)))
+			"federated credential",
+		strings.TrimSpace(refusal.ErrorCode+" "+loginCode.FindString(refusal.ErrorDescription)))
 }
 
 // hide removes the credentials from a text of Azure's.

@@ -20,15 +20,13 @@ func (op *operation) Remove(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Without a rule that denies, a balancer that still has members would admit more clients.
-	if slices.ContainsFunc(groups, func(g *securityGroup) bool {
-		return slices.ContainsFunc(op.ownRules(g), func(r securityRule) bool { return r.Properties.Access == deny })
-	}) {
+	// Without its rules, a balancer that still has members could admit more clients.
+	if len(groups) > 0 {
 		if err := op.emptyPools(ctx); err != nil {
 			return err
 		}
 	}
-	if err := op.removeSecurityRules(ctx); err != nil {
+	if err := op.updateGroups(ctx, groups); err != nil {
 		return err
 	}
 	if err := op.write(ctx, request{
@@ -41,10 +39,6 @@ func (op *operation) Remove(ctx context.Context) error {
 }
 
 func (op *operation) RemoveParts(ctx context.Context) error {
-	// There are rules left if someone else has deleted the balancer.
-	if err := op.removeSecurityRules(ctx); err != nil {
-		return err
-	}
 	// The listing may lag, so the names that a new address gets are asked for too.
 	for _, f := range families {
 		if _, err := op.addresses.get(ctx, op.idOf(publicIPs, f.name()), time.Now()); err != nil {
@@ -53,6 +47,19 @@ func (op *operation) RemoveParts(ctx context.Context) error {
 	}
 	own, err := op.addresses.matching(ctx, op.Spec.Since, func(ip *publicIP) bool { return op.hasOwnersKey(ip.header) })
 	if err != nil {
+		return err
+	}
+	groups, err := op.groupsWithOwnRules(ctx)
+	if err != nil {
+		return err
+	}
+	// Someone has taken the tags off the balancer to keep it. It needs its address, and the rules that limit access.
+	if b := op.stranger; b != nil &&
+		(len(groups) > 0 || slices.ContainsFunc(own, func(ip *publicIP) bool { return b.holds(ip.ID) })) {
+		return op.Spec.Owner.Admit(b.Tags)
+	}
+	// There are rules left if someone else has deleted the balancer.
+	if err := op.updateGroups(ctx, groups); err != nil {
 		return err
 	}
 	for _, ip := range own {

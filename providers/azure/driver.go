@@ -161,6 +161,9 @@ func (h header) Resource() engine.Resource {
 // Resolve takes a public IP's address, id, GROUP/NAME or name, or an address in one of the subnets.
 func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*providers.Reservation, error) {
 	address, _ := netip.ParseAddr(name)
+	if err := d.listAddresses(ctx, q); err != nil {
+		return nil, err
+	}
 	found, err := d.addresses.matching(ctx, q.Since, func(ip *publicIP) bool {
 		// An address that spanlb has created goes with its balancer, so it cannot count as reserved.
 		_, owned := providers.OwnerOf(ip.Tags)
@@ -185,6 +188,25 @@ func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*
 		}
 	}
 	return nil, err
+}
+
+// listAddresses reads by id those public IPs that the listing lacks and a balancer has. If one did not resolve, its
+// balancer would get another address.
+func (d *driver) listAddresses(ctx context.Context, q providers.Query) error {
+	if err := d.addresses.Sync(ctx, q.Since); err != nil {
+		return err
+	}
+	for _, b := range d.balancers.All() {
+		for _, f := range b.Properties.Frontends {
+			id := f.Properties.PublicIP.ID
+			if _, listed := d.addresses.Get(id.key()); id != "" && !listed && b.Resource().InCluster(q.Cluster) {
+				if _, err := d.addresses.get(ctx, id, q.Since); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // reservation gives a bare name only to an address in the account's resource group. A grant that lists the name would

@@ -82,6 +82,8 @@ func (c *client) explain(e *apiError, what string) error {
 		return user(providers.ReasonQuotaExceeded, "%s", said)
 	case e.has("PublicIPReferencedByMultiple", "IPAddressInUse", "PrivateIPAddressIsAllocated"):
 		return user(providers.ReasonAddressUnavailable, "%s", said)
+	case e.has("ExpiredAuthenticationToken"):
+		return providers.Retry(e, "could not %s: the access token has expired", what)
 	case e.status == http.StatusUnauthorized, e.status == http.StatusForbidden && e.has("AuthorizationFailed"):
 		return user(providers.ReasonUnauthorized, "check the credentials and their role assignments; %s", said)
 	case e.Code == "", e.status >= http.StatusInternalServerError, e.status == http.StatusRequestTimeout,

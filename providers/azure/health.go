@@ -60,8 +60,9 @@ func (op *operation) healthKnown() bool {
 func (op *operation) healthOf(f family) map[string]bool {
 	members, rules, known := map[string]bool{}, op.probedRules(f), op.healthKnown()
 	for _, ip := range op.lb.pool(f).addresses() {
-		members[ip.String()] = known &&
-			!slices.ContainsFunc(rules, func(rule string) bool { return !slices.Contains(op.Memory.health.up[rule], ip) })
+		members[ip.String()] = known && !slices.ContainsFunc(rules, func(rule string) bool {
+			return !slices.Contains(op.Memory.health.up[rule], ip)
+		})
 	}
 	return members
 }
@@ -76,13 +77,13 @@ func (op *operation) collectHealth(ctx context.Context) error {
 		*round = healthRound{}
 		op.Defer(providers.Retry(nil, "Azure has not reported the targets' health in %s", healthPatience))
 	}
-	round.polled = time.Now()
 	for _, rule := range sortedKeys(round.links) {
-		if err := op.sendHealth(ctx, rule, request{method: http.MethodGet, link: round.links[rule]}); err != nil {
-			op.healthErr = err
-			break
+		op.healthErr = op.sendHealth(ctx, rule, request{method: http.MethodGet, link: round.links[rule]})
+		if op.healthErr != nil {
+			return nil
 		}
 	}
+	round.polled = time.Now()
 	return nil
 }
 

@@ -130,6 +130,7 @@ func probeTimings(spec providers.Spec, p v1alpha1.Port, own providers.Options, a
 	if interval*count > maxProbeSeconds {
 		a.refuse(providers.ReasonInvalidAnnotation, "the probe of port %d has the interval %d and num-of-probe %d; "+
 			"Azure needs their product to be under 120", p.Port, interval, count)
+		return interval, count
 	}
 	askedInterval := cmp.Or(interval, int(spec.HealthCheck.Interval.Duration/time.Second), minInterval)
 	askedCount := cmp.Or(count, int(spec.HealthCheck.Threshold), 2)

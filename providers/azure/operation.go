@@ -33,8 +33,8 @@ type operation struct {
 // attempt is what a call has learnt since it last began.
 type attempt struct {
 	lb *loadBalancer
-	// occupant has the name that the owner's balancer would get, whoever owns it.
-	occupant *loadBalancer
+	// stranger has the spec's id, or the name that the owner's balancer would get, but not the owner's tags.
+	stranger *loadBalancer
 	machines *machines
 	choices  byFamily[targets.Choice[string]]
 	// chosen is set once choices is, and secured once the security rules cover the chosen targets.
@@ -78,8 +78,8 @@ func (op *operation) idOf(kind, part string) resourceID {
 
 func (op *operation) ByID(ctx context.Context, text string) ([]*loadBalancer, error) {
 	id := resourceID(text)
-	if id != id.upTo(loadBalancers) {
-		return nil, nil // List has given the id of a leftover address.
+	if id != id.upTo(loadBalancers) || !id.upTo("subscriptions").is(op.subscription) {
+		return nil, nil // It is a leftover address from List, or the account has moved to another subscription.
 	}
 	since := op.Spec.Since
 	if op.Deleting {
@@ -88,6 +88,9 @@ func (op *operation) ByID(ctx context.Context, text string) ([]*loadBalancer, er
 	b, err := op.balancers.get(ctx, id, since)
 	if b == nil {
 		return nil, err
+	}
+	if !op.hasOwnersKey(b.header) {
+		op.stranger = b
 	}
 	same := *b
 	same.ID = id // In other letter case it would look like another balancer.
@@ -98,10 +101,8 @@ func (op *operation) ByOwner(ctx context.Context) (found []*loadBalancer, err er
 	if found, err = op.ByID(ctx, string(op.idOf(loadBalancers, ""))); err != nil {
 		return nil, err
 	}
-	if len(found) > 0 {
-		if op.occupant = found[0]; op.hasOwnersKey(op.occupant.header) {
-			return found, nil
-		}
+	if len(found) > 0 && op.hasOwnersKey(found[0].header) {
+		return found, nil
 	}
 	// An adopted balancer has another name, and the account may once have had another resource group.
 	return op.balancers.matching(ctx, op.Spec.Since, func(b *loadBalancer) bool { return op.hasOwnersKey(b.header) })
@@ -116,8 +117,8 @@ func (op *operation) hasOwnersKey(h header) bool {
 func (op *operation) Use(b *loadBalancer) { op.lb = b }
 
 func (op *operation) Create(ctx context.Context) error {
-	if op.occupant != nil {
-		return op.Spec.Owner.Admit(op.occupant.Tags)
+	if op.stranger != nil {
+		return op.Spec.Owner.Admit(op.stranger.Tags)
 	}
 	b := &loadBalancer{header: header{
 		ID: op.idOf(loadBalancers, ""), Location: op.Spec.Owner.Region, SKU: standard, Tags: op.Spec.Owner.Tags(),
@@ -168,24 +169,24 @@ func (op *operation) updateTags(ctx context.Context) error {
 }
 
 func (op *operation) Report(err error) providers.Outcome {
-	out := providers.Outcome{Warnings: op.Warnings, HealthUnknown: true}
+	out := providers.Outcome{Warnings: op.Warnings, HealthUnknown: err != nil}
 	if op.lb == nil {
 		return out
 	}
-	out.Balancer, out.AccessApplied = op.describe(op.lb), op.secured && op.exposedAsAsked()
+	out.Balancer, out.AccessApplied = op.describe(op.lb), op.mayAddMembers()
 	out.Holds = where(op.Spec.Reserved, func(r providers.Reservation) bool {
 		return slices.ContainsFunc(op.lb.Properties.Frontends, func(f frontend) bool {
 			return f.Properties.PrivateIP == r.Prefix.Addr() || r.ID != "" && f.Properties.PublicIP.ID.key() == r.ID
 		})
 	})
 	if !op.chosen {
-		out.HealthUnknown = op.Serving() || err != nil
 		return out
 	}
 	// A node is a member of each family's pool, and the balancer is only as healthy as the worst of them.
 	for i, f := range op.families {
 		members, healthy := op.healthOf(f), 0
-		for _, up := range members {
+		for ip, up := range members {
+			out.AccessApplied = out.AccessApplied && op.isChosen(f, ip)
 			if up {
 				healthy++
 			}

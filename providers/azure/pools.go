@@ -73,18 +73,36 @@ func (op *operation) chooseTargets(ctx context.Context) error {
 				return m.addresses[f].String(), nil
 			}
 		}
-		op.choices[f] = targets.Choose(op.Spec, targets.Cloud[string]{Current: op.healthOf(f), Key: key, Limit: maxMembers})
+		op.choices[f] = targets.Choose(op.Spec,
+			targets.Cloud[string]{Current: op.healthOf(f), Key: key, Limit: maxMembers})
 		op.Warn(op.choices[f].Warnings...)
 	}
 	op.chosen = true
 	return nil
 }
 
-func (op *operation) updatePools(ctx context.Context) error {
-	// A new member would get the traffic of every rule, including one that could not be removed.
-	mayAdd := op.secured && op.exposedAsAsked() && !slices.ContainsFunc(op.lb.Properties.Rules, func(r rule) bool {
-		return !slices.ContainsFunc(op.listeners, func(l listener) bool { return l.backendPort == r.backend() })
+func (op *operation) isChosen(f family, ip string) bool {
+	_, found := slices.BinarySearchFunc(op.choices[f].Want, ip, func(t targets.Target[string], ip string) int {
+		return strings.Compare(t.Key, ip)
 	})
+	return found
+}
+
+// mayAddMembers reports whether a chosen target would get only the clients and ports of the spec.
+func (op *operation) mayAddMembers() bool {
+	ports := op.backendPorts()
+	return op.secured && op.exposedAsAsked() &&
+		!slices.ContainsFunc(op.lb.Properties.Rules, func(r rule) bool { return !slices.Contains(ports, r.backend()) })
+}
+
+// adding reports whether the balancer is about to get a member or a port.
+func (op *operation) adding() bool {
+	return len(op.choices[ipv4].Add)+len(op.choices[ipv6].Add) > 0 ||
+		slices.ContainsFunc(op.backendPorts(), func(p backendPort) bool { return !op.lb.leadsTo(p) })
+}
+
+func (op *operation) updatePools(ctx context.Context) error {
+	mayAdd := op.mayAddMembers()
 	for _, f := range op.families {
 		have := op.lb.pool(f)
 		var want []netip.Addr

@@ -70,6 +70,9 @@ func checkURL(text string) error {
 		u.RawQuery == "", "not an http or https URL")
 }
 
-func (provider) TargetAddress(providers.Account, providers.Spec) (string, func(netip.Addr) bool) {
+func (provider) TargetAddress(_ providers.Account, spec providers.Spec) (string, func(netip.Addr) bool) {
+	if !slices.Contains(familiesOf(spec), ipv4) {
+		return "IPv6", netip.Addr.Is6
+	}
 	return "private IPv4", func(ip netip.Addr) bool { return ip.Is4() && !exposure.Public(ip) }
 }

@@ -15,13 +15,17 @@ import (
 // Others edit the same groups, so a group is never written as a whole: each rule has its own PUT and DELETE.
 
 // groupsWithOwnRules searches the subscription, since the nodes that a rule was for may be long gone.
-func (op *operation) groupsWithOwnRules(ctx context.Context) ([]*securityGroup, error) {
-	return op.groups.matching(ctx, op.Spec.Since, func(g *securityGroup) bool {
+func (op *operation) groupsWithOwnRules(ctx context.Context) (ids []resourceID, _ error) {
+	groups, err := op.groups.matching(ctx, op.Spec.Since, func(g *securityGroup) bool {
 		// A group that was just written may have a rule that no read has shown yet.
 		e, _ := op.groups.Get(g.ID.key())
 		return g.region() == op.Spec.Owner.Region && !e.Fresh(op.Spec.Since) ||
 			slices.ContainsFunc(g.Properties.Rules, op.owns)
 	})
+	for _, g := range groups {
+		ids = append(ids, g.ID)
+	}
+	return ids, err
 }
 
 func (op *operation) removeSecurityRules(ctx context.Context) error {
@@ -29,11 +33,7 @@ func (op *operation) removeSecurityRules(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var ids []resourceID
-	for _, g := range groups {
-		ids = append(ids, g.ID)
-	}
-	return op.updateGroups(ctx, ids)
+	return op.updateGroups(ctx, groups)
 }
 
 func (op *operation) updateSecurityRules(ctx context.Context) error {
@@ -64,8 +64,8 @@ func (op *operation) updateSecurityRules(ctx context.Context) error {
 			// A published balancer keeps its members when none of its nodes can be a target.
 			if t.Node == nil && slices.ContainsFunc(rules, func(r sourceRule) bool { return r.access == deny }) &&
 				(op.Spec.Internal && op.machines.subnet != "" || !covered(own, netip.MustParseAddr(t.Key))) {
-				unprotected = providers.NeedsUser(reasonSecurityGroup, "access cannot be limited, because spanlb finds "+
-					"no network security group for the nodes; attach one to their subnet, and check the role's scope")
+				unprotected = providers.NeedsUser(reasonSecurityGroup, "access cannot be limited, because spanlb "+
+					"finds no network security group for the nodes; attach one to their subnet, or widen the role")
 			}
 		}
 	}
@@ -122,7 +122,10 @@ func (op *operation) updateGroup(ctx context.Context, id resourceID) error {
 		switch {
 		case err != nil:
 			return err
-		case next.id == "" && (!unfinished || op.Spec.Routine):
+		case next.id == "" && !op.Serving():
+			return nil
+		// All rules look unfinished during anyone's write to the group, which must not delay a target's removal.
+		case next.id == "" && (!unfinished || !op.adding()):
 			op.warnOfForeignRules(g)
 			return nil
 		case g.Properties.State.busy() || unfinished:

@@ -217,9 +217,13 @@ func (r *rig) delete(spec *providers.Spec) {
 	}
 }
 
+func query() providers.Query {
+	return providers.Query{Cluster: "c", Regions: []string{region}, Since: time.Now()}
+}
+
 func (r *rig) resolve(name string) *providers.Reservation {
 	r.Helper()
-	found, err := r.driver.Resolve(r.Context(), providers.Query{Regions: []string{region}, Since: time.Now()}, name)
+	found, err := r.driver.Resolve(r.Context(), query(), name)
 	if err != nil {
 		r.Fatal(err)
 	}
