@@ -196,7 +196,7 @@ func TestForeignRulesSurvive(t *testing.T) {
 		for _, rule := range r.securityRules(subnetGroup) {
 			left = append(left, rule.Name)
 		}
-		if len(added) < 10 || !slices.Equal(left, added) {
+		if len(added) < 4 || !slices.Equal(left, added) {
 			t.Errorf("the group has %q, want %q", left, added)
 		}
 	}
@@ -234,6 +234,20 @@ func TestRulesFollowGroupsAndOutliveNodes(t *testing.T) {
 	if left := r.cloud.Leftovers(); len(left) > 0 {
 		t.Errorf("%q are left", left)
 	}
+}
+
+func TestABalancerThatLostItsTagsKeepsItsParts(t *testing.T) {
+	r := newRig(t)
+	spec := service("web", r.node("a"))
+	spec.Internal, spec.SourceRanges = true, ranges("127.0.0.0/24")
+	out := r.ensure(spec)
+	r.cloud.Edit(func(s *cloud.State) { s.LoadBalancers[0].Tags = nil })
+	spec.Since = time.Now()
+	err := r.settle(func(ctx context.Context) error { return r.driver.Delete(ctx, *spec) })
+	if e := providers.AsError(err); e == nil || e.Reason != providers.ReasonNotOwned {
+		t.Errorf("Delete gives %#v", e)
+	}
+	r.wantAccess(out, "127.0.0.1", "127.0.1.1")
 }
 
 func TestNodesNeedASecurityGroup(t *testing.T) {

@@ -62,7 +62,8 @@ func TestCheck(t *testing.T) {
 	r.account.Options["resource-group"] = "typo"
 	r.restart()
 	_, err = r.driver.Check(t.Context(), q)
-	if e := providers.AsError(err); e == nil || e.Kind != providers.KindNeedsUser || !strings.Contains(e.Message, "typo") {
+	if e := providers.AsError(err); e == nil || e.Kind != providers.KindNeedsUser ||
+		!strings.Contains(e.Message, "typo") {
 		t.Errorf("with a missing group, Check gives %#v", e)
 	}
 }
@@ -157,7 +158,9 @@ func TestDeleteEndsWhenEverythingElseIsGone(t *testing.T) {
 	spec := service("web", r.node("a"))
 	r.ensure(spec)
 	r.cloud.RemoveServer("a")
-	r.cloud.Edit(func(s *cloud.State) { s.LoadBalancers, s.PublicIPs, s.Networks, s.SecurityGroups = nil, nil, nil, nil })
+	r.cloud.Edit(func(s *cloud.State) {
+		s.LoadBalancers, s.PublicIPs, s.Networks, s.SecurityGroups = nil, nil, nil, nil
+	})
 	if r.delete(spec); len(r.cloud.Balancers()) > 0 {
 		t.Error("Delete has made a balancer")
 	}

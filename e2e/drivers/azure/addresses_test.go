@@ -41,7 +41,9 @@ func TestABadAddressLeavesTheRestWorking(t *testing.T) {
 	first := r.ensure(spec)
 	r.cloud.ReservePublicIP(region, "basic", func(ip *cloud.PublicIP) { ip.SKU.Name, ip.Zones = "Basic", nil })
 	r.cloud.ReservePublicIP(region, "six", func(ip *cloud.PublicIP) { ip.Version = "IPv6" })
-	for name, text := range map[string]string{"basic": "SKU Standard", "six": "ipFamilies", "10.0.9.9": "does not fit"} {
+	for name, text := range map[string]string{
+		"basic": "SKU Standard", "six": "ipFamilies", "10.0.9.9": "does not fit",
+	} {
 		node := "for-" + strings.ReplaceAll(name, ".", "-")
 		spec.Targets[0] = r.node(node)
 		r.reserve(spec, name)
@@ -62,7 +64,8 @@ func TestOnlyTheAccountsGroupHasBareNames(t *testing.T) {
 		t.Errorf("the bare name gives %+v", found)
 	}
 	spec := service("web", r.node("a"))
-	if r.reserve(spec, "OTHER/web"); spec.Reserved[0].Name != "other/web" || r.ensure(spec).Addresses[0].IP != ip.Address {
+	r.reserve(spec, "OTHER/web")
+	if spec.Reserved[0].Name != "other/web" || r.ensure(spec).Addresses[0].IP != ip.Address {
 		t.Errorf("the reservation is %+v", spec.Reserved)
 	}
 }

@@ -32,7 +32,9 @@ var drifts = map[string]func(*cloud.LoadBalancer, *cloud.SecurityGroup){
 	"target removed": func(lb *cloud.LoadBalancer, _ *cloud.SecurityGroup) {
 		lb.Pools[0].Members = lb.Pools[0].Members[1:]
 	},
-	"target forced up": func(lb *cloud.LoadBalancer, _ *cloud.SecurityGroup) { lb.Pools[0].Members[0].AdminState = "Up" },
+	"target forced up": func(lb *cloud.LoadBalancer, _ *cloud.SecurityGroup) {
+		lb.Pools[0].Members[0].AdminState = "Up"
+	},
 	"pool added": func(lb *cloud.LoadBalancer, _ *cloud.SecurityGroup) {
 		lb.Pools = append(lb.Pools, &cloud.Pool{Meta: cloud.Meta{Name: "other"}})
 	},
@@ -51,7 +53,9 @@ func harness(t *testing.T, options cloud.Options) (conformance.Harness, *simtest
 	h.Provider, h.Account, h.ReleasesAddresses, h.Leftovers = azure.New(), account(url), true, c.Leftovers
 	h.MaxWait = 20 * time.Millisecond
 	// A login and a question about health are POSTs.
-	h.IsWrite = func(r *http.Request, _ []byte) bool { return r.Method != http.MethodGet && r.Method != http.MethodPost }
+	h.IsWrite = func(r *http.Request, _ []byte) bool {
+		return r.Method != http.MethodGet && r.Method != http.MethodPost
+	}
 	// Azure lets only one rule lead to a node's port, so each further balancer takes another node.
 	var foreign, reserved atomic.Int32
 	h.Foreign = func(name string) (string, error) {
@@ -120,7 +124,7 @@ func TestConformanceWithManyParts(t *testing.T) {
 		return h
 	}, "addresses", "adoption", "faults", "ownership/old-tags",
 		// A crash before a write leaves what one after the write before does.
-		"crashes/create-before-then-converge", "crashes/create-before-then-delete", "crashes/create-before-then-collect",
-		"crashes/update-before-then-converge", "crashes/update-before-then-delete",
+		"crashes/create-before-then-converge", "crashes/create-before-then-delete",
+		"crashes/create-before-then-collect", "crashes/update-before-then-converge", "crashes/update-before-then-delete",
 		"crashes/delete-before-then-delete", "crashes/delete-before-then-collect")
 }

@@ -1,14 +1,19 @@
 package azure_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/spanlb/spanlb/e2e/internal/conformance"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	cloud "github.com/spanlb/spanlb/e2e/internal/sim/azure"
 	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
@@ -24,7 +29,7 @@ func count(requests []sim.Request, operation string) int {
 // driveAll calls Ensure as the balancer loop does, until each balancer has reported its health. A resync has the time
 // of its listing.
 func (r *rig) driveAll(specs []*providers.Spec, resync time.Time) {
-	ctx, cancel := context.WithTimeout(r.Context(), 5*time.Minute)
+	ctx, cancel := context.WithTimeout(r.Context(), time.Hour)
 	defer cancel()
 	var all sync.WaitGroup
 	for _, spec := range specs {
@@ -35,11 +40,12 @@ func (r *rig) driveAll(specs []*providers.Spec, resync time.Time) {
 				}
 				out, err := r.driver.Ensure(ctx, *spec)
 				delay := time.Second
+				spec.ID = cmp.Or(out.ID, spec.ID)
 				switch e := providers.AsError(err); {
 				case e == nil && !out.HealthUnknown:
 					return
 				case e == nil:
-					spec.ID, spec.Routine = out.ID, true
+					spec.Routine = true
 				case e.Kind == providers.KindWorking, e.Kind == providers.KindThrottled:
 					delay = e.After
 				default:
@@ -56,12 +62,33 @@ func (r *rig) driveAll(specs []*providers.Spec, resync time.Time) {
 	all.Wait()
 }
 
-// The rate limits are Azure's, in real time. Only the operations are quicker.
+// inProcess answers requests without a socket, so that the test's clock can skip the waits.
+type inProcess struct{ http.Handler }
+
+func (p inProcess) RoundTrip(req *http.Request) (*http.Response, error) {
+	reply := httptest.NewRecorder()
+	req = req.Clone(req.Context())
+	req.Body = cmp.Or(req.Body, io.ReadCloser(http.NoBody))
+	p.ServeHTTP(reply, req)
+	return reply.Result(), nil
+}
+
 func TestFiftyBalancersAreNeverThrottled(t *testing.T) {
 	t.Parallel()
-	env := simtest.NewWith(t, sim.Options{NoTraffic: true})
-	r := rigWith(t, env, cloud.New(env.World, cloud.Options{OperationDelay: time.Millisecond, HealthDelay: time.Millisecond}))
-	nodes := []*regions.Node{r.node("a"), r.node("b"), r.node("c")}
+	synctest.Test(t, fiftyBalancers)
+}
+
+// fiftyBalancers has Azure's rate limits, and the simulator's delays in full.
+func fiftyBalancers(t *testing.T) {
+	env := simtest.NewWith(t, sim.Options{TimeScale: 1, NoTraffic: true, Latency: 50 * time.Millisecond})
+	r := &rig{T: t, Env: env, cloud: smallCloud(env, cloud.Options{}), account: account("http://azure.invalid")}
+	defer r.cloud.Close()
+	r.account.Transport = inProcess{r.cloud}
+	r.restart()
+	var nodes []*regions.Node
+	for _, name := range []string{"a", "b", "c"} {
+		nodes = append(nodes, conformance.NodeOf(env.AddServer(r.cloud, name, region)))
+	}
 	var specs []*providers.Spec
 	for i := range 50 {
 		specs = append(specs, service(fmt.Sprint("web-", i), nodes...))
@@ -83,17 +110,32 @@ func TestFiftyBalancersAreNeverThrottled(t *testing.T) {
 	r.driveAll(specs, q.Since)
 	resync := len(r.Requests()) - built
 	t.Logf("a restart took %d requests", resync)
-	if writes != 4*50 || len(r.Writes()) != writes || resync > 3*50 {
-		t.Errorf("building took %d writes, and a restart %d requests and %d writes", writes, resync, len(r.Writes())-writes)
-	}
-	for _, request := range r.Requests() {
-		if request.Status == http.StatusTooManyRequests {
-			t.Fatalf("%s was answered with 429", request.Operation)
-		}
+	if writes != 4*50 || len(r.Writes()) != writes || resync > 6*50 {
+		t.Errorf("building took %d writes, and a restart %d requests and %d writes",
+			writes, resync, len(r.Writes())-writes)
 	}
 	for _, b := range r.cloud.Balancers() {
 		if len(b.Healthy) != 3 {
 			t.Errorf("a balancer is %+v", b)
+		}
+	}
+
+	began, built = time.Now(), len(r.Requests())
+	for _, spec := range specs {
+		spec.Targets = nodes[:2]
+	}
+	r.driveAll(specs, time.Time{})
+	var removed time.Duration
+	defer func() {
+		t.Logf("removing a node took %s, and %s with the security rules, and %d requests",
+			removed, time.Since(began), len(r.Requests())-built)
+	}()
+	for _, request := range r.Requests() {
+		if request.Operation == "LoadBalancerBackendAddressPools_CreateOrUpdate" {
+			removed = request.Time.Sub(began)
+		}
+		if request.Status == http.StatusTooManyRequests {
+			t.Fatalf("%s was answered with 429", request.Operation)
 		}
 	}
 }

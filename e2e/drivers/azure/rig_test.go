@@ -68,10 +68,15 @@ func newRig(t *testing.T) *rig {
 	return rigWith(t, env, quickCloud(env, cloud.Options{}))
 }
 
-// quickCloud has two regions, and reports so many requests left that the driver never waits for its budget.
+// quickCloud reports so many requests left that the driver never waits for its budget.
 func quickCloud(env *simtest.Env, options cloud.Options) *cloud.Cloud {
 	options.Limits = cloud.Limits{Reads: 1e6, Writes: 1e6, Deletes: 1e6, NetworkReads: -1, NetworkWrites: -1}
 	options.OperationDelay, options.HealthDelay = time.Second/4, time.Second
+	return smallCloud(env, options)
+}
+
+// smallCloud has networks in only two regions, which keeps its listings short.
+func smallCloud(env *simtest.Env, options cloud.Options) *cloud.Cloud {
 	c := cloud.New(env.World, options)
 	c.Edit(func(s *cloud.State) {
 		unused := func(location string) bool { return location != region && location != otherRegion }

@@ -46,7 +46,8 @@ func TestAnAddressInTwoNetworksIsNoMatch(t *testing.T) {
 	node := r.node("a")
 	node.ProviderID = "k3s://a"
 	r.cloud.AddSubnet(region, "other", "nodes", "10.0.0.0/16")
-	if err := r.cloud.AddServer(sim.Server{Name: "twin", Region: region, PrivateIPv4: node.InternalIPs[0]}); err != nil {
+	twin := sim.Server{Name: "twin", Region: region, PrivateIPv4: node.InternalIPs[0]}
+	if err := r.cloud.AddServer(twin); err != nil {
 		t.Fatal(err)
 	}
 	spec := service("web", node)
