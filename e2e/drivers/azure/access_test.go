@@ -202,15 +202,31 @@ func TestForeignRulesSurvive(t *testing.T) {
 	}
 }
 
+func TestEveryWriteIsConditional(t *testing.T) {
+	r := newRig(t)
+	r.before = func(req *http.Request) {
+		if req.Method != http.MethodGet && req.Method != http.MethodPost &&
+			req.Header.Get("If-Match")+req.Header.Get("If-None-Match") == "" {
+			t.Errorf("%s %s has no condition", req.Method, req.URL.Path)
+		}
+	}
+	spec := service("web", r.node("a"))
+	r.ensure(spec)
+	spec.Mode = providers.Preserve
+	r.ensure(spec)
+	r.delete(spec)
+}
+
 func TestARuleIsNotOursByItsName(t *testing.T) {
 	r := newRig(t)
 	spec := service("web", r.node("a"))
+	theirs := "Managed by spanlb for " + spec.Owner.Name("") + ", install another"
 	r.cloud.AddSecurityRule(subnetGroup, spec.Owner.Name("")+"-tcp-ipv4-allow",
-		cloud.SecurityRuleProperties{Description: "mine", DestinationPort: "30080", Destination: "10.0.200.1"})
+		cloud.SecurityRuleProperties{Description: theirs, DestinationPort: "30080", Destination: "10.0.200.1"})
 	r.refused(spec, "SecurityGroupUnavailable", "delete that rule")
 	r.wantTargets(spec)
 	r.delete(spec)
-	if rules := r.securityRules(subnetGroup); len(rules) != 1 || rules[0].Description != "mine" {
+	if rules := r.securityRules(subnetGroup); len(rules) != 1 || rules[0].Description != theirs {
 		t.Errorf("the rules are %+v", rules)
 	}
 }
