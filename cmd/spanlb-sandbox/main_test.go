@@ -214,7 +214,8 @@ func (r *running) triesReservedAddresses() {
 		"hetzner/mars":          `unknown location "mars"`,
 		"linode/mars":           `no region "mars"`,
 		"aws/mars":              `no region "mars"`,
-		"gcp/us-east1":          "use hetzner, linode or aws",
+		"vultr/ams":             "use one of hetzner, linode, aws",
+		"gcp/nowhere":           "no region",
 		"aws/eu-west-1 --ipv6":  "only IPv4",
 		"linode/us-east a-name": "have no names",
 	} {

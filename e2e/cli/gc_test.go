@@ -15,6 +15,7 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/gcp"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -221,15 +222,20 @@ func TestGC(t *testing.T) {
 
 func TestGCAfterTheClusterIsGone(t *testing.T) {
 	t.Parallel()
-	s := gcShell{shell: start(t, nbg, newark, ireland), install: "uid-of-c2"}
+	s := gcShell{shell: start(t, nbg, newark, ireland, iowa, tokyo), install: "uid-of-c2"}
 	primary, err := s.Hetzner.AddPrimaryIP("pinned", "nbg1", sim.IPv4)
 	must.OK(t, err)
 	reserved := s.Linode.ReserveIP("us-east")
-	s.apply(t, service("web", "loadBalancerSourceRanges: [127.0.0.0/8]", "spanlb.dev/regions: 'aws,linode'",
+	s.apply(t, service("web", "loadBalancerSourceRanges: [127.0.0.0/8]", "spanlb.dev/regions: 'aws,linode,gcp,azure'",
 		"spanlb.dev/addresses: linode="+reserved.String()),
 		service("pinned", "", "spanlb.dev/regions: nbg1", "spanlb.dev/addresses: hetzner=pinned"))
 	s.ready(t, "web")
 	s.ready(t, "pinned")
+	s.GCP.SetLimits(gcp.Limits{Quotas: map[string]int{"FIREWALLS": len(s.GCP.State().Firewalls)}})
+	if err := s.run(t, "", "doctor", "--resolver", s.Controller.DNS).has(0, "warn quota gcp", "firewall rules are in use",
+		"ok quota azure japaneast 1 of 1000 load balancers"); err != nil {
+		t.Error(err)
+	}
 	s.Controller.Stop()
 	s.StopAPIServer()
 	neighbour := s.seed(t, "web", func(o *providers.Owner) { o.Cluster = "c2" })
@@ -238,15 +244,21 @@ func TestGCAfterTheClusterIsGone(t *testing.T) {
 	const warning = "cannot know whether cluster " + sandbox.ClusterID + " is really gone"
 	s.env = append(s.env, "HCLOUD_ENDPOINT="+s.HetznerURL, "LINODE_URL="+s.LinodeURL, "AWS_ENDPOINT_URL="+s.AWSURL)
 	s.wantNoWrite(t, "", gc+"linode", 1, "LINODE_TOKEN is not set")
+	s.wantNoWrite(t, "", gc+"azure", 1, "AZURE_CLIENT_ID is not set")
+	s.env = append(s.env, "GOOGLE_APPLICATION_CREDENTIALS="+wrongToken)
+	s.wantNoWrite(t, "", gc+"gcp", 1, "GOOGLE_APPLICATION_CREDENTIALS must be the path of a file: no such")
 	s.env = append(s.env, "HCLOUD_TOKEN="+wrongToken)
 	s.wantNoWrite(t, "", gc+"hetzner --delete --yes", 1, "Not searched", "there may be more orphans")
-	s.env = append(s.env, "HCLOUD_TOKEN="+sandbox.HetznerToken, "LINODE_TOKEN="+sandbox.LinodeToken,
-		"AWS_ACCESS_KEY_ID="+sandbox.AWSAccessKeyID, "AWS_SECRET_ACCESS_KEY="+sandbox.AWSSecretAccessKey)
+	variables, err := s.CloudVariables()
+	must.OK(t, err)
+	for _, v := range variables {
+		s.env = append(s.env, v[0]+"="+v[1])
+	}
 
 	for line, want := range map[string]string{
 		"gc --no-cluster --provider linode":               "--cluster-id is needed",
 		"gc --provider linode":                            "add --no-cluster",
-		gc + "metallb":                                    "want one of aws, hetzner, linode",
+		gc + "metallb":                                    "want one of aws, azure, gcp, hetzner, linode",
 		gc + "linode --context old":                       "--context is for a cluster that exists",
 		gc + "linode --install=":                          "--install is empty",
 		gc + "aws --account-option only-region=eu-west-1": "did you mean only-regions",
@@ -274,6 +286,7 @@ func TestGCAfterTheClusterIsGone(t *testing.T) {
 	for provider, row := range map[string]string{
 		"aws": "default/web aws/eu-west-1", "hetzner": "default/pinned hetzner/nbg1",
 		"linode": "default/web linode/us-east " + reserved.String() + " 10.00 USD orphan",
+		"gcp":    "default/web gcp/us-central1", "azure --account-option resource-group=sandbox": "default/web azure/japaneast",
 	} {
 		s.wantNoWrite(t, "yes\n", gc+provider, 0, row, "takes 1 balancer, costing", warning)
 		s.wantNoWrite(t, "no\n", gc+provider+" --delete", 1, warning, "not confirmed")
@@ -282,9 +295,8 @@ func TestGCAfterTheClusterIsGone(t *testing.T) {
 		t.Logf("%s%s", r.out, r.err)
 	}
 	linode := s.Linode.State()
-	if left := s.Balancers(); len(left) != 1 || !s.exists(neighbour) || len(linode.Firewalls) > 0 ||
-		len(s.AWS.Leftovers()) > 0 {
-		t.Errorf("left: %v, firewalls %v, at AWS %v", left, linode.Firewalls, s.AWS.Leftovers())
+	if left := s.Everything(); len(left) != 1 || !s.exists(neighbour) {
+		t.Errorf("left: %v", left)
 	}
 	if len(s.Hetzner.PrimaryIPs()) != 1 || linode.ReservedIP(reserved) == nil {
 		t.Error("a reserved address is gone")

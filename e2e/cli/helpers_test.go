@@ -147,6 +147,8 @@ var (
 	fsn     = sandbox.Node{Name: "fsn-a", Provider: "hetzner", Region: "fsn1"}
 	newark  = sandbox.Node{Name: "newark-a", Provider: "linode", Region: "us-east"}
 	ireland = sandbox.Node{Name: "ireland-a", Provider: "aws", Region: "eu-west-1"}
+	iowa    = sandbox.Node{Name: "iowa-a", Provider: "gcp", Region: "us-central1"}
+	tokyo   = sandbox.Node{Name: "tokyo-a", Provider: "azure", Region: "japaneast"}
 
 	wrongToken = strings.Repeat("wrong123", 8)
 )

@@ -11,28 +11,33 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
-const gcpRegion, azureRegion = "europe-west4", "westeurope"
+const (
+	gcpRegion, azureRegion = "europe-west4", "westeurope"
+	// untilPublished is ample time from the opening of a gate until the new region is healthy and in DNS.
+	untilPublished = 25 * time.Second
+)
 
 // GCP has no bridge. Under Local its Pods must outlast the clients' caches, and under Cluster its address must stay in
 // the Service's status while it drains.
 func TestThroughGCPAndAzure(t *testing.T) {
 	s := start(t, quickAWS, slices.Concat(nodesIn("hetzner", hetznerRegion, 1), nodesIn("gcp", gcpRegion, 2),
-		nodesIn("azure", azureRegion, 2)))
+		nodesIn("azure", azureRegion, 2)), "--readiness-gates=true")
 	round := []string{hetznerRegion, gcpRegion, azureRegion}
 	moves := len(round) * profile.cloudRounds
 	tests := map[string]func(*testing.T){
 		"Local": func(t *testing.T) {
 			a := compared(t, s, "local", true)
-			a.preStop = max(a.preStop, a.cache+5*time.Second)
+			a.gated, a.preStop = true, untilPublished+a.cache
 			wantNoFailure(t, a.moveBackAndForth(moves, round...), "hetzner", "gcp", "azure")
 		},
 		"Cluster": func(t *testing.T) {
-			wantNoFailure(t, newApp(t, s, "cluster", cluster, nil).shift(moves, round))
+			wantNoFailure(t, newApp(t, s, "cluster", cluster, nil).shift(moves, round), "hetzner")
 		},
 	}
 	if profile.comparedTTL > profile.preStop {
 		tests["Local, with a preStop shorter than the TTL"] = func(t *testing.T) {
-			if r := compared(t, s, "short", true).moveBackAndForth(len(round), round...); len(r.failures) == 0 {
+			a := compared(t, s, "short", true)
+			if a.gated = true; len(a.moveBackAndForth(moves, round...).failures) == 0 {
 				t.Error("no request failed, though nothing covered the client's cached address")
 			}
 		}

@@ -217,12 +217,12 @@ func TestLongNamesStayApart(t *testing.T) {
 }
 
 func TestRefusedRegionsSayWhy(t *testing.T) {
-	f := start(t, "n1 hetzner/nbg1", "l1 linode/us-east", "g1 gcp/europe-west4", "lost hetzner/nbg1")
+	f := start(t, "n1 hetzner/nbg1", "l1 linode/us-east", "c1 civo/lon1", "lost hetzner/nbg1")
 	edit(f, node("lost"), func(n *corev1.Node) { delete(n.Labels, corev1.LabelTopologyRegion) })
 	f.pod("l1")
 	svc := f.service("web", annotated("spanlb.dev/presreve", "true"), build.SourceRanges("127.0.0.0/8"))
 	f.awaitPublished(svc, "linode/us-east")
-	f.awaitProblem(svc, "NoAccount", "gcp/europe-west4", "hetzner/nbg1")
+	f.awaitProblem(svc, "NoAccount", "civo/lon1", "hetzner/nbg1")
 	f.awaitWarning(svc, "skipped node lost", "did you mean spanlb.dev/preserve?")
 	f.awaitEvent(svc, "UnsupportedSetting")
 	f.awaitClouds("linode/us-east l1")

@@ -32,6 +32,8 @@ const (
 	chicago   = "linode/us-ord"
 	ireland   = "aws/eu-west-1"
 	oregon    = "aws/us-west-2"
+	iowa      = "gcp/us-central1"
+	tokyo     = "azure/japaneast"
 )
 
 // manifest is a LoadBalancer Service for the test's Pods, in YAML. In it,
@@ -100,8 +102,11 @@ func (f *fixture) runCases(cases ...serviceCase) {
 			addresses := f.awaitPublished(svc, c.in...)
 			f.must(equal("balancers were made in", f.regionsWithBalancers(svc), slices.Sorted(slices.Values(c.in))))
 			for _, ingress := range svc.Status.LoadBalancer.Ingress {
-				wantSame(f, "the ipMode",
-					ingress.IPMode != nil && *ingress.IPMode == corev1.LoadBalancerIPModeProxy, true)
+				want := corev1.LoadBalancerIPModeProxy
+				if in := f.regionOf(netip.MustParseAddr(ingress.IP)); in == iowa || in == tokyo {
+					want = corev1.LoadBalancerIPModeVIP
+				}
+				wantSame(f, "the ipMode", *ingress.IPMode, want)
 			}
 			if svc.Spec.Ports[0].Port == 80 {
 				f.awaitTraffic(addresses)

@@ -25,6 +25,8 @@ type Service struct {
 	Name string
 	// Local gives it a balancer only where its Pods are.
 	Local bool
+	// Classic asks AWS for a Classic Load Balancer.
+	Classic bool
 	// Only, if set, is its one allowed region.
 	Only regions.Region
 	// Pods holds the node of each ready Pod.
@@ -50,6 +52,9 @@ func (s Service) object() *corev1.Service {
 	}
 	if s.Only != (regions.Region{}) {
 		svc.Annotations = map[string]string{"spanlb.dev/regions": s.Only.String()}
+	}
+	if s.Classic {
+		build.Annotated("service.beta.kubernetes.io/aws-load-balancer-type", "classic")(svc)
 	}
 	return svc
 }

@@ -24,23 +24,15 @@ func (s *Sandbox) WriteEnv(ctx context.Context) error {
 	if err := s.linkKubectl(ctx); err != nil {
 		return err
 	}
-	key := s.file("gcp-key.json")
-	if err := os.WriteFile(key, s.GCP.Key(s.GCPURL), 0o600); err != nil {
+	variables, err := s.CloudVariables()
+	if err != nil {
 		return err
 	}
-	text := envHeader + "export PATH=" + Quote(s.file("bin")) + ":\"$PATH\"\n"
-	variables := [][2]string{
+	variables = append(variables, [][2]string{
 		{"KUBECONFIG", s.Kubeconfig}, {"SPANLB_DNS", s.Controller.DNS}, {"SPANLB_SIM", s.SimURL},
-		{"HCLOUD_ENDPOINT", s.HetznerURL}, {"HCLOUD_TOKEN", HetznerToken},
-		{"LINODE_URL", s.LinodeURL}, {"LINODE_TOKEN", LinodeToken},
-		{"AWS_ENDPOINT_URL", s.AWSURL}, {"AWS_ACCESS_KEY_ID", AWSAccessKeyID},
-		{"AWS_SECRET_ACCESS_KEY", AWSSecretAccessKey},
-		{"CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", s.GCPURL + "/compute/v1/"}, {"GOOGLE_APPLICATION_CREDENTIALS", key},
-		{"AZURE_RESOURCE_MANAGER_ENDPOINT", s.AzureURL}, {"AZURE_AUTHORITY_HOST", s.AzureURL},
-		{"AZURE_SUBSCRIPTION_ID", azure.Subscription}, {"AZURE_TENANT_ID", azure.TenantID},
-		{"AZURE_CLIENT_ID", azure.ClientID}, {"AZURE_CLIENT_SECRET", azure.ClientSecret},
-		{"AWS_EC2_METADATA_DISABLED", "true"}, {"SPANLB_SANDBOX_PID", fmt.Sprint(os.Getpid())},
-	}
+		{"SPANLB_SANDBOX_PID", fmt.Sprint(os.Getpid())},
+	}...)
+	text := envHeader + "export PATH=" + Quote(s.file("bin")) + ":\"$PATH\"\n"
 	for _, v := range variables {
 		text += "export " + v[0] + "=" + Quote(v[1]) + "\n"
 	}
@@ -50,6 +42,22 @@ func (s *Sandbox) WriteEnv(ctx context.Context) error {
 	}
 	s.OnStop(func() { _ = s.removeEnv() })
 	return os.Rename(draft, s.EnvFile())
+}
+
+// CloudVariables returns the names and values that point the clouds' own tools at the simulators. It writes GCP's key
+// file.
+func (s *Sandbox) CloudVariables() ([][2]string, error) {
+	key := s.file("gcp-key.json")
+	return [][2]string{
+		{"HCLOUD_ENDPOINT", s.HetznerURL}, {"HCLOUD_TOKEN", HetznerToken},
+		{"LINODE_URL", s.LinodeURL}, {"LINODE_TOKEN", LinodeToken},
+		{"AWS_ENDPOINT_URL", s.AWSURL}, {"AWS_ACCESS_KEY_ID", AWSAccessKeyID},
+		{"AWS_SECRET_ACCESS_KEY", AWSSecretAccessKey}, {"AWS_EC2_METADATA_DISABLED", "true"},
+		{"CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", s.GCPURL + "/compute/v1/"}, {"GOOGLE_APPLICATION_CREDENTIALS", key},
+		{"AZURE_RESOURCE_MANAGER_ENDPOINT", s.AzureURL}, {"AZURE_AUTHORITY_HOST", s.AzureURL},
+		{"AZURE_SUBSCRIPTION_ID", azure.Subscription}, {"AZURE_TENANT_ID", azure.TenantID},
+		{"AZURE_CLIENT_ID", azure.ClientID}, {"AZURE_CLIENT_SECRET", azure.ClientSecret},
+	}, os.WriteFile(key, s.GCP.Key(s.GCPURL), 0o600)
 }
 
 // removeEnv refuses to delete a file that no sandbox wrote, since "env" is a common name.
