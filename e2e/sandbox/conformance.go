@@ -22,7 +22,7 @@ type conformanceFlags struct {
 	clusterFlags
 	region, otherRegion string
 	only                string
-	spend               bool
+	spend, classic      bool
 }
 
 func newConformanceCommand() *cobra.Command {
@@ -30,13 +30,14 @@ func newConformanceCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "conformance ACCOUNT --region REGION",
 		Short: "Check a driver against a real cloud account, at your cost",
-		Long: `Run the driver conformance suite against a CloudAccount of Hetzner, Linode or
-AWS. The account, its credentials and four nodes of the region are read from a
-cluster, in which nothing is written.
+		Long: `Run the driver conformance suite against a CloudAccount of Hetzner, Linode,
+AWS, GCP or Azure. The account, its credentials and four nodes of the region are
+read from a cluster, in which nothing is written.
 
 Each case makes public balancers under a cluster id of its own, which begins
 with "conformance-", and deletes them, also after Ctrl-C. The cloud bills them.
-Without --spend, it only lists the cases.`,
+They get rules in the nodes' security groups at AWS and Azure, and firewall rules
+in the nodes' network at GCP. Without --spend, it only lists the cases.`,
 		Example: `  spanlb-sandbox conformance hetzner --region nbg1
   spanlb-sandbox conformance hetzner --region nbg1 --run '^contract/' --spend`,
 		Args: cobra.ExactArgs(1),
@@ -51,6 +52,7 @@ Without --spend, it only lists the cases.`,
 	fs.StringVar(&f.region, "region", "", "a region in which the account has at least four nodes")
 	fs.StringVar(&f.otherRegion, "other-region", "", "a second region with a node, for the cases that need one")
 	fs.StringVar(&f.only, "run", "", "a regular expression that picks cases by name")
+	fs.BoolVar(&f.classic, "aws-classic", false, "make Classic Load Balancers in place of NLBs")
 	fs.BoolVar(&f.spend, "spend", false, "really create balancers")
 	cobra.CheckErr(cmd.MarkFlagRequired("region"))
 	return cmd

@@ -8,12 +8,14 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -21,6 +23,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/aws"
+	"github.com/spanlb/spanlb/providers/azure"
+	"github.com/spanlb/spanlb/providers/gcp"
 	"github.com/spanlb/spanlb/providers/hetzner"
 	"github.com/spanlb/spanlb/providers/linode"
 	"github.com/spanlb/spanlb/regions"
@@ -60,7 +64,31 @@ func (f conformanceFlags) harness(ctx context.Context, name string) (h conforman
 			return h, err
 		}
 	}
+	switch provider := account.Spec.Provider; {
+	case f.classic && provider != "aws":
+		return h, fmt.Errorf("--aws-classic needs an account at AWS, and %s is at %s", name, provider)
+	case f.classic:
+		h.Prepare, h.OneCheck = conformance.AskForClassic, true
+	case provider == "gcp" && h.WritesGCPFirewalls():
+		// Passthrough leads to whatever listens on the nodes' own ports 80 and 443, and the suite needs no client.
+		h.Prepare = conformance.AdmitNobody
+	case provider == "azure":
+		h.Prepare = separateNodePorts()
+	}
 	return h, checkNodePortsUnused(ctx, kube)
+}
+
+// suiteNodePorts are those that the suite's balancers lead to.
+var suiteNodePorts = []int32{conformance.NodePort, conformance.SecondNodePort, conformance.MovedNodePort}
+
+// separateNodePorts is for the cases with several balancers on a node. Azure lets only one rule lead to a node's port.
+func separateNodePorts() func(*providers.Spec) {
+	var turn atomic.Int32
+	return func(spec *providers.Spec) {
+		if name := spec.Owner.Service; name == "a" || len(name) == validation.DNS1035LabelMaxLength {
+			spec.Ports[0].NodePort = suiteNodePorts[int(turn.Add(1))%len(suiteNodePorts)]
+		}
+	}
 }
 
 // readAccount returns a harness that has the account and its credentials, but no region yet.
@@ -79,6 +107,10 @@ func (f clusterFlags) readAccount(
 			return h, account, fmt.Errorf("the credentials, in --namespace %s: %w", f.namespace, err)
 		}
 		h.Account.Credentials = secret.Data
+	}
+	// Opening sends nothing, and finds credentials that are missing or malformed.
+	if _, err := h.Provider.Open(h.Account); err != nil {
+		return h, account, fmt.Errorf("CloudAccount %s: %w", name, err)
 	}
 	return h, account, nil
 }
@@ -103,12 +135,16 @@ func harnessOf(account v1alpha1.CloudAccount) (h conformance.Harness, err error)
 	switch spec.Provider {
 	case "aws":
 		h.Provider, h.IsWrite = aws.New(), isAWSWrite
+	case "azure":
+		h.Provider, h.IsWrite = azure.New(), conformance.IsAzureWrite
+	case "gcp":
+		h.Provider, h.IsWrite, h.Direct = gcp.New(), conformance.IsGCPWrite, true
 	case "hetzner":
 		h.Provider = hetzner.New()
 	case "linode":
 		h.Provider = linode.New()
 	default:
-		return h, fmt.Errorf("its provider is %s; want aws, hetzner or linode", spec.Provider)
+		return h, fmt.Errorf("its provider is %s; want aws, azure, gcp, hetzner or linode", spec.Provider)
 	}
 	table := h.Provider.Info().AccountOptions
 	h.Account = providers.Account{
@@ -180,17 +216,16 @@ func nodesOf(
 // checkNodePortsUnused fails if a Service uses one of the suite's nodePorts, which its public
 // balancers would expose.
 func checkNodePortsUnused(ctx context.Context, kube client.Reader) error {
-	used := []int32{conformance.NodePort, conformance.SecondNodePort, conformance.MovedNodePort}
 	var services corev1.ServiceList
 	if err := kube.List(ctx, &services); err != nil {
 		return err
 	}
 	for _, svc := range services.Items {
 		for _, port := range svc.Spec.Ports {
-			if slices.Contains(used, port.NodePort) {
+			if slices.Contains(suiteNodePorts, port.NodePort) {
 				return fmt.Errorf(
 					"the suite would open nodePort %d of Service %s/%s to the internet; move that Service off %v",
-					port.NodePort, svc.Namespace, svc.Name, used)
+					port.NodePort, svc.Namespace, svc.Name, suiteNodePorts)
 			}
 		}
 	}

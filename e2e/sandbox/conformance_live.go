@@ -16,6 +16,9 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
+// rehearsed has a site in each simulated cloud.
+var rehearsed = []string{"hetzner/nbg1", "linode/us-east", "aws/eu-west-1", "gcp/europe-west1", "azure/westeurope"}
+
 type liveFlags struct {
 	clusterFlags
 	live.Options
@@ -34,7 +37,7 @@ made, also after Ctrl-C, and writes a report without secrets.
 With no account, it rehearses on simulated clouds in a sandbox of its own, and
 reads no kubeconfig and no credentials.`,
 		Example: `  spanlb-sandbox live
-  spanlb-sandbox live hetzner/nbg1 aws/eu-west-1`,
+  spanlb-sandbox live aws/eu-west-1 gcp/europe-west1 azure/westeurope`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, stop := untilInterrupted(cmd.Context())
 			defer stop()
@@ -93,14 +96,13 @@ func (f liveFlags) rehearse(ctx context.Context, in io.Reader, out io.Writer) er
 		return errors.New("name the account and region to use in that cluster, such as hetzner/nbg1")
 	}
 	fmt.Fprintln(out, "No account is given, so this is a rehearsal on simulated clouds. Nothing is billed.")
-	sites := []string{"hetzner/nbg1", "linode/us-east", "aws/eu-west-1"}
-	box, err := sandbox.Start(ctx, sandbox.Options{Nodes: nodesAt(sites), NoController: true, Progress: out})
+	box, err := sandbox.Start(ctx, sandbox.Options{Nodes: nodesAt(rehearsed), NoController: true, Progress: out})
 	if err != nil {
 		return err
 	}
 	defer box.Stop()
 	f.kubeconfig = box.Kubeconfig
-	return f.run(ctx, sites, in, out)
+	return f.run(ctx, rehearsed, in, out)
 }
 
 // nodesAt returns the nodes that a live run needs in a sandbox, whose accounts are named after their providers.

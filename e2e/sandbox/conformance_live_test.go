@@ -15,10 +15,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/wait"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
 // liveLab is a sandbox that stands for a user's cluster and accounts.
@@ -41,10 +43,7 @@ func (l liveLab) flags() string {
 
 // left lists what live runs have in the clouds and the cluster.
 func (l liveLab) left(ctx context.Context) []string {
-	left := l.AWS.Leftovers()
-	for _, b := range l.Balancers() {
-		left = append(left, "balancer "+b.Name)
-	}
+	left := l.Everything()
 	var namespaces corev1.NamespaceList
 	if err := l.Client.List(ctx, &namespaces); err != nil {
 		return append(left, err.Error())
@@ -73,7 +72,7 @@ func wantTexts(t *testing.T, got string, texts ...string) {
 }
 
 func TestLiveCommand(t *testing.T) {
-	l := startLive(t, "hetzner/nbg1")
+	l := startLive(t, "hetzner/nbg1", "gcp/europe-west1", "azure/westeurope")
 	run := func(args, answer string) string {
 		var out strings.Builder
 		cmd := newLiveCommand()
@@ -89,6 +88,9 @@ func TestLiveCommand(t *testing.T) {
 	for _, answer := range []string{"", "\n", "no\n"} {
 		wantTexts(t, run("hetzner/nbg1", answer), "Cost: about 0.", "Go ahead?", "nothing was done")
 	}
+	wantTexts(t, run("gcp/europe-west1", ""), "about 0.18 USD", "balancer (6)", "three firewall rules", "no bridge")
+	wantTexts(t, run("azure/westeurope --run two-balancers", ""),
+		"about 0.06 USD", "at most 2 at a time", "43.80 USD a month", "network security groups")
 	for args, text := range map[string]string{
 		"":                             "name the account",
 		"hetzner":                      "such as hetzner/nbg1",
@@ -112,6 +114,9 @@ func TestLiveCommand(t *testing.T) {
 		t.Fatalf("left behind: %q", left)
 	}
 
+	// The sandbox's kube-proxy serves GCP's address only if a Service's status lists it.
+	wantTexts(t, run("gcp/europe-west1 --run main-job --patience 2m", "y\n"), "1 confirmed", "Nothing is left")
+
 	// The token stops working once there is a balancer.
 	l.World.SetHooks(sim.Hooks{AfterWrite: func(sim.Request) (reply sim.Verdict) {
 		l.World.Inject(sim.Fault{Kind: sim.RevokedToken})
@@ -123,6 +128,15 @@ func TestLiveCommand(t *testing.T) {
 	if left := l.left(t.Context()); len(left) != 2 || strings.Contains(out+l.readReport(t), sandbox.HetznerToken) {
 		t.Errorf("want one balancer, the namespace that holds its nodePort, and no token; got %q and:\n%s", left, out)
 	}
+
+	// With no Secret and no identity in the environment, the run ends before it asks.
+	t.Setenv("GCE_METADATA_HOST", "")
+	t.Setenv("AZURE_FEDERATED_TOKEN_FILE", "")
+	for name, site := range map[string]string{"gcp": "gcp/europe-west1", "azure": "azure/westeurope"} {
+		must.OK(t, l.Client.Patch(t.Context(), &v1alpha1.CloudAccount{ObjectMeta: l.ClusterScoped(name)},
+			build.MergePatch(`{"spec": {"credentialsSecret": null}}`)))
+		wantTexts(t, run(site, "no\n"), "CloudAccount "+name+": the account", "a Secret with")
+	}
 }
 
 // TestMakeLiveAfterCtrlC signals make's process group, as a terminal does. It takes some minutes.
@@ -130,8 +144,7 @@ func TestMakeLiveAfterCtrlC(t *testing.T) {
 	if os.Getenv("SPANLB_FULL") == "" {
 		t.Skip("set SPANLB_FULL=1; package conformance interrupts the main job at every write without it")
 	}
-	sites := []string{"hetzner/nbg1", "linode/us-east", "aws/eu-west-1"}
-	l := startLive(t, sites...)
+	l := startLive(t, rehearsed...)
 	// interrupt runs a shell command, and presses Ctrl-C when the cloud is about to carry out the nth write, or for
 	// n = 0 as soon as the namespace exists.
 	interrupt := func(t *testing.T, command, site string, n int32, presses int) {
@@ -163,7 +176,7 @@ func TestMakeLiveAfterCtrlC(t *testing.T) {
 		must.OK(t, os.Remove(l.report))
 		t.Logf("%d writes in all", writes.Load())
 	}
-	for _, site := range sites {
+	for _, site := range append([]string{"aws/eu-west-1 --run classic"}, rehearsed...) {
 		for _, n := range []int32{0, 1, 2, 4, 7} {
 			t.Run(fmt.Sprint(site, " at write ", n), func(t *testing.T) { interrupt(t, "exec make live", site, n, 1) })
 		}

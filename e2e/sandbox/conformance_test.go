@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,9 +21,11 @@ import (
 func TestConformanceCommand(t *testing.T) {
 	log.SetLogger(logr.Discard())
 	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
-	regionOf := map[string]string{"hetzner": "nbg1", "linode": "us-east", "aws": "eu-west-1"}
+	regionOf := map[string]string{}
 	nodes := []sandbox.Node{{Name: "other", Provider: "hetzner", Region: "fsn1"}}
-	for provider, region := range regionOf {
+	for _, site := range rehearsed {
+		provider, region, _ := strings.Cut(site, "/")
+		regionOf[provider] = region
 		for i := range conformanceNodes {
 			nodes = append(nodes, sandbox.Node{Name: fmt.Sprint(provider, i), Provider: provider, Region: region})
 		}
@@ -44,7 +47,7 @@ func TestConformanceCommand(t *testing.T) {
 		if out := run(ctx, args); !strings.Contains(out, text) {
 			t.Errorf("%s: want %q in:\n%s", args, text, out)
 		}
-		if left := s.Balancers(); len(left) > 0 {
+		if left := s.Everything(); len(left) > 0 {
 			t.Fatalf("%s left %v", args, left)
 		}
 	}
@@ -55,6 +58,7 @@ func TestConformanceCommand(t *testing.T) {
 		"hetzner --region fsn1 --spend":                   "1 eligible nodes in hetzner/fsn1",
 		"hetzner --region nbg1 --spend --run ^faults/":    "picks no case",
 		"hetzner --region nbg1 --spend --namespace other": "the credentials",
+		"gcp --region europe-west1 --spend --aws-classic": "needs an account at AWS",
 		"nobody --region nbg1 --spend":                    "not found",
 	} {
 		want(t.Context(), args, text)
@@ -69,6 +73,14 @@ func TestConformanceCommand(t *testing.T) {
 		if len(s.World.Writes()) == 0 {
 			t.Errorf("%s passed without a write", provider)
 		}
+	}
+
+	want(t.Context(), "azure --region westeurope --spend --run at-once|long-names", "All passed")
+	want(t.Context(), "gcp --region europe-west1 --spend --run ^contract/provider$", "All passed")
+	s.World.ResetRequests()
+	want(t.Context(), "aws --region eu-west-1 --spend --run ^contract/restart$ --aws-classic", "All passed")
+	if !slices.ContainsFunc(s.World.Writes(), func(r sim.Request) bool { return r.Operation == "ClassicCreateLoadBalancer" }) {
+		t.Error("--aws-classic made no Classic Load Balancer")
 	}
 
 	lift := s.World.Inject(sim.Fault{Kind: sim.QuotaFull})

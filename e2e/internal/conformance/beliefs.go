@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,7 +27,14 @@ func (l Live) trafficExperiments() []Experiment {
 		Name: "rejected-backend", Claim: "A target that is taken out keeps its open connections.",
 		run: func(x *experiment) (bool, string) { return x.keepsConnection(x.moveToSecondNode) },
 	}
-	if l.Provider.Info().Name == "linode" {
+	var noBridge string
+	if l.Provider.Info().Passthrough {
+		noBridge = "a passthrough balancer has no nodePort to move, and so no bridge"
+	}
+	switch l.Provider.Info().Name {
+	case "gcp":
+		rejected.Lacks = "spanlb has GCP close them after 30 s"
+	case "linode":
 		unchecked.Claim, unchecked.prepare =
 			"A new backend gets traffic before it has passed a check.", wantFirstNodesBody
 		unchecked.run = (*experiment).usesUnchecked
@@ -39,11 +47,11 @@ func (l Live) trafficExperiments() []Experiment {
 		},
 		{
 			Name: "edit-keeps-connections", Claim: "Moving a listener to another nodePort keeps its open connections.",
-			run: func(x *experiment) (bool, string) { return x.keepsConnection(x.switchToBridge) },
+			Lacks: noBridge, run: func(x *experiment) (bool, string) { return x.keepsConnection(x.switchToBridge) },
 		},
 		{
 			Name: "edit-keeps-serving", Claim: "A listener takes new connections while it moves to another nodePort.",
-			run: func(x *experiment) (bool, string) {
+			Lacks: noBridge, run: func(x *experiment) (bool, string) {
 				x.converge(x.live.Backends.Old.Names[0])
 				return x.across(x.ask, x.switchToBridge)
 			},
@@ -76,7 +84,7 @@ func (x *experiment) moveToSecondNode() {
 // switchToBridge makes the edit that the controller makes when the region's last Pod has gone.
 func (x *experiment) switchToBridge() {
 	bridge := x.live.Backends.New
-	x.spec.Ports = []v1alpha1.Port{port(frontPort, bridge.NodePort)}
+	x.spec.Ports = []v1alpha1.Port{port(FrontPort, bridge.NodePort)}
 	x.spec.Policy, x.spec.Published = corev1.ServiceExternalTrafficPolicyCluster, true
 	x.converge(bridge.Names[0])
 }
@@ -98,7 +106,7 @@ func (x *experiment) usesUnchecked() (bool, string) {
 	x.converge(old.Names[0])
 	x.spec.Targets = x.Nodes[:2]
 	got := x.during(x.ask, x.live.Watch, func() { x.ensure(x.driver, &x.spec) })
-	if out := x.ensure(x.driver, &x.spec); out.Targets != 2 || out.Healthy != 1 {
+	if out := x.health(); out.Targets != 2 || out.Healthy != 1 {
 		x.fatalf("%d of %d targets are healthy, and the experiment needs 1 of 2", out.Healthy, out.Targets)
 	}
 	used := got.answers[old.Names[1]]
@@ -107,8 +115,37 @@ func (x *experiment) usesUnchecked() (bool, string) {
 			x.fatalf("%s, and those may have gone to the new target", got)
 		}
 		// Its silence means nothing unless it answers once it passes.
-		x.spec.HealthCheckNodePort, x.spec.Options = old.NodePort, nil
+		x.spec.HealthCheckNodePort, x.spec.Options = x.live.Backends.Healthy, nil
 		x.converge(old.Names[:]...)
 	}
 	return used > 0, fmt.Sprintf("a target that never passed its check answered %d of %d requests", used, got.sent)
+}
+
+// health returns an outcome in which the cloud has reported the targets' health.
+func (x *experiment) health() providers.Outcome {
+	return x.ensureUntil(x.driver, &x.spec, "told of health", func(o providers.Outcome) bool { return !o.HealthUnknown })
+}
+
+// refusal brings the balancer to its spec. It returns an error if the cloud refuses for one of these reasons, or keeps
+// accepting a change that it does not store. Any other error ends the experiment.
+func (x *experiment) refusal(reasons ...string) *providers.Error {
+	const tooOften = 5
+	made := map[string]int{}
+	e := x.settle(x.driver, "Ensure", func() *providers.Error {
+		out, e := x.ensureOnce(x.driver, &x.spec)
+		if e != nil && e.Kind == providers.KindRetry {
+			clear(made) // The driver repeats a change that has failed.
+		}
+		for _, change := range out.Changes {
+			if made[change]++; made[change] == tooOften {
+				return providers.AsError(providers.NeedsUser(providers.ReasonCloudRejected,
+					"the cloud accepted this %d times, and did not store it: %s", tooOften, change))
+			}
+		}
+		return e
+	})
+	if e != nil && !slices.Contains(reasons, e.Reason) {
+		x.fatalf("Ensure: %s: %v", e.Reason, e)
+	}
+	return e
 }

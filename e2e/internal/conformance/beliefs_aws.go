@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
@@ -15,6 +16,7 @@ import (
 	"github.com/aws/smithy-go"
 
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
 func (l Live) awsExperiments() []Experiment {
@@ -31,7 +33,39 @@ func (l Live) awsExperiments() []Experiment {
 	return []Experiment{
 		{Name: "mixed-tags", Claim: "DescribeTags takes a balancer and a target group in one call.", run: mixedTags},
 		policy,
+		{
+			Name: "classic-main-job", Claim: "A Classic Load Balancer does the main job too.",
+			prepare: func(_ Live, spec *providers.Spec) { AskForClassic(spec) }, run: mainJob,
+		},
+		{
+			Name: "classic-proxy-check", Claim: "Classic's PROXY header does not reach the check of policy Local.",
+			run: checkHasNoProxyHeader, prepare: func(_ Live, spec *providers.Spec) {
+				AskForClassic(spec)
+				spec.HealthCheck.Interval.Duration, spec.HealthCheck.Threshold = 5*time.Second, 2
+			},
+		},
 	}
+}
+
+// AskForClassic makes a spec that of an AWS Classic Load Balancer.
+func AskForClassic(spec *providers.Spec) {
+	spec.Options = providers.Options{"service.beta.kubernetes.io/aws-load-balancer-type": "classic"}
+}
+
+// checkHasNoProxyHeader goes by the target's health, since kube-proxy fails a check that begins with a header.
+func checkHasNoProxyHeader(x *experiment) (bool, string) {
+	first := x.live.Backends.Old.Names[0]
+	x.converge(first)
+	x.spec.Ports[0].ProxyProtocol = v1alpha1.ProxyProtocolV1
+	x.ensure(x.driver, &x.spec)
+	for until := time.Now().Add(x.live.Watch); x.health().Healthy == 1; x.pause(0) {
+		if time.Now().After(until) {
+			return true, fmt.Sprintf("with PROXY v1 on its port, the target stayed healthy for %s", x.live.Watch)
+		}
+	}
+	x.spec.Ports[0].ProxyProtocol = v1alpha1.NoProxyProtocol
+	x.converge(first)
+	return false, "the target failed its check with PROXY v1 on its port, and passed again without"
 }
 
 // elb returns a client with the driver's identity, for the requests that the driver never makes.

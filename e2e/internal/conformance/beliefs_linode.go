@@ -95,7 +95,7 @@ func configNeedsNode(x *experiment) (bool, string) {
 	options := linodego.NodeBalancerCreateOptions{
 		Label: new(x.spec.Owner.Name("")), Region: x.Region,
 		Configs: []linodego.NodeBalancerConfigCreateOptions{
-			{Port: frontPort, Protocol: linodego.ProtocolTCP, Nodes: []linodego.NodeBalancerNodeCreateOptions{}},
+			{Port: FrontPort, Protocol: linodego.ProtocolTCP, Nodes: []linodego.NodeBalancerNodeCreateOptions{}},
 		},
 	}
 	// With the driver's name and tags, the clean-up finds the balancer even if the reply is lost.
@@ -116,9 +116,9 @@ func configNeedsNode(x *experiment) (bool, string) {
 	return false, "Linode created the NodeBalancer"
 }
 
-// addUDP adds a UDP port, which is checked over HTTP on the TCP port's nodePort.
+// addUDP adds a UDP port, which is checked over HTTP on the health port.
 func addUDP(l Live, spec *providers.Spec) {
-	udp := port(frontPort+1, l.Backends.Old.NodePort)
+	udp := port(FrontPort+1, l.Backends.Old.NodePort)
 	udp.Protocol = corev1.ProtocolUDP
 	spec.Ports, spec.Options = append(spec.Ports, udp), providers.Options{linodePrefix + "nodebalancer-type": "premium"}
 }
@@ -131,5 +131,5 @@ func udpHealth(x *experiment) (bool, string) {
 		x.fatalf("the UDP config has the check %q and %d backends; want http and 1", config.Check, len(nodes))
 	}
 	return strings.EqualFold(nodes[0].Status, "up"),
-		fmt.Sprintf("%s after the checked port first answered, the status was %q", x.live.Watch, nodes[0].Status)
+		fmt.Sprintf("%s after the TCP port first answered, the status was %q", x.live.Watch, nodes[0].Status)
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/wait"
+	"github.com/spanlb/spanlb/providers"
 )
 
 const (
@@ -34,7 +35,7 @@ type connection struct {
 func (x *experiment) connect() (*connection, error) {
 	ctx, cancel := context.WithTimeout(x.ctx, requestTimeout)
 	defer cancel()
-	conn, err := x.live.Dial(ctx, "tcp", x.address.String())
+	conn, err := x.live.Dial(ctx, "tcp", netip.AddrPortFrom(*x.address.Load(), FrontPort).String())
 	if err != nil {
 		return nil, err
 	}
@@ -102,12 +103,8 @@ func (x *experiment) converge(backends ...string) {
 	slices.Sort(backends)
 	for deadline := time.Now().Add(x.Patience); ; x.pause(0) {
 		out, got := x.ensure(x.driver, &x.spec), newTally()
-		for _, a := range out.Addresses {
-			if a.IP.Is4() && !x.address.IsValid() {
-				x.address = netip.AddrPortFrom(a.IP, frontPort)
-			}
-		}
-		for x.address.IsValid() && out.Healthy >= len(backends) && got.sent < samples && got.failed == 0 {
+		x.follow(out.Addresses)
+		for x.address.Load() != nil && out.Healthy >= len(backends) && got.sent < samples && got.failed == 0 {
 			got.add(x.ask())
 		}
 		answered := slices.Sorted(maps.Keys(got.answers))
@@ -117,10 +114,23 @@ func (x *experiment) converge(backends ...string) {
 		if time.Now().After(deadline) {
 			x.fatalf("after %s, %d of %d targets are healthy, %s, and %q answered in place of %q (warnings: %v); "+
 				"check that firewalls admit this machine to the balancer's port %d, and the balancer to the "+
-				"nodePorts, and that kube-proxy serves them on the address that the balancer uses",
-				x.Patience, out.Healthy, out.Targets, got, answered, backends, out.Warnings, frontPort)
+				"nodes, and that kube-proxy's --nodeport-addresses hold the address that the balancer uses",
+				x.Patience, out.Healthy, out.Targets, got, answered, backends, out.Warnings, FrontPort)
 		}
 	}
+}
+
+// follow keeps to one IPv4 address for as long as the balancer has it.
+func (x *experiment) follow(addresses []providers.Address) {
+	now := x.address.Load()
+	i := slices.IndexFunc(addresses, func(a providers.Address) bool { return a.IP.Is4() })
+	if i < 0 || now != nil && slices.ContainsFunc(addresses, func(a providers.Address) bool { return a.IP == *now }) {
+		return
+	}
+	if x.Provider.Info().Passthrough {
+		x.must(x.live.Announce(x.ctx, addresses[i].IP))
+	}
+	x.address.Store(&addresses[i].IP)
 }
 
 // during sends requests while a change is made, and for some time after it.

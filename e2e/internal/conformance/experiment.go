@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,8 +15,8 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// frontPort is where the experiments' balancers listen. A simulator can bind it without root.
-const frontPort = 8080
+// FrontPort is where the experiments' balancers listen. A simulator can bind it without root.
+const FrontPort = 8080
 
 // Live is an account whose first two nodes have backends.
 type Live struct {
@@ -27,6 +28,8 @@ type Live struct {
 	Watch time.Duration
 	// Dial connects to a balancer.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Announce makes the nodes serve a passthrough balancer's address from the old backends.
+	Announce func(context.Context, netip.Addr) error
 	// PolicyOnly is the user's word that the credentials have only the IAM policy that spanlb ships.
 	PolicyOnly bool
 	// Certificate is the ARN of a certificate at AWS.
@@ -37,8 +40,8 @@ type Live struct {
 type Backends struct {
 	// Old and New are served by both nodes, each from a backend of its own.
 	Old, New NodePortBackends
-	// Partial is a nodePort that only the first node answers.
-	Partial int32
+	// Healthy and Partial are health ports. Both nodes pass a check of Healthy, and only the first passes one of Partial.
+	Healthy, Partial int32
 }
 
 // NodePortBackends are the backends behind one nodePort.
@@ -59,12 +62,13 @@ const (
 	Failed     Verdict = "failed"
 )
 
-// Experiment tests one claim on one balancer.
+// Experiment tests one claim.
 type Experiment struct {
 	Name, Claim string
 	// Lacks, if not empty, says why the experiment cannot run.
 	Lacks string
-	// MonthlyPrice is that of its balancer.
+	// Balancers is how many it has at once, and MonthlyPrice is that of each.
+	Balancers    int
 	MonthlyPrice providers.Price
 
 	// prepare completes the balancer's first spec.
@@ -88,13 +92,19 @@ func (l Live) Experiments() []Experiment {
 		all = append(all, linodeExperiments()...)
 	case "aws":
 		all = append(all, l.awsExperiments()...)
+	case "gcp":
+		all = append(all, l.gcpExperiments()...)
+	case "azure":
+		all = append(all, azureExperiments()...)
 	}
 	// The backends do not exist yet, and any nodePort has the same price.
-	l.Backends = Backends{Old: NodePortBackends{NodePort: NodePort, Names: [2]string{"a"}}, Partial: HealthNodePort}
+	l.Backends = Backends{
+		Old: NodePortBackends{NodePort: NodePort, Names: [2]string{"a"}}, Healthy: HealthNodePort, Partial: HealthNodePort,
+	}
 	account := l.Account
 	account.Credentials = nil
 	for i, e := range all {
-		if e.Lacks != "" {
+		if all[i].Balancers = max(e.Balancers, 1); e.Lacks != "" {
 			continue
 		}
 		assessed := l.Provider.Assess(account, l.begin(context.Background(), e).spec)
@@ -112,7 +122,7 @@ type experiment struct {
 	driver *process
 	spec   providers.Spec
 	// address is the balancer's, once converge has seen one.
-	address netip.AddrPort
+	address atomic.Pointer[netip.Addr]
 }
 
 // begin gives the experiment the spec of a Service with policy Local and a Pod on the first node.
@@ -120,8 +130,11 @@ func (l Live) begin(ctx context.Context, e Experiment) *experiment {
 	t := newTrial(ctx, l.Harness)
 	t.cluster = l.Cluster
 	spec := t.specIn(e.Name, t.Region, t.Nodes[:1])
-	spec.Ports = []v1alpha1.Port{port(frontPort, l.Backends.Old.NodePort)}
-	spec.Policy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, l.Backends.Old.NodePort
+	spec.Ports = []v1alpha1.Port{port(FrontPort, l.Backends.Old.NodePort)}
+	spec.Policy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, l.Backends.Healthy
+	if l.Provider.Info().Passthrough {
+		spec.Ports[0].NodePort = 0
+	}
 	if e.prepare != nil {
 		e.prepare(l, &spec)
 	}

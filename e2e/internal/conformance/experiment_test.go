@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -13,10 +14,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/miekg/dns"
+
 	"github.com/spanlb/spanlb/e2e/internal/conformance"
 	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	awssim "github.com/spanlb/spanlb/e2e/internal/sim/aws"
+	azuresim "github.com/spanlb/spanlb/e2e/internal/sim/azure"
 	hetznersim "github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
 	linodesim "github.com/spanlb/spanlb/e2e/internal/sim/linode"
 	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
@@ -32,8 +36,8 @@ type lab struct {
 	t     *testing.T
 	env   *simtest.Env
 	cloud sim.Cloud
-	// second is the second node's backend on the old nodePort.
-	second *simtest.Backend
+	// backends are each node's, by port.
+	backends [2]map[int32]*simtest.Backend
 }
 
 func newLab(t *testing.T, env *simtest.Env, cloud sim.Cloud, region string) *lab {
@@ -46,12 +50,17 @@ func newLab(t *testing.T, env *simtest.Env, cloud sim.Cloud, region string) *lab
 		Cluster: conformance.NewClusterID(), Watch: 300 * time.Millisecond, Dial: env.Net.DialBalancer,
 	}
 	b := &l.Backends
-	b.Old.NodePort, b.New.NodePort, b.Partial = 30001, 30002, 30003
+	b.Old.NodePort, b.New.NodePort, b.Healthy, b.Partial = 30001, 30002, 30003, 30004
+	if cloud.Provider() == "gcp" {
+		b.Old.NodePort = conformance.FrontPort
+		l.Announce = func(context.Context, netip.Addr) error { return nil }
+	}
 	for i := range 2 {
 		server := env.AddServer(cloud, fmt.Sprint("node-", i), region)
 		l.Nodes = append(l.Nodes, conformance.NodeOf(server))
+		l.backends[i] = map[int32]*simtest.Backend{b.Healthy: env.Backend(server, int(b.Healthy))}
 		for _, set := range []*conformance.NodePortBackends{&b.New, &b.Old} {
-			l.second = env.Backend(server, int(set.NodePort))
+			l.backends[i][set.NodePort] = env.Backend(server, int(set.NodePort))
 			set.Names[i] = fmt.Sprintf(`%s","Port":%d`, server.Name, set.NodePort)
 		}
 		if i == 0 {
@@ -88,15 +97,19 @@ func atAWS(t *testing.T) *lab {
 	env := simtest.New(t)
 	delays, limits := awssim.DefaultDelays(), awssim.DefaultLimits()
 	delays.Provision, delays.InterfaceDelete, limits.Rates = 5*time.Second, 2*time.Second, nil
+	delays.ClassicProvision = delays.Provision
 	cloud := awssim.New(env.World, awssim.Options{Delays: &delays, Limits: &limits})
 	l := newLab(t, env, cloud, "eu-west-1")
 	l.Provider, l.Leftovers, l.PolicyOnly = aws.New(), cloud.Leftovers, true
-	l.Account.Options = providers.Options{"request-rate-factor": "1000"}
+	names, err := net.ListenPacket("udp", "127.0.0.1:0")
+	must.OK(t, err)
+	t.Cleanup(func() { _ = names.Close() })
+	go func() { _ = dns.ActivateAndServe(nil, names, cloud) }() // ends at Close
+	l.Account.Options = providers.Options{"request-rate-factor": "1000", "dns-server": names.LocalAddr().String()}
 	l.Account.Credentials = map[string][]byte{
 		"access-key-id": []byte(awssim.AccessKeyID), "secret-access-key": []byte(awssim.SecretAccessKey),
 	}
 	l.IsWrite = func(_ *http.Request, body []byte) bool { return !strings.Contains(string(body), "Action=Describe") }
-	var err error
 	l.Certificate, err = cloud.Region(l.Region).AddCertificate("example.com")
 	must.OK(t, err)
 	return l
@@ -106,6 +119,8 @@ var clouds = map[string]func(*testing.T) *lab{
 	"hetzner": func(t *testing.T) *lab { return atHetzner(t, hetznersim.Options{}) },
 	"linode":  func(t *testing.T) *lab { return atLinode(t, linodesim.Options{}) },
 	"aws":     atAWS,
+	"gcp":     atGCP,
+	"azure":   func(t *testing.T) *lab { return atAzure(t, azuresim.Options{}) },
 }
 
 func (l *lab) run(ctx context.Context, name string) conformance.Finding {
@@ -145,7 +160,11 @@ func TestTrafficBeliefsHoldInTheSimulators(t *testing.T) {
 		for _, name := range []string{
 			conformance.MainJob, "edit-keeps-connections", "edit-keeps-serving", "unchecked-target", "rejected-backend",
 		} {
-			tests[cloud+"/"+name] = func(t *testing.T) { start(t).want(name, conformance.Confirmed, "requests") }
+			verdict, evidence := conformance.Confirmed, "requests"
+			if cloud == "gcp" && name != conformance.MainJob && name != "unchecked-target" {
+				verdict, evidence = conformance.NotChecked, ""
+			}
+			tests[cloud+"/"+name] = func(t *testing.T) { start(t).want(name, verdict, evidence) }
 		}
 	}
 	each(t, tests)
@@ -225,7 +244,7 @@ func TestVerdictsFollowWhatIsSeen(t *testing.T) {
 		},
 		"the unchecked target could never have answered": func(t *testing.T) {
 			l := clouds["hetzner"](t)
-			l.second.SetHealthy(false)
+			l.backends[1][l.Backends.Healthy].SetHealthy(false)
 			l.Patience = 5 * time.Second
 			l.want("unchecked-target", conformance.Failed, "1 of 2 targets are healthy")
 		},
@@ -278,13 +297,19 @@ func (c *oneRequest) Write(request []byte) (int, error) {
 func TestAnInterruptAtAnyWriteLeavesNothing(t *testing.T) {
 	t.Parallel()
 	tests := map[string]func(*testing.T){}
-	for cloud, start := range clouds {
-		tests[cloud] = func(t *testing.T) {
+	// The last two are the experiments that have a second balancer, or a second owner.
+	for _, job := range []string{
+		"hetzner/main-job", "linode/main-job", "aws/main-job", "aws/classic-main-job", "gcp/main-job", "azure/main-job",
+		"azure/shared-backend-port", "gcp/edit-description",
+	} {
+		cloud, name, _ := strings.Cut(job, "/")
+		start := clouds[cloud]
+		tests[job] = func(t *testing.T) {
 			whole := start(t)
-			whole.want(conformance.MainJob, conformance.Confirmed, "")
+			whole.want(name, conformance.Confirmed, "")
 			moments := map[string]func(*testing.T){}
 			for n := range whole.env.Writes() {
-				moments[fmt.Sprint("write ", n+1)] = func(t *testing.T) { start(t).interruptAt(int32(n + 1)) }
+				moments[fmt.Sprint("write ", n+1)] = func(t *testing.T) { start(t).interruptAt(name, int32(n+1)) }
 			}
 			each(t, moments)
 		}
@@ -292,7 +317,7 @@ func TestAnInterruptAtAnyWriteLeavesNothing(t *testing.T) {
 	each(t, tests)
 }
 
-func (l *lab) interruptAt(n int32) {
+func (l *lab) interruptAt(name string, n int32) {
 	ctx, interrupt := context.WithCancel(l.t.Context())
 	defer interrupt()
 	var writes atomic.Int32
@@ -311,12 +336,12 @@ func (l *lab) interruptAt(n int32) {
 		}
 		return commit
 	}})
-	found := l.run(ctx, conformance.MainJob)
+	found := l.run(ctx, name)
 	close(ended)
 	held.Lock()
 	defer held.Unlock()
 	// The last writes are those of the clean-up, which follows the verdict.
 	if l.wantClean(found); n == 1 && found.Verdict != conformance.NotChecked {
-		l.t.Errorf("interrupted at once, the main job is %s", found.Verdict)
+		l.t.Errorf("interrupted at once, the experiment is %s", found.Verdict)
 	}
 }

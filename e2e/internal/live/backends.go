@@ -3,6 +3,7 @@ package live
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -24,6 +25,10 @@ const (
 	podPort    = 5678
 	nobody     = 65534
 	apiTimeout = 30 * time.Second
+	// unclaimed is a class for which no controller makes a balancer.
+	unclaimed = "live.spanlb.dev/unclaimed"
+	// These name the two sets of Pods, and their Services.
+	oldApp, newApp = "old", "new"
 )
 
 // namespace holds one account's backends.
@@ -45,16 +50,19 @@ func (n *namespace) create(ctx context.Context, l conformance.Live) (b conforman
 		return b, err
 	}
 	var pods []*corev1.Pod
-	for app, set := range map[string]*conformance.NodePortBackends{"old": &b.Old, "new": &b.New} {
+	for app, set := range map[string]*conformance.NodePortBackends{oldApp: &b.Old, newApp: &b.New} {
 		for i := range set.Names {
 			set.Names[i] = fmt.Sprintf("%s-pod-%d", app, i)
 			pods = append(pods, n.pod(app, set.Names[i], l.Nodes[i].Name))
 		}
-		if set.NodePort, err = n.expose(ctx, "app", app); err != nil {
-			return b, err
-		}
 	}
-	if b.Partial, err = n.expose(ctx, "pod", b.Old.Names[0]); err != nil {
+	if b.Old.NodePort, b.Healthy, err = n.expose(ctx, "app", oldApp); err != nil {
+		return b, err
+	}
+	if b.New.NodePort, _, err = n.expose(ctx, "app", newApp); err != nil {
+		return b, err
+	}
+	if _, b.Partial, err = n.expose(ctx, "pod", b.Old.Names[0]); err != nil {
 		return b, err
 	}
 	// No Pod is admitted before the namespace has its ServiceAccount.
@@ -94,16 +102,25 @@ func (n *namespace) pod(app, name, node string) *corev1.Pod {
 	return pod
 }
 
-// expose gives the Pods with a label a nodePort. Under policy Local, the Pod that answers shows which node was reached.
-func (n *namespace) expose(ctx context.Context, label, value string) (int32, error) {
+// expose gives the Pods with a label a Service. Under policy Local, the Pod that answers shows which node was reached.
+// Only the type LoadBalancer has a health port.
+func (n *namespace) expose(ctx context.Context, label, value string) (nodePort, healthPort int32, err error) {
 	svc := build.ServiceRef(n.name, value)
 	svc.Spec = corev1.ServiceSpec{
-		Type: corev1.ServiceTypeNodePort, ExternalTrafficPolicy: corev1.ServiceExternalTrafficPolicyLocal,
-		Selector: map[string]string{label: value}, IPFamilyPolicy: new(corev1.IPFamilyPolicyPreferDualStack),
-		Ports: []corev1.ServicePort{{Port: podPort, TargetPort: intstr.FromInt32(podPort)}},
+		Type: corev1.ServiceTypeLoadBalancer, LoadBalancerClass: new(unclaimed),
+		ExternalTrafficPolicy: corev1.ServiceExternalTrafficPolicyLocal,
+		Selector:              map[string]string{label: value}, IPFamilyPolicy: new(corev1.IPFamilyPolicyPreferDualStack),
+		Ports: []corev1.ServicePort{{Port: conformance.FrontPort, TargetPort: intstr.FromInt32(podPort)}},
 	}
-	err := n.kube.Create(ctx, svc)
-	return svc.Spec.Ports[0].NodePort, err
+	err = n.kube.Create(ctx, svc)
+	return svc.Spec.Ports[0].NodePort, svc.Spec.HealthCheckNodePort, err
+}
+
+// announce puts a passthrough balancer's address into the old Pods' Service, without which kube-proxy does not serve it.
+// It stays there until the next one replaces it, or the namespace is deleted.
+func (n *namespace) announce(ctx context.Context, address netip.Addr) error {
+	return n.kube.Status().Patch(ctx, build.ServiceRef(n.name, oldApp),
+		build.MergePatch(fmt.Sprintf(`{"status":{"loadBalancer":{"ingress":[{"ip":"%s","ipMode":"VIP"}]}}}`, address)))
 }
 
 func (n *namespace) ready(ctx context.Context, pod *corev1.Pod) error {

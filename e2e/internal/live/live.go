@@ -21,7 +21,6 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/conformance"
 	"github.com/spanlb/spanlb/e2e/internal/wait"
-	"github.com/spanlb/spanlb/providers"
 )
 
 // Nodes is how many nodes a region needs.
@@ -31,7 +30,6 @@ const (
 	// realWatch outlasts the minute that Linode may take to apply a change.
 	realWatch      = 90 * time.Second
 	simulatedWatch = 2 * time.Second
-	hoursPerMonth  = 730
 )
 
 // Options say how to run.
@@ -142,30 +140,6 @@ func (s *session) list(at *site) {
 	}
 }
 
-// stateCost counts an hour for each balancer, since clouds bill every hour that has begun.
-func (s *session) stateCost(at *site) {
-	var count int
-	var total, dearest providers.Price
-	for _, e := range at.experiments {
-		if e.Lacks == "" {
-			count++
-			total.Cents += (e.MonthlyPrice.Cents + hoursPerMonth - 1) / hoursPerMonth
-			total.Currency = e.MonthlyPrice.Currency
-			dearest.Cents = max(dearest.Cents, e.MonthlyPrice.Cents)
-		}
-	}
-	s.printf("  Cost: about %.2f %s before tax, traffic and address fees, for an hour of each public balancer (%d).",
-		float64(total.Cents)/100, total.Currency, count)
-	s.printf("  They exist one at a time. One that could not be deleted would cost up to %.2f %s a month.",
-		float64(dearest.Cents)/100, total.Currency)
-	s.printf("  The cluster gets the namespace %s, with three NodePort Services and four Pods of %s on %s and %s.",
-		at.Cluster, s.Image, at.Nodes[0].Name, at.Nodes[1].Name)
-	if at.Provider.Info().Name == "aws" {
-		s.printf("  Those nodes' security groups get rules that admit the balancers.")
-	}
-	s.printf("")
-}
-
 func (s *session) agreed(ctx context.Context, in io.Reader) bool {
 	fmt.Fprint(s.out, "All of it is deleted afterwards, also after Ctrl-C. Go ahead? [y/N] ")
 	defer fmt.Fprintln(s.out)
@@ -189,6 +163,7 @@ func (s *session) visit(ctx context.Context, at *site) {
 		kube: s.kube, name: at.Cluster, image: s.Image,
 		poll: wait.Poll{Every: 500 * time.Millisecond, Timeout: s.Patience},
 	}
+	at.Announce = backends.announce
 	var broken error
 	at.Backends, broken = backends.create(ctx, at.Live)
 	for i, e := range at.experiments {
@@ -213,11 +188,6 @@ func (s *session) visit(ctx context.Context, at *site) {
 	} else if err := backends.remove(ctx); err != nil {
 		at.left = []string{fmt.Sprintf("the namespace %s: %v", at.Cluster, err)}
 	}
-}
-
-func (s *site) tagged() string {
-	key, value := providers.ClusterTag(s.Cluster)
-	return fmt.Sprintf("the cloud's resources whose tag %s is %s", key, value)
 }
 
 func (s *session) conclude(ctx context.Context) error {

@@ -4,13 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"regexp"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"time"
-
-	"github.com/spanlb/spanlb/e2e/internal/conformance"
 )
 
 // cloud says what answers for the account. It leaves out the endpoint, which may hold a password.
@@ -54,31 +50,4 @@ func (s *session) writeReport(ended bool) error {
 		}
 	}
 	return os.WriteFile(s.Report, []byte(s.redact(page.String())), 0o600)
-}
-
-const hidden = "[hidden]"
-
-// private matches what an error may quote and no Secret holds: an AWS key id or account number, the user and password
-// of a URL, and an IPv4 address.
-var private = regexp.MustCompile(`\b(A[KS]IA[A-Z0-9]{16}|\d{12}|\d{1,3}(\.\d{1,3}){3})\b|[^\s/"]+:[^\s/"]+@`)
-
-// redactor returns a function that hides the accounts' secrets.
-func redactor(accounts []conformance.Harness) func(string) string {
-	secrets := []string{os.Getenv("AWS_SECRET_ACCESS_KEY"), os.Getenv("AWS_SESSION_TOKEN")}
-	for _, h := range accounts {
-		secrets = append(secrets, h.Account.Options["external-id"])
-		for _, value := range h.Account.Credentials {
-			secrets = append(secrets, string(value))
-		}
-	}
-	// One secret may begin with another.
-	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) })
-	var pairs []string
-	for _, secret := range secrets {
-		if secret = strings.TrimSpace(secret); secret != "" {
-			pairs = append(pairs, secret, hidden)
-		}
-	}
-	known := strings.NewReplacer(pairs...)
-	return func(text string) string { return private.ReplaceAllString(known.Replace(text), hidden) }
 }
