@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"regexp"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -139,12 +140,13 @@ func TestBeliefsOfAzureAndClassicCanBeRefuted(t *testing.T) {
 	t.Parallel()
 	// leaveFirstPool takes the node out of the first balancer as soon as there is a second.
 	leaveFirstPool := func(l *lab) *lab {
+		leave := sync.OnceFunc(func() {
+			l.cloud.(*azuresim.Cloud).Edit(func(s *azuresim.State) { s.LoadBalancers[0].Pools[0].Members = nil })
+		})
 		l.env.SetHooks(sim.Hooks{BeforeWrite: func(sim.Request) (commit sim.Verdict) {
-			l.cloud.(*azuresim.Cloud).Edit(func(s *azuresim.State) {
-				if len(s.LoadBalancers) == 2 {
-					s.LoadBalancers[0].Pools[0].Members = nil
-				}
-			})
+			if len(l.cloud.Balancers()) == 2 {
+				leave()
+			}
 			return commit
 		}})
 		return l
@@ -153,8 +155,8 @@ func TestBeliefsOfAzureAndClassicCanBeRefuted(t *testing.T) {
 		"a VM moves to the second pool": func(t *testing.T) {
 			leaveFirstPool(clouds["azure"](t)).want("two-balancers", conformance.Refuted, "requests failed, the first")
 		},
-		"the second pool is refused": func(t *testing.T) {
-			clouds["azure"](t).misread("PUT .*/slb-two-balance.*", `"backendPort":30002`, `"backendPort":65535`).
+		"the second balancer is refused": func(t *testing.T) {
+			clouds["azure"](t).misread("PUT .*/loadBalancers/", `"backendPort":30002`, `"backendPort":70000`).
 				want("two-balancers", conformance.Refuted, "could not create")
 		},
 		"a quota says nothing": func(t *testing.T) {
