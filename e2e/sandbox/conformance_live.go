@@ -14,10 +14,14 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/conformance"
 	"github.com/spanlb/spanlb/e2e/internal/live"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
+	"github.com/spanlb/spanlb/e2e/internal/sim"
 )
 
 // rehearsed has a site in each simulated cloud.
 var rehearsed = []string{"hetzner/nbg1", "linode/us-east", "aws/eu-west-1", "gcp/europe-west1", "azure/westeurope"}
+
+// rehearsalTimeScale keeps an NLB's minutes of provisioning to about two seconds.
+const rehearsalTimeScale = 0.01
 
 type liveFlags struct {
 	clusterFlags
@@ -96,7 +100,9 @@ func (f liveFlags) rehearse(ctx context.Context, in io.Reader, out io.Writer) er
 		return errors.New("name the account and region to use in that cluster, such as hetzner/nbg1")
 	}
 	fmt.Fprintln(out, "No account is given, so this is a rehearsal on simulated clouds. Nothing is billed.")
-	box, err := sandbox.Start(ctx, sandbox.Options{Nodes: nodesAt(rehearsed), NoController: true, Progress: out})
+	box, err := sandbox.Start(ctx, sandbox.Options{
+		Nodes: nodesAt(rehearsed), NoController: true, Progress: out, Sim: sim.Options{TimeScale: rehearsalTimeScale},
+	})
 	if err != nil {
 		return err
 	}

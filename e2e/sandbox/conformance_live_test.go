@@ -33,7 +33,7 @@ func startLive(t *testing.T, sites ...string) liveLab {
 	log.SetLogger(logr.Discard())
 	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
 	s := sandbox.ForTest(t,
-		sandbox.Options{Nodes: nodesAt(sites), NoController: true, Sim: sim.Options{TimeScale: 0.01}})
+		sandbox.Options{Nodes: nodesAt(sites), NoController: true, Sim: sim.Options{TimeScale: rehearsalTimeScale}})
 	return liveLab{s, filepath.Join(t.TempDir(), "report.md")}
 }
 
