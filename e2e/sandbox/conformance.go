@@ -36,8 +36,8 @@ read from a cluster, in which nothing is written.
 
 Each case makes public balancers under a cluster id of its own, which begins
 with "conformance-", and deletes them, also after Ctrl-C. The cloud bills them.
-They get rules in the nodes' security groups at AWS and Azure, and firewall rules
-in the nodes' network at GCP. Without --spend, it only lists the cases.`,
+At AWS and Azure they add rules to the nodes' security groups, and at GCP to the
+firewall of the nodes' network. Without --spend, it only lists the cases.`,
 		Example: `  spanlb-sandbox conformance hetzner --region nbg1
   spanlb-sandbox conformance hetzner --region nbg1 --run '^contract/' --spend`,
 		Args: cobra.ExactArgs(1),

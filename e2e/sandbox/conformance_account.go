@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/e2e/internal/conformance"
+	"github.com/spanlb/spanlb/e2e/internal/live"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/aws"
@@ -149,6 +151,9 @@ func harnessOf(account v1alpha1.CloudAccount) (h conformance.Harness, err error)
 	table := h.Provider.Info().AccountOptions
 	h.Account = providers.Account{
 		Name: account.Name, Endpoint: spec.Endpoint, Regions: map[string]providers.RegionSettings{},
+	}
+	if live.Simulated(h.Account) {
+		h.MaxWait = 250 * time.Millisecond
 	}
 	if h.Account.Options, err = parseOptions(table, spec.Options); err != nil {
 		return h, err

@@ -21,6 +21,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/conformance"
 	"github.com/spanlb/spanlb/e2e/internal/wait"
+	"github.com/spanlb/spanlb/providers"
 )
 
 // Nodes is how many nodes a region needs.
@@ -49,8 +50,6 @@ type Options struct {
 // site is an account's region, and what has been found there.
 type site struct {
 	conformance.Live
-	// simulated is set if the account's endpoint is on this machine.
-	simulated   bool
 	experiments []conformance.Experiment
 	// findings has one for each experiment.
 	findings []conformance.Finding
@@ -60,18 +59,24 @@ type site struct {
 
 func (s *site) String() string { return s.Account.Name + "/" + s.Region }
 
+// Simulated reports whether the account's endpoint is on this machine.
+func Simulated(account providers.Account) bool {
+	endpoint, err := url.Parse(account.Endpoint)
+	if err != nil {
+		return false
+	}
+	ip, _ := netip.ParseAddr(endpoint.Hostname())
+	return ip.IsLoopback() || endpoint.Hostname() == "localhost"
+}
+
 func newSite(h conformance.Harness, o Options) *site {
 	s := &site{Live: conformance.Live{
 		Harness: h, Cluster: conformance.NewClusterID(), Watch: cmp.Or(o.Watch, realWatch),
 		Dial: new(net.Dialer).DialContext, PolicyOnly: o.PolicyOnly, Certificate: o.Certificate,
 	}}
 	s.Patience = o.Patience
-	if endpoint, err := url.Parse(h.Account.Endpoint); err == nil {
-		ip, _ := netip.ParseAddr(endpoint.Hostname())
-		s.simulated = ip.IsLoopback() || endpoint.Hostname() == "localhost"
-	}
-	if s.simulated {
-		s.Watch, s.MaxWait = cmp.Or(o.Watch, simulatedWatch), 250*time.Millisecond
+	if Simulated(h.Account) {
+		s.Watch = cmp.Or(o.Watch, simulatedWatch)
 	}
 	for _, e := range s.Experiments() {
 		if !o.Only.MatchString(e.Name) {

@@ -13,7 +13,7 @@ import (
 func (s *site) cloud() string {
 	name := s.Provider.Info().Name
 	switch {
-	case s.simulated:
+	case Simulated(s.Account):
 		return "a simulator of " + name + " on this machine, which says nothing about the real cloud"
 	case s.Account.Endpoint != "":
 		return name + ", through the account's own endpoint"
