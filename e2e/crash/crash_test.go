@@ -66,7 +66,7 @@ func (r runner) crashAtEveryWrite(t *testing.T, s script) {
 		for _, w := range baseline.writes[i] {
 			todo[i] = append(todo[i], crashPoint{write: w}, crashPoint{write: w, after: true})
 			// A resource that is half built when its Service is deleted is the most likely to leak.
-			if stage.name == "create" && s.name == w.provider || stage.name == "update" {
+			if stage.name == "create" && lab.ProviderOf(s.name) == w.provider || stage.name == "update" {
 				todo[i] = append(todo[i], crashPoint{write: w, after: true, deleteService: true})
 			}
 		}

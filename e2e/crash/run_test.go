@@ -69,9 +69,9 @@ func (k *killer) state() (committed []write, fired bool) {
 type run struct {
 	*lab.Lab
 	service lab.Service
-	// seen holds every balancer that has existed, by provider and id.
+	// seen holds every balancer that has existed, by serial.
 	mu   sync.Mutex
-	seen map[string]lab.Balancer
+	seen map[int]lab.Balancer
 }
 
 // outcome has an entry for each stage that ran.
@@ -87,7 +87,7 @@ func runScript(ctx context.Context, l *lab.Lab, s script, crashes map[int]crashP
 			err = fmt.Errorf("%w %q\n%s", err, violations, l.Timeline())
 		}
 	}()
-	r := &run{Lab: l, service: lab.Service{Name: web, Local: true}.Clone(), seen: map[string]lab.Balancer{}}
+	r := &run{Lab: l, service: lab.Service{Name: web, Local: true}.Clone(), seen: map[int]lab.Balancer{}}
 	for _, n := range s.nodes {
 		if err := l.SetNode(ctx, n); err != nil {
 			return o, err
@@ -117,7 +117,10 @@ func (r *run) runStage(ctx context.Context, s stage, k *killer) error {
 	r.mu.Unlock()
 	r.recordBalancers()
 	r.World.SetHooks(sim.Hooks{
-		BeforeWrite: func(req sim.Request) sim.Verdict { return k.atWrite(req, false) },
+		BeforeWrite: func(req sim.Request) sim.Verdict {
+			r.recordBalancers()
+			return k.atWrite(req, false)
+		},
 		AfterWrite: func(req sim.Request) sim.Verdict {
 			r.recordBalancers()
 			return k.atWrite(req, true)
@@ -156,7 +159,7 @@ func (r *run) recordBalancers() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, b := range r.Balancers() {
-		r.seen[b.Provider+"/"+b.ID] = b
+		r.seen[b.Serial] = b
 	}
 }
 
@@ -169,8 +172,8 @@ func (r *run) checkChurn(s stage) error {
 	if s.replaces {
 		allowed = 2
 	}
-	for id, b := range r.seen {
-		if ids[b.Place] = append(ids[b.Place], id); len(ids[b.Place]) > allowed {
+	for _, b := range r.seen {
+		if ids[b.Place] = append(ids[b.Place], b.ID); len(ids[b.Place]) > allowed {
 			return fmt.Errorf("%v has had the balancers %s", b.Place, strings.Join(ids[b.Place], " and "))
 		}
 	}

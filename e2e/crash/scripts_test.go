@@ -2,6 +2,7 @@ package crash
 
 import (
 	"context"
+	"os"
 
 	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/lab"
@@ -52,9 +53,10 @@ const (
 	hetznerKey = "load-balancer.hetzner.cloud/"
 	linodeKey  = "service.beta.kubernetes.io/linode-loadbalancer-"
 	awsKey     = "service.beta.kubernetes.io/aws-load-balancer-"
+	azureKey   = "service.beta.kubernetes.io/azure-"
 )
 
-// settings has three edits for each cloud. first adds resources such as a certificate or a
+// settings has three edits for each kind of balancer. first adds resources such as a certificate or a
 // firewall, second changes them, and createOnly needs a new balancer.
 var settings = map[string]struct{ first, second, createOnly func(*lab.Service) }{
 	"hetzner": {
@@ -82,11 +84,34 @@ var settings = map[string]struct{ first, second, createOnly func(*lab.Service) }
 		},
 		createOnly: func(s *lab.Service) { s.Annotations[awsKey+"name"] = "renamed" },
 	},
+	lab.Classic: {
+		first: func(s *lab.Service) { s.Classic, s.SourceRanges = true, []string{"192.0.2.0/24"} },
+		second: func(s *lab.Service) {
+			s.SourceRanges = []string{"198.51.100.0/24"}
+			s.Annotations[awsKey+"connection-idle-timeout"], s.Annotations[awsKey+"proxy-protocol"] = "90", "*"
+		},
+		createOnly: func(s *lab.Service) {
+			s.Classic = false
+			delete(s.Annotations, awsKey+"connection-idle-timeout")
+		},
+	},
+	"gcp": {
+		first:      func(s *lab.Service) { s.SourceRanges = []string{"192.0.2.0/24"} },
+		second:     func(s *lab.Service) { s.SourceRanges, s.Local = []string{"198.51.100.0/24"}, false },
+		createOnly: func(s *lab.Service) { s.Annotations["cloud.google.com/network-tier"] = "Standard" },
+	},
+	"azure": {
+		first: func(s *lab.Service) { s.SourceRanges = []string{"192.0.2.0/24"} },
+		second: func(s *lab.Service) {
+			s.SourceRanges, s.Annotations[azureKey+"pip-tags"] = []string{"198.51.100.0/24"}, "team=web"
+		},
+		createOnly: func(s *lab.Service) { s.Annotations[azureKey+"pip-ip-tags"] = "RoutingPreference=Internet" },
+	},
 }
 
-// edits is a script that stays in one region and applies the cloud's settings.
-func edits(provider string) script {
-	own := settings[provider]
+// edits is a script that stays in one region and applies the settings of a kind of balancer.
+func edits(kind string) script {
+	own := settings[kind]
 	stages := []stage{
 		{name: "create", edit: func(s *lab.Service) {
 			s.Ports, s.Pods = []int32{443, 8443}, ready("a", "b")
@@ -104,7 +129,7 @@ func edits(provider string) script {
 			own.createOnly(s)
 		}})
 	}
-	return script{provider, nodesIn(provider, "a", "b", "c"), append(stages, stage{name: "delete"})}
+	return script{kind, nodesIn(lab.ProviderOf(kind), "a", "b", "c"), append(stages, stage{name: "delete"})}
 }
 
 // move is a script that moves the Pods to another cloud, using the bridge. Each step is a stage of
@@ -120,8 +145,12 @@ func move(from, to string) script {
 }
 
 func scripts() (all []script) {
-	for i, provider := range lab.Providers {
-		all = append(all, edits(provider), move(provider, lab.Providers[(i+1)%len(lab.Providers)]))
+	ring := []string{"hetzner", "linode", "aws"}
+	for i, provider := range ring {
+		all = append(all, edits(provider), move(provider, ring[(i+1)%len(ring)]))
+	}
+	if os.Getenv("SPANLB_FULL") != "" {
+		all = append(all, edits("gcp"), edits("azure"), edits(lab.Classic))
 	}
 	return all
 }

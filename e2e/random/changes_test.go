@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,6 +16,19 @@ import (
 const maxNodes = 6
 
 var serviceNames = []string{"web", "api"}
+
+const (
+	beta    = "service.beta.kubernetes.io/"
+	nlbName = beta + "aws-load-balancer-name"
+)
+
+// createOnly has a setting of each cloud but Hetzner that needs a new balancer, and its values.
+var createOnly = map[string][]string{
+	beta + "linode-loadbalancer-enable-ipv6-backends": {"false", "true"},
+	nlbName:                         {"SERVICE-blue", "SERVICE-green"},
+	"cloud.google.com/network-tier": {"Premium", "Standard"},
+	beta + "azure-pip-ip-tags":      {"RoutingPreference=Internet", "FirstPartyUsage=/test"},
+}
 
 func (s *sequence) addNode(ctx context.Context) error {
 	if len(s.nodes) == maxNodes {
@@ -100,7 +114,7 @@ func (s *sequence) createService(ctx context.Context) error {
 		return s.editService(ctx)
 	}
 	svc := lab.Service{
-		Name: serviceNames[i], Local: !s.oneIn(4), Bridge: s.oneIn(2), Ports: []int32{80},
+		Name: serviceNames[i], Local: !s.oneIn(4), Bridge: s.oneIn(2), Classic: s.oneIn(2), Ports: []int32{80},
 		Annotations: map[string]string{"spanlb.dev/allow-replace": "true"},
 		Pods:        map[string]build.PodState{pick(s, keys(s.nodes)): build.Ready},
 	}
@@ -129,7 +143,7 @@ func (s *sequence) awaitGone(ctx context.Context, name string) error {
 
 func (s *sequence) editService(ctx context.Context) error {
 	return s.edit(ctx, func(svc *lab.Service) {
-		switch choice := s.rng.IntN(8); {
+		switch choice := s.rng.IntN(9); {
 		case svc.ClusterIP || choice == 0:
 			svc.ClusterIP = !svc.ClusterIP
 		case choice == 1:
@@ -137,14 +151,18 @@ func (s *sequence) editService(ctx context.Context) error {
 		case choice == 2:
 			svc.Bridge = !svc.Bridge
 		case choice == 3:
-			// These are create-only, so the balancers are replaced.
-			const prefix = "service.beta.kubernetes.io/"
-			svc.Annotations[prefix+"linode-loadbalancer-enable-ipv6-backends"] = pick(s, []string{"false", "true"})
-			svc.Annotations[prefix+"aws-load-balancer-name"] = svc.Name + pick(s, []string{"-blue", "-green"})
-		case choice <= 5 && s.mayRestrict():
+			for _, key := range keys(createOnly) {
+				svc.Annotations[key] = strings.Replace(pick(s, createOnly[key]), "SERVICE", svc.Name, 1)
+			}
+		case choice == 4 && slices.Contains(s.providers, "aws"):
+			svc.Classic = !svc.Classic
+		case choice <= 6 && s.mayRestrict():
 			svc.SourceRanges = pick(s, [][]string{nil, {"192.0.2.0/24"}, {"192.0.2.0/24", "198.51.100.0/24"}})
 		default:
 			svc.Ports = pick(s, [][]int32{{80}, {443}, {80, 443}})
+		}
+		if svc.Classic {
+			delete(svc.Annotations, nlbName) // Classic refuses it.
 		}
 	})
 }

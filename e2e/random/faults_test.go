@@ -2,11 +2,13 @@ package random
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/lab"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/azure"
 	"github.com/spanlb/spanlb/e2e/internal/sim/linode"
 )
 
@@ -52,23 +54,53 @@ func (s *sequence) deleteInCloud(context.Context) (err error) {
 		b := all[choice%len(all)]
 		s.Journal.Note("balancer %s is deleted in the cloud", b.ID)
 		s.monitor.expectDeletion(b)
-		err = destroy(s.Lab, b.Balancer)
+		err = destroy(s.Lab, b.Kind, b.Balancer)
 	}
 	return err
 }
 
-func destroy(l *lab.Lab, b sim.Balancer) error {
-	if b.Provider == "aws" {
-		_, err := l.AWS.Region(b.Region).Do("DeleteLoadBalancer", "LoadBalancerArn="+b.ID)
-		return err
-	}
-	id, err := strconv.Atoi(b.ID)
-	if b.Provider == "hetzner" {
-		l.Hetzner.DeleteLoadBalancer(int64(id))
-	} else {
-		l.Linode.Edit(func(state *linode.State) { state.DeleteNodeBalancer(id) })
+// destroy deletes a balancer as a cloud's console does, which leaves its other parts.
+func destroy(l *lab.Lab, kind string, b sim.Balancer) (err error) {
+	number, _ := strconv.Atoi(b.ID) // Only Hetzner's and Linode's ids are numbers.
+	switch kind {
+	case "hetzner":
+		l.Hetzner.DeleteLoadBalancer(int64(number))
+	case "linode":
+		l.Linode.Edit(func(state *linode.State) { state.DeleteNodeBalancer(number) })
+	case "aws":
+		_, err = l.AWS.Region(b.Region).Do("DeleteLoadBalancer", "LoadBalancerArn="+b.ID)
+	case lab.Classic:
+		_, err = l.AWS.Region(b.Region).Do("ClassicDeleteLoadBalancer", "LoadBalancerName="+b.ID)
+	case "gcp":
+		unlessGone(l, b, func() { l.GCP.DeleteBalancer(b.ID) })
+	case "azure":
+		l.Azure.Edit(func(state *azure.State) { state.Delete(b.ID) })
 	}
 	return err
+}
+
+// unlessGone runs a change that panics if spanlb has just deleted the balancer.
+func unlessGone(l *lab.Lab, b sim.Balancer, change func()) {
+	defer func() {
+		same := func(o sim.Balancer) bool { return o.ID == b.ID }
+		if failure := recover(); failure != nil && slices.ContainsFunc(l.Sandbox.Balancers(), same) {
+			panic(failure)
+		}
+	}()
+	change()
+}
+
+// scaleClassics gives each Classic balancer new addresses, as AWS does when the load changes.
+func (s *sequence) scaleClassics(context.Context) error {
+	perZone := 1 + s.rng.IntN(2)
+	for _, b := range s.Balancers() {
+		if b.Kind == lab.Classic {
+			s.Journal.Note("balancer %s is scaled", b.ID)
+			s.counters.add(countScaled, 1)
+			unlessGone(s.Lab, b.Balancer, func() { s.AWS.Region(b.Region).ScaleClassic(b.ID, perZone) })
+		}
+	}
+	return nil
 }
 
 func (s *sequence) kill(context.Context) error {

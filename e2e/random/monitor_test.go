@@ -27,9 +27,11 @@ type monitor struct {
 	counters *counters
 	stop     func()
 
-	mu        sync.Mutex
-	services  map[string]*watched
-	balancers map[string]*history
+	mu       sync.Mutex
+	services map[string]*watched
+	// balancers are by serial. holders has the last balancer that was seen with each address.
+	balancers map[int]*history
+	holders   map[string]*history
 	// answered is when each address was last in an answer.
 	answered map[string]time.Time
 	// hooksUntilKill counts the write hooks down until the controller is killed. Zero means never.
@@ -43,7 +45,12 @@ type watched struct {
 	resumedAt time.Time
 	// alwaysWanted stays set for as long as the Service has wanted at least one region without a break.
 	alwaysWanted bool
-	last         []string
+	// last is the last answer with an address, and asked the time of the last query that was answered at all.
+	last  []string
+	asked time.Time
+	// vips has when each GCP address was last in an answer. mayUnlist is set once the status need not list them.
+	vips      map[string]time.Time
+	mayUnlist bool
 }
 
 // history is what is known of a balancer that exists or once did.
@@ -57,8 +64,8 @@ type history struct {
 
 func startMonitor(ctx context.Context, l *lab.Lab, total *counters) *monitor {
 	w := &monitor{
-		lab: l, counters: total, services: map[string]*watched{}, balancers: map[string]*history{},
-		answered: map[string]time.Time{},
+		lab: l, counters: total, services: map[string]*watched{}, balancers: map[int]*history{},
+		holders: map[string]*history{}, answered: map[string]time.Time{},
 	}
 	l.World.SetHooks(sim.Hooks{BeforeWrite: w.atWrite, AfterWrite: w.atWrite})
 	ctx, cancel := context.WithCancel(ctx)
@@ -83,14 +90,14 @@ func (w *monitor) created(name string) {
 	w.locked(func() {
 		// First record the deletions that belong to an earlier Service of this name.
 		w.recordBalancers()
-		w.services[name] = &watched{exists: true, alwaysWanted: true}
+		w.services[name] = &watched{exists: true, alwaysWanted: true, vips: map[string]time.Time{}}
 	})
 }
 
 func (w *monitor) ended(name string) { w.locked(func() { w.services[name] = &watched{} }) }
 
 func (w *monitor) resumed(name string) {
-	w.locked(func() { w.services[name] = &watched{exists: true, resumedAt: time.Now()} })
+	w.locked(func() { w.services[name] = &watched{exists: true, resumedAt: time.Now(), vips: map[string]time.Time{}} })
 }
 
 // allowEmptyAnswer lets the Service have an empty DNS answer while none of its balancers is published.
@@ -101,7 +108,7 @@ func (w *monitor) allowEmptyAnswer(name string) {
 // expectDeletion marks a balancer that the test itself is about to delete.
 func (w *monitor) expectDeletion(b lab.Balancer) {
 	w.locked(func() {
-		w.balancers[b.Provider+b.ID] = &history{Balancer: b, gone: true}
+		w.historyOf(b).gone = true
 		w.services[b.Place.Service].alwaysWanted = false
 	})
 }
@@ -124,15 +131,26 @@ func (w *monitor) atWrite(sim.Request) sim.Verdict {
 	return sim.Drop
 }
 
-func (w *monitor) recordBalancers() {
-	present := map[string]bool{}
-	for _, b := range w.lab.Balancers() {
-		key := b.Provider + b.ID
-		if present[key] = true; w.balancers[key] == nil {
-			w.balancers[key] = &history{firstSeen: time.Now()}
-			w.counters.add(countCreated, 1)
+func (w *monitor) historyOf(b lab.Balancer) *history {
+	if w.balancers[b.Serial] == nil {
+		w.balancers[b.Serial] = &history{Balancer: b, firstSeen: time.Now()}
+		w.counters.add(countCreated+b.Kind, 1)
+		if b.Owner.Generation > 1 {
+			w.counters.add(countSuccessors+b.Kind, 1)
 		}
-		w.balancers[key].Balancer = b
+	}
+	return w.balancers[b.Serial]
+}
+
+func (w *monitor) recordBalancers() {
+	present := map[int]bool{}
+	for _, b := range w.lab.Balancers() {
+		present[b.Serial] = true
+		// An address is remembered after the balancer has lost it: GCP's goes first, and Classic's change.
+		h := w.historyOf(b)
+		for _, address := range b.Addresses {
+			w.holders[address] = h
+		}
 	}
 	for key, h := range w.balancers {
 		if h.gone || present[key] {
@@ -141,7 +159,7 @@ func (w *monitor) recordBalancers() {
 		h.gone = true
 		if s := w.services[h.Place.Service]; s.exists && h.firstSeen.After(s.resumedAt) {
 			if h.retiredAt = time.Now(); w.checkDrained(h) {
-				w.counters.add(countRetired, 1)
+				w.counters.add(countRetired+h.Kind, 1)
 			}
 		}
 	}
@@ -150,8 +168,8 @@ func (w *monitor) recordBalancers() {
 // checkDrained records a violation if the balancer was deleted within a TTL of its last DNS answer.
 // It reports whether the balancer was ever in an answer.
 func (w *monitor) checkDrained(h *history) (answered bool) {
-	for _, address := range h.Addresses {
-		last, ok := w.answered[address]
+	for address, last := range w.answered {
+		ok := w.holders[address] == h
 		if answered = answered || ok; ok && h.retiredAt.Before(last.Add(lab.TTL)) {
 			w.lab.Journal.Violate("deleted within a TTL of its last answer: balancer %s of %v", h.ID, h.Place)
 		}
@@ -161,11 +179,15 @@ func (w *monitor) checkDrained(h *history) (answered bool) {
 
 func (w *monitor) follow(ctx context.Context, name string) {
 	var nextCheck time.Time
-	for ; ctx.Err() == nil; time.Sleep(askEvery) {
+	for i := 0; ctx.Err() == nil; i++ {
 		if w.ask(name) && time.Now().After(nextCheck) {
 			w.checkEmptyAnswer(ctx, name)
 			nextCheck = time.Now().Add(time.Second)
 		}
+		if i%asksPerStatus == 0 {
+			w.checkListed(ctx, name)
+		}
+		time.Sleep(askEvery)
 	}
 }
 
@@ -184,8 +206,8 @@ func (w *monitor) ask(name string) (suspect bool) {
 	w.counters.add(countAnswers, 1)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(answer) > 0 {
-		w.record(answer, asked)
+	if s.asked = asked; len(answer) > 0 {
+		w.record(s, answer, asked)
 		s.last = answer
 		return false
 	}
@@ -203,13 +225,19 @@ func (w *monitor) ask(name string) (suspect bool) {
 	return suspect
 }
 
-func (w *monitor) record(answer []string, asked time.Time) {
+func (w *monitor) record(s *watched, answer []string, asked time.Time) {
 	for _, address := range answer {
+		// An address can appear some time after the write that asked for it.
+		if h := w.holders[address]; h == nil || h.gone {
+			w.recordBalancers()
+		}
 		w.answered[address] = asked
-	}
-	for _, h := range w.balancers {
-		if !h.retiredAt.IsZero() && overlap(h.Addresses, answer) {
+		switch h := w.holders[address]; {
+		case h == nil:
+		case !h.retiredAt.IsZero():
 			w.checkDrained(h)
+		case h.Kind == "gcp" && h.firstSeen.After(s.resumedAt):
+			s.vips[address] = asked
 		}
 	}
 }

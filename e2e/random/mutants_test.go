@@ -54,6 +54,11 @@ var mutants = []mutant{
 		"balancers retire with the last node", "orchestrator/internal/model/decide/keep.go",
 		"b.Keep = v1alpha1.NoNodes", "", "the sequences had no balancers kept",
 	},
+	{
+		"a GCP address leaves the status with DNS", "orchestrator/internal/controller/serviceloop/ingress.go",
+		"rb.Status.Phase != v1alpha1.Deleting", "rb.Status.Phase != v1alpha1.Deleting && rb.Status.WithdrawnAt == nil",
+		"a GCP address is not in the status",
+	},
 }
 
 // Each mutant is built through an overlay, so the checkout stays as it is.

@@ -76,9 +76,7 @@ func (s *sequence) removeAllNodes(ctx context.Context) error {
 	time.Sleep(slices.Max(pauses))
 	for _, b := range kept {
 		s.counters.add(countKept, 1)
-		if !slices.ContainsFunc(s.Balancers(), func(o lab.Balancer) bool {
-			return o.ID == b.ID && o.Place == b.Place
-		}) {
+		if !slices.ContainsFunc(s.Balancers(), func(o lab.Balancer) bool { return o.Serial == b.Serial }) {
 			s.Journal.Violate("deleted while the cluster had no node: balancer %s of %v", b.ID, b.Place)
 		}
 	}
@@ -166,7 +164,7 @@ func (s *sequence) deadRegionAnswered(ctx context.Context, svc lab.Service) (obj
 	}
 	for _, rb := range objects {
 		switch {
-		case ready(rb.Spec.Region, true), rb.Status.Bridged:
+		case ready(rb.Spec.Region, true), rb.Status.Bridged && rb.Spec.Provider != "gcp":
 		case answers(answer, rb):
 			return rb.Name
 		default:
@@ -186,10 +184,13 @@ func (s *sequence) forceObjectAway(ctx context.Context) error {
 	rb := &objects[choice%len(objects)]
 	s.Journal.Note("RegionalBalancer %s is forced away", rb.Name)
 	s.counters.add(countForced, 1)
-	s.forced[lab.Place{Service: rb.Spec.Service, Provider: rb.Spec.Provider, Region: rb.Spec.Region}] = true
+	s.forced[lab.PlaceOf(*rb)] = true
 	// DNS is built from the RegionalBalancers, so the balancer is not in DNS until its object is
 	// created again.
 	s.monitor.allowEmptyAnswer(rb.Spec.Service)
+	if rb.Spec.Provider == "gcp" {
+		s.monitor.allowUnlisted(rb.Spec.Service)
+	}
 	if err = s.Client.Delete(ctx, rb); err == nil {
 		err = s.Client.Patch(ctx, rb, build.MergePatch(`{"metadata": {"finalizers": null}}`))
 	}

@@ -48,8 +48,12 @@ func TestSequences(t *testing.T) {
 	t.Logf("%d sequences: %v", count, total.all())
 
 	// An invariant proves nothing unless the sequences reached the situation that it is about.
-	for _, event := range []string{countRetired, countAnswers, countDeaths, countFaultHits, countWakings, countKept,
-		countForced, countLeftOut, countDrained} {
+	events := []string{countAnswers, countDeaths, countFaultHits, countWakings, countKept, countForced, countLeftOut,
+		countDrained, countScaled, countListed}
+	for _, kind := range lab.Kinds {
+		events = append(events, countCreated+kind, countRetired+kind)
+	}
+	for _, event := range events {
 		if count >= 20 && total.all()[event] == 0 {
 			t.Errorf("the sequences had no %s", event)
 		}
@@ -59,8 +63,6 @@ func TestSequences(t *testing.T) {
 const (
 	countSteps     = "steps"
 	countWrites    = "cloud writes"
-	countCreated   = "balancers"
-	countRetired   = "retirements of an answered balancer"
 	countAnswers   = "DNS answers"
 	countDeaths    = "deaths"
 	countWakings   = "deposed leaders woken"
@@ -69,6 +71,13 @@ const (
 	countLeftOut   = "regions with no ready Pod seen left out"
 	countDrained   = "healthy drained regions seen left out"
 	countFaultHits = "requests hit by a fault"
+	countScaled    = "Classic balancers scaled"
+	countListed    = "GCP addresses seen in the status after they left DNS"
+
+	// A kind of balancer follows each of these.
+	countCreated    = "balancers of "
+	countSuccessors = "later generations of "
+	countRetired    = "retirements of an answered balancer of "
 )
 
 // counters counts what the sequences did.

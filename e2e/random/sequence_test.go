@@ -11,9 +11,14 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/lab"
+	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
-const stepsPerSequence = 16
+const (
+	stepsPerSequence = 16
+	// With more clouds, few of a sequence's nodes would share a region.
+	cloudsPerSequence = 3
+)
 
 // Some pauses are shorter than the linger and drain times, and some are longer.
 var pauses = []time.Duration{
@@ -30,7 +35,7 @@ type sequence struct {
 	monitor  *monitor
 	foreign  *foreign
 
-	// providers leaves out Hetzner if the Services may have source ranges.
+	// providers are the clouds of its nodes. Without Hetzner, the Services may have source ranges.
 	providers []string
 	nodes     map[string]lab.Node
 	nodesMade int
@@ -52,13 +57,13 @@ func play(ctx context.Context, pool *lab.Pool, seed uint64, total *counters) err
 	}
 	defer l.Stop()
 	s := &sequence{
-		Lab: l, rng: rand.New(rand.NewPCG(seed, 0)), counters: total, providers: lab.Providers,
+		Lab: l, rng: rand.New(rand.NewPCG(seed, 0)), counters: total,
 		nodes: map[string]lab.Node{}, services: map[string]lab.Service{}, deleted: map[string]bool{},
 		hadNoNodes: map[string]bool{}, forced: map[lab.Place]bool{}, drained: map[string]bool{},
 	}
 	l.LeaderElection = s.oneIn(2)
-	if s.oneIn(4) {
-		s.providers = []string{"linode", "aws"}
+	for _, i := range s.rng.Perm(len(sandbox.Providers))[:cloudsPerSequence] {
+		s.providers = append(s.providers, sandbox.Providers[i])
 	}
 	s.monitor = startMonitor(ctx, l, total)
 	err = s.run(ctx)
@@ -74,7 +79,7 @@ func play(ctx context.Context, pool *lab.Pool, seed uint64, total *counters) err
 }
 
 func (s *sequence) run(ctx context.Context) (err error) {
-	if s.foreign, err = seedForeign(ctx, s.Lab, s.oneIn(3)); err != nil {
+	if s.foreign, err = seedForeign(ctx, s.Lab, s.providers, s.oneIn(3)); err != nil {
 		return err
 	}
 	defer s.foreign.check()
@@ -101,6 +106,15 @@ func (s *sequence) run(ctx context.Context) (err error) {
 	if err := s.settle(ctx); err != nil {
 		return err
 	}
+	// Few balancers get as far as retiring among the faults, so most sequences end with a scale to zero.
+	if len(s.services) > 0 && !s.oneIn(3) {
+		if err := s.edit(ctx, func(svc *lab.Service) { svc.Local, svc.Pods = true, nil }); err != nil {
+			return err
+		}
+		if err := s.converge(ctx); err != nil {
+			return err
+		}
+	}
 	for _, name := range keys(s.services) {
 		if err := s.remove(ctx, name); err != nil {
 			return err
@@ -121,17 +135,18 @@ func (s *sequence) choose() func(context.Context) error {
 		{7, s.injectFault}, {3, s.liftFaults}, {1, s.deleteInCloud},
 		{2, s.restart}, {3, s.killAtWrite}, {1, s.kill}, {2, s.ensureRunning},
 		{3, s.pauseLeader}, {2, s.resumeLeader}, {1, s.removeAllNodes}, {4, s.changePodsInAnOutage},
-		{2, s.forceObjectAway}, {6, s.toggleDrain},
+		{2, s.forceObjectAway}, {6, s.toggleDrain}, {2, s.scaleClassics},
 	} {
 		steps = append(steps, slices.Repeat([]func(context.Context) error{option.step}, option.weight)...)
 	}
 	return pick(s, steps)
 }
 
-// settle ends every fault and transient state, and waits for the wanted balancers.
+// settle ends every fault and transient state, scales the Classic balancers once more, and waits for the
+// wanted balancers.
 func (s *sequence) settle(ctx context.Context) error {
 	if err := errors.Join(s.stopFaults(ctx), s.resumeLeader(ctx), s.foreign.freeNames(),
-		s.undrainAll(ctx)); err != nil {
+		s.undrainAll(ctx), s.scaleClassics(ctx)); err != nil {
 		return err
 	}
 	for _, name := range keys(s.nodes) {
@@ -194,6 +209,7 @@ func (s *sequence) setService(ctx context.Context, svc lab.Service) error {
 	case !slices.Equal(before.SourceRanges, svc.SourceRanges):
 		// A balancer that cannot follow a narrowing is closed and unpublished.
 		s.monitor.allowEmptyAnswer(svc.Name)
+		s.monitor.allowUnlisted(svc.Name)
 	}
 	s.noteIdle()
 	err := s.SetService(ctx, svc)

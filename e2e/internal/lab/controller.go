@@ -29,9 +29,6 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/orchestrator"
 	"github.com/spanlb/spanlb/providers"
-	"github.com/spanlb/spanlb/providers/aws"
-	"github.com/spanlb/spanlb/providers/hetzner"
-	"github.com/spanlb/spanlb/providers/linode"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -181,12 +178,12 @@ func (c *inProcess) close() {
 func (c *inProcess) assemble(ctx context.Context, instance *instance) (manager.Manager, error) {
 	l := c.lab
 	zone, zoneErr := dnsname.NewZone(sandbox.Zone, sandbox.ClusterID, sandbox.ControlPlaneRegion)
+	var killable []providers.Provider
+	for _, name := range sandbox.Providers {
+		killable = append(killable, killableProvider{drivers[name](), instance})
+	}
 	controller, err := orchestrator.NewController(orchestrator.Config{
-		Cluster: sandbox.ClusterID, Zone: zone, DefaultImplementation: true, TTL: TTL,
-		Providers: []providers.Provider{
-			killableProvider{aws.New(), instance}, killableProvider{hetzner.New(), instance},
-			killableProvider{linode.New(), instance},
-		},
+		Cluster: sandbox.ClusterID, Zone: zone, DefaultImplementation: true, TTL: TTL, Providers: killable,
 	}, orchestrator.ControllerOptions{
 		Namespace: l.Name, Linger: Linger, DrainMargin: DrainMargin, DrainLimit: dnsname.DefaultExpiry,
 		Resync: Resync, CloudTimeout: CloudTimeout, Workers: 8,

@@ -30,7 +30,7 @@ type desired struct {
 
 // wanted derives the balancers from the model, and shares no code with package placement. It
 // assumes that no Pod is terminating, that every node has its labels, and that a region with no
-// ready Pod uses the bridge.
+// ready Pod uses the bridge, which GCP cannot.
 func (l *Lab) wanted() map[Place]desired {
 	all := map[Place]desired{}
 	for _, s := range l.services {
@@ -99,7 +99,11 @@ func (l *Lab) matches(ctx context.Context, b Balancer, w desired) error {
 	if !slices.Equal(b.Targets, w.targets) {
 		return fmt.Errorf("the targets are %v, want %v", b.Targets, w.targets)
 	}
-	backend := l.services[b.Place.Service].object
+	s := l.services[b.Place.Service]
+	if b.Provider == "aws" && s.Classic != (b.Kind == Classic) {
+		return fmt.Errorf("it is of the wrong kind, %s", b.Kind)
+	}
+	backend := s.object
 	if w.bridged {
 		var companions corev1.ServiceList
 		err := l.Client.List(ctx, &companions, client.InNamespace(l.Name),
@@ -114,12 +118,15 @@ func (l *Lab) matches(ctx context.Context, b Balancer, w desired) error {
 		have[p.Port] = p.TargetPort
 	}
 	for _, p := range backend.Spec.Ports {
-		want[int(p.Port)] = int(p.NodePort)
+		// GCP's packets arrive at the Service's own port.
+		if want[int(p.Port)] = int(p.NodePort); b.Provider == "gcp" {
+			want[int(p.Port)] = int(p.Port)
+		}
 	}
 	if !maps.Equal(have, want) {
 		return fmt.Errorf("the ports are %v, want %v", have, want)
 	}
-	return nil
+	return l.checkSources(b, s.SourceRanges)
 }
 
 // Objects lists the lab's RegionalBalancers.
@@ -135,7 +142,7 @@ func (l *Lab) checkObjects(ctx context.Context, found map[Place]Balancer) error 
 		return err
 	}
 	for _, rb := range objects {
-		b, ok := found[Place{rb.Spec.Service, rb.Spec.Provider, rb.Spec.Region}]
+		b, ok := found[PlaceOf(rb)]
 		if !ok || rb.Status.ID != b.ID || rb.Status.Phase != v1alpha1.Published {
 			return fmt.Errorf("RegionalBalancer %s is %s with id %q, and the cloud has %q: %v",
 				rb.Name, rb.Status.Phase, rb.Status.ID, b.ID, rb.Status.Conditions)
@@ -172,10 +179,10 @@ func (l *Lab) checkServices(ctx context.Context, found map[Place]Balancer) error
 		}
 		var status []string
 		for _, ingress := range svc.Status.LoadBalancer.Ingress {
-			status = append(status, ingress.IP)
+			status = append(status, ingress.IP+ingress.Hostname)
 		}
 		if err := errors.Join(publishes("DNS", answer, svc.Name, l.answered(svc.Name, found)),
-			publishes("status", status, svc.Name, found)); err != nil {
+			publishes("status", status, svc.Name, l.listed(found))); err != nil {
 			return err
 		}
 	}
@@ -196,6 +203,18 @@ func (l *Lab) answered(service string, found map[Place]Balancer) map[Place]Balan
 		return found
 	}
 	return staying
+}
+
+// listed returns the balancers with the addresses that a Service's status should have. For Classic that is a hostname.
+func (l *Lab) listed(found map[Place]Balancer) map[Place]Balancer {
+	listed := maps.Clone(found)
+	for at, b := range found {
+		if b.Kind == Classic {
+			b.Addresses = []string{l.classic(b).DNSName}
+			listed[at] = b
+		}
+	}
+	return listed
 }
 
 // publishes checks that addresses lead to each of a Service's balancers, and nowhere else.

@@ -9,6 +9,7 @@ package lab
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
+	"github.com/spanlb/spanlb/e2e/internal/sim/azure"
+	"github.com/spanlb/spanlb/e2e/internal/sim/gcp"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
 	"github.com/spanlb/spanlb/e2e/internal/sim/linode"
 )
@@ -42,10 +45,22 @@ const timeScale = 0.005
 // Regions are those that a lab's nodes may be in, by provider.
 var Regions = map[string][]string{
 	"hetzner": {"nbg1", "fsn1"}, "linode": {"us-east", "us-sea"}, "aws": {"eu-west-1", "us-east-1"},
+	"gcp": {"europe-west1", "us-central1"}, "azure": {"westeurope", "eastus"},
 }
 
-// Providers lists the keys of Regions.
-var Providers = []string{"hetzner", "linode", "aws"}
+// Classic is the kind of an AWS Classic Load Balancer. Any other balancer's kind is its provider.
+const Classic = "classic"
+
+// Kinds lists the kinds of balancer.
+var Kinds = append(slices.Clone(sandbox.Providers), Classic)
+
+// ProviderOf returns the provider of a kind of balancer.
+func ProviderOf(kind string) string {
+	if kind == Classic {
+		return "aws"
+	}
+	return kind
+}
 
 // Pool starts labs on one shared sandbox, which has no accounts of its own.
 type Pool struct {
@@ -81,6 +96,7 @@ type Lab struct {
 	inProcess *inProcess
 	nodes     map[string]Node
 	services  map[string]*service
+	serials   serials
 }
 
 // admit waits until the machine can take another lab, judged by the API server's latency. A busy
@@ -113,6 +129,9 @@ func (s *Pool) New(ctx context.Context) (*Lab, error) {
 		Linode:     linode.Options{Limits: linode.Limits{Requests: -1, Listings: -1}},
 		AWS:        aws.Options{Limits: &limits},
 		AWSAccount: map[string]string{"only-regions": strings.Join(Regions["aws"], ","), "request-rate-factor": "1000"},
+		GCP:        gcp.Options{Limits: gcp.Limits{Reads: -1, Listings: -1, Writes: -1, OperationReads: -1}},
+		GCPAccount: map[string]string{"requests-per-minute": "1000000"},
+		Azure:      azure.Options{Limits: azure.NoRateLimits()},
 	})
 	if err != nil {
 		s.open.Add(-1)

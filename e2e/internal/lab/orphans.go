@@ -11,22 +11,26 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/aws"
+	"github.com/spanlb/spanlb/providers/azure"
+	"github.com/spanlb/spanlb/providers/gcp"
 	"github.com/spanlb/spanlb/providers/hetzner"
 	"github.com/spanlb/spanlb/providers/linode"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-var drivers = map[string]providers.Provider{"aws": aws.New(), "hetzner": hetzner.New(), "linode": linode.New()}
+var drivers = map[string]func() providers.Provider{
+	"aws": aws.New, "azure": azure.New, "gcp": gcp.New, "hetzner": hetzner.New, "linode": linode.New,
+}
 
-// DeleteOrphan deletes one of the orphans that the controller reports in a place, and first calls
-// before with its id. It replaces `spanlb gc`, which would see every lab.
+// DeleteOrphan deletes one of the orphans that the controller reports in a place, and calls before
+// with its id ahead of each try. It replaces `spanlb gc`, which would see every lab.
 func (l *Lab) DeleteOrphan(ctx context.Context, at Place, before func(id string)) error {
 	var account v1alpha1.CloudAccount
 	err := l.Client.Get(ctx, client.ObjectKey{Name: l.ClusterScoped(at.Provider).Name}, &account)
 	if err != nil || account.Status.OrphanCount == 0 {
 		return err
 	}
-	driver, err := drivers[at.Provider].Open(providers.Account{
+	driver, err := drivers[at.Provider]().Open(providers.Account{
 		Endpoint: account.Spec.Endpoint, Options: account.Spec.Options, Credentials: l.Credentials(at.Provider),
 	})
 	if err != nil {
@@ -38,10 +42,17 @@ func (l *Lab) DeleteOrphan(ctx context.Context, at Place, before func(id string)
 			return strings.HasSuffix(orphan, "("+b.ID+")")
 		})
 		if reported && b.Owner.Service == at.Service && b.Owner.Region == at.Region {
-			before(b.ID)
 			// AWS lets target groups and security groups be deleted only some time after their balancer.
 			return Convergence.For(ctx, func() error {
-				err := driver.Delete(ctx, providers.Spec{Owner: b.Owner, ID: b.ID, Since: time.Now()})
+				// As in gc: the report may be old, and a new RegionalBalancer would use the same names.
+				objects, err := l.Objects(ctx)
+				if err != nil || slices.ContainsFunc(objects, func(rb v1alpha1.RegionalBalancer) bool {
+					return PlaceOf(rb) == at && rb.Spec.Generation == b.Owner.Generation
+				}) {
+					return err
+				}
+				before(b.ID)
+				err = driver.Delete(ctx, providers.Spec{Owner: b.Owner, ID: b.ID, Since: time.Now()})
 				if err != nil && providers.AsError(err).Reason == providers.ReasonReplaced {
 					return nil // As in gc: this balancer is gone, and its parts now belong to a new one.
 				}

@@ -16,6 +16,8 @@ import (
 type Service struct {
 	Name          string
 	Local, Bridge bool
+	// Classic asks for Classic Load Balancers at AWS.
+	Classic bool
 	// ClusterIP changes the type from LoadBalancer to ClusterIP.
 	ClusterIP    bool
 	Ports        []int32
@@ -76,6 +78,9 @@ func (s *service) applyTo() {
 	}
 	if s.Bridge {
 		annotations["spanlb.dev/bridge"] = "true"
+	}
+	if s.Classic {
+		annotations["service.beta.kubernetes.io/aws-load-balancer-type"] = Classic
 	}
 	s.object.Annotations = annotations
 	// The API server keeps the nodePort of a port whose name stays.
