@@ -25,6 +25,7 @@ includedPermissions:
   - compute.forwardingRules.list
   - compute.forwardingRules.update
   - compute.globalOperations.get
+  - compute.globalOperations.list
   - compute.instances.list
   - compute.instances.use
   - compute.networkEndpointGroups.attachNetworkEndpoints
@@ -50,7 +51,9 @@ includedPermissions:
   - compute.regionHealthChecks.update
   - compute.regionHealthChecks.useReadOnly
   - compute.regionOperations.get
+  - compute.regionOperations.list
   - compute.regions.get
   - compute.regions.list
   - compute.subnetworks.use
   - compute.zoneOperations.get
+  - compute.zoneOperations.list

@@ -36,6 +36,7 @@ type driver struct {
 	addresses store[address]
 	firewalls store[firewall]
 	rules     store[rule]
+	running   *listing.Group[link, operationState]
 	// zones and instances are by region.
 	zones     *listing.Group[string, link]
 	instances *listing.Group[string, instance]
@@ -60,6 +61,7 @@ func (p provider) Open(account providers.Account) (providers.Driver, error) {
 		addresses: newStore[address](api), firewalls: newStore[firewall](api), rules: newStore[rule](api),
 	}
 	d.zones, d.instances = listing.NewGroup(d.zonesSource), listing.NewGroup(d.instancesSource)
+	d.running = listing.NewGroup(d.runningSource)
 	d.Engine = engine.New(engine.Config{CreateLag: createLag}, d.start)
 	return d, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/internal/budget"
@@ -15,6 +16,9 @@ import (
 // memory is what one balancer's calls pass on to each other.
 type memory struct {
 	jobs []job
+	// caughtUp is set while jobs has all the balancer's operations. lostAt is when a write last got no answer.
+	caughtUp bool
+	lostAt   time.Time
 	// failed has the errors of changes, until a call has reported them.
 	failed map[string]error
 	// members has the names of each group's instances.
@@ -74,7 +78,10 @@ func (op *operation) Begin(ctx context.Context) error {
 	if err := op.line.Turn(op.Spec.Owner.Key(), work, 6+3*len(op.Memory.members)); err != nil {
 		return err
 	}
-	return op.services.caches.Of(op.in(op.region, kindServices)).Sync(ctx, op.Spec.Since)
+	if err := op.services.caches.Of(op.in(op.region, kindServices)).Sync(ctx, op.Spec.Since); err != nil {
+		return err
+	}
+	return op.catchUp(ctx)
 }
 
 func (op *operation) End(err error) error {

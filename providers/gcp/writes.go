@@ -1,7 +1,6 @@
 package gcp
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -12,9 +11,6 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// maxOperationTime is how long an operation is waited for. After that, the resources themselves show what it did.
-const maxOperationTime = 10 * time.Minute
-
 // change is one write.
 type change struct {
 	// what completes "cannot ...", and done is for the outcome.
@@ -24,23 +20,6 @@ type change struct {
 	target, path link
 	body         any
 	store        tracker
-}
-
-// job is a change that GCP has accepted, and the operation in which it carries it out.
-type job struct {
-	change
-	key     string
-	started time.Time
-	state   operationState
-}
-
-type operationState struct {
-	SelfLink            link
-	Status              string
-	HTTPErrorStatusCode int
-	Error               struct {
-		Errors []struct{ Code, Message string }
-	}
 }
 
 func (op *operation) create(ctx context.Context, in tracker, l link, body resource) error {
@@ -133,6 +112,7 @@ func (op *operation) write(ctx context.Context, c change) error {
 		return engine.ErrChanged
 	case engine.IsKind(err, providers.KindRetry):
 		c.store.doubt(c.target)
+		op.Memory.caughtUp, op.Memory.lostAt = false, time.Now()
 	}
 	return err
 }
@@ -143,48 +123,4 @@ func partName(l link) string {
 		return engine.TheBalancer
 	}
 	return string(l)
-}
-
-// await ends the call if it has started changes, so that the steps after it see their results.
-func (op *operation) await(context.Context) error {
-	if len(op.Memory.jobs) == 0 {
-		return nil
-	}
-	j := op.Memory.jobs[0]
-	return providers.Working(min(max(time.Since(j.started)/2, 250*time.Millisecond), 2*time.Second),
-		"waiting for GCP to %s", j.what)
-}
-
-// finishJobs returns nil once the changes of earlier calls have ended.
-func (op *operation) finishJobs(ctx context.Context) error {
-	for m := op.Memory; len(m.jobs) > 0; m.jobs = m.jobs[1:] {
-		j := &m.jobs[0]
-		if j.state.Status != "DONE" && time.Since(j.started) < maxOperationTime {
-			poll := request{
-				budget: op.api.polls, method: http.MethodGet, path: j.state.SelfLink, what: "read an operation",
-			}
-			switch err := op.api.send(ctx, poll, &j.state); {
-			case statusOf(err) == http.StatusNotFound:
-			case err != nil, j.state.Status != "DONE":
-				return cmp.Or(err, op.await(ctx))
-			}
-		}
-		if err := j.store.refresh(ctx, j.target); err != nil {
-			return err
-		}
-		if errs := j.state.Error.Errors; len(errs) > 0 {
-			m.fail(j.key, refusal{j.state.HTTPErrorStatusCode, errs[0].Code, errs[0].Message}.classify(j.what))
-		} else {
-			m.emptied = j.state.Status == "DONE" && j.method == http.MethodDelete &&
-				j.target.parent().name() == kindChecks
-		}
-	}
-	return nil
-}
-
-// fail keeps a change's error, unless it only says to try again later.
-func (m *memory) fail(key string, err error) {
-	if engine.IsKind(err, providers.KindNeedsUser) || engine.IsKind(err, providers.KindRetry) {
-		m.failed[key] = err
-	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	cloud "github.com/spanlb/spanlb/e2e/internal/sim/gcp"
+	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
 	"github.com/spanlb/spanlb/providers"
 )
 
@@ -128,6 +129,22 @@ func TestNothingOpensBeforeItsFirewallRules(t *testing.T) {
 			r.delete(s)
 		})
 	}
+}
+
+// The rule that denies can be read while its create is still at work, and may yet fail.
+func TestAnOperationOfAnEarlierProcessIsAwaited(t *testing.T) {
+	r := newRig(t)
+	s := r.spec("web")
+	s.SourceRanges = ranges("127.0.1.0/24")
+	lift := r.Inject(sim.Fault{Kind: sim.ActionHangs, Operation: "firewalls.insert", Skip: 2})
+	simtest.Becomes(t, func() int {
+		_, _ = r.once(s)
+		return len(r.cloud.State().Firewalls)
+	}, 3)
+	r.restart()
+	r.want("the writes meanwhile", r.writes(func() { _, _ = r.once(s) }), []string(nil))
+	lift()
+	r.wantAnswer(friend, "tcp", r.ensure(s).Addresses[0].IP, 80)
 }
 
 func TestARefusedRestrictionStillUpdatesTargets(t *testing.T) {

@@ -67,7 +67,7 @@ func TestFiftyBalancersAtOnce(t *testing.T) {
 		}
 	}
 	r.restart()
-	resync("a restart", 113)
+	resync("a restart", 118)
 	for _, s := range specs {
 		r.waitHealthy(s)
 	}
