@@ -21,6 +21,11 @@ type amendedProvider struct {
 	amend func(*providers.Outcome)
 }
 
+// Assess refuses nothing, since a passthrough cloud is given no nodePorts.
+func (amendedProvider) Assess(providers.Account, providers.Spec) providers.Assessment {
+	return providers.Assessment{}
+}
+
 func (p amendedProvider) Open(account providers.Account) (providers.Driver, error) {
 	d, err := p.Provider.Open(account)
 	return amendedDriver{d, p.amend}, err

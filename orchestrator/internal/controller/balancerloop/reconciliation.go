@@ -115,6 +115,8 @@ func (r *reconciliation) reportWorking(e *providers.Error) {
 	if ready == nil || ready.ObservedGeneration != r.rb.Generation || ready.Reason == reasonEditsWaiting ||
 		time.Since(r.workingSince) > reportWorkingAfter {
 		r.setReady(metav1.ConditionFalse, e.Problem)
+		// A balancer that waits for one thing after another would otherwise write its status at every call.
+		r.workingSince = time.Now()
 	}
 }
 

@@ -116,3 +116,16 @@ func TestAVIPLeavesDNSWhenAllItsNodesAreNotReady(t *testing.T) {
 		wantAnswered(b, svc, "red/north", true)
 	})
 }
+
+func TestAPassthroughBalancerKeepsAPortWhoseNodePortIsReleased(t *testing.T) {
+	testbed.Run(t, func(b *testbed.Bed) {
+		svc := passthrough(b)
+		b.Pass(time.Minute)
+		// With a bad edit beside it, the balancer keeps its last settings, less the ports that it can no longer serve.
+		testbed.Edit(b, svc, func(svc *corev1.Service) {
+			svc.Spec.Ports[0].NodePort, svc.Annotations["spanlb.dev/dns-ttl"] = 0, "soon"
+		})
+		b.Pass(time.Minute)
+		wantRed(b, svc, v1alpha1.Published, true)
+	})
+}
