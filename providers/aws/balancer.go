@@ -81,7 +81,13 @@ func (b *balancerPlan) addressType() elbtypes.IpAddressType {
 
 // Create checks all that it can before the first write, so that a refusal leaves nothing behind.
 func (op *operation) Create(ctx context.Context) error {
-	if op.plan.classic != nil {
+	if op.Memory.createdClassic != (op.plan.classic != nil) {
+		// AWS would not refuse this name if a create of the other kind took effect late.
+		if err := op.AwaitCreate(engine.TheBalancer); err != nil {
+			return err
+		}
+	}
+	if op.Memory.createdClassic = op.plan.classic != nil; op.Memory.createdClassic {
 		return op.createClassic(ctx)
 	}
 	name, err := op.freeName(ctx)

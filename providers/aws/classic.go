@@ -52,7 +52,7 @@ func classicStateOf(d clbtypes.LoadBalancerDescription) *classicState {
 func (op *operation) classicSteps() []engine.Step {
 	try := op.Deferring
 	return []engine.Step{
-		op.resolveName, op.syncInstances, op.observe, op.finishAdoption, op.closeIfTooOpen,
+		op.resolveName, op.nameZones, op.syncInstances, op.observe, op.finishAdoption, op.closeIfTooOpen,
 		try(op.syncTags), try(op.syncOwnGroup), try(op.syncClassicAttributes), try(op.syncZones),
 		op.chooseInstances, try(op.syncNodeRules), try(op.syncClassicCheck), op.syncClassicListeners,
 		op.eachPort(op.registerIfConfigured), op.eachPort(op.deregister),
@@ -167,6 +167,24 @@ func (op *operation) syncClassicCheck(ctx context.Context) error {
 	return err
 }
 
+// nameZones looks up the zone of each subnet, which the balancer's description does not give. It never changes, so any
+// listing that has the subnet will do.
+func (op *operation) nameZones(ctx context.Context) error {
+	for i, z := range op.lb.AvailabilityZones {
+		if _, known := op.subnets.Get(*z.SubnetId); !known {
+			if err := op.subnets.Sync(ctx, op.since); err != nil {
+				return err
+			}
+		}
+		e, known := op.subnets.Get(*z.SubnetId)
+		if !known {
+			return providers.Working(longWait, "waiting for AWS to show the balancer's subnet %s", *z.SubnetId)
+		}
+		op.lb.AvailabilityZones[i].ZoneName = &e.Value.zone
+	}
+	return nil
+}
+
 // setClassicSubnets adds subnets or, if there are none to add, removes all but the kept ones.
 func (op *operation) setClassicSubnets(
 	ctx context.Context, keep []elbtypes.AvailabilityZone, add []subnet,
@@ -176,7 +194,7 @@ func (op *operation) setClassicSubnets(
 		_, err = op.api.classic.DetachLoadBalancerFromSubnets(ctx, &clb.DetachLoadBalancerFromSubnetsInput{
 			LoadBalancerName: op.lb.LoadBalancerName, Subnets: without(each(op.lb.AvailabilityZones, id), each(keep, id)),
 		})
-		return op.lb.AvailabilityZones, err // Only the next read tells which zones are left.
+		return keep, err
 	}
 	_, err = op.api.classic.AttachLoadBalancerToSubnets(ctx, &clb.AttachLoadBalancerToSubnetsInput{
 		LoadBalancerName: op.lb.LoadBalancerName, Subnets: each(add, func(s subnet) string { return s.id }),

@@ -44,14 +44,9 @@ func idOf(arn string) string {
 func isClassicARN(arn string) bool { return idOf(arn) != arn }
 
 func classicView(region string, d clbtypes.LoadBalancerDescription) elbtypes.LoadBalancer {
-	// AWS does not say which subnet is in which zone, so these pairs can be wrong. Nothing relies on them.
-	zones := make([]elbtypes.AvailabilityZone, max(len(d.Subnets), len(d.AvailabilityZones)))
-	for i := range d.Subnets {
-		zones[i].SubnetId = &d.Subnets[i]
-	}
-	for i := range d.AvailabilityZones {
-		zones[i].ZoneName = &d.AvailabilityZones[i]
-	}
+	zones := each(d.Subnets, func(id string) elbtypes.AvailabilityZone {
+		return elbtypes.AvailabilityZone{SubnetId: &id}
+	})
 	return elbtypes.LoadBalancer{
 		Type: typeClassic, LoadBalancerArn: new(arnOf(region, value(d.LoadBalancerName))),
 		LoadBalancerName: d.LoadBalancerName, DNSName: d.DNSName, VpcId: d.VPCId, AvailabilityZones: zones,

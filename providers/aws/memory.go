@@ -23,6 +23,8 @@ type memory struct {
 	details *details
 	// queued is set while the balancer waits for the budget to create it.
 	queued bool
+	// createdClassic is the kind of the last attempt to create the balancer.
+	createdClassic bool
 	// match is kept while an NLB is being provisioned, and for a Classic Load Balancer.
 	match      *match
 	resolution resolution

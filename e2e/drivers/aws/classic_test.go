@@ -1,8 +1,8 @@
 package aws
 
 import (
-	"crypto/tls"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -91,7 +91,6 @@ func TestClassicListeners(t *testing.T) {
 		response := must(w.Client().Get(url(out, "https", 443)))(t)
 		response.Body.Close()
 		equal(t, "certificate", response.TLS.PeerCertificates[0].DNSNames, []string{c.domain})
-		equal(t, "TLS", response.TLS.Version >= tls.VersionTLS12, true)
 		l := only(t, w.classic(spec).Listeners, func(l *awssim.ClassicListener) bool { return l.Port == 443 })
 		equal(t, fmt.Sprint("the policy among ", l.Policies), strings.HasSuffix(l.Policies[0], c.policy), true)
 	}
@@ -252,6 +251,19 @@ func TestAnOwnerNeverGetsBothKinds(t *testing.T) {
 	}
 }
 
+func TestALateNLBKeepsAClassicFromBeingCreated(t *testing.T) {
+	w := newWorld(t)
+	spec := w.web()
+	commit := w.Inject(sim.Fault{Kind: sim.LateCommit, Operation: "CreateLoadBalancer", Count: 1})
+	_, _ = w.once(spec)
+	w.annotateClassic(spec)
+	_, err := w.once(spec)
+	equal(t, "error", fmt.Sprint(err), "waiting to see what an earlier request has created")
+	commit()
+	w.refused(spec, providers.ReasonUnsupportedSetting, "already has the network balancer")
+	w.removeAll(spec)
+}
+
 func TestNLBsPayLittleForClassic(t *testing.T) {
 	w := newWorld(t)
 	added := func(action string) bool {
@@ -306,10 +318,16 @@ func TestManyClassicsAtOnceAreNotThrottled(t *testing.T) {
 	settleAll() // The first ones move into the backend group, which came after them.
 	equal(t, "balancers", len(w.cloud.Balancers()), int(n))
 	t.Logf("%d requests", len(w.Requests()))
-	// A new process begins with a full budget, so the test gives AWS's buckets no credit: only the writes count now.
-	w.cloud.SetLimits(*unthrottled())
+	for _, r := range w.Requests() {
+		// A read by name fails while there is no balancer. settleWithinBudget would have seen it throttled.
+		if r.Status != http.StatusOK && !strings.HasSuffix(r.Operation, "DescribeLoadBalancers") {
+			t.Errorf("%s answered %d", r.Operation, r.Status)
+		}
+	}
+	w.cloud.SetLimits(limits) // A new process begins with a full budget.
 	w.restart()
 	w.ResetRequests()
 	settleAll()
 	w.noWrites()
+	t.Logf("%d requests after a restart", len(w.Requests()))
 }

@@ -16,7 +16,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	clb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	"github.com/miekg/dns"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
@@ -50,6 +52,7 @@ func TestMoto(t *testing.T) {
 	m := startMoto(t)
 	t.Run("with a group", func(t *testing.T) { m.lifeCycle(t) })
 	t.Run("without a group", func(t *testing.T) { m.lifeCycle(t, "disable-nlb-sg=true") })
+	t.Run("classic", m.classicLifeCycle)
 	t.Run("in the backend group", func(t *testing.T) {
 		for port := range int32(10) {
 			must(m.ec2.AuthorizeSecurityGroupIngress(t.Context(), &ec2.AuthorizeSecurityGroupIngressInput{
@@ -64,6 +67,7 @@ func TestMoto(t *testing.T) {
 type moto struct {
 	ec2       *ec2.Client
 	elb       *elb.Client
+	clb       *clb.Client
 	nodes     []*regions.Node
 	nodeGroup string
 }
@@ -91,6 +95,7 @@ func startMoto(t *testing.T) *moto {
 		Credentials: credentials.NewStaticCredentialsProvider("moto", "moto", ""),
 	}
 	m, ctx := &moto{ec2: ec2.NewFromConfig(cfg), elb: elb.NewFromConfig(cfg)}, t.Context()
+	m.clb = clb.NewFromConfig(cfg)
 	vpc := must(m.ec2.CreateVpc(ctx, &ec2.CreateVpcInput{CidrBlock: new("10.0.0.0/16")}))(t).Vpc.VpcId
 	m.nodeGroup = *must(m.ec2.CreateSecurityGroup(ctx,
 		&ec2.CreateSecurityGroupInput{VpcId: vpc, GroupName: new("nodes"), Description: new("nodes")}))(t).GroupId
@@ -188,4 +193,59 @@ func (m *moto) lifeCycle(t *testing.T, annotations ...string) (added int) {
 		len(must(m.elb.DescribeTargetGroups(ctx, &elb.DescribeTargetGroupsInput{}))(t).TargetGroups), 0)
 	equal(t, "security groups and nodes' rules", []int{groups(), m.nodeRules(t)}, []int{groupsBefore, rulesBefore})
 	return added
+}
+
+// classicForwarding describes the listeners, PROXY policies, check and instances of the Classic balancers.
+func (m *moto) classicForwarding(t *testing.T) (all []string) {
+	listed := must(m.clb.DescribeLoadBalancers(t.Context(), &clb.DescribeLoadBalancersInput{}))(t)
+	for _, lb := range listed.LoadBalancerDescriptions {
+		for _, d := range lb.ListenerDescriptions {
+			l := d.Listener
+			all = append(all, fmt.Sprintf("%s-%d %d", *l.Protocol, l.LoadBalancerPort, *l.InstancePort))
+		}
+		for _, b := range lb.BackendServerDescriptions {
+			all = append(all, each(b.PolicyNames, func(string) string { return fmt.Sprint("PROXY ", *b.InstancePort) })...)
+		}
+		all = append(all, *lb.HealthCheck.Target)
+		for _, i := range lb.Instances {
+			all = append(all, *i.InstanceId)
+		}
+	}
+	return all
+}
+
+func (m *moto) classicLifeCycle(t *testing.T) {
+	// moto has no DNS, so every name gets one address.
+	names := startResolver(t, dns.HandlerFunc(func(w dns.ResponseWriter, req *dns.Msg) {
+		reply := new(dns.Msg).SetReply(req)
+		record, _ := dns.NewRR(req.Question[0].Name + " 60 A 192.0.2.1")
+		reply.Answer, reply.Authoritative = []dns.RR{record}, true
+		_ = w.WriteMsg(reply)
+	}))
+	w := &world{t: t, account: providers.Account{
+		Endpoint: "http://" + motoAddress, Credentials: secret("moto", "moto"),
+		Options: providers.Options{"request-rate-factor": "1000", "dns-server": names.address},
+	}}
+	w.restart()
+	rulesBefore, a, b := m.nodeRules(t), instanceID(m.nodes[0]), instanceID(m.nodes[1])
+	spec := service("classic", m.nodes[0])
+	w.annotateClassic(spec, "proxy-protocol=*", "additional-resource-tags=team=shop")
+	out := converge(w, spec)
+	equal(t, "healthy targets and addresses", []int{out.Healthy, len(out.Addresses)}, []int{1, 1})
+	equal(t, "created", m.classicForwarding(t), []string{"TCP-80 30080", "PROXY 30080", "TCP:30080", a})
+
+	w.restart()
+	spec.Targets, spec.SourceRanges = m.nodes[1:], ranges("192.0.2.0/24")
+	spec.Policy, spec.HealthCheckNodePort = corev1.ServiceExternalTrafficPolicyLocal, 32000
+	spec.Ports = []v1alpha1.Port{tcp(80, 31080), tcp(81, 31081)}
+	w.annotateClassic(spec, "backend-protocol=http", "connection-idle-timeout=120")
+	converge(w, spec)
+	equal(t, "updated", m.classicForwarding(t), []string{"HTTP-80 31080", "HTTP-81 31081", "HTTP:32000/healthz", b})
+	equal(t, "listed", each(must(w.driver.List(t.Context(), query(ireland)))(t),
+		func(b providers.Balancer) string { return b.ID }), []string{spec.ID})
+
+	w.remove(*spec)
+	equal(t, "deleted", m.classicForwarding(t), nil)
+	equal(t, "listed", must(w.driver.List(t.Context(), query(ireland)))(t), nil)
+	equal(t, "nodes' rules", m.nodeRules(t), rulesBefore)
 }
