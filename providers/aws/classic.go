@@ -139,7 +139,8 @@ func (op *operation) syncClassicAttributes(ctx context.Context) error {
 
 func classicAttributesOf(all clbtypes.LoadBalancerAttributes) classicAttributes {
 	a := classicAttributes{
-		crossZone: value(all.CrossZoneLoadBalancing).Enabled, idleSeconds: value(value(all.ConnectionSettings).IdleTimeout),
+		crossZone:   value(all.CrossZoneLoadBalancing).Enabled,
+		idleSeconds: value(value(all.ConnectionSettings).IdleTimeout),
 	}
 	if d := value(all.ConnectionDraining); d.Enabled {
 		a.drainSeconds = value(d.Timeout)
@@ -192,7 +193,8 @@ func (op *operation) setClassicSubnets(
 	if len(add) == 0 {
 		id := func(z elbtypes.AvailabilityZone) string { return value(z.SubnetId) }
 		_, err = op.api.classic.DetachLoadBalancerFromSubnets(ctx, &clb.DetachLoadBalancerFromSubnetsInput{
-			LoadBalancerName: op.lb.LoadBalancerName, Subnets: without(each(op.lb.AvailabilityZones, id), each(keep, id)),
+			LoadBalancerName: op.lb.LoadBalancerName,
+			Subnets:          without(each(op.lb.AvailabilityZones, id), each(keep, id)),
 		})
 		return keep, err
 	}

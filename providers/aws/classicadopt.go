@@ -20,8 +20,8 @@ func (op *operation) checkClassicAdoptable(ctx context.Context, b *balancer) err
 	if err := op.syncInstances(ctx); err != nil {
 		return err
 	}
-	cluster := cmp.Or(clusterName.Get(op.settings.Options), op.nodesCluster())
-	if keys := b.tags.clusterKeys(); cluster != "" && len(keys) > 0 && !slices.Contains(keys, clusterTagPrefix+cluster) {
+	cluster, keys := cmp.Or(clusterName.Get(op.settings.Options), op.nodesCluster()), b.tags.clusterKeys()
+	if cluster != "" && len(keys) > 0 && !slices.Contains(keys, clusterTagPrefix+cluster) {
 		return providers.NeedsUser(providers.ReasonNotOwned,
 			"balancer %s is another cluster's, by its tag %s: remove that tag if it no longer holds", b.id(), keys[0])
 	}

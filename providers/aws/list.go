@@ -71,9 +71,11 @@ func (r *region) listSince(ctx context.Context, cluster string, since time.Time)
 	if err != nil {
 		return nil, err
 	}
-	for _, lb := range where(classics, func(lb elbtypes.LoadBalancer) bool { return ours(classicTags[balancerARN(lb)]) }) {
-		b := describe(lb, classicTags[balancerARN(lb)])
-		all, seen[b.Owner.Key()] = append(all, b), true
+	for _, lb := range classics {
+		if t := classicTags[balancerARN(lb)]; ours(t) {
+			b := describe(lb, t)
+			all, seen[b.Owner.Key()] = append(all, b), true
+		}
 	}
 
 	groupTags, err := r.tags.read(ctx, each(where(groups, r.unattached), groupARN), freshOrForeign)

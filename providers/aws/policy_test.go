@@ -26,7 +26,9 @@ func driverActions(t *testing.T) (actions []string) {
 		}
 		source.Write(text)
 	}
-	clients := map[string]reflect.Type{"api.": reflect.TypeFor[client](), "api.classic.": reflect.TypeFor[classicClient]()}
+	clients := map[string]reflect.Type{
+		"api.": reflect.TypeFor[client](), "api.classic.": reflect.TypeFor[classicClient](),
+	}
 	for path, fields := range clients {
 		for field := range fields.Fields() {
 			if field.Type.Kind() != reflect.Func {

@@ -88,7 +88,10 @@ func TestClassicListeners(t *testing.T) {
 			equal(t, u+": PROXY version", reply.Proxy, c.proxy)
 			equal(t, u+": X-Forwarded-For", reply.Header.Get("X-Forwarded-For") != "", c.forwardedHeaders)
 		}
-		response := must(w.Client().Get(url(out, "https", 443)))(t)
+		response, err := w.Client().Get(url(out, "https", 443))
+		if err != nil {
+			t.Fatal(err)
+		}
 		response.Body.Close()
 		equal(t, "certificate", response.TLS.PeerCertificates[0].DNSNames, []string{c.domain})
 		l := only(t, w.classic(spec).Listeners, func(l *awssim.ClassicListener) bool { return l.Port == 443 })

@@ -204,7 +204,9 @@ func (m *moto) classicForwarding(t *testing.T) (all []string) {
 			all = append(all, fmt.Sprintf("%s-%d %d", *l.Protocol, l.LoadBalancerPort, *l.InstancePort))
 		}
 		for _, b := range lb.BackendServerDescriptions {
-			all = append(all, each(b.PolicyNames, func(string) string { return fmt.Sprint("PROXY ", *b.InstancePort) })...)
+			if len(b.PolicyNames) > 0 {
+				all = append(all, fmt.Sprint("PROXY ", *b.InstancePort))
+			}
 		}
 		all = append(all, *lb.HealthCheck.Target)
 		for _, i := range lb.Instances {
