@@ -54,6 +54,8 @@ func harness(t *testing.T) conformance.Harness {
 	h.Foreign = func(name string) (string, error) {
 		return c.AddForeignBalancer(region, name, 80, h.Nodes[0].Name), nil
 	}
+	// At the default interval, checks would take much of the test's CPU time.
+	h.Prepare = func(spec *providers.Spec) { spec.HealthCheck.Interval.Duration = 30 * time.Second }
 	h.Destroy = func(id string) error {
 		c.DeleteBalancer(id)
 		return nil
@@ -94,7 +96,9 @@ func TestConformanceWithManyParts(t *testing.T) {
 	}
 	conformance.Test(t, func(t *testing.T) conformance.Harness {
 		h := harness(t)
+		prepare := h.Prepare
 		h.Prepare = func(spec *providers.Spec) {
+			prepare(spec)
 			spec.Families, spec.SourceRanges = dualStack, ranges("127.0.0.0/8", "2001:db8::/32")
 		}
 		return h
