@@ -31,7 +31,11 @@ type runner struct {
 func (r runner) runScript(ctx context.Context, s script, crashes map[int]crashPoint) (outcome, error) {
 	r.slots <- struct{}{}
 	defer func() { <-r.slots }()
-	l, err := r.pool.New(ctx)
+	var clouds []string
+	for _, n := range s.nodes {
+		clouds = append(clouds, n.Provider)
+	}
+	l, err := r.pool.New(ctx, clouds)
 	if err != nil {
 		return outcome{}, err
 	}

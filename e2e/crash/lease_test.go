@@ -43,7 +43,7 @@ func TestKillNineAndTheStandbyTakesOver(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
 	pool := lab.NewPool(t)
-	l, err := pool.New(ctx)
+	l, err := pool.New(ctx, []string{"aws", "hetzner", "linode"})
 	must.OK(t, err)
 	t.Cleanup(l.Stop)
 

@@ -51,20 +51,21 @@ type sequence struct {
 }
 
 func play(ctx context.Context, pool *lab.Pool, seed uint64, total *counters) error {
-	l, err := pool.New(ctx)
+	s := &sequence{
+		rng: rand.New(rand.NewPCG(seed, 0)), counters: total,
+		nodes: map[string]lab.Node{}, services: map[string]lab.Service{}, deleted: map[string]bool{},
+		hadNoNodes: map[string]bool{}, forced: map[lab.Place]bool{}, drained: map[string]bool{},
+	}
+	elects := s.oneIn(2)
+	for _, i := range s.rng.Perm(len(sandbox.Providers))[:cloudsPerSequence] {
+		s.providers = append(s.providers, sandbox.Providers[i])
+	}
+	l, err := pool.New(ctx, s.providers)
 	if err != nil {
 		return err
 	}
 	defer l.Stop()
-	s := &sequence{
-		Lab: l, rng: rand.New(rand.NewPCG(seed, 0)), counters: total,
-		nodes: map[string]lab.Node{}, services: map[string]lab.Service{}, deleted: map[string]bool{},
-		hadNoNodes: map[string]bool{}, forced: map[lab.Place]bool{}, drained: map[string]bool{},
-	}
-	l.LeaderElection = s.oneIn(2)
-	for _, i := range s.rng.Perm(len(sandbox.Providers))[:cloudsPerSequence] {
-		s.providers = append(s.providers, sandbox.Providers[i])
-	}
+	s.Lab, l.LeaderElection = l, elects
 	s.monitor = startMonitor(ctx, l, total)
 	err = s.run(ctx)
 	s.monitor.stop()

@@ -117,13 +117,14 @@ func (s *Pool) admit(ctx context.Context) {
 	s.open.Add(1)
 }
 
-// New makes a lab with an account in each cloud, and no node. It may wait for
+// New makes a lab with an account in each of the clouds, and no node. It may wait for
 // other labs to stop.
-func (s *Pool) New(ctx context.Context) (*Lab, error) {
+func (s *Pool) New(ctx context.Context, clouds []string) (*Lab, error) {
 	s.admit(ctx)
 	limits := aws.DefaultLimits()
 	limits.Rates = nil
 	name := fmt.Sprint("lab", s.labs.Add(1))
+	used := func(provider string) bool { return slices.Contains(clouds, provider) }
 	partition, err := s.Partition(ctx, name, sandbox.CloudOptions{
 		Hetzner:    hetzner.Options{Quota: 100},
 		Linode:     linode.Options{Limits: linode.Limits{Requests: -1, Listings: -1}},
@@ -132,6 +133,7 @@ func (s *Pool) New(ctx context.Context) (*Lab, error) {
 		GCP:        gcp.Options{Limits: gcp.Limits{Reads: -1, Listings: -1, Writes: -1, OperationReads: -1}},
 		GCPAccount: map[string]string{"requests-per-minute": "1000000"},
 		Azure:      azure.Options{Limits: azure.NoRateLimits()},
+		NoAccount:  slices.DeleteFunc(slices.Clone(sandbox.Providers), used),
 	})
 	if err != nil {
 		s.open.Add(-1)
