@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -16,19 +15,6 @@ import (
 const maxNodes = 6
 
 var serviceNames = []string{"web", "api"}
-
-const (
-	beta    = "service.beta.kubernetes.io/"
-	nlbName = beta + "aws-load-balancer-name"
-)
-
-// createOnly has a setting of each cloud but Hetzner that needs a new balancer, and its values.
-var createOnly = map[string][]string{
-	beta + "linode-loadbalancer-enable-ipv6-backends": {"false", "true"},
-	nlbName:                         {"SERVICE-blue", "SERVICE-green"},
-	"cloud.google.com/network-tier": {"Premium", "Standard"},
-	beta + "azure-pip-ip-tags":      {"RoutingPreference=Internet", "FirstPartyUsage=/test"},
-}
 
 func (s *sequence) addNode(ctx context.Context) error {
 	if len(s.nodes) == maxNodes {
@@ -143,26 +129,39 @@ func (s *sequence) awaitGone(ctx context.Context, name string) error {
 
 func (s *sequence) editService(ctx context.Context) error {
 	return s.edit(ctx, func(svc *lab.Service) {
-		switch choice := s.rng.IntN(9); {
+		switch choice := s.rng.IntN(7); {
 		case svc.ClusterIP || choice == 0:
 			svc.ClusterIP = !svc.ClusterIP
 		case choice == 1:
 			svc.Local = !svc.Local
 		case choice == 2:
 			svc.Bridge = !svc.Bridge
-		case choice == 3:
-			for _, key := range keys(createOnly) {
-				svc.Annotations[key] = strings.Replace(pick(s, createOnly[key]), "SERVICE", svc.Name, 1)
-			}
-		case choice == 4 && slices.Contains(s.providers, "aws"):
-			svc.Classic = !svc.Classic
-		case choice <= 6 && s.mayRestrict():
+		case choice <= 4 && s.mayRestrict():
 			svc.SourceRanges = pick(s, [][]string{nil, {"192.0.2.0/24"}, {"192.0.2.0/24", "198.51.100.0/24"}})
 		default:
 			svc.Ports = pick(s, [][]int32{{80}, {443}, {80, 443}})
 		}
-		if svc.Classic {
-			delete(svc.Annotations, nlbName) // Classic refuses it.
+	})
+}
+
+// editCreateOnly changes settings that need new balancers. Hetzner has none. Azure is left out because a successor
+// gets no targets there: two balancers cannot lead to one nodePort.
+func (s *sequence) editCreateOnly(ctx context.Context) error {
+	const prefix = "service.beta.kubernetes.io/"
+	return s.edit(ctx, func(svc *lab.Service) {
+		for key, values := range map[string][2]string{
+			prefix + "linode-loadbalancer-enable-ipv6-backends": {"true", "false"},
+			prefix + "aws-load-balancer-name":                   {svc.Name + "-blue", svc.Name + "-green"},
+			"cloud.google.com/network-tier":                     {"Standard", "Premium"},
+		} {
+			if svc.Annotations[key] == values[0] {
+				svc.Annotations[key] = values[1]
+			} else {
+				svc.Annotations[key] = values[0]
+			}
+		}
+		if svc.Classic = !svc.Classic && !s.oneIn(3); svc.Classic {
+			delete(svc.Annotations, prefix+"aws-load-balancer-name") // Classic refuses it.
 		}
 	})
 }

@@ -122,7 +122,8 @@ func (s *sequence) killAtWrite(ctx context.Context) error {
 	if err := s.ensureRunning(ctx); err != nil {
 		return err
 	}
-	if err := pick(s, []func(context.Context) error{s.movePods, s.editService})(ctx); err != nil {
+	changes := []func(context.Context) error{s.movePods, s.movePods, s.editService, s.editCreateOnly}
+	if err := pick(s, changes)(ctx); err != nil {
 		return err
 	}
 	time.Sleep(lab.Linger)

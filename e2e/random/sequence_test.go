@@ -132,7 +132,7 @@ func (s *sequence) choose() func(context.Context) error {
 	}{
 		{3, s.addNode}, {3, s.removeNode}, {3, s.markNode},
 		{6, s.movePods}, {4, s.changePod},
-		{2, s.createService}, {5, s.editService}, {1, s.deleteService}, {1, s.deleteObject},
+		{2, s.createService}, {4, s.editService}, {3, s.editCreateOnly}, {1, s.deleteService}, {1, s.deleteObject},
 		{7, s.injectFault}, {3, s.liftFaults}, {1, s.deleteInCloud},
 		{2, s.restart}, {3, s.killAtWrite}, {1, s.kill}, {2, s.ensureRunning},
 		{3, s.pauseLeader}, {2, s.resumeLeader}, {1, s.removeAllNodes}, {4, s.changePodsInAnOutage},
