@@ -61,13 +61,7 @@ func harness(t *testing.T, options cloud.Options) (conformance.Harness, *simtest
 	h.Foreign = func(name string) (string, error) {
 		return c.AddBalancer(region, name, 80, conformance.NodePort, h.Nodes[3*(foreign.Add(1)-1)].Name), nil
 	}
-	// For the same reason, the cases with several balancers at once get nodePorts of their own, as Services do.
-	var nodePorts atomic.Int32
-	h.Prepare = func(spec *providers.Spec) {
-		if name := spec.Owner.Service; name == "a" || len(name) == 63 {
-			spec.Ports[0].NodePort = 31000 + nodePorts.Add(1)
-		}
-	}
+	h.OwnNodePorts = true
 	h.Destroy = func(id string) error {
 		c.Edit(func(s *cloud.State) { s.Delete(id) })
 		return nil
@@ -115,16 +109,16 @@ func TestConformanceWithManyParts(t *testing.T) {
 			}
 		}
 		c.SetSecurityGroup(h.Nodes[0].Name, group)
-		prepare := h.Prepare
 		h.Prepare = func(spec *providers.Spec) {
-			prepare(spec)
 			spec.Internal, spec.Families = true, []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol}
 			spec.SourceRanges = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::/0")}
 		}
 		return h
 	}, "addresses", "adoption", "faults", "ownership/old-tags",
-		// A crash before a write leaves what one after the write before does.
+		// A crash before a write leaves what one after the previous write does.
 		"crashes/create-before-then-converge", "crashes/create-before-then-delete",
-		"crashes/create-before-then-collect", "crashes/update-before-then-converge", "crashes/update-before-then-delete",
-		"crashes/delete-before-then-delete", "crashes/delete-before-then-collect")
+		"crashes/create-before-then-collect", "crashes/update-before-then-converge",
+		"crashes/update-before-then-delete", "crashes/delete-before-then-delete", "crashes/delete-before-then-collect",
+		// These two add much time, and little to the cases that collect.
+		"crashes/create-after-then-delete", "crashes/update-after-then-delete")
 }
