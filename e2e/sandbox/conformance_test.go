@@ -79,7 +79,8 @@ func TestConformanceCommand(t *testing.T) {
 	want(t.Context(), "gcp --region europe-west1 --spend --run ^contract/provider$", "All passed")
 	s.World.ResetRequests()
 	want(t.Context(), "aws --region eu-west-1 --spend --run ^contract/restart$ --aws-classic", "All passed")
-	if !slices.ContainsFunc(s.World.Writes(), func(r sim.Request) bool { return r.Operation == "ClassicCreateLoadBalancer" }) {
+	classic := func(r sim.Request) bool { return r.Operation == "ClassicCreateLoadBalancer" }
+	if !slices.ContainsFunc(s.World.Writes(), classic) {
 		t.Error("--aws-classic made no Classic Load Balancer")
 	}
 

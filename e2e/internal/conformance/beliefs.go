@@ -123,7 +123,8 @@ func (x *experiment) usesUnchecked() (bool, string) {
 
 // health returns an outcome in which the cloud has reported the targets' health.
 func (x *experiment) health() providers.Outcome {
-	return x.ensureUntil(x.driver, &x.spec, "told of health", func(o providers.Outcome) bool { return !o.HealthUnknown })
+	known := func(o providers.Outcome) bool { return !o.HealthUnknown }
+	return x.ensureUntil(x.driver, &x.spec, "told the targets' health", known)
 }
 
 // refusal brings the balancer to its spec. It returns an error if the cloud refuses for one of these reasons, or keeps

@@ -18,7 +18,10 @@ func IsAzureWrite(r *http.Request, _ []byte) bool {
 
 func azureExperiments() []Experiment {
 	return []Experiment{
-		{Name: "two-balancers", Claim: "One VM can be in the IP pools of two balancers.", Balancers: 2, run: twoBalancers},
+		{
+			Name: "two-balancers", Claim: "One VM can be in the IP pools of two balancers.",
+			Balancers: 2, run: twoBalancers,
+		},
 		{
 			Name: "shared-backend-port", Claim: "Rules of two balancers cannot lead to the same port of a VM.",
 			Balancers: 2, run: sharedBackendPort,

@@ -42,7 +42,7 @@ func (l Live) gcpExperiments() []Experiment {
 		firewall,
 		{Name: "none-healthy", Claim: "If no node is healthy, all get traffic.", run: noneHealthy},
 		{
-			Name: "edit-description", Claim: "The description of a backend service and of a health check can be changed.",
+			Name: "edit-description", Claim: "The descriptions of a backend service and its check can be changed.",
 			run: storesEdit(func(spec *providers.Spec) {
 				spec.Owner.Install, spec.Owner.Inherits = "second-install", spec.Owner.Install
 			}),

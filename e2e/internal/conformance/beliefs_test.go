@@ -45,7 +45,8 @@ func atAzure(t *testing.T, options azuresim.Options) *lab {
 		"client-secret": []byte(azuresim.ClientSecret),
 	}
 	l.Account.Options = providers.Options{
-		"subscription": azuresim.Subscription, "resource-group": azuresim.ResourceGroup, "authority": l.Account.Endpoint,
+		"subscription": azuresim.Subscription, "resource-group": azuresim.ResourceGroup,
+		"authority": l.Account.Endpoint,
 	}
 	return l
 }

@@ -40,7 +40,7 @@ type Live struct {
 type Backends struct {
 	// Old and New are served by both nodes, each from a backend of its own.
 	Old, New NodePortBackends
-	// Healthy and Partial are health ports. Both nodes pass a check of Healthy, and only the first passes one of Partial.
+	// Healthy and Partial are health ports. Both nodes pass a check of Healthy, and only the first one of Partial.
 	Healthy, Partial int32
 }
 
@@ -99,7 +99,8 @@ func (l Live) Experiments() []Experiment {
 	}
 	// The backends do not exist yet, and any nodePort has the same price.
 	l.Backends = Backends{
-		Old: NodePortBackends{NodePort: NodePort, Names: [2]string{"a"}}, Healthy: HealthNodePort, Partial: HealthNodePort,
+		Old:     NodePortBackends{NodePort: NodePort, Names: [2]string{"a"}},
+		Healthy: HealthNodePort, Partial: HealthNodePort,
 	}
 	account := l.Account
 	account.Credentials = nil

@@ -116,11 +116,11 @@ func (n *namespace) expose(ctx context.Context, label, value string) (nodePort, 
 	return svc.Spec.Ports[0].NodePort, svc.Spec.HealthCheckNodePort, err
 }
 
-// announce puts a passthrough balancer's address into the old Pods' Service, without which kube-proxy does not serve it.
+// announce puts a passthrough balancer's address into the old Pods' Service, or kube-proxy would not serve it.
 // It stays there until the next one replaces it, or the namespace is deleted.
 func (n *namespace) announce(ctx context.Context, address netip.Addr) error {
-	return n.kube.Status().Patch(ctx, build.ServiceRef(n.name, oldApp),
-		build.MergePatch(fmt.Sprintf(`{"status":{"loadBalancer":{"ingress":[{"ip":"%s","ipMode":"VIP"}]}}}`, address)))
+	status := fmt.Sprintf(`{"status":{"loadBalancer":{"ingress":[{"ip":"%s","ipMode":"VIP"}]}}}`, address)
+	return n.kube.Status().Patch(ctx, build.ServiceRef(n.name, oldApp), build.MergePatch(status))
 }
 
 func (n *namespace) ready(ctx context.Context, pod *corev1.Pod) error {

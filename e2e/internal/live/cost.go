@@ -37,7 +37,7 @@ func (s *session) stateCost(at *site) {
 func (s *site) touches() []string {
 	switch name := s.Provider.Info().Name; {
 	case name == "aws":
-		return []string{"Each balancer gets a security group, and those nodes' security groups get rules that admit it."}
+		return []string{"Each balancer gets a security group, and those nodes' groups get rules that admit it."}
 	case name == "gcp" && s.WritesGCPFirewalls():
 		return []string{
 			"Those nodes' VPC network gets up to three firewall rules at a time, for the balancer's address alone.",

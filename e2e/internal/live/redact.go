@@ -15,13 +15,13 @@ const hidden = "[hidden]"
 
 // private matches what an error may quote and no Secret holds.
 var private = regexp.MustCompile(strings.Join([]string{
-	`\b(A[KS]IA[A-Z0-9]{16}|\d{11,13})\b`,                     // an AWS key id, or an account's or a project's number
-	`\b\d{1,3}(\.\d{1,3}){3}\b`,                               // an IPv4 address
-	`[^\s/"]+:[^\s/"]+@`,                                      // the user and password of a URL
-	`\b[[:xdigit:]]{8}(-[[:xdigit:]]{4}){4}[[:xdigit:]]{8}\b`, // Azure's id of a subscription, tenant or principal
-	`\b(ya29\.|eyJ)[\w.-]+`,                                   // an access token of Google's, or a JWT
-	`[\w.-]+@[\w.-]+\.gserviceaccount\.com`,
-	`\b(projects/|host project, )[\w.:-]+`, // any project, such as a Shared VPC's host
+	`\b(A[KS]IA[A-Z0-9]{16}|\d{11,13})\b`,   // an AWS key id, or an account's or a project's number
+	`\b\d{1,3}(\.\d{1,3}){3}\b`,             // an IPv4 address
+	`[^\s/"]+:[^\s/"]+@`,                    // the user and password of a URL
+	`\b\w{8}(-[[:xdigit:]]{4}){3}-\w{12}\b`, // Azure's id of a subscription, tenant or principal
+	`\b(ya29\.|eyJ)[\w.-]+`,                 // an access token of Google's, or a JWT
+	`[\w.-]+@[\w.-]+\.gserviceaccount\.com`, // a service account
+	`\b(projects/|host project, )[\w.:-]+`,  // any project, such as a Shared VPC's host
 }, "|"))
 
 var word = regexp.MustCompile(`[\w-]+`)
@@ -45,7 +45,8 @@ func redactor(accounts []conformance.Harness) func(string) string {
 		_ = json.Unmarshal(bytes.TrimLeft(h.Account.Credentials["key.json"], "\ufeff \t\r\n"), &key)
 		secrets = append(secrets, key.ID, key.Client)
 		// A quote of the key may escape its line ends. A short last line could be part of any text.
-		secrets = append(secrets, slices.DeleteFunc(strings.Fields(key.PEM), func(s string) bool { return len(s) < 12 })...)
+		lines := slices.DeleteFunc(strings.Fields(key.PEM), func(line string) bool { return len(line) < 12 })
+		secrets = append(secrets, lines...)
 		for _, project := range []string{key.Project, h.Account.Options["project"]} {
 			projects = append(projects, project[strings.LastIndex(project, ":")+1:]) // A domain may come first.
 		}
