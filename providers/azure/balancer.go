@@ -41,10 +41,10 @@ func (b *loadBalancer) leadsTo(p backendPort) bool {
 func (f frontend) internal() bool { return f.Properties.Subnet.ID != "" }
 
 // exposedAsAsked is false for a preserved balancer that a Service of the other exposure takes back.
-func (op *operation) exposedAsAsked() bool {
-	return !slices.ContainsFunc(op.lb.Properties.Frontends, func(f frontend) bool {
-		return f.internal() != op.Spec.Internal
-	})
+func (op *operation) exposedAsAsked() bool { return op.lb.exposed(op.Spec.Internal) }
+
+func (b *loadBalancer) exposed(internal bool) bool {
+	return !slices.ContainsFunc(b.Properties.Frontends, func(f frontend) bool { return f.internal() != internal })
 }
 
 func (op *operation) updateBalancer(ctx context.Context) error {

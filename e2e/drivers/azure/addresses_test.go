@@ -144,8 +144,17 @@ func TestExposureIsFixed(t *testing.T) {
 	spec := service("web", r.node("a"))
 	r.ensure(spec)
 	next := *spec
-	next.ID, next.Owner.Generation, next.Internal = "", 2, true
-	r.refused(&next, "NodePortInUse", "delete the Service and create it again")
+	next.ID, next.Owner.Generation = "", 2
+	writes := len(r.Writes())
+	if r.refused(&next, "NodePortInUse", "undo it"); len(r.Writes()) != writes {
+		t.Error("a replacement that can get no target was built")
+	}
+	next.Internal = true
+	r.refused(&next, "NodePortInUse", "when the old balancer is closed")
+	spec.Mode = providers.Close
+	r.ensure(spec)
+	r.ensure(&next)
+	r.wantTargets(&next, "a")
 	r.delete(&next)
 
 	spec.Mode = providers.Preserve
