@@ -76,7 +76,16 @@ func TestConformanceCommand(t *testing.T) {
 	}
 
 	want(t.Context(), "azure --region westeurope --spend --run at-once|long-names", "All passed")
-	want(t.Context(), "gcp --region europe-west1 --spend --run ^contract/provider$", "All passed")
+	s.World.SetHooks(sim.Hooks{AfterWrite: func(sim.Request) (reply sim.Verdict) {
+		for _, rule := range s.GCP.State().Firewalls {
+			if len(rule.Allowed) > 0 && slices.Contains(rule.SourceRanges, "0.0.0.0/0") {
+				t.Errorf("the firewall rule %s opens the nodes' own ports to the internet", rule.Name)
+			}
+		}
+		return reply
+	}})
+	want(t.Context(), "gcp --region europe-west1 --spend --run ^contract/(provider|orphan)$", "All passed")
+	s.World.SetHooks(sim.Hooks{})
 	s.World.ResetRequests()
 	want(t.Context(), "aws --region eu-west-1 --spend --run ^contract/restart$ --aws-classic", "All passed")
 	classic := func(r sim.Request) bool { return r.Operation == "ClassicCreateLoadBalancer" }
