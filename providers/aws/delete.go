@@ -46,6 +46,11 @@ func (op *operation) RemoveParts(ctx context.Context) error {
 		op.SeenAll("")
 		return nil
 	}
+	// Someone has taken the tags off a Classic balancer to keep it. It needs its group, and the nodes' rules.
+	if kept := first(op.candidates, op.usesOwnGroup); kept != nil {
+		return providers.NeedsUser(providers.ReasonNotOwned, "balancer %s is not spanlb's, but uses its security "+
+			"group: give it another, or remove the group's spanlb- tags", idOf(kept.arn))
+	}
 	for _, g := range op.ownTargetGroups {
 		if err := op.refuseIfUsed(ctx, g); err != nil {
 			return err
@@ -71,6 +76,12 @@ func (op *operation) RemoveParts(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (op *operation) usesOwnGroup(b *balancer) bool {
+	return b != op.lb && b.classic != nil && slices.ContainsFunc(op.ownGroups, func(g *securityGroup) bool {
+		return slices.Contains(b.SecurityGroups, g.id)
+	})
 }
 
 // refuseIfUsed fails if another balancer forwards to the target group. It checks by ARN that this balancer exists,

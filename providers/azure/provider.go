@@ -39,6 +39,7 @@ func (provider) Info() providers.Info {
 		Annotations:    annotations,
 		AccountOptions: accountOptions,
 		FixedExposure:  true,
+		NoOverlap:      true,
 		OptIn:          true,
 		// One write changes all ports. Most of an edit's requests are the reads that follow its progress.
 		EditShare: providers.Share{PerMinute: 300, PerPort: 2},

@@ -35,6 +35,11 @@ func (a address) prefix() netip.Prefix {
 	return netip.PrefixFrom(p.Addr(), cmp.Or(a.PrefixLength, p.Bits()))
 }
 
+// idleAddressPrice is that of an external IPv4 address with no rule, at $0.01 an hour.
+var idleAddressPrice = providers.Price{Cents: 7_30, Currency: "USD"}
+
+func (a address) billedIfIdle() bool { return a.Type == external && a.prefix().Addr().Is4() }
+
 func (a address) keys() []string { return append(a.meta.keys(), a.Name, a.prefix().Addr().String()) }
 
 func (d *driver) Resolve(ctx context.Context, q providers.Query, name string) (*providers.Reservation, error) {

@@ -28,6 +28,7 @@ func (op *operation) RemoveParts(ctx context.Context) error {
 	return inOrder(ctx, op.readForDelete, op.readUnlisted, op.admitLeftovers, op.checkUnused, op.removeFronts,
 		func(ctx context.Context) error { return remove(ctx, op, op.addresses, op.own.addresses...) },
 		func(ctx context.Context) error { return remove(ctx, op, op.groups, op.own.groups...) }, op.await,
+		func(ctx context.Context) error { return op.refuseIfUsed(ctx, nil, heads(op.own.checks)) },
 		func(ctx context.Context) error { return remove(ctx, op, op.checks, op.own.checks...) }, op.await,
 		op.confirmGone)
 }
@@ -127,13 +128,18 @@ func (op *operation) inheritCheck(ctx context.Context) error {
 }
 
 // checkUnused keeps parts that serve a backend service which is not the owner's, as after a person has erased its
-// description to keep it.
+// description to keep it. One that only borrows the health check keeps nothing else.
 func (op *operation) checkUnused(ctx context.Context) error {
 	var users []link
 	for _, r := range where(op.own.rules, func(r rule) bool { return r.BackendService != "" }) {
 		users = append(users, r.BackendService)
 	}
-	for _, part := range append(heads(op.own.checks), heads(op.own.groups)...) {
+	return op.refuseIfUsed(ctx, users, heads(op.own.groups))
+}
+
+// refuseIfUsed fails if one of these backend services, or one that uses one of the parts, is not the owner's.
+func (op *operation) refuseIfUsed(ctx context.Context, users []link, parts []meta) error {
+	for _, part := range parts {
 		found, err := op.services.find(ctx, op.in(op.region, kindServices), string(part.Link), op.Spec.Since)
 		if err != nil {
 			return err

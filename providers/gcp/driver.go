@@ -104,7 +104,7 @@ func (d *driver) zonesOf(ctx context.Context, region string) ([]link, error) {
 var quotaNames = map[string]string{
 	"FIREWALLS": "firewall rules", "HEALTH_CHECKS": "health checks", "BACKEND_SERVICES": "backend services",
 	"NETWORK_ENDPOINT_GROUPS": "network endpoint groups", "FORWARDING_RULES": "forwarding rules",
-	"STATIC_ADDRESSES": "static addresses", "IN_USE_ADDRESSES": "addresses in use",
+	"STATIC_ADDRESSES": "static addresses", "IN_USE_ADDRESSES": "external addresses",
 	"INTERNAL_ADDRESSES":                            "internal addresses",
 	"EXTERNAL_NETWORK_LB_FORWARDING_RULES":          "external passthrough forwarding rules",
 	"REGIONAL_EXTERNAL_NETWORK_LB_BACKEND_SERVICES": "external passthrough backend services",
@@ -183,8 +183,11 @@ func (d *driver) list(ctx context.Context, region, key string, since time.Time) 
 	for _, part := range found.all() {
 		owner, _ := providers.OwnerOf(part.Tags)
 		if owner.Region == region && part.partOf(owner) && !listed[owner.Key()] {
-			id := region + "/" + leftoversMark + owner.Name("")
-			all, listed[owner.Key()] = append(all, providers.Balancer{ID: id, Name: part.Name, Owner: owner}), true
+			b := providers.Balancer{ID: region + "/" + leftoversMark + owner.Name(""), Name: part.Name, Owner: owner}
+			if slices.ContainsFunc(owned(owner, found.addresses), address.billedIfIdle) {
+				b.MonthlyPrice = idleAddressPrice
+			}
+			all, listed[owner.Key()] = append(all, b), true
 		}
 	}
 	return all, nil

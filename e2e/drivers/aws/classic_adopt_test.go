@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	awssim "github.com/spanlb/spanlb/e2e/internal/sim/aws"
@@ -119,6 +120,19 @@ func TestAClassicThatSpanlbMadeIsNotHandedBack(t *testing.T) {
 	w.ResetRequests()
 	w.refusal(providers.ReasonUnsupportedSetting, "Service's UID", func() error {
 		return w.driver.(providers.HandBacker).HandBack(t.Context(), *spec, legacyUID)
+	})
+	w.noWrites()
+}
+
+func TestAClassicBalancerWhoseTagsWereRemovedKeepsItsParts(t *testing.T) {
+	w := newWorld(t)
+	spec := w.classicWeb()
+	w.serve(spec)
+	w.region.Edit(func(s *awssim.State) { clear(classicIn(s, spec.ID).Tags) })
+	w.ResetRequests()
+	w.refusal(providers.ReasonNotOwned, "uses its security group", func() error {
+		spec.Since = time.Now()
+		return w.driver.Delete(t.Context(), *spec)
 	})
 	w.noWrites()
 }

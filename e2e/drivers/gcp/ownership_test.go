@@ -80,6 +80,20 @@ func TestABalancerThatAPersonHasKeptIsNotTakenApart(t *testing.T) {
 		[]string(nil))
 }
 
+func TestABorrowedHealthCheckIsAllThatIsLeft(t *testing.T) {
+	r := newRig(t)
+	s := r.spec("web")
+	r.ensure(s)
+	other := r.cloud.AddForeignBalancer(region, "theirs", 81, "node-a")
+	r.cloud.Edit(func(state *cloud.State) {
+		state.Balancer(other).Service.HealthChecks = state.Balancer(s.ID).Service.HealthChecks
+	})
+	wantRefusal(t, r.tryDelete(s), providers.ReasonNotOwned, "are left")
+	r.cloud.DeleteBalancer(other)
+	r.want("the parts that are left", len(r.cloud.Leftovers()), 1)
+	r.delete(s)
+}
+
 func TestResourcesOfOthersAreLeft(t *testing.T) {
 	r := newRig(t)
 	s := r.spec("web")

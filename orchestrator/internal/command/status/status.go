@@ -175,6 +175,8 @@ func dnsState(rb *v1alpha1.RegionalBalancer) string {
 		return "unhealthy"
 	case status.Phase.InDNS():
 		return "published"
+	case status.Phase == v1alpha1.Ready:
+		// It was withdrawn because it is closed, and nothing waits for the zone's servers.
 	case status.UnansweredAt != nil:
 		return "withdrawn"
 	case status.WithdrawnAt != nil:

@@ -199,7 +199,9 @@ func (r *reconciliation) ensure(ctx context.Context, svc *corev1.Service, d *des
 		r.observed.Closed = true
 		spec.Mode = providers.Close
 		_, closeErr := r.call(ctx, d.session, spec)
-		if closeErr != nil && providers.AsError(closeErr).Kind != providers.KindNeedsUser {
+		if closeErr == nil {
+			r.observed.HealthyTargets, r.observed.TotalTargets = 0, 0
+		} else if providers.AsError(closeErr).Kind != providers.KindNeedsUser {
 			return outcome, closeErr
 		}
 	}

@@ -216,6 +216,7 @@ func TestABalancerThatCannotRestrictStaysClosed(t *testing.T) {
 		testbed.Edit(b, svc, restrict("192.0.2.0/24"))
 		b.Pass(time.Second)
 		b.WantBalancers(svc, "red-1")
+		testbed.Want(b, "the targets in the status", b.Regional(svc, "red/north").Status.TotalTargets, 0)
 		b.Red.ResetRequests()
 		b.Pass(10 * time.Minute)
 		for _, w := range b.Red.Writes() {

@@ -22,11 +22,12 @@ import (
 
 // cluster has the providers red and blue. Only blue supports source ranges.
 type cluster struct {
-	t        *testing.T
-	defaults settings.Defaults
-	nodes    []string
-	grant    v1alpha1.Grant
-	existing []*v1alpha1.RegionalBalancer
+	t         *testing.T
+	defaults  settings.Defaults
+	nodes     []string
+	noOverlap bool
+	grant     v1alpha1.Grant
+	existing  []*v1alpha1.RegionalBalancer
 	decide.Decision
 }
 
@@ -41,7 +42,9 @@ func running(t *testing.T, svc *corev1.Service, nodes ...string) *cluster {
 // decide also stores the specs, as the Service loop would.
 func (c *cluster) decide(svc *corev1.Service) {
 	catalog := settings.NewCatalog(c.defaults,
-		[]providers.Provider{fake.Provider{Name: "red"}, fake.Provider{Name: "blue", Filters: true}})
+		[]providers.Provider{
+			fake.Provider{Name: "red", NoOverlap: c.noOverlap}, fake.Provider{Name: "blue", Filters: true},
+		})
 	set := accounts.Set{}
 	c.grant.Namespaces = []string{"default"}
 	for _, name := range catalog.Names {
@@ -125,6 +128,15 @@ func TestNarrowingWinsOverABadEdit(t *testing.T) {
 func TestFixedExposure(t *testing.T) {
 	c := running(t, fake.Service(), "red/a")
 	c.want(fake.Service("spanlb.dev/internal", "true"), "web.red.a closed", "red/a CreateOnlySetting", "red/a Closed")
+	c.want(fake.Service("spanlb.dev/internal", "true", "spanlb.dev/allow-replace", "true"), "web.red.a closed retiring",
+		"web.red.a.g2")
+}
+
+func TestOnlyAClosedBalancerIsReplacedWhereTwoCannotOverlap(t *testing.T) {
+	c := running(t, fake.Service(), "red/a")
+	c.noOverlap = true
+	c.want(fake.Service("red.example/size", "large", "spanlb.dev/allow-replace", "true"), "web.red.a",
+		"red/a CreateOnlySetting")
 	c.want(fake.Service("spanlb.dev/internal", "true", "spanlb.dev/allow-replace", "true"), "web.red.a closed retiring",
 		"web.red.a.g2")
 }

@@ -114,6 +114,11 @@ func valueOf(options map[string]string, key, byDefault string) string {
 
 // cannotReplace returns why a balancer may not be replaced and what the user can do, or "".
 func (d *decider) cannotReplace(q request, rb *v1alpha1.RegionalBalancer) string {
+	closes := q.settings.Internal && !rb.Spec.Settings.Internal
+	if d.Catalog.Clouds[q.Region.Provider].NoOverlap && !closes {
+		return "this cloud cannot run a new one beside it: undo the edit, or leave the region out with " +
+			"spanlb.dev/exclude-regions until the balancer is gone"
+	}
 	if !d.service.AllowReplace {
 		return `undo it, or set spanlb.dev/allow-replace: "true" to move to a new balancer`
 	}

@@ -62,7 +62,7 @@ func whyClosed(q request, b Desired) string {
 	case settings.Narrower(q.settings.Access, has.Access):
 		return "the Service restricts access in a way that it cannot follow"
 	case len(has.Ports) == 0:
-		return "the Service no longer has a nodePort for any of its ports"
+		return "the Service no longer has any of its ports, or no nodePort for them"
 	case b.Spec.Closed && len(q.faults) > 0:
 		return "what the Service restricts cannot be read"
 	}

@@ -18,6 +18,8 @@ type Provider struct {
 	Name string
 	// Filters is whether it supports source ranges.
 	Filters bool
+	// NoOverlap is as in providers.Info.
+	NoOverlap bool
 }
 
 type declarations struct {
@@ -46,7 +48,7 @@ func (p Provider) declarations() *declarations {
 func (p Provider) Info() providers.Info {
 	return providers.Info{
 		Name: p.Name, Prefixes: []string{p.Name + ".example/"}, Annotations: p.declarations().table,
-		FixedExposure: true, FixedAddresses: true,
+		FixedExposure: true, FixedAddresses: true, NoOverlap: p.NoOverlap,
 	}
 }
 
