@@ -41,10 +41,16 @@ func (b *loadBalancer) leadsTo(p backendPort) bool {
 func (f frontend) internal() bool { return f.Properties.Subnet.ID != "" }
 
 // exposedAsAsked is false for a preserved balancer that a Service of the other exposure takes back.
-func (op *operation) exposedAsAsked() bool { return op.lb.exposed(op.Spec.Internal) }
+func (op *operation) exposedAsAsked() bool {
+	return !slices.ContainsFunc(op.lb.Properties.Frontends, func(f frontend) bool {
+		return f.internal() != op.Spec.Internal
+	})
+}
 
-func (b *loadBalancer) exposed(internal bool) bool {
-	return !slices.ContainsFunc(b.Properties.Frontends, func(f frontend) bool { return f.internal() != internal })
+// hasOldPorts reports whether the balancer leads to a nodePort that the Service no longer has.
+func (op *operation) hasOldPorts() bool {
+	ports := op.backendPorts()
+	return slices.ContainsFunc(op.lb.Properties.Rules, func(r rule) bool { return !slices.Contains(ports, r.backend()) })
 }
 
 func (op *operation) updateBalancer(ctx context.Context) error {
@@ -53,14 +59,19 @@ func (op *operation) updateBalancer(ctx context.Context) error {
 		return err
 	}
 	want := op.wantedBalancer(op.lb, frontends)
-	if !op.secured || !op.exposedAsAsked() {
-		// Old ports still go, since Kubernetes gives their nodePorts to other Services.
+	op.Memory.portsRefused = op.Memory.portsRefused && op.hasOldPorts()
+	if !op.secured || !op.exposedAsAsked() || op.Memory.portsRefused {
+		// Old ports still go, since Kubernetes gives their nodePorts to other Services. Two Services that have swapped
+		// theirs would otherwise wait for each other.
 		want.Properties.Rules = where(want.Properties.Rules, func(r rule) bool { return op.lb.leadsTo(r.backend()) })
 	}
 	if len(want.Properties.Frontends) == 0 || sameSettings(want, op.lb) && !op.lb.Properties.State.failed() {
 		return nil
 	}
-	return op.putBalancer(ctx, want, "update")
+	if err = op.putBalancer(ctx, want, "update"); err == nil && op.Memory.portsRefused {
+		return op.working("update balancer " + op.lb.Name) // The next call adds the new ports.
+	}
+	return err
 }
 
 func (op *operation) putBalancer(ctx context.Context, b *loadBalancer, verb string) error {

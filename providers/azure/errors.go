@@ -76,8 +76,7 @@ func (c *client) explain(e *apiError, what string) error {
 		return providers.Working(pollEvery, "waiting for another operation to end, to %s", what)
 	case e.has("SameBackendPort"):
 		return user(reasonNodePortInUse, "Azure lets only one rule lead to a node's port, and another balancer has "+
-			"one. After a change of exposure, wait: that ends when the old balancer is closed. Otherwise remove the "+
-			"other balancer's rule, or give the Service other nodePorts")
+			"one. If it is spanlb's, it soon lets go. Otherwise remove its rule, or give the Service other nodePorts")
 	case e.has("Quota", "LimitReached", "LimitExceeded"):
 		return user(providers.ReasonQuotaExceeded, "%s", said)
 	case e.has("PublicIPReferencedByMultiple", "IPAddressInUse", "PrivateIPAddressIsAllocated"):

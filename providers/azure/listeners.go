@@ -45,8 +45,8 @@ func listenersOf(spec providers.Spec, a *assessment) (all []listener) {
 	for _, p := range spec.Ports {
 		own := perPort[p.Port]
 		if portNoRule.Get(own) {
-			a.warn("Azure does not serve port %d, because of %s%[1]d_%[3]s; other clouds do",
-				p.Port, portPrefix, portNoRule.Key)
+			// All addresses of the stable name serve the same ports, unless the Service says that this one is optional.
+			a.unsupported("%s%d_%s keeps Azure from serving that port", portPrefix, p.Port, portNoRule.Key)
 			continue
 		}
 		a.checkPort(p)

@@ -1,6 +1,7 @@
 package azure
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -19,6 +20,8 @@ type memory struct {
 	health healthRound
 	// healthy is whether the balancer had a healthy target when Azure last said.
 	healthy bool
+	// portsRefused is set once Azure has refused a change, until the balancer has let go of its old nodePorts.
+	portsRefused bool
 }
 
 // operation is one call of Ensure or Delete.
@@ -65,6 +68,10 @@ func (op *operation) Begin(ctx context.Context) error {
 
 // End keeps the balancer's place in the line only if it has run out of requests and comes back at once.
 func (op *operation) End(err error) error {
+	if failure := cmp.Or(err, op.Deferred()); engine.HasReason(failure, reasonNodePortInUse) ||
+		engine.HasReason(failure, providers.ReasonQuotaExceeded) {
+		op.Memory.portsRefused = true
+	}
 	if e := providers.AsError(err); e == nil || e.Kind != providers.KindThrottled || e.After > budget.AskEvery {
 		op.api.line.Leave(op.Spec.Owner.Key())
 	}
@@ -120,9 +127,6 @@ func (op *operation) Create(ctx context.Context) error {
 	if op.stranger != nil {
 		return op.Spec.Owner.Admit(op.stranger.Tags)
 	}
-	if err := op.checkPredecessor(ctx); err != nil {
-		return err
-	}
 	b := &loadBalancer{header: header{
 		ID: op.idOf(loadBalancers, ""), Location: op.Spec.Owner.Region, SKU: standard, Tags: op.Spec.Owner.Tags(),
 	}}
@@ -134,24 +138,6 @@ func (op *operation) Create(ctx context.Context) error {
 		return err
 	}
 	return op.putBalancer(ctx, op.wantedBalancer(b, frontends), "create")
-}
-
-// checkPredecessor refuses a replacement that would be billed and never get a target. One of the other exposure can
-// be built, since its predecessor is closed without waiting for it.
-func (op *operation) checkPredecessor(ctx context.Context) error {
-	inTheWay, err := op.balancers.matching(ctx, op.Spec.Since, func(b *loadBalancer) bool {
-		owner, _ := providers.OwnerOf(b.Tags)
-		owner.Generation = op.Spec.Owner.Generation
-		return owner.Key() == op.Spec.Owner.Key() && slices.ContainsFunc(op.backendPorts(), b.leadsTo) &&
-			b.exposed(op.Spec.Internal) &&
-			slices.ContainsFunc(b.Properties.Pools, func(p pool) bool { return len(p.addresses()) > 0 })
-	})
-	if len(inTheWay) == 0 {
-		return err
-	}
-	return providers.NeedsUser(reasonNodePortInUse, "no balancer is built while %s serves the same nodePorts, since "+
-		"Azure lets only one rule lead to a node's port. If an edit of %s or %s asks for this one, undo it, and list "+
-		"a reserved public IP with those settings instead", inTheWay[0].Name, optIPPrefix[ipv4].Key, optIPTags.Key)
 }
 
 // Steps keep this order: a node or a port is added only once the security rules cover it, and the rules let go of it

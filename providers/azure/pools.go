@@ -90,9 +90,7 @@ func (op *operation) isChosen(f family, ip string) bool {
 
 // mayAddMembers reports whether a chosen target would get only the clients and ports of the spec.
 func (op *operation) mayAddMembers() bool {
-	ports := op.backendPorts()
-	return op.secured && op.exposedAsAsked() &&
-		!slices.ContainsFunc(op.lb.Properties.Rules, func(r rule) bool { return !slices.Contains(ports, r.backend()) })
+	return op.secured && op.exposedAsAsked() && !op.hasOldPorts()
 }
 
 // adding reports whether the balancer is about to get a member or a port.

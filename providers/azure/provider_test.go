@@ -103,7 +103,7 @@ func TestAssess(t *testing.T) {
 			refusal: "nsg-rule"},
 		{annotations: "port_80_health-probe_interval=60 port_80_health-probe_num-of-probe=2", refusal: "under 120"},
 		{annotations: "port_80_health-probe_port=metrics", refusal: `"metrics"`},
-		{annotations: "port_80_no_lb_rule=true", warning: "does not serve port 80", cents: 365},
+		{annotations: "port_80_no_lb_rule=true", refusal: "port_80_no_lb_rule"},
 		{annotations: "azure-disable-load-balancer-floating-ip=false", warning: "floating-ip"},
 		{annotations: "azure-load-balancer-internal-subnet=a", warning: "on a public balancer"},
 		{annotations: "azure-load-balancer-resource-group=a", warning: "without a reserved address"},

@@ -350,3 +350,23 @@ func TestUDPAndIPv6(t *testing.T) {
 			kept, len(state.PublicIPs), r.securityRules(subnetGroup))
 	}
 }
+
+func TestServicesThatSwapNodePortsLetGoOfTheOldOnes(t *testing.T) {
+	r := newRig(t)
+	node := r.node("a")
+	open, restricted := service("open", node), service("restricted", node)
+	restricted.Ports, restricted.SourceRanges = []v1alpha1.Port{tcp(80, 30443)}, ranges("192.0.2.0/24")
+	r.ensure(open)
+	r.ensure(restricted)
+
+	open.Ports, restricted.Ports = restricted.Ports, open.Ports
+	r.refused(open, "NodePortInUse", "another balancer")
+	r.refused(open, "NodePortInUse", "another balancer")
+	if rules := r.balancer(open).Rules; len(rules) > 0 {
+		t.Errorf("the open balancer still has %d rules, and their nodePort is now the restricted Service's", len(rules))
+	}
+	r.ensure(restricted)
+	if r.ensure(open); len(r.balancer(open).Rules) != 1 {
+		t.Error("the open balancer has not got its new port")
+	}
+}

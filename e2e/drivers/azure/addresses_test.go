@@ -144,13 +144,8 @@ func TestExposureIsFixed(t *testing.T) {
 	spec := service("web", r.node("a"))
 	r.ensure(spec)
 	next := *spec
-	next.ID, next.Owner.Generation = "", 2
-	writes := len(r.Writes())
-	if r.refused(&next, "NodePortInUse", "undo it"); len(r.Writes()) != writes {
-		t.Error("a replacement that can get no target was built")
-	}
-	next.Internal = true
-	r.refused(&next, "NodePortInUse", "when the old balancer is closed")
+	next.ID, next.Owner.Generation, next.Internal = "", 2, true
+	r.refused(&next, "NodePortInUse", "soon lets go")
 	spec.Mode = providers.Close
 	r.ensure(spec)
 	r.ensure(&next)
