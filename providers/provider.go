@@ -90,8 +90,8 @@ type Info struct {
 	FixedExposure bool
 	// FixedAddresses is set when a change of reserved addresses requires a new balancer.
 	FixedAddresses bool
-	// NoOverlap is set when two balancers of one Service cannot have targets at the same time. Only a closed balancer
-	// can then be replaced.
+	// NoOverlap is set when two balancers of one Service cannot have targets at the same time. A balancer is then
+	// replaced only for a change of exposure, and is closed first.
 	NoOverlap bool
 	// Passthrough is set when packets reach the nodes with the balancer's address and the Service's port, and not at a
 	// nodePort. kube-proxy serves such an address only while the Service's status lists it, so it is listed from its

@@ -93,6 +93,17 @@ func TestGCPAndAzurePreserveAndNarrow(t *testing.T) {
 	f.wantNoWrites()
 }
 
+func TestAzureClosesAnInternalBalancerForItsPublicSuccessor(t *testing.T) {
+	f := startVIP(t)
+	svc := f.service("web", annotated("spanlb.dev/regions", "azure"), annotated("spanlb.dev/internal", "true"),
+		annotated("spanlb.dev/allow-replace", "true"))
+	f.awaitPublished(svc, tokyo)
+	edit(f, svc, func(svc *corev1.Service) { svc.Annotations["spanlb.dev/internal"] = "false" })
+	f.awaitPhase(svc, "azure.japaneast.g2", v1alpha1.Published)
+	f.awaitReady(svc)
+	f.awaitTraffic(f.awaitPublished(svc, tokyo))
+}
+
 func TestANodeLeavesItsStaticAccountOnlyForOneOfItsCloud(t *testing.T) {
 	f := start(t, "g1 "+iowa)
 	f.pod("g1")

@@ -204,7 +204,9 @@ func (op *operation) Report(err error) providers.Outcome {
 		out.Targets = max(out.Targets, len(members))
 		out.Standby, out.Unplaced = max(out.Standby, op.choices[f].Standby), max(out.Unplaced, op.choices[f].Unplaced)
 	}
-	if out.HealthUnknown = !op.healthKnown(); !out.HealthUnknown {
+	if len(op.lb.Properties.Rules) == 0 {
+		out.Healthy, out.HealthUnknown = 0, false // It has no probe to ask, and forwards nothing.
+	} else if out.HealthUnknown = !op.healthKnown(); !out.HealthUnknown {
 		op.Memory.healthy, op.Memory.health = out.Healthy > 0, healthRound{} // An answer is reported only once.
 	}
 	return out

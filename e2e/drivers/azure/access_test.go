@@ -361,7 +361,9 @@ func TestServicesThatSwapNodePortsLetGoOfTheOldOnes(t *testing.T) {
 
 	open.Ports, restricted.Ports = restricted.Ports, open.Ports
 	r.refused(open, "NodePortInUse", "another balancer")
-	r.refused(open, "NodePortInUse", "another balancer")
+	if out := r.refused(open, "NodePortInUse", "another balancer"); out.HealthUnknown || out.Healthy > 0 {
+		t.Errorf("a balancer with no rule reports %+v", out)
+	}
 	if rules := r.balancer(open).Rules; len(rules) > 0 {
 		t.Errorf("the open balancer still has %d rules, and their nodePort is now the restricted Service's", len(rules))
 	}

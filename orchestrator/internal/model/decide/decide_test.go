@@ -132,13 +132,16 @@ func TestFixedExposure(t *testing.T) {
 		"web.red.a.g2")
 }
 
-func TestOnlyAClosedBalancerIsReplacedWhereTwoCannotOverlap(t *testing.T) {
+func TestWhereTwoCannotOverlapOnlyTheExposureIsReplaced(t *testing.T) {
 	c := running(t, fake.Service(), "red/a")
 	c.noOverlap = true
 	c.want(fake.Service("red.example/size", "large", "spanlb.dev/allow-replace", "true"), "web.red.a",
 		"red/a CreateOnlySetting")
-	c.want(fake.Service("spanlb.dev/internal", "true", "spanlb.dev/allow-replace", "true"), "web.red.a closed retiring",
-		"web.red.a.g2")
+
+	c = running(t, fake.Service("spanlb.dev/internal", "true"), "red/a")
+	c.noOverlap = true
+	c.want(fake.Service(), "web.red.a", "red/a CreateOnlySetting")
+	c.want(fake.Service("spanlb.dev/allow-replace", "true"), "web.red.a closed retiring", "web.red.a.g2")
 }
 
 func TestReplacement(t *testing.T) {

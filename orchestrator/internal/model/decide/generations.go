@@ -114,8 +114,7 @@ func valueOf(options map[string]string, key, byDefault string) string {
 
 // cannotReplace returns why a balancer may not be replaced and what the user can do, or "".
 func (d *decider) cannotReplace(q request, rb *v1alpha1.RegionalBalancer) string {
-	closes := q.settings.Internal && !rb.Spec.Settings.Internal
-	if d.Catalog.Clouds[q.Region.Provider].NoOverlap && !closes {
+	if d.Catalog.Clouds[q.Region.Provider].NoOverlap && q.settings.Internal == rb.Spec.Settings.Internal {
 		return "this cloud cannot run a new one beside it: undo the edit, or leave the region out with " +
 			"spanlb.dev/exclude-regions until the balancer is gone"
 	}

@@ -39,6 +39,7 @@ func (d *decider) region(region regions.Region, placed placement.Balancer) {
 	if q.Wanted {
 		all = d.serve(q, all)
 	}
+	current := slices.IndexFunc(all, func(b Desired) bool { return b.Current })
 	for i := range all {
 		b := &all[i]
 		if !b.Current {
@@ -50,9 +51,13 @@ func (d *decider) region(region regions.Region, placed placement.Balancer) {
 			d.problem(region,
 				providers.Problemf(ReasonClosed, "the balancer is closed and unpublished, because %s", why))
 		}
+		if current >= 0 && d.Catalog.Clouds[region.Provider].NoOverlap &&
+			b.Spec.Settings.Internal != all[current].Spec.Settings.Internal {
+			b.Spec.Closed = true // Its successor needs the nodePorts.
+		}
 	}
-	if i := slices.IndexFunc(all, func(b Desired) bool { return b.Current }); i >= 0 && !all[i].serving() {
-		keepPredecessor(all, i)
+	if current >= 0 && !all[current].serving() {
+		keepPredecessor(all, current)
 	}
 	d.Balancers = append(d.Balancers, all...)
 }
