@@ -105,7 +105,7 @@ var settings = map[string]struct{ first, second, createOnly func(*lab.Service) }
 		second: func(s *lab.Service) {
 			s.SourceRanges, s.Annotations[azureKey+"pip-tags"] = []string{"198.51.100.0/24"}, "team=web"
 		},
-		// A successor would get no targets: two balancers cannot lead to one nodePort.
+		// Azure refuses a replacement, since two balancers cannot lead to one nodePort.
 	},
 }
 

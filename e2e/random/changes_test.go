@@ -144,8 +144,8 @@ func (s *sequence) editService(ctx context.Context) error {
 	})
 }
 
-// editCreateOnly changes settings that need new balancers. Hetzner has none. Azure is left out because a successor
-// gets no targets there: two balancers cannot lead to one nodePort.
+// editCreateOnly changes settings that need new balancers. Hetzner has none. Azure refuses such a replacement,
+// since two balancers cannot lead to one nodePort there.
 func (s *sequence) editCreateOnly(ctx context.Context) error {
 	const prefix = "service.beta.kubernetes.io/"
 	return s.edit(ctx, func(svc *lab.Service) {

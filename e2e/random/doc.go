@@ -1,6 +1,6 @@
 // Package random plays seeded sequences of node, Pod and Service changes, drains,
 // cloud faults, and deaths and pauses of the controller. Each sequence has nodes in
-// three of the five clouds, and at AWS both kinds of balancer. It checks these invariants:
+// three of the five clouds, and some Services ask for AWS Classic. It checks these invariants:
 //
 //  1. Nothing foreign is touched.
 //  2. No balancer of a living Service is deleted within a TTL of its last DNS answer.
