@@ -43,7 +43,8 @@ func (w *monitor) checkListed(ctx context.Context, name string) {
 		if !slices.ContainsFunc(svc.Status.LoadBalancer.Ingress, func(e corev1.LoadBalancerIngress) bool {
 			return e.IP == address && e.IPMode != nil && *e.IPMode == corev1.LoadBalancerIPModeVIP
 		}) {
-			w.lab.Journal.Violate("a GCP address is not in the status within a TTL of an answer: %s of %s", address, name)
+			w.lab.Journal.Violate("a GCP address is not in the status within a TTL of an answer: %s of %s",
+				address, name)
 		} else if asked.Before(s.asked) {
 			w.counters.add(countListed, 1)
 		}

@@ -47,9 +47,11 @@ func (l *Lab) gcpSources(b Balancer, p sim.Port) (sources []string) {
 
 func (l *Lab) azureSources(b Balancer, p sim.Port) (sources []string) {
 	for _, r := range azure.Find(l.Azure.State().SecurityGroups, azure.DefaultSecurityGroup(b.Region)).Rules {
-		ports := append(r.DestinationPorts, r.DestinationPort)
-		if r.Access == "Allow" && r.Source != "AzureLoadBalancer" && slices.Contains(ports, strconv.Itoa(p.TargetPort)) {
-			sources = slices.Concat(sources, r.Sources, strings.Fields(strings.Replace(r.Source, "Internet", everyone, 1)))
+		port := strconv.Itoa(p.TargetPort)
+		covers := r.DestinationPort == port || slices.Contains(r.DestinationPorts, port)
+		if r.Access == "Allow" && r.Source != "AzureLoadBalancer" && covers {
+			single := strings.Replace(r.Source, "Internet", everyone, 1)
+			sources = slices.Concat(sources, r.Sources, strings.Fields(single))
 		}
 	}
 	return sources
