@@ -24,6 +24,9 @@ const (
 	ReasonCloudRejected       = "CloudRejected"
 	ReasonCloudError          = "CloudError"
 	ReasonReplaced            = "Replaced"
+	// ReasonCreateOnly, from Ensure with no id, says that the owner has a balancer that cannot be given the spec's
+	// create-only settings. With spanlb.dev/allow-replace, it is retired for the next generation.
+	ReasonCreateOnly = "CreateOnlySetting"
 )
 
 // Problem is something that the user should know. Its message names the cause and how to fix it.

@@ -52,6 +52,7 @@ func TestDeathAtEveryWrite(t *testing.T) {
 	for _, s := range scripts() {
 		running.Go(func() { t.Run(s.name, func(t *testing.T) { r.crashAtEveryWrite(t, s) }) })
 	}
+	running.Go(func() { t.Run("kind-edited", r.editKindAfterALostCreate) })
 	running.Wait()
 }
 

@@ -195,8 +195,13 @@ func (op *operation) discardFailed(ctx context.Context) error {
 func (op *operation) refuseOtherKind(context.Context) error {
 	found := op.lb
 	op.lb = nil
-	return providers.NeedsUser(providers.ReasonUnsupportedSetting, "the Service already has the %s balancer %s: "+
-		"make %s fit it, or delete that balancer", found.Type, shortID(found.arn), balancerType.Key)
+	reason, way := providers.ReasonCreateOnly, "set spanlb.dev/allow-replace"
+	if found.tags[providers.PreservedTag] != "" {
+		// A replacement would delete what the user has asked to keep.
+		reason, way = providers.ReasonUnsupportedSetting, "delete that balancer"
+	}
+	return providers.NeedsUser(reason, "the Service already has the %s balancer %s: make %s fit it, or %s",
+		found.Type, shortID(found.arn), balancerType.Key, way)
 }
 
 // closeIfTooOpen removes the targets of a balancer that admits more clients than the spec allows and that AWS cannot

@@ -248,8 +248,12 @@ func TestAnOwnerNeverGetsBothKinds(t *testing.T) {
 		w.settle(spec)
 		w.restart()
 		w.ResetRequests()
-		equal(t, "id", w.refused(edited, providers.ReasonUnsupportedSetting, "already has").ID, "")
+		equal(t, "id", w.refused(edited, providers.ReasonCreateOnly, "already has").ID, "")
 		w.noWrites()
+		// A preserved one is never replaced.
+		w.settle(&providers.Spec{Owner: spec.Owner, ID: spec.ID, Mode: providers.Preserve})
+		w.restart()
+		equal(t, "id", w.refused(edited, providers.ReasonUnsupportedSetting, "already has").ID, "")
 		w.removeAll(edited)
 	}
 }
@@ -263,7 +267,7 @@ func TestALateNLBKeepsAClassicFromBeingCreated(t *testing.T) {
 	_, err := w.once(spec)
 	equal(t, "error", fmt.Sprint(err), "waiting to see what an earlier request has created")
 	commit()
-	w.refused(spec, providers.ReasonUnsupportedSetting, "already has the network balancer")
+	w.refused(spec, providers.ReasonCreateOnly, "already has the network balancer")
 	w.removeAll(spec)
 }
 

@@ -22,7 +22,7 @@ const (
 	ReasonNoEligibleNodes = "NoEligibleNodes"
 	ReasonUnknownRegion   = "UnknownRegion"
 	ReasonTooMany         = "TooManyBalancers"
-	ReasonCreateOnly      = "CreateOnlySetting"
+	ReasonCreateOnly      = providers.ReasonCreateOnly
 	ReasonClosed          = "Closed"
 )
 

@@ -105,6 +105,14 @@ func freeze(
 	return wanted, fixed
 }
 
+// builtBeforeEdit reports whether the driver has found a balancer that does not fit the wanted settings. freeze lets
+// them change until the balancer's id is known, which is some time after its create was sent.
+func builtBeforeEdit(rb *v1alpha1.RegionalBalancer, wanted v1alpha1.Settings) bool {
+	ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady)
+	return ready != nil && ready.Reason == ReasonCreateOnly && ready.ObservedGeneration == rb.Generation &&
+		maps.Equal(rb.Spec.Settings.Options, wanted.Options)
+}
+
 func valueOf(options map[string]string, key, byDefault string) string {
 	if value, ok := options[key]; ok {
 		return value

@@ -111,6 +111,9 @@ func (d *decider) serve(q request, all []Desired) []Desired {
 	}
 	b := &all[i]
 	wanted, fixed := freeze(account.Cloud, q.settings, b.Existing)
+	if d.service.AllowReplace && builtBeforeEdit(b.Existing, wanted) {
+		fixed = append(fixed, "what was edited while the balancer was being created")
+	}
 	if len(fixed) > 0 && len(q.faults) == 0 {
 		if why := d.cannotReplace(q, b.Existing); why != "" {
 			d.problem(q.Region, providers.Problemf(ReasonCreateOnly,
