@@ -20,7 +20,8 @@ func TestFiftyServices(t *testing.T) {
 		t.Skip("set SPANLB_FULL=1; each driver's own tests build 50 balancers without it")
 	}
 	for _, region := range []regions.Region{
-		{Provider: "gcp", Name: "us-central1"}, {Provider: "azure", Name: "japaneast"}, {Provider: "aws", Name: "eu-west-1"},
+		{Provider: "gcp", Name: "us-central1"}, {Provider: "azure", Name: "japaneast"},
+		{Provider: "aws", Name: "eu-west-1"},
 	} {
 		t.Run(region.Provider, func(t *testing.T) {
 			opts, limits := rig.Options{Regions: []regions.Region{region}, NodesPerRegion: 10}, aws.DefaultLimits()

@@ -232,10 +232,8 @@ func TestGCAfterTheClusterIsGone(t *testing.T) {
 	s.ready(t, "web")
 	s.ready(t, "pinned")
 	s.GCP.SetLimits(gcp.Limits{Quotas: map[string]int{"FIREWALLS": len(s.GCP.State().Firewalls)}})
-	if err := s.run(t, "", "doctor", "--resolver", s.Controller.DNS).has(0, "warn quota gcp", "firewall rules are in use",
-		"ok quota azure japaneast 1 of 1000 load balancers"); err != nil {
-		t.Error(err)
-	}
+	must.OK(t, s.run(t, "", "doctor", "--resolver", s.Controller.DNS).has(0,
+		"warn quota gcp", "firewall rules are in use", "ok quota azure japaneast 1 of 1000 load balancers"))
 	s.Controller.Stop()
 	s.StopAPIServer()
 	neighbour := s.seed(t, "web", func(o *providers.Owner) { o.Cluster = "c2" })
@@ -286,7 +284,8 @@ func TestGCAfterTheClusterIsGone(t *testing.T) {
 	for provider, row := range map[string]string{
 		"aws": "default/web aws/eu-west-1", "hetzner": "default/pinned hetzner/nbg1",
 		"linode": "default/web linode/us-east " + reserved.String() + " 10.00 USD orphan",
-		"gcp":    "default/web gcp/us-central1", "azure --account-option resource-group=sandbox": "default/web azure/japaneast",
+		"gcp":    "default/web gcp/us-central1",
+		"azure --account-option resource-group=sandbox": "default/web azure/japaneast",
 	} {
 		s.wantNoWrite(t, "yes\n", gc+provider, 0, row, "takes 1 balancer, costing", warning)
 		s.wantNoWrite(t, "no\n", gc+provider+" --delete", 1, warning, "not confirmed")

@@ -16,7 +16,8 @@ func TestAClassicBalancerAndItsName(t *testing.T) {
 	f := start(t, "e1 "+ireland)
 	f.quickAWS()
 	f.pod("e1")
-	svc := f.service("web", annotated(awsPrefix+"type", "classic"), annotated(awsPrefix+"connection-idle-timeout", "90"))
+	svc := f.service("web", annotated(awsPrefix+"type", "classic"),
+		annotated(awsPrefix+"connection-idle-timeout", "90"))
 	f.awaitReady(svc)
 	f.awaitCondition(svc, "spanlb.dev/Warning", "False", "None")
 	classic := f.balancerOf(svc, ireland)

@@ -50,7 +50,9 @@ func (op *operation) exposedAsAsked() bool {
 // hasOldPorts reports whether the balancer leads to a nodePort that the Service no longer has.
 func (op *operation) hasOldPorts() bool {
 	ports := op.backendPorts()
-	return slices.ContainsFunc(op.lb.Properties.Rules, func(r rule) bool { return !slices.Contains(ports, r.backend()) })
+	return slices.ContainsFunc(op.lb.Properties.Rules, func(r rule) bool {
+		return !slices.Contains(ports, r.backend())
+	})
 }
 
 func (op *operation) updateBalancer(ctx context.Context) error {

@@ -35,7 +35,8 @@ func TestPlanGCPAndAzure(t *testing.T) {
 			service("networking.gke.io/load-balancer-type: Inner"), []string{"refusal InvalidAnnotation"}, nil,
 		},
 		"a static account keeps the nodes of clouds that have no account": {
-			hetzner + static + service(""), []string{nbg, tokyo, iowa}, []string{"static/japaneast", "static/us-central1"},
+			hetzner + static + service(""), []string{nbg, tokyo, iowa},
+			[]string{"static/japaneast", "static/us-central1"},
 		},
 		"a cloud's account takes its nodes from it": {
 			hetzner + static + account("gcp", "") + service(""), []string{iowa, nbg, tokyo},

@@ -111,7 +111,9 @@ func (n *namespace) expose(ctx context.Context, label, value string) (nodePort, 
 		ExternalTrafficPolicy: corev1.ServiceExternalTrafficPolicyLocal,
 		Selector:              map[string]string{label: value},
 		IPFamilyPolicy:        new(corev1.IPFamilyPolicyPreferDualStack),
-		Ports:                 []corev1.ServicePort{{Port: conformance.FrontPort, TargetPort: intstr.FromInt32(podPort)}},
+		Ports: []corev1.ServicePort{
+			{Port: conformance.FrontPort, TargetPort: intstr.FromInt32(podPort)},
+		},
 	}
 	err = n.kube.Create(ctx, svc)
 	return svc.Spec.Ports[0].NodePort, svc.Spec.HealthCheckNodePort, err

@@ -92,7 +92,8 @@ func (c Clouds) reserveNamed(r *Reservation) error {
 	version := map[bool]string{false: "IPv4", true: "IPv6"}[r.IPv6]
 	if r.Provider == "gcp" {
 		r.Kind = "static address"
-		r.Address = c.GCP.ReserveAddress(r.Region, r.Name, func(a *gcp.Address) { a.IPVersion = strings.ToUpper(version) })
+		r.Address = c.GCP.ReserveAddress(r.Region, r.Name,
+			func(a *gcp.Address) { a.IPVersion = strings.ToUpper(version) })
 	} else {
 		r.Kind = "public IP"
 		r.Address = c.Azure.ReservePublicIP(r.Region, r.Name, func(ip *azure.PublicIP) { ip.Version = version }).Address

@@ -42,7 +42,9 @@ type World struct {
 // NewWorld returns a world without drains.
 func NewWorld(catalog *settings.Catalog, set accounts.Set, nodes []*regions.Node) World {
 	exclusive := slices.DeleteFunc(catalog.Hosted(), func(name string) bool { return catalog.Clouds[name].OptIn })
-	return World{Catalog: catalog.Given(set.Has), Accounts: set, Map: placement.NewMap(nodes, set.Placement(), exclusive)}
+	return World{
+		Catalog: catalog.Given(set.Has), Accounts: set, Map: placement.NewMap(nodes, set.Placement(), exclusive),
+	}
 }
 
 // Problem is something wrong with a Service, or with one region of it.

@@ -118,8 +118,8 @@ func (d *decider) refusals(q request, account *accounts.Account, f fitted) []pro
 	return refusals
 }
 
-// withKeys returns f's refusals, and names the annotation behind each that PROXY protocol or TLS termination causes. The
-// driver cannot, since the annotation may be another cloud's.
+// withKeys returns f's refusals, and names the annotation behind each that PROXY protocol or TLS termination causes.
+// The driver cannot, since the annotation may be another cloud's.
 func (d *decider) withKeys(q request, account *accounts.Account, f fitted) []providers.Problem {
 	refusals := slices.Clone(f.Refusals)
 	blame := func(key string, turnOff func(*v1alpha1.Port)) {
