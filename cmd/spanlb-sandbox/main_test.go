@@ -166,9 +166,9 @@ func eventually(t *testing.T, check func() error) {
 func TestUp(t *testing.T) {
 	r := up(t, "--empty", "--", "--cluster-id", "other")
 	r.shell(`: $SPANLB_DNS $SPANLB_SIM $HCLOUD_ENDPOINT $HCLOUD_TOKEN $LINODE_URL $LINODE_TOKEN $AWS_ENDPOINT_URL`)
-	if got := r.shell("kubectl get nodes,deployments,cloudaccounts -o name"); len(strings.Fields(got)) != 3 ||
-		strings.Count(got, "cloudaccount") != 3 {
-		t.Errorf("want three accounts and nothing else, got:\n%s", got)
+	if got := r.shell("kubectl get nodes,deployments,cloudaccounts -o name"); len(strings.Fields(got)) != 5 ||
+		strings.Count(got, "cloudaccount") != 5 {
+		t.Errorf("want five accounts and nothing else, got:\n%s", got)
 	}
 
 	// A controller that is killed comes back.

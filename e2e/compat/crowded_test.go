@@ -42,7 +42,7 @@ func TestUpgradeWithAFullSecurityGroup(t *testing.T) {
 		Nodes: []sandbox.Node{{Name: "a", Provider: "aws", Region: "eu-west-1"}},
 		Sim:   sim.Options{TimeScale: 1 / float64(speed)},
 		Clouds: sandbox.CloudOptions{
-			AWS:        aws.Options{Limits: &limits},
+			AWS: aws.Options{Limits: &limits}, NoAccount: []string{"gcp", "azure"},
 			AWSAccount: map[string]string{"only-regions": "eu-west-1", "request-rate-factor": fmt.Sprint(speed)},
 		},
 	})

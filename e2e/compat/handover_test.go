@@ -34,13 +34,18 @@ func TestHandover(t *testing.T) {
 	h.Sandbox = sandbox.ForTest(t, sandbox.Options{
 		NoController: true, Command: []string{h.program}, Args: []string{"--resync=2s"}, Nodes: []sandbox.Node{
 			{Name: "a", Provider: "aws", Region: "eu-west-1"}, {Name: "h", Provider: "hetzner", Region: "nbg1"},
-			{Name: "l", Provider: "linode", Region: "us-east"},
+			{Name: "l", Provider: "linode", Region: "us-east"}, {Name: "g", Provider: "gcp", Region: "us-central1"},
 		},
+		Clouds: sandbox.CloudOptions{NoAccount: []string{"gcp", "azure"}},
 	})
 	h.applyCRDs(released)
+	// A driver that the release lacks must neither take this node, nor close a region for its own cloud's annotation.
+	must.OK(t, h.Apply(t.Context(), build.YAML("spanlb.dev/v1alpha1", "CloudAccount", "appliance", "",
+		"spec: {provider: static, nodeSelector: {matchLabels: {kubernetes.io/hostname: g}}, "+
+			"options: {health-check: 'false'}, regions: {us-central1: {options: {public-addresses: 192.0.2.80}}}}")))
 	h.run(released)
 	must.OK(t, h.Client.Create(t.Context(), build.Pod("default", "web", "h")))
-	h.expose("old")
+	h.expose("old", "service.beta.kubernetes.io/azure-allowed-service-tags: AzureCloud")
 	// This Service gives the commands problems to report and, once deleted, leaves a balancer for gc to list.
 	h.expose("kept", `spanlb.dev/preserve: "true"`, `spanlb.dev/regions: hetzner`, `spanlb.dev/typo: x`)
 	// For this one the new controller needs status.decided, which the released one does not write.

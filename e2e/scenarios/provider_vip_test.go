@@ -115,6 +115,8 @@ func TestANodeLeavesItsStaticAccountOnlyForOneOfItsCloud(t *testing.T) {
 	appliance := account("appliance")
 	appliance.Spec = v1alpha1.CloudAccountSpec{
 		Provider: "static", NodeSelector: &metav1.LabelSelector{},
+		// The check would dial the address.
+		Options: map[string]string{"health-check": "false"},
 		Regions: map[string]v1alpha1.RegionSettings{
 			"us-central1": {Options: map[string]string{"public-addresses": "192.0.2.80"}},
 		},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"net/url"
 	"slices"
 	"time"
 
@@ -30,7 +31,13 @@ type resolution struct {
 	failed, unknown bool
 }
 
-func newResolver(server string) *net.Resolver {
+func newResolver(server, endpoint string) *net.Resolver {
+	// An API on this machine is a simulator, whose names no real DNS server knows.
+	if u, err := url.Parse(endpoint); err == nil && server == "" {
+		if at, err := netip.ParseAddrPort(u.Host); err == nil && at.Addr().IsLoopback() {
+			server = u.Host
+		}
+	}
 	if server == "" {
 		return net.DefaultResolver
 	}

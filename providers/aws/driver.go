@@ -49,7 +49,8 @@ func (d *driver) region(name string) (*region, error) {
 		return nil, err
 	}
 	settings := d.account.Region(name)
-	d.regions[name] = newRegion(name, settings, newClient(d.session.in(name), rateFactor.Get(settings.Options)))
+	api := newClient(d.session.in(name), rateFactor.Get(settings.Options))
+	d.regions[name] = newRegion(name, d.account.Endpoint, settings, api)
 	return d.regions[name], nil
 }
 

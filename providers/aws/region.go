@@ -39,9 +39,9 @@ type region struct {
 	interrupted time.Time
 }
 
-func newRegion(name string, settings providers.RegionSettings, api *client) *region {
+func newRegion(name, endpoint string, settings providers.RegionSettings, api *client) *region {
 	return &region{
-		name: name, settings: settings, api: api, resolver: newResolver(dnsServer.Get(settings.Options)),
+		name: name, settings: settings, api: api, resolver: newResolver(dnsServer.Get(settings.Options), endpoint),
 		balancers:      listing.New(balancerSource(api)),
 		classics:       listing.New(classicSource(api, name)),
 		targetGroups:   listing.New(targetGroupSource(api)),

@@ -59,8 +59,6 @@ func (s *Sandbox) createAccounts(ctx context.Context) error {
 		s.Hetzner.AddNetwork(opts.HetznerNetwork, machines.PrivateRange)
 		hetznerOptions = map[string]string{"network": opts.HetznerNetwork}
 	}
-	awsOptions := map[string]string{"dns-server": s.AWSDNS}
-	maps.Copy(awsOptions, opts.AWSAccount)
 	azureOptions := map[string]string{
 		"subscription": azure.Subscription, "resource-group": azure.ResourceGroup, "authority": s.AzureURL,
 	}
@@ -69,7 +67,7 @@ func (s *Sandbox) createAccounts(ctx context.Context) error {
 	for _, spec := range []v1alpha1.CloudAccountSpec{
 		{Provider: "hetzner", Endpoint: s.HetznerURL, Options: hetznerOptions},
 		{Provider: "linode", Endpoint: s.LinodeURL},
-		{Provider: "aws", Endpoint: s.AWSURL, Options: awsOptions},
+		{Provider: "aws", Endpoint: s.AWSURL, Options: maps.Clone(opts.AWSAccount)},
 		{Provider: "gcp", Endpoint: s.GCPURL, Options: maps.Clone(opts.GCPAccount)},
 		{Provider: "azure", Endpoint: s.AzureURL, Options: azureOptions},
 	} {

@@ -50,8 +50,6 @@ type Clouds struct {
 	Azure   *azure.Cloud
 	// The URLs are as in the CloudAccounts: Hetzner's ends in /v1.
 	HetznerURL, LinodeURL, AWSURL, GCPURL, AzureURL string
-	// AWSDNS is the host:port that resolves the names of Classic balancers.
-	AWSDNS string
 }
 
 func (c Clouds) all() []sim.Cloud { return []sim.Cloud{c.Hetzner, c.Linode, c.AWS, c.GCP, c.Azure} }
@@ -150,7 +148,7 @@ func (s *Sandbox) startClouds(context.Context) (err error) {
 		awsAPI = wrap(awsAPI)
 	}
 	for url, handler := range map[*string]http.Handler{
-		&s.SimURL: control, &s.HetznerURL: s.Hetzner, &s.LinodeURL: s.Linode, &s.AWSURL: awsAPI,
+		&s.SimURL: control, &s.HetznerURL: s.Hetzner, &s.LinodeURL: s.Linode,
 		&s.GCPURL: s.GCP, &s.AzureURL: s.Azure,
 	} {
 		if *url, err = s.serve(handler); err != nil {
@@ -158,14 +156,23 @@ func (s *Sandbox) startClouds(context.Context) (err error) {
 		}
 	}
 	s.HetznerURL += "/v1"
-	conn, err := net.ListenPacket("udp", netip.AddrPortFrom(localhost, 0).String())
-	if err != nil {
-		return err
+	return s.serveAWS(awsAPI)
+}
+
+// serveAWS serves the API over TCP and, on the same port, the names of Classic balancers over UDP.
+func (s *Sandbox) serveAWS(api http.Handler) (err error) {
+	for range 10 { // The UDP port may be taken.
+		if s.AWSURL, err = s.serve(api); err != nil {
+			return err
+		}
+		var conn net.PacketConn
+		if conn, err = net.ListenPacket("udp", strings.TrimPrefix(s.AWSURL, "http://")); err == nil {
+			go func() { _ = dns.ActivateAndServe(nil, conn, s.AWS) }() // ends at Close
+			s.closeOnStop(conn)
+			break
+		}
 	}
-	go func() { _ = dns.ActivateAndServe(nil, conn, s.AWS) }() // ends at Close
-	s.closeOnStop(conn)
-	s.AWSDNS = conn.LocalAddr().String()
-	return nil
+	return err
 }
 
 func (s *Sandbox) serve(handler http.Handler) (url string, err error) {
