@@ -39,7 +39,8 @@ func Markdown(catalog *settings.Catalog) string {
 	}
 	section(&page, "## Portable", portable)
 	driverless, _ := providers.Driverless()
-	section(&page, "## Read without an account", driverless)
+	section(&page, "## Clouds with no driver\n\nA driver of GCP or Azure takes no part until its cloud has a "+
+		"CloudAccount. These keys are read even so.", driverless)
 	for _, name := range catalog.Names {
 		cloud := catalog.Clouds[name]
 		fmt.Fprintf(&page, "\n## %s\n", name)
