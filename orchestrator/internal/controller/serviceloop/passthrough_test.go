@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/e2e/fakecloud"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
 	"github.com/spanlb/spanlb/orchestrator/internal/testbed"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -86,6 +87,10 @@ func TestAPassthroughBalancerNeverUsesTheBridge(t *testing.T) {
 	testbed.Run(t, func(b *testbed.Bed) {
 		svc := passthrough(b, testbed.Local, testbed.Annotated("spanlb.dev/bridge", "true"),
 			func(svc *corev1.Service) { svc.Spec.Selector = map[string]string{"app": "web"} })
+		companion := &corev1.Service{}
+		companion.Namespace, companion.Name = svc.Namespace, decide.BridgeName(svc.Name)
+		// The fake API server allocates no nodePort.
+		testbed.Edit(b, companion, func(c *corev1.Service) { c.Spec.Ports[0].NodePort = b.NodePort() })
 		b.Pass(time.Minute)
 		b.WantCondition(svc, v1alpha1.ServiceWarning, "red/north", "spanlb.dev/bridge has no effect")
 		b.SetPods(svc, "c")
