@@ -47,7 +47,8 @@ func (l *Lab) DeleteOrphan(ctx context.Context, at Place, before func(id string)
 				// As in gc: the report may be old, and a new RegionalBalancer would use the same names.
 				objects, err := l.Objects(ctx)
 				if err != nil || slices.ContainsFunc(objects, func(rb v1alpha1.RegionalBalancer) bool {
-					return PlaceOf(rb) == at && rb.Spec.Generation == b.Owner.Generation
+					// One that takes a balancer back has that balancer's generation in its status.
+					return PlaceOf(rb) == at && slices.Contains([]int32{0, b.Owner.Generation}, rb.Status.Generation)
 				}) {
 					return err
 				}
