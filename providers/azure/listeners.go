@@ -78,6 +78,10 @@ func probeTarget(
 				"have no effect")
 		}
 		return probeSettings{Protocol: probeHTTP, Port: spec.HealthCheckNodePort, Path: "/healthz"}
+	case spec.HealthCheckNodePort != 0:
+		// The balancer is on the bridge. A probe that moved to another port would keep traffic from every node until
+		// it had passed, so it stays, and only stops minding the 503.
+		return probeSettings{Protocol: probeTCP, Port: spec.HealthCheckNodePort}
 	case named != "":
 		p = probedPort(spec, named, a)
 	case p.Protocol == corev1.ProtocolUDP:

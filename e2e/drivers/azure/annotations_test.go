@@ -65,6 +65,8 @@ func TestAnnotationsOfRulesAndProbes(t *testing.T) {
 	spec.ClientAffinity, spec.HealthCheck = true, v1alpha1.HealthCheck{Path: "/ready", Threshold: 4}
 	spec.HealthCheck.Interval.Duration = 20 * time.Second
 	check("", "5432 probe=Http:30432/ready 20x4", "SourceIP")
+	spec.HealthCheckNodePort = 32000 // With policy Cluster, this is the bridge.
+	check("", "80 probe=Tcp:32000 ")
 }
 
 func TestAnnotationsOfPublicIPs(t *testing.T) {
