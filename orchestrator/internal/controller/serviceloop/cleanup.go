@@ -93,15 +93,19 @@ func (l *Loop) markForDeletion(ctx context.Context, rb *v1alpha1.RegionalBalance
 // release removes spanlb's finalizer, conditions and annotation from a Service that has no
 // balancer left.
 func (l *Loop) release(ctx context.Context, svc *corev1.Service) error {
-	key := client.ObjectKeyFromObject(svc)
-	var left v1alpha1.RegionalBalancerList
-	ofService := client.MatchingLabels{v1alpha1.ServiceLabel: svc.Name}
-	err := l.View.Reader.List(ctx, &left, client.InNamespace(svc.Namespace), ofService)
-	if err != nil || len(left.Items) > 0 {
+	if left, err := l.liveBalancers(ctx, svc); err != nil || len(left) > 0 {
 		// The cache lacks some RegionalBalancers. Their watch events will requeue the Service.
 		return err
 	}
+	key := client.ObjectKeyFromObject(svc)
 	return l.View.Try(key, "the release of Service "+key.String(), func() error { return l.unmarkService(ctx, svc) })
+}
+
+func (l *Loop) liveBalancers(ctx context.Context, svc *corev1.Service) ([]v1alpha1.RegionalBalancer, error) {
+	var list v1alpha1.RegionalBalancerList
+	ofService := client.MatchingLabels{v1alpha1.ServiceLabel: svc.Name}
+	err := l.View.Reader.List(ctx, &list, client.InNamespace(svc.Namespace), ofService)
+	return list.Items, err
 }
 
 func (l *Loop) unmarkService(ctx context.Context, svc *corev1.Service) error {
@@ -131,11 +135,16 @@ func (l *Loop) unmarkService(ctx context.Context, svc *corev1.Service) error {
 // freeze leaves the balancers unchanged when spanlb no longer claims their Service. The
 // cause is a changed flag or a removed opt-in, which may well be a mistake, so nothing is deleted.
 func (l *Loop) freeze(ctx context.Context, svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) error {
-	// After a hand-back, the cache can briefly show a RegionalBalancer that is gone.
-	released := !controllerutil.ContainsFinalizer(svc, v1alpha1.Finalizer) &&
-		slices.ContainsFunc(balancers, decide.HandedBack)
-	if len(balancers) == 0 || released {
+	if len(balancers) == 0 {
 		return l.release(ctx, svc)
+	}
+	if !controllerutil.ContainsFinalizer(svc, v1alpha1.Finalizer) {
+		// After a hand-back, a late watch event can bring back any version of a RegionalBalancer that is gone.
+		// Conditions written now would stay on the Service for ever.
+		left, err := l.liveBalancers(ctx, svc)
+		if err != nil || len(left) == 0 || slices.ContainsFunc(balancers, decide.HandedBack) {
+			return err
+		}
 	}
 	lost := providers.Problemf("ClaimLost",
 		"spanlb no longer claims this Service, so its balancers are left as they are; "+

@@ -111,3 +111,16 @@ func TestBalancerMissingFromTheCacheAloneHoldsTheService(t *testing.T) {
 		t.Errorf("the Service went before its balancer (%v)", err)
 	}
 }
+
+func TestBalancerLeftInTheCacheAloneMarksNoReleasedService(t *testing.T) {
+	s := newStale(t)
+	s.svc.Finalizers, s.rb.Finalizers = nil, nil
+	s.must(s.View.Client.Update(t.Context(), s.svc))
+	s.must(s.View.Client.Update(t.Context(), s.rb))
+	s.must(s.View.Client.Delete(t.Context(), s.rb))
+	s.must(s.freeze(t.Context(), s.svc, []*v1alpha1.RegionalBalancer{s.rb}))
+	svc, err := s.liveService(t.Context(), cluster.ServiceOf(s.rb))
+	if s.must(err); len(svc.Status.Conditions) > 0 {
+		t.Errorf("the Service has the conditions %v", svc.Status.Conditions)
+	}
+}
