@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -97,6 +98,8 @@ type Info struct {
 	// nodePort. kube-proxy serves such an address only while the Service's status lists it, so it is listed from its
 	// creation to its deletion. The bridge, which switches nodePorts, is not used.
 	Passthrough bool
+	// Coordinates says where each of the cloud's regions is, by lower-case name.
+	Coordinates map[string]regions.Coordinates
 	// EditShare is how much of an account's request budget one namespace may
 	// spend by editing its Services, unless its grant says otherwise.
 	EditShare Share

@@ -78,6 +78,13 @@ type RegionSettings struct {
 	// +listType=atomic
 	// +optional
 	Subnets []string `json:"subnets,omitempty"`
+	// Coordinates say where the region is, as "latitude,longitude" in degrees, for Services that steer clients to
+	// their nearest region. They replace the built-in ones of a cloud region.
+	// +kubebuilder:validation:MaxLength=64
+	// +kubebuilder:validation:XValidation:rule="self.matches('^ *[-+]?(90([.]0+)?|[0-8]?[0-9]([.][0-9]+)?) *, *[-+]?(180([.]0+)?|(1[0-7]|0?[0-9])?[0-9]([.][0-9]+)?) *$')",message="want a latitude from -90 to 90 and a longitude from -180 to 180, such as 53.27,-9.05"
+	// +optional
+	Coordinates string `json:"coordinates,omitempty"`
+
 	// Options replace the account's options of the same key in this region.
 	// +kubebuilder:validation:MaxProperties=64
 	// +optional

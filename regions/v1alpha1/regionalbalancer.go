@@ -102,6 +102,20 @@ type DNS struct {
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	Priority int32 `json:"priority,omitempty"`
+	// Nearest gives each client only the regions that are nearest to it.
+	// +optional
+	Nearest bool `json:"nearest,omitempty"`
+
+	// Coordinates say where the region is, as "latitude,longitude". They are set only with Nearest.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	Coordinates string `json:"coordinates,omitempty"`
+
+	// AAAAFromAll withholds the AAAA records unless all answered regions have one. Clients prefer IPv6, so those
+	// that do would otherwise get more than their share.
+	// +optional
+	AAAAFromAll bool `json:"aaaaFromAll,omitempty"`
+
 	// Probe is how DNS servers check the addresses. Unset means not at all.
 	// +optional
 	Probe *Probe `json:"probe,omitempty"`

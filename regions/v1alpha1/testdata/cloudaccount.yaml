@@ -9,6 +9,7 @@ spec:
   options: {network: private}
   regions:
     nbg1: {network: other, subnets: [a], options: {use-private-ip: "true"}}
+    fsn1: {coordinates: "50.48,12.37"}
   namespaces: [shop]
   maxBalancers: 20
   grants:

@@ -39,6 +39,9 @@ spec:
     ttl: 30
     weight: 0
     priority: 1
+    nearest: true
+    coordinates: "49.45,11.08"
+    aaaaFromAll: true
     probe: {protocol: HTTPS, port: 443, path: /, host: example.com}
 status:
   phase: Deleting
