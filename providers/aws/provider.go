@@ -57,6 +57,7 @@ func (provider) Info() providers.Info {
 		Prefixes:       []string{prefix, actionsPrefix},
 		Annotations:    annotations,
 		Inapplicable:   classicOnly,
+		Coordinates:    coordinates,
 		AccountOptions: accountOptions,
 		FixedExposure:  true,
 		FixedAddresses: true,

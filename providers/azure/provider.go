@@ -37,6 +37,7 @@ func (provider) Info() providers.Info {
 		Name:           "azure",
 		Prefixes:       []string{prefix, portPrefix},
 		Annotations:    annotations,
+		Coordinates:    coordinates,
 		AccountOptions: accountOptions,
 		FixedExposure:  true,
 		NoOverlap:      true,

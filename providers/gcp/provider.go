@@ -55,6 +55,7 @@ func (provider) Info() providers.Info {
 		Prefixes:       prefixes,
 		Annotations:    annotations,
 		Inapplicable:   inapplicable,
+		Coordinates:    coordinates,
 		AccountOptions: accountOptions,
 		FixedExposure:  true,
 		FixedAddresses: true,

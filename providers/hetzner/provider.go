@@ -34,6 +34,7 @@ func (provider) Info() providers.Info {
 		Name:           "hetzner",
 		Prefixes:       []string{prefix, cfkePrefix},
 		Annotations:    annotations,
+		Coordinates:    coordinates,
 		AccountOptions: accountOptions,
 		FixedAddresses: true,
 		EditShare:      providers.Share{PerMinute: 300, PerHour: hourlyLimit / 4, PerPort: 3},

@@ -49,6 +49,7 @@ func (provider) Info() providers.Info {
 		Name:            "linode",
 		Prefixes:        []string{prefix},
 		Annotations:     annotations,
+		Coordinates:     coordinates,
 		AccountOptions:  accountOptions,
 		NodeAnnotations: []string{nodePrivateIP, nodePublicIPv6},
 		FixedExposure:   true,

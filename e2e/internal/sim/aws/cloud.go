@@ -162,6 +162,9 @@ var regionNames = []string{
 	"il-central-1", "me-central-1", "me-south-1", "sa-east-1", "us-east-1", "us-east-2", "us-west-1", "us-west-2",
 }
 
+// Regions lists the names of all regions.
+func Regions() []string { return slices.Clone(regionNames) }
+
 // HasRegion reports whether AWS has a region of this name.
 func HasRegion(name string) bool { return slices.Contains(regionNames, name) }
 

@@ -44,6 +44,9 @@ func findRegion(name string) *region {
 	return lists.Find(regions, func(r *region) bool { return r.name == name })
 }
 
+// Regions lists the names of all regions.
+func Regions() []string { return lists.Map(regions, func(r *region) string { return r.name }) }
+
 // HasRegion reports whether Azure has a region of that name.
 func HasRegion(name string) bool { return findRegion(regionName(name)) != nil }
 

@@ -18,6 +18,9 @@ var regionNames = strings.Fields(`
 	northamerica-northeast2 northamerica-south1 southamerica-east1 southamerica-west1 us-central1 us-east1 us-east4
 	us-east5 us-south1 us-west1 us-west2 us-west3 us-west4`)
 
+// Regions lists the names of all regions.
+func Regions() []string { return slices.Clone(regionNames) }
+
 // HasRegion reports whether GCP has a region of that name.
 func HasRegion(name string) bool { return slices.Contains(regionNames, name) }
 

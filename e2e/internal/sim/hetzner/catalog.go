@@ -37,6 +37,9 @@ var locations = []location{
 	{6, "sin", "Singapore", "SG", "Singapore", 1.28, 103.83, "ap-southeast"},
 }
 
+// Regions lists the names of all locations.
+func Regions() []string { return lists.Map(locations, func(l location) string { return l.Name }) }
+
 // locationOf takes a name or an id, and returns the zero value for an unknown one.
 func locationOf(ref string) location {
 	return lists.Find(locations, func(l location) bool { return l.Name == ref || strconv.FormatInt(l.ID, 10) == ref })

@@ -48,6 +48,9 @@ var regions = map[string]region{
 	"us-west":      {"us", "Fremont, CA", false},
 }
 
+// Regions lists the ids of all regions.
+func Regions() []string { return slices.Sorted(maps.Keys(regions)) }
+
 // HasRegion reports whether Linode has a region with this id.
 func HasRegion(id string) bool {
 	_, ok := regions[id]
