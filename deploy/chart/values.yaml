@@ -123,6 +123,27 @@ dns:
     keySecret: ""
     to: []
     notify: []
+  # Signs the zone, which secondaries cannot then serve. The Secret's key `keys`
+  # holds what `spanlb dnssec keygen` wrote. Edits to it need no restart.
+  dnssecKeySecret: ""
+
+  # The MMDB database that places clients, for `spanlb.dev/dns-routing: nearest`.
+  # Give at most one of geoVolume, geoURL and geoURLSecret. Each replica takes the
+  # database's unpacked size in memory, about 130 MB for cities, and twice that
+  # during a reload: raise `resources` to match.
+  # Any volume source that user 65532 can read from every replica's node.
+  geoVolume: {}
+  #  persistentVolumeClaim: {claimName: geo, readOnly: true}
+  # The file's path inside that volume. It is read again when it changes.
+  geoFile: ""
+  # Each replica fetches it at its start, and daily.
+  geoURL: ""
+  # For a URL with a token: a Secret whose key `url` holds it. Edits need a restart.
+  geoURLSecret: ""
+  # Where your own ranges are, each as provider/region or latitude,longitude.
+  clientRanges: {}
+  #  10.1.0.0/16: hetzner/nbg1
+  #  192.0.2.0/24: "53.27,-9.05"
 
   # One replica for each entry, in place of `replicas`, on port 53 of an address
   # that its node has on an interface. Pod Security allows that only in a
@@ -158,6 +179,9 @@ dns:
 externalDNS:
   # Writes DNSEndpoint objects in the release's namespace.
   enabled: false
+  # The zone is at Route 53, so `spanlb.dev/dns-routing: nearest` gives
+  # geoproximity records.
+  route53: false
 
 rbac:
   # Lets spanlb create and delete Services, as the bridge needs.

@@ -41,6 +41,7 @@ var healthy = map[string]string{
 	`spanlb_dns_responses_total{rcode="NOERROR"}`:               "0+100x180",
 	`spanlb_dns_last_contact_timestamp_seconds{instance="a"}`:   "0+0x180",
 	`spanlb_dns_last_contact_timestamp_seconds{instance="c"}`:   "0+60x180",
+	`spanlb_dns_load_failing{source="geo-db"}`:                  "0+0x180",
 	`spanlb_dns_addresses_down`:                                 "0+0x180",
 	`spanlb_drain_start_timestamp_seconds{provider="p"}`:        "0+0x180",
 	`spanlb_regions_unheld`:                                     "0+0x180",
@@ -61,6 +62,7 @@ var triggers = map[string][2]string{
 	"SpanlbRepeatedDrift":        {`spanlb_drift_repairs_total{provider="p"}`, "0+1x180"},
 	"SpanlbDNSFailing":           {`spanlb_dns_responses_total{rcode="SERVFAIL"}`, "0+50x180"},
 	"SpanlbDNSStale":             {`spanlb_dns_last_contact_timestamp_seconds{instance="c"}`, "60+0x180"},
+	"SpanlbDNSLoadFailing":       {`spanlb_dns_load_failing{source="geo-db"}`, "1+0x180"},
 	"SpanlbAddressesDown":        {`spanlb_dns_addresses_down`, "1+0x180"},
 	"SpanlbDNSEndpointsFailing":  {`spanlb_dns_endpoint_writes_total{result="failure"}`, "0+1x180"},
 }

@@ -5,10 +5,14 @@ package install
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
 	"github.com/spanlb/spanlb/e2e/internal/must"
@@ -45,6 +49,18 @@ func TestBadValuesAreRefused(t *testing.T) {
 		`dns: {hostPort: true, hosts: [{address: "2001:db8::53", nodeSelector: {a: b}}]}`: "remove dns.hostPort",
 		named + `dns: {enabled: true}, externalDNS: {enabled: true}`:                      "dns.checkServers",
 		named + `dns: {enabled: true, transfer: {notify: [203.0.113.7]}}`:                 "keySecret",
+
+		`dns: {dnssecKeySecret: s}`:                 "have your DNS provider sign",
+		`dns: {geoURLSecret: s}`:                    "set dns.enabled",
+		`dns: {geoURL: geo.mmdb}`:                   "geoURL",
+		`dns: {geoFile: geo.mmdb}`:                  "set both",
+		`dns: {geoVolume: {emptyDir: {}}}`:          "set both",
+		`dns: {clientRanges: {10.0.0.0/8: [1, 2]}}`: "clientRanges",
+		`externalDNS: {route53: true}`:              "needs externalDNS.enabled",
+
+		`dns: {geoURL: "https://geo.example", geoURLSecret: s}`:                               "keep one",
+		`dns: {geoVolume: {emptyDir: {}}, geoFile: f, geoURLSecret: s}`:                       "keep one",
+		named + `dns: {enabled: true, dnssecKeySecret: s, transfer: {keySecret: k, to: [a]}}`: "remove dns.transfer",
 	} {
 		_, err := render(t, "{"+values+"}")
 		wantError(t, err, want)
@@ -74,6 +90,16 @@ func TestValuesReachTheManifests(t *testing.T) {
 			"spanlb-system.svc:5353,203.0.113.7", "tsig"},
 		{dns + `transfer: {keySecret: tsig, to: [203.0.113.0/24]}}`, "Deployment/spanlb-dns",
 			"secretName: tsig", "hostPort"},
+		{dns + `geoURL: "https://geo.example/a?b=c,d"}`, "Deployment/spanlb-dns",
+			"--dns-geo-url=https://geo.example/a?b=c,d", "volumes"},
+		{dns + `geoURLSecret: geo, env: [{name: A, value: b}]}`, "Deployment/spanlb-dns",
+			"value: b\n        - name: GEO_URL", "--dns-geo-db"},
+		{dns + `geoURLSecret: geo, dnssecKeySecret: private, clientRanges: {10.0.0.0/8: "53.27,-9.05"}}`,
+			"Deployment/spanlb", "--dns-client-ranges=10.0.0.0/8=53.27,-9.05", "private"},
+		{`zone: lb.example.com, controlPlaneRegion: eu, externalDNS: {enabled: true, route53: true}`,
+			"Deployment/spanlb", "--external-dns-route53=true", "--dns-client-ranges"},
+		{`accounts: {aws: {regions: {eu-west-1: {coordinates: "53.27,-9.05"}}}}`, "CloudAccount/aws",
+			"coordinates: 53.27,-9.05", "credentials"},
 		{dns + `service: {type: LoadBalancer}}`, "Service/spanlb-dns", "externalTrafficPolicy: Local",
 			"loadBalancerClass"},
 		{dns + `service: {nodePort: 30053}}`, "Service/spanlb-dns", "type: ClusterIP", "nodePort"},
@@ -93,6 +119,40 @@ func TestValuesReachTheManifests(t *testing.T) {
 		must.OK(t, err)
 		if !strings.Contains(string(text), c.want) || strings.Contains(string(text), c.not) {
 			t.Errorf("with %s, %s should have %q and not %q:\n%s", c.values, c.object, c.want, c.not, text)
+		}
+	}
+}
+
+func TestEachDNSReplicaMountsItsFilesWhole(t *testing.T) {
+	t.Parallel()
+	manifests, err := render(t, `{zone: lb.example.com, controlPlaneRegion: eu, dns: {enabled: true,
+		hosts: [{address: 192.0.2.53, nodeSelector: {a: b}}, {address: 192.0.2.54, nodeSelector: {a: c}}],
+		dnssecKeySecret: signing, geoVolume: {name: mine, hostPath: {path: /srv}}, geoFile: /maps/city.mmdb}}`)
+	must.OK(t, err)
+	var want corev1.PodSpec
+	must.OK(t, yaml.UnmarshalStrict([]byte(`
+containers:
+  - args: [--dns-geo-db=/etc/spanlb/geo/maps/city.mmdb, --dnssec-key-file=/etc/spanlb/dnssec/keys]
+    volumeMounts:
+      - {name: dnssec, mountPath: /etc/spanlb/dnssec, readOnly: true}
+      - {name: geo, mountPath: /etc/spanlb/geo, readOnly: true}
+# The files belong to root, so the Pod's user needs the default mode.
+volumes:
+  - {name: dnssec, secret: {secretName: signing, items: [{key: keys, path: keys}]}}
+  - {name: geo, hostPath: {path: /srv}}`), &want))
+	for _, name := range []string{"Deployment/spanlb-dns-1", "Deployment/spanlb-dns-2"} {
+		var deployment appsv1.Deployment
+		object := objects(t, manifests)[name].Object
+		must.OK(t, runtime.DefaultUnstructuredConverter.FromUnstructured(object, &deployment))
+		pod := deployment.Spec.Template.Spec
+		got := corev1.PodSpec{Volumes: pod.Volumes, Containers: []corev1.Container{{
+			VolumeMounts: pod.Containers[0].VolumeMounts,
+			Args: slices.DeleteFunc(pod.Containers[0].Args, func(arg string) bool {
+				return !strings.Contains(arg, "/etc/")
+			}),
+		}}}
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Errorf("%s:\n%s", name, diff)
 		}
 	}
 }

@@ -89,7 +89,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The DNS server {{ $labels.instance }} answers SERVFAIL.
-          description: It has not reached the API server since it started, or for longer than --dns-expiry.
+          description: It has not reached the API server since it started, or for longer than --dns-expiry. If spanlb_dns_denials_limited_total rises, it is flooded with missing names instead.
       # The time is 0 in a process that publishes no names.
       - alert: SpanlbDNSStale
         expr: time() - (spanlb_dns_last_contact_timestamp_seconds > 0) > 300
@@ -98,6 +98,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} last heard from the API server {{ $value | humanizeDuration }} ago."
           description: It answers from what it last knew. Do not restart it, or it will know nothing.
+      - alert: SpanlbDNSLoadFailing
+        expr: max by (instance, source) (spanlb_dns_load_failing) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The DNS server {{ $labels.instance }} cannot load its {{ $labels.source }}.
+          description: It keeps the last good copy, if it had one, and its log gives the cause. Do not restart it, since a bad file stops it from starting.
       - alert: SpanlbAddressesDown
         expr: max(spanlb_dns_addresses_down) > 0
         for: 15m

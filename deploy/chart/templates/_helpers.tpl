@@ -39,6 +39,10 @@ system:serviceaccount:{{ .Release.Namespace }}:spanlb
   "log-level" .Values.logLevel
   "health-listen" ":8081"
   "metrics-listen" ":8080") }}
+{{- /* One flag each, since coordinates hold a comma. */}}
+{{- range $cidr, $place := .Values.dns.clientRanges }}
+- {{ printf "--dns-client-ranges=%s=%s" $cidr $place | quote }}
+{{- end }}
 {{- end }}
 
 {{/* The next three take root, component, and values: that component's. */}}
@@ -133,6 +137,23 @@ volumes:
     projected:
       sources:
         - serviceAccountToken: {path: token, audience: "api://AzureADTokenExchange"}
+{{- end }}
+
+{{/*
+Takes `dns`, and gives the sources of its volumes by name. Each is mounted whole
+at /etc/spanlb/<name>, because a subPath would never show an edit.
+*/}}
+{{- define "spanlb.dnsVolumes" -}}
+{{- with .transfer.keySecret }}
+transfer: {secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- with .dnssecKeySecret }}
+{{- /* With `items`, a Secret that lacks the key is named in the Pod's events. */}}
+dnssec: {secret: {secretName: {{ quote . }}, items: [{key: keys, path: keys}]}}
+{{- end }}
+{{- with .geoVolume }}
+geo: {{ toJson . }}
+{{- end }}
 {{- end }}
 
 {{/* Takes root, name and component. */}}

@@ -9,6 +9,25 @@
 {{- if and .dns.enabled .externalDNS.enabled (not .dns.checkServers) }}
 {{- fail "with both dns.enabled and externalDNS.enabled, list your DNS provider's name servers in dns.checkServers, or draining would not wait for them" }}
 {{- end }}
+{{- if and .dns.dnssecKeySecret (not .dns.enabled) }}
+{{- fail "dns.dnssecKeySecret needs dns.enabled. With external-dns alone, remove it and have your DNS provider sign the zone" }}
+{{- end }}
+{{- if and .dns.dnssecKeySecret (or .dns.transfer.keySecret .dns.transfer.to .dns.transfer.notify) }}
+{{- fail "secondaries would serve the zone unsigned, and validating resolvers would refuse their answers: remove dns.transfer and the secondaries' NS records, or remove dns.dnssecKeySecret" }}
+{{- end }}
+{{- $geo := list .dns.geoVolume .dns.geoURL .dns.geoURLSecret | compact }}
+{{- if gt (len $geo) 1 }}
+{{- fail "dns.geoVolume, dns.geoURL and dns.geoURLSecret each give the database: keep one" }}
+{{- end }}
+{{- if ne (empty .dns.geoVolume) (empty .dns.geoFile) }}
+{{- fail "set both dns.geoVolume and dns.geoFile, the database's path inside that volume, or neither" }}
+{{- end }}
+{{- if and $geo (not .dns.enabled) }}
+{{- fail "only spanlb's own DNS server reads the database: set dns.enabled, or remove the dns.geo values. For a zone at Route 53, set externalDNS.route53" }}
+{{- end }}
+{{- if and .externalDNS.route53 (not .externalDNS.enabled) }}
+{{- fail "externalDNS.route53 needs externalDNS.enabled" }}
+{{- end }}
 {{- if and (or .dns.transfer.keySecret .dns.transfer.to .dns.transfer.notify) (not (and .dns.enabled .dns.transfer.keySecret .dns.transfer.to)) }}
 {{- fail "secondaries need dns.enabled, dns.transfer.keySecret and dns.transfer.to" }}
 {{- end }}

@@ -50,6 +50,7 @@ spec:
               "dns-ttl" .Values.dns.ttl
               "dns-check-servers" $checkServers
               "external-dns" .Values.externalDNS.enabled
+              "external-dns-route53" .Values.externalDNS.route53
               "dns-probe-ranges" (and .Values.externalDNS.enabled .Values.dns.probeRanges)) | trim | nindent 12 }}
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}

@@ -1,5 +1,6 @@
 {{- if .Values.dns.enabled }}
-{{- $dns := .Values.dns -}}
+{{- $dns := .Values.dns }}
+{{- $volumes := include "spanlb.dnsVolumes" $dns | fromYaml -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -27,6 +28,10 @@ rules:
 {{- if $host }}
 {{- $own = dict "spanlb.dev/dns-host" (add1 $i | toString) }}
 {{- $_ := mergeOverwrite $values (dict "podLabels" $own "nodeSelector" $host.nodeSelector) }}
+{{- end }}
+{{- with $dns.geoURLSecret }}
+{{- $url := dict "name" "GEO_URL" "valueFrom" (dict "secretKeyRef" (dict "name" . "key" "url")) }}
+{{- $_ := set $values "env" (append ($values.env | default list) $url) }}
 {{- end }}
 {{- $pod := dict "root" $ "component" "dns" "values" $values }}
 {{- /* Queries keep coming until the Services have dropped the Pod. The hosts' Deployments all roll at once, so each stops later than the one before. */}}
@@ -75,6 +80,9 @@ spec:
               "dns-apex" $dns.apex
               "dns-hostmaster" $dns.hostmaster
               "dns-probe-ranges" $dns.probeRanges
+              "dns-geo-db" (and $dns.geoFile (printf "/etc/spanlb/geo/%s" $dns.geoFile | clean))
+              "dns-geo-url" (empty $dns.geoURLSecret | ternary $dns.geoURL "$(GEO_URL)")
+              "dnssec-key-file" (and $dns.dnssecKeySecret "/etc/spanlb/dnssec/keys")
               "dns-transfer-key-file" (and $dns.transfer.keySecret "/etc/spanlb/transfer/key")
               "dns-transfer-to" $dns.transfer.to
               "dns-notify" $dns.transfer.notify) | trim | nindent 12 }}
@@ -91,13 +99,16 @@ spec:
           lifecycle:
             preStop:
               sleep: {seconds: {{ $stopAfter }}}
-      {{- with $dns.transfer.keySecret }}
+      {{- if $volumes }}
           volumeMounts:
-            - {name: transfer, mountPath: /etc/spanlb/transfer, readOnly: true}
+            {{- range $name, $_ := $volumes }}
+            - {name: {{ $name }}, mountPath: /etc/spanlb/{{ $name }}, readOnly: true}
+            {{- end }}
       volumes:
-        - name: transfer
-          secret:
-            secretName: {{ quote . }}
+        {{- range $name, $source := $volumes }}
+        - name: {{ $name }}
+          {{- omit $source "name" | toYaml | nindent 10 }}
+        {{- end }}
       {{- end }}
 {{- end }}
 ---
