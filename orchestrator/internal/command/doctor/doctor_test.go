@@ -110,13 +110,18 @@ func TestNodePortAddresses(t *testing.T) {
 	}
 }
 
-// resolverOf returns a resolver that knows only these records.
-func resolverOf(t *testing.T, records ...string) *net.Resolver {
+// resolverOf returns a resolver that knows only these records. If edit is not nil, it changes each reply.
+func resolverOf(t *testing.T, edit func(network string, reply *dns.Msg), records ...string) *net.Resolver {
 	conn, err := net.ListenPacket("udp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = conn.Close() })
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
 	answer := func(w dns.ResponseWriter, query *dns.Msg) {
 		reply, asked := new(dns.Msg).SetRcode(query, dns.RcodeNameError), query.Question[0]
 		reply.RecursionAvailable = true
@@ -127,11 +132,16 @@ func resolverOf(t *testing.T, records ...string) *net.Resolver {
 				}
 			}
 		}
+		if edit != nil {
+			edit(w.LocalAddr().Network(), reply)
+		}
 		_ = w.WriteMsg(reply)
 	}
 	go func() { _ = dns.ActivateAndServe(nil, conn, dns.HandlerFunc(answer)) }()
-	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "udp", conn.LocalAddr().String())
+	go func() { _ = dns.ActivateAndServe(listener, nil, dns.HandlerFunc(answer)) }()
+	addresses := map[string]net.Addr{"udp": conn.LocalAddr(), "tcp": listener.Addr()}
+	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, addresses[network].String())
 	}}
 }
 
@@ -158,7 +168,7 @@ func TestAMissingNameIsNotBlamedOnTheDelegation(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newChecker(t)
-			c.Resolver = resolverOf(t, test.records...)
+			c.Resolver = resolverOf(t, nil, test.records...)
 			for _, service := range []string{"api", "web"} {
 				rb := &v1alpha1.RegionalBalancer{}
 				rb.Spec.DNS = v1alpha1.DNS{Hostname: service + suffix, TTL: 30}

@@ -28,8 +28,11 @@ func (c *checker) zone(ctx context.Context) {
 	zone := strings.Join(labels[4:], ".")
 	var delegation string
 	var failure error
+	var tried []string
 	for i := 2; i <= 4 && delegation == ""; i++ {
-		delegation, failure = c.nameServers(ctx, strings.Join(labels[i:], "."))
+		name := strings.Join(labels[i:], ".")
+		delegation, failure = c.nameServers(ctx, name)
+		tried = append(tried, name)
 	}
 	names := c.publishedNames(ctx, zone)
 	resolves := slices.ContainsFunc(names, (*lookup).resolves)
@@ -49,6 +52,8 @@ func (c *checker) zone(ctx context.Context) {
 		c.add("dns", "delegation", Fail, "looking up the NS records of "+zone+" failed: "+lookupError(failure),
 			"check that the delegated servers answer on port 53, UDP and TCP, or ask another resolver with --resolver")
 	}
+	// A wrong DS hides a name's NS records, so any name that was tried may be the delegated one.
+	c.dnssec(ctx, tried)
 }
 
 func (c *checker) nameServers(ctx context.Context, name string) (string, error) {
