@@ -92,6 +92,8 @@ func TestValuesReachTheManifests(t *testing.T) {
 			"secretName: tsig", "hostPort"},
 		{dns + `geoURL: "https://geo.example/a?b=c,d"}`, "Deployment/spanlb-dns",
 			"--dns-geo-url=https://geo.example/a?b=c,d", "volumes"},
+		{dns + `geoVolume: null, clientRanges: {10.0.0.0/8: null, "2001:db8::/32": aws/eu-west-1}}`,
+			"Deployment/spanlb-dns", "--dns-client-ranges=2001:db8::/32=aws/eu-west-1", "10.0.0.0"},
 		{dns + `geoURLSecret: geo, env: [{name: A, value: b}]}`, "Deployment/spanlb-dns",
 			"value: b\n        - name: GEO_URL", "--dns-geo-db"},
 		{dns + `geoURLSecret: geo, dnssecKeySecret: private, clientRanges: {10.0.0.0/8: "53.27,-9.05"}}`,
