@@ -32,7 +32,7 @@ demo: build
 
 # The clouds' simulators need no control plane. These tests mostly wait, so more run at once.
 quick:
-	@go test -p 4 $(TESTFLAGS) $(addprefix ./e2e/,drivers/aws drivers/azure drivers/gcp drivers/hetzner drivers/linode drivers/static fakecloud) $(PRODUCT)
+	@go test -p 4 $(TESTFLAGS) $(addprefix ./e2e/,drivers drivers/aws drivers/azure drivers/gcp drivers/hetzner drivers/linode drivers/static fakecloud) $(PRODUCT)
 
 unit:
 	@$(if $(RACE),,echo "There is no C compiler, so the tests run without the race detector.")

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/dnsname/internal/probe"
+	"github.com/spanlb/spanlb/regions"
 )
 
 // Defaults for the fields of Config that cannot be zero.
@@ -47,12 +48,28 @@ type Config struct {
 	// ProbeInterval is the time between probes of an address, and their timeout.
 	ProbeInterval time.Duration
 
-	// ExternalDNS writes DNSEndpoint objects to Namespace.
-	ExternalDNS bool
-	Namespace   string
+	// GeoDB is the file, or GeoURL the URL, of a database in MMDB form that says where clients are.
+	GeoDB, GeoURL string
+	// ClientRanges win over the database.
+	ClientRanges []ClientRange
+	// KeyFile holds the keys that the server signs with, as NewKey writes them.
+	KeyFile string
+
+	// ExternalDNS writes DNSEndpoint objects to Namespace. With Route53, they steer by geoproximity.
+	ExternalDNS, Route53 bool
+	Namespace            string
 
 	// CheckServers, as host[:port], are asked whether an address is gone. By
 	// default these are NameServers, Notify and, with ExternalDNS, the servers in
 	// the zone's public NS records.
 	CheckServers []string
+}
+
+// ClientRange says where the clients of a network are.
+type ClientRange struct {
+	Clients netip.Prefix
+	// Region, unless it is zero, is the one that they get while it is answered at all.
+	Region regions.Region
+	// At is their place, for Services that have no coordinates for Region. It is nil if that is not known.
+	At *regions.Coordinates
 }

@@ -68,6 +68,9 @@ func Attach(mgr manager.Manager, c Config) (*Publisher, error) {
 	if s.Listen != "" {
 		r.zone = server.NewZone(s.Apex, s.apexNameServers(), s.Hostmaster, s.Expiry)
 		r.catalog.Subscribe(r.zone.Put)
+		if err := r.openSources(); err != nil {
+			return nil, err
+		}
 		if err := mgr.AddReadyzCheck("dns", r.ready); err != nil {
 			return nil, err
 		}
@@ -91,6 +94,7 @@ func (p *Publisher) attachWriter(mgr manager.Manager) (err error) {
 	if err != nil {
 		return err
 	}
+	p.writer.Route53 = p.settings.Route53
 	r.catalog.Subscribe(p.writer.Changed)
 	p.arrivals = &arrivals{source: r.catalog, lacking: p.settings.inquiry.Lacking}
 	// The manager runs a RunnableFunc in the leader only.
@@ -148,6 +152,27 @@ func (p *Publisher) answers(ctx context.Context, hostname string, addrs []netip.
 		return true, nil
 	}
 	return false, errors.Join(writerErr, err)
+}
+
+// NotSteered says why clients do not get their nearest region from all of the zone's servers, or returns "". It may
+// block for five seconds.
+func (p *Publisher) NotSteered(ctx context.Context) string {
+	const noDatabase = "has no geo database (--dns-geo-db or --dns-geo-url) and no --dns-client-ranges"
+	switch s := p.settings; {
+	case s.ExternalDNS && !s.Route53:
+		return "external-dns publishes all regions for every client; if the zone is at Route 53, " +
+			"set --external-dns-route53"
+	case len(s.TransferTo) > 0:
+		return "secondaries answer every client with all regions; use replicas of spanlb's server instead"
+	case s.Listen != "" && (p.replica.zone.Locator == nil || !p.replica.zone.Locator.Ready()):
+		return "the DNS server " + noDatabase
+	case s.Route53:
+		return ""
+	}
+	if host := p.settings.inquiry.NotSteering(ctx, p.settings.Zone.suffix); host != "" {
+		return "the DNS server " + host + " is a secondary, or " + noDatabase
+	}
+	return ""
 }
 
 // Trouble returns the error, if any, that keeps all names from being published. It does no I/O.

@@ -35,6 +35,8 @@ type replica struct {
 	zone            *server.Zone
 	server          *server.Server
 	synced, stopped chan struct{}
+	// followers each keep something up to date without the API server, until their context ends.
+	followers []func(context.Context)
 }
 
 // GetCache makes the manager start the replica together with the caches, not after they have synced. Until the sync,
@@ -47,7 +49,7 @@ func (r *replica) Start(ctx context.Context) error {
 	ctx = log.IntoContext(ctx, r.log)
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	wg.Go(func() { r.catalog.Probe(ctx) })
+	r.follow(ctx, &wg)
 	if r.server != nil {
 		r.log.Info("Serving DNS", "address", r.server.Addr().String(), "apex", r.settings.Apex)
 		if len(r.settings.nameServers) == 0 {
@@ -93,7 +95,7 @@ func (r *replica) serveUntilReconnected(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(log.IntoContext(ctx, r.log))
 	defer cancel()
 	wg.Go(func() { srv.Serve(ctx) })
-	wg.Go(func() { r.catalog.Probe(ctx) })
+	r.follow(ctx, &wg)
 	if r.pingAPIServer(ctx) == nil {
 		return nil
 	}
@@ -104,6 +106,13 @@ func (r *replica) serveUntilReconnected(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (r *replica) follow(ctx context.Context, wg *sync.WaitGroup) {
+	wg.Go(func() { r.catalog.Probe(ctx) })
+	for _, follower := range r.followers {
+		wg.Go(func() { follower(ctx) })
+	}
 }
 
 // pause waits for the next heartbeat, and reports whether ctx is still live.

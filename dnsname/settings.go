@@ -39,12 +39,14 @@ func (c Config) Validate() error {
 func (c Config) parse() (*settings, error) {
 	s := &settings{Config: c}
 	if c.Zone == (Zone{}) {
-		if c.Listen != "" || c.ExternalDNS || len(c.CheckServers) > 0 {
+		if c.Listen != "" || c.ExternalDNS || len(c.CheckServers) > 0 || c.KeyFile != "" {
 			return nil, errors.New("publishing names needs --zone, --cluster-id and --control-plane-region")
 		}
 		return s, nil
 	}
-	steps := []func() error{s.parseBasics, s.parseApex, s.parseNameServers, s.parseTransfers, s.parseInquiry}
+	steps := []func() error{
+		s.parseBasics, s.parseApex, s.parseNameServers, s.parseTransfers, s.parseInquiry, s.checkSources,
+	}
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return nil, err
@@ -69,6 +71,8 @@ func (s *settings) parseBasics() error {
 		return fmt.Errorf("--dns-rate-limit: %d is negative; 0 means no limit", s.RateLimit)
 	case s.ExternalDNS && s.Namespace == "":
 		return errors.New("--external-dns needs --namespace, where its objects go")
+	case s.Route53 && !s.ExternalDNS:
+		return errors.New("--external-dns-route53 needs --external-dns")
 	}
 	return nil
 }
@@ -195,6 +199,7 @@ func (s *settings) parseInquiry() error {
 	}
 	slices.Sort(servers)
 	s.inquiry.Servers, s.inquiry.Resolver = slices.Compact(servers), net.DefaultResolver
+	s.inquiry.Route53 = s.Route53
 	return nil
 }
 

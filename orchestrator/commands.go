@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,8 +15,10 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/dnsname"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/clouds"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/doctor"
+	"github.com/spanlb/spanlb/orchestrator/internal/command/explain"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/manifests"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/plan"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/reference"
@@ -100,6 +103,26 @@ func (c Commands) Status(ctx context.Context, service string, watch bool) error 
 		})
 	}
 	report, err := status.Collect(ctx, kube, q)
+	if err != nil {
+		return err
+	}
+	return render.Write(c.Out, report, c.JSON)
+}
+
+// Explain prints what a Service's stable name answers a client, and why. client may be the zero Addr. names is as for
+// [dnsname.Explain].
+func (c Commands) Explain(ctx context.Context, service string, names dnsname.Config, client netip.Addr) error {
+	catalog, err := c.looseCatalog()
+	if err != nil {
+		return err
+	}
+	kube, err := c.client()
+	if err != nil {
+		return err
+	}
+	report, err := explain.Collect(ctx, kube, status.Query{
+		Claims: catalog.Claims, ControllerNamespace: c.ControllerNamespace, Namespace: c.Namespace, Name: service,
+	}, names, client)
 	if err != nil {
 		return err
 	}

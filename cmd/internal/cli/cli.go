@@ -52,7 +52,8 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(newRunCommand(), newPlanCommand(), newStatusCommand(), newDoctorCommand(), newGCCommand(),
-		newDrainCommand(), newUndrainCommand(), newHoldCommand(), newReferenceCommand(), newDNSCommand())
+		newDrainCommand(), newUndrainCommand(), newHoldCommand(), newReferenceCommand(), newDNSCommand(),
+		newExplainCommand(), newDNSSECCommand())
 	return root
 }
 

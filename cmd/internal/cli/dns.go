@@ -19,6 +19,7 @@ type dnsFlags struct {
 	// direct holds the flags that need no parsing here.
 	direct          dnsname.Config
 	probeRanges     []string
+	clientRanges    []string
 	transferTo      []string
 	transferKeyFile string
 	renameFrom      string
@@ -29,6 +30,8 @@ func (f *dnsFlags) bind(fs *pflag.FlagSet) {
 	f.bindServer(fs, "")
 	fs.BoolVar(&f.direct.ExternalDNS, "external-dns", false,
 		"write DNSEndpoint objects for external-dns, in the controller's namespace")
+	fs.BoolVar(&f.direct.Route53, "external-dns-route53", false,
+		"external-dns writes to Route 53, so steer clients with its geoproximity records")
 	fs.StringSliceVar(&f.direct.CheckServers, "dns-check-servers", nil, "servers (host[:port]) that must have "+
 		"dropped an address before its balancer drains; by default the zone's name servers and --dns-notify")
 }
@@ -51,10 +54,21 @@ func (f *dnsFlags) bindServer(fs *pflag.FlagSet, listen string) {
 	fs.StringVar(&f.transferKeyFile, "dns-transfer-key-file", "",
 		"file with the TSIG key for transfers, as hmac-sha256:name:base64")
 	fs.StringSliceVar(&c.Notify, "dns-notify", nil, "secondaries (host[:port]) to tell of each change")
-	fs.StringSliceVar(&f.probeRanges, "dns-probe-ranges", []string{"public"},
-		"addresses that may be probed: CIDRs, public, or none")
 	fs.DurationVar(&c.ProbeInterval, "dns-probe-interval", dnsname.DefaultProbeInterval,
 		"time between probes of an address, and their timeout")
+	fs.StringVar(&c.GeoURL, "dns-geo-url", "", "URL to fetch the geo database from daily, in place of --dns-geo-db")
+	fs.StringVar(&c.KeyFile, "dnssec-key-file", "", "file with the keys that sign the zone; reloaded when it changes")
+	f.bindExplained(fs)
+}
+
+// bindExplained adds the flags that `explain` shares with the server.
+func (f *dnsFlags) bindExplained(fs *pflag.FlagSet) {
+	fs.StringSliceVar(&f.probeRanges, "dns-probe-ranges", []string{"public"},
+		"addresses that may be probed: CIDRs, public, or none")
+	fs.StringVar(&f.direct.GeoDB, "dns-geo-db", "",
+		"city or country database in MMDB form that says where clients are; a server reloads it when it changes")
+	fs.StringSliceVar(&f.clientRanges, "dns-client-ranges", nil,
+		"where the clients of your own networks are, each CIDR=provider/region or CIDR=latitude,longitude")
 }
 
 func (f *dnsFlags) config(zone dnsname.Zone, namespace string) (dnsname.Config, error) {
@@ -75,6 +89,10 @@ func (f *dnsFlags) config(zone dnsname.Zone, namespace string) (dnsname.Config, 
 			}
 			c.ProbeRanges = append(c.ProbeRanges, p)
 		}
+	}
+	var err error
+	if c.ClientRanges, err = parseClientRanges(f.clientRanges); err != nil {
+		return dnsname.Config{}, fmt.Errorf("--dns-client-ranges: %w", err)
 	}
 	for _, s := range f.transferTo {
 		p, err := parseDNSRange(s)

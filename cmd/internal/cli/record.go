@@ -17,10 +17,11 @@ const (
 	recordKey  = "args"
 )
 
-// recordedArgs returns those of the given flags that affect the output of plan, status, doctor and gc.
+// recordedArgs returns those of the given flags that affect the output of the other commands.
 func recordedArgs(given *pflag.FlagSet) []string {
 	shared := pflag.NewFlagSet("", pflag.ContinueOnError)
 	new(configFlags).bind(shared)
+	new(dnsFlags).bindExplained(shared)
 	args := []string{}
 	given.Visit(func(f *pflag.Flag) {
 		if shared.Lookup(f.Name) == nil && f.Name != "take-over" {

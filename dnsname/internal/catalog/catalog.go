@@ -6,13 +6,10 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/spanlb/spanlb/dnsname/internal/metrics"
@@ -44,15 +41,6 @@ type service struct {
 	sets    []records.Set
 }
 
-// member is what DNS needs of one published RegionalBalancer.
-type member struct {
-	balancer records.Member
-	// probe is complete except for Addr. Its Protocol is empty if the balancer is not probed.
-	probe    probe.Target
-	port     uint16
-	internal bool
-}
-
 // New returns an empty Catalog for the names <service>.<namespace>.<suffix>.
 func New(suffix string, ranges probe.Ranges, interval time.Duration) *Catalog {
 	c := &Catalog{suffix: suffix, hostnames: map[types.NamespacedName]string{}, services: map[string]*service{}}
@@ -74,8 +62,8 @@ func (c *Catalog) Probe(ctx context.Context) { c.prober.Run(ctx) }
 // returns an error.
 func (c *Catalog) Put(rb *v1alpha1.RegionalBalancer) error {
 	key := types.NamespacedName{Namespace: rb.Namespace, Name: rb.Name}
-	hostname, m := rb.Spec.DNS.Hostname, read(rb)
-	if hostname == "" || !rb.Status.Phase.InDNS() || len(m.balancer.Addresses) == 0 {
+	hostname, m := rb.Spec.DNS.Hostname, read(rb, c.SkipVIPs)
+	if !m.published {
 		c.Remove(key)
 		return nil
 	}
@@ -84,10 +72,6 @@ func (c *Catalog) Put(rb *v1alpha1.RegionalBalancer) error {
 		c.Remove(key)
 		return fmt.Errorf("it asks for %q, but its Service's name here is %q: "+
 			"give every spanlb process the same zone, cluster id and control plane region", hostname, own)
-	}
-
-	if c.SkipVIPs && rb.Status.Addresses[0].Mode == corev1.LoadBalancerIPModeVIP {
-		m.probe = probe.Target{}
 	}
 
 	c.mu.Lock()
@@ -170,12 +154,7 @@ func (c *Catalog) emit(set records.Set) {
 
 // probed registers the Service's addresses with the prober, and returns its balancers with their health filled in.
 func (c *Catalog) probed(hostname string, s *service) []records.Member {
-	members := slices.Collect(maps.Values(s.members))
-	// While a Service changes its exposure, it has both internal and public balancers. Leave out the internal ones,
-	// since a private address in a public answer would be cached for a whole TTL.
-	if slices.ContainsFunc(members, func(m member) bool { return !m.internal }) {
-		members = slices.DeleteFunc(members, func(m member) bool { return m.internal })
-	}
+	members := oneExposure(slices.Collect(maps.Values(s.members)))
 	var targets []probe.Target
 	for _, m := range members {
 		for _, a := range m.balancer.Addresses {
@@ -193,38 +172,4 @@ func (c *Catalog) probed(hostname string, s *service) []records.Member {
 		balancers = append(balancers, m.balancer)
 	}
 	return balancers
-}
-
-func (m member) target(addr netip.Addr) probe.Target {
-	t := m.probe
-	t.Addr = netip.AddrPortFrom(addr, m.port)
-	return t
-}
-
-func read(rb *v1alpha1.RegionalBalancer) member {
-	dns := rb.Spec.DNS
-	m := member{balancer: records.Member{
-		Provider:  strings.ToLower(rb.Spec.Provider),
-		Region:    strings.ToLower(rb.Spec.Region),
-		Serving:   rb.Status.HealthyTargets > 0 && !rb.Status.NoBackends,
-		TTL:       uint32(max(dns.TTL, 0)),
-		Weight:    dns.Weight,
-		Priority:  dns.Priority,
-		DrainRank: rb.Status.Drain.Rank(),
-	}}
-	m.internal = rb.Status.Applied != nil && rb.Status.Applied.Internal
-	for _, a := range rb.Status.Addresses {
-		addr, err := netip.ParseAddr(a.IP)
-		if addr = addr.Unmap(); err == nil && addr.Zone() == "" && !addr.IsUnspecified() {
-			m.balancer.Addresses = append(m.balancer.Addresses, records.Address{Addr: addr})
-		}
-	}
-	if p := dns.Probe; p != nil {
-		m.probe = probe.Target{Protocol: p.Protocol, Host: p.Host, Path: p.Path}
-		m.port = uint16(p.Port)
-		if p.Host == "" {
-			m.probe.Host = dns.Hostname
-		}
-	}
-	return m
 }

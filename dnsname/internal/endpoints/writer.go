@@ -51,6 +51,9 @@ type Source interface {
 // Writer writes DNSEndpoints. It lists them instead of watching, as an informer
 // on a kind that may be missing would hold up the manager's other caches.
 type Writer struct {
+	// Route53 gives steered names geoproximity records. Set it before Run.
+	Route53 bool
+
 	client               client.Client
 	source               Source
 	namespace, clusterID string
@@ -251,7 +254,7 @@ func (w *Writer) write(ctx context.Context, name, hostname string) error {
 		err error
 	)
 	switch {
-	case old == nil && !wanted, old != nil && wanted && reflect.DeepEqual(old.Spec, spec(set)):
+	case old == nil && !wanted, old != nil && wanted && reflect.DeepEqual(old.Spec, w.spec(set)):
 		return nil
 	case old == nil:
 		obj = w.newObject(set)
@@ -259,7 +262,7 @@ func (w *Writer) write(ctx context.Context, name, hostname string) error {
 	case wanted:
 		// Patch, since an update would conflict: each status write by external-dns changes the resourceVersion.
 		obj = old.DeepCopy()
-		obj.Spec = spec(set)
+		obj.Spec = w.spec(set)
 		err = w.client.Patch(ctx, obj, client.MergeFrom(old))
 	default:
 		err = client.IgnoreNotFound(w.client.Delete(ctx, old, client.Preconditions{UID: &old.UID}))

@@ -16,7 +16,6 @@ import (
 
 	"github.com/spanlb/spanlb/dnsname/internal/probe"
 	"github.com/spanlb/spanlb/dnsname/internal/records"
-	"github.com/spanlb/spanlb/dnsname/internal/server"
 )
 
 const (
@@ -39,6 +38,8 @@ type Inquiry struct {
 	Resolver Resolver
 	// Now leaves out the addresses that our own servers keep for when other regions fail.
 	Now bool
+	// Route53 is set if the servers steer by geoproximity, and so show one query only one region.
+	Route53 bool
 }
 
 // Answers reports whether any server answers hostname with any of addrs. It returns an error if none does but a server
@@ -48,7 +49,9 @@ func (in Inquiry) Answers(ctx context.Context, hostname string, addrs []netip.Ad
 	defer cancel()
 	discovered, err := in.discover(ctx)
 	found, askErr := anyOf(slices.Concat(in.Servers, discovered), func(host string) (bool, error) {
-		found, err := in.askHost(ctx, host, hostname, addrs)
+		found, err := anyOf(in.questions(hostname, addrs), func(q question) (bool, error) {
+			return in.askHost(ctx, host, q, addrs)
+		})
 		if err != nil {
 			return false, fmt.Errorf("ask DNS server %s: %w", host, err)
 		}
@@ -67,13 +70,35 @@ func (in Inquiry) Lacking(ctx context.Context, hostname string, addrs []netip.Ad
 	defer cancel()
 	discovered, errs := in.discover(ctx)
 	for _, host := range slices.Concat(in.Servers, discovered) {
-		found, err := in.askHost(ctx, host, hostname, addrs)
+		found, err := in.askHost(ctx, host, question{name: hostname}, addrs)
 		if !found && err == nil {
 			return host, nil
 		}
 		errs = errors.Join(errs, err)
 	}
 	return "", errs
+}
+
+// NotSteering returns one of Servers that does not steer clients, or "". name is any name in the zone. A server that
+// cannot be asked is left to the other checks.
+func (in Inquiry) NotSteering(ctx context.Context, name string) string {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	steers := func(o dns.EDNS0) bool {
+		subnet, ok := o.(*dns.EDNS0_SUBNET)
+		return ok && subnet.SourceScope > 0
+	}
+	for _, host := range in.Servers {
+		servers, _ := in.resolve(ctx, host)
+		if found, _ := anyOf(servers, func(at netip.AddrPort) (bool, error) {
+			response, err := in.ask(ctx, at, question{name, netip.MustParsePrefix("192.0.2.0/24")}, dns.TypeA)
+			return err == nil && (response.IsEdns0() == nil || !slices.ContainsFunc(response.IsEdns0().Option, steers)),
+				nil
+		}); found {
+			return host
+		}
+	}
+	return ""
 }
 
 // discover returns the servers of the closest zone that holds the name.
@@ -98,7 +123,7 @@ func (in Inquiry) discover(ctx context.Context) ([]string, error) {
 	return nil, fmt.Errorf("no NS records found for %s: name the zone's servers with --dns-check-servers", in.Discover)
 }
 
-func (in Inquiry) askHost(ctx context.Context, hostPort, hostname string, addrs []netip.Addr) (bool, error) {
+func (in Inquiry) askHost(ctx context.Context, hostPort string, q question, addrs []netip.Addr) (bool, error) {
 	servers, err := in.resolve(ctx, hostPort)
 	if err != nil {
 		return false, stableError(err)
@@ -109,8 +134,8 @@ func (in Inquiry) askHost(ctx context.Context, hostPort, hostname string, addrs 
 			if !slices.ContainsFunc(addrs, is) {
 				continue
 			}
-			answer, err := in.ask(ctx, at, hostname, qtype)
-			if err != nil || records.Overlap(answer, addrs) {
+			response, err := in.ask(ctx, at, q, qtype)
+			if err != nil || records.Overlap(answered(response), addrs) {
 				return err == nil, stableError(err)
 			}
 		}
@@ -144,42 +169,6 @@ func (in Inquiry) resolve(ctx context.Context, hostPort string) ([]netip.AddrPor
 	}
 	slices.SortFunc(servers, netip.AddrPort.Compare)
 	return servers, nil
-}
-
-func (in Inquiry) ask(ctx context.Context, at netip.AddrPort, hostname string, qtype uint16) ([]netip.Addr, error) {
-	m := new(dns.Msg).SetQuestion(dns.Fqdn(hostname), qtype).SetEdns0(1232, false)
-	m.RecursionDesired = false
-	// Without this, a weighted answer from one of our own servers could miss the address.
-	m.IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_LOCAL{Code: server.OptionPublished}}
-	if in.Now {
-		m.IsEdns0().Option = append(m.IsEdns0().Option, &dns.EDNS0_LOCAL{Code: server.OptionAnswered})
-	}
-	response, _, err := (&dns.Client{Timeout: udpTimeout}).ExchangeContext(ctx, m, at.String())
-	if err != nil || response.Truncated {
-		response, _, err = (&dns.Client{Net: "tcp"}).ExchangeContext(ctx, m, at.String())
-	}
-	switch {
-	case err != nil:
-		return nil, err
-	case response.Rcode != dns.RcodeSuccess && response.Rcode != dns.RcodeNameError:
-		return nil, fmt.Errorf("it answered %s", dns.RcodeToString[response.Rcode])
-	case !response.Authoritative:
-		return nil, fmt.Errorf("it is not authoritative for %s", hostname)
-	}
-	var addrs []netip.Addr
-	for _, rr := range response.Answer {
-		var ip net.IP
-		switch rr := rr.(type) {
-		case *dns.A:
-			ip = rr.A
-		case *dns.AAAA:
-			ip = rr.AAAA
-		}
-		if a, ok := netip.AddrFromSlice(ip); ok {
-			addrs = append(addrs, a.Unmap())
-		}
-	}
-	return addrs, nil
 }
 
 // stableError removes the local port from a network error. The text goes into a condition, where every change causes a

@@ -24,6 +24,14 @@ var (
 	AddressesDown  = gauge("addresses_down", "Published addresses that fail their probes.")
 	LastContact    = gauge("last_contact_timestamp_seconds",
 		"When the API server last answered; 0 before the first sync.")
+
+	Steered        = counter("steered_total", "Answers for names that steer clients to their nearest region.", "client")
+	Signatures     = counter("signatures_total", "DNSSEC signatures made.").WithLabelValues()
+	DenialsLimited = counter("denials_limited_total",
+		"Queries for missing names that got no signed denial, because of the cap on signatures.").WithLabelValues()
+	LoadFailing = promauto.With(All).NewGaugeVec(prometheus.GaugeOpts{
+		Name: "spanlb_dns_load_failing", Help: "1 if the last attempt to load the geo database or the keys failed.",
+	}, []string{"source"})
 )
 
 // Result is the label value for the outcome of an attempt.

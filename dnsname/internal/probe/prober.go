@@ -114,6 +114,17 @@ func (p *Prober) Run(ctx context.Context) {
 	p.each(func(w *watch) { w.timer.Stop() })
 }
 
+// Once probes a target now, as often as it takes to call it down.
+func Once(ctx context.Context, ranges Ranges, timeout time.Duration, target Target) records.Health {
+	var w watch
+	for i := 0; i < fall && w.health != records.Up && ranges.Contains(target.Addr.Addr()); i++ {
+		attempt, cancel := context.WithTimeout(ctx, timeout)
+		w.observe(check(attempt, target))
+		cancel()
+	}
+	return w.health
+}
+
 func (p *Prober) each(f func(*watch)) {
 	for _, watches := range p.watches {
 		for _, w := range watches {

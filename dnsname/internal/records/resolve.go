@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/spanlb/spanlb/dnsname/internal/geo"
 )
 
 // Health is what probes have shown of an address.
@@ -39,7 +41,12 @@ type Member struct {
 	Priority int32
 	// DrainRank is 0 unless the region is being drained. It counts before Priority.
 	DrainRank int
+	// Nearest and AAAAFromAll are as in v1alpha1.DNS, and At is its Coordinates.
+	Nearest, AAAAFromAll bool
+	At                   geo.Point
 }
+
+func (b Member) region() string { return b.Provider + "/" + b.Region }
 
 // healthy judges a balancer by those of its addresses that are probed. A server with no IPv6 route must still drop the
 // AAAA record of a region that is down on IPv4.
@@ -73,8 +80,17 @@ func Resolve(hostname string, balancers []Member) []Set {
 		ttl = min(ttl, b.TTL)
 	}
 	stable := Static(hostname, ttl, addresses(balancers))
-	if active := active(balancers); len(active) > 0 {
-		stable.Shares = shares(active)
+	answered := answered(balancers)
+	if stable.Unhealthy = len(answered) == 0; stable.Unhealthy {
+		answered = balancers
+	}
+	regions := regions(balancers, answered)
+	if !stable.Unhealthy {
+		stable.Shares = shares(regions)
+	}
+	// While an edit reaches the regions one by one, some have no coordinates yet, and would get no clients.
+	if len(regions) <= MaxSteered && !slices.ContainsFunc(balancers, func(b Member) bool { return !b.Nearest }) {
+		stable.Regions = regions
 	}
 	sets := []Set{stable}
 	for _, region := range byRegion(balancers) {
@@ -105,21 +121,54 @@ func active(balancers []Member) []Member {
 	return slices.DeleteFunc(best, func(b Member) bool { return b.weight() == 0 })
 }
 
-func shares(active []Member) []Share {
-	active = withoutDeadAddresses(active)
-	if !slices.ContainsFunc(active, func(b Member) bool { return b.Weight != nil }) {
-		return []Share{{Weight: 1, Addrs: addresses(active)}}
-	}
-	var shares []Share
-	for _, region := range byRegion(active) {
-		// Two generations of a balancer in one region share the region's weight.
-		share := Share{Weight: 1, Addrs: addresses(region)}
-		for _, b := range region {
-			share.Weight = max(share.Weight, b.weight())
+// answered returns the active balancers, with the addresses that are answered.
+func answered(balancers []Member) []Member {
+	alive := withoutDeadAddresses(active(balancers))
+	if len(WithholdingAAAA(balancers)) > 0 {
+		for i := range alive {
+			alive[i].Addresses = slices.DeleteFunc(alive[i].Addresses, func(a Address) bool { return a.Addr.Is6() })
 		}
-		shares = append(shares, share)
 	}
-	return shares
+	return alive
+}
+
+// WithholdingAAAA returns the regions for whose lack of IPv6 the others' AAAA records are withheld. An IPv6 address
+// that fails its probes is no such lack: that would cut IPv6-only clients off from the healthy regions.
+func WithholdingAAAA(balancers []Member) (lacking []string) {
+	if slices.ContainsFunc(balancers, func(b Member) bool { return !b.AAAAFromAll }) {
+		return nil
+	}
+	all := byRegion(active(balancers))
+	for _, region := range all {
+		if !slices.ContainsFunc(addresses(region), netip.Addr.Is6) {
+			lacking = append(lacking, region[0].region())
+		}
+	}
+	if len(lacking) == len(all) {
+		return nil
+	}
+	return lacking
+}
+
+// regions returns each region of the balancers, with the weight and addresses of those that are answered.
+func regions(balancers, answered []Member) (all []Region) {
+	weighted := slices.ContainsFunc(answered, func(b Member) bool { return b.Weight != nil })
+	for _, generations := range byRegion(balancers) {
+		first := generations[0]
+		r := Region{Name: first.region(), At: first.At}
+		own := slices.DeleteFunc(slices.Clone(answered), func(b Member) bool {
+			return b.Provider != first.Provider || b.Region != first.Region
+		})
+		for _, b := range own {
+			// Two generations of a balancer in one region share the region's weight.
+			if weighted {
+				r.Weight = max(r.Weight, b.weight(), 1)
+			}
+		}
+		r.Addrs = addresses(own)
+		all = append(all, r)
+	}
+	return all
 }
 
 // withoutDeadAddresses drops the addresses that are down from otherwise healthy balancers. If all addresses of a family
@@ -155,8 +204,7 @@ func addresses(balancers []Member) []netip.Addr {
 func byRegion(balancers []Member) [][]Member {
 	groups := map[string][]Member{}
 	for _, b := range balancers {
-		key := b.Provider + "/" + b.Region
-		groups[key] = append(groups[key], b)
+		groups[b.region()] = append(groups[b.region()], b)
 	}
 	var out [][]Member
 	for _, key := range slices.Sorted(maps.Keys(groups)) {

@@ -17,6 +17,11 @@ type Set struct {
 	// Published is every address that the name may answer with as health changes: those in Shares, the standbys and
 	// those that are down.
 	Published []netip.Addr
+	// Regions is set for a name that steers clients to their nearest region. Shares is then for the clients that
+	// cannot be placed.
+	Regions []Region
+	// Unhealthy is set when no region is healthy, so that every client gets all.
+	Unhealthy bool
 }
 
 // Share is one possible answer.
@@ -39,6 +44,7 @@ func (s Set) Flat() []netip.Addr {
 // Equal reports whether two sets give the same answers.
 func (s Set) Equal(o Set) bool {
 	return s.Name == o.Name && s.TTL == o.TTL && slices.Equal(s.Published, o.Published) &&
+		s.Unhealthy == o.Unhealthy && slices.EqualFunc(s.Regions, o.Regions, Region.equal) &&
 		slices.EqualFunc(s.Shares, o.Shares, func(a, b Share) bool {
 			return a.Weight == b.Weight && slices.Equal(a.Addrs, b.Addrs)
 		})

@@ -3,9 +3,12 @@ package server
 import (
 	"encoding/binary"
 	"math/rand/v2"
+	"net/netip"
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/spanlb/spanlb/dnsname/internal/dnssec"
 )
 
 const optSize = 11
@@ -16,6 +19,19 @@ type reply struct {
 	rcode                         int
 	flags                         uint16
 	answer, authority, additional int
+
+	// client is the resolver's address or, if scoped is set, the first one of the client subnet.
+	client netip.Addr
+	scoped bool
+	// subnet is the option to echo, with scope.
+	subnet []byte
+	scope  int
+
+	// signer is set if the reply is to be secured. entry is then that of the name, and rotation says how many bytes
+	// of addresses were moved from the front of the answer to its end.
+	signer   *dnssec.Signer
+	entry    *entry
+	rotation int
 }
 
 // newReply starts a response to q in buf's memory.
@@ -24,17 +40,21 @@ func newReply(buf []byte, q *query, rcode int) reply {
 	return reply{buf: buf, rcode: rcode, flags: flagQR | q.flags&(flagOpcode|flagRD|flagCD)}
 }
 
-// truncate drops all records, so that the client asks again over TCP.
-func (r *reply) truncate(q *query) {
+func (r *reply) clear(q *query) {
 	r.buf = r.buf[:headerSize+len(q.question)]
 	r.answer, r.authority, r.additional = 0, 0, 0
+}
+
+// truncate drops all records, so that the client asks again over TCP.
+func (r *reply) truncate(q *query) {
+	r.clear(q)
 	r.flags |= flagTC
 }
 
 // room is how many more bytes of records fit within limit.
 func (r *reply) room(q *query, limit int) int {
 	if q.edns {
-		limit -= optSize
+		limit -= optSize + len(r.subnet)
 	}
 	return limit - len(r.buf)
 }
@@ -46,12 +66,19 @@ func (r *reply) finish(q *query, limit int) []byte {
 	}
 	rcode := uint16(r.rcode)
 	if q.edns {
-		var do byte
+		var flags byte
 		if q.dnssecOK {
-			do = 0x80
+			flags = flagDO
+		}
+		if q.compactOK && r.signer != nil {
+			flags |= flagCO
 		}
 		r.buf = append(r.buf, 0, 0, byte(dns.TypeOPT), maxUDPSize>>8, maxUDPSize&0xff, byte(rcode>>4&0xff),
-			0, do, 0, 0, 0)
+			0, flags, 0, 0, byte(len(r.subnet)))
+		if r.subnet != nil {
+			r.buf = append(r.buf, r.subnet...)
+			r.buf[len(r.buf)-len(r.subnet)+subnetScope] = byte(r.scope)
+		}
 		r.additional++
 	}
 	header := binary.BigEndian.AppendUint16(r.buf[:2], r.flags|rcode&0xf)
@@ -61,10 +88,14 @@ func (r *reply) finish(q *query, limit int) []byte {
 	return r.buf
 }
 
-// answer fills in the reply to a well-formed query.
-func (z *Zone) answer(r *reply, q *query, limit int, now time.Time) {
-	apex := z.apexOffset(q.name())
+// answer fills in the reply to a well-formed query. If that sets its signer, the caller must secure it.
+func (z *Zone) answer(r *reply, q *query, client netip.Addr, limit int, now time.Time) {
+	r.client = client
+	apex, signer := z.apexOffset(q.name()), z.signer.Load()
 	switch {
+	case q.subnets > 0 && z.Locator != nil && !z.readSubnet(r, q), signer != nil && q.qtype == dns.TypeNXNAME:
+		r.rcode = dns.RcodeFormatError
+		return
 	case apex < 0 || q.qclass != dns.ClassINET || q.isTransfer():
 		r.rcode = dns.RcodeRefused
 		return
@@ -74,21 +105,31 @@ func (z *Zone) answer(r *reply, q *query, limit int, now time.Time) {
 	}
 	r.flags |= flagAA
 
-	switch e := z.names.get(q.name()); {
+	e := z.names.get(q.name())
+	if signer != nil && q.dnssecOK {
+		r.signer, r.entry = signer, e
+	}
+	switch {
 	case e == nil:
 		r.rcode = dns.RcodeNameError
 	case apex == 0 && (q.qtype == dns.TypeSOA || q.qtype == dns.TypeANY):
 		r.buf, r.answer = z.appendSOA(r.buf, questionName, z.serial(now)), 1
 	case apex == 0 && q.qtype == dns.TypeNS:
 		r.buf, r.answer = z.appendNS(r.buf), len(z.nameServers)
-		if len(z.glue) <= r.room(q, limit) {
+		// Glue would need signatures too, and resolvers have it from the parent.
+		if len(z.glue) <= r.room(q, limit) && r.signer == nil {
 			r.buf, r.additional = append(r.buf, z.glue...), z.glueCount
 		}
 	// ANY gets one record set, as RFC 8482 allows.
 	case q.qtype == dns.TypeA || q.qtype == dns.TypeANY && len(e.a.shares) > 0:
-		r.addAddresses(q, &e.a)
+		z.addAddresses(r, q, e, &e.a)
 	case q.qtype == dns.TypeAAAA || q.qtype == dns.TypeANY:
-		r.addAddresses(q, &e.aaaa)
+		z.addAddresses(r, q, e, &e.aaaa)
+	case apex == 0 && signer != nil:
+		for _, data := range signer.Records[q.qtype] {
+			r.buf = appendRecord(r.buf, questionName, q.qtype, dnssec.KeyTTL, data)
+			r.answer++
+		}
 	}
 	if r.answer == 0 {
 		var owner [2]byte
@@ -98,22 +139,24 @@ func (z *Zone) answer(r *reply, q *query, limit int, now time.Time) {
 }
 
 // addAddresses starts at a random record, since many clients use only the first.
-func (r *reply) addAddresses(q *query, f *family) {
+func (z *Zone) addAddresses(r *reply, q *query, e *entry, f *family) {
 	var packed []byte
 	switch {
-	case !q.wantsPublished:
-		packed = f.pick()
-	case q.wantsAnswered:
+	case q.wantsPublished && q.wantsAnswered:
 		for _, s := range f.shares {
 			packed = append(packed, s.packed...)
 		}
-	default:
+	case q.wantsPublished:
 		packed = f.published
+	case f.steered != nil && z.Locator != nil:
+		packed = z.steer(r, e, f).pick()
+	default:
+		packed = f.shares.pick()
 	}
 	if len(packed) == 0 {
 		return
 	}
 	r.answer = len(packed) / f.size
-	cut := rand.IntN(r.answer) * f.size
-	r.buf = append(append(r.buf, packed[cut:]...), packed[:cut]...)
+	r.rotation = rand.IntN(r.answer) * f.size
+	r.buf = append(append(r.buf, packed[r.rotation:]...), packed[:r.rotation]...)
 }

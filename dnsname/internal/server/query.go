@@ -20,10 +20,14 @@ const (
 	flagTC     = 1 << 9
 	flagRD     = 1 << 8
 	flagCD     = 1 << 4
+	// In the first byte of the EDNS flags: DNSSEC OK, and Compact Answers OK.
+	flagDO = 1 << 7
+	flagCO = 1 << 6
 
 	// OptionPublished is a private EDNS option that asks for every published
 	// address of a name, whatever its weight, priority or health. Other servers
-	// ignore it, as RFC 6891 requires.
+	// ignore it, as RFC 6891 requires. A server that can place clients shows that by
+	// giving a client subnet in the same query a scope above 0.
 	OptionPublished = 65310
 	// OptionAnswered, beside OptionPublished, narrows that to the addresses that
 	// clients get now, whatever their weight. An older server ignores it, and so errs
@@ -42,11 +46,14 @@ type query struct {
 	nameLen       int
 	qtype, qclass uint16
 
-	edns, dnssecOK                bool
+	edns, dnssecOK, compactOK     bool
 	wantsPublished, wantsAnswered bool
 	version                       uint8
 	udpSize                       int
 	signed                        bool
+	// subnet is the last of subnets client subnet options, with its code and length.
+	subnet  []byte
+	subnets int
 }
 
 // name is the name asked for, in lower-case wire form.
@@ -128,7 +135,7 @@ func (q *query) parseRecords() bool {
 }
 
 func (q *query) parseOPT(b []byte) bool {
-	q.edns, q.version, q.dnssecOK = true, b[5], b[6]&0x80 != 0
+	q.edns, q.version, q.dnssecOK, q.compactOK = true, b[5], b[6]&flagDO != 0, b[6]&flagCO != 0
 	q.udpSize = min(max(int(uint16At(b, 2)), dns.MinMsgSize), maxUDPSize)
 	options := b[10:]
 	for len(options) >= 4 {
@@ -136,8 +143,14 @@ func (q *query) parseOPT(b []byte) bool {
 		if end > len(options) {
 			return false
 		}
-		q.wantsPublished = q.wantsPublished || uint16At(options, 0) == OptionPublished
-		q.wantsAnswered = q.wantsAnswered || uint16At(options, 0) == OptionAnswered
+		switch uint16At(options, 0) {
+		case OptionPublished:
+			q.wantsPublished = true
+		case OptionAnswered:
+			q.wantsAnswered = true
+		case dns.EDNS0SUBNET:
+			q.subnet, q.subnets = options[:end], q.subnets+1
+		}
 		options = options[end:]
 	}
 	return len(options) == 0

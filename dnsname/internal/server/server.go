@@ -13,6 +13,7 @@ import (
 
 	"github.com/miekg/dns"
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 
 	"github.com/spanlb/spanlb/dnsname/internal/metrics"
 )
@@ -36,11 +37,16 @@ type Server struct {
 	udp     *udpSocket
 	tcp     net.Listener
 	conns   *connections
+	// These cap the signatures for missing names.
+	udpDenials, tcpDenials *rate.Limiter
 }
 
 // Listen opens the sockets. With port 0 it finds one that is free for both transports.
 func Listen(address string, zone *Zone, options Options) (*Server, error) {
-	s := &Server{zone: zone, options: options, limiter: newLimiter(options.RateLimit), conns: newConnections()}
+	s := &Server{
+		zone: zone, options: options, limiter: newLimiter(options.RateLimit), conns: newConnections(),
+		udpDenials: newDenialBudget(), tcpDenials: newDenialBudget(),
+	}
 	_, port, _ := net.SplitHostPort(address)
 	err := s.listen(address)
 	for tries := 0; err != nil && port == "0" && tries < 10; tries++ {
@@ -94,7 +100,7 @@ func (s *Server) respondUDP(buf, packet []byte, client netip.Addr, now time.Time
 	rcode := q.parse(packet)
 	r := newReply(buf, &q, rcode)
 	if r.rcode == dns.RcodeSuccess && !q.signed {
-		s.zone.answer(&r, &q, q.udpSize, now)
+		s.zone.answer(&r, &q, client, q.udpSize, now)
 	}
 	// Rate-limit a signed query before spending CPU on its signature.
 	name := q.name()
@@ -111,6 +117,10 @@ func (s *Server) respondUDP(buf, packet []byte, client netip.Addr, now time.Time
 	case send:
 		if r.rcode == dns.RcodeSuccess && q.signed {
 			return s.respondSignedUDP(packet, client, now)
+		}
+		// Only now does a missing name lose its NXDOMAIN, which the rate limit goes by.
+		if r.signer != nil {
+			s.zone.secureUDP(&r, &q, s.udpDenials, now)
 		}
 	}
 	udpResponses[r.rcode].Inc()
@@ -132,7 +142,9 @@ func (s *Server) respondTCP(packet []byte, client netip.Addr, now time.Time, wri
 		if q.isTransfer() {
 			metrics.Transfers.WithLabelValues("refused").Inc()
 		}
-		s.zone.answer(&r, &q, dns.MaxMsgSize, now)
+		if s.zone.answer(&r, &q, client, dns.MaxMsgSize, now); r.signer != nil {
+			_ = s.zone.secure(&r, &q, s.tcpDenials, now) // The reply then says SERVFAIL.
+		}
 	}
 	tcpResponses[r.rcode].Inc()
 	return write(r.finish(&q, dns.MaxMsgSize))

@@ -48,9 +48,13 @@ var nonTerminal = &entry{}
 type family struct {
 	// size is the length of each record.
 	size      int
-	shares    []share
+	shares    shares
 	published []byte
+	// steered holds the shares of each records.Choice that a client has had. It is nil unless the name steers.
+	steered *sync.Map
 }
+
+type shares []share
 
 type share struct {
 	// upTo is the sum of the weights of this share and those before it.
@@ -141,42 +145,51 @@ func (t *table) sets() []*records.Set {
 }
 
 // pick returns one answer section, or nil if there are no records.
-func (f *family) pick() []byte {
-	switch len(f.shares) {
+func (s shares) pick() []byte {
+	switch len(s) {
 	case 0:
 		return nil
 	case 1:
-		return f.shares[0].packed
+		return s[0].packed
 	}
-	n, i := rand.Uint64N(f.shares[len(f.shares)-1].upTo), 0
-	for n >= f.shares[i].upTo {
+	n, i := rand.Uint64N(s[len(s)-1].upTo), 0
+	for n >= s[i].upTo {
 		i++
 	}
-	return f.shares[i].packed
+	return s[i].packed
 }
 
 func packFamily(set records.Set, is4 bool) family {
-	f, rrtype := family{size: 12 + 16}, dns.TypeAAAA
+	f := family{size: 12 + 16}
+	f.shares, f.published = packShares(set.Shares, set.TTL, is4), packAddresses(set.Published, set.TTL, is4)
 	if is4 {
-		f, rrtype = family{size: 12 + 4}, dns.TypeA
+		f.size = 12 + 4
 	}
-	pack := func(addrs []netip.Addr) (packed []byte) {
-		for _, a := range addrs {
-			if a.Is4() == is4 {
-				packed = appendRecord(packed, questionName, rrtype, set.TTL, a.AsSlice())
-			}
-		}
-		return packed
+	// An empty answer must have scope 0, as resolvers cache it for every client anyway.
+	if len(set.Regions) > 0 && len(f.shares) > 0 {
+		f.steered = new(sync.Map)
 	}
-	var total uint64
-	for _, s := range set.Shares {
-		if packed := pack(s.Addrs); packed != nil {
-			total += uint64(s.Weight)
-			f.shares = append(f.shares, share{total, packed})
-		}
-	}
-	f.published = pack(set.Published)
 	return f
+}
+
+func packShares(all []records.Share, ttl uint32, is4 bool) (packed shares) {
+	var total uint64
+	for _, s := range all {
+		if section := packAddresses(s.Addrs, ttl, is4); section != nil {
+			total += uint64(s.Weight)
+			packed = append(packed, share{total, section})
+		}
+	}
+	return packed
+}
+
+func packAddresses(addrs []netip.Addr, ttl uint32, is4 bool) (packed []byte) {
+	for _, a := range addrs {
+		if a.Is4() == is4 {
+			packed = appendRecord(packed, questionName, addressType(a), ttl, a.AsSlice())
+		}
+	}
+	return packed
 }
 
 // questionName is a pointer to the question's name. Using it as the owner

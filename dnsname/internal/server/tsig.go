@@ -113,7 +113,7 @@ func (s *Server) respondSigned(x exchange) error {
 	case out.tsigError != 0:
 		r.rcode = dns.RcodeNotAuth
 	default:
-		s.zone.answer(&r, x.query, x.limit(), x.now)
+		s.zone.answer(&r, x.query, x.client, x.limit(), x.now)
 	}
 	return out.send(r)
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/spanlb/spanlb/dnsname/internal/dnssec"
+	"github.com/spanlb/spanlb/dnsname/internal/geo"
 	"github.com/spanlb/spanlb/dnsname/internal/records"
 )
 
@@ -34,6 +36,10 @@ type NameServer struct {
 
 // Zone is the data that a Server answers from.
 type Zone struct {
+	// Locator places clients. If it is nil, none is steered and client subnets are ignored. Set it before serving.
+	Locator *geo.Locator
+	signer  atomic.Pointer[dnssec.Signer]
+
 	apex   []byte
 	expiry time.Duration
 	names  *table
@@ -114,6 +120,9 @@ func (z *Zone) wake() {
 // that has lost the API server advances its serial only when its records change, so that secondaries prefer the other
 // replicas.
 func (z *Zone) serial(now time.Time) uint32 {
+	if z.signer.Load() != nil {
+		return dnssec.Serial(now)
+	}
 	serial := min(now.Unix(), max(z.contact.Load()/int64(time.Second)+contactGrace, z.changed.Load()+1))
 	for {
 		last := z.lastSerial.Load()

@@ -56,7 +56,7 @@ type Bed struct {
 	View                *cluster.View
 	// FailedNames holds the zone's errors, by hostname.
 	FailedNames atomic.Value
-	// StaleZone makes the zone's servers go on answering with every address.
+	// StaleZone makes the zone's servers go on answering with every address, for every client.
 	StaleZone atomic.Bool
 
 	tracker   clienttesting.ObjectTracker
@@ -194,6 +194,13 @@ func (z zone) AnswersNow(ctx context.Context, hostname string, addresses []netip
 }
 
 func (zone) Trouble() error { return nil }
+
+func (z zone) NotSteered(context.Context) string {
+	if z.bed.StaleZone.Load() {
+		return "the zone has a secondary"
+	}
+	return ""
+}
 
 func (z zone) Failed() map[string]error {
 	failed, _ := z.bed.FailedNames.Load().(map[string]error)

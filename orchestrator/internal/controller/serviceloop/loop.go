@@ -52,12 +52,16 @@ type Loop struct {
 	adopted sync.Map
 	// failedNames is the last result of Zone.Failed.
 	failedNames atomic.Pointer[map[string]error]
+
+	steeringWatched sync.Once
+	whyNotSteered   atomic.Pointer[string]
 }
 
 // New makes a loop that works until ctx ends.
 func New(ctx context.Context, o Options) (*Loop, error) {
 	l := &Loop{Options: o, ctx: ctx, sentEvents: newSentEvents()}
 	l.failedNames.Store(new(map[string]error))
+	l.whyNotSteered.Store(new(""))
 	var err error
 	if l.loop, err = loop.New("service", workers, o.Log, l); err != nil {
 		return nil, err

@@ -41,6 +41,13 @@ func (r *reconciliation) report(ctx context.Context) error {
 		summary.failures = append(summary.failures,
 			decide.Problem{Problem: providers.Problemf("DNSNotPublished", "%v", err)})
 	}
+	if r.settings.Nearest() {
+		if why := r.notSteered(); why != "" {
+			summary.warnings = append(summary.warnings, decide.Problem{
+				Problem: providers.Problemf("NotSteered", "spanlb.dev/dns-routing has no effect: %s", why),
+			})
+		}
+	}
 	for _, region := range r.Wanted {
 		isCurrent := func(b decide.Desired) bool { return b.Current && regionOf(b.Spec) == region }
 		if !slices.ContainsFunc(r.Balancers, isCurrent) && len(summary.failures) == 0 {

@@ -22,6 +22,24 @@ type Zone interface {
 	// Trouble returns an error that affects all names. Failed returns the errors of single names.
 	Trouble() error
 	Failed() map[string]error
+	// NotSteered says why clients do not get their nearest region, or returns "". It may block.
+	NotSteered(ctx context.Context) string
+}
+
+const steeringInterval = 30 * time.Second
+
+// notSteered returns the last result of Zone.NotSteered. The zone's servers are asked only once a Service needs it.
+func (l *Loop) notSteered() string {
+	l.steeringWatched.Do(func() {
+		go func() {
+			for live := true; live; live = pause.For(l.ctx, steeringInterval) {
+				if now := l.Zone.NotSteered(l.ctx); now != *l.whyNotSteered.Swap(&now) {
+					l.WorldChanged(l.ctx)
+				}
+			}
+		}()
+	})
+	return *l.whyNotSteered.Load()
 }
 
 // watchZone requeues Services when publishing their names starts or stops failing.

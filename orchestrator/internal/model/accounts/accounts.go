@@ -12,6 +12,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
 	"github.com/spanlb/spanlb/placement"
 	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -32,6 +33,8 @@ type Account struct {
 	Fault error
 
 	placement placement.Account
+	// coordinates has those that the account sets, by lower-case name.
+	coordinates map[string]regions.Coordinates
 }
 
 // RestoringAnnotation is set by the operator on every account, before spanlb runs against
@@ -54,7 +57,7 @@ func Read(catalog *settings.Catalog, object *v1alpha1.CloudAccount) *Account {
 	spec := object.Spec
 	a := &Account{Name: object.Name, Spec: spec, Leaving: object.DeletionTimestamp != nil, Restoring: Restoring(object)}
 	cloud, known := catalog.Clouds[spec.Provider]
-	a.Cloud = cloud
+	a.Cloud, a.coordinates = cloud, map[string]regions.Coordinates{}
 	a.placement = placement.Account{Name: a.Name, Provider: spec.Provider, OnPremises: cloud.OnPremises}
 	for site := range spec.Regions {
 		a.placement.Sites = append(a.placement.Sites, strings.ToLower(site))
@@ -94,8 +97,23 @@ func (a *Account) parse(defaults providers.Options) error {
 			return fmt.Errorf("regions.%s.options: %w", name, err)
 		}
 		a.Config.Regions[key] = providers.RegionSettings{Network: region.Network, Subnets: region.Subnets, Options: own}
+		if region.Coordinates != "" {
+			if a.coordinates[key], err = regions.ParseCoordinates(region.Coordinates); err != nil {
+				return fmt.Errorf("regions.%s.coordinates: %.64q: %w", name, region.Coordinates, err)
+			}
+		}
 	}
 	return a.Cloud.Validate(a.Config)
+}
+
+// Coordinates says where a region is, by the account or else by its driver. It is empty if neither knows.
+func (a *Account) Coordinates(region string) string {
+	for _, table := range []map[string]regions.Coordinates{a.coordinates, a.Cloud.Coordinates} {
+		if at, ok := table[region]; ok {
+			return at.String()
+		}
+	}
+	return ""
 }
 
 func (a *Account) options(under providers.Options, values map[string]string) (providers.Options, error) {

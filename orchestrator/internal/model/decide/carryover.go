@@ -92,7 +92,14 @@ func followPorts(accepted, present []v1alpha1.Port) []v1alpha1.Port {
 func (d *decider) follow(spec *v1alpha1.RegionalBalancerSpec, region regions.Region) {
 	spec.Install, spec.Class = d.Install, d.service.Class
 	if len(d.service.Faults) == 0 {
-		spec.DNS = d.service.DNS(region)
+		// Without a usable account the balancer goes on serving, and so keeps its place.
+		at := spec.DNS.Coordinates
+		if account := d.Accounts[spec.Account]; account != nil && account.Fault == nil {
+			at = account.Coordinates(region.Name)
+		}
+		if spec.DNS = d.service.DNS(region); spec.DNS.Nearest {
+			spec.DNS.Coordinates = at
+		}
 	}
 	Dispose(spec, d.service, !d.service.Faulty(region.Provider))
 }

@@ -129,6 +129,7 @@ func (w World) Decide(
 	for _, region := range slices.Compact(all) {
 		d.region(region, wanted[region])
 	}
+	d.reportDNS()
 	d.keep(placed)
 	d.markDrains()
 	d.handBack()

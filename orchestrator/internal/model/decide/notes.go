@@ -8,9 +8,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/spanlb/spanlb/dnsname"
 	"github.com/spanlb/spanlb/placement"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
 // maxNamed keeps a message about thousands of nodes readable.
@@ -81,6 +83,26 @@ func (d *decider) reportEmptyLocations(known []regions.Region) {
 		d.warn(regions.Region{}, providers.Problemf(ReasonUnknownRegion,
 			"%s names %s, which has no node, so the Service gets no %s balancer; %[3]s regions with nodes: %s",
 			cloud.InRegionKey, cloud.Options[cloud.InRegionKey], name, Some(withNodes)))
+	}
+}
+
+// reportDNS warns of what keeps the stable name from answering as the user may expect.
+func (d *decider) reportDNS() {
+	var withholding []*v1alpha1.RegionalBalancer
+	for _, b := range d.Balancers {
+		if b.Current && b.Spec.DNS.Nearest && b.Spec.DNS.Coordinates == "" {
+			d.warn(regions.Region{Provider: b.Spec.Provider, Name: b.Spec.Region}, providers.Problemf("NoCoordinates",
+				"the region has no coordinates, so it is no client's nearest; set regions.%s.coordinates in "+
+					"CloudAccount %s", b.Spec.Region, b.Spec.Account))
+		}
+		if b.Existing != nil && b.Spec.DNS.AAAAFromAll {
+			withholding = append(withholding, &v1alpha1.RegionalBalancer{Spec: b.Spec, Status: b.Existing.Status})
+		}
+	}
+	if lacking := dnsname.WithholdingAAAA(withholding); len(lacking) > 0 {
+		d.warn(regions.Region{}, providers.Problemf("AAAAWithheld",
+			"the name has no AAAA records, because there is no IPv6 address in %s and clients that prefer IPv6 would "+
+				"all go elsewhere; if some clients have only IPv6, set spanlb.dev/dns-aaaa: always", Some(lacking)))
 	}
 }
 

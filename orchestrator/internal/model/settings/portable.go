@@ -74,6 +74,11 @@ var (
 		"Each region's share of the answers, as in `hetzner/nbg1=3, linode=1`. Others weigh 1.")
 	dnsPriorities = declare(providers.List(scoped(providers.Int(0, 1000))), "dns-priorities", "",
 		"Only the healthy regions with the lowest number are answered, as in `aws=1`. Others have 0.")
+	dnsRouting = declare(providers.Enum("all", "nearest"), "dns-routing", "all",
+		"With `nearest`, each client gets its nearest healthy region, and any that is at most 500 km farther.")
+	dnsAAAA = declare(providers.Enum("auto", "always"), "dns-aaaa", "auto",
+		"With weights or `nearest`, AAAA records are withheld while some answered region has no IPv6, since the "+
+			"others would get all clients that prefer it. `always` keeps them, for clients that have only IPv6.")
 	dnsProbe = declare(providers.Enum("tcp", "http", "https", "none"), "dns-probe", "",
 		"How DNS servers check the addresses. The default is `tcp`, or `none` for a Service that is internal or has "+
 			"an access list.")

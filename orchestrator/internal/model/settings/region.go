@@ -141,8 +141,13 @@ func (s *Service) DNS(r regions.Region) v1alpha1.DNS {
 	if weights := dnsWeights.Get(s.portable); len(weights) > 0 {
 		dns.Weight = new(int32(pick(weights, r, 1)))
 	}
+	dns.Nearest = s.Nearest()
+	dns.AAAAFromAll = (dns.Nearest || dns.Weight != nil) && dnsAAAA.Get(s.portable) != "always"
 	return dns
 }
+
+// Nearest reports whether clients are steered to their nearest region.
+func (s *Service) Nearest() bool { return s.Hostname != "" && dnsRouting.Get(s.portable) == "nearest" }
 
 func (s *Service) readProbe() {
 	protocol, set := dnsProbe.Lookup(s.portable)

@@ -190,6 +190,9 @@ func (s *Service) warnOfIneffectiveSettings() {
 	if s.HostnameOnly && s.Hostname == "" {
 		warn(hostnameOnly.Key, "spanlb runs without --zone")
 	}
+	if dnsRouting.Get(s.portable) == "nearest" && s.Hostname == "" {
+		warn(dnsRouting.Key, "spanlb runs without --zone")
+	}
 	if bridge.Get(s.portable) && len(s.Common.Selector) == 0 {
 		warn(bridge.Key, "the Service has no selector")
 	}
