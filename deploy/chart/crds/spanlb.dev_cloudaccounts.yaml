@@ -240,6 +240,18 @@ spec:
                 additionalProperties:
                   description: RegionSettings are an account's settings for one region.
                   properties:
+                    coordinates:
+                      description: |-
+                        Coordinates say where the region is, as "latitude,longitude" in degrees, for Services that steer clients to
+                        their nearest region. They replace the built-in ones of a cloud region.
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: want a latitude from -90 to 90 and a longitude from
+                          -180 to 180, such as 53.27,-9.05
+                        rule: self.matches('^ *[-+]?(90([.]0+)?|[0-8]?[0-9]([.][0-9]+)?)
+                          *, *[-+]?(180([.]0+)?|(1[0-7]|0?[0-9])?[0-9]([.][0-9]+)?)
+                          *$')
                     network:
                       description: Network is the private network or VPC of the region's
                         nodes, by name or id.

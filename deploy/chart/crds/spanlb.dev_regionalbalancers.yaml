@@ -110,12 +110,26 @@ spec:
                 description: DNS says how a balancer's addresses are published under
                   the Service's stable name.
                 properties:
+                  aaaaFromAll:
+                    description: |-
+                      AAAAFromAll withholds the AAAA records unless all answered regions have one. Clients prefer IPv6, so those
+                      that do would otherwise get more than their share.
+                    type: boolean
+                  coordinates:
+                    description: Coordinates say where the region is, as "latitude,longitude".
+                      They are set only with Nearest.
+                    maxLength: 64
+                    type: string
                   hostname:
                     description: |-
                       Hostname is the stable name: lower case, with no final dot. It is empty
                       when no zone is configured.
                     maxLength: 253
                     type: string
+                  nearest:
+                    description: Nearest gives each client only the regions that are
+                      nearest to it.
+                    type: boolean
                   priority:
                     description: Priority orders regions. Answers hold only the healthy
                       regions with the lowest number.
