@@ -92,7 +92,7 @@ func (c *cluster) start(t *testing.T, deployment string, dnsReplicas ...*sandbox
 		"--health-listen": "health", "--metrics-listen": "metrics", "--dns-listen": "dns-tcp",
 	}
 	var args []string
-	for _, arg := range container.Args {
+	for _, arg := range c.withSecrets(t, pod) {
 		flag, value, _ := strings.Cut(arg, "=")
 		if name, ok := portNames[flag]; ok {
 			wantPort(t, container, name, value)

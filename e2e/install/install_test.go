@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/miekg/dns"
@@ -39,8 +40,14 @@ accounts:
     provider: static
     options: {health-check: "false"}
     regions: {lon: {options: {public-addresses: 198.51.100.1}}, par: {options: {public-addresses: 198.51.100.2}}}
-dns: {enabled: true, checkServers: [%q], extraArgs: [--dns-rate-limit=1]}
-externalDNS: {enabled: true}
+dns:
+  enabled: true
+  checkServers: [%q]
+  extraArgs: [--dns-rate-limit=1]
+  dnssecKeySecret: signing
+  geoURLSecret: geo
+  clientRanges: {10.1.0.0/16: hetzner/nbg1, 192.0.2.0/24: "53.27,-9.05"}
+externalDNS: {enabled: true, route53: true}
 readinessGates: true
 injectGate: true
 holdLastNode: true
@@ -79,6 +86,7 @@ type installation struct {
 	*cluster
 	values          string
 	controller, dns *sandbox.Controller
+	geoRequested    atomic.Bool
 }
 
 func newInstallation(t *testing.T) *installation {
@@ -99,6 +107,7 @@ func newInstallation(t *testing.T) *installation {
 		Data: map[string][]byte{corev1.TLSCertKey: certificate.CertPEM, corev1.TLSPrivateKeyKey: certificate.KeyPEM},
 	}))
 	i.kubectl(t, "label", "namespace", sandbox.Namespace, "pod-security.kubernetes.io/enforce=restricted")
+	i.createDNSSecrets(t)
 	i.values = file(t, fmt.Sprintf(everything, sandbox.HetznerToken, i.emptyZoneServer(t)))
 	return i
 }
@@ -116,6 +125,7 @@ func TestInstall(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"create", i.create},
+		{"steering and signing", i.dnsValues},
 		{"planned work", i.plannedWork},
 		{"metrics", i.metrics},
 		{"tenants cannot write balancers", i.balancersAreProtected},

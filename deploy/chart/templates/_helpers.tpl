@@ -39,7 +39,7 @@ system:serviceaccount:{{ .Release.Namespace }}:spanlb
   "log-level" .Values.logLevel
   "health-listen" ":8081"
   "metrics-listen" ":8080") }}
-{{- /* One flag each, since coordinates hold a comma. Null removes a range that an earlier values file set. */}}
+{{- /* Null removes a range that an earlier values file set. */}}
 {{- range $cidr, $place := .Values.dns.clientRanges }}
 {{- if $place }}
 - {{ printf "--dns-client-ranges=%s=%s" $cidr $place | quote }}
