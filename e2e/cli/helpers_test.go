@@ -30,9 +30,15 @@ type shell struct {
 
 func start(t *testing.T, nodes ...sandbox.Node) *shell {
 	t.Helper()
+	return startWith(t, nil, nodes...)
+}
+
+// startWith gives the controller further arguments.
+func startWith(t *testing.T, args []string, nodes ...sandbox.Node) *shell {
+	t.Helper()
 	s := sandbox.ForTest(t, sandbox.Options{
 		Nodes: nodes, NoPods: true,
-		Args: []string{"--resync=2s", "--dns-nameservers=ns1.example.com"},
+		Args: append([]string{"--resync=2s", "--dns-nameservers=ns1.example.com"}, args...),
 	})
 	binary, err := sandbox.BuildController()
 	must.OK(t, err)

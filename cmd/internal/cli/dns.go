@@ -74,6 +74,7 @@ func (f *dnsFlags) bindExplained(fs *pflag.FlagSet) {
 func (f *dnsFlags) config(zone dnsname.Zone, namespace string) (dnsname.Config, error) {
 	c := f.direct
 	c.Zone, c.Namespace, c.InCluster = zone, namespace, os.Getenv("KUBERNETES_SERVICE_HOST") != ""
+	c.GeoURL = strings.TrimSpace(c.GeoURL) // A Secret that was made from a file ends in a newline.
 	for _, s := range f.probeRanges {
 		switch s {
 		case "public":

@@ -55,11 +55,39 @@ func TestDNSFlagErrorsNameTheFlag(t *testing.T) {
 		"--dns-probe-ranges=private", "--dns-probe-ranges=none,public", "--dns-transfer-to=192.0.2.0/33",
 		"--dns-transfer-to=192.0.2.1",
 		"--dns-transfer-key-file=" + filepath.Join(t.TempDir(), "missing"), "--dns-transfer-key-file=" + os.DevNull,
-		"--dns-listen=53",
+		"--dns-listen=53", "--external-dns-route53", "--dnssec-key-file=keys", "--dns-geo-url=example.com/city.mmdb",
+		"--dns-client-ranges=10.0.0.0/8", "--dns-client-ranges=10.0.0.0/8=nbg1", "--dns-client-ranges=10.0.0.0/8=91,0",
+		"--dns-client-ranges=10.0.0.0/8=hezner/nbg1", "--dns-client-ranges=10.0.0.0/8=1,2,10.1.0.0/8=3,4",
+		"--dns-client-ranges=10.0.0.0/8=53,27,-9,05",
 	} {
 		flag, _, _ := strings.Cut(arg, "=")
 		if _, err := dnsConfigFrom(t, arg); err == nil || !strings.Contains(err.Error(), flag) {
 			t.Errorf("%s: %v", arg, err)
 		}
+	}
+}
+
+func TestClientRanges(t *testing.T) {
+	c, err := dnsConfigFrom(t, "--dns-client-ranges=10.1.0.0/16 = Hetzner/NBG1, 2001:db8::1=42.36, -71.06,",
+		"--dns-client-ranges=10.2.3.4/16=static/galway")
+	var got []string
+	for _, r := range c.ClientRanges {
+		got = append(got, fmt.Sprint(r.Clients, " ", r.Region, " ", r.At))
+	}
+	want := "10.1.0.0/16 hetzner/nbg1 49.45,11.08; 2001:db8::1/128 / 42.36,-71.06; 10.2.0.0/16 static/galway <nil>"
+	if err != nil || strings.Join(got, "; ") != want {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestSigningIsRefusedWithSecondaries(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "key")
+	if err := os.WriteFile(file, []byte("hmac-sha256:k:MDEyMzQ1Njc4OWFiY2RlZg=="), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	_, err := dnsConfigFrom(t, "--dns-listen=:5353", "--dns-transfer-to=192.0.2.1", "--dns-transfer-key-file", file,
+		"--dnssec-key-file=keys")
+	if err == nil || !strings.Contains(err.Error(), "secondaries") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -32,6 +32,8 @@ func (l *Locator) Load(file []byte) error {
 	}
 	reader, err := maxminddb.OpenBytes(file)
 	if err == nil {
+		// Verify insists on a description, which the files of ip-location-db lack.
+		reader.Metadata.Description = map[string]string{"en": "unused"}
 		err = reader.Verify()
 	}
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 )
 
 // Answers returns the answers of one family that a client may get.
-func (s *Set) Answers(client geo.Client, is4 bool) (answers []Share) {
+func (s Set) Answers(client geo.Client, is4 bool) (answers []Share) {
 	for _, share := range s.Among(s.Near(client, is4)) {
 		share.Addrs = slices.DeleteFunc(slices.Clone(share.Addrs), func(a netip.Addr) bool { return a.Is4() != is4 })
 		if len(share.Addrs) > 0 {
