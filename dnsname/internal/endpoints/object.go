@@ -45,50 +45,59 @@ func (w *Writer) newObject(set records.Set) *externaldns.DNSEndpoint {
 }
 
 func (w *Writer) spec(set records.Set) externaldns.DNSEndpointSpec {
-	// A region without coordinates cannot have a geoproximity record, and no other kind can stand beside one.
-	placed := slices.DeleteFunc(slices.Clone(set.Regions), func(r records.Region) bool {
-		return len(r.Addrs) == 0 || !r.At.Known()
-	})
-	if !w.Route53 || len(placed) == 0 || len(placed) > maxGeoproximity {
-		return externaldns.DNSEndpointSpec{Endpoints: plain(set.Name, set.TTL, set.Flat())}
+	return externaldns.DNSEndpointSpec{
+		Endpoints: slices.Concat(w.family(set, netip.Addr.Is4), w.family(set, netip.Addr.Is6)),
 	}
-	var (
-		s   externaldns.DNSEndpointSpec
-		all []netip.Addr
-	)
-	for _, r := range placed {
-		var at regions.Coordinates
-		at.Latitude, at.Longitude = r.At.Degrees()
-		for _, e := range plain(set.Name, set.TTL, r.Addrs) {
-			e = e.WithSetIdentifier(r.Name).WithProviderSpecific(coordinatesKey, at.String())
-			s.Endpoints = append(s.Endpoints, e)
-		}
-		all = append(all, r.Addrs...)
-	}
-	if witness := records.Witness(set.Name); witness != "" {
-		s.Endpoints = append(s.Endpoints, plain(witness, set.TTL, records.Static(witness, set.TTL, all).Published)...)
-	}
-	return s
 }
 
-// plain returns an endpoint for each family of addrs.
-func plain(name string, ttl uint32, addrs []netip.Addr) (endpoints []*endpoint.Endpoint) {
-	targets := map[string]endpoint.Targets{}
-	for _, a := range addrs {
-		recordType := endpoint.RecordTypeAAAA
-		if a.Is4() {
-			recordType = endpoint.RecordTypeA
+// family returns a name's A or AAAA records. Route 53 takes one plain record or geoproximity records, never both.
+func (w *Writer) family(set records.Set, is func(netip.Addr) bool) (endpoints []*endpoint.Endpoint) {
+	places := byCoordinates(set.Regions, is)
+	if !w.Route53 || set.Unhealthy || len(places) == 0 || len(places) > maxGeoproximity {
+		if addrs := slices.DeleteFunc(set.Flat(), func(a netip.Addr) bool { return !is(a) }); len(addrs) > 0 {
+			return []*endpoint.Endpoint{record(set.Name, set.TTL, addrs)}
 		}
-		targets[recordType] = append(targets[recordType], a.String())
+		return nil
 	}
-	for _, recordType := range slices.Sorted(maps.Keys(targets)) {
-		endpoints = append(endpoints, &endpoint.Endpoint{
-			DNSName: name, RecordType: recordType, Targets: targets[recordType],
-			// external-dns reads a TTL of 0 as the DNS provider's default, which is longer than draining would wait.
-			RecordTTL: endpoint.TTL(max(ttl, 1)),
-		})
+	var all []netip.Addr
+	for _, at := range slices.Sorted(maps.Keys(places)) {
+		// Named by its place, a record never moves, and so cannot meet another that is about to leave that place.
+		e := record(set.Name, set.TTL, places[at]).WithSetIdentifier(at).WithProviderSpecific(coordinatesKey, at)
+		endpoints, all = append(endpoints, e), append(all, places[at]...)
+	}
+	if witness := records.Witness(set.Name); witness != "" {
+		endpoints = append(endpoints, record(witness, set.TTL, all))
 	}
 	return endpoints
+}
+
+// byCoordinates groups one family's addresses of the regions that have coordinates. Clouds share cities, and Route 53
+// refuses two records at one place.
+func byCoordinates(all []records.Region, is func(netip.Addr) bool) map[string][]netip.Addr {
+	places := map[string][]netip.Addr{}
+	for _, r := range all {
+		var at regions.Coordinates
+		at.Latitude, at.Longitude = r.At.Degrees()
+		for _, a := range r.Addrs {
+			if is(a) && r.At.Known() {
+				places[at.String()] = append(places[at.String()], a)
+			}
+		}
+	}
+	return places
+}
+
+// record takes at least one address, all of one family.
+func record(name string, ttl uint32, addrs []netip.Addr) *endpoint.Endpoint {
+	// external-dns reads a TTL of 0 as the DNS provider's default, which is longer than draining would wait.
+	e := &endpoint.Endpoint{DNSName: name, RecordType: endpoint.RecordTypeAAAA, RecordTTL: endpoint.TTL(max(ttl, 1))}
+	if addrs[0].Is4() {
+		e.RecordType = endpoint.RecordTypeA
+	}
+	for _, a := range slices.Compact(slices.SortedFunc(slices.Values(addrs), netip.Addr.Compare)) {
+		e.Targets = append(e.Targets, a.String())
+	}
+	return e
 }
 
 func addresses(obj *externaldns.DNSEndpoint) []netip.Addr {

@@ -41,6 +41,18 @@ func serve(t *testing.T, address string, z *server.Zone) string {
 	return s.Addr().String()
 }
 
+// serveFunc starts a server that is not ours.
+func serveFunc(t *testing.T, answer dns.HandlerFunc) string {
+	t.Helper()
+	conn, err := net.ListenPacket("udp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = conn.Close() })
+	go func() { _ = dns.ActivateAndServe(nil, conn, answer) }()
+	return conn.LocalAddr().String()
+}
+
 type resolver struct {
 	ns    map[string]string
 	addrs []netip.Addr
@@ -71,16 +83,7 @@ func TestAnswers(t *testing.T) {
 	rare := records.Static(web, 30, slices.Concat(old, current))
 	rare.Shares = []records.Share{{Weight: 1 << 30, Addrs: current}, {Weight: 1, Addrs: old[:1]}}
 
-	cache, err := net.ListenPacket("udp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer cache.Close()
-	go func() {
-		_ = dns.ActivateAndServe(nil, cache, dns.HandlerFunc(func(w dns.ResponseWriter, m *dns.Msg) {
-			_ = w.WriteMsg(new(dns.Msg).SetReply(m))
-		}))
-	}()
+	cache := serveFunc(t, func(w dns.ResponseWriter, m *dns.Msg) { _ = w.WriteMsg(new(dns.Msg).SetReply(m)) })
 
 	for name, tc := range map[string]struct {
 		servers []string
@@ -95,7 +98,7 @@ func TestAnswers(t *testing.T) {
 		"too many for UDP":              {[]string{start(records.Static(web, 30, crowd))}, true, ""},
 		"one server fails":              {[]string{moved, unsynced}, false, unsynced + ": it answered SERVFAIL"},
 		"one fails, but another has it": {[]string{unsynced, behind}, true, ""},
-		"not a server of the zone":      {[]string{cache.LocalAddr().String()}, false, "not authoritative"},
+		"not a server of the zone":      {[]string{cache}, false, "not authoritative"},
 	} {
 		got, err := Inquiry{Servers: tc.servers}.Answers(t.Context(), web, old)
 		if got != tc.want || (err == nil) != (tc.err == "") || err != nil && !strings.Contains(err.Error(), tc.err) {
