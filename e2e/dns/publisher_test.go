@@ -115,6 +115,9 @@ func TestDNSEndpoints(t *testing.T) {
 				for _, e := range obj.Spec.Endpoints {
 					got = append(got, fmt.Sprint(strings.TrimSuffix(e.DNSName, "."+suffix), " ", e.RecordTTL, " ",
 						e.RecordType, " ", []string(e.Targets)))
+					if at, ok := e.GetProviderSpecificProperty("aws/geoproximity-coordinates"); ok {
+						got[len(got)-1] += " at " + at
+					}
 				}
 			}
 			return strings.Join(got, "; ")
@@ -124,7 +127,7 @@ func TestDNSEndpoints(t *testing.T) {
 	east := publish(t, cp, "linode", "us-east", "127.0.62.2")
 	// The zone's server is a standalone one here, which the test can freeze.
 	server := reserve(t, "127.0.0.1")
-	config := dnsname.Config{ExternalDNS: true, CheckServers: []string{server}}
+	config := dnsname.Config{ExternalDNS: true, Route53: true, CheckServers: []string{server}}
 	leader := attach(t, cp, config, manager.Options{LeaderElection: true})
 
 	t.Log("A missing CRD is named, and noticed when it comes")
@@ -156,6 +159,19 @@ func TestDNSEndpoints(t *testing.T) {
 	expect(foreign, "web.default 1 A [127.0.62.2]")
 	eventually(t, "true", next.answers("127.0.62.1"))
 	nbg.update(func(s *v1alpha1.RegionalBalancerStatus) { s.Drain = nil })
+	expect(foreign, both, six)
+
+	t.Log("A steered name gets geoproximity records, and plain ones again")
+	route := func(nearest bool) {
+		for rb, at := range map[*v1alpha1.RegionalBalancer]string{nbg.rb: "49.45,11.08", east.rb: "40.74,-74.17"} {
+			rb.Spec.DNS.Nearest, rb.Spec.DNS.Coordinates = nearest, at
+			must.OK(t, cp.Client.Update(t.Context(), rb))
+		}
+	}
+	route(true)
+	expect(foreign, "web.default 1 A [127.0.62.2] at 40.74,-74.17", "web.default 1 A [127.0.62.1] at 49.45,11.08",
+		"all."+both, six+" at 49.45,11.08", "all."+six)
+	route(false)
 	expect(foreign, both, six)
 
 	t.Log("Health is filtered, also into an object that someone deleted")
