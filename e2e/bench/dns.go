@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/spanlb/spanlb/e2e/bench/dns"
 )
@@ -25,4 +27,66 @@ func (t *caseRun) dns(ctx context.Context) ([]row, error) {
 			target: "0 lost", met: r.Changing.Lost == 0,
 		},
 	}, nil
+}
+
+func (t *caseRun) dnsFlood(ctx context.Context) (rows []row, _ error) {
+	r, err := dns.MeasureFlood(ctx, t.flood, 3*t.runs) // Its runs are short.
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range r.Steady {
+		p50, p99 := compared(c, r.Steady[0], latency(50)), compared(c, r.Steady[0], latency(99))
+		rows = append(rows, floodRow(fmt.Sprintf("Signed, %d queries/s, %s", dns.SteadyRate, c.Name), c,
+			fmt.Sprintf("median %s, p99 %s", p50.in("µs"), p99.in("µs")), max(p50.ratio, p99.ratio) <= 1.1))
+	}
+	for _, c := range r.Saturated {
+		most := compared(c, r.Saturated[0], answerRate)
+		rows = append(rows, floodRow("Signed, saturated, "+c.Name, c, most.in("answers/s"), most.ratio >= 0.9))
+	}
+	for _, c := range r.Kinds {
+		rows = append(rows, floodRow("CPU per answer, "+c.Name, c, compared(c, r.Kinds[0], answerCPU).in("ns"), true))
+	}
+	return append(rows, row{
+		what: "Signed, resident memory each 10 s of the stronger flood", spanlb: fmt.Sprintf("%.0f MiB", r.ResidentMiB),
+	}), nil
+}
+
+func floodRow(what string, c *dns.Case, figures string, met bool) row {
+	var (
+		lost, extra int
+		cpu, length time.Duration
+	)
+	for _, run := range c.Runs {
+		lost, extra, cpu, length = lost+run.Lost, extra+run.Extra, cpu+run.CPU, length+run.Length
+	}
+	r := row{what: what, spanlb: fmt.Sprintf("%s; %d lost; %.0f%% CPU", figures, lost, 100*ratio(cpu, length))}
+	if extra > 0 { // A client that cannot keep up sends fewer than it should.
+		r.spanlb += fmt.Sprintf("; %.0f extra/s", float64(extra)/length.Seconds())
+	}
+	if c.Flood {
+		r.target, r.met = "within a tenth", met && lost == 0
+	}
+	return r
+}
+
+func latency(p int) func(dns.Run) float64 {
+	return func(r dns.Run) float64 { return ratio(percentile(r.Latencies, p), time.Microsecond) }
+}
+
+func answerRate(r dns.Run) float64 { return float64(len(r.Latencies)) / r.Length.Seconds() }
+func answerCPU(r dns.Run) float64  { return float64(r.CPU) / float64(len(r.Latencies)) }
+
+// spread is a figure's median and range over the runs, and the median's ratio to that of another case.
+type spread struct{ median, low, high, ratio float64 }
+
+func compared(c, base *dns.Case, figure func(dns.Run) float64) spread {
+	var own, others []float64
+	for i := range c.Runs {
+		own, others = append(own, figure(c.Runs[i])), append(others, figure(base.Runs[i]))
+	}
+	return spread{median(own), slices.Min(own), slices.Max(own), median(own) / median(others)}
+}
+
+func (c spread) in(unit string) string {
+	return fmt.Sprintf("%.0f %s (%.0f to %.0f), %.2f ×", c.median, unit, c.low, c.high, c.ratio)
 }

@@ -35,6 +35,7 @@ type bench struct {
 	scale, names int
 	scaleRegions string
 	profile      bool
+	flood        dns.FloodOptions
 }
 
 func main() {
@@ -52,6 +53,8 @@ func main() {
 		"hetzner/nbg1,hetzner/fsn1,hetzner/hel1,linode/us-ord,linode/nl-ams",
 		"the regions of the case scale; the AWS simulator slows down past some 50 balancers in a region")
 	flag.IntVar(&b.names, "names", 10_000, "names in the case dns")
+	flag.StringVar(&b.flood.Released, "released", "", "an earlier spanlb, for the case dns-flood to compare with")
+	flag.StringVar(&b.flood.GeoDB, "geo-db", "", "a database to steer by in the case dns-flood, in place of ranges")
 	flag.DurationVar(&b.timeout, "timeout", 20*time.Minute, "the limit for each case, besides -idle")
 	flag.StringVar(&b.dir, "dir", "", "a folder in which to keep the logs")
 	flag.BoolVar(&b.profile, "profile", false, "write spanlb's CPU and heap profiles in the case scale to -dir")

@@ -1,6 +1,5 @@
-// Package dns measures spanlb's DNS server beside NSD, under dnsperf. It needs
-// the programs nsd, dnsperf and taskset, and two CPUs: one for the servers and
-// one for the client.
+// Package dns measures spanlb's DNS server: beside NSD under dnsperf, and alone under a flood of missing names. It
+// needs the programs nsd, dnsperf and taskset, and two CPUs: one for the servers and one for the client.
 package dns
 
 import (
@@ -13,6 +12,7 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/controlplane"
 	"github.com/spanlb/spanlb/e2e/internal/netns"
+	"github.com/spanlb/spanlb/e2e/internal/process"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
@@ -38,8 +38,9 @@ type bench struct {
 	spanlb string
 
 	dir                  string
-	serverCPU, clientCPU string
+	serverCPU, clientCPU int
 	cp                   *controlplane.ControlPlane
+	servers              []*process.Process
 }
 
 // Check says what Measure would lack.
@@ -56,33 +57,48 @@ func Check() error {
 // Measure serves that many names, with 3 A records each. The process must be
 // isolated: see [sandbox.Isolate].
 func Measure(ctx context.Context, names, runs int) (r Result, err error) {
-	if !netns.Isolated() {
-		return r, errors.New("the servers need port 53 of a network namespace of their own")
-	}
 	b := &bench{names: names}
-	if b.serverCPU, b.clientCPU, err = twoCPUs(); err != nil {
+	defer b.stop()
+	if err := b.setUp(ctx); err != nil {
 		return r, err
 	}
-	if b.spanlb, err = sandbox.BuildController(); err != nil {
+	if _, err := b.start(ctx, nsdIP, "nsd", "-d", "-c", b.file("nsd.conf")); err != nil {
 		return r, err
 	}
-	if b.dir, err = os.MkdirTemp("", "spanlb-bench-dns-"); err != nil {
-		return r, err
-	}
-	defer os.RemoveAll(b.dir)
-	if b.cp, err = controlplane.Start(ctx, controlplane.Options{}); err != nil {
-		return r, err
-	}
-	defer b.cp.Stop()
-	if err := b.populate(ctx); err != nil {
-		return r, err
-	}
-	stop, err := b.startServers(ctx)
-	defer stop()
-	if err != nil {
+	if _, err := b.startSpanlb(ctx, spanlbIP, b.spanlb, "--dns-rate-limit=0"); err != nil {
 		return r, err
 	}
 	return b.compare(ctx, runs)
+}
+
+// setUp starts an API server that holds the names. Call stop even after an error.
+func (b *bench) setUp(ctx context.Context) (err error) {
+	if !netns.Isolated() {
+		return errors.New("the servers need port 53 of a network namespace of their own")
+	}
+	if b.serverCPU, b.clientCPU, err = twoCPUs(); err != nil {
+		return err
+	}
+	if b.spanlb, err = sandbox.BuildController(); err != nil {
+		return err
+	}
+	if b.dir, err = os.MkdirTemp("", "spanlb-bench-dns-"); err != nil {
+		return err
+	}
+	if b.cp, err = controlplane.Start(ctx, controlplane.Options{}); err != nil {
+		return err
+	}
+	return b.populate(ctx)
+}
+
+func (b *bench) stop() {
+	for _, p := range b.servers {
+		p.Kill()
+	}
+	if b.cp != nil {
+		b.cp.Stop()
+	}
+	_ = os.RemoveAll(b.dir)
 }
 
 // compare interleaves the cases, so that other load on the machine affects them all alike.

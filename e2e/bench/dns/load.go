@@ -25,7 +25,7 @@ var report = regexp.MustCompile(
 	`(?s)Queries lost:\s+(\d+).*Response codes:\s+NOERROR \d+ \(100.00%\)\n.*Queries per second:\s+([\d.]+)`)
 
 func (b *bench) dnsperf(ctx context.Context, server string) (r result, err error) {
-	out, err := exec.CommandContext(ctx, "taskset", "-c", b.clientCPU,
+	out, err := exec.CommandContext(ctx, "taskset", "-c", strconv.Itoa(b.clientCPU),
 		"dnsperf", "-s", server, "-d", b.file("queries"), "-c", "4", "-l",
 		fmt.Sprint(runLength.Seconds())).CombinedOutput()
 	match := report.FindStringSubmatch(string(out))

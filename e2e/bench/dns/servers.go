@@ -23,7 +23,7 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// Both servers listen on port 53, in the benchmark's own network namespace.
+// The servers listen on port 53, in the benchmark's own network namespace.
 const nsdIP, spanlbIP = "127.0.53.1", "127.0.53.2"
 
 const nsdConfig = `server:
@@ -69,7 +69,7 @@ func (b *bench) populate(ctx context.Context) error {
 			fmt.Fprintf(&zone, "%s. A %s\n", hostname(i), ip)
 		}
 		fmt.Fprintf(&queries, "%s A\n", hostname(i))
-		group.Go(func() error { return b.create(ctx, i) })
+		group.Go(func() error { return b.create(ctx, i, spec(i)) })
 	}
 	return errors.Join(
 		group.Wait(),
@@ -83,13 +83,17 @@ func balancer(i int) *v1alpha1.RegionalBalancer {
 	return &v1alpha1.RegionalBalancer{ObjectMeta: build.Meta("default", service(i))}
 }
 
-func (b *bench) create(ctx context.Context, i int) error {
-	rb := balancer(i)
-	rb.Spec = v1alpha1.RegionalBalancerSpec{
+func spec(i int) v1alpha1.RegionalBalancerSpec {
+	return v1alpha1.RegionalBalancerSpec{
 		Service: service(i), Provider: "aws", Region: "us-east-1", Generation: 1, Account: "aws",
 		Settings: v1alpha1.Settings{Policy: corev1.ServiceExternalTrafficPolicyCluster},
 		DNS:      v1alpha1.DNS{Hostname: hostname(i), TTL: 30},
 	}
+}
+
+func (b *bench) create(ctx context.Context, i int, spec v1alpha1.RegionalBalancerSpec) error {
+	rb := balancer(i)
+	rb.Spec = spec
 	if err := b.cp.Client.Create(ctx, rb); err != nil {
 		return err
 	}
@@ -103,38 +107,51 @@ func (b *bench) publish(ctx context.Context, i int, ips [3]string) error {
 	return b.cp.Client.Status().Patch(ctx, balancer(i), build.MergePatch(patch))
 }
 
-// startServers returns when both answer. stop must be called even after an error.
-func (b *bench) startServers(ctx context.Context) (stop func(), err error) {
-	var started []*process.Process
-	stop = func() {
-		for _, p := range started {
-			p.Kill()
-		}
+// server is a started one.
+type server struct {
+	*process.Process
+	ip string
+}
+
+// start returns when the server answers.
+func (b *bench) start(ctx context.Context, ip string, argv ...string) (server, error) {
+	p, err := process.Start(process.Spec{
+		Argv: append([]string{"taskset", "-c", strconv.Itoa(b.serverCPU)}, argv...), Log: b.file(ip + ".log"),
+	})
+	if err != nil {
+		return server{}, err
 	}
+	b.servers = append(b.servers, p)
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	for ip, argv := range map[string][]string{
-		nsdIP: {"nsd", "-d", "-c", b.file("nsd.conf")},
-		spanlbIP: {
-			b.spanlb, "dns", "--kubeconfig", b.cp.Kubeconfig, "--zone", sandbox.Zone, "--cluster-id", sandbox.ClusterID,
-			"--control-plane-region", sandbox.ControlPlaneRegion, "--dns-listen", spanlbIP + ":53",
-			"--dns-rate-limit=0",
-		},
-	} {
-		p, err := process.Start(process.Spec{
-			Argv: append([]string{"taskset", "-c", b.serverCPU}, argv...), Log: b.file(ip + ".log"),
-		})
-		if err != nil {
-			return stop, err
-		}
-		started = append(started, p)
-		last := b.names - 1
-		ready := func(ctx context.Context) error { return serves(ctx, ip, last, addresses(last)[0]) }
-		if err := p.Await(ctx, ready); err != nil {
-			return stop, err
-		}
+	last := b.names - 1
+	return server{p, ip}, p.Await(ctx, func(ctx context.Context) error {
+		return serves(ctx, ip, last, addresses(last)[0])
+	})
+}
+
+func (b *bench) startSpanlb(ctx context.Context, ip, program string, flags ...string) (server, error) {
+	return b.start(ctx, ip, append([]string{
+		program, "dns", "--kubeconfig", b.cp.Kubeconfig, "--zone", sandbox.Zone, "--cluster-id", sandbox.ClusterID,
+		"--control-plane-region", sandbox.ControlPlaneRegion, "--dns-listen", ip + ":53",
+	}, flags...)...)
+}
+
+// cpu is the server's user and system time so far.
+func (s server) cpu() (time.Duration, error) {
+	var t unix.Timespec
+	err := unix.ClockGettime(int32(^s.PID()<<3|2), &t) // The clock that clock_getcpuclockid(3) gives.
+	return time.Duration(t.Nano()), err
+}
+
+func (s server) residentMiB() (float64, error) {
+	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", s.PID()))
+	if err != nil {
+		return 0, err
 	}
-	return stop, nil
+	var size, pages int
+	_, err = fmt.Sscan(string(statm), &size, &pages)
+	return float64(pages*os.Getpagesize()) / (1 << 20), err
 }
 
 // serves returns nil if the server answers the i'th name with ip.
@@ -143,18 +160,18 @@ func serves(ctx context.Context, server string, i int, ip string) error {
 	return errors.Join(err, wait.That(slices.Contains(answer, ip), "%s has %v, and not %s", hostname(i), answer, ip))
 }
 
-func twoCPUs() (first, second string, err error) {
+func twoCPUs() (first, second int, err error) {
 	var set unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &set); err != nil {
-		return "", "", err
+		return 0, 0, err
 	}
 	if set.Count() < 2 {
-		return "", "", errors.New("two CPUs are needed")
+		return 0, 0, errors.New("two CPUs are needed")
 	}
-	var cpus []string
+	var cpus []int
 	for i := 0; len(cpus) < 2; i++ {
 		if set.IsSet(i) {
-			cpus = append(cpus, strconv.Itoa(i))
+			cpus = append(cpus, i)
 		}
 	}
 	return cpus[0], cpus[1], nil
