@@ -48,12 +48,16 @@ func lookup(server, name string, qtype uint16) string {
 	if err != nil {
 		return err.Error()
 	}
+	return summary(r, qtype)
+}
+
+func summary(r *dns.Msg, qtype uint16) string {
 	var data []string
 	for _, rr := range r.Answer {
 		if soa, ok := rr.(*dns.SOA); ok {
 			data = append(data, fmt.Sprint(soa.Serial))
-		} else if rr.Header().Rrtype == qtype {
-			data = append(data, dns.Field(rr, 1))
+		} else if rrtype := rr.Header().Rrtype; rrtype == qtype || qtype == dns.TypeANY && rrtype != dns.TypeRRSIG {
+			data = append(data, strings.Fields(rr.String())[4])
 		}
 	}
 	if len(data) == 0 {

@@ -4,6 +4,7 @@ package dns
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/spanlb/spanlb/e2e/internal/must"
@@ -76,8 +77,9 @@ zone:
 `, ip, dir, secret, zone, primary))
 }
 
-// runUnbound starts a resolver with Unbound's strictest checks of authoritative servers turned on.
-func runUnbound(t *testing.T, ip, root string) {
+// runUnbound starts a resolver with Unbound's strictest checks of authoritative servers turned on. Further
+// lines of configuration override those here.
+func runUnbound(t *testing.T, ip, root string, lines ...string) {
 	t.Helper()
 	unbound, dir := must.Program(t, "unbound", "install the package unbound"), t.TempDir()
 	run(t, unbound, "-d", "-c", write(t, dir, "unbound.conf", `
@@ -98,5 +100,8 @@ server:
   use-caps-for-id: yes
   harden-below-nxdomain: yes
   harden-referral-path: yes
-`, ip, dir, write(t, dir, "root.hints", ". 3600 NS root.example.\nroot.example. 3600 A %s\n", root)))
+  %s
+`, ip, dir, write(t, dir, "root.hints", ". 3600 NS root.example.\nroot.example. 3600 A %s\n", root),
+		strings.Join(lines, "\n  ")))
+	awaitA(t, ip+":53", "root.example", root)
 }

@@ -3,6 +3,7 @@
 package dns
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/miekg/dns"
@@ -16,24 +17,34 @@ const (
 	unboundIP = "127.0.53.3"
 	knotIP    = "127.0.53.4"
 	nsdIP     = "127.0.53.5"
+
+	www = "www.customer.example"
 )
 
-// runRoot serves the delegation to spanlb and the customer's zone.
-func runRoot(t *testing.T) {
+// runRoot serves the delegation to spanlb's servers and the customer's zone. It signs both zones, and takes updates.
+func runRoot(t *testing.T, ip string, servers ...string) {
 	t.Helper()
 	const head = "$TTL 3600\n@ SOA root.example. hostmaster.example. 1 3600 600 86400 5\n@ NS root.example.\n"
-	runKnot(t, rootIP, map[string]string{
-		"root": head + "root.example. A " + rootIP + "\ncustomer.example. NS root.example.\n" +
-			zone + ". NS ns1." + zone + ".\nns1." + zone + ". A " + spanlbIP + "\n",
-		"customer": head + "www CNAME " + web + ".\n",
-	}, `
+	root := head + "root.example. A " + ip + "\ncustomer.example. NS root.example.\n"
+	for i, server := range servers {
+		root += fmt.Sprintf("%[1]s. NS ns%[2]d.%[1]s.\nns%[2]d.%[1]s. A %[3]s\n", zone, i+1, server)
+	}
+	runKnot(t, ip, map[string]string{"root": root, "customer": head + "www CNAME " + web + ".\n"}, `
+acl:
+  - id: update
+    address: 127.0.0.0/8
+    action: update
 zone:
   - domain: .
     file: root
+    dnssec-signing: on
+    acl: update
   - domain: customer.example
     file: customer
+    dnssec-signing: on
 `)
-	awaitA(t, rootIP+":53", "root.example", rootIP)
+	awaitA(t, ip+":53", "root.example", ip)
+	eventually(t, web+".", func() string { return lookup(ip+":53", www, dns.TypeCNAME) })
 }
 
 func TestResolverAndSecondaries(t *testing.T) {
@@ -47,7 +58,7 @@ func TestResolverAndSecondaries(t *testing.T) {
 		"--dns-transfer-to=127.0.0.0/8", "--dns-notify", knotIP+","+nsdIP)
 	awaitA(t, spanlbIP+":53", web, both)
 
-	runRoot(t)
+	runRoot(t, rootIP, spanlbIP)
 	runUnbound(t, unboundIP, rootIP)
 	runNSDSecondary(t, nsdIP, spanlbIP)
 	// The refresh interval is an hour, so only NOTIFY can update this secondary.
@@ -69,7 +80,7 @@ zone:
 	expect := func(qtype uint16, want string) {
 		t.Helper()
 		for server, name := range map[string]string{
-			resolver: "www.customer.example", knotIP + ":53": web, nsdIP + ":53": web,
+			resolver: www, knotIP + ":53": web, nsdIP + ":53": web,
 		} {
 			took := eventually(t, want, func() string { return lookup(server, name, qtype) })
 			t.Logf("%s says %s after %s", server, want, took)
