@@ -44,7 +44,7 @@ func (s Set) Flat() []netip.Addr {
 // Equal reports whether two sets give the same answers.
 func (s Set) Equal(o Set) bool {
 	return s.Name == o.Name && s.TTL == o.TTL && slices.Equal(s.Published, o.Published) &&
-		s.Unhealthy == o.Unhealthy && slices.EqualFunc(s.Regions, o.Regions, Region.equal) &&
+		(s.Unhealthy == o.Unhealthy || len(s.Regions) == 0) && slices.EqualFunc(s.Regions, o.Regions, Region.equal) &&
 		slices.EqualFunc(s.Shares, o.Shares, func(a, b Share) bool {
 			return a.Weight == b.Weight && slices.Equal(a.Addrs, b.Addrs)
 		})
