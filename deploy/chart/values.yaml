@@ -128,9 +128,9 @@ dns:
   dnssecKeySecret: ""
 
   # The MMDB database that places clients, for `spanlb.dev/dns-routing: nearest`.
-  # Give at most one of geoVolume, geoURL and geoURLSecret. Each replica takes the
-  # database's unpacked size in memory, about 130 MB for cities, and twice that
-  # during a reload: raise `resources` to match.
+  # Give at most one of geoVolume, geoURL and geoURLSecret. During a reload, each
+  # replica takes up to four times the database's unpacked size in memory: raise
+  # `resources` to match.
   # Any volume source that user 65532 can read from every replica's node.
   geoVolume: {}
   #  persistentVolumeClaim: {claimName: geo, readOnly: true}

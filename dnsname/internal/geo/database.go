@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -60,9 +61,12 @@ func unpack(file []byte) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if file, err = io.ReadAll(io.LimitReader(unzipped, MaxSize+1)); err != nil {
+		// The last four bytes of a .gz file give its unpacked size, unless it is cut short.
+		size := min(int(binary.LittleEndian.Uint32(file[len(file)-4:])), 8*len(file), MaxSize)
+		whole := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+		if _, err := whole.ReadFrom(io.LimitReader(unzipped, MaxSize+1)); err != nil {
 			return nil, err
-		} else if len(file) > MaxSize {
+		} else if file = whole.Bytes(); len(file) > MaxSize {
 			return nil, errors.New("it holds more than 1 GiB")
 		}
 	}

@@ -12,8 +12,7 @@ import (
 )
 
 const (
-	// Each missing name costs a signature, which takes as long as some ten answers. This many a second take a few
-	// hundredths of a core.
+	// Each missing name costs a signature, which takes about 45 µs. This many a second take 2% of a core.
 	denialsPerSecond = 500
 	denialBurst      = 50
 )

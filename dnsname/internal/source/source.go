@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -113,6 +114,9 @@ func (s Source) download(ctx context.Context, address string) error {
 
 // load reads r, which is expected to hold size bytes.
 func (s Source) load(r io.Reader, size int64) error {
+	// The process makes little garbage, so the collector would keep several versions of a database for long.
+	debug.FreeOSMemory()
+	defer debug.FreeOSMemory()
 	if size <= s.MaxSize {
 		// With room for all of it, a large database is not held twice while the buffer grows.
 		contents := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
