@@ -16,10 +16,12 @@ import (
 func (s *settings) checkSources() error {
 	u, err := url.Parse(s.GeoURL)
 	switch {
+	case strings.Contains(s.GeoDB, "://"): // A file's name is logged and recorded, and a URL may hold a token.
+		return errors.New("--dns-geo-db takes a file; for a URL, use --dns-geo-url")
 	case s.GeoURL != "" && s.GeoDB != "":
 		return errors.New("give either --dns-geo-db or --dns-geo-url")
 	case s.GeoURL != "" && (err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http"):
-		return errors.New("--dns-geo-url: want a URL that begins with https://") // It may hold a token.
+		return errors.New("--dns-geo-url: want a URL that begins with https:// or http://")
 	case s.KeyFile != "" && s.Listen == "":
 		return errors.New("--dnssec-key-file needs --dns-listen; with external-dns, the DNS provider signs the zone")
 	case s.KeyFile != "" && s.TransferKey != "":

@@ -17,7 +17,7 @@ func parseClientRanges(pieces []string) (ranges []dnsname.ClientRange, _ error) 
 	for _, piece := range pieces {
 		switch last := len(entries) - 1; {
 		case strings.TrimSpace(piece) == "":
-		case last >= 0 && !strings.ContainsAny(piece, "=/") && !strings.ContainsAny(afterEquals(entries[last]), "/,"):
+		case last >= 0 && !strings.ContainsAny(piece, "=/"):
 			entries[last] += "," + piece // A longitude.
 		default:
 			entries = append(entries, piece)
@@ -41,11 +41,6 @@ func parseClientRanges(pieces []string) (ranges []dnsname.ClientRange, _ error) 
 	return ranges, nil
 }
 
-func afterEquals(entry string) string {
-	_, place, _ := strings.Cut(entry, "=")
-	return place
-}
-
 func parseClientRange(entry string, clouds []providers.Info) (r dnsname.ClientRange, err error) {
 	clients, place, _ := strings.Cut(entry, "=")
 	if r.Clients, err = parseDNSRange(clients); err != nil {
@@ -57,9 +52,9 @@ func parseClientRange(entry string, clouds []providers.Info) (r dnsname.ClientRa
 	}
 	r.Region.Provider, r.Region.Name, _ = strings.Cut(strings.ToLower(strings.TrimSpace(place)), "/")
 	i := slices.IndexFunc(clouds, func(c providers.Info) bool { return c.Name == r.Region.Provider })
-	if i < 0 || r.Region.Name == "" {
-		return r, fmt.Errorf("want a provider and a region, as in %s=hetzner/nbg1, or coordinates, as in "+
-			"%[1]s=53.27,-9.05", r.Clients)
+	if i < 0 || r.Region.Name == "" || strings.ContainsAny(r.Region.Name, "/= \t\n") {
+		return r, fmt.Errorf("want a known provider and a region, as in %s=hetzner/nbg1, or coordinates, as in "+
+			"%[1]s=53.27,-9.05, and commas between ranges", r.Clients)
 	}
 	if at, ok := clouds[i].Coordinates[r.Region.Name]; ok {
 		r.At = &at

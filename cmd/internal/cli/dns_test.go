@@ -58,7 +58,8 @@ func TestDNSFlagErrorsNameTheFlag(t *testing.T) {
 		"--dns-listen=53", "--external-dns-route53", "--dnssec-key-file=keys", "--dns-geo-url=example.com/city.mmdb",
 		"--dns-client-ranges=10.0.0.0/8", "--dns-client-ranges=10.0.0.0/8=nbg1", "--dns-client-ranges=10.0.0.0/8=91,0",
 		"--dns-client-ranges=10.0.0.0/8=hezner/nbg1", "--dns-client-ranges=10.0.0.0/8=1,2,10.1.0.0/8=3,4",
-		"--dns-client-ranges=10.0.0.0/8=53,27,-9,05",
+		"--dns-client-ranges=10.0.0.0/8=53,27,-9,05", "--dns-geo-db=https://example.com/city.mmdb",
+		"--dns-client-ranges=10.1.0.0/16=hetzner/nbg1 10.2.0.0/16=aws/eu-west-1",
 	} {
 		flag, _, _ := strings.Cut(arg, "=")
 		if _, err := dnsConfigFrom(t, arg); err == nil || !strings.Contains(err.Error(), flag) {

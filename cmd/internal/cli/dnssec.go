@@ -32,6 +32,9 @@ record. Add that to the parent zone only when every replica signs with the key.`
 		Example: "  spanlb dnssec keygen --zone lb.example.com --out keys",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if out == "-" {
+				return errors.New("--out: name a file; standard output gets the DS record")
+			}
 			key, err := dnsname.NewKey(zone)
 			if err != nil {
 				return err

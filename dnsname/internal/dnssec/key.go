@@ -11,6 +11,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -30,6 +31,9 @@ const (
 	blockType  = "PRIVATE KEY"
 	zoneHeader = "Zone"
 )
+
+// keyOrComment allows for the byte order marks of files that were concatenated.
+var keyOrComment = regexp.MustCompile(`(?m)^\x{feff}?[ \t]*#.*|^-----BEGIN(?s:.*?)-----END.*`)
 
 // Key signs all of a zone's records, its keys included.
 type Key struct {
@@ -87,6 +91,9 @@ func ParseKeys(file []byte) (keys []Key, _ error) {
 		// pem.Decode skips what it cannot read. Going on without that key could break the chain of trust.
 		return nil, errors.New("a key in it is cut short, indented or damaged; " +
 			"each needs its BEGIN and END on lines of their own")
+	case len(bytes.TrimSpace(keyOrComment.ReplaceAll(file, nil))) > 0:
+		return nil, errors.New("it has text that is neither a key from `spanlb dnssec keygen` nor a # comment; " +
+			"BIND's key files are not read, and all parts must have one encoding")
 	case len(keys) == 0:
 		return nil, errors.New("it holds no key; make one with `spanlb dnssec keygen`")
 	case len(keys) > maxKeys:

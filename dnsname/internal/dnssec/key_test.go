@@ -26,7 +26,7 @@ func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 	_, bare, _ := strings.Cut(a, "\n")
 	for name, file := range map[string]string{
 		"CRLF": strings.ReplaceAll(a+b, "\n", "\r\n"), "BOM": "\ufeff" + bare + b, "UTF-16": utf16,
-		"no final newline": strings.TrimSpace(a + b), "a key twice": a + b + a,
+		"no final newline": strings.TrimSpace(a + b), "a key twice": a + b + a, "two BOMs": "\ufeff" + a + "\ufeff" + b,
 	} {
 		keys, err := ParseKeys([]byte(file))
 		if err != nil || len(keys) != 2 || keys[0].DS().Digest != clean[0].DS().Digest {
@@ -36,14 +36,16 @@ func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 
 	secret := strings.Split(b, "\n")[4]
 	for name, tc := range map[string][2]string{
-		"empty":       {"", "holds no key"},
-		"cut short":   {a + b[:len(b)-40], "cut short"},
-		"no start":    {a + b[len(b)-60:], "cut short"},
-		"indented":    {a + strings.ReplaceAll(b, "\n", "\n  "), "indented"},
-		"no zone":     {strings.Replace(b, "Zone:", "Name:", 1), "Zone line"},
-		"a line lost": {strings.Replace(b, secret+"\n", "", 1), "P-256"},
-		"two zones":   {b + generate(t, "example.net"), "example.net"},
-		"four keys":   {a + b + generate(t, "lb.example.com") + generate(t, "lb.example.com"), "at most 3"},
+		"empty":         {"", "holds no key"},
+		"cut short":     {a + b[:len(b)-40], "cut short"},
+		"no start":      {a + b[len(b)-60:], "cut short"},
+		"indented":      {a + strings.ReplaceAll(b, "\n", "\n  "), "indented"},
+		"two encodings": {a + utf16, "one encoding"},
+		"BIND's form":   {"Private-key-format: v1.3\n", "BIND"},
+		"no zone":       {strings.Replace(b, "Zone:", "Name:", 1), "Zone line"},
+		"a line lost":   {strings.Replace(b, secret+"\n", "", 1), "P-256"},
+		"two zones":     {b + generate(t, "example.net"), "example.net"},
+		"four keys":     {a + b + generate(t, "lb.example.com") + generate(t, "lb.example.com"), "at most 3"},
 	} {
 		_, err := ParseKeys([]byte(tc[0]))
 		if err == nil || !strings.Contains(err.Error(), tc[1]) || strings.Contains(err.Error(), secret[:20]) {

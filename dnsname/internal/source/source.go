@@ -4,11 +4,12 @@ package source
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
-	"net/url"
 	"os"
 	"runtime/debug"
 	"time"
@@ -83,9 +84,6 @@ func (s Source) loadFile(path string) error {
 func (s Source) Fetch(ctx context.Context, address string) {
 	for wait, retry := time.Duration(0), firstRetry; pause(ctx, wait); {
 		err := s.download(ctx, address)
-		if urlErr, ok := errors.AsType[*url.Error](err); ok {
-			err = urlErr.Err // The URL may hold a token.
-		}
 		if s.report(ctx, err); err != nil {
 			wait, retry = retry, min(3*retry, lastRetry)
 		} else {
@@ -99,17 +97,29 @@ func (s Source) download(ctx context.Context, address string) error {
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
-		return err
+		return withoutURL(err)
 	}
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return err
+		return withoutURL(err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		return fmt.Errorf("the download was answered with status %d", response.StatusCode)
 	}
 	return s.load(response.Body, max(response.ContentLength, 0))
+}
+
+// withoutURL keeps only the causes that cannot quote the URL, which may hold a token. net/http's own errors do, also
+// when a server repeats it in a bad reply.
+func withoutURL(err error) error {
+	if network, ok := errors.AsType[*net.OpError](err); ok {
+		return network
+	}
+	if certificate, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return certificate
+	}
+	return errors.New("the download timed out, broke off, or met a bad reply or redirect")
 }
 
 // load reads r, which is expected to hold size bytes.
@@ -121,7 +131,7 @@ func (s Source) load(r io.Reader, size int64) error {
 		// With room for all of it, a large database is not held twice while the buffer grows.
 		contents := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
 		if n, err := contents.ReadFrom(io.LimitReader(r, s.MaxSize+1)); err != nil {
-			return err
+			return fmt.Errorf("reading it failed after %d bytes: %w", n, err)
 		} else if n <= s.MaxSize {
 			return s.Load(contents.Bytes())
 		}

@@ -97,7 +97,7 @@ func TestADownloadIsRetriedAndItsURLNeverLogged(t *testing.T) {
 		reply := replies[0]
 		switch replies = replies[1:]; reply {
 		case "refuse":
-			return nil, errors.New("connection refused")
+			return nil, errors.New(`malformed HTTP status code "/city?token=secret"`)
 		case "403":
 			return &http.Response{StatusCode: http.StatusForbidden, Body: io.NopCloser(strings.NewReader("good"))}, nil
 		}

@@ -50,7 +50,8 @@ func (c *checker) zone(ctx context.Context) {
 			"add NS records for it in the parent zone that point to spanlb's DNS server, or have external-dns serve it")
 	default:
 		c.add("dns", "delegation", Fail, "looking up the NS records of "+zone+" failed: "+lookupError(failure),
-			"check that the delegated servers answer on port 53, UDP and TCP, or ask another resolver with --resolver")
+			"if the dnssec check fails, mend that first; else check that the delegated servers answer on port 53, "+
+				"UDP and TCP, or ask another resolver with --resolver")
 	}
 	// A wrong DS hides a name's NS records, so any name that was tried may be the delegated one.
 	c.dnssec(ctx, tried)

@@ -15,6 +15,7 @@ import (
 	"github.com/spanlb/spanlb/dnsname"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/snapshot"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/status"
+	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -45,7 +46,11 @@ func Collect(ctx context.Context, r client.Reader, q status.Query, c dnsname.Con
 	report.addAnswers("A", e.A)
 	report.addAnswers("AAAA", e.AAAA)
 	for _, region := range svc.Regions {
-		report.Regions = append(report.Regions, regionOf(region, balancers, e))
+		row := regionOf(region, balancers, e)
+		if report.Regions = append(report.Regions, row); region.Drain != nil && row.LeftOut == "" {
+			report.note("%s/%s is drained or loses its last node, but is answered, "+
+				"as no region without a drain is healthy", row.Provider, row.Region)
+		}
 	}
 	report.addNotes(e, c.GeoDB != "", svc.Problems)
 	return report, nil
@@ -79,30 +84,41 @@ func regionOf(state status.Region, balancers []*v1alpha1.RegionalBalancer, e *dn
 	return region
 }
 
+func (r *Report) note(format string, args ...any) {
+	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
+}
+
 func (r *Report) addNotes(e *dnsname.Explanation, hasDatabase bool, problems []status.Problem) {
-	note := func(format string, args ...any) { r.Notes = append(r.Notes, fmt.Sprintf(format, args...)) }
 	switch {
 	case len(r.Answers) == 0:
-		note("no region is published, so the name does not exist")
+		r.note("no region is published, so the name does not exist")
 	case e.Unhealthy:
-		note("no region is healthy, so every client gets all")
+		r.note("no region is healthy, so every client gets all")
 	case !e.Steered && r.Client.IsValid():
-		note("all clients get the same, as the Service does not have spanlb.dev/dns-routing: nearest")
+		r.note("all clients get the same, as the Service does not have spanlb.dev/dns-routing: nearest")
 	case e.Steered && !r.Client.IsValid():
-		note("this is for a client that cannot be placed; name one with --client")
+		r.note("this is for a client that cannot be placed; name one with --client")
 	case e.Steered && e.Place == "" && hasDatabase:
-		note("the client is in neither the database nor a mapped range, so it gets all regions")
+		r.note("the client is in neither the database nor a mapped range, so it gets all regions")
 	case e.Steered && e.Place == "":
-		note("the client is in no mapped range; if the server has a geo database, give a copy with --dns-geo-db")
+		r.note("the client is in no mapped range; if the server has a geo database, give a copy with --dns-geo-db")
+	case e.Steered && !slices.ContainsFunc(r.Regions, func(region Region) bool {
+		return region.DistanceKM != nil || region.Provider+"/"+region.Region == e.Place
+	}):
+		r.note("no distance from %s to a region is known, so the client gets all; check the range's region, "+
+			"or map it to coordinates", e.Place)
 	}
 	if len(e.WithholdingAAAA) > 0 {
-		note("AAAA is withheld, as there is no IPv6 address in %s; spanlb.dev/dns-aaaa: always keeps it",
-			strings.Join(e.WithholdingAAAA, ", "))
+		r.note("AAAA is withheld, as there is no IPv6 address in %s; with spanlb.dev/dns-aaaa: always, "+
+			"the other regions would get all dual-stack clients", strings.Join(e.WithholdingAAAA, ", "))
 	}
-	if i := slices.IndexFunc(problems, func(p status.Problem) bool { return p.Reason == "NotSteered" }); i >= 0 {
-		note("%s", problems[i].Message)
+	for _, p := range problems {
+		// A bad annotation leaves the last accepted settings in force.
+		if p.Reason == "NotSteered" || p.Reason == providers.ReasonInvalidAnnotation {
+			r.note("%s", p.Message)
+		}
 	}
 	if slices.ContainsFunc(r.Regions, func(r Region) bool { return strings.Contains(r.LeftOut, "probes") }) {
-		note("the probes were made from this machine; each server goes by its own")
+		r.note("the probes were made from this machine; each server goes by its own")
 	}
 }

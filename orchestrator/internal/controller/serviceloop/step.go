@@ -110,6 +110,10 @@ func (r *reconciliation) checkDNS(rb *v1alpha1.RegionalBalancer, forDrain bool, 
 	case seen.answer == lifecycle.Unreachable:
 		r.warn(rb, "DNSUnverified", "the zone's servers cannot be asked whether they still answer with this "+
 			"balancer, so it is kept for %s more than its TTL; the controller's log has the cause", r.Timing.DrainLimit)
+	case seen.answer == lifecycle.Pending && waited > warnAfter && forDrain:
+		r.warn(rb, "StillInDNS", "the zone's servers still answer with this balancer, so its drain does not complete; "+
+			"`spanlb explain` shows whether the other regions fail their probes; if not, check the secondaries, "+
+			"or that external-dns runs with --policy=sync")
 	case seen.answer == lifecycle.Pending && waited > warnAfter:
 		r.warn(rb, "StillInDNS", "the zone's servers still answer with this balancer, so it is kept; "+
 			"check the secondaries, or that external-dns runs with --policy=sync")

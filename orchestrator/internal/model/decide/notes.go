@@ -101,8 +101,9 @@ func (d *decider) reportDNS() {
 	}
 	if lacking := dnsname.WithholdingAAAA(withholding); len(lacking) > 0 {
 		d.warn(regions.Region{}, providers.Problemf("AAAAWithheld",
-			"the name has no AAAA records, because there is no IPv6 address in %s and clients that prefer IPv6 would "+
-				"all go elsewhere; if some clients have only IPv6, set spanlb.dev/dns-aaaa: always", Some(lacking)))
+			"the name has no AAAA records while it answers with %s, where there is no IPv6 address, because clients "+
+				"that prefer IPv6 would all go elsewhere; make the balancers there dual-stack, or accept that and set "+
+				"spanlb.dev/dns-aaaa: always", Some(lacking)))
 	}
 }
 

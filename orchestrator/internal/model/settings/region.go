@@ -147,7 +147,7 @@ func (s *Service) DNS(r regions.Region) v1alpha1.DNS {
 }
 
 // Nearest reports whether clients are steered to their nearest region.
-func (s *Service) Nearest() bool { return s.Hostname != "" && dnsRouting.Get(s.portable) == "nearest" }
+func (s *Service) Nearest() bool { return dnsRouting.Get(s.portable) == "nearest" }
 
 func (s *Service) readProbe() {
 	protocol, set := dnsProbe.Lookup(s.portable)

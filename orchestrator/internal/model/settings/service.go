@@ -190,7 +190,7 @@ func (s *Service) warnOfIneffectiveSettings() {
 	if s.HostnameOnly && s.Hostname == "" {
 		warn(hostnameOnly.Key, "spanlb runs without --zone")
 	}
-	if dnsRouting.Get(s.portable) == "nearest" && s.Hostname == "" {
+	if s.Nearest() && s.Hostname == "" {
 		warn(dnsRouting.Key, "spanlb runs without --zone")
 	}
 	if bridge.Get(s.portable) && len(s.Common.Selector) == 0 {

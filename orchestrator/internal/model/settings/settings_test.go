@@ -112,8 +112,12 @@ func TestEveryPortableAnnotation(t *testing.T) {
 		"dns-ttl":           {good: "1m", want: `"ttl":60`, bad: "25h"},
 		"dns-weights":       {good: "red/north=3, red=2, 5", want: `"weight":3`, bad: "red=-1"},
 		"dns-priorities":    {good: "red=1", want: `"priority":1`, bad: "red=first"},
-		"dns-probe":         {good: "HTTPS", want: `"protocol":"HTTPS","port":80,"path":"/"`, bad: "ping"},
-		"dns-probe-port":    {good: "443", want: `"probe":{"protocol":"TCP","port":443}`, bad: "81"},
+		"dns-routing":       {good: "Nearest", want: `"nearest":true,"aaaaFromAll":true`, bad: "geo"},
+		"dns-aaaa": {
+			good: "always", want: `"weight":2,"probe"`, bad: "true", with: []string{"spanlb.dev/dns-weights", "2"},
+		},
+		"dns-probe":      {good: "HTTPS", want: `"protocol":"HTTPS","port":80,"path":"/"`, bad: "ping"},
+		"dns-probe-port": {good: "443", want: `"probe":{"protocol":"TCP","port":443}`, bad: "81"},
 		"dns-probe-path": {
 			good: "/up", want: `"path":"/up"`, bad: "/a b", with: []string{"spanlb.dev/dns-probe", "http"},
 		},
