@@ -157,7 +157,7 @@ func (p *Publisher) answers(ctx context.Context, hostname string, addrs []netip.
 // NotSteered says why clients do not get their nearest region from all of the zone's servers, or returns "". It may
 // block for five seconds.
 func (p *Publisher) NotSteered(ctx context.Context) string {
-	const noDatabase = "has no geo database (--dns-geo-db or --dns-geo-url) and no --dns-client-ranges"
+	const noDatabase = "has no --dns-client-ranges, and no geo database from --dns-geo-db or, so far, --dns-geo-url"
 	switch s := p.settings; {
 	case s.ExternalDNS && !s.Route53:
 		return "external-dns publishes all regions for every client; if the zone is at Route 53, " +

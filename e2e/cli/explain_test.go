@@ -86,7 +86,7 @@ func TestSteeringAndShares(t *testing.T) {
 	must.OK(t, errors.Join(goesTo(boston, "hetzner")(), spanlb("explain near").has(0, "it is drained")))
 	must.OK(t, spanlb("drain hetzner --force").has(0))
 	s.awaitOutput(t, "explain near", "is drained or loses its last node, but is answered")
-	must.OK(t, spanlb("undrain").has(0))
+	must.OK(t, errors.Join(spanlb("undrain hetzner").has(0), spanlb("undrain linode").has(0)))
 	wait.Eventually(t, goesTo(boston, "linode"))
 
 	// A retiring balancer must outlive its last answer, to whichever client.

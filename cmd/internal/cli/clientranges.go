@@ -46,6 +46,9 @@ func parseClientRange(entry string, clouds []providers.Info) (r dnsname.ClientRa
 	if r.Clients, err = parseDNSRange(clients); err != nil {
 		return r, err
 	}
+	if r.Clients.Addr().Is4In6() { // As some logs write IPv4 addresses.
+		r.Clients = netip.PrefixFrom(r.Clients.Addr().Unmap(), r.Clients.Bits()-96)
+	}
 	if strings.Contains(place, ",") {
 		at, err := regions.ParseCoordinates(place)
 		return dnsname.ClientRange{Clients: r.Clients, At: &at}, err

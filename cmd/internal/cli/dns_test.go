@@ -70,7 +70,7 @@ func TestDNSFlagErrorsNameTheFlag(t *testing.T) {
 
 func TestClientRanges(t *testing.T) {
 	c, err := dnsConfigFrom(t, "--dns-client-ranges=10.1.0.0/16 = Hetzner/NBG1, 2001:db8::1=42.36, -71.06,",
-		"--dns-client-ranges=10.2.3.4/16=static/galway")
+		"--dns-client-ranges=::ffff:10.2.3.4/112=static/galway")
 	var got []string
 	for _, r := range c.ClientRanges {
 		got = append(got, fmt.Sprint(r.Clients, " ", r.Region, " ", r.At))

@@ -53,6 +53,9 @@ func Collect(ctx context.Context, r client.Reader, q status.Query, c dnsname.Con
 		}
 	}
 	report.addNotes(e, c.GeoDB != "", svc.Problems)
+	for _, p := range state.Problems {
+		report.note("%s", p.Message)
+	}
 	return report, nil
 }
 
