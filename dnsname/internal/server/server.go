@@ -45,7 +45,8 @@ type Server struct {
 func Listen(address string, zone *Zone, options Options) (*Server, error) {
 	s := &Server{
 		zone: zone, options: options, limiter: newLimiter(options.RateLimit), conns: newConnections(),
-		udpDenials: newDenialBudget(), tcpDenials: newDenialBudget(),
+		udpDenials: rate.NewLimiter(udpDenialsPerSecond, denialBurst),
+		tcpDenials: rate.NewLimiter(tcpDenialsPerSecond, denialBurst),
 	}
 	_, port, _ := net.SplitHostPort(address)
 	err := s.listen(address)

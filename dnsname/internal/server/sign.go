@@ -12,12 +12,12 @@ import (
 )
 
 const (
-	// Each missing name costs a signature, which takes about 45 µs. This many a second take 2% of a core.
-	denialsPerSecond = 500
-	denialBurst      = 50
+	// Each missing name costs a signature, which takes about 45 µs. Over UDP, real answers queue behind it, so it has
+	// the lower cap, of about 1% of a core.
+	udpDenialsPerSecond = 100
+	tcpDenialsPerSecond = 500
+	denialBurst         = 50
 )
-
-func newDenialBudget() *rate.Limiter { return rate.NewLimiter(denialsPerSecond, denialBurst) }
 
 // SetSigner makes the zone signed, or changes its keys.
 func (z *Zone) SetSigner(s *dnssec.Signer) { z.signer.Store(s) }

@@ -105,7 +105,8 @@ func TestSignedAnswers(t *testing.T) {
 }
 
 func TestEachSetIsSignedOnceADay(t *testing.T) {
-	s, now := &Server{zone: steeringZone(), udpDenials: newDenialBudget()}, time.Now().Truncate(24*time.Hour)
+	s, now := listen(t, steeringZone(), Options{}), time.Now().Truncate(24*time.Hour)
+	defer s.Close()
 	keys := signZone(t, s.zone, 1)
 	s.zone.expiry = 1000 * time.Hour // The API server is never heard of again.
 	for _, days := range []time.Duration{0, 1, 20, 2} {
@@ -125,7 +126,8 @@ func TestEachSetIsSignedOnceADay(t *testing.T) {
 }
 
 func TestAFloodOfMissingNamesIsCappedApart(t *testing.T) {
-	s := &Server{zone: testZone(), udpDenials: newDenialBudget(), tcpDenials: newDenialBudget()}
+	s := listen(t, testZone(), Options{})
+	defer s.Close()
 	keys, now, client := signZone(t, s.zone, 1), time.Now(), netip.MustParseAddr("192.0.2.9")
 	counts := map[string]int{}
 	for i := range 2 * denialBurst {
