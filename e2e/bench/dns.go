@@ -52,19 +52,14 @@ func (t *caseRun) dnsFlood(ctx context.Context) (rows []row, _ error) {
 }
 
 func floodRow(what string, c *dns.Case, figures string, met bool) row {
-	var (
-		lost, extra int
-		cpu, length time.Duration
-	)
-	for _, run := range c.Runs {
-		lost, extra, cpu, length = lost+run.Lost, extra+run.Extra, cpu+run.CPU, length+run.Length
-	}
-	r := row{what: what, spanlb: fmt.Sprintf("%s; %d lost; %.0f%% CPU", figures, lost, 100*ratio(cpu, length))}
-	if extra > 0 { // A client that cannot keep up sends fewer than it should.
-		r.spanlb += fmt.Sprintf("; %.0f extra/s", float64(extra)/length.Seconds())
+	all := c.Total()
+	r := row{what: what}
+	r.spanlb = fmt.Sprintf("%s; %d lost; %.0f%% CPU", figures, all.Lost, 100*ratio(all.CPU, all.Length))
+	if all.Extra > 0 { // A client that cannot keep up sends fewer than it should.
+		r.spanlb += fmt.Sprintf("; %.0f extra/s", float64(all.Extra)/all.Length.Seconds())
 	}
 	if c.Flood {
-		r.target, r.met = "within a tenth", met && lost == 0
+		r.target, r.met = "within a tenth", met && all.Lost == 0
 	}
 	return r
 }
@@ -76,17 +71,18 @@ func latency(p int) func(dns.Run) float64 {
 func answerRate(r dns.Run) float64 { return float64(len(r.Latencies)) / r.Length.Seconds() }
 func answerCPU(r dns.Run) float64  { return float64(r.CPU) / float64(len(r.Latencies)) }
 
-// spread is a figure's median and range over the runs, and the median's ratio to that of another case.
-type spread struct{ median, low, high, ratio float64 }
+// spread is a figure over all of a case's runs, its range among them, and its ratio to that of another case.
+type spread struct{ total, low, high, ratio float64 }
 
 func compared(c, base *dns.Case, figure func(dns.Run) float64) spread {
-	var own, others []float64
-	for i := range c.Runs {
-		own, others = append(own, figure(c.Runs[i])), append(others, figure(base.Runs[i]))
+	var each []float64
+	for _, run := range c.Runs {
+		each = append(each, figure(run))
 	}
-	return spread{median(own), slices.Min(own), slices.Max(own), median(own) / median(others)}
+	total := figure(c.Total())
+	return spread{total, slices.Min(each), slices.Max(each), total / figure(base.Total())}
 }
 
 func (c spread) in(unit string) string {
-	return fmt.Sprintf("%.0f %s (%.0f to %.0f), %.2f ×", c.median, unit, c.low, c.high, c.ratio)
+	return fmt.Sprintf("%.0f %s (%.0f to %.0f), %.2f ×", c.total, unit, c.low, c.high, c.ratio)
 }

@@ -36,6 +36,16 @@ type Case struct {
 	load   load
 }
 
+// Total joins the runs into one. A median of runs would hide what happens in only some, such as a garbage collection.
+func (c *Case) Total() (all Run) {
+	for _, r := range c.Runs {
+		all.Latencies = append(all.Latencies, r.Latencies...)
+		all.Lost, all.Extra = all.Lost+r.Lost, all.Extra+r.Extra
+		all.CPU, all.Length = all.CPU+r.CPU, all.Length+r.Length
+	}
+	return all
+}
+
 // FloodResult has in each list first the case that the others compare with.
 type FloodResult struct {
 	// Steady and Saturated ask a signed zone, beside extra queries. Kinds saturates a server with one kind of query.
