@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/bench/dns"
@@ -35,9 +36,14 @@ func (t *caseRun) dnsFlood(ctx context.Context) (rows []row, _ error) {
 		return nil, err
 	}
 	for _, c := range r.Steady {
-		p50, p99 := compared(c, r.Steady[0], latency(50)), compared(c, r.Steady[0], latency(99))
-		rows = append(rows, floodRow(fmt.Sprintf("Signed, %d queries/s, %s", dns.SteadyRate, c.Name), c,
-			fmt.Sprintf("median %s, p99 %s", p50.in("µs"), p99.in("µs")), max(p50.ratio, p99.ratio) <= 1.1))
+		var figures []string
+		worst := 0.0
+		for _, p := range []int{50, 90, 99} {
+			s := compared(c, r.Steady[0], latency(p))
+			figures, worst = append(figures, fmt.Sprintf("p%d %s", p, s.in("µs"))), max(worst, s.ratio)
+		}
+		what := fmt.Sprintf("Signed, %d queries/s, %s", dns.SteadyRate, c.Name)
+		rows = append(rows, floodRow(what, c, strings.Join(figures, "; "), worst <= 1.1))
 	}
 	for _, c := range r.Saturated {
 		most := compared(c, r.Saturated[0], answerRate)
