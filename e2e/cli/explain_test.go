@@ -47,7 +47,7 @@ func TestSteeringAndShares(t *testing.T) {
 	s.ready(t, "near")
 	s.ready(t, "split")
 	providers := map[string]string{}
-	for _, b := range s.Clouds.Balancers() {
+	for _, b := range s.Balancers() {
 		for _, a := range b.Addresses {
 			providers[a] = b.Provider
 		}

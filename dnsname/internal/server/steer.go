@@ -22,7 +22,8 @@ var (
 
 // parseSubnet reads a client subnet option. The result is invalid if the option is malformed.
 func parseSubnet(option []byte) netip.Prefix {
-	if len(option) < subnetAddress || len(option[subnetAddress:]) != (int(option[subnetSource])+7)/8 {
+	if len(option) < subnetAddress || option[subnetScope] != 0 ||
+		len(option[subnetAddress:]) != (int(option[subnetSource])+7)/8 {
 		return netip.Prefix{}
 	}
 	var bytes [16]byte

@@ -66,12 +66,13 @@ func TestClientSubnet(t *testing.T) {
 		"a missing name": {withOptions(question("x."+apex, dns.TypeA), west), "NXDOMAIN aa [10.1.7.0/24/0]"},
 		"a plain name": {
 			withOptions(question(web, dns.TypeAAAA), west), "NOERROR aa 2001:db8::1 [10.1.7.0/24/0]"},
-		"twice":           {a(west, west), "FORMERR []"},
-		"cut short":       {a(subnet(0, 1, 24)), "FORMERR []"},
-		"too many bytes":  {a(subnet(0, 1, 16, 0, 10, 1, 0)), "FORMERR []"},
-		"bits beyond":     {a(subnet(0, 1, 23, 0, 10, 1, 1)), "FORMERR []"},
-		"too long":        {a(subnet(0, 1, 33, 0, 10, 1, 1, 1, 0)), "FORMERR []"},
-		"an other family": {a(subnet(0, 3, 8, 0, 10)), "FORMERR []"},
+		"twice":          {a(west, west), "FORMERR []"},
+		"with a scope":   {a(subnet(0, 1, 0, 48)), "FORMERR []"},
+		"cut short":      {a(subnet(0, 1, 24)), "FORMERR []"},
+		"too many bytes": {a(subnet(0, 1, 16, 0, 10, 1, 0)), "FORMERR []"},
+		"bits beyond":    {a(subnet(0, 1, 23, 0, 10, 1, 1)), "FORMERR []"},
+		"too long":       {a(subnet(0, 1, 33, 0, 10, 1, 1, 1, 0)), "FORMERR []"},
+		"another family": {a(subnet(0, 3, 8, 0, 10)), "FORMERR []"},
 	} {
 		r := respond(t, &Server{zone: steeringZone()}, pack(t, tc.query), resolver, time.Now())
 		if got := fmt.Sprint(summary(r), " ", r.IsEdns0().Option); got != tc.want {
@@ -107,9 +108,9 @@ func TestTheServerGivesTheSharesThatAreExplained(t *testing.T) {
 
 // FuzzOptions compares the reply to any client subnet, with any flags, with what miekg/dns reads in it.
 func FuzzOptions(f *testing.F) {
-	f.Add([]byte{0, 1, 24, 0, 10, 1, 7}, uint16(0xc000), uint16(dns.TypeA), "near.default.c1.eu")
-	f.Add([]byte{0, 2, 33, 9, 0x20, 1, 0xd, 0xb8, 0x80}, uint16(0x8000), uint16(dns.TypeRRSIG), `*x\255.eu`)
-	f.Add([]byte{0, 0, 0, 0}, uint16(0), uint16(dns.TypeNSEC), "eu")
+	f.Add([]byte{0, 1, 24, 0, 10, 1, 7}, uint16(0xc000), dns.TypeA, "near.default.c1.eu")
+	f.Add([]byte{0, 2, 33, 0, 0x20, 1, 0xd, 0xb8, 0x80}, uint16(0x8000), dns.TypeRRSIG, `*x\255.eu`)
+	f.Add([]byte{0, 0, 0, 0}, uint16(0), dns.TypeNSEC, "eu")
 	s := &Server{zone: steeringZone()}
 	keys := signZone(f, s.zone, 1)
 	f.Fuzz(func(t *testing.T, option []byte, flags, qtype uint16, labels string) {
