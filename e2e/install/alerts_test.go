@@ -1,10 +1,11 @@
-//go:build interop
+//go:build e2e
 
 package install
 
 import (
 	"fmt"
-	"path/filepath"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,8 +13,6 @@ import (
 
 	"github.com/spanlb/spanlb/e2e/internal/must"
 )
-
-const alertsFile = chart + "/monitoring/alerts.yaml"
 
 func TestTheDashboardsQueriesParse(t *testing.T) {
 	queries := queriesOf(t, must.Read(t, chart+"/monitoring/dashboard.json"))
@@ -45,11 +44,17 @@ var healthy = map[string]string{
 	`spanlb_dns_addresses_down`:                                 "0+0x180",
 	`spanlb_drain_start_timestamp_seconds{provider="p"}`:        "0+0x180",
 	`spanlb_regions_unheld`:                                     "0+0x180",
+	`spanlb_history_writes_total{result="success"}`:             "0+5x180",
+	`spanlb_history_writes_total{result="failure"}`:             "3+0x180",
 }
 
 // triggers has, for each alert, the one series that makes it fire and no other.
 var triggers = map[string][2]string{
 	"SpanlbNoLeader":             {`leader_election_master_status{name="spanlb",instance="a"}`, "0+0x180"},
+	"SpanlbServiceDown":          {`spanlb_service_down{service_name="web"}`, "1+0x180"},
+	"SpanlbRegionUnhealthy":      {`spanlb_balancers_unhealthy{region="r"}`, "1+0x180"},
+	"SpanlbRegionFlapping":       {`spanlb_balancers_flapping{region="r"}`, "1+0x180"},
+	"SpanlbHistoryFailing":       {`spanlb_history_writes_total{result="failure"}`, "0+1x180"},
 	"SpanlbAccountNotReady":      {`spanlb_account_ready{account="x"}`, "0+0x180"},
 	"SpanlbServicesNotReady":     {`spanlb_services_not_ready`, "2+0x180"},
 	"SpanlbBalancersFailing":     {`spanlb_balancers_failing{provider="p"}`, "1+0x180"},
@@ -68,26 +73,56 @@ var triggers = map[string][2]string{
 }
 
 func TestEachAlertFiresForItsTroubleAlone(t *testing.T) {
-	rules, err := filepath.Abs(alertsFile)
-	must.OK(t, err)
-	var text strings.Builder
-	fmt.Fprintf(&text, "rule_files: [%q]\ntests:\n", rules)
-	for _, r := range rulesOf(t, must.Read(t, rules)) {
+	var tests []ruleTest
+	for _, r := range rulesOf(t, must.Read(t, alertsFile)) {
 		trigger, ok := triggers[r.Alert]
 		if !ok {
 			t.Fatalf("nothing makes %s fire", r.Alert)
 		}
-		fmt.Fprintf(&text, "- interval: 1m\n  input_series:\n  - {series: %q, values: %q}\n", trigger[0], trigger[1])
-		for series, values := range healthy {
-			if series != trigger[0] {
-				fmt.Fprintf(&text, "  - {series: %q, values: %q}\n", series, values)
-			}
+		all := maps.Clone(healthy)
+		all[trigger[0]] = trigger[1]
+		test := ruleTest{Name: r.Alert}
+		for name, values := range all {
+			test.Input = append(test.Input, series{name, values})
 		}
-		fmt.Fprintf(&text, `  promql_expr_test:
-  - expr: count by (alertname) (ALERTS{alertstate="firing"})
-    eval_time: 150m
-    exp_samples: [{labels: '{alertname=%q}', value: 1}]
-`, r.Alert)
+		test.want(150, `count by (alertname) (ALERTS{alertstate="firing"})`, sample{named(r.Alert, ""), 1})
+		tests = append(tests, test)
 	}
-	run(t, "promtool", "test", "rules", file(t, text.String()))
+	testRules(t, tests...)
+}
+
+// The first leader's series ends at minute 150, and the next leader's begins a minute later.
+func TestNoAlertResolvesWhenTheLeaderChanges(t *testing.T) {
+	var tests []ruleTest
+	for alert, trigger := range triggers {
+		name, labels, _ := strings.Cut(strings.TrimSuffix(trigger[0], "}"), "{")
+		if alert == "SpanlbNoLeader" || strings.HasPrefix(alert, "SpanlbDNS") {
+			continue // These are about a replica, or about having no leader.
+		}
+		from := func(instance string) string { return fmt.Sprintf("%s{instance=%q,%s}", name, instance, labels) }
+		values := strings.TrimSuffix(trigger[1], "x180")
+		test := ruleTest{Name: alert, Input: []series{
+			{from("a"), values + "x149 stale"}, {from("b"), "_x151 " + values + "x30"},
+		}}
+		for minute := 149; minute < 180; minute++ {
+			test.want(minute, `count(ALERTS`+named(alert, `alertstate="firing"`)+`)`, sample{"{}", 1})
+		}
+		tests = append(tests, test)
+	}
+	testRules(t, tests...)
+}
+
+func TestTheDashboardShowsARegionsFirstOutage(t *testing.T) {
+	const changes = `spanlb_answer_changes_total`
+	queries := queriesOf(t, must.Read(t, chart+"/monitoring/dashboard.json"))
+	n := slices.IndexFunc(queries, func(q rule) bool { return strings.Contains(q.Expr, changes) })
+	if n < 0 {
+		t.Fatalf("no panel shows %s", changes)
+	}
+	// The counter appears at minute 10, and the scrape of minute 20 fails.
+	test := ruleTest{Input: []series{{changes + `{region="r"}`, "_x10 1000+0x9 stale 1000+0x10"}}}
+	for minute, want := range map[int]float64{10: 1000, 14: 1000, 16: 0, 25: 0} {
+		test.want(minute, queries[n].Expr, sample{`{region="r"}`, want})
+	}
+	testRules(t, test)
 }

@@ -11,10 +11,14 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/must"
 )
 
+const alertsFile = chart + "/monitoring/alerts.yaml"
+
 type rule struct {
 	Alert  string `json:"alert,omitempty"`
 	Record string `json:"record,omitempty"`
 	Expr   string `json:"expr"`
+
+	Annotations map[string]string `json:"annotations,omitempty"`
 }
 
 type ruleGroup struct {
@@ -47,7 +51,7 @@ func queriesOf(t *testing.T, text string) (all []rule) {
 var (
 	quoted      = regexp.MustCompile(`"[^"]*"`)
 	labelList   = regexp.MustCompile(`\b(?:by|on) \([^)]*\)|\{[^}]*\}`)
-	notAName    = regexp.MustCompile(`\[[^\]]*\]|\w+\(|\b(?:by|on|sum|min|max|and|or)\b`)
+	notAName    = regexp.MustCompile(`\[[^\]]*\]|\w+\(|\b(?:by|on|sum|min|max|and|or|unless|offset)\b`)
 	identifiers = regexp.MustCompile(`\b[a-zA-Z_]\w*`)
 )
 
