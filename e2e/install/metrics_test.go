@@ -4,6 +4,7 @@ package install
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -13,9 +14,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/must"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 func (i *installation) metrics(t *testing.T) {
@@ -27,6 +30,10 @@ func (i *installation) metrics(t *testing.T) {
 	if len(alerts) == 0 || len(queries) == 0 {
 		t.Fatalf("%d alerts and %d queries", len(alerts), len(queries))
 	}
+	i.flap(t)
+	// The gauges of outages have a series only during one.
+	i.kubectl(t, "set", "selector", "service/secure", "app=none")
+	defer i.kubectl(t, "set", "selector", "service/secure", "app=web")
 	must.OK(t, i.await(t.Context(), func() error {
 		scrape, err := i.controller.Scrape(t.Context())
 		more, moreErr := i.dns.Scrape(t.Context())
@@ -50,6 +57,26 @@ func (i *installation) metrics(t *testing.T) {
 		if !strings.Contains(selected, name) {
 			t.Errorf("the ServiceMonitor selects %q, and not %s", selected, name)
 		}
+	}
+}
+
+// flap takes a region out of the answer and back in, until it counts as flapping.
+func (i *installation) flap(t *testing.T) {
+	awaitChanges := func(change string, count int) {
+		t.Helper()
+		want := fmt.Sprintf(`spanlb_answer_changes_total{cause="drain",change=%q,provider="hetzner",region="nbg1"} %d`,
+			change, count)
+		must.OK(t, i.await(t.Context(), func() error {
+			scrape, err := i.controller.Scrape(t.Context())
+			return errors.Join(err, wait.That(strings.Contains(scrape, want), "the scrape lacks %s", want))
+		}))
+	}
+	for count := 1; count <= 3; count++ {
+		must.OK(t, i.Apply(t.Context(),
+			build.YAML("spanlb.dev/v1alpha1", "RegionDrain", "flap", "", "spec: {provider: hetzner, region: nbg1}")))
+		awaitChanges("left", count)
+		i.kubectl(t, "delete", "regiondrain/flap")
+		awaitChanges("rejoined", count)
 	}
 }
 

@@ -13,36 +13,32 @@ type timeline struct{ minutes, labels string }
 
 var timelineValues = strings.NewReplacer("K", "1000", ".", "stale")
 
-// wantAlerts checks at every minute that exactly these alerts of the name fire, with exactly these labels.
-func wantAlerts(t *testing.T, alert, metric string, input []timeline, alerts ...timeline) {
-	t.Helper()
-	var test ruleTest
-	for _, s := range input {
-		values := timelineValues.Replace(strings.Join(strings.Split(s.minutes, ""), " "))
-		test.Input = append(test.Input, series{metric + "{" + s.labels + "}", values})
-	}
-	for minute := range len(input[0].minutes) {
-		var firing []sample
-		for _, a := range alerts {
-			if a.minutes[minute] == '!' {
-				firing = append(firing, sample{"{" + a.labels + "}", 1})
-			}
-		}
-		test.want(minute, `sum without (alertname, alertstate) (ALERTS`+named(alert, `alertstate="firing"`)+`)`,
-			firing...)
-	}
-	testRules(t, test)
-}
-
 // A story is what the leaders report, and the alerts that must follow.
 type story struct {
 	name          string
 	input, alerts []timeline
 }
 
+// tell checks, at every minute of each story, that exactly its alerts fire, with exactly their labels.
 func tell(t *testing.T, alert, metric string, stories []story) {
+	t.Helper()
+	firing := `sum without (alertname, alertstate) (ALERTS` + named(alert, `alertstate="firing"`) + `)`
 	for _, s := range stories {
-		t.Run(s.name, func(t *testing.T) { wantAlerts(t, alert, metric, s.input, s.alerts...) })
+		var test ruleTest
+		for _, in := range s.input {
+			values := timelineValues.Replace(strings.Join(strings.Split(in.minutes, ""), " "))
+			test.Input = append(test.Input, series{metric + "{" + in.labels + "}", values})
+		}
+		for minute := range len(s.input[0].minutes) {
+			var want []sample
+			for _, a := range s.alerts {
+				if a.minutes[minute] == '!' {
+					want = append(want, sample{"{" + a.labels + "}", 1})
+				}
+			}
+			test.want(minute, firing, want...)
+		}
+		t.Run(s.name, func(t *testing.T) { testRules(t, test) })
 	}
 }
 
@@ -118,20 +114,20 @@ func TestRegionUnhealthyAlert(t *testing.T) {
 func TestRegionFlappingAlert(t *testing.T) {
 	tell(t, "SpanlbRegionFlapping", "spanlb_balancers_flapping", []story{
 		{"it fires at once, and not before", []timeline{
-			{"....KKKKK.................", nuremberg},
+			{"....KKKKK................................", nuremberg},
 		}, []timeline{
-			{"....!!!!!!!!!!!!!!!!!!!!..", warning + nuremberg},
+			{"....!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!..", warning + nuremberg},
 		}},
 		{"bursts are one alert", []timeline{
-			{".11111..............22222.................", nuremberg},
+			{".11111..............22222................................", nuremberg},
 		}, []timeline{
-			{".!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!..", warning + nuremberg},
+			{".!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!..", warning + nuremberg},
 		}},
-		{"the leader changes", []timeline{
-			{".KKK.......................", oldLeader + nuremberg},
-			{".....KKKKK.................", newLeader + nuremberg},
+		{"the new leader has to count five changes", []timeline{
+			{".KKK..............................................................", oldLeader + nuremberg},
+			{".............................KKKKK................................", newLeader + nuremberg},
 		}, []timeline{
-			{".!!!!!!!!!!!!!!!!!!!!!!!!..", warning + nuremberg},
+			{".!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!..", warning + nuremberg},
 		}},
 	})
 }
@@ -141,26 +137,26 @@ func TestRegionFlappingAlert(t *testing.T) {
 func TestHistoryFailingAlert(t *testing.T) {
 	const failure, success = `result="failure"`, `result="success"`
 	tell(t, "SpanlbHistoryFailing", "spanlb_history_writes_total", []story{
-		{"one namespace fails while others succeed", []timeline{
-			{"0112233445566778899", failure},
-			{"0122334455667788999", success},
+		{"one write fails every 5 min, while others succeed", []timeline{
+			{"01111122222333334444455555", failure},
+			{"01112223334445556667778888", success},
 		}, []timeline{
-			{"................!!!", warning},
+			{".....................!!!!!", warning},
 		}},
-		{"a failure now and then", []timeline{
-			{"01111111222222233333334444444", failure},
-			{"00123456666666777777788888899", success},
+		{"a short fault, and a failure now and then", []timeline{
+			{"0567777777777777888888888888999999999999", failure},
+			{"0000123456789999999999999999999999999999", success},
 		}, nil},
 		{"a flap is one alert", []timeline{
-			{"011122233344455566666666666677788", failure},
+			{"0111112222233333444445555555555555555566666777", failure},
 		}, []timeline{
-			{"................!!!!!!!!!!!!!!!!!", warning},
+			{".....................!!!!!!!!!!!!!!!!!!!!!!!!!", warning},
 		}},
 		{"the leader changes", []timeline{
-			{"0112233445566778899.................", oldLeader + failure},
-			{"000000000000000000000112233445566778", newLeader + failure},
+			{"01111122222333334444455555...........................", oldLeader + failure},
+			{"00000000000000000000000000001111122222333334444455555", newLeader + failure},
 		}, []timeline{
-			{"................!!!!!!!!!!!!!!!!!!!!", warning},
+			{".....................!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!", warning},
 		}},
 	})
 }

@@ -32,18 +32,19 @@ groups:
           summary: "{{ $value }} balancers in {{ $labels.provider }}/{{ $labels.region }} are unhealthy."
           description: Their Services are answered with other regions, if they have any. `spanlb status -A` gives each cause.
           runbook_url: https://github.com/spanlb/spanlb/blob/main/docs/runbooks.md#spanlbregionunhealthy
+      # A new leader counts the changes afresh, which takes up to 25 min.
       - alert: SpanlbRegionFlapping
         expr: max by (provider, region) (spanlb_balancers_flapping) > 0
-        keep_firing_for: 15m
+        keep_firing_for: 30m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} balancers in {{ $labels.provider }}/{{ $labels.region }} keep leaving and rejoining DNS answers."
           description: Some clients fail each time. `spanlb drain {{ $labels.provider }}/{{ $labels.region }}` keeps the region out.
           runbook_url: https://github.com/spanlb/spanlb/blob/main/docs/runbooks.md#spanlbregionflapping
-      # The wait is longer than the window, so a write that succeeds when it is tried again fires nothing.
+      # A failed write is tried again within 5 min, so the window holds a failure for as long as the fault lasts.
       - alert: SpanlbHistoryFailing
-        expr: sum(rate(spanlb_history_writes_total{result="failure"}[5m])) > 0
-        for: 15m
+        expr: sum(rate(spanlb_history_writes_total{result="failure"}[10m])) > 0
+        for: 20m
         keep_firing_for: 10m
         labels: {severity: warning}
         annotations:
