@@ -36,7 +36,7 @@ func TestExamples(t *testing.T) {
 
 	checks := map[string]func(*testing.T){
 		"values.yaml": g.values, "demo.yaml": g.demo, "pinned.yaml": g.pinned,
-		"reserved-addresses.yaml": g.reserved, "shared-ingress.yaml": g.ingress, "app-chart": g.appChart,
+		"reserved-addresses.yaml": g.reserved, "recipes": g.recipes, "app-chart": g.appChart,
 		"group.yaml": g.group,
 	}
 	entries, err := os.ReadDir(examples)
@@ -130,13 +130,21 @@ func (g exampleCluster) reserved(t *testing.T) {
 	wantAmong(t, g.wantServed(t, "default", "shop", "aws/eu-west-1", "hetzner/nbg1"), primary, elastic.IP)
 }
 
-func (g exampleCluster) ingress(t *testing.T) {
-	g.apply(t, "shared-ingress.yaml")
-	g.kubectl(t, "scale", "--namespace=ingress", "deployment/traefik", fmt.Sprint("--replicas=", len(demoRegions)))
-	g.wantServed(t, "ingress", "traefik", demoRegions...)
-	shown := g.service(t, "ingress", "traefik").Status.LoadBalancer.Ingress
-	if len(shown) != 1 || shown[0].Hostname != sandbox.Hostname("ingress", "traefik") {
-		t.Errorf("the status shows %v, want only the stable name", shown)
+// recipes has the real scheduler spread the proxies' Pods, which plan only estimates.
+func (g exampleCluster) recipes(t *testing.T) {
+	var services []corev1.Service
+	for name, render := range proxyRecipes {
+		p := render(t, must.Read(t, recipes+name))
+		g.kubectl(t, "create", "namespace", p.service.Namespace)
+		g.kubectl(t, "apply", "-f", file(t, p.manifests(t)))
+		services = append(services, p.service)
+	}
+	for _, svc := range services {
+		g.wantServed(t, svc.Namespace, svc.Name, demoRegions...)
+		shown := g.service(t, svc.Namespace, svc.Name).Status.LoadBalancer.Ingress
+		if len(shown) != 1 || shown[0].Hostname != sandbox.Hostname(svc.Namespace, svc.Name) {
+			t.Errorf("the status of %s shows %v, want only the stable name", svc.Name, shown)
+		}
 	}
 }
 
