@@ -45,6 +45,8 @@ type Part struct {
 	Distance float64
 	// LeftOut says why both shares are 0.
 	LeftOut string
+	// Healthy is whether it has a healthy target, and does not fail its probes.
+	Healthy bool
 }
 
 // Explain works out the answers for one Service's balancers, as a server with the Config would. It reads GeoDB, and
@@ -65,6 +67,26 @@ func Explain(
 		ranges := probe.Ranges{Public: c.ProbePublic, Others: c.ProbeRanges}
 		return probe.Once(ctx, ranges, cmp.Or(c.ProbeInterval, DefaultProbeInterval), t)
 	})
+	return explain(members, at), ctx.Err()
+}
+
+// ExplainWith is Explain for a client that cannot be placed, with verdicts as from [Publisher.Verdicts] in place of
+// probes. It does no I/O.
+func ExplainWith(balancers []*v1alpha1.RegionalBalancer, verdicts map[netip.Addr]bool) *Explanation {
+	members := catalog.Members(balancers, false, nil)
+	for _, m := range members {
+		for i, a := range m.Addresses {
+			if passes, probed := verdicts[a.Addr]; passes {
+				m.Addresses[i].Health = records.Up
+			} else if probed {
+				m.Addresses[i].Health = records.Down
+			}
+		}
+	}
+	return explain(members, geo.Client{})
+}
+
+func explain(members map[*v1alpha1.RegionalBalancer]records.Member, at geo.Client) *Explanation {
 	all := slices.Collect(maps.Values(members))
 	e := &Explanation{
 		Place: at.Region, Parts: map[*v1alpha1.RegionalBalancer]Part{}, WithholdingAAAA: records.WithholdingAAAA(all),
@@ -74,7 +96,7 @@ func Explain(
 		e.Place = regions.Coordinates{Latitude: latitude, Longitude: longitude}.String()
 	}
 	if len(all) == 0 {
-		return e, nil
+		return e
 	}
 	set := records.Resolve("", all)[0]
 	a, aaaa := set.Answers(at, true), set.Answers(at, false)
@@ -84,12 +106,13 @@ func Explain(
 	}
 	for rb, m := range members {
 		part := Part{IPv4: m.Chance(a), DualStack: m.Chance(aaaa), Distance: math.Round(set.Distance(m, at))}
+		part.Healthy = m.Healthy()
 		if part.IPv4+part.DualStack == 0 {
 			part.LeftOut = set.WhyNot(m, all, at)
 		}
 		e.Parts[rb] = part
 	}
-	return e, ctx.Err()
+	return e
 }
 
 func answers(shares []records.Share) (all []Answer) {

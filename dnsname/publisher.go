@@ -195,6 +195,22 @@ func (p *Publisher) Failed() map[string]error {
 	return failed
 }
 
+// Verdicts returns whether each of a name's addresses passes this process's probes. It leaves out those without a
+// result, and does no I/O.
+func (p *Publisher) Verdicts(hostname string) map[netip.Addr]bool {
+	if p.replica == nil {
+		return nil
+	}
+	return p.replica.catalog.Verdicts(hostname)
+}
+
+// OnVerdict sets a function to call when a name's verdicts change. It must neither block nor call the Publisher.
+func (p *Publisher) OnVerdict(changed func(hostname string)) {
+	if p.replica != nil {
+		p.replica.catalog.OnVerdict(changed)
+	}
+}
+
 // Outlast keeps the server answering after the manager has stopped, until the
 // API server answers again or ctx ends. A leader that cannot reach the API server
 // loses its lease and must stop driving clouds, but a restart would forget the

@@ -19,6 +19,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/command/clouds"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/doctor"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/explain"
+	"github.com/spanlb/spanlb/orchestrator/internal/command/history"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/manifests"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/plan"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/reference"
@@ -125,6 +126,19 @@ func (c Commands) Explain(ctx context.Context, service string, names dnsname.Con
 	report, err := explain.Collect(ctx, kube, status.Query{
 		Catalog: catalog, ControllerNamespace: c.ControllerNamespace, Namespace: c.Namespace, Name: service,
 	}, names, client)
+	if err != nil {
+		return err
+	}
+	return render.Write(c.Out, report, c.JSON)
+}
+
+// History prints what has happened to one Service, or to all for "". since may be the zero Time.
+func (c Commands) History(ctx context.Context, service string, since time.Time) error {
+	kube, err := c.client()
+	if err != nil {
+		return err
+	}
+	report, err := history.Collect(ctx, kube, history.Query{Namespace: c.scope(), Name: service, Since: since})
 	if err != nil {
 		return err
 	}

@@ -130,7 +130,7 @@ func (c *Controller) Attach(ctx context.Context, mgr manager.Manager, names *dns
 			Namespace: o.Namespace, Kubernetes: mgr.GetConfig(), TakeOver: o.TakeOver,
 			Resync: o.Resync, Timeout: o.CloudTimeout, Workers: o.Workers,
 		},
-		Cache: mgr.GetCache(), Zone: names,
+		Cache: mgr.GetCache(), Zone: names, Probes: names,
 		Timing:    lifecycle.Timing{Linger: o.Linger, DrainMargin: o.DrainMargin, DrainLimit: o.DrainLimit},
 		HoldImage: o.HoldImage, HoldLimit: o.HoldLimit,
 	}

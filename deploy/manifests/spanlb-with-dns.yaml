@@ -102,6 +102,9 @@ rules:
     resources: [regiondrains, balancerpolicies]
     verbs: [list, watch]
   - apiGroups: [spanlb.dev]
+    resources: [servicehistories]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [spanlb.dev]
     resources: [regionalbalancers/status, cloudaccounts/status]
     verbs: [patch]
   - apiGroups: [events.k8s.io]
@@ -113,7 +116,7 @@ rules:
     verbs: [create, delete]
 ---
 # Source: spanlb/templates/rbac.yaml
-# Whoever may view a namespace sees its balancers.
+# Whoever may view a namespace sees its balancers and their history.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -124,7 +127,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [spanlb.dev]
-    resources: [regionalbalancers]
+    resources: [regionalbalancers, servicehistories]
     verbs: [get, list, watch]
 
 ---

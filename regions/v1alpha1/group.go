@@ -1,5 +1,5 @@
 // Package v1alpha1 holds spanlb's API types: CloudAccount, BalancerPolicy,
-// RegionalBalancer and RegionDrain.
+// RegionalBalancer, RegionDrain and ServiceHistory.
 //
 // +kubebuilder:object:generate=true
 // +groupName=spanlb.dev
@@ -17,7 +17,8 @@ var GroupVersion = schema.GroupVersion{Group: "spanlb.dev", Version: "v1alpha1"}
 // AddToScheme registers the types and their lists.
 func AddToScheme(s *runtime.Scheme) error {
 	s.AddKnownTypes(GroupVersion, &CloudAccount{}, &CloudAccountList{}, &RegionalBalancer{}, &RegionalBalancerList{},
-		&RegionDrain{}, &RegionDrainList{}, &BalancerPolicy{}, &BalancerPolicyList{})
+		&RegionDrain{}, &RegionDrainList{}, &BalancerPolicy{}, &BalancerPolicyList{},
+		&ServiceHistory{}, &ServiceHistoryList{})
 	metav1.AddToGroupVersion(s, GroupVersion)
 	return nil
 }

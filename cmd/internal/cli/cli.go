@@ -42,6 +42,7 @@ func newRootCommand() *cobra.Command {
 		Short: "One LoadBalancer Service, a balancer in every cloud and region, one DNS name",
 		Example: `  spanlb plan -f app/   # what it would make, and the price
   spanlb status web     # why a Service is pending
+  spanlb history web    # what happened to it
   spanlb doctor         # credentials, nodes, DNS and other controllers
   spanlb gc             # balancers that no Service has`,
 		Version:       buildVersion(),
@@ -53,7 +54,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(newRunCommand(), newPlanCommand(), newStatusCommand(), newDoctorCommand(), newGCCommand(),
 		newDrainCommand(), newUndrainCommand(), newHoldCommand(), newReferenceCommand(), newDNSCommand(),
-		newExplainCommand(), newDNSSECCommand())
+		newExplainCommand(), newDNSSECCommand(), newHistoryCommand())
 	return root
 }
 

@@ -48,6 +48,9 @@ rules:
     resources: [regiondrains, balancerpolicies]
     verbs: [list, watch]
   - apiGroups: [spanlb.dev]
+    resources: [servicehistories]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [spanlb.dev]
     resources: [regionalbalancers/status, cloudaccounts/status]
     verbs: [patch]
   - apiGroups: [events.k8s.io]
@@ -147,7 +150,7 @@ rules:
 {{ include "spanlb.binding" (dict "root" $ "component" "controller" "role" "spanlb-tls" "account" "spanlb" "namespace" $namespace) }}
 {{- end }}
 ---
-# Whoever may view a namespace sees its balancers.
+# Whoever may view a namespace sees its balancers and their history.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -157,5 +160,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [spanlb.dev]
-    resources: [regionalbalancers]
+    resources: [regionalbalancers, servicehistories]
     verbs: [get, list, watch]

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -34,6 +35,7 @@ type Catalog struct {
 	mu        sync.Mutex
 	hostnames map[types.NamespacedName]string
 	services  map[string]*service
+	onVerdict func(hostname string)
 }
 
 type service struct {
@@ -48,6 +50,9 @@ func New(suffix string, ranges probe.Ranges, interval time.Duration) *Catalog {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.refresh(hostname)
+		if c.onVerdict != nil {
+			c.onVerdict(hostname)
+		}
 	})
 	return c
 }
@@ -57,6 +62,16 @@ func (c *Catalog) Subscribe(s Sink) { c.sinks = append(c.sinks, s) }
 
 // Probe checks the published addresses until ctx ends.
 func (c *Catalog) Probe(ctx context.Context) { c.prober.Run(ctx) }
+
+// Verdicts is as [probe.Prober.Verdicts].
+func (c *Catalog) Verdicts(hostname string) map[netip.Addr]bool { return c.prober.Verdicts(hostname) }
+
+// OnVerdict sets a function to call when a name's verdicts change. It must neither block nor call the Catalog.
+func (c *Catalog) OnVerdict(changed func(hostname string)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.onVerdict = changed
+}
 
 // Put adds or updates a RegionalBalancer. If its hostname is not its own Service's stable name, it is left out and Put
 // returns an error.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -94,6 +95,19 @@ func (p *Prober) Watch(name string, targets []Target) map[Target]records.Health 
 		p.watches[name] = kept
 	}
 	return health
+}
+
+// Verdicts returns whether each of a name's addresses passes its probes. It leaves out those without a result.
+func (p *Prober) Verdicts(name string) map[netip.Addr]bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	verdicts := map[netip.Addr]bool{}
+	for _, w := range p.watches[name] {
+		if w.health != records.Unprobed {
+			verdicts[w.target.Addr.Addr()] = w.health == records.Up
+		}
+	}
+	return verdicts
 }
 
 // Run probes until ctx ends. It may be called again, and keeps the earlier results.

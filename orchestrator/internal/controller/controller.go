@@ -15,6 +15,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/controller/balancerloop"
 	"github.com/spanlb/spanlb/orchestrator/internal/controller/gates"
+	"github.com/spanlb/spanlb/orchestrator/internal/controller/history"
 	"github.com/spanlb/spanlb/orchestrator/internal/controller/hold"
 	"github.com/spanlb/spanlb/orchestrator/internal/controller/metrics"
 	"github.com/spanlb/spanlb/orchestrator/internal/controller/serviceloop"
@@ -25,11 +26,12 @@ import (
 )
 
 // Loops are the Service loop, the balancer loop, the accounts' sessions, and the loops for
-// readiness gates and holders.
+// history, readiness gates and holders.
 type Loops struct {
 	sessions.Options
 	Cache  cache.Cache
 	Zone   serviceloop.Zone
+	Probes history.Probes
 	Timing lifecycle.Timing
 	// GateTimeout is zero if readiness gates are off.
 	GateTimeout time.Duration
@@ -55,7 +57,9 @@ func (l Loops) Lead(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	listeners := []cluster.Listener{pool, balancers, services}
+	histories := history.New(history.Options{View: l.View, Events: l.Events, Log: l.Log, Probes: l.Probes})
+	defer histories.Close()
+	listeners := []cluster.Listener{pool, balancers, services, histories}
 	var holders *hold.Loop
 	if l.HoldImage != "" {
 		if holders, err = hold.New(hold.Options{
@@ -75,6 +79,7 @@ func (l Loops) Lead(ctx context.Context) error {
 	metrics.Count(l.View)
 	group.Go(pool.Start)
 	group.Go(services.Start)
+	group.Go(func() error { histories.Run(ctx); return nil })
 	if holders != nil {
 		group.Go(func() error { return holders.Run(ctx) })
 	}

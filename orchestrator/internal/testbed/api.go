@@ -87,6 +87,12 @@ func (b *Bed) admitted() client.WithWatch {
 		) error {
 			return try("patch", o, func() error { return c.Patch(ctx, o, patch, options...) })
 		},
+		Update: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.UpdateOption) error {
+			if _, ok := o.(*v1alpha1.ServiceHistory); !ok {
+				return c.Update(ctx, o, options...)
+			}
+			return try("patch", o, func() error { return c.Update(ctx, o, options...) })
+		},
 		Delete: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.DeleteOption) error {
 			return try("delete", o, func() error { return c.Delete(ctx, o, options...) })
 		},

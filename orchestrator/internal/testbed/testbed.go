@@ -58,6 +58,8 @@ type Bed struct {
 	FailedNames atomic.Value
 	// StaleZone makes the zone's servers go on answering with every address, for every client.
 	StaleZone atomic.Bool
+	// Probes has the verdicts of the controller's probes.
+	Probes Probes
 
 	tracker   clienttesting.ObjectTracker
 	policy    atomic.Pointer[Policy]
@@ -124,7 +126,7 @@ func (b *Bed) Start() {
 			Timeout: 30 * time.Second, Workers: 32,
 			Transport: func(http.RoundTripper) http.RoundTripper { return clouds{"red": b.Red, "blue": b.Blue} },
 		},
-		Cache: api.GetCache(), Zone: zone{b}, HoldLimit: HoldLimit,
+		Cache: api.GetCache(), Zone: zone{b}, Probes: &b.Probes, HoldLimit: HoldLimit,
 		Timing: lifecycle.Timing{Linger: 2 * time.Minute, DrainMargin: 15 * time.Second},
 	}
 	if b.Gates {

@@ -94,6 +94,11 @@ func EachPod(ctx context.Context, r client.Reader, namespace string, visit func(
 	return each[corev1.PodList](ctx, r, "Pods", namespace, visit)
 }
 
+// EachHistory visits a namespace's ServiceHistories, holding one page of them at a time.
+func EachHistory(ctx context.Context, r client.Reader, namespace string, visit func(*v1alpha1.ServiceHistory)) error {
+	return each[v1alpha1.ServiceHistoryList](ctx, r, "ServiceHistories", namespace, visit)
+}
+
 func each[L any, P interface {
 	*L
 	client.ObjectList

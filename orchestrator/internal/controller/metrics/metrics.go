@@ -1,5 +1,5 @@
-// Package metrics declares the controller's Prometheus metrics. No label takes
-// a Service's or a node's name, so their number is bounded by the accounts.
+// Package metrics declares the controller's Prometheus metrics. Their number is bounded by the
+// accounts and regions, and by the Services that are down: no other label takes a Service's name.
 package metrics
 
 import (

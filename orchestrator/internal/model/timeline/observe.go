@@ -1,0 +1,232 @@
+// Package timeline turns the states of a Service's balancers into its history. It is pure: the time and all
+// observations are arguments.
+package timeline
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/spanlb/spanlb/dnsname"
+	"github.com/spanlb/spanlb/orchestrator/internal/escape"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/providers"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// The values of Health in a state. Down is for a Service, and those after it for a balancer.
+const (
+	IsHealthy = "healthy"
+	Down      = "down"
+	Starting  = "starting"
+	// The causes for which a balancer is unhealthy.
+	Targets, Backends, Probes = "targets", "backends", "probes"
+)
+
+// StartingTime is how long a newly published balancer may wait for its first healthy target, before it counts as
+// unhealthy.
+const StartingTime = 5 * time.Minute
+
+// maxReason bounds, in bytes, a text that a user or a cloud chose.
+const maxReason = 300
+
+// State and Balancer are short names for the stored types.
+type (
+	State    = v1alpha1.HistoryState
+	Balancer = v1alpha1.HistoryBalancer
+)
+
+// Input is what is known of a Service now.
+type Input struct {
+	// Service is nil unless the Service exists and spanlb serves it.
+	Service   *corev1.Service
+	Balancers []*v1alpha1.RegionalBalancer
+	// Verdicts are those of the controller's own probes.
+	Verdicts map[netip.Addr]bool
+	// Failure returns a balancer's error, and WhyUnwanted says why its region is no longer wanted.
+	Failure     func(*v1alpha1.RegionalBalancer) (providers.Problem, bool)
+	WhyUnwanted func(*v1alpha1.RegionalBalancer) string
+}
+
+// Observation is a state, with the times that the RegionalBalancers have for their steps. Those date the steps that
+// were taken while nothing recorded them.
+type Observation struct {
+	State
+	steps map[step]time.Time
+}
+
+type step struct{ balancer, event string }
+
+// Observe returns the state that follows last.
+func Observe(last State, in Input, now time.Time) Observation {
+	// The API server stores microseconds. The last leader's clock may have been ahead.
+	now = later(now.Truncate(time.Microsecond), last.Time.Add(time.Microsecond))
+	o := Observation{steps: map[step]time.Time{}}
+	o.Time, o.Gone = metav1.NewMicroTime(now), in.Service == nil && len(in.Balancers) == 0
+	answer := dnsname.ExplainWith(in.Balancers, in.Verdicts)
+	for _, rb := range in.Balancers {
+		status := rb.Status
+		b := Balancer{
+			Name: rb.Name, Region: settings.RegionOf(rb).String(), Generation: rb.Spec.Generation,
+			Phase: cmp.Or(status.Phase, v1alpha1.Provisioning), Drain: whyDrained(status.Drain),
+		}
+		was, _ := find(last, b)
+		for _, a := range status.Addresses {
+			b.Addresses = append(b.Addresses, a.IP)
+		}
+		if len(b.Addresses) == 0 {
+			b.Addresses = was.Addresses // They are wanted in the entry for its deletion.
+		}
+		b.Reason = in.reason(rb, was)
+		if problem, failed := in.Failure(rb); failed && problem.Reason == was.Failure.Reason {
+			b.Failure = was.Failure // A message may differ with each attempt.
+		} else if failed {
+			b.Failure = v1alpha1.Warning{Reason: problem.Reason, Message: clip(problem.Message)}
+		}
+		if b.Phase.InDNS() {
+			part, named := answer.Parts[rb]
+			b.Health = health(rb, was, named && !part.Healthy, now)
+			b.Answered = named && part.LeftOut == ""
+			if b.Health == Starting || answer.Unhealthy {
+				b.Answered = was.Answered || !was.Phase.InDNS() && named
+			}
+		}
+		o.Balancers = append(o.Balancers, b)
+		o.steps[step{b.Name, Created}] = rb.CreationTimestamp.Time
+		for event, at := range map[string]*metav1.MicroTime{
+			Published: status.PublishedAt, Lingering: status.UnwantedAt, Draining: status.WithdrawnAt,
+		} {
+			if at != nil {
+				o.steps[step{b.Name, event}] = at.Time
+			}
+		}
+	}
+	slices.SortFunc(o.Balancers, func(a, b Balancer) int {
+		return cmp.Or(cmp.Compare(a.Region, b.Region), cmp.Compare(a.Generation, b.Generation))
+	})
+	switch {
+	case in.Service == nil:
+	case slices.ContainsFunc(o.Balancers, func(b Balancer) bool { return b.Health == IsHealthy }):
+		o.Health = IsHealthy
+	case last.Health != "" || slices.ContainsFunc(o.Balancers, IsUnhealthy):
+		o.Health = Down
+	}
+	return o
+}
+
+// IsUnhealthy reports whether a balancer is published, and has failed or is past its StartingTime.
+func IsUnhealthy(b Balancer) bool {
+	return b.Health != "" && b.Health != IsHealthy && b.Health != Starting
+}
+
+// Verdicts returns the addresses that failed their probes in a state, in the form of Input.Verdicts.
+func Verdicts(s State) map[netip.Addr]bool {
+	verdicts := map[netip.Addr]bool{}
+	for _, b := range s.Balancers {
+		for _, text := range b.Addresses {
+			if address, err := netip.ParseAddr(text); err == nil && b.Health == Probes {
+				verdicts[address] = false
+			}
+		}
+	}
+	return verdicts
+}
+
+// find returns what a state has of the same balancer. A region's next balancer may get the name of one that was
+// deleted.
+func find(s State, b Balancer) (Balancer, bool) {
+	for _, was := range s.Balancers {
+		if was.Name == b.Name && (was.Phase != v1alpha1.Deleting || b.Phase == v1alpha1.Deleting) {
+			return was, true
+		}
+	}
+	return Balancer{}, false
+}
+
+func health(rb *v1alpha1.RegionalBalancer, was Balancer, unhealthyInDNS bool, now time.Time) string {
+	status := rb.Status
+	young := status.PublishedAt != nil && now.Sub(status.PublishedAt.Time) < StartingTime
+	switch {
+	case status.HealthyTargets > 0 && !status.NoBackends && !unhealthyInDNS:
+		return IsHealthy
+	case young && (was.Health == "" || was.Health == Starting):
+		return Starting
+	case status.NoBackends:
+		return Backends
+	case status.HealthyTargets == 0:
+		return Targets
+	}
+	return Probes
+}
+
+func whyDrained(d *v1alpha1.DrainStatus) string {
+	switch {
+	case d == nil:
+		return ""
+	case d.Cause == v1alpha1.ByLastNode:
+		return "its last node is leaving"
+	}
+	return clip(strings.TrimSuffix("a RegionDrain covers it: "+d.Reason, ": "))
+}
+
+// reason says why a balancer is wanted, retires or is deleted.
+func (in Input) reason(rb *v1alpha1.RegionalBalancer, was Balancer) string {
+	sibling := func(order int) bool {
+		return slices.ContainsFunc(in.Balancers, func(o *v1alpha1.RegionalBalancer) bool {
+			return settings.RegionOf(o) == settings.RegionOf(rb) &&
+				cmp.Compare(o.Spec.Generation, rb.Spec.Generation) == order
+		})
+	}
+	switch phase := rb.Status.Phase; {
+	case phase == v1alpha1.Deleting:
+		return whyDeleted(rb)
+	case was.Reason != "" && retires(phase) == retires(was.Phase):
+		return was.Reason
+	case retires(phase) && sibling(1):
+		return "a new balancer replaces it"
+	case retires(phase):
+		return in.WhyUnwanted(rb)
+	case sibling(-1):
+		return "it replaces the region's older balancer"
+	case rb.Spec.Settings.Policy == corev1.ServiceExternalTrafficPolicyLocal:
+		return "the region has Pods of the Service"
+	}
+	return "the region has eligible nodes"
+}
+
+func retires(p v1alpha1.Phase) bool { return p == v1alpha1.Lingering || p == v1alpha1.Draining }
+
+const drainedReason = "it had left DNS, and cached answers had expired"
+
+func whyDeleted(rb *v1alpha1.RegionalBalancer) string {
+	why := "the Service was deleted"
+	switch rb.Status.DeleteReason {
+	case v1alpha1.HandedBack:
+		return "the cloud balancer was handed back, and runs on"
+	case v1alpha1.Drained:
+		why = drainedReason
+	case v1alpha1.TypeChanged:
+		why = "the Service changed its type"
+	}
+	if rb.Spec.Preserve && why != drainedReason {
+		why += "; the cloud balancer is preserved"
+	} else if rb.Spec.Share != nil {
+		why += fmt.Sprintf("; the balancer of group %s goes with its last member", rb.Spec.Share.Group)
+	}
+	return why
+}
+
+func clip(text string) string { return escape.Clip(escape.Text(text), maxReason) }
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
