@@ -43,6 +43,7 @@ func newRootCommand() *cobra.Command {
 		Example: `  spanlb plan -f app/   # what it would make, and the price
   spanlb status web     # why a Service is pending
   spanlb history web    # what happened to it
+  spanlb ui             # the whole fleet, in a browser
   spanlb doctor         # credentials, nodes, DNS and other controllers
   spanlb gc             # balancers that no Service has`,
 		Version:       buildVersion(),
@@ -54,7 +55,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(newRunCommand(), newPlanCommand(), newStatusCommand(), newDoctorCommand(), newGCCommand(),
 		newDrainCommand(), newUndrainCommand(), newHoldCommand(), newReferenceCommand(), newDNSCommand(),
-		newExplainCommand(), newDNSSECCommand(), newHistoryCommand())
+		newExplainCommand(), newDNSSECCommand(), newHistoryCommand(), newUICommand())
 	return root
 }
 

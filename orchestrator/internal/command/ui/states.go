@@ -1,0 +1,144 @@
+package ui
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/command/status"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/timeline"
+	"github.com/spanlb/spanlb/regions/v1alpha1"
+)
+
+// state is a word, and the shape and colour that go with it.
+type state struct {
+	Word string
+	// Icon names a symbol in templates/layout.html, and a colour in assets/style.css.
+	Icon string
+	// rank sorts the worst first.
+	rank int
+}
+
+// The states of a Service, and then those of a balancer or a region.
+var (
+	down, blocked, degraded = state{"Down", "bad", 0}, state{"Blocked", "blocked", 1}, state{"Degraded", "warn", 2}
+	pending, warned, ready  = state{"Pending", "wait", 3}, state{"Warning", "note", 4}, state{"Ready", "ok", 5}
+
+	unhealthy, refused, failing = state{"Unhealthy", "bad", 0}, state{"Refused", "blocked", 1}, state{"Failing", "warn", 2}
+	starting, drained, retiring = state{"Starting", "wait", 3}, state{"Drained", "pause", 4}, state{"Retiring", "leave", 4}
+	serving, standby, unused    = state{"Serving", "ok", 5}, state{"Standby", "idle", 6}, state{"Idle", "idle", 6}
+
+	serviceStates = []state{down, blocked, degraded, pending, warned, ready}
+)
+
+// passing has the reasons of problems that clear without anyone acting, or that health already shows.
+var passing = []string{"Provisioning", "Working", "Throttled", "NoHealthyTargets", "Deleting", "HandingBack", "NotSeen"}
+
+func needsAction(p status.Problem) bool {
+	return p.Severity == status.Blocking && !slices.Contains(passing, p.Reason)
+}
+
+func balancerState(r status.Region, seen timeline.Balancer, named bool) (_ state, why string) {
+	var failure string
+	if i := slices.IndexFunc(r.Problems, needsAction); i >= 0 {
+		failure = r.Problems[i].Message
+	}
+	switch phase := v1alpha1.Phase(r.Phase); {
+	case r.Generation == 0 && failure != "":
+		return refused, failure
+	case phase == v1alpha1.Lingering || phase == v1alpha1.Draining || phase == v1alpha1.Deleting:
+		return retiring, seen.Reason
+	case seen.Drain != "":
+		return drained, seen.Drain
+	case timeline.IsUnhealthy(seen):
+		return unhealthy, timeline.WhyUnhealthy[seen.Health]
+	case failure != "":
+		return failing, failure
+	case seen.Health != timeline.IsHealthy && len(r.Addresses) > 0:
+		return starting, timeline.WhyUnhealthy[timeline.Starting]
+	case seen.Health != timeline.IsHealthy:
+		return starting, "it is being set up"
+	case named && !seen.Answered:
+		return standby, "a region of better priority or weight takes its clients"
+	}
+	return serving, ""
+}
+
+func serviceState(s *service) (_ state, cause string) {
+	var action, other string
+	for _, p := range s.AllProblems() {
+		if needsAction(p.Problem) {
+			action = cmp.Or(action, p.String())
+		}
+		other = cmp.Or(other, p.String())
+	}
+	var sick string
+	for _, b := range s.Balancers {
+		if b.State == unhealthy {
+			sick = cmp.Or(sick, b.Name+": "+b.Why)
+		}
+	}
+	switch {
+	case s.observed.Health == timeline.Down:
+		return down, cmp.Or(action, sick, other, "no region is healthy")
+	case !s.Serving && action != "":
+		return blocked, action
+	case sick != "" || action != "":
+		return degraded, cmp.Or(sick, action)
+	case !s.Ready:
+		return pending, other
+	case other != "":
+		return warned, other
+	}
+	return ready, ""
+}
+
+func regionState(r *region, isDrained bool) state {
+	switch {
+	case isDrained:
+		return drained
+	case r.Unhealthy > 0 && r.Serving == 0:
+		return down
+	case r.Unhealthy > 0:
+		return degraded
+	case r.Serving > 0:
+		return serving
+	}
+	return unused
+}
+
+// problem is a problem with its region, if it has one.
+type problem struct {
+	status.Problem
+	Region string
+}
+
+func (p problem) String() string {
+	if p.Region == "" {
+		return p.Message
+	}
+	return p.Region + ": " + p.Message
+}
+
+// AllProblems lists the blocking problems first.
+func (s *service) AllProblems() (all []problem) {
+	for _, p := range s.Problems {
+		all = append(all, problem{Problem: p})
+	}
+	for _, b := range s.Balancers {
+		for _, p := range b.Problems {
+			all = append(all, problem{p, b.Name})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b problem) int { return cmp.Compare(a.Severity, b.Severity) })
+	return all
+}
+
+// eventState gives an entry of a history its shape and colour.
+func eventState(event string) state {
+	icons := map[string]string{
+		timeline.NoHealthyRegion: "bad", timeline.Unhealthy: "bad", timeline.Failing: "warn", timeline.Withdrawn: "warn",
+		timeline.Published: "ok", timeline.Healthy: "ok", timeline.HealthyAgain: "ok", timeline.Recovered: "ok",
+		timeline.Drained: "pause", timeline.Lingering: "leave", timeline.Draining: "leave", timeline.Deleted: "leave",
+	}
+	return state{Word: event, Icon: cmp.Or(icons[event], "idle")}
+}
