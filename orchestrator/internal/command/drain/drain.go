@@ -18,6 +18,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/drains"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/timeline"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -45,6 +46,8 @@ func Load(ctx context.Context, c client.Client, catalog *settings.Catalog) (*Clu
 	if err := cmp.Or(s.LoadNodes(ctx, c), s.LoadAccounts(ctx, c), s.LoadBalancers(ctx, c, "")); err != nil {
 		return nil, err
 	}
+	// The histories only add the probes' verdicts, and older roles and CRDs lack them.
+	_ = s.LoadHistories(ctx, c, "")
 	return &Cluster{client: c, Snapshot: s, known: s.Regions(s.World(catalog))}, nil
 }
 
@@ -82,13 +85,14 @@ func (c *Cluster) Assess(scope drains.Scope) *Report {
 	for _, key := range slices.SortedFunc(maps.Keys(c.Balancers), snapshot.Compare) {
 		s := Service{Namespace: key.Namespace, Name: key.Name}
 		var affected, named bool
+		observed, _ := c.Observe(key)
 		for _, rb := range c.Balancers[key] {
 			switch region, status := settings.RegionOf(rb), rb.Status; {
 			case !status.Phase.InDNS():
 			case scope.Covers(region):
 				affected, named = true, rb.Spec.DNS.Hostname != ""
 			// A region whose last node is leaving will not serve for long.
-			case status.HealthyTargets > 0 && !status.NoBackends && c.Drains.Of(region) == nil &&
+			case observed[rb.Name].Health == timeline.IsHealthy && c.Drains.Of(region) == nil &&
 				(status.Drain == nil || status.Drain.Cause != v1alpha1.ByLastNode):
 				s.Others = append(s.Others, region.String())
 			}

@@ -94,6 +94,13 @@ func EachPod(ctx context.Context, r client.Reader, namespace string, visit func(
 	return each[corev1.PodList](ctx, r, "Pods", namespace, visit)
 }
 
+// LoadHistories adds a namespace's ServiceHistories.
+func (s *Snapshot) LoadHistories(ctx context.Context, r client.Reader, namespace string) error {
+	return EachHistory(ctx, r, namespace, func(h *v1alpha1.ServiceHistory) {
+		s.Histories[client.ObjectKeyFromObject(h)] = h
+	})
+}
+
 // EachHistory visits a namespace's ServiceHistories, holding one page of them at a time.
 func EachHistory(ctx context.Context, r client.Reader, namespace string, visit func(*v1alpha1.ServiceHistory)) error {
 	return each[v1alpha1.ServiceHistoryList](ctx, r, "ServiceHistories", namespace, visit)

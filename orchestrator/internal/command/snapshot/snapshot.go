@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -18,6 +19,8 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/model/groups"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/policies"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/timeline"
+	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -44,6 +47,8 @@ type Snapshot struct {
 	// Slices and Balancers are keyed by Service.
 	Slices    map[Key]cluster.Slices
 	Balancers map[Key][]*v1alpha1.RegionalBalancer
+	// Histories have the verdicts of the controller's probes, which are in no other object.
+	Histories map[Key]*v1alpha1.ServiceHistory
 	// Pods and Workloads are keyed by namespace.
 	Pods      map[string][]*corev1.Pod
 	Workloads map[string][]Workload
@@ -92,8 +97,8 @@ func New() *Snapshot {
 		Nodes: map[string]*corev1.Node{}, Accounts: map[string]*v1alpha1.CloudAccount{}, Drains: drains.Set{},
 		Policies: map[string]*v1alpha1.BalancerPolicy{}, Namespaces: map[string]labels.Set{},
 		Services: map[Key]*corev1.Service{}, Slices: map[Key]cluster.Slices{},
-		Balancers: map[Key][]*v1alpha1.RegionalBalancer{},
-		Pods:      map[string][]*corev1.Pod{}, Workloads: map[string][]Workload{},
+		Balancers: map[Key][]*v1alpha1.RegionalBalancer{}, Histories: map[Key]*v1alpha1.ServiceHistory{},
+		Pods: map[string][]*corev1.Pod{}, Workloads: map[string][]Workload{},
 	}
 }
 
@@ -121,6 +126,32 @@ func (s *Snapshot) World(catalog *settings.Catalog) decide.World {
 	}
 	world.Catalog.Policies, world.Fleet = policies.NewSet(s.Policies, namespaces), fleet
 	return world
+}
+
+// Recorded returns the last state in a Service's history, which is empty if it has none.
+func (s *Snapshot) Recorded(key Key) timeline.State {
+	if h := s.Histories[key]; h != nil {
+		return h.Last
+	}
+	return timeline.State{}
+}
+
+// Observe returns a Service's balancers by name, and whether it is down, as the controller sees them.
+func (s *Snapshot) Observe(key Key) (_ map[string]timeline.Balancer, down bool) {
+	last := s.Recorded(key)
+	in := timeline.Input{
+		Balancers: s.Balancers[key], Verdicts: timeline.Verdicts(last),
+		Failure:     func(*v1alpha1.RegionalBalancer) (p providers.Problem, failed bool) { return p, false },
+		WhyUnwanted: func(*v1alpha1.RegionalBalancer) string { return "it is no longer wanted" },
+	}
+	if svc := s.Services[key]; svc != nil && svc.DeletionTimestamp == nil {
+		in.Service = svc
+	}
+	now, byName := timeline.Observe(last, in, time.Now()), map[string]timeline.Balancer{}
+	for _, b := range now.Balancers {
+		byName[b.Name] = b
+	}
+	return byName, now.Health == timeline.Down
 }
 
 // Regions returns the regions that have a node or a balancer, in order.

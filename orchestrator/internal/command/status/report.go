@@ -8,6 +8,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/command/render"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/snapshot"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/money"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/timeline"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -35,6 +36,8 @@ type Service struct {
 	Regions  render.List[Region]  `json:"regions"`
 	Problems render.List[Problem] `json:"problems"`
 	Defaults render.List[Default] `json:"defaults"`
+	// Down is true if it has had a healthy region, or has had time to, and has none. It counts the controller's probes.
+	Down bool `json:"down"`
 
 	// state is set for a Service that is deleted or being deleted.
 	state string
@@ -57,6 +60,8 @@ type Region struct {
 	Drain *Drain `json:"drain"`
 	// Group is null unless the balancer is shared. MonthlyPrice is then the Service's part.
 	Group *snapshot.Group `json:"group"`
+	// Seen is the balancer as the Service's history would have it now.
+	Seen timeline.Balancer `json:"-"`
 
 	account string
 }
@@ -123,6 +128,8 @@ func (s Service) text(page *render.Page) {
 	switch {
 	case s.state != "":
 		state = s.state
+	case s.Down:
+		state = "Down"
 	case s.Ready:
 		state = "Ready"
 	case s.Serving:

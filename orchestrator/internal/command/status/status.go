@@ -20,6 +20,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/model/money"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/problems"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
+	"github.com/spanlb/spanlb/orchestrator/internal/model/timeline"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -56,6 +57,8 @@ func Collect(ctx context.Context, r client.Reader, q Query) (*Report, error) {
 		// The accounts only add a Secret's name to the advice, and a tenant may not list them.
 		_ = c.LoadAccounts(ctx, r)
 	}
+	// The histories only add the probes' verdicts, and older roles and CRDs lack them.
+	_ = c.LoadHistories(ctx, r, q.Namespace)
 	report := &Report{namespace: q.Namespace}
 	if leader, _ := snapshot.Leader(ctx, r, q.ControllerNamespace); leader == snapshot.Lapsed {
 		report.Problems = append(report.Problems, Problem{
@@ -112,8 +115,19 @@ func (c *collector) hasProblems(key snapshot.Key) bool {
 
 func (c *collector) service() Service {
 	s := Service{Namespace: c.key.Namespace, Name: c.key.Name}
+	observed, down := c.Observe(c.key)
 	for _, rb := range c.Balancers[c.key] {
-		s.Regions = append(s.Regions, regionOf(rb))
+		r := regionOf(rb)
+		r.Seen = observed[rb.Name]
+		if r.Seen.Health == timeline.Probes && r.DNS == "published" {
+			r.DNS = "unhealthy"
+			r.Problems = append(r.Problems, Problem{
+				Warning, "FailsProbes", "the cloud reports healthy targets, but the address fails the controller's probes",
+				"check the cloud's status page, and what may block the port; `spanlb explain " + c.key.String() +
+					"` probes from your machine",
+			})
+		}
+		s.Regions = append(s.Regions, r)
 	}
 	svc := c.Services[c.key]
 	switch {
@@ -126,6 +140,7 @@ func (c *collector) service() Service {
 		})
 	case condition(svc, v1alpha1.ServiceReady) != nil:
 		c.readConditions(&s, svc)
+		s.Down = down
 	case c.Catalog.Claims(svc):
 		s.Claimed = true
 		s.Problems = append(s.Problems,

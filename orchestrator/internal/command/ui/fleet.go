@@ -6,8 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,7 +13,6 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/command/status"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/timeline"
-	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -25,12 +22,11 @@ type fleet struct {
 	*snapshot.Snapshot
 	report *status.Report
 	// services are sorted with the worst first, and regions by name.
-	services  []*service
-	regions   []*region
-	histories map[snapshot.Key]*v1alpha1.ServiceHistory
-	world     func() decide.World
+	services []*service
+	regions  []*region
+	world    decide.World
 	// These say why a kind could not be read.
-	nodesErr, drainsErr, historiesErr error
+	nodesErr, historiesErr error
 }
 
 // service is a Service as `spanlb status` reports it, with its state in a word.
@@ -40,7 +36,6 @@ type service struct {
 	// Cause is its most pressing problem.
 	Cause     string
 	Balancers []balancer
-	observed  timeline.State
 	// text is what a search looks in.
 	text string
 }
@@ -59,7 +54,9 @@ type region struct {
 	regions.Region
 	State                        state
 	Drain                        *v1alpha1.RegionDrain
-	Services, Serving, Unhealthy int
+	Services, Healthy, Unhealthy int
+	// failing is set if a balancer there has an error.
+	failing bool
 }
 
 func (s *service) key() snapshot.Key { return snapshot.Key{Namespace: s.Namespace, Name: s.Name} }
@@ -75,7 +72,7 @@ func (s *service) In(name string) (found *balancer) {
 }
 
 func loadFleet(ctx context.Context, r client.Reader, q status.Query) (*fleet, error) {
-	f := &fleet{Snapshot: snapshot.New(), histories: map[snapshot.Key]*v1alpha1.ServiceHistory{}}
+	f := &fleet{Snapshot: snapshot.New()}
 	var err error
 	if f.report, err = status.Collect(ctx, r, q); err != nil {
 		return nil, err
@@ -83,48 +80,26 @@ func loadFleet(ctx context.Context, r client.Reader, q status.Query) (*fleet, er
 	if err := cmp.Or(f.LoadServices(ctx, r, ""), f.LoadBalancers(ctx, r, "")); err != nil {
 		return nil, err
 	}
-	// A tenant may read none of these, and the views do without them.
-	f.nodesErr, f.drainsErr = cmp.Or(f.LoadNodes(ctx, r), f.LoadAccounts(ctx, r)), f.LoadDrains(ctx, r)
-	_ = f.LoadPolicies(ctx, r) // The report has a note on them.
-	f.historiesErr = snapshot.EachHistory(ctx, r, "", func(h *v1alpha1.ServiceHistory) {
-		f.histories[client.ObjectKeyFromObject(h)] = h
-	})
-	f.world = sync.OnceValue(func() decide.World { return f.World(q.Catalog) })
+	// A tenant may not read these, and the views do without them.
+	_ = cmp.Or(f.LoadDrains(ctx, r), f.LoadPolicies(ctx, r))
+	f.nodesErr = cmp.Or(f.LoadNodes(ctx, r), f.LoadAccounts(ctx, r))
+	f.historiesErr = f.LoadHistories(ctx, r, "")
+	f.world = f.World(q.Catalog)
 	for _, s := range f.report.Services {
-		f.services = append(f.services, f.judge(s))
+		f.services = append(f.services, judge(s))
 	}
 	slices.SortStableFunc(f.services, func(a, b *service) int { return cmp.Compare(a.State.rank, b.State.rank) })
 	f.regions = f.countRegions()
 	return f, nil
 }
 
-// judge gives a Service and its balancers their states. It sees health as the controller's history does, with the
-// verdicts that the controller's probes last recorded.
-func (f *fleet) judge(report status.Service) *service {
+// judge gives a Service and its balancers their states.
+func judge(report status.Service) *service {
 	s := &service{Service: report}
-	var last timeline.State
-	if h := f.histories[s.key()]; h != nil {
-		last = h.Last
-	}
-	in := timeline.Input{
-		Service: f.Services[s.key()], Balancers: f.Balancers[s.key()], Verdicts: timeline.Verdicts(last),
-		Failure:     func(*v1alpha1.RegionalBalancer) (p providers.Problem, failed bool) { return p, false },
-		WhyUnwanted: func(*v1alpha1.RegionalBalancer) string { return "it is no longer wanted" },
-	}
-	if in.Service != nil && (in.Service.DeletionTimestamp != nil || !s.Claimed) {
-		in.Service = nil
-	}
-	s.observed = timeline.Observe(last, in, time.Now()).State
 	words := []string{s.Namespace + "/" + s.Name, s.Hostname}
 	for _, r := range s.Regions {
 		b := balancer{Region: r, Name: r.Provider + "/" + r.Region}
-		var seen timeline.Balancer
-		for _, o := range s.observed.Balancers {
-			if o.Region == b.Name && o.Generation == r.Generation {
-				seen = o
-			}
-		}
-		b.State, b.Why = balancerState(r, seen, s.Hostname != "")
+		b.State, b.Why = balancerState(r, s.Hostname != "")
 		s.Balancers = append(s.Balancers, b)
 		words = append(append(words, b.Name, r.ID, r.Group.String()), r.Addresses...)
 	}
@@ -141,7 +116,7 @@ func (f *fleet) countRegions() []*region {
 		}
 		return all[r]
 	}
-	for _, r := range f.world().Map.Regions() {
+	for _, r := range f.world.Map.Regions() {
 		get(r)
 	}
 	drained := map[*region]bool{}
@@ -154,10 +129,13 @@ func (f *fleet) countRegions() []*region {
 			r := get(regions.Region{Provider: b.Provider, Name: b.Region.Region})
 			// A tenant sees a drain only in its balancers.
 			drained[r] = drained[r] || b.Drain != nil && b.Drain.Cause == string(v1alpha1.ByRegionDrain)
-			switch r.Services++; b.State {
-			case serving, standby:
-				r.Serving++
-			case unhealthy:
+			if b.Generation != 0 {
+				r.Services++
+			}
+			if b.Seen.Health == timeline.IsHealthy {
+				r.Healthy++
+			}
+			if r.failing = r.failing || b.State == failing; b.State == unhealthy {
 				r.Unhealthy++
 			}
 		}

@@ -34,6 +34,8 @@ func (s *server) regionsView(f *fleet, _ *http.Request) content {
 		}
 	}
 	placeLabels(v.Markers)
+	// Where markers overlap, as on a phone, the worst is drawn on top.
+	slices.SortStableFunc(v.Markers, func(a, b marker) int { return b.Region.State.rank - a.Region.State.rank })
 	return v
 }
 

@@ -57,7 +57,7 @@ type server struct {
 
 // page is what templates/layout.html gets.
 type page struct {
-	Title, Tab, Cluster, Namespace, Version string
+	Title, Tab, Cluster, Namespace, Version, Freshness string
 	// Stale says why the page may be old, and Current when it was last known not to be.
 	Stale   error
 	Current time.Time
@@ -95,6 +95,7 @@ func New(ctx context.Context, o Options) http.Handler {
 func parseTemplates() map[string]*template.Template {
 	shared := template.Must(template.New("layout.html").Funcs(template.FuncMap{
 		"text": escape.Text, "join": strings.Join, "count": render.Count, "event": eventState,
+		"odd":     func(i int) bool { return i%2 == 1 },
 		"clock":   func(t time.Time) string { return t.Local().Format("Jan 2 15:04:05 MST") },
 		"percent": func(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) },
 	}).ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/land.html"))
@@ -110,7 +111,7 @@ func parseTemplates() map[string]*template.Template {
 // view serves one view. The page's script asks for it again and again, and gets 304 while nothing has changed.
 func (s *server) view(tab string, build func(*fleet, *http.Request) content) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		p := page{Tab: tab, Cluster: s.Query.Catalog.Cluster, Namespace: s.Query.Namespace}
+		p := page{Tab: tab, Cluster: s.Query.Catalog.Cluster, Namespace: s.Query.Namespace, Freshness: "Live"}
 		p.Current, p.Stale = s.mirror.stale()
 		version := fmt.Sprint(s.began.UnixNano(), "-", s.mirror.version.Load(), "-",
 			int64(time.Since(s.began)/refreshTime))
@@ -120,9 +121,12 @@ func (s *server) view(tab string, build func(*fleet, *http.Request) content) htt
 			return
 		}
 		if f, err := s.load(version); err != nil {
-			p.View, p.Stale = s.explain(err), nil
+			p.View, p.Stale, p.Freshness = s.explain(err), nil, "No data"
 		} else if p.View = build(f, r); p.Stale == nil {
 			p.Problems = f.report.Problems // An old copy of the lease would look lapsed.
+		}
+		if p.Stale != nil || len(p.Problems) > 0 {
+			p.Freshness = "Stale"
 		}
 		var name string
 		name, p.Title = p.View.describe()

@@ -56,7 +56,7 @@ func (v serviceView) describe() (string, string) { return "service", v.Key.Strin
 func (s *server) serviceView(f *fleet, r *http.Request) content {
 	key := snapshot.Key{Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}
 	v := serviceView{Key: key, NoHistory: f.historiesErr}
-	if h := f.histories[key]; h != nil {
+	if h := f.Histories[key]; h != nil {
 		v.History.Add(h)
 		slices.Reverse(v.History.Entries)
 	}
@@ -71,7 +71,7 @@ func (s *server) serviceView(f *fleet, r *http.Request) content {
 		return v
 	}
 	v.Service = f.services[i]
-	v.Answer = dnsname.ExplainWith(f.Balancers[key], timeline.Verdicts(v.Service.observed))
+	v.Answer = dnsname.ExplainWith(f.Balancers[key], timeline.Verdicts(f.Recorded(key)))
 	if svc := f.Services[key]; svc != nil {
 		v.Policy, v.Settings = string(svc.Spec.ExternalTrafficPolicy), slices.Clone(v.Service.Defaults)
 		for name, value := range svc.Annotations {
@@ -114,7 +114,7 @@ func (s *server) targets(
 		client.MatchingLabels{discoveryv1.LabelServiceName: key.Name}); err != nil {
 		return nil, err
 	}
-	world, pods := f.world(), cluster.Slices(endpoints.Items).Pods()
+	world, pods := f.world, cluster.Slices(endpoints.Items).Pods()
 	notes := map[placement.Pods]string{
 		placement.Starting: "a Pod is starting", placement.Terminating: "a Pod is ending", placement.Ready: "a ready Pod",
 	}

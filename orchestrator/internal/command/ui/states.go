@@ -3,6 +3,7 @@ package ui
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/command/status"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/timeline"
@@ -31,18 +32,21 @@ var (
 )
 
 // passing has the reasons of problems that clear without anyone acting, or that health already shows.
-var passing = []string{"Provisioning", "Working", "Throttled", "NoHealthyTargets", "Deleting", "HandingBack", "NotSeen"}
+var passing = []string{
+	"Provisioning", "Working", "Throttled", "EditsWaiting", "NoHealthyTargets", "NoEndpoints", "Deleting", "HandingBack",
+	"NotSeen",
+}
 
 func needsAction(p status.Problem) bool {
 	return p.Severity == status.Blocking && !slices.Contains(passing, p.Reason)
 }
 
-func balancerState(r status.Region, seen timeline.Balancer, named bool) (_ state, why string) {
+func balancerState(r status.Region, named bool) (_ state, why string) {
 	var failure string
 	if i := slices.IndexFunc(r.Problems, needsAction); i >= 0 {
 		failure = r.Problems[i].Message
 	}
-	switch phase := v1alpha1.Phase(r.Phase); {
+	switch phase, seen := v1alpha1.Phase(r.Phase), r.Seen; {
 	case r.Generation == 0 && failure != "":
 		return refused, failure
 	case phase == v1alpha1.Lingering || phase == v1alpha1.Draining || phase == v1alpha1.Deleting:
@@ -78,8 +82,8 @@ func serviceState(s *service) (_ state, cause string) {
 		}
 	}
 	switch {
-	case s.observed.Health == timeline.Down:
-		return down, cmp.Or(action, sick, other, "no region is healthy")
+	case s.Down:
+		return down, cmp.Or(sick, action, other, "no region is healthy")
 	case !s.Serving && action != "":
 		return blocked, action
 	case sick != "" || action != "":
@@ -96,12 +100,14 @@ func regionState(r *region, isDrained bool) state {
 	switch {
 	case isDrained:
 		return drained
-	case r.Unhealthy > 0 && r.Serving == 0:
+	case r.Unhealthy > 0 && r.Healthy == 0:
 		return down
-	case r.Unhealthy > 0:
+	case r.Unhealthy > 0 || r.failing:
 		return degraded
-	case r.Serving > 0:
+	case r.Healthy > 0:
 		return serving
+	case r.Services > 0:
+		return pending
 	}
 	return unused
 }
@@ -118,6 +124,17 @@ func (p problem) String() string {
 	}
 	return p.Region + ": " + p.Message
 }
+
+// State has the problem's reason and severity.
+func (p problem) State() state {
+	if p.Severity == status.Warning {
+		return state{Word: strings.TrimSuffix("Warning: "+p.Reason, ": "), Icon: warned.Icon}
+	}
+	return state{Word: cmp.Or(p.Reason, "Problem"), Icon: degraded.Icon}
+}
+
+// Steps splits the next step at its backquotes, so that every second part is a command.
+func (p problem) Steps() []string { return strings.Split(p.Next, "`") }
 
 // AllProblems lists the blocking problems first.
 func (s *service) AllProblems() (all []problem) {
