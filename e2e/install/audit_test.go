@@ -71,6 +71,7 @@ var notExercised = map[string]string{
 	"spanlb: patch events":                         "for an event that repeats",
 	"spanlb: patch events.events.k8s.io":           "for an event that repeats",
 	"spanlb: list events":                          "for an address that MetalLB refuses",
+	"spanlb: delete servicehistories.spanlb.dev":   "a week after the Service is gone",
 	"spanlb-dns: get regionalbalancers.spanlb.dev": "shows nothing that list does not",
 }
 
