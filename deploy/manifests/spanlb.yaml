@@ -266,7 +266,7 @@ spec:
               memory: 128Mi
 ---
 # Source: spanlb/templates/policy-balancers.yaml
-# A RegionalBalancer is an order to a cloud, made with spanlb's credentials.
+# A RegionalBalancer is an order to a cloud, made with spanlb's credentials. A ServiceHistory is the record of them.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -280,7 +280,7 @@ spec:
     resourceRules:
       - apiGroups: [spanlb.dev]
         apiVersions: ["*"]
-        resources: [regionalbalancers, regionalbalancers/status]
+        resources: [regionalbalancers, regionalbalancers/status, servicehistories]
         operations: [CREATE, UPDATE, DELETE]
   validations:
     # The verb is checked for the whole cluster, so that no Role can grant it.
@@ -292,7 +292,7 @@ spec:
           'system:kube-controller-manager'
         ] || authorizer.group('spanlb.dev').resource('regionalbalancers').check('override').allowed()
       reason: Forbidden
-      message: only spanlb writes RegionalBalancers; change or delete the Service instead
+      message: only spanlb writes RegionalBalancers and ServiceHistories; change or delete the Service instead
 ---
 # Source: spanlb/templates/policy-children.yaml
 # A MetalLB child's ownership tags are labels, in a namespace that a tenant can write.

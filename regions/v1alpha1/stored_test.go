@@ -17,6 +17,7 @@ func TestStoredObjectsAreReadWhole(t *testing.T) {
 	readWhole[v1alpha1.RegionalBalancer](t, "testdata/regionalbalancer.yaml")
 	readWhole[v1alpha1.RegionDrain](t, "testdata/regiondrain.yaml")
 	readWhole[v1alpha1.BalancerPolicy](t, "testdata/balancerpolicy.yaml")
+	readWhole[v1alpha1.ServiceHistory](t, "testdata/servicehistory.yaml")
 }
 
 func readWhole[T any](t *testing.T, file string) {

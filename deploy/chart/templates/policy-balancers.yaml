@@ -1,5 +1,5 @@
 {{- if .Values.policies.protectBalancers -}}
-# A RegionalBalancer is an order to a cloud, made with spanlb's credentials.
+# A RegionalBalancer is an order to a cloud, made with spanlb's credentials. A ServiceHistory is the record of them.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -12,7 +12,7 @@ spec:
     resourceRules:
       - apiGroups: [spanlb.dev]
         apiVersions: ["*"]
-        resources: [regionalbalancers, regionalbalancers/status]
+        resources: [regionalbalancers, regionalbalancers/status, servicehistories]
         operations: [CREATE, UPDATE, DELETE]
   validations:
     # The verb is checked for the whole cluster, so that no Role can grant it.
@@ -24,7 +24,7 @@ spec:
           'system:kube-controller-manager'
         ] || authorizer.group('spanlb.dev').resource('regionalbalancers').check('override').allowed()
       reason: Forbidden
-      message: only spanlb writes RegionalBalancers; change or delete the Service instead
+      message: only spanlb writes RegionalBalancers and ServiceHistories; change or delete the Service instead
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

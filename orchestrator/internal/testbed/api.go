@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"strings"
 
@@ -70,37 +71,46 @@ func (b *Bed) newAPI() client.WithWatch {
 
 // admitted returns the controller's client, whose writes are checked by the Policy.
 func (b *Bed) admitted() client.WithWatch {
-	try := func(verb string, o client.Object, write func() error) error {
+	try := func(ctx context.Context, verb string, o client.Object, write func() error) error {
 		if policy := b.policy.Load(); policy != nil && *policy != nil {
-			if err := (*policy)(verb, o); err != nil {
+			if err := (*policy)(verb, o); errors.Is(err, ErrHang) {
+				<-ctx.Done()
+				return ctx.Err()
+			} else if err != nil {
 				return err
 			}
 		}
 		return write()
 	}
 	return interceptor.NewClient(b.Client, interceptor.Funcs{
+		List: func(ctx context.Context, c client.WithWatch, l client.ObjectList, options ...client.ListOption) error {
+			if _, ok := l.(*v1alpha1.ServiceHistoryList); ok && b.NoHistoryList.Load() {
+				return errors.New("the listing fails")
+			}
+			return c.List(ctx, l, options...)
+		},
 		Create: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.CreateOption) error {
-			return try("create", o, func() error { return c.Create(ctx, o, options...) })
+			return try(ctx, "create", o, func() error { return c.Create(ctx, o, options...) })
 		},
 		Patch: func(
 			ctx context.Context, c client.WithWatch, o client.Object, patch client.Patch, options ...client.PatchOption,
 		) error {
-			return try("patch", o, func() error { return c.Patch(ctx, o, patch, options...) })
+			return try(ctx, "patch", o, func() error { return c.Patch(ctx, o, patch, options...) })
 		},
 		Update: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.UpdateOption) error {
 			if _, ok := o.(*v1alpha1.ServiceHistory); !ok {
 				return c.Update(ctx, o, options...)
 			}
-			return try("patch", o, func() error { return c.Update(ctx, o, options...) })
+			return try(ctx, "patch", o, func() error { return c.Update(ctx, o, options...) })
 		},
 		Delete: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.DeleteOption) error {
-			return try("delete", o, func() error { return c.Delete(ctx, o, options...) })
+			return try(ctx, "delete", o, func() error { return c.Delete(ctx, o, options...) })
 		},
 		SubResourcePatch: func(
 			ctx context.Context, c client.Client, name string, o client.Object, patch client.Patch,
 			options ...client.SubResourcePatchOption,
 		) error {
-			return try(name, o, func() error { return c.SubResource(name).Patch(ctx, o, patch, options...) })
+			return try(ctx, name, o, func() error { return c.SubResource(name).Patch(ctx, o, patch, options...) })
 		},
 	})
 }

@@ -5,6 +5,7 @@ package testbed
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -60,6 +61,8 @@ type Bed struct {
 	StaleZone atomic.Bool
 	// Probes has the verdicts of the controller's probes.
 	Probes Probes
+	// NoHistoryList makes the controller's listing of ServiceHistories fail.
+	NoHistoryList atomic.Bool
 
 	tracker   clienttesting.ObjectTracker
 	policy    atomic.Pointer[Policy]
@@ -75,6 +78,9 @@ type Bed struct {
 // Policy is an admission policy for the controller's writes. The verb is create, patch,
 // delete or status.
 type Policy func(verb string, object client.Object) error
+
+// ErrHang, from a Policy, makes the write wait until its context ends.
+var ErrHang = errors.New("the write hangs")
 
 func init() { log.SetLogger(logr.Discard()) }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/command/render"
@@ -49,14 +50,14 @@ type Entry struct {
 // Collect reads the histories. It fails if the query names a Service that has none.
 func Collect(ctx context.Context, r client.Reader, q Query) (*Report, error) {
 	report, found := &Report{query: q}, false
-	err := snapshot.EachHistory(ctx, r, q.Namespace, func(h *v1alpha1.ServiceHistory) {
+	err := q.each(ctx, r, func(h *v1alpha1.ServiceHistory) {
 		if q.Name == "" || h.Name == q.Name {
 			found = true
 			report.Add(h)
 		}
 	})
 	switch {
-	case errors.Is(err, snapshot.ErrNoCRDs):
+	case errors.Is(err, snapshot.ErrNoCRDs) || meta.IsNoMatchError(err):
 		return nil, errors.New("the cluster lacks the ServiceHistory CRD; install or upgrade spanlb's chart")
 	case apierrors.IsForbidden(err):
 		return nil, fmt.Errorf("%w; the role `view` in a namespace is enough for `spanlb history -n NAMESPACE`", err)
@@ -69,6 +70,19 @@ func Collect(ctx context.Context, r client.Reader, q Query) (*Report, error) {
 	// The sort is stable, so that one Service's entries of the same moment stay in order.
 	slices.SortStableFunc(report.Entries, func(a, b Entry) int { return a.Time.Compare(b.Time) })
 	return report, nil
+}
+
+// each reads only one history if the query says which, since a namespace may have thousands.
+func (q Query) each(ctx context.Context, r client.Reader, visit func(*v1alpha1.ServiceHistory)) error {
+	if q.Namespace == "" || q.Name == "" {
+		return snapshot.EachHistory(ctx, r, q.Namespace, visit)
+	}
+	var h v1alpha1.ServiceHistory
+	err := r.Get(ctx, client.ObjectKey{Namespace: q.Namespace, Name: q.Name}, &h)
+	if err == nil {
+		visit(&h)
+	}
+	return client.IgnoreNotFound(err)
 }
 
 func (q Query) where() string {

@@ -25,8 +25,15 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// probeWarmUp is how long a new leader goes by the recorded verdicts, where its probes have none yet.
-const probeWarmUp = time.Minute
+const (
+	// settleTime lets both loops write what they make of one change. A Pod that fails then shows as the cause, and
+	// not the targets that go with it.
+	settleTime = 100 * time.Millisecond
+	// probeWarmUp is how long a new leader goes by the recorded verdicts, where its probes have none yet.
+	probeWarmUp = time.Minute
+	// recheck is for what ends without notice: the starting time, the warm-up, and a verdict whose probe is turned off.
+	recheck = 10 * time.Second
+)
 
 // Probes are the controller's own probes of the published addresses, as in dnsname.Publisher.
 type Probes interface {
@@ -50,8 +57,11 @@ type Loop struct {
 	began  time.Time
 	// services is used only by Run's goroutine.
 	services map[types.NamespacedName]*service
+
+	mu sync.Mutex
+	// recorded has the states from the stored histories, until each Service is looked at.
+	recorded map[types.NamespacedName]timeline.State
 	// deleted has the last versions of deleted RegionalBalancers, which say why they went.
-	mu      sync.Mutex
 	deleted map[types.NamespacedName][]*v1alpha1.RegionalBalancer
 }
 
@@ -65,10 +75,18 @@ type service struct {
 
 // New makes a loop. Run starts it.
 func New(o Options) *Loop {
-	return &Loop{
-		Options: o, queue: workqueue.NewTypedDelayingQueue[types.NamespacedName](), writer: newWriter(o),
-		services: map[types.NamespacedName]*service{}, deleted: map[types.NamespacedName][]*v1alpha1.RegionalBalancer{},
+	l := &Loop{
+		Options: o, queue: workqueue.NewTypedDelayingQueue[types.NamespacedName](),
+		services: map[types.NamespacedName]*service{}, recorded: map[types.NamespacedName]timeline.State{},
+		deleted: map[types.NamespacedName][]*v1alpha1.RegionalBalancer{},
 	}
+	l.writer = newWriter(o, func(key types.NamespacedName, state timeline.State) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.recorded[key] = state
+		l.queue.Add(key)
+	})
+	return l
 }
 
 // Close frees the queues of a loop, whether or not it has run.
@@ -81,7 +99,7 @@ func (l *Loop) Close() {
 func (*Loop) WorldChanged(context.Context) {}
 
 // ServiceChanged is part of cluster.Listener.
-func (l *Loop) ServiceChanged(key types.NamespacedName) { l.queue.Add(key) }
+func (l *Loop) ServiceChanged(key types.NamespacedName) { l.queue.AddAfter(key, settleTime) }
 
 // BalancerChanged is part of cluster.Listener.
 func (l *Loop) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
@@ -91,7 +109,7 @@ func (l *Loop) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
 		l.mu.Unlock()
 		after = before
 	}
-	l.queue.Add(cluster.ServiceOf(after))
+	l.ServiceChanged(cluster.ServiceOf(after))
 }
 
 // Run works until ctx ends. Call it once the view is synced.
@@ -103,10 +121,8 @@ func (l *Loop) Run(ctx context.Context) {
 			l.queue.Add(types.NamespacedName{Namespace: labels[1], Name: labels[0]})
 		}
 	})
-	for key, state := range l.writer.load(ctx) {
-		l.services[key] = &service{state: state}
-		l.queue.Add(key)
-	}
+	// Without the histories, outages are still told, and each write still goes on from what is stored.
+	l.writer.try(ctx, everything)
 	for _, rb := range l.View.Balancers.OfAccount("") {
 		l.queue.Add(cluster.ServiceOf(rb))
 	}
@@ -125,45 +141,60 @@ func (l *Loop) Run(ctx context.Context) {
 }
 
 func (l *Loop) look(ctx context.Context, key types.NamespacedName) {
-	balancers := l.View.Balancers.OfService(key)
-	l.mu.Lock()
-	deleted := slices.DeleteFunc(l.deleted[key], func(old *v1alpha1.RegionalBalancer) bool {
-		return slices.ContainsFunc(balancers, func(rb *v1alpha1.RegionalBalancer) bool { return rb.Name == old.Name })
-	})
-	delete(l.deleted, key)
-	l.mu.Unlock()
-	s := l.services[key]
-	if s == nil && len(balancers)+len(deleted) == 0 {
-		return
-	}
-	if s == nil {
-		s = &service{}
-		l.services[key] = s
-	}
 	svc, err := l.View.Service(ctx, key)
 	if err != nil {
 		l.queue.AddAfter(key, time.Second)
 		return
 	}
-	if svc != nil && (svc.DeletionTimestamp != nil || svc.Spec.Type != corev1.ServiceTypeLoadBalancer ||
-		!controllerutil.ContainsFinalizer(svc, v1alpha1.Finalizer) || settings.MigrationOf(svc).HandBack != "") {
+	l.mu.Lock()
+	deleted := l.deleted[key]
+	recorded, hasHistory := l.recorded[key]
+	delete(l.deleted, key)
+	delete(l.recorded, key)
+	l.mu.Unlock()
+	balancers, s := l.View.Balancers.OfService(key), l.services[key]
+	if s == nil && !hasHistory && len(balancers) == 0 {
+		return
+	}
+	if s == nil {
+		s = &service{state: recorded}
+		l.services[key] = s
+	}
+	if !served(svc, balancers) {
 		svc = nil // What happens to its balancers now is no outage.
 	}
+	// The view drops a balancer before it tells the listeners, so the last look may have found it gone.
+	deleted = slices.DeleteFunc(deleted, func(rb *v1alpha1.RegionalBalancer) bool {
+		return !slices.ContainsFunc(s.state.Balancers, func(b timeline.Balancer) bool { return b.Name == rb.Name })
+	})
 	if len(deleted) > 0 {
-		l.observe(key, s, svc, append(deleted, balancers...))
+		// A deleted balancer stands in for a successor that has taken its name.
+		before := map[string]*v1alpha1.RegionalBalancer{}
+		for _, rb := range slices.Concat(balancers, deleted) {
+			before[rb.Name] = rb
+		}
+		l.observe(key, s, svc, slices.Collect(maps.Values(before)))
 	}
 	l.observe(key, s, svc, balancers)
 
 	l.releaseFlaps(key, s, svc)
 	s.count(s.series(key))
 	for _, b := range s.state.Balancers {
-		if b.Health == timeline.Starting || b.Health == timeline.Probes && time.Since(l.began) < probeWarmUp {
-			l.queue.AddAfter(key, 10*time.Second) // Time alone ends both.
+		if b.Health == timeline.Starting || b.Health == timeline.Probes {
+			l.queue.AddAfter(key, recheck)
 		}
 	}
 	if s.state.Gone {
 		delete(l.services, key)
 	}
+}
+
+// served reports whether a Service is spanlb's to keep up. It still is after a hand-back that was refused.
+func served(svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) bool {
+	published := func(rb *v1alpha1.RegionalBalancer) bool { return rb.Status.Phase.InDNS() }
+	return svc != nil && svc.DeletionTimestamp == nil && svc.Spec.Type == corev1.ServiceTypeLoadBalancer &&
+		controllerutil.ContainsFinalizer(svc, v1alpha1.Finalizer) &&
+		(settings.MigrationOf(svc).HandBack == "" || slices.ContainsFunc(balancers, published))
 }
 
 // observe tells and records what has changed since the last observation.

@@ -48,9 +48,9 @@ func (l *Loop) tell(s *service, svc *corev1.Service, c timeline.Change) {
 	}
 	f.changes, f.last, f.at = f.changes+1, c, time.Now()
 	if !f.flapping() {
-		l.send(svc, c, "")
+		l.send(svc, c, c.Event, "")
 	} else if f.changes == toldChanges+1 {
-		l.Events.Eventf(svc, l.related(svc, c), corev1.EventTypeWarning, "RegionFlapping", "Watch",
+		l.Events.Eventf(svc, l.related(svc, c), corev1.EventTypeWarning, "RegionFlapping", c.Event,
 			"%s; it keeps changing, so there are no more events until it has been steady for 5 minutes; "+
 				"`spanlb history` has the changes", note(c))
 	}
@@ -64,12 +64,13 @@ func (l *Loop) releaseFlaps(key types.NamespacedName, s *service, svc *corev1.Se
 			continue
 		}
 		if delete(s.flaps, region); f.flapping() && svc != nil {
-			l.send(svc, f.last, fmt.Sprintf("; steady for 5 minutes, after %d changes", f.changes))
+			l.send(svc, f.last, "Steady", fmt.Sprintf("; steady for 5 minutes, after %d changes", f.changes))
 		}
 	}
 }
 
-func (l *Loop) send(svc *corev1.Service, c timeline.Change, more string) {
+// send takes an action so that the recorder, which ignores notes, does not merge events of different causes.
+func (l *Loop) send(svc *corev1.Service, c timeline.Change, action, more string) {
 	kind, reason := corev1.EventTypeNormal, c.Event
 	switch c.Answer {
 	case timeline.Left:
@@ -80,10 +81,10 @@ func (l *Loop) send(svc *corev1.Service, c timeline.Change, more string) {
 	if c.Event == timeline.NoHealthyRegion || unexpected(c.Balancer) {
 		kind = corev1.EventTypeWarning
 	}
-	l.Events.Eventf(svc, l.related(svc, c), kind, reason, "Watch", "%s%s", note(c), more)
+	l.Events.Eventf(svc, l.related(svc, c), kind, reason, action, "%s%s", note(c), more)
 }
 
-// related keeps the events of two regions apart. The recorder would merge them, whatever their notes.
+// related keeps the events of two regions apart.
 func (l *Loop) related(svc *corev1.Service, c timeline.Change) runtime.Object {
 	if rb := l.View.Balancers.Get(types.NamespacedName{Namespace: svc.Namespace, Name: c.Balancer.Name}); rb != nil {
 		return rb

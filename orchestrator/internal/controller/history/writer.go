@@ -2,11 +2,13 @@ package history
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,54 +31,34 @@ const (
 	requestTimeout = 10 * time.Second
 	// flushTime is how long a leader that stops goes on writing.
 	flushTime = 500 * time.Millisecond
-	// maxPending bounds the memory for a Service while its writes fail.
-	maxPending = 50
+	// While writes fail, a Service has at most maxPending observations, and a deleted one's are kept for giveUpTime.
+	maxPending, giveUpTime = 50, time.Hour
 )
+
+// everything is the key in the writer's queue for reading all histories.
+var everything types.NamespacedName
 
 // writer writes the ServiceHistories, one at a time.
 type writer struct {
 	Options
 	queue workqueue.TypedRateLimitingInterface[types.NamespacedName]
-	// gone has the time at which each Service that still has a history went. Only load and run use it.
-	gone    map[types.NamespacedName]time.Time
-	failing bool
+	// found is given the stored state of each Service that is not gone.
+	found func(types.NamespacedName, timeline.State)
+	// gone is used only by try.
+	gone    gone
+	logging rate.Sometimes
 
 	mu      sync.Mutex
 	pending map[types.NamespacedName][]timeline.Observation
 }
 
-func newWriter(o Options) *writer {
+func newWriter(o Options, found func(types.NamespacedName, timeline.State)) *writer {
 	metrics.HistoryWrites.WithLabelValues("success")
 	metrics.HistoryWrites.WithLabelValues("failure")
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](time.Second, 5*time.Minute)
 	return &writer{
-		Options: o, queue: workqueue.NewTypedRateLimitingQueue(backoff),
-		gone: map[types.NamespacedName]time.Time{}, pending: map[types.NamespacedName][]timeline.Observation{},
-	}
-}
-
-// load returns the last recorded states. Without them, outages are still told, and each write still goes on from the
-// stored history.
-func (w *writer) load(ctx context.Context) map[types.NamespacedName]timeline.State {
-	states := map[types.NamespacedName]timeline.State{}
-	for next := ""; ; {
-		var page v1alpha1.ServiceHistoryList
-		request, cancel := context.WithTimeout(ctx, requestTimeout)
-		err := w.View.Reader.List(request, &page, client.Limit(200), client.Continue(next))
-		if cancel(); err != nil {
-			w.report(err)
-			return states
-		}
-		for _, h := range page.Items {
-			if key := client.ObjectKeyFromObject(&h); h.Last.Gone {
-				w.setGone(key, h.Last.Time.Time)
-			} else {
-				states[key] = h.Last
-			}
-		}
-		if next = page.Continue; next == "" {
-			return states
-		}
+		Options: o, queue: workqueue.NewTypedRateLimitingQueue(backoff), found: found, gone: gone{},
+		logging: rate.Sometimes{Interval: time.Hour}, pending: map[types.NamespacedName][]timeline.Observation{},
 	}
 }
 
@@ -89,7 +71,7 @@ func (w *writer) add(key types.NamespacedName, o timeline.Observation, changes [
 	w.mu.Unlock()
 	wait := newBatchTime
 	for _, c := range changes {
-		if c.Event != timeline.Created && c.Event != timeline.Published && (c.Event != timeline.Healthy || c.Answer != "") {
+		if c.Answer != "" || !slices.Contains([]string{timeline.Created, timeline.Published, timeline.Healthy}, c.Event) {
 			wait = batchTime
 		}
 	}
@@ -100,17 +82,10 @@ func (w *writer) add(key types.NamespacedName, o timeline.Observation, changes [
 
 func (w *writer) run(ctx context.Context) {
 	for pause.For(ctx, writeGap) {
-		key, ended := w.queue.Get()
-		if ended {
-			break
+		if key, ended := w.queue.Get(); !ended {
+			w.try(ctx, key)
+			w.queue.Done(key)
 		}
-		if err := w.sync(ctx, key); err != nil && ctx.Err() == nil {
-			w.report(err)
-			w.queue.AddRateLimited(key)
-		} else if w.queue.Forget(key); len(w.waiting(key)) > 0 {
-			w.queue.AddAfter(key, batchTime)
-		}
-		w.queue.Done(key)
 	}
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTime)
@@ -119,9 +94,39 @@ func (w *writer) run(ctx context.Context) {
 	keys := slices.Collect(maps.Keys(w.pending))
 	w.mu.Unlock()
 	for _, key := range keys {
-		if w.sync(ctx, key) != nil {
-			return // The next leader records the difference.
+		if ctx.Err() == nil { // Otherwise the next leader records the difference.
+			w.try(ctx, key)
 		}
+	}
+}
+
+// try does what is due for a key, and queues it again if that fails.
+func (w *writer) try(ctx context.Context, key types.NamespacedName) {
+	request, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var err error
+	switch batch := w.waiting(key); {
+	case key == everything:
+		err = w.load(ctx)
+	case len(batch) == 0:
+		err = w.expire(request, key)
+	default:
+		err = w.write(request, key, batch)
+		if last := batch[len(batch)-1]; err == nil || last.Gone && time.Since(last.Time.Time) > giveUpTime {
+			w.drop(key, last.Time.Time)
+		}
+	}
+	if err == nil {
+		if w.queue.Forget(key); len(w.waiting(key)) > 0 {
+			w.queue.AddAfter(key, batchTime)
+		}
+	} else if ctx.Err() == nil {
+		w.queue.AddRateLimited(key)
+		metrics.HistoryWrites.WithLabelValues("failure").Inc()
+		w.logging.Do(func() {
+			w.Log.Error(err, "history is not recorded; the balancers are not affected; "+
+				"if spanlb's CRDs and RBAC are older than this image, upgrade them")
+		})
 	}
 }
 
@@ -131,90 +136,69 @@ func (w *writer) waiting(key types.NamespacedName) []timeline.Observation {
 	return slices.Clone(w.pending[key])
 }
 
-// sync writes what is pending for a Service, or deletes its history when that is due.
-func (w *writer) sync(ctx context.Context, key types.NamespacedName) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	h := &v1alpha1.ServiceHistory{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
-	batch := w.waiting(key)
-	if len(batch) == 0 {
-		return w.expire(ctx, h)
+// drop removes a Service's pending observations up to a time.
+func (w *writer) drop(key types.NamespacedName, until time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.pending[key] = slices.DeleteFunc(w.pending[key], func(o timeline.Observation) bool { return !o.Time.After(until) })
+	if len(w.pending[key]) == 0 {
+		delete(w.pending, key)
 	}
-	if err := w.View.Reader.Get(ctx, key, h); client.IgnoreNotFound(err) != nil {
+}
+
+func (w *writer) load(ctx context.Context) error {
+	for next := ""; ; {
+		var page v1alpha1.ServiceHistoryList
+		request, cancel := context.WithTimeout(ctx, requestTimeout)
+		err := w.View.Reader.List(request, &page, client.Limit(200), client.Continue(next))
+		if cancel(); err != nil {
+			return err
+		}
+		for _, h := range page.Items {
+			if key := client.ObjectKeyFromObject(&h); h.Last.Gone {
+				w.setGone(key, h.Last.Time.Time)
+			} else {
+				w.found(key, h.Last)
+			}
+		}
+		if next = page.Continue; next == "" {
+			return nil
+		}
+	}
+}
+
+func (w *writer) write(ctx context.Context, key types.NamespacedName, batch []timeline.Observation) error {
+	h := named(key)
+	err := client.IgnoreNotFound(w.View.Reader.Get(ctx, key, h))
+	if err != nil {
 		return err
 	}
 	timeline.Record(h, batch)
-	var err error
 	if h.ManagedFields = nil; h.ResourceVersion == "" {
 		err = w.View.Client.Create(ctx, h)
 	} else {
 		err = w.View.Client.Update(ctx, h)
 	}
-	// A history goes with its namespace.
-	if err != nil && !apierrors.IsNotFound(err) && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+	if namespaceIsGone(err) {
+		return nil // A history goes with its namespace.
+	}
+	if err != nil {
 		return err
 	}
-	w.report(nil)
-	last := batch[len(batch)-1]
-	w.mu.Lock()
-	w.pending[key] = slices.DeleteFunc(w.pending[key], func(o timeline.Observation) bool {
-		return !o.Time.After(last.Time.Time)
-	})
-	if len(w.pending[key]) == 0 {
-		delete(w.pending, key)
-	}
-	w.mu.Unlock()
-	if delete(w.gone, key); last.Gone && err == nil {
-		w.setGone(key, last.Time.Time)
+	metrics.HistoryWrites.WithLabelValues("success").Inc()
+	if w.gone.forget(key); h.Last.Gone {
+		w.setGone(key, h.Last.Time.Time)
 	}
 	return nil
 }
 
-// setGone schedules the end of a history. If its namespace has too many, the oldest ends now.
-func (w *writer) setGone(key types.NamespacedName, at time.Time) {
-	w.gone[key] = at
-	w.queue.AddAfter(key, time.Until(at.Add(timeline.Retention)))
-	oldest, count := key, 0
-	for other, went := range w.gone {
-		if other.Namespace == key.Namespace && !went.IsZero() {
-			if count++; went.Before(w.gone[oldest]) {
-				oldest = other
-			}
-		}
-	}
-	if count > timeline.MaxGone {
-		w.gone[oldest] = time.Time{}
-		w.queue.Add(oldest)
-	}
+func named(key types.NamespacedName) *v1alpha1.ServiceHistory {
+	return &v1alpha1.ServiceHistory{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
 }
 
-func (w *writer) expire(ctx context.Context, h *v1alpha1.ServiceHistory) error {
-	key := client.ObjectKeyFromObject(h)
-	at, gone := w.gone[key]
-	if !gone {
-		return nil
+func namespaceIsGone(err error) bool {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsNotFound(err) {
+		return status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == "namespaces"
 	}
-	if wait := time.Until(at.Add(timeline.Retention)); wait > 0 {
-		w.queue.AddAfter(key, wait)
-		return nil
-	}
-	err := client.IgnoreNotFound(w.View.Client.Delete(ctx, h))
-	if err == nil {
-		delete(w.gone, key)
-	}
-	return err
-}
-
-// report counts a result, and logs the first of a run of failures.
-func (w *writer) report(err error) {
-	result := "success"
-	if err != nil {
-		result = "failure"
-	}
-	metrics.HistoryWrites.WithLabelValues(result).Inc()
-	if err != nil && !w.failing {
-		w.Log.Error(err, "history is not recorded; the balancers are not affected; "+
-			"if spanlb's CRDs and RBAC are older than this image, upgrade them")
-	}
-	w.failing = err != nil
+	return apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
 }

@@ -23,6 +23,8 @@ const (
 // The values of an entry's Answer.
 const Left, Rejoined = "left", "rejoined"
 
+const notSeen = "the reason was not seen"
+
 // Change is an entry, with what its event and its metric need.
 type Change struct {
 	v1alpha1.HistoryEntry
@@ -43,7 +45,7 @@ var WhyUnhealthy = map[string]string{
 func Changes(last State, o Observation) (all []Change) {
 	for _, b := range o.Balancers {
 		was, known := find(last, b)
-		all = append(all, balancerChanges(was, known, b)...)
+		all = append(all, balancerChanges(was, known, b, !o.when(b, Published).IsZero())...)
 	}
 	for _, was := range last.Balancers {
 		stays := func(b Balancer) bool {
@@ -63,7 +65,7 @@ func Changes(last State, o Observation) (all []Change) {
 	for i, c := range all {
 		all[i].Time = o.Time
 		// A creation's time has whole seconds. An older time is of an earlier step, such as the first publication.
-		at := o.steps[step{c.Balancer.Name, c.Event}]
+		at := o.when(c.Balancer, c.Event)
 		if !at.IsZero() && at.After(last.Time.Add(-time.Second)) && at.Before(o.Time.Time) {
 			all[i].Time = metav1.NewMicroTime(later(at, last.Time.Time))
 		}
@@ -78,17 +80,17 @@ func change(b Balancer, event, reason string) Change {
 	}}
 }
 
-func balancerChanges(was Balancer, known bool, b Balancer) (all []Change) {
+func balancerChanges(was Balancer, known bool, b Balancer, everPublished bool) (all []Change) {
 	add := func(happened bool, event, reason string) {
 		if happened {
 			all = append(all, change(b, event, reason))
 		}
 	}
-	if !known && (retires(b.Phase) || b.Phase == v1alpha1.Deleting) {
-		add(true, Created, "")
-	} else {
-		add(!known, Created, b.Reason)
-	}
+	// The reason of a balancer that is first seen on its way out says why it goes.
+	leaving := retires(b.Phase) || b.Phase == v1alpha1.Deleting
+	add(!known && !leaving, Created, b.Reason)
+	add(!known && leaving, Created, notSeen)
+	add(!known && everPublished && !b.Phase.InDNS(), Published, notSeen)
 	add(b.Failure.Reason != "" && b.Failure.Reason != was.Failure.Reason, Failing,
 		b.Failure.Message+" ("+b.Failure.Reason+")")
 	add(b.Failure.Reason == "" && was.Failure.Reason != "", Recovered, "the error has cleared")
@@ -99,7 +101,7 @@ func balancerChanges(was Balancer, known bool, b Balancer) (all []Change) {
 	add(b.Phase == v1alpha1.Ready && was.Phase.InDNS(), Withdrawn,
 		"it does not restrict access as the Service asks, or has the wrong exposure")
 	add(b.Phase.InDNS() && was.Phase.InDNS() && !slices.Equal(b.Addresses, was.Addresses), AddressesChanged,
-		"they were "+strings.Join(was.Addresses, ", "))
+		clip("they were "+strings.Join(was.Addresses, ", ")))
 	add(b.Drain != "" && b.Drain != was.Drain, Drained, b.Drain)
 	add(b.Drain == "" && was.Drain != "" && b.Phase.InDNS(), Undrained, "the drain has ended")
 	add(IsUnhealthy(b) && !IsUnhealthy(was), Unhealthy, WhyUnhealthy[b.Health])
@@ -132,7 +134,7 @@ func answerChange(was, b Balancer) Change {
 	case was.Drain != "":
 		event, cause, reason = Undrained, "drain", "it is drained, but no other region is healthy"
 	default:
-		reason = "no region of better priority or weight is healthy"
+		reason = "no region of better priority or weight is available"
 	}
 	c := change(b, event, reason)
 	if c.Answer, c.Cause = Left, cause; b.Answered {
@@ -151,7 +153,7 @@ func whyGone(was Balancer, now State) string {
 	case retires(was.Phase):
 		return drainedReason
 	}
-	return "its RegionalBalancer is gone; the reason was not seen"
+	return "its RegionalBalancer is gone; " + notSeen
 }
 
 func whyDown(s State) string {

@@ -58,16 +58,27 @@ type Input struct {
 // were taken while nothing recorded them.
 type Observation struct {
 	State
-	steps map[step]time.Time
+	steps []step
 }
 
-type step struct{ balancer, event string }
+type step struct {
+	balancer, event string
+	at              time.Time
+}
+
+// when returns the time of a balancer's step, or the zero Time.
+func (o Observation) when(b Balancer, event string) time.Time {
+	if i := slices.IndexFunc(o.steps, func(s step) bool { return s.balancer == b.Name && s.event == event }); i >= 0 {
+		return o.steps[i].at
+	}
+	return time.Time{}
+}
 
 // Observe returns the state that follows last.
 func Observe(last State, in Input, now time.Time) Observation {
 	// The API server stores microseconds. The last leader's clock may have been ahead.
 	now = later(now.Truncate(time.Microsecond), last.Time.Add(time.Microsecond))
-	o := Observation{steps: map[step]time.Time{}}
+	var o Observation
 	o.Time, o.Gone = metav1.NewMicroTime(now), in.Service == nil && len(in.Balancers) == 0
 	answer := dnsname.ExplainWith(in.Balancers, in.Verdicts)
 	for _, rb := range in.Balancers {
@@ -93,17 +104,19 @@ func Observe(last State, in Input, now time.Time) Observation {
 			part, named := answer.Parts[rb]
 			b.Health = health(rb, was, named && !part.Healthy, now)
 			b.Answered = named && part.LeftOut == ""
+			// A new balancer's wait for its first check is no outage. With no healthy region, all are answered.
 			if b.Health == Starting || answer.Unhealthy {
 				b.Answered = was.Answered || !was.Phase.InDNS() && named
 			}
 		}
 		o.Balancers = append(o.Balancers, b)
-		o.steps[step{b.Name, Created}] = rb.CreationTimestamp.Time
+		o.steps = append(o.steps, step{b.Name, Created, rb.CreationTimestamp.Time})
 		for event, at := range map[string]*metav1.MicroTime{
 			Published: status.PublishedAt, Lingering: status.UnwantedAt, Draining: status.WithdrawnAt,
+			Recovered: status.PublishedAt, // An error that kept it from being published had cleared by then.
 		} {
 			if at != nil {
-				o.steps[step{b.Name, event}] = at.Time
+				o.steps = append(o.steps, step{b.Name, event, at.Time})
 			}
 		}
 	}
@@ -114,7 +127,9 @@ func Observe(last State, in Input, now time.Time) Observation {
 	case in.Service == nil:
 	case slices.ContainsFunc(o.Balancers, func(b Balancer) bool { return b.Health == IsHealthy }):
 		o.Health = IsHealthy
-	case last.Health != "" || slices.ContainsFunc(o.Balancers, IsUnhealthy):
+	case slices.ContainsFunc(o.Balancers, IsUnhealthy),
+		// A state from before the Service was made is that of an earlier one with its name.
+		last.Health != "" && !in.Service.CreationTimestamp.After(last.Time.Time):
 		o.Health = Down
 	}
 	return o

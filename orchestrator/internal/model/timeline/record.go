@@ -22,11 +22,17 @@ const (
 	keptRepeats, keptNewest = 2, 40
 )
 
-// Record adds to a history what happened up to each of the observations. It skips those that the history already
-// holds, as it does after a write whose reply was lost.
+// Record adds to a history what happened up to each of the observations.
 func Record(h *v1alpha1.ServiceHistory, observations []Observation) {
-	held := slices.IndexFunc(observations, func(o Observation) bool { return o.Time.Equal(&h.Last.Time) })
-	for _, o := range observations[held+1:] {
+	for i, o := range observations {
+		if !o.Time.After(h.Last.Time.Time) {
+			// A write whose reply was lost has recorded it, or the last leader's clock was ahead. The newest is safe
+			// in either case, since only what differs gives entries.
+			if i < len(observations)-1 {
+				continue
+			}
+			o.Time = h.Last.Time
+		}
 		for _, c := range Changes(h.Last, o) {
 			add(h, c.HistoryEntry)
 		}
