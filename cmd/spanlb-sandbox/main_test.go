@@ -39,7 +39,8 @@ func TestDemo(t *testing.T) {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	for _, want := range []string{"in hetzner/fsn1", "in linode/us-east", "in aws/eu-west-1",
-		"web.default.c1.eu.lb.example.com", "deleted", "is still in the project, and its balancer is gone"} {
+		"web.default.c1.eu.lb.example.com", "deleted", "is still in the project, and its balancer is gone",
+		"spanlb history web", "for as long as the sandbox runs: http://127.0.0.1:"} {
 		if !strings.Contains(string(out), want) {
 			t.Errorf("the demo does not show %q:\n%s", want, out)
 		}

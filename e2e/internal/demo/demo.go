@@ -64,6 +64,11 @@ type tour struct {
 func Run(ctx context.Context, s *sandbox.Sandbox, out io.Writer) error {
 	t := &tour{Sandbox: s, out: out, shown: map[string]progress{}}
 	nodes := Nodes()
+	ui, err := s.StartUI(ctx, s.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	t.heading("To watch in a browser, open %s", ui.URL)
 
 	t.heading("A cluster with nodes in six regions of five clouds")
 	for _, n := range nodes {
@@ -92,6 +97,7 @@ func Run(ctx context.Context, s *sandbox.Sandbox, out io.Writer) error {
 	}
 
 	t.heading("Pin the Pods to %s", regionOf(pinned))
+	moved := time.Now()
 	deployment := &appsv1.Deployment{ObjectMeta: build.Meta(Namespace, Name)}
 	if err := s.Client.Patch(ctx, deployment, build.MergePatch(Pin(pinned.Region))); err != nil {
 		return err
@@ -103,7 +109,13 @@ func Run(ctx context.Context, s *sandbox.Sandbox, out io.Writer) error {
 		return fmt.Errorf("the name changed from %s to %s", hostname, t.hostname)
 	}
 	t.heading("The name followed the Pods, and the other balancers are gone from their clouds.")
-	return t.showPrimaryIP(ctx, pinned)
+	if err := t.showPrimaryIP(ctx, pinned); err != nil {
+		return err
+	}
+	if err := t.showHistory(ctx, moved); err != nil {
+		return err
+	}
+	return t.showPage(ctx, ui)
 }
 
 // showDelete deletes the Service, and fails unless the clouds are empty by the time that it is gone.

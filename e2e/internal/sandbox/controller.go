@@ -151,13 +151,9 @@ func (c *Controller) Start(ctx context.Context, args ...string) error {
 }
 
 func (c *Controller) launch(args []string) (*process.Process, error) {
-	command := c.sandbox.opts.Command
-	if command == nil {
-		binary, err := BuildController()
-		if err != nil {
-			return nil, err
-		}
-		command = []string{binary}
+	command, err := c.sandbox.command()
+	if err != nil {
+		return nil, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
