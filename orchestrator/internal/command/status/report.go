@@ -20,6 +20,8 @@ type Report struct {
 	Problems   render.List[Problem]   `json:"problems"`
 	Namespaces render.List[Namespace] `json:"namespaces"`
 	Notes      render.List[string]    `json:"notes"`
+	// Unrecorded is the note, if any, that says which histories are missing.
+	Unrecorded string `json:"-"`
 
 	namespace string
 }

@@ -20,7 +20,6 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/model/money"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/problems"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
-	"github.com/spanlb/spanlb/orchestrator/internal/model/timeline"
 	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
@@ -57,9 +56,10 @@ func Collect(ctx context.Context, r client.Reader, q Query) (*Report, error) {
 		// The accounts only add a Secret's name to the advice, and a tenant may not list them.
 		_ = c.LoadAccounts(ctx, r)
 	}
-	// The histories only add the probes' verdicts, and older roles and CRDs lack them.
-	_ = c.LoadHistories(ctx, r, q.Namespace)
 	report := &Report{namespace: q.Namespace}
+	if report.Unrecorded = c.unrecorded(keys, c.LoadHistories(ctx, r, q.Namespace)); report.Unrecorded != "" {
+		report.Notes = append(report.Notes, report.Unrecorded)
+	}
 	if leader, _ := snapshot.Leader(ctx, r, q.ControllerNamespace); leader == snapshot.Lapsed {
 		report.Problems = append(report.Problems, Problem{
 			Warning, "NoController", "no controller holds the lease, so all this may be out of date",
@@ -119,14 +119,7 @@ func (c *collector) service() Service {
 	for _, rb := range c.Balancers[c.key] {
 		r := regionOf(rb)
 		r.Seen = observed[rb.Name]
-		if r.Seen.Health == timeline.Probes && r.DNS == "published" {
-			r.DNS = "unhealthy"
-			r.Problems = append(r.Problems, Problem{
-				Warning, "FailsProbes", "the cloud reports healthy targets, but the address fails the controller's probes",
-				"check the cloud's status page, and what may block the port; `spanlb explain " + c.key.String() +
-					"` probes from your machine",
-			})
-		}
+		c.addRecorded(&r)
 		s.Regions = append(s.Regions, r)
 	}
 	svc := c.Services[c.key]

@@ -3,6 +3,7 @@ package ui
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -52,11 +53,10 @@ type balancer struct {
 // region is a region with a node or a balancer.
 type region struct {
 	regions.Region
-	State                        state
-	Drain                        *v1alpha1.RegionDrain
-	Services, Healthy, Unhealthy int
-	// failing is set if a balancer there has an error.
-	failing bool
+	State state
+	Drain *v1alpha1.RegionDrain
+	// Failing counts the balancers that have an error, whatever their health.
+	Services, Healthy, Unhealthy, Failing int
 }
 
 func (s *service) key() snapshot.Key { return snapshot.Key{Namespace: s.Namespace, Name: s.Name} }
@@ -83,7 +83,9 @@ func loadFleet(ctx context.Context, r client.Reader, q status.Query) (*fleet, er
 	// A tenant may not read these, and the views do without them.
 	_ = cmp.Or(f.LoadDrains(ctx, r), f.LoadPolicies(ctx, r))
 	f.nodesErr = cmp.Or(f.LoadNodes(ctx, r), f.LoadAccounts(ctx, r))
-	f.historiesErr = f.LoadHistories(ctx, r, "")
+	if f.historiesErr = f.LoadHistories(ctx, r, ""); errors.Is(f.historiesErr, errLoading) {
+		return nil, errLoading // Without the probes' verdicts, a dead region would look healthy for a moment.
+	}
 	f.world = f.World(q.Catalog)
 	for _, s := range f.report.Services {
 		f.services = append(f.services, judge(s))
@@ -101,10 +103,10 @@ func judge(report status.Service) *service {
 		b := balancer{Region: r, Name: r.Provider + "/" + r.Region}
 		b.State, b.Why = balancerState(r, s.Hostname != "")
 		s.Balancers = append(s.Balancers, b)
-		words = append(append(words, b.Name, r.ID, r.Group.String()), r.Addresses...)
+		words = append(append(words, b.Name, b.State.Word, r.ID, r.Group.String()), r.Addresses...)
 	}
 	s.State, s.Cause = serviceState(s)
-	s.text = strings.ToLower(strings.Join(append(words, s.Cause), " "))
+	s.text = strings.ToLower(strings.Join(append(words, s.Cause, s.State.Word), " "))
 	return s
 }
 
@@ -135,8 +137,11 @@ func (f *fleet) countRegions() []*region {
 			if b.Seen.Health == timeline.IsHealthy {
 				r.Healthy++
 			}
-			if r.failing = r.failing || b.State == failing; b.State == unhealthy {
+			if timeline.IsUnhealthy(b.Seen) && b.State != retiring {
 				r.Unhealthy++
+			}
+			if b.Generation != 0 && slices.ContainsFunc(b.Problems, needsAction) {
+				r.Failing++
 			}
 		}
 	}

@@ -61,8 +61,9 @@ type page struct {
 	// Stale says why the page may be old, and Current when it was last known not to be.
 	Stale   error
 	Current time.Time
-	// Problems affect every Service.
-	Problems []status.Problem
+	// Problems and Unrecorded are as in status.Report.
+	Problems   []status.Problem
+	Unrecorded string
 	// View is for the template "main" of the view.
 	View content
 }
@@ -95,6 +96,7 @@ func New(ctx context.Context, o Options) http.Handler {
 func parseTemplates() map[string]*template.Template {
 	shared := template.Must(template.New("layout.html").Funcs(template.FuncMap{
 		"text": escape.Text, "join": strings.Join, "count": render.Count, "event": eventState,
+		"steps":   func(text string) []string { return strings.Split(text, "`") },
 		"odd":     func(i int) bool { return i%2 == 1 },
 		"clock":   func(t time.Time) string { return t.Local().Format("Jan 2 15:04:05 MST") },
 		"percent": func(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) },
@@ -123,7 +125,7 @@ func (s *server) view(tab string, build func(*fleet, *http.Request) content) htt
 		if f, err := s.load(version); err != nil {
 			p.View, p.Stale, p.Freshness = s.explain(err), nil, "No data"
 		} else if p.View = build(f, r); p.Stale == nil {
-			p.Problems = f.report.Problems // An old copy of the lease would look lapsed.
+			p.Problems, p.Unrecorded = f.report.Problems, f.report.Unrecorded // An old copy of the lease looks lapsed.
 		}
 		if p.Stale != nil || len(p.Problems) > 0 {
 			p.Freshness = "Stale"

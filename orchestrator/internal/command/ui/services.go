@@ -63,8 +63,16 @@ func matches(text string, words []string) bool {
 	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
 }
 
+// searchWords takes a name as people paste it: with the final dot of dig, or in a URL.
 func searchWords(r *http.Request) []string {
-	return strings.Fields(strings.ToLower(r.URL.Query().Get("q")))
+	words := strings.Fields(strings.ToLower(r.URL.Query().Get("q")))
+	for i, word := range words {
+		if u, err := url.Parse(word); err == nil && u.Host != "" {
+			word = u.Hostname()
+		}
+		words[i] = strings.TrimSuffix(word, ".")
+	}
+	return words
 }
 
 // fleetView is the Services against the regions.

@@ -51,6 +51,8 @@ func balancerState(r status.Region, named bool) (_ state, why string) {
 		return refused, failure
 	case phase == v1alpha1.Lingering || phase == v1alpha1.Draining || phase == v1alpha1.Deleting:
 		return retiring, seen.Reason
+	case seen.Drain != "" && timeline.IsUnhealthy(seen):
+		return drained, seen.Drain + "; it is also unhealthy: " + timeline.WhyUnhealthy[seen.Health]
 	case seen.Drain != "":
 		return drained, seen.Drain
 	case timeline.IsUnhealthy(seen):
@@ -102,7 +104,7 @@ func regionState(r *region, isDrained bool) state {
 		return drained
 	case r.Unhealthy > 0 && r.Healthy == 0:
 		return down
-	case r.Unhealthy > 0 || r.failing:
+	case r.Unhealthy > 0 || r.Failing > 0:
 		return degraded
 	case r.Healthy > 0:
 		return serving
@@ -132,9 +134,6 @@ func (p problem) State() state {
 	}
 	return state{Word: cmp.Or(p.Reason, "Problem"), Icon: degraded.Icon}
 }
-
-// Steps splits the next step at its backquotes, so that every second part is a command.
-func (p problem) Steps() []string { return strings.Split(p.Next, "`") }
 
 // AllProblems lists the blocking problems first.
 func (s *service) AllProblems() (all []problem) {

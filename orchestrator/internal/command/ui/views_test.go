@@ -209,3 +209,36 @@ func TestATenantSeesItsOwnUntilItMayNot(t *testing.T) {
 		b.want("/", "Live", "shop/web")
 	})
 }
+
+func TestFlappingIsShownBetweenTheFlaps(t *testing.T) {
+	testbed.Run(t, func(bed *testbed.Bed) {
+		b := open(bed, "", nil)
+		b.AddNodes("a red/north", "b red/east")
+		web := b.Service("shop/web")
+		for range 3 {
+			b.Pass(recorded)
+			b.want("/", "shop/web Ready")
+			failProbes(bed, web, "red/north")
+			b.Probes.Set(b.Regional(web, "red/north").Spec.DNS.Hostname, map[netip.Addr]bool{
+				netip.MustParseAddr(b.Regional(web, "red/north").Status.Addresses[0].IP): true,
+			})
+		}
+		b.Pass(recorded)
+		b.want("/?q=https://web.shop.c1.eu.lb.example.com./cart", "red/north: it has turned unhealthy 3 times", "Warning")
+		b.Pass(10 * time.Minute)
+		b.want("/", "shop/web Ready")
+	})
+}
+
+func TestAMissingHistoryIsSaid(t *testing.T) {
+	testbed.Run(t, func(bed *testbed.Bed) {
+		b := open(bed, "", nil)
+		b.AddNodes("a red/north")
+		b.Service("shop/web")
+		b.wantNot("/", "Incomplete")
+		b.Pass(2 * time.Minute)
+		b.wantNot("/", "Incomplete")
+		b.Delete(&v1alpha1.ServiceHistory{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}})
+		b.want("/", "Incomplete: there is no history of 1 Service, such as shop/web")
+	})
+}
