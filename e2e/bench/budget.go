@@ -27,6 +27,9 @@ func (t *caseRun) idleHour(ctx context.Context) ([]row, error) {
 	if _, err := r.Serve(ctx, r.Services("idle", many), 1); err != nil {
 		return nil, err
 	}
+	if err := r.AwaitHistories(ctx); err != nil {
+		return nil, err
+	}
 	t.waiting()
 	meter := r.Meter()
 	if err := wait.Sleep(ctx, t.idle); err != nil {

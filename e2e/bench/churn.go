@@ -177,6 +177,9 @@ func (c *cluster) noise(ctx context.Context, lasting time.Duration) error {
 }
 
 func (c *cluster) noiseAlone(ctx context.Context) (rig.Cost, error) {
+	if err := c.AwaitHistories(ctx); err != nil {
+		return rig.Cost{}, err
+	}
 	meter := c.Meter()
 	if err := c.noise(ctx, 10*time.Second); err != nil {
 		return rig.Cost{}, err

@@ -80,6 +80,7 @@ func TestManyBalancers(t *testing.T) {
 	}
 
 	measured(t)(r.Restart(ctx, c, "--resync=5s"))
+	must.OK(t, r.AwaitHistories(ctx))
 	meter := r.Meter()
 	var idle rig.Cost
 	wait.Eventually(t, func() error {
@@ -103,6 +104,7 @@ func TestChangesThatAlterNothing(t *testing.T) {
 	services := r.Services("web", 4)
 	services[0].Local, services[1].Local = true, true
 	measured(t)(r.Serve(ctx, services, len(opts.Regions)))
+	must.OK(t, r.AwaitHistories(ctx))
 
 	meter := r.Meter()
 	for i := range 40 {

@@ -129,6 +129,7 @@ func TestInstall(t *testing.T) {
 		{"planned work", i.plannedWork},
 		{"metrics", i.metrics},
 		{"tenants cannot write balancers", i.balancersAreProtected},
+		{"tenants read their own history", i.historyIsProtected},
 		{"tenants cannot forge children", i.childrenAreProtected},
 		{"internal only", i.internalOnly},
 		{"move and delete", i.moveAndDelete},

@@ -23,9 +23,10 @@ const (
 
 // flap is a run of changes of one region, or of the whole Service.
 type flap struct {
-	changes int
-	last    timeline.Change
-	at      time.Time
+	// steered counts those of the changes that follow from another region's.
+	changes, steered int
+	last             timeline.Change
+	at               time.Time
 }
 
 func (f *flap) flapping() bool { return f.changes > toldChanges }
@@ -47,6 +48,9 @@ func (l *Loop) tell(s *service, svc *corev1.Service, c timeline.Change) {
 		s.flaps[c.Region] = f
 	}
 	f.changes, f.last, f.at = f.changes+1, c, time.Now()
+	if c.Event == timeline.Steered {
+		f.steered++
+	}
 	if !f.flapping() {
 		l.send(svc, c, c.Event, "")
 	} else if f.changes == toldChanges+1 {
@@ -122,7 +126,7 @@ func (s *service) series(key types.NamespacedName) (all []series) {
 		if unexpected(b) {
 			all = append(all, series{metrics.Unhealthy, metrics.Labels{provider, region, b.Health}})
 		}
-		if f := s.flaps[b.Region]; f != nil && f.flapping() {
+		if f := s.flaps[b.Region]; f != nil && f.changes-f.steered > toldChanges {
 			all = append(all, series{metrics.Flapping, metrics.Labels{provider, region}})
 		}
 	}

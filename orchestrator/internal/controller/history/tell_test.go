@@ -76,6 +76,13 @@ func TestAStandbyRegionJoinsAndLeaves(t *testing.T) {
 		s.pods("a", "c")
 		s.wantEntries("blue Healthy rejoined", "red Steered left: a region of better priority")
 		s.wantEvents("RegionRejoinedAnswer: blue", redLeft+"a region of better priority")
+
+		// It follows a region that flaps, and is not at fault.
+		for range 3 {
+			s.pods("a", "c?")
+			s.pods("a", "c")
+		}
+		s.wantSeries("balancers_flapping", "blue 1")
 	}, testbed.Annotated("spanlb.dev/dns-priorities", "blue=0, red=1"))
 }
 
