@@ -45,8 +45,6 @@ type Part struct {
 	Distance float64
 	// LeftOut says why both shares are 0.
 	LeftOut string
-	// Healthy is whether it has a healthy target, and does not fail its probes.
-	Healthy bool
 }
 
 // Explain works out the answers for one Service's balancers, as a server with the Config would. It reads GeoDB, and
@@ -106,7 +104,6 @@ func explain(members map[*v1alpha1.RegionalBalancer]records.Member, at geo.Clien
 	}
 	for rb, m := range members {
 		part := Part{IPv4: m.Chance(a), DualStack: m.Chance(aaaa), Distance: math.Round(set.Distance(m, at))}
-		part.Healthy = m.Healthy()
 		if part.IPv4+part.DualStack == 0 {
 			part.LeftOut = set.WhyNot(m, all, at)
 		}

@@ -138,7 +138,9 @@ func (c Commands) History(ctx context.Context, service string, since time.Time) 
 	if err != nil {
 		return err
 	}
-	report, err := history.Collect(ctx, kube, history.Query{Namespace: c.scope(), Name: service, Since: since})
+	report, err := history.Collect(ctx, kube, history.Query{
+		Namespace: c.scope(), Name: service, Since: since, ControllerNamespace: c.ControllerNamespace,
+	})
 	if err != nil {
 		return err
 	}

@@ -32,8 +32,8 @@ func (e entry) String() string {
 	return strings.TrimSpace(e.Region+" "+e.Event+" "+e.Answer) + ": " + e.Reason
 }
 
-// awaitHistory waits until web's history has these entries in this order. It may have others between them, such as
-// a cloud's error.
+// awaitHistory waits until web's history has entries that begin with these lines, in this order. It may have others
+// between them, such as a cloud's error.
 func (s *shell) awaitHistory(t *testing.T, want ...string) (entries []entry) {
 	t.Helper()
 	wait.Poll{Every: 500 * time.Millisecond, Timeout: wait.Default.Timeout}.Eventually(t, func() error {
@@ -44,7 +44,7 @@ func (s *shell) awaitHistory(t *testing.T, want ...string) (entries []entry) {
 		entries = decode[struct{ Entries []entry }](t, r).Entries
 		missing := want
 		for _, e := range entries {
-			if len(missing) > 0 && e.String() == missing[0] {
+			if len(missing) > 0 && strings.HasPrefix(e.String(), missing[0]) {
 				missing = missing[1:]
 			}
 		}
@@ -181,11 +181,12 @@ func wantEachStepOnce(t *testing.T, entries []entry, addresses map[string][]stri
 
 func TestTheControllersProbesGiveEvents(t *testing.T) {
 	t.Parallel()
-	s := startWith(t, []string{"--leader-elect=false"}, nbg, newark)
+	s := start(t, nbg, newark)
 	reserved, err := s.ReservePort()
 	must.OK(t, err)
 	port := netip.MustParseAddrPort(reserved).Port()
 	must.OK(t, s.Client.Create(t.Context(), build.Service("default", "web", build.Ports(int32(port)))))
+	s.webPod(t, "web", nbg.Name)
 	s.awaitRecordedHealthy(t, 2)
 
 	// These balancers carry no traffic, so the test listens in their place, and only that is probed.
@@ -201,6 +202,7 @@ func TestTheControllersProbesGiveEvents(t *testing.T) {
 		servers[b.Provider], ranges = server, append(ranges, fmt.Sprint(address, "/32"))
 	}
 	s.Controller.Stop()
+	s.awaitOutput(t, "history web --since 1ms", "Nothing is recorded for default/web", "no controller holds the lease")
 	must.OK(t, s.Controller.Start(t.Context(), "--dns-probe-ranges="+strings.Join(ranges, ",")))
 	must.OK(t, servers["linode"].Close())
 	s.awaitEvent(t, corev1.EventTypeWarning, "RegionLeftAnswer", "it fails the controller's probes")

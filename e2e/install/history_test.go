@@ -17,9 +17,9 @@ import (
 )
 
 func (i *installation) historyIsProtected(t *testing.T) {
-	i.kubectl(t, "create", "serviceaccount", "viewer")
-	i.kubectl(t, "create", "rolebinding", "viewer", "--clusterrole=view", "--serviceaccount=default:viewer")
-	kubeconfig, err := i.KubeconfigFor(t.Context(), "default", "viewer")
+	i.kubectl(t, "create", "serviceaccount", "reader")
+	i.kubectl(t, "create", "rolebinding", "reader", "--clusterrole=view", "--serviceaccount=default:reader")
+	kubeconfig, err := i.KubeconfigFor(t.Context(), "default", "reader")
 	must.OK(t, err)
 	binary, err := sandbox.BuildController()
 	must.OK(t, err)

@@ -72,6 +72,9 @@ type HistoryBalancer struct {
 	Region     string `json:"region"`
 	Generation int32  `json:"generation"`
 	Phase      Phase  `json:"phase"`
+	// ID is the cloud's id of the balancer.
+	// +optional
+	ID string `json:"id,omitempty"`
 	// Reason says why the balancer is wanted, retires or is deleted.
 	// +optional
 	Reason string `json:"reason,omitempty"`
@@ -82,6 +85,9 @@ type HistoryBalancer struct {
 	// It is empty unless the balancer is published.
 	// +optional
 	Health string `json:"health,omitempty"`
+	// FailsProbes is true if it fails the controller's probes, whatever else is wrong.
+	// +optional
+	FailsProbes bool `json:"failsProbes,omitempty"`
 	// Answered is whether the DNS answer holds the balancer. It does not change while no region is healthy.
 	// +optional
 	Answered bool `json:"answered,omitempty"`

@@ -19,7 +19,7 @@ func newHistoryCommand() *cobra.Command {
 		Short: "Show what happened to each Service's regions, and why",
 		Long: `Show when each region was created, published, unhealthy, drained and deleted,
 with its addresses and the reason. A deleted Service's history is kept for
-7 days. SERVICE is NAME or NAMESPACE/NAME.`,
+7 days, unless its namespace is deleted. SERVICE is NAME or NAMESPACE/NAME.`,
 		Example: `  # What went wrong last night?
   spanlb history -A --since 12h
 

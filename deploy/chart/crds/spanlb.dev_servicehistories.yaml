@@ -113,6 +113,10 @@ spec:
                     drain:
                       description: Drain says why the region is drained.
                       type: string
+                    failsProbes:
+                      description: FailsProbes is true if it fails the controller's
+                        probes, whatever else is wrong.
+                      type: boolean
                     failure:
                       description: Failure is the error that keeps the cloud balancer
                         from matching its spec.
@@ -132,6 +136,9 @@ spec:
                       description: |-
                         Health is "healthy", "starting", or what is wrong: "targets", "backends" or "probes".
                         It is empty unless the balancer is published.
+                      type: string
+                    id:
+                      description: ID is the cloud's id of the balancer.
                       type: string
                     name:
                       type: string

@@ -43,7 +43,7 @@ func (s *Set) WhyNot(b Member, balancers []Member, client geo.Client) string {
 	switch mapped := s.index(client.Region); {
 	case !b.Serving:
 		return "it has no healthy target"
-	case !b.Healthy():
+	case !b.healthy():
 		return "it fails its probes"
 	case b.DrainRank > best.DrainRank:
 		return "it is drained, or its last node is leaving"

@@ -48,9 +48,9 @@ type Member struct {
 
 func (b Member) region() string { return b.Provider + "/" + b.Region }
 
-// Healthy judges a balancer by those of its addresses that are probed. A server with no IPv6 route must still drop the
+// healthy judges a balancer by those of its addresses that are probed. A server with no IPv6 route must still drop the
 // AAAA record of a region that is down on IPv4.
-func (b Member) Healthy() bool {
+func (b Member) healthy() bool {
 	has := func(h Health) bool {
 		return slices.ContainsFunc(b.Addresses, func(a Address) bool { return a.Health == h })
 	}
@@ -108,7 +108,7 @@ func active(balancers []Member) []Member {
 	var best []Member
 	for _, b := range balancers {
 		switch {
-		case !b.Healthy():
+		case !b.healthy():
 		case len(best) == 0 || b.compare(best[0]) < 0:
 			best = []Member{b}
 		case b.compare(best[0]) == 0:

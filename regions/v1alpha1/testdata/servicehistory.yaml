@@ -23,6 +23,8 @@ last:
       reason: the region has eligible nodes
       addresses: [192.0.2.1]
       health: targets
+      id: "4711"
+      failsProbes: true
       answered: true
       drain: its last node is leaving
       failure: {reason: CloudError, message: the API is down}

@@ -23,6 +23,8 @@ import (
 type Query struct {
 	Namespace, Name string
 	Since           time.Time
+	// ControllerNamespace, if set, is where to check that a controller holds the lease.
+	ControllerNamespace string
 }
 
 // Report has the entries of some Services, oldest first. Scripts depend on its JSON: fields may only be added.
@@ -65,7 +67,15 @@ func Collect(ctx context.Context, r client.Reader, q Query) (*Report, error) {
 		return nil, err
 	case !found && q.Name != "":
 		return nil, fmt.Errorf("%s has no history in %s: it begins about 10 s after a Service's first balancer, "+
-			"and ends 7 days after the Service; see `spanlb status %[1]s`", q.Name, q.where())
+			"and ends 7 days after the Service, or with its namespace; see `spanlb status %s`",
+			q.Name, q.where(), cmp.Or(q.service(), "-A"))
+	}
+	if q.ControllerNamespace != "" {
+		// A tenant may not read the lease.
+		if leader, _ := snapshot.Leader(ctx, r, q.ControllerNamespace); leader == snapshot.Lapsed {
+			report.Notes = append(report.Notes, "no controller holds the lease, so nothing new is recorded; "+
+				"see `kubectl get pods -n "+q.ControllerNamespace+"`")
+		}
 	}
 	// The sort is stable, so that one Service's entries of the same moment stay in order.
 	slices.SortStableFunc(report.Entries, func(a, b Entry) int { return a.Time.Compare(b.Time) })
@@ -74,7 +84,7 @@ func Collect(ctx context.Context, r client.Reader, q Query) (*Report, error) {
 
 // each reads only one history if the query says which, since a namespace may have thousands.
 func (q Query) each(ctx context.Context, r client.Reader, visit func(*v1alpha1.ServiceHistory)) error {
-	if q.Namespace == "" || q.Name == "" {
+	if q.service() == "" {
 		return snapshot.EachHistory(ctx, r, q.Namespace, visit)
 	}
 	var h v1alpha1.ServiceHistory
@@ -83,6 +93,14 @@ func (q Query) each(ctx context.Context, r client.Reader, visit func(*v1alpha1.S
 		visit(&h)
 	}
 	return client.IgnoreNotFound(err)
+}
+
+// service is NAMESPACE/NAME, or empty unless the query has both.
+func (q Query) service() string {
+	if q.Namespace == "" || q.Name == "" {
+		return ""
+	}
+	return q.Namespace + "/" + q.Name
 }
 
 func (q Query) where() string {
@@ -138,7 +156,7 @@ func (r *Report) Text(page *render.Page) {
 			cmp.Or(strings.Join(e.Addresses, ","), "-"), e.Detail(),
 		})
 	}
-	if r.query.Name != "" && r.query.Namespace != "" {
+	if r.query.service() != "" {
 		for i := range rows {
 			rows[i] = slices.Delete(rows[i], 1, 2)
 		}
@@ -147,7 +165,8 @@ func (r *Report) Text(page *render.Page) {
 	case len(r.Entries) > 0:
 		page.Table("", rows)
 	case !r.query.Since.IsZero():
-		page.Linef("Nothing has happened in %s since %s.", r.query.where(), r.query.Since.Local().Format(time.RFC3339))
+		page.Linef("Nothing is recorded for %s since %s.",
+			cmp.Or(r.query.service(), r.query.Name, r.query.where()), r.query.Since.Local().Format(time.RFC3339))
 	case r.query.Namespace != "":
 		page.Linef("No history in %s; -A looks in all.", r.query.where())
 	default:

@@ -149,6 +149,11 @@ func (s *Snapshot) Observe(key Key) (_ map[string]timeline.Balancer, down bool) 
 	}
 	now, byName := timeline.Observe(last, in, time.Now()), map[string]timeline.Balancer{}
 	for _, b := range now.Balancers {
+		// The controller also sees the Pods.
+		noPods := func(was timeline.Balancer) bool { return was.Name == b.Name && was.Health == timeline.Backends }
+		if timeline.IsUnhealthy(b) && slices.ContainsFunc(last.Balancers, noPods) {
+			b.Health = timeline.Backends
+		}
 		byName[b.Name] = b
 	}
 	return byName, now.Health == timeline.Down

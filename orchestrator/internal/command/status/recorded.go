@@ -20,7 +20,13 @@ const (
 
 // addRecorded adds the problems that only a Service's history shows.
 func (c *collector) addRecorded(r *Region) {
-	if r.Seen.Health == timeline.Probes && r.DNS == "published" {
+	if r.Seen.Health == timeline.Backends && r.Seen.FailsProbes && r.DNS == "published" {
+		r.DNS = "unhealthy"
+		r.Problems = append(r.Problems, Problem{
+			Warning, "FailsProbes", "no ready Pod is behind it, so the address fails the controller's probes",
+			"see why with `kubectl get pods -n " + c.key.Namespace + "`",
+		})
+	} else if r.Seen.Health == timeline.Probes && r.DNS == "published" {
 		r.DNS = "unhealthy"
 		r.Problems = append(r.Problems, Problem{
 			Warning, "FailsProbes", "the cloud reports healthy targets, but the address fails the controller's probes",

@@ -155,6 +155,7 @@ func eventState(event string) state {
 		timeline.NoHealthyRegion: "bad", timeline.Unhealthy: "bad", timeline.Failing: "warn", timeline.Withdrawn: "warn",
 		timeline.Published: "ok", timeline.Healthy: "ok", timeline.HealthyAgain: "ok", timeline.Recovered: "ok",
 		timeline.Drained: "pause", timeline.Lingering: "leave", timeline.Draining: "leave", timeline.Deleted: "leave",
+		timeline.Deleting: "leave", timeline.Replaced: "warn",
 	}
 	return state{Word: event, Icon: cmp.Or(icons[event], "idle")}
 }

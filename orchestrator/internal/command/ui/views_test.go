@@ -40,6 +40,7 @@ func TestWhatIsBrokenComesFirst(t *testing.T) {
 		b.Service("blog/typo", testbed.Annotated("spanlb.dev/typo", "x"))
 		b.Service("shop/bad", testbed.Annotated("spanlb.dev/dns-ttl", "<script>x</script>\u202e"))
 		web := b.Service("shop/web")
+		b.SetPods(web, "a", "b")
 		b.Pass(recorded)
 		failProbes(bed, web, "red/north")
 		b.want("/", "shop/bad", "<script>x</script>", "Blocked", "shop/web", "red/north: it fails", "Degraded Serving 1/1 Unhealthy",

@@ -22,6 +22,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/settings"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/timeline"
+	"github.com/spanlb/spanlb/placement"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -29,6 +30,8 @@ const (
 	// settleTime lets both loops write what they make of one change. A Pod that fails then shows as the cause, and
 	// not the targets that go with it.
 	settleTime = 100 * time.Millisecond
+	// catchUpTime is how long a new leader takes to find what happened while there was none.
+	catchUpTime = 15 * time.Second
 	// probeWarmUp is how long a new leader goes by the recorded verdicts, where its probes have none yet.
 	probeWarmUp = time.Minute
 	// recheck is for what ends without notice: the starting time, the warm-up, and a verdict whose probe is turned off.
@@ -67,6 +70,8 @@ type Loop struct {
 
 type service struct {
 	state timeline.State
+	// inherited is set if the Service is older than this leader.
+	inherited bool
 	// flaps is keyed by region, and by "" for the whole Service.
 	flaps map[string]*flap
 	// counted has the Service's part of the gauges.
@@ -80,13 +85,16 @@ func New(o Options) *Loop {
 		services: map[types.NamespacedName]*service{}, recorded: map[types.NamespacedName]timeline.State{},
 		deleted: map[types.NamespacedName][]*v1alpha1.RegionalBalancer{},
 	}
-	l.writer = newWriter(o, func(key types.NamespacedName, state timeline.State) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.recorded[key] = state
-		l.queue.Add(key)
-	})
+	l.writer = newWriter(o, l.inherit)
 	return l
+}
+
+// inherit notes a Service that is older than this leader, and its last recorded state.
+func (l *Loop) inherit(key types.NamespacedName, state timeline.State) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.recorded[key] = state
+	l.queue.Add(key)
 }
 
 // Close frees the queues of a loop, whether or not it has run.
@@ -121,11 +129,11 @@ func (l *Loop) Run(ctx context.Context) {
 			l.queue.Add(types.NamespacedName{Namespace: labels[1], Name: labels[0]})
 		}
 	})
+	for _, rb := range l.View.Balancers.OfAccount("") {
+		l.inherit(cluster.ServiceOf(rb), timeline.State{})
+	}
 	// Without the histories, outages are still told, and each write still goes on from what is stored.
 	l.writer.try(ctx, everything)
-	for _, rb := range l.View.Balancers.OfAccount("") {
-		l.queue.Add(cluster.ServiceOf(rb))
-	}
 	var writing sync.WaitGroup
 	defer writing.Wait()
 	writing.Go(func() { l.writer.run(ctx) })
@@ -142,22 +150,23 @@ func (l *Loop) Run(ctx context.Context) {
 
 func (l *Loop) look(ctx context.Context, key types.NamespacedName) {
 	svc, err := l.View.Service(ctx, key)
-	if err != nil {
+	endpoints, slicesErr := l.View.Slices(ctx, key)
+	if err != nil || slicesErr != nil {
 		l.queue.AddAfter(key, time.Second)
 		return
 	}
 	l.mu.Lock()
 	deleted := l.deleted[key]
-	recorded, hasHistory := l.recorded[key]
+	recorded, inherited := l.recorded[key]
 	delete(l.deleted, key)
 	delete(l.recorded, key)
 	l.mu.Unlock()
 	balancers, s := l.View.Balancers.OfService(key), l.services[key]
-	if s == nil && !hasHistory && len(balancers) == 0 {
+	if s == nil && !inherited && len(balancers) == 0 {
 		return
 	}
 	if s == nil {
-		s = &service{state: recorded}
+		s = &service{state: recorded, inherited: inherited}
 		l.services[key] = s
 	}
 	if !served(svc, balancers) {
@@ -173,14 +182,14 @@ func (l *Loop) look(ctx context.Context, key types.NamespacedName) {
 		for _, rb := range slices.Concat(balancers, deleted) {
 			before[rb.Name] = rb
 		}
-		l.observe(key, s, svc, slices.Collect(maps.Values(before)))
+		l.observe(key, s, svc, endpoints, slices.Collect(maps.Values(before)))
 	}
-	l.observe(key, s, svc, balancers)
+	l.observe(key, s, svc, endpoints, balancers)
 
 	l.releaseFlaps(key, s, svc)
 	s.count(s.series(key))
 	for _, b := range s.state.Balancers {
-		if b.Health == timeline.Starting || b.Health == timeline.Probes {
+		if b.Health == timeline.Starting || b.FailsProbes {
 			l.queue.AddAfter(key, recheck)
 		}
 	}
@@ -199,7 +208,8 @@ func served(svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer) bool {
 
 // observe tells and records what has changed since the last observation.
 func (l *Loop) observe(
-	key types.NamespacedName, s *service, svc *corev1.Service, balancers []*v1alpha1.RegionalBalancer,
+	key types.NamespacedName, s *service, svc *corev1.Service, endpoints cluster.Slices,
+	balancers []*v1alpha1.RegionalBalancer,
 ) {
 	verdicts := map[netip.Addr]bool{}
 	if time.Since(l.began) < probeWarmUp {
@@ -210,6 +220,8 @@ func (l *Loop) observe(
 	}
 	o := timeline.Observe(s.state, timeline.Input{
 		Service: svc, Balancers: balancers, Verdicts: verdicts, Failure: l.View.Failure,
+		NoReadyPod:  cluster.Best(endpoints.Pods()) < placement.Terminating,
+		NewLeader:   s.inherited && time.Since(l.began) < catchUpTime,
 		WhyUnwanted: func(rb *v1alpha1.RegionalBalancer) string { return l.whyUnwanted(svc, rb) },
 	}, time.Now())
 	same := o.State

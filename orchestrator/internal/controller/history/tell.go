@@ -23,21 +23,24 @@ const (
 
 // flap is a run of changes of one region, or of the whole Service.
 type flap struct {
-	// steered counts those of the changes that follow from another region's.
-	changes, steered int
-	last             timeline.Change
-	at               time.Time
+	// changes counts those that are worth an event. own counts those that began in the region: a standby only follows
+	// another, and a last region fails without leaving the answer.
+	changes, own int
+	last         timeline.Change
+	at           time.Time
 }
 
 func (f *flap) flapping() bool { return f.changes > toldChanges }
 
 // tell sends an event if a region has left or rejoined the answer, or the Service has gone down or come back.
 func (l *Loop) tell(s *service, svc *corev1.Service, c timeline.Change) {
-	if svc == nil || c.Answer == "" && c.Region != "" {
+	// In a move, the old region leaves the answer as soon as the new one is healthy.
+	moves := c.Event == timeline.LeftAnswer && c.Balancer.Phase == v1alpha1.Lingering
+	told := c.Region == "" || c.Answer != "" && !moves
+	own := c.Event == timeline.Drained || c.Event == timeline.Undrained ||
+		(c.Event == timeline.Unhealthy || c.Event == timeline.Healthy) && c.Balancer.Drain == ""
+	if svc == nil || !told && !own {
 		return
-	}
-	if provider, region, ok := strings.Cut(c.Region, "/"); ok {
-		metrics.AnswerChanges.WithLabelValues(provider, region, c.Answer, c.Cause).Inc()
 	}
 	if s.flaps == nil {
 		s.flaps = map[string]*flap{}
@@ -47,10 +50,16 @@ func (l *Loop) tell(s *service, svc *corev1.Service, c timeline.Change) {
 		f = &flap{}
 		s.flaps[c.Region] = f
 	}
-	f.changes, f.last, f.at = f.changes+1, c, time.Now()
-	if c.Event == timeline.Steered {
-		f.steered++
+	if f.at = time.Now(); own {
+		f.own++
 	}
+	if !told {
+		return
+	}
+	if provider, region, ok := strings.Cut(c.Region, "/"); ok {
+		metrics.AnswerChanges.WithLabelValues(provider, region, c.Answer, c.Cause).Inc()
+	}
+	f.changes, f.last = f.changes+1, c
 	if !f.flapping() {
 		l.send(svc, c, c.Event, "")
 	} else if f.changes == toldChanges+1 {
@@ -126,7 +135,7 @@ func (s *service) series(key types.NamespacedName) (all []series) {
 		if unexpected(b) {
 			all = append(all, series{metrics.Unhealthy, metrics.Labels{provider, region, b.Health}})
 		}
-		if f := s.flaps[b.Region]; f != nil && f.changes-f.steered > toldChanges {
+		if f := s.flaps[b.Region]; f != nil && f.own > toldChanges {
 			all = append(all, series{metrics.Flapping, metrics.Labels{provider, region}})
 		}
 	}

@@ -69,21 +69,21 @@ func TestADrainedRegionLeavesAndRejoins(t *testing.T) {
 }
 
 func TestAStandbyRegionJoinsAndLeaves(t *testing.T) {
-	run(t, func(s *story) {
-		s.pods("a", "c?")
-		s.wantEntries("blue Unhealthy left", "red Steered rejoined: no region of better priority")
-		s.wantEvents("RegionLeftAnswer: blue", redRejoined+"no region of better priority")
+	begin(t, func(s *story) {
+		s.expose(testbed.Annotated("spanlb.dev/dns-priorities", "red=0, blue=1"))
+		s.wantEntriesOf("blue", "blue Created", "blue Published: it has a healthy target, and stands by")
+		s.wantEvents()
+		s.pods("a?", "c")
+		s.wantEntries("red Unhealthy left", "blue Steered rejoined: no region of better priority")
+		s.wantEvents(redLeft, "RegionRejoinedAnswer: blue (198.18.0.2) rejoined the DNS answer: no region of better")
 		s.pods("a", "c")
-		s.wantEntries("blue Healthy rejoined", "red Steered left: a region of better priority")
-		s.wantEvents("RegionRejoinedAnswer: blue", redLeft+"a region of better priority")
+		s.wantEntries("red Healthy rejoined", "blue Steered left: a region of better priority")
+		s.wantEvents(redRejoined, "RegionLeftAnswer: blue (198.18.0.2) left the DNS answer: a region of better")
 
 		// It follows a region that flaps, and is not at fault.
-		for range 3 {
-			s.pods("a", "c?")
-			s.pods("a", "c")
-		}
-		s.wantSeries("balancers_flapping", "blue 1")
-	}, testbed.Annotated("spanlb.dev/dns-priorities", "blue=0, red=1"))
+		s.flap(3)
+		s.wantSeries("balancers_flapping", "red 1")
+	})
 }
 
 func TestNoHealthyRegionAndBack(t *testing.T) {
@@ -97,8 +97,8 @@ func TestNoHealthyRegionAndBack(t *testing.T) {
 		s.wantSeries("service_down", "web 1")
 
 		s.pods("a", "c?")
-		s.wantEntries("blue Steered left: "+noPod, "red Healthy rejoined", "HealthyAgain: red is healthy")
-		s.wantEvents("RegionLeftAnswer: blue", redRejoined, "HealthyAgain: red is healthy")
+		s.wantEntries("red Healthy rejoined", "HealthyAgain: red is healthy", "blue LeftAnswer left: "+noPod)
+		s.wantEvents(redRejoined, "HealthyAgain: red is healthy", "RegionLeftAnswer: blue")
 		s.wantSeries("service_down")
 
 		// Only a leader has series.
@@ -142,7 +142,7 @@ func TestAServicesBeginningAndEndAreNoOutage(t *testing.T) {
 				s.expose()
 				s.wantEntriesOf("red", "red Created", "red Published")
 				end(s)
-				s.wantEntriesOf("red", "red Deleted: "+why)
+				s.wantEntriesOf("red", "red Deleting: "+why, "red Deleted: "+why)
 				s.wantEvents()
 				h, _ := s.history("web")
 				testbed.Want(s.Bed, "gone", h.Last.Gone, true)
@@ -177,6 +177,61 @@ func TestAMoveIsRecordedWithItsReasons(t *testing.T) {
 		h, _ := s.history("web")
 		testbed.Want(s.Bed, "the addresses", h.Entries[len(h.Entries)-1].Addresses, []string{"198.18.0.1"})
 	})
+}
+
+func TestAMoveWithAGapGivesNoEventForTheOldRegion(t *testing.T) {
+	run(t, func(s *story) {
+		s.pods("a")
+		s.Pass(testbed.Retirement)
+		s.Blue.Reject("create")
+		s.pods("c")
+		s.wantEvents("NoHealthyRegion")
+		s.Blue.Reject()
+		s.Pass(10 * time.Minute)
+		s.wantEvents("HealthyAgain")
+	})
+}
+
+func TestCrashedPodsAreTheCauseUnderPolicyCluster(t *testing.T) {
+	begin(t, func(s *story) {
+		s.svc = s.Service(s.id+"/web", testbed.Annotated("spanlb.dev/regions", "red"))
+		s.pods("a")
+		s.wantEntries("red Created", "red Published")
+		s.pods("a?")
+		s.probe(false)
+		s.wantEntries("red Unhealthy: "+noPod, "NoHealthyRegion: red: "+noPod)
+
+		// The cloud still reports a healthy target, so a new leader needs the verdict.
+		s.Stop()
+		s.Probes.Set("", nil)
+		s.Start()
+		s.wantEntries()
+	})
+}
+
+func TestALostCloudBalancerIsRecorded(t *testing.T) {
+	run(t, func(s *story) {
+		s.Red.Remove("red-1")
+		s.Pass(5 * time.Minute)
+		s.wantEntries("red Replaced: the cloud balancer was lost or replaced; its id was red-1",
+			"red AddressesChanged: they were 198.18.0.1")
+	})
+}
+
+func TestADeletionThatIsStuckIsRecorded(t *testing.T) {
+	run(t, func(s *story) {
+		s.Red.Reject("delete")
+		s.Delete(s.svc)
+		s.wantEntriesOf("red", "red Deleting: the Service was deleted", "red Failing")
+	})
+}
+
+func TestAnOnlyRegionThatFlapsIsCounted(t *testing.T) {
+	run(t, func(s *story) {
+		s.flap(3)
+		s.wantEvents("NoHealthyRegion", "HealthyAgain", "NoHealthyRegion", "HealthyAgain", "RegionFlapping")
+		s.wantSeries("balancers_flapping", "red 1")
+	}, testbed.Annotated("spanlb.dev/regions", "red"))
 }
 
 func TestACloudsErrorIsRecordedOnce(t *testing.T) {

@@ -125,7 +125,7 @@ func (w *writer) try(ctx context.Context, key types.NamespacedName) {
 		metrics.HistoryWrites.WithLabelValues("failure").Inc()
 		w.logging.Do(func() {
 			w.Log.Error(err, "history is not recorded; the balancers are not affected; "+
-				"if spanlb's CRDs and RBAC are older than this image, upgrade them")
+				"look for a quota or policy that refuses it, or CRDs and RBAC older than this image", "service", key)
 		})
 	}
 }

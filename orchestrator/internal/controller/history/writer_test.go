@@ -77,7 +77,7 @@ func TestARestartRepeatsNothing(t *testing.T) {
 		s.Probes.Set("", nil)
 		s.Start()
 		s.Pass(time.Minute)
-		s.wantEntries("blue Steered left", "red Healthy rejoined", "HealthyAgain")
+		s.wantEntries("red Healthy rejoined", "HealthyAgain", "blue LeftAnswer")
 	})
 }
 
@@ -96,7 +96,7 @@ func TestANewLeaderRecordsWhatHappenedMeanwhile(t *testing.T) {
 		s.kill()
 		s.SetPods(s.svc, "a?", "c")
 		s.Start()
-		s.wantEntries("red Unhealthy left")
+		s.wantEntries("red Unhealthy left: " + noPod + " (found after a gap")
 		s.wantEvents(redLeft)
 
 		s.refuseWith(errors.New("no"))
@@ -104,6 +104,17 @@ func TestANewLeaderRecordsWhatHappenedMeanwhile(t *testing.T) {
 		s.kill()
 		s.Start()
 		s.wantEntries("blue Deleted: the Service is gone", "red Deleted: the Service is gone")
+	})
+}
+
+func TestADeletedHistoryComesBackWithTheNextChange(t *testing.T) {
+	run(t, func(s *story) {
+		h, _ := s.history("web")
+		s.Delete(h)
+		s.entries = 0
+		s.pods("a?", "c")
+		s.wantEntriesOf("red", "red Created", "red Published: it entered the Service's status and DNS",
+			"red Unhealthy: "+noPod+" (found after a gap")
 	})
 }
 
@@ -154,7 +165,7 @@ func TestFailedWritesHoldUpNoBalancerAndLoseNothing(t *testing.T) {
 				s.refuse.Store(nil)
 				s.Pass(longestBackoff + written)
 				s.wantEntriesOf("red", "red Unhealthy left", "red Healthy rejoined",
-					"red Deleted: the Service was deleted")
+					"red Deleting", "red Deleted: the Service was deleted")
 			})
 		})
 	}
@@ -227,7 +238,7 @@ func TestAHistoryOutlivesItsServiceForAWeek(t *testing.T) {
 func TestAServiceMadeAgainGoesOnWithItsHistory(t *testing.T) {
 	run(t, func(s *story) {
 		s.Delete(s.svc)
-		s.wantEntriesOf("red", "red Deleted")
+		s.wantEntriesOf("red", "red Deleting", "red Deleted")
 		s.Stop()
 		s.Pass(timeline.Retention - time.Minute)
 		s.Start()

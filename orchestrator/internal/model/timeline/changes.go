@@ -1,7 +1,6 @@
 package timeline
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +16,7 @@ const (
 	Withdrawn, AddressesChanged, Steered             = "Withdrawn", "AddressesChanged", "Steered"
 	Unhealthy, Healthy, Drained, Undrained           = "Unhealthy", "Healthy", "Drained", "Undrained"
 	Failing, Recovered                               = "Failing", "Recovered"
+	Replaced, Deleting, LeftAnswer, RejoinedAnswer   = "Replaced", "Deleting", "LeftAnswer", "RejoinedAnswer"
 	NoHealthyRegion, HealthyAgain                    = "NoHealthyRegion", "HealthyAgain"
 )
 
@@ -24,6 +24,9 @@ const (
 const Left, Rejoined = "left", "rejoined"
 
 const notSeen = "the reason was not seen"
+
+// lateTime is how long after a step the state that is seen no longer explains it.
+const lateTime = 5 * time.Second
 
 // Change is an entry, with what its event and its metric need.
 type Change struct {
@@ -43,9 +46,23 @@ var WhyUnhealthy = map[string]string{
 
 // Changes returns what happened between last and an observation, in order.
 func Changes(last State, o Observation) (all []Change) {
+	var effects []Change
 	for _, b := range o.Balancers {
 		was, known := find(last, b)
-		all = append(all, balancerChanges(was, known, b, !o.when(b, Published).IsZero())...)
+		own := balancerChanges(was, known, b, !o.when(b, Published).IsZero())
+		if b.Phase.InDNS() && was.Phase.InDNS() && b.Answered != was.Answered {
+			moved := answerChange(was, b)
+			if i := slices.IndexFunc(own, func(c Change) bool { return c.Event == moved.Event }); i >= 0 {
+				own[i].Answer, own[i].Cause = moved.Answer, moved.Cause
+			} else {
+				// Another region's change has moved this one.
+				if moved.Event != Steered {
+					moved.Event = map[string]string{Left: LeftAnswer, Rejoined: RejoinedAnswer}[moved.Answer]
+				}
+				effects = append(effects, moved)
+			}
+		}
+		all = append(all, own...)
 	}
 	for _, was := range last.Balancers {
 		stays := func(b Balancer) bool {
@@ -62,16 +79,27 @@ func Changes(last State, o Observation) (all []Change) {
 		first := slices.IndexFunc(o.Balancers, func(b Balancer) bool { return b.Health == IsHealthy })
 		all = append(all, change(Balancer{}, HealthyAgain, o.Balancers[first].Region+" is healthy"))
 	}
-	for i, c := range all {
-		all[i].Time = o.Time
-		// A creation's time has whole seconds. An older time is of an earlier step, such as the first publication.
-		at := o.when(c.Balancer, c.Event)
-		if !at.IsZero() && at.After(last.Time.Add(-time.Second)) && at.Before(o.Time.Time) {
-			all[i].Time = metav1.NewMicroTime(later(at, last.Time.Time))
-		}
+	all = append(all, effects...)
+	for i := range all {
+		o.date(&all[i], last)
 	}
 	slices.SortStableFunc(all, func(a, b Change) int { return a.Time.Compare(b.Time.Time) })
 	return all
+}
+
+// date gives a change its step's own time if it has one, and else the observation's.
+func (o Observation) date(c *Change, last State) {
+	c.Time = o.Time
+	// A creation's time has whole seconds. An older time is of an earlier step, such as the first publication.
+	switch at := o.when(c.Balancer, c.Event); {
+	case !at.IsZero() && at.After(last.Time.Add(-time.Second)) && !at.After(o.Time.Time):
+		if c.Time = metav1.NewMicroTime(later(at, last.Time.Time)); c.Event == Published && o.Time.Sub(at) > lateTime {
+			c.Reason = "it entered the Service's status and DNS"
+		}
+	case o.newLeader || !last.Gone && !o.follows.Equal(last.Time.Time):
+		// Observations are missing if they were merged, or the history was deleted.
+		c.Reason += " (found after a gap, so it may be older)"
+	}
 }
 
 func change(b Balancer, event, reason string) Change {
@@ -91,13 +119,17 @@ func balancerChanges(was Balancer, known bool, b Balancer, everPublished bool) (
 	add(!known && !leaving, Created, b.Reason)
 	add(!known && leaving, Created, notSeen)
 	add(!known && everPublished && !b.Phase.InDNS(), Published, notSeen)
-	add(b.Failure.Reason != "" && b.Failure.Reason != was.Failure.Reason, Failing,
-		b.Failure.Message+" ("+b.Failure.Reason+")")
 	add(b.Failure.Reason == "" && was.Failure.Reason != "", Recovered, "the error has cleared")
-	add(b.Phase.InDNS() && !was.Phase.InDNS(), Published, cmp.Or(WhyUnhealthy[b.Health], "it has a healthy target"))
+	add(b.ID != was.ID && was.ID != "", Replaced, clip("the cloud balancer was lost or replaced; its id was "+was.ID))
+	add(b.Phase.InDNS() && !was.Phase.InDNS(), Published, whyPublished(b))
 	add(b.Phase == v1alpha1.Published && was.Phase == v1alpha1.Lingering, Published, "it is wanted again")
 	add(b.Phase == v1alpha1.Lingering && was.Phase != b.Phase, Lingering, b.Reason)
 	add(b.Phase == v1alpha1.Draining && was.Phase != b.Phase, Draining, b.Reason)
+	// A drained balancer has left DNS before, and Deleted says enough.
+	add(b.Phase == v1alpha1.Deleting && was.Phase != b.Phase && !strings.HasPrefix(b.Reason, drainedReason),
+		Deleting, b.Reason)
+	add(b.Failure.Reason != "" && b.Failure.Reason != was.Failure.Reason, Failing,
+		b.Failure.Message+" ("+b.Failure.Reason+")")
 	add(b.Phase == v1alpha1.Ready && was.Phase.InDNS(), Withdrawn,
 		"it does not restrict access as the Service asks, or has the wrong exposure")
 	add(b.Phase.InDNS() && was.Phase.InDNS() && !slices.Equal(b.Addresses, was.Addresses), AddressesChanged,
@@ -106,18 +138,7 @@ func balancerChanges(was Balancer, known bool, b Balancer, everPublished bool) (
 	add(b.Drain == "" && was.Drain != "" && b.Phase.InDNS(), Undrained, "the drain has ended")
 	add(IsUnhealthy(b) && !IsUnhealthy(was), Unhealthy, WhyUnhealthy[b.Health])
 	add(b.Health == IsHealthy && was.Health != "" && was.Health != IsHealthy, Healthy, "it has a healthy target")
-	if !b.Phase.InDNS() || !was.Phase.InDNS() || b.Answered == was.Answered {
-		return all
-	}
-
-	moved := answerChange(was, b)
-	if i := slices.IndexFunc(all, func(c Change) bool { return c.Event == moved.Event }); i >= 0 {
-		all[i].Answer, all[i].Cause = moved.Answer, moved.Cause
-		return all
-	}
-	// Another region's change has moved this one.
-	moved.Event = Steered
-	return append(all, moved)
+	return all
 }
 
 // answerChange says why a published balancer has left or rejoined the answer.
@@ -141,27 +162,4 @@ func answerChange(was, b Balancer) Change {
 		c.Answer = Rejoined
 	}
 	return c
-}
-
-// whyGone is the reason for a deletion. A leader may have ended before it recorded the step to Deleting.
-func whyGone(was Balancer, now State) string {
-	switch {
-	case was.Phase == v1alpha1.Deleting:
-		return was.Reason
-	case now.Gone:
-		return "the Service is gone"
-	case retires(was.Phase):
-		return drainedReason
-	}
-	return "its RegionalBalancer is gone; " + notSeen
-}
-
-func whyDown(s State) string {
-	var causes []string
-	for _, b := range s.Balancers {
-		if why := WhyUnhealthy[b.Health]; why != "" {
-			causes = append(causes, b.Region+": "+why)
-		}
-	}
-	return clip(cmp.Or(strings.Join(causes, "; "), "no region is published"))
 }

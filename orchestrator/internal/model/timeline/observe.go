@@ -4,10 +4,8 @@ package timeline
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,6 +47,10 @@ type Input struct {
 	Balancers []*v1alpha1.RegionalBalancer
 	// Verdicts are those of the controller's own probes.
 	Verdicts map[netip.Addr]bool
+	// NoReadyPod is true if the Service has none in any region. Under policy Cluster no balancer's status shows that.
+	NoReadyPod bool
+	// NewLeader is true while a leader catches up with what happened before it began.
+	NewLeader bool
 	// Failure returns a balancer's error, and WhyUnwanted says why its region is no longer wanted.
 	Failure     func(*v1alpha1.RegionalBalancer) (providers.Problem, bool)
 	WhyUnwanted func(*v1alpha1.RegionalBalancer) string
@@ -59,6 +61,9 @@ type Input struct {
 type Observation struct {
 	State
 	steps []step
+	// follows is the time of the state that it was compared with.
+	follows   time.Time
+	newLeader bool
 }
 
 type step struct {
@@ -78,7 +83,7 @@ func (o Observation) when(b Balancer, event string) time.Time {
 func Observe(last State, in Input, now time.Time) Observation {
 	// The API server stores microseconds. The last leader's clock may have been ahead.
 	now = later(now.Truncate(time.Microsecond), last.Time.Add(time.Microsecond))
-	var o Observation
+	o := Observation{follows: last.Time.Time, newLeader: in.NewLeader}
 	o.Time, o.Gone = metav1.NewMicroTime(now), in.Service == nil && len(in.Balancers) == 0
 	answer := dnsname.ExplainWith(in.Balancers, in.Verdicts)
 	for _, rb := range in.Balancers {
@@ -94,7 +99,7 @@ func Observe(last State, in Input, now time.Time) Observation {
 		if len(b.Addresses) == 0 {
 			b.Addresses = was.Addresses // They are wanted in the entry for its deletion.
 		}
-		b.Reason = in.reason(rb, was)
+		b.ID, b.Reason = cmp.Or(clip(status.ID), was.ID), in.reason(rb, was)
 		if problem, failed := in.Failure(rb); failed && problem.Reason == was.Failure.Reason {
 			b.Failure = was.Failure // A message may differ with each attempt.
 		} else if failed {
@@ -102,7 +107,8 @@ func Observe(last State, in Input, now time.Time) Observation {
 		}
 		if b.Phase.InDNS() {
 			part, named := answer.Parts[rb]
-			b.Health = health(rb, was, named && !part.Healthy, now)
+			b.FailsProbes = in.failsProbes(rb)
+			b.Health = in.health(rb, was, b.FailsProbes, now)
 			b.Answered = named && part.LeftOut == ""
 			// A new balancer's wait for its first check is no outage. With no healthy region, all are answered.
 			if b.Health == Starting || answer.Unhealthy {
@@ -145,7 +151,7 @@ func Verdicts(s State) map[netip.Addr]bool {
 	verdicts := map[netip.Addr]bool{}
 	for _, b := range s.Balancers {
 		for _, text := range b.Addresses {
-			if address, err := netip.ParseAddr(text); err == nil && b.Health == Probes {
+			if address, err := netip.ParseAddr(text); err == nil && (b.FailsProbes || b.Health == Probes) {
 				verdicts[address] = false
 			}
 		}
@@ -164,77 +170,33 @@ func find(s State, b Balancer) (Balancer, bool) {
 	return Balancer{}, false
 }
 
-func health(rb *v1alpha1.RegionalBalancer, was Balancer, unhealthyInDNS bool, now time.Time) string {
+// failsProbes reports whether an address of a balancer fails, and none passes.
+func (in Input) failsProbes(rb *v1alpha1.RegionalBalancer) (fails bool) {
+	for _, a := range rb.Status.Addresses {
+		address, _ := netip.ParseAddr(a.IP) // An invalid one has no verdict.
+		passes, probed := in.Verdicts[address]
+		if passes {
+			return false
+		}
+		fails = fails || probed
+	}
+	return fails
+}
+
+func (in Input) health(rb *v1alpha1.RegionalBalancer, was Balancer, failsProbes bool, now time.Time) string {
 	status := rb.Status
 	young := status.PublishedAt != nil && now.Sub(status.PublishedAt.Time) < StartingTime
 	switch {
-	case status.HealthyTargets > 0 && !status.NoBackends && !unhealthyInDNS:
+	case status.HealthyTargets > 0 && !status.NoBackends && !failsProbes:
 		return IsHealthy
 	case young && (was.Health == "" || was.Health == Starting):
 		return Starting
-	case status.NoBackends:
+	case status.NoBackends || in.NoReadyPod:
 		return Backends
 	case status.HealthyTargets == 0:
 		return Targets
 	}
 	return Probes
-}
-
-func whyDrained(d *v1alpha1.DrainStatus) string {
-	switch {
-	case d == nil:
-		return ""
-	case d.Cause == v1alpha1.ByLastNode:
-		return "its last node is leaving"
-	}
-	return clip(strings.TrimSuffix("a RegionDrain covers it: "+d.Reason, ": "))
-}
-
-// reason says why a balancer is wanted, retires or is deleted.
-func (in Input) reason(rb *v1alpha1.RegionalBalancer, was Balancer) string {
-	sibling := func(order int) bool {
-		return slices.ContainsFunc(in.Balancers, func(o *v1alpha1.RegionalBalancer) bool {
-			return settings.RegionOf(o) == settings.RegionOf(rb) &&
-				cmp.Compare(o.Spec.Generation, rb.Spec.Generation) == order
-		})
-	}
-	switch phase := rb.Status.Phase; {
-	case phase == v1alpha1.Deleting:
-		return whyDeleted(rb)
-	case was.Reason != "" && retires(phase) == retires(was.Phase):
-		return was.Reason
-	case retires(phase) && sibling(1):
-		return "a new balancer replaces it"
-	case retires(phase):
-		return in.WhyUnwanted(rb)
-	case sibling(-1):
-		return "it replaces the region's older balancer"
-	case rb.Spec.Settings.Policy == corev1.ServiceExternalTrafficPolicyLocal:
-		return "the region has Pods of the Service"
-	}
-	return "the region has eligible nodes"
-}
-
-func retires(p v1alpha1.Phase) bool { return p == v1alpha1.Lingering || p == v1alpha1.Draining }
-
-const drainedReason = "it had left DNS, and cached answers had expired"
-
-func whyDeleted(rb *v1alpha1.RegionalBalancer) string {
-	why := "the Service was deleted"
-	switch rb.Status.DeleteReason {
-	case v1alpha1.HandedBack:
-		return "the cloud balancer was handed back, and runs on"
-	case v1alpha1.Drained:
-		why = drainedReason
-	case v1alpha1.TypeChanged:
-		why = "the Service changed its type"
-	}
-	if rb.Spec.Preserve && why != drainedReason {
-		why += "; the cloud balancer is preserved"
-	} else if rb.Spec.Share != nil {
-		why += fmt.Sprintf("; the balancer of group %s goes with its last member", rb.Spec.Share.Group)
-	}
-	return why
 }
 
 func clip(text string) string { return escape.Clip(escape.Text(text), maxReason) }
