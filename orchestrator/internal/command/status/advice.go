@@ -78,7 +78,8 @@ func (c *collector) next(reason, account string) string {
 	case "InvalidAccount":
 		return "correct the account: kubectl edit cloudaccount " + cmp.Or(account, "NAME")
 	case "NoEndpoints", "NoHealthyTargets":
-		return fmt.Sprintf("see where its Pods are: kubectl get endpointslices -n %s -l kubernetes.io/service-name=%s",
+		return fmt.Sprintf(
+			"see where its Pods are: `kubectl get endpointslices -n %s -l kubernetes.io/service-name=%s`",
 			c.key.Namespace, c.key.Name)
 	}
 	if step, ok := steps[reason]; ok {

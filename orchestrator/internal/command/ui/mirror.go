@@ -25,7 +25,7 @@ import (
 const (
 	// A watch stays silent when the network fails, so the API server is asked at each heartbeat whether it is there.
 	heartbeat, heartbeatTimeout = 3 * time.Second, 5 * time.Second
-	// deniedRetry is how often a kind that is forbidden or not installed is tried again.
+	// deniedRetry is the longest wait before a kind that is forbidden or not installed is tried again.
 	deniedRetry = 30 * time.Second
 )
 
@@ -92,7 +92,8 @@ func (m *mirror) beat(ctx context.Context, namespace, controllerNamespace string
 	defer cancel()
 	var held coordinationv1.Lease
 	var err error
-	hidden := apierrors.IsForbidden(m.leaseErr)
+	// A caller who has read the lease before may try again. Anyone else would only fill the audit log.
+	hidden := apierrors.IsForbidden(m.leaseErr) && m.lease.Name == ""
 	if hidden {
 		err = m.Reader.List(ctx, &corev1.ServiceList{}, client.InNamespace(namespace), client.Limit(1))
 	} else {
@@ -102,8 +103,11 @@ func (m *mirror) beat(ctx context.Context, namespace, controllerNamespace string
 	defer m.mu.Unlock()
 	if m.unreachable = err; err == nil || denied(err) {
 		if m.unreachable = nil; !hidden {
-			m.lease, m.leaseErr = held, err
+			m.leaseErr = err
 		}
+	}
+	if held.Name != "" {
+		m.lease = held
 	}
 	if m.trouble() == nil {
 		m.current = time.Now()

@@ -176,7 +176,7 @@ func (s *server) explain(err error) message {
 	case apierrors.IsForbidden(err):
 		return message{
 			http.StatusForbidden, "Forbidden", "Start spanlb ui with -n and a namespace that you may view, or ask for " +
-				"the role view in this one. The page tries again every 30 seconds.", err,
+				"the role view in this one. The page keeps trying.", err,
 		}
 	case apierrors.IsUnauthorized(err):
 		return message{http.StatusForbidden, "Not logged in", "Log in to the cluster, and start spanlb ui again.", err}

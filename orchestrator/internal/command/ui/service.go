@@ -19,6 +19,7 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/model/money"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/timeline"
 	"github.com/spanlb/spanlb/placement"
+	"github.com/spanlb/spanlb/regions"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
@@ -116,11 +117,18 @@ func (s *server) targets(
 	}
 	world, pods := f.world, cluster.Slices(endpoints.Items).Pods()
 	notes := map[placement.Pods]string{
-		placement.Starting: "a Pod is starting", placement.Terminating: "a Pod is ending", placement.Ready: "a ready Pod",
+		placement.Starting: "a Pod is not ready", placement.Terminating: "a Pod is ending", placement.Ready: "a ready Pod",
 	}
 	all := map[*v1alpha1.RegionalBalancer][]target{}
 	for _, b := range world.Decide(world.Catalog.Read(f.Services[key]), pods, slices.Clone(f.Balancers[key])).Balancers {
-		for _, node := range b.Targets.Nodes {
+		nodes := b.Targets.Nodes
+		if len(nodes) == 0 {
+			// No Pod is ready, and the nodes of those that are not are where to look.
+			nodes = slices.DeleteFunc(slices.Clone(b.Targets.Standby), func(n *regions.Node) bool {
+				return pods[n.Name] == placement.NoPods
+			})
+		}
+		for _, node := range nodes {
 			t := target{node.Name, node.Zone, notes[pods[node.Name]]}
 			if node.NotReady {
 				t.Note = "the node is not ready"

@@ -38,10 +38,11 @@ func (s *source) state() (missing, broken error) {
 // run keeps the copy current until ctx ends.
 func (s *source) run(ctx context.Context, c client.WithWatch, kind client.ObjectList, namespace string) {
 	empty := func() client.ObjectList { return kind.DeepCopyObject().(client.ObjectList) }
+	var delay time.Duration
 	reflector := toolscache.NewReflectorWithOptions(listThenWatch{&toolscache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
 			list := empty()
-			err := c.List(ctx, list, &client.ListOptions{Namespace: namespace, Limit: o.Limit, Continue: o.Continue})
+			err := c.List(ctx, list, &client.ListOptions{Namespace: namespace, Raw: &o})
 			if err != nil {
 				s.note(err, denied(err))
 			}
@@ -49,19 +50,24 @@ func (s *source) run(ctx context.Context, c client.WithWatch, kind client.Object
 		},
 		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
 			w, err := c.Watch(ctx, empty(), &client.ListOptions{Namespace: namespace, Raw: &o})
-			s.note(err, false)
+			if s.note(err, false); err == nil {
+				delay = 0
+			}
 			return w, err
 		},
 	}}, nil, s, toolscache.ReflectorOptions{
 		// By default a page would stay stale for up to a minute after the API server is back.
 		Backoff: &wait.Backoff{Duration: time.Second, Factor: 1, Cap: time.Second, Steps: math.MaxInt},
 	})
-	for wait := time.Duration(0); pause.For(ctx, wait); {
+	for pause.For(ctx, delay) {
 		// Both functions above have noted any error. Without one, the watch was too old to go on.
 		_ = reflector.ListAndWatchWithContext(ctx)
 		missing, broken := s.state()
-		if wait = time.Second; denied(missing) || apierrors.IsForbidden(broken) {
-			wait = deniedRetry
+		if denied(missing) || apierrors.IsForbidden(broken) {
+			// An API server that is starting forbids everything for a moment.
+			delay = min(2*delay+time.Second, deniedRetry)
+		} else {
+			delay = time.Second
 		}
 	}
 }

@@ -3,7 +3,6 @@ package ui
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/spanlb/spanlb/orchestrator/internal/command/status"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/timeline"
@@ -112,41 +111,6 @@ func regionState(r *region, isDrained bool) state {
 		return pending
 	}
 	return unused
-}
-
-// problem is a problem with its region, if it has one.
-type problem struct {
-	status.Problem
-	Region string
-}
-
-func (p problem) String() string {
-	if p.Region == "" {
-		return p.Message
-	}
-	return p.Region + ": " + p.Message
-}
-
-// State has the problem's reason and severity.
-func (p problem) State() state {
-	if p.Severity == status.Warning {
-		return state{Word: strings.TrimSuffix("Warning: "+p.Reason, ": "), Icon: warned.Icon}
-	}
-	return state{Word: cmp.Or(p.Reason, "Problem"), Icon: degraded.Icon}
-}
-
-// AllProblems lists the blocking problems first.
-func (s *service) AllProblems() (all []problem) {
-	for _, p := range s.Problems {
-		all = append(all, problem{Problem: p})
-	}
-	for _, b := range s.Balancers {
-		for _, p := range b.Problems {
-			all = append(all, problem{p, b.Name})
-		}
-	}
-	slices.SortStableFunc(all, func(a, b problem) int { return cmp.Compare(a.Severity, b.Severity) })
-	return all
 }
 
 // eventState gives an entry of a history its shape and colour.

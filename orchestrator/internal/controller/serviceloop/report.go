@@ -124,7 +124,7 @@ func (r *reconciliation) summarize(b decide.Desired, summary *statusSummary) {
 		summary.wait(region, reasonProvisioning, "waiting for kube-proxy to serve the address")
 	case !serving:
 		summary.wait(region, reasonUnhealthy,
-			"no target is healthy yet; check that the Pods are ready and that the balancer can reach their nodes")
+			"no target is healthy; check that the Pods are ready and that the balancer can reach their nodes")
 	}
 }
 
