@@ -94,7 +94,7 @@ func startFleet(t *testing.T) fleet {
 	f.setReady(t, false, "media", "video", newark)
 	f.setReady(t, false, "shop", "storefront", newark)
 	f.setReady(t, false, "shop", "checkout", newark)
-	f.spanlb(t, "drain", "hetzner/fsn1", "--reason=Network maintenance until 06:00 UTC")
+	f.spanlb(t, "drain", "hetzner/fsn1", "--force", "--reason=Network maintenance until 06:00 UTC")
 	return f
 }
 

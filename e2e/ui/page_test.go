@@ -213,7 +213,7 @@ func (s suite) markup(t *testing.T) {
 	asText(b, row("shop/search"))
 
 	b.open("/regions/azure/japaneast")
-	s.spanlb(t, "drain", "azure/japaneast", "--reason="+markup)
+	s.spanlb(t, "drain", "azure/japaneast", "--force", "--reason="+markup)
 	defer s.spanlb(t, "undrain", "azure/japaneast")
 	asText(b, "#drain")
 	for _, path := range []string{"/regions", "/services/platform/ingress", "/history"} {
