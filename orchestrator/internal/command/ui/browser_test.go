@@ -63,7 +63,8 @@ func open(bed *testbed.Bed, namespace string, refuse func(client.ObjectList) err
 			return w, err
 		},
 	})
-	b.Handler = New(bed.Context(), Options{Query: status.Query{Catalog: bed.Catalog, Namespace: namespace}, Client: caller})
+	query := status.Query{Catalog: bed.Catalog, Namespace: namespace}
+	b.Handler = New(bed.Context(), Options{Query: query, Client: caller})
 	b.Pass(time.Second)
 	return b
 }

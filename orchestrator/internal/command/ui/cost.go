@@ -116,7 +116,8 @@ func (s *server) plan() planned {
 	}
 	for _, svc := range report.Services {
 		if len(svc.LocalSaving) > 0 && len(p.Local) < pageSize {
-			p.Local = append(p.Local, plan.Service{Namespace: svc.Namespace, Name: svc.Name, LocalSaving: svc.LocalSaving})
+			p.Local = append(p.Local,
+				plan.Service{Namespace: svc.Namespace, Name: svc.Name, LocalSaving: svc.LocalSaving})
 		}
 	}
 	return p

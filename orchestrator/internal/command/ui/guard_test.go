@@ -23,8 +23,8 @@ func TestOnlyKnownHostsAreServed(t *testing.T) {
 		if handler(response, request); (response.Code != http.StatusForbidden) != known {
 			t.Errorf("Host %q: status %d", host, response.Code)
 		}
-		if policy := response.Header().Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") ||
-			strings.Contains(policy, "unsafe") {
+		policy := response.Header().Get("Content-Security-Policy")
+		if !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
 			t.Errorf("Host %q: the policy is %q", host, policy)
 		}
 	}

@@ -10,7 +10,9 @@ import (
 	"github.com/spanlb/spanlb/orchestrator/internal/command/history"
 )
 
-var periods = map[string]time.Duration{"1h": time.Hour, "12h": 12 * time.Hour, "24h": 24 * time.Hour, "7d": 168 * time.Hour}
+var periods = map[string]time.Duration{
+	"1h": time.Hour, "12h": 12 * time.Hour, "24h": 24 * time.Hour, "7d": 168 * time.Hour,
+}
 
 // historyView is the entries of all Services, newest first.
 type historyView struct {

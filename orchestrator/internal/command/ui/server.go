@@ -175,14 +175,14 @@ func (s *server) explain(err error) message {
 		return message{http.StatusOK, "Loading", "The cluster is being read. This page fills in by itself.", nil}
 	case apierrors.IsForbidden(err):
 		return message{
-			http.StatusForbidden, "Forbidden", "Start spanlb ui with -n and a namespace that you may view, or ask for " +
-				"the role view in this one. The page keeps trying.", err,
+			http.StatusForbidden, "Forbidden", "Start spanlb ui with -n and a namespace that you may view, " +
+				"or ask for the role view in this one. The page keeps trying.", err,
 		}
 	case apierrors.IsUnauthorized(err):
 		return message{http.StatusForbidden, "Not logged in", "Log in to the cluster, and start spanlb ui again.", err}
 	case errors.Is(err, snapshot.ErrNoCRDs), apierrors.IsNotFound(err):
 		return message{
-			http.StatusNotFound, "Not installed", "Install or upgrade spanlb's chart, or choose another --context.", err,
+			http.StatusNotFound, "Not installed", "Install or upgrade spanlb, or choose another --context.", err,
 		}
 	}
 	return message{

@@ -117,10 +117,12 @@ func (s *server) targets(
 	}
 	world, pods := f.world, cluster.Slices(endpoints.Items).Pods()
 	notes := map[placement.Pods]string{
-		placement.Starting: "a Pod is not ready", placement.Terminating: "a Pod is ending", placement.Ready: "a ready Pod",
+		placement.Starting: "a Pod is not ready", placement.Terminating: "a Pod is ending",
+		placement.Ready: "a ready Pod",
 	}
 	all := map[*v1alpha1.RegionalBalancer][]target{}
-	for _, b := range world.Decide(world.Catalog.Read(f.Services[key]), pods, slices.Clone(f.Balancers[key])).Balancers {
+	decision := world.Decide(world.Catalog.Read(f.Services[key]), pods, slices.Clone(f.Balancers[key]))
+	for _, b := range decision.Balancers {
 		nodes := b.Targets.Nodes
 		if len(nodes) == 0 {
 			// No Pod is ready, and the nodes of those that are not are where to look.

@@ -18,22 +18,35 @@ type state struct {
 	rank int
 }
 
-// The states of a Service, and then those of a balancer or a region.
+// The states of a Service.
 var (
-	down, blocked, degraded = state{"Down", "bad", 0}, state{"Blocked", "blocked", 1}, state{"Degraded", "warn", 2}
-	pending, warned, ready  = state{"Pending", "wait", 3}, state{"Warning", "note", 4}, state{"Ready", "ok", 5}
-
-	unhealthy, refused, failing = state{"Unhealthy", "bad", 0}, state{"Refused", "blocked", 1}, state{"Failing", "warn", 2}
-	starting, drained, retiring = state{"Starting", "wait", 3}, state{"Drained", "pause", 4}, state{"Retiring", "leave", 4}
-	serving, standby, unused    = state{"Serving", "ok", 5}, state{"Standby", "idle", 6}, state{"Idle", "idle", 6}
+	down     = state{"Down", "bad", 0}
+	blocked  = state{"Blocked", "blocked", 1}
+	degraded = state{"Degraded", "warn", 2}
+	pending  = state{"Pending", "wait", 3}
+	warned   = state{"Warning", "note", 4}
+	ready    = state{"Ready", "ok", 5}
 
 	serviceStates = []state{down, blocked, degraded, pending, warned, ready}
 )
 
+// The states of a balancer. A region takes its state from both lists.
+var (
+	unhealthy = state{"Unhealthy", "bad", 0}
+	refused   = state{"Refused", "blocked", 1}
+	failing   = state{"Failing", "warn", 2}
+	starting  = state{"Starting", "wait", 3}
+	drained   = state{"Drained", "pause", 4}
+	retiring  = state{"Retiring", "leave", 4}
+	serving   = state{"Serving", "ok", 5}
+	standby   = state{"Standby", "idle", 6}
+	unused    = state{"Idle", "idle", 6}
+)
+
 // passing has the reasons of problems that clear without anyone acting, or that health already shows.
 var passing = []string{
-	"Provisioning", "Working", "Throttled", "EditsWaiting", "NoHealthyTargets", "NoEndpoints", "Deleting", "HandingBack",
-	"NotSeen",
+	"Provisioning", "Working", "Throttled", "EditsWaiting", "NoHealthyTargets", "NoEndpoints", "Deleting",
+	"HandingBack", "NotSeen",
 }
 
 func needsAction(p status.Problem) bool {
@@ -116,9 +129,11 @@ func regionState(r *region, isDrained bool) state {
 // eventState gives an entry of a history its shape and colour.
 func eventState(event string) state {
 	icons := map[string]string{
-		timeline.NoHealthyRegion: "bad", timeline.Unhealthy: "bad", timeline.Failing: "warn", timeline.Withdrawn: "warn",
+		timeline.NoHealthyRegion: "bad", timeline.Unhealthy: "bad",
+		timeline.Failing: "warn", timeline.Withdrawn: "warn", timeline.Replaced: "warn",
 		timeline.Published: "ok", timeline.Healthy: "ok", timeline.HealthyAgain: "ok", timeline.Recovered: "ok",
-		timeline.Drained: "pause", timeline.Lingering: "leave", timeline.Draining: "leave", timeline.Deleted: "leave",
+		timeline.Lingering: "leave", timeline.Draining: "leave", timeline.Deleting: "leave", timeline.Deleted: "leave",
+		timeline.Drained:  "pause",
 		timeline.Deleting: "leave", timeline.Replaced: "warn",
 	}
 	return state{Word: event, Icon: cmp.Or(icons[event], "idle")}

@@ -43,8 +43,8 @@ func TestWhatIsBrokenComesFirst(t *testing.T) {
 		b.SetPods(web, "a", "b")
 		b.Pass(recorded)
 		failProbes(bed, web, "red/north")
-		b.want("/", "shop/bad", "<script>x</script>", "Blocked", "shop/web", "red/north: it fails", "Degraded Serving 1/1 Unhealthy",
-			"blog/typo", "Warning", "blog/fine Ready")
+		b.want("/", "shop/bad", "<script>x</script>", "Blocked", "shop/web", "red/north: it fails",
+			"Degraded Serving 1/1 Unhealthy", "blog/typo", "Warning", "blog/fine Ready")
 		b.want("/services/shop/web", "web.shop.c1.eu.lb.example.com", "FailsProbes", "Next:", "red/east 100%",
 			"red/north Left out: it fails its probes", "Nodes b", "Nodes a", "Timeline", "Unhealthy", "Published")
 		b.want("/history?only=faults", "shop/web Unhealthy red/north")
@@ -225,7 +225,8 @@ func TestFlappingIsShownBetweenTheFlaps(t *testing.T) {
 			})
 		}
 		b.Pass(recorded)
-		b.want("/?q=https://web.shop.c1.eu.lb.example.com./cart", "red/north: it has turned unhealthy 3 times", "Warning")
+		b.want("/?q=https://web.shop.c1.eu.lb.example.com./cart",
+			"red/north: it has turned unhealthy 3 times", "Warning")
 		b.Pass(10 * time.Minute)
 		b.want("/", "shop/web Ready")
 	})
