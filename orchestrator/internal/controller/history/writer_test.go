@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/e2e/fakecloud"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/timeline"
 	"github.com/spanlb/spanlb/orchestrator/internal/testbed"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -35,6 +36,7 @@ func (s *story) flap(times int) {
 
 func TestWritesAreBatchedAndNoneIsIdle(t *testing.T) {
 	begin(t, func(s *story) {
+		s.Red.Inject(fakecloud.Fault{Kind: fakecloud.Latency, Operation: "create", Delay: 5 * time.Second})
 		s.expose()
 		s.Pass(written)
 		testbed.Want(s.Bed, "the entries", len(s.newEntries()), 4)
@@ -271,10 +273,19 @@ func TestANamespaceKeepsOnlyTheNewestDeletedServices(t *testing.T) {
 		s.Start()
 		s.wantWrites(0)
 
+		// The oldest is made again, so it no longer counts.
+		oldest := func(n int) string { return fmt.Sprint("old", timeline.MaxGone-1-n) }
+		again := s.Service(s.id + "/" + oldest(0))
+		s.Pass(written)
 		s.Delete(s.svc)
 		s.Pass(written)
-		s.wantHistory(fmt.Sprint("old", timeline.MaxGone-1), false)
-		s.wantHistory(fmt.Sprint("old", timeline.MaxGone-2), true)
+		s.wantHistory(oldest(0), true)
+		s.wantHistory(oldest(1), true)
+
+		s.Delete(again)
+		s.Pass(written)
+		s.wantHistory(oldest(1), false)
+		s.wantHistory(oldest(2), true)
 		s.wantHistory("web", true)
 		elsewhere.wantHistory("web", true)
 	})
