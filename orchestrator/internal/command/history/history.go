@@ -122,8 +122,8 @@ func (r *Report) Add(h *v1alpha1.ServiceHistory) {
 		}
 	}
 	if h.Dropped > 0 && len(r.Entries) > before {
-		r.Notes = append(r.Notes, fmt.Sprintf("the history of %s/%s is full, and has dropped %d old or repeated entries",
-			h.Namespace, h.Name, h.Dropped))
+		r.Notes = append(r.Notes, fmt.Sprintf(
+			"the history of %s/%s is full, and has dropped %d old or repeated entries", h.Namespace, h.Name, h.Dropped))
 	}
 }
 

@@ -71,7 +71,8 @@ func (w *writer) add(key types.NamespacedName, o timeline.Observation, changes [
 	w.mu.Unlock()
 	wait := newBatchTime
 	for _, c := range changes {
-		if c.Answer != "" || !slices.Contains([]string{timeline.Created, timeline.Published, timeline.Healthy}, c.Event) {
+		firstStep := c.Event == timeline.Created || c.Event == timeline.Published || c.Event == timeline.Healthy
+		if !firstStep || c.Answer != "" {
 			wait = batchTime
 		}
 	}
@@ -140,8 +141,8 @@ func (w *writer) waiting(key types.NamespacedName) []timeline.Observation {
 func (w *writer) drop(key types.NamespacedName, until time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.pending[key] = slices.DeleteFunc(w.pending[key], func(o timeline.Observation) bool { return !o.Time.After(until) })
-	if len(w.pending[key]) == 0 {
+	done := func(o timeline.Observation) bool { return !o.Time.After(until) }
+	if w.pending[key] = slices.DeleteFunc(w.pending[key], done); len(w.pending[key]) == 0 {
 		delete(w.pending, key)
 	}
 }

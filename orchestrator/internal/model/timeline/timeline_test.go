@@ -41,7 +41,9 @@ func (w *watcher) observe(after time.Duration) {
 	w.now = w.now.Add(after)
 	o := timeline.Observe(w.state, timeline.Input{
 		Service: &corev1.Service{}, Balancers: []*v1alpha1.RegionalBalancer{&w.rb},
-		Failure:     func(*v1alpha1.RegionalBalancer) (providers.Problem, bool) { return w.failure, w.failure.Reason != "" },
+		Failure: func(*v1alpha1.RegionalBalancer) (providers.Problem, bool) {
+			return w.failure, w.failure.Reason != ""
+		},
 		WhyUnwanted: func(*v1alpha1.RegionalBalancer) string { return "no node" },
 	}, w.now)
 	w.state, w.observed = o.State, append(w.observed, o)
