@@ -24,7 +24,7 @@ func TestAnUpgradeOfTheImageAlone(t *testing.T) {
 		Nodes:  []sandbox.Node{{Name: "h", Provider: "hetzner", Region: "nbg1"}},
 		Clouds: sandbox.CloudOptions{NoAccount: []string{"aws", "linode", "gcp", "azure"}},
 	})
-	must.OK(t, h.Controller.Start(ctx, "--kubeconfig="+h.installReleased()))
+	must.OK(t, h.Controller.Start(ctx, "--resync=2s", "--kubeconfig="+h.installReleased()))
 	h.expose("web")
 	h.await("web")
 	h.delete("web")

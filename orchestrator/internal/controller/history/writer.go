@@ -126,7 +126,8 @@ func (w *writer) try(ctx context.Context, key types.NamespacedName) {
 		metrics.HistoryWrites.WithLabelValues("failure").Inc()
 		w.logging.Do(func() {
 			w.Log.Error(err, "history is not recorded; the balancers are not affected; "+
-				"look for a quota or policy that refuses it, or CRDs and RBAC older than this image", "service", key)
+				"look for a quota or policy that refuses it, or CRDs and RBAC older than this image",
+				"namespace", key.Namespace, "service", key.Name)
 		})
 	}
 }
