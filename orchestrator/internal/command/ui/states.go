@@ -133,8 +133,7 @@ func eventState(event string) state {
 		timeline.Failing: "warn", timeline.Withdrawn: "warn", timeline.Replaced: "warn",
 		timeline.Published: "ok", timeline.Healthy: "ok", timeline.HealthyAgain: "ok", timeline.Recovered: "ok",
 		timeline.Lingering: "leave", timeline.Draining: "leave", timeline.Deleting: "leave", timeline.Deleted: "leave",
-		timeline.Drained:  "pause",
-		timeline.Deleting: "leave", timeline.Replaced: "warn",
+		timeline.Drained: "pause",
 	}
 	return state{Word: event, Icon: cmp.Or(icons[event], "idle")}
 }
