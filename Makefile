@@ -54,10 +54,10 @@ scenarios:
 compat: build
 	SPANLB_BINARY=$(BIN)/spanlb $(TEST) -count=1 -tags compat ./e2e/compat
 
-# These tests mostly wait, so without TESTFLAGS the planned work runs beside the
+# These tests mostly wait, so without TESTFLAGS those in PLANNED run beside the
 # rest, and the packages' other tests are left to `make test`.
 E2E = SPANLB_BINARY=$(BIN)/spanlb $(TEST) -p 1 -tags e2e
-PLANNED := ^Test(PlannedWork|Gates)$$
+PLANNED := ^Test(PlannedWork|Gates|ThroughGCPAndAzure)$$
 
 e2e: build
 	@$(if $(TESTFLAGS),$(E2E) $(call tagged,e2e),$(MAKE) --no-print-directory -j2 e2e-planned e2e-rest)
