@@ -86,11 +86,7 @@ func (c Commands) Plan(ctx context.Context, paths []string) error {
 // Status prints the state of one Service, or of all for "". With watch it
 // prints again after each change, until ctx ends.
 func (c Commands) Status(ctx context.Context, service string, watch bool) error {
-	catalog, err := c.looseCatalog()
-	if err != nil {
-		return err
-	}
-	kube, err := c.client()
+	catalog, kube, err := c.connect()
 	if err != nil {
 		return err
 	}
@@ -115,11 +111,7 @@ func (c Commands) Status(ctx context.Context, service string, watch bool) error 
 // Explain prints what a Service's stable name answers a client, and why. client may be the zero Addr. names is as for
 // [dnsname.Explain].
 func (c Commands) Explain(ctx context.Context, service string, names dnsname.Config, client netip.Addr) error {
-	catalog, err := c.looseCatalog()
-	if err != nil {
-		return err
-	}
-	kube, err := c.client()
+	catalog, kube, err := c.connect()
 	if err != nil {
 		return err
 	}
@@ -197,6 +189,16 @@ func Reference(all []providers.Provider) string {
 func (c Commands) looseCatalog() (*settings.Catalog, error) {
 	c.Config.Cluster = cmp.Or(c.Config.Cluster, "unnamed")
 	return c.Config.catalog()
+}
+
+// connect returns the loose catalog, and a client.
+func (c Commands) connect() (*settings.Catalog, client.WithWatch, error) {
+	catalog, err := c.looseCatalog()
+	if err != nil {
+		return nil, nil, err
+	}
+	kube, err := c.client()
+	return catalog, kube, err
 }
 
 func (c Commands) scope() string {

@@ -30,6 +30,9 @@ func (c Commands) Drain(ctx context.Context, where string, o DrainOptions) error
 	if err != nil {
 		return err
 	}
+	if cluster.Unsure != nil && !o.Force {
+		return cluster.Unsure
+	}
 	report := cluster.Assess(scope)
 	finish := func(result drain.Result, err error) error {
 		report.Result = result
@@ -75,11 +78,7 @@ func (c Commands) Undrain(ctx context.Context, where string) error {
 }
 
 func (c Commands) loadForDrain(ctx context.Context) (*drain.Cluster, error) {
-	catalog, err := c.looseCatalog()
-	if err != nil {
-		return nil, err
-	}
-	kube, err := c.client()
+	catalog, kube, err := c.connect()
 	if err != nil {
 		return nil, err
 	}

@@ -17,11 +17,7 @@ import (
 // caller who may not list all Services gets Namespace. hosts are the names that a request may use, besides localhost
 // and this machine's addresses.
 func (c Commands) UI(ctx context.Context, hosts []string) (http.Handler, error) {
-	catalog, err := c.looseCatalog()
-	if err != nil {
-		return nil, err
-	}
-	kube, err := c.client()
+	catalog, kube, err := c.connect()
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -33,6 +34,8 @@ type Cluster struct {
 	*snapshot.Snapshot
 	// known has the regions with a node or a balancer.
 	known []regions.Region
+	// Unsure is set if Assess may count a dead region as healthy. It stops only a drain that is not forced.
+	Unsure error
 }
 
 // Load reads a cluster.
@@ -46,9 +49,13 @@ func Load(ctx context.Context, c client.Client, catalog *settings.Catalog) (*Clu
 	if err := cmp.Or(s.LoadNodes(ctx, c), s.LoadAccounts(ctx, c), s.LoadBalancers(ctx, c, "")); err != nil {
 		return nil, err
 	}
-	// The histories only add the probes' verdicts, and older roles and CRDs lack them.
-	_ = s.LoadHistories(ctx, c, "")
-	return &Cluster{client: c, Snapshot: s, known: s.Regions(s.World(catalog))}, nil
+	cluster := &Cluster{client: c, Snapshot: s, known: s.Regions(s.World(catalog))}
+	// Older roles and CRDs lack the histories, and must keep working.
+	err := s.LoadHistories(ctx, c, "")
+	if err != nil && !apierrors.IsForbidden(err) && !errors.Is(err, snapshot.ErrNoCRDs) {
+		cluster.Unsure = fmt.Errorf("the other regions' probes are not known; try again, or give --force: %w", err)
+	}
+	return cluster, nil
 }
 
 // Scope reads PROVIDER[/REGION], and refuses one that is neither in use nor drained.
