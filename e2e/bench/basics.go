@@ -116,13 +116,18 @@ func (c comparison) rows() []row {
 	const creation = rig.Latency + rig.ActionTime
 	first := one.time(0)
 	first.target, first.met = "1.5 × the cloud's own "+seconds(creation), ratio(one.own.Took, creation) <= 1.5
+	own := ratio(twenty.own.Took, creation)
+	against := row{
+		what: twenty.name + ", against the cloud's own time for one", spanlb: fmt.Sprintf("%.2f ×", own),
+		target: "1.3 ×", met: own <= 1.3,
+	}
 	memory := row{what: "Peak memory after that restart", spanlb: fmt.Sprintf("%.0f MiB", c.runs[0].Usage.PeakMiB)}
 	for i, peer := range c.peers {
 		memory.peers[i] = fmt.Sprintf("%.0f MiB", peer.Usage.PeakMiB)
 	}
 	return []row{
 		first, one.requests("6", one.own.Requests <= 6),
-		twenty.time(10), twenty.requests("80", twenty.own.Requests <= 80),
+		twenty.time(10), against, twenty.requests("80", twenty.own.Requests <= 80),
 		node.time(2), node.requests("40 (20)", node.own.Requests <= 40 && node.own.Writes <= 20),
 		restart.time(0), restart.requests("10 (0)", restart.own.Requests <= 10 && restart.own.Writes == 0),
 		memory,

@@ -28,6 +28,7 @@ type benchCase struct {
 // allCases are in the table's order.
 var allCases = []benchCase{
 	{name: "basics", measure: (*caseRun).basics, startOrder: 1},
+	{name: "writes", measure: (*caseRun).writes, startOrder: 2},
 	{name: "regions", measure: (*caseRun).regionsReal, startOrder: 0},
 	{name: "regions-instant", measure: (*caseRun).regionsInstant, startOrder: 2},
 	{name: "hanging", measure: (*caseRun).hanging, startOrder: 2},

@@ -25,6 +25,8 @@ type Balancers struct {
 	// gone has the objects that a write found deleted, until the watch shows that too. Its earlier events must not
 	// bring them back.
 	gone map[types.UID]bool
+	// stored has the API server's version of each object whose status is staged.
+	stored map[types.UID]*v1alpha1.RegionalBalancer
 	// targets is keyed by RegionalBalancer.
 	targets map[types.UID]Seen
 }
@@ -43,6 +45,7 @@ func newBalancers() *Balancers {
 		all:       map[types.NamespacedName]*v1alpha1.RegionalBalancer{},
 		byService: map[types.NamespacedName]map[string]struct{}{},
 		gone:      map[types.UID]bool{},
+		stored:    map[types.UID]*v1alpha1.RegionalBalancer{},
 		targets:   map[types.UID]Seen{},
 	}
 }
@@ -139,6 +142,13 @@ func (b *Balancers) put(rb *v1alpha1.RegionalBalancer, add bool) (old *v1alpha1.
 		if err == nil && order <= 0 {
 			return old, false
 		}
+	}
+	b.replace(old, rb)
+	return old, true
+}
+
+func (b *Balancers) replace(old, rb *v1alpha1.RegionalBalancer) {
+	if old != nil {
 		if b.unindex(old); old.UID != rb.UID {
 			delete(b.targets, old.UID)
 		}
@@ -150,7 +160,6 @@ func (b *Balancers) put(rb *v1alpha1.RegionalBalancer, add bool) (old *v1alpha1.
 		b.byService[service] = map[string]struct{}{}
 	}
 	b.byService[service][rb.Name] = struct{}{}
-	return old, true
 }
 
 // drop removes rb, unless a newer object with the same name has replaced it.
@@ -175,6 +184,7 @@ func (b *Balancers) drop(rb *v1alpha1.RegionalBalancer, watched bool) bool {
 
 func (b *Balancers) unindex(rb *v1alpha1.RegionalBalancer) {
 	b.index.Remove(rb)
+	delete(b.stored, rb.UID)
 	service := ServiceOf(rb)
 	if delete(b.byService[service], rb.Name); len(b.byService[service]) == 0 {
 		delete(b.byService, service)

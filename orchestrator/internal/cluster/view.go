@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -43,7 +44,9 @@ type View struct {
 	listeners  []Listener
 	refusals   refusals
 	groupLocks [256]sync.Mutex
-	pods       PodWatch
+	// written has, by key, each Service that this process has written and the cache may not show yet.
+	written sync.Map
+	pods    PodWatch
 	// noDrains and noPolicies are set if the cluster lacks that CRD, or the permission to read it.
 	noDrains, noPolicies bool
 
@@ -141,10 +144,25 @@ func (v *View) World() decide.World {
 	return *v.world
 }
 
+// Wrote takes the reply to a write of a Service. Without it, the next write would conflict until the cache caught up.
+func (v *View) Wrote(svc *corev1.Service) {
+	svc.ManagedFields = nil
+	v.written.Store(client.ObjectKeyFromObject(svc), svc)
+}
+
 // Service returns a cached Service, which must not be changed, or nil.
 func (v *View) Service(ctx context.Context, key types.NamespacedName) (*corev1.Service, error) {
 	var svc corev1.Service
-	if err := v.Client.Get(ctx, key, &svc, client.UnsafeDisableDeepCopy); err != nil {
+	err := v.Client.Get(ctx, key, &svc, client.UnsafeDisableDeepCopy)
+	if written, ok := v.written.Load(key); ok {
+		own := written.(*corev1.Service)
+		order, _ := resourceversion.CompareResourceVersion(own.ResourceVersion, svc.ResourceVersion)
+		if err == nil && order > 0 {
+			return own, nil
+		}
+		v.written.CompareAndDelete(key, own)
+	}
+	if err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
 	return &svc, nil

@@ -131,17 +131,19 @@ func (v *View) storeBalancer(rb *v1alpha1.RegionalBalancer, add bool) {
 		rb.ManagedFields = nil
 	}
 	if old, stored := v.Balancers.put(rb, add); stored {
-		for _, l := range v.listening() {
-			l.BalancerChanged(old, rb)
-		}
+		v.balancerChanged(old, rb)
 	}
 }
 
 func (v *View) dropBalancer(rb *v1alpha1.RegionalBalancer, watched bool) {
 	if v.Balancers.drop(rb, watched) {
-		for _, l := range v.listening() {
-			l.BalancerChanged(rb, nil)
-		}
+		v.balancerChanged(rb, nil)
+	}
+}
+
+func (v *View) balancerChanged(before, after *v1alpha1.RegionalBalancer) {
+	for _, l := range v.listening() {
+		l.BalancerChanged(before, after)
 	}
 }
 

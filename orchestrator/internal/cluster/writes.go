@@ -71,22 +71,29 @@ func (v *View) SetLifecycle(
 		return rb, nil
 	}
 	next := rb.DeepCopy()
-	next.Status.Lifecycle = state
+	if next.Status.Lifecycle = state; v.stageFirstPhase(rb, state) {
+		return next, nil
+	}
 	return v.storeResult(rb, next, v.Try(ServiceOf(rb), "the phase of "+named(rb), func() error {
-		return v.Client.Status().Patch(ctx, next, IfUnchanged(rb))
+		return v.patchStatus(ctx, rb, next)
 	}))
+}
+
+// patchStatus also writes what is staged in rb.
+func (v *View) patchStatus(ctx context.Context, rb, next *v1alpha1.RegionalBalancer) error {
+	return v.Client.Status().Patch(ctx, next, IfUnchanged(v.Balancers.Stored(rb)))
 }
 
 // SetObserved writes the balancer loop's part of the status. It retries on a conflict, so
 // that a cloud id is not lost. It fails with NotFound if the object is gone, even if a
 // newer one has the same name.
 func (v *View) SetObserved(ctx context.Context, rb *v1alpha1.RegionalBalancer, observed v1alpha1.Observed) error {
-	if equality.Semantic.DeepEqual(rb.Status.Observed, observed) {
-		v.forgetRefusal(ServiceOf(rb), statusOf(rb))
-		return nil
-	}
 	if newest := v.Balancers.Get(KeyOf(rb)); newest != nil && newest.UID == rb.UID {
 		rb = newest
+	}
+	if v.Balancers.Stored(rb) == rb && equality.Semantic.DeepEqual(rb.Status.Observed, observed) {
+		v.forgetRefusal(ServiceOf(rb), statusOf(rb))
+		return nil
 	}
 	stale := false
 	return v.Try(ServiceOf(rb), statusOf(rb), func() error {
@@ -104,7 +111,7 @@ func (v *View) SetObserved(ctx context.Context, rb *v1alpha1.RegionalBalancer, o
 			}
 			next := rb.DeepCopy()
 			next.Status.Observed, stale = observed, true
-			_, err = v.storeResult(rb, next, v.Client.Status().Patch(ctx, next, IfUnchanged(rb)))
+			_, err = v.storeResult(rb, next, v.patchStatus(ctx, rb, next))
 			return err
 		})
 	})
@@ -118,7 +125,11 @@ func (v *View) Failure(rb *v1alpha1.RegionalBalancer) (providers.Problem, bool) 
 			return problem, true
 		}
 	}
-	ready := meta.FindStatusCondition(rb.Status.Conditions, v1alpha1.ConditionReady)
+	return failureIn(rb.Status.Observed)
+}
+
+func failureIn(observed v1alpha1.Observed) (providers.Problem, bool) {
+	ready := meta.FindStatusCondition(observed.Conditions, v1alpha1.ConditionReady)
 	if ready == nil || ready.Status == metav1.ConditionTrue || ready.Reason == "Working" ||
 		ready.Reason == "Throttled" {
 		return providers.Problem{}, false

@@ -10,12 +10,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/command/snapshot"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/money"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/problems"
@@ -134,6 +136,10 @@ func (c *collector) service() Service {
 	case condition(svc, v1alpha1.ServiceReady) != nil:
 		c.readConditions(&s, svc)
 		s.Down = down
+	case slices.ContainsFunc(c.Balancers[c.key], justMade):
+		s.Claimed, s.Hostname = true, svc.Annotations[v1alpha1.HostnameAnnotation]
+		s.Problems = append(s.Problems,
+			Problem{Blocking, "Provisioning", "the balancers are being set up", c.next("Provisioning", "")})
 	case c.Catalog.Claims(svc):
 		s.Claimed = true
 		s.Problems = append(s.Problems,
@@ -192,6 +198,11 @@ func dnsState(rb *v1alpha1.RegionalBalancer) string {
 		return "withdrawing"
 	}
 	return "unpublished"
+}
+
+// justMade reports whether a Service's first status may still be waiting for this balancer.
+func justMade(rb *v1alpha1.RegionalBalancer) bool {
+	return time.Since(rb.CreationTimestamp.Time) < 2*cluster.StageTime
 }
 
 func (c *collector) readConditions(s *Service, svc *corev1.Service) {

@@ -48,7 +48,7 @@ func (r *reconciliation) run(ctx context.Context) time.Duration {
 		return 0
 	}
 	if r.rb.Status.Phase == "" {
-		// The Service loop is about to write the first phase, and our write would conflict with it.
+		// The Service loop has yet to say whether it is wanted.
 		return 0
 	}
 	var again time.Duration
@@ -65,7 +65,14 @@ func (r *reconciliation) end(ctx context.Context, again time.Duration) time.Dura
 	if ctx.Err() != nil {
 		return 0
 	}
-	r.unsaved = nil
+	if finished := r.observed.Applied != nil && r.rb.Status.Applied == nil; finished || r.stagedAt.IsZero() {
+		r.stagedAt = time.Now()
+	}
+	if left := cluster.StageTime - time.Since(r.stagedAt); left > 0 && r.View.StageObserved(r.rb, r.observed) {
+		r.unsaved = &r.observed
+		return sooner(again, left)
+	}
+	r.unsaved, r.stagedAt = nil, time.Time{}
 	if err := client.IgnoreNotFound(r.save(ctx)); err != nil {
 		r.unsaved = &r.observed
 		// View.Try retries a refused write with its own backoff, and the Service loop reports it.

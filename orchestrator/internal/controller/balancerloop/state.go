@@ -63,9 +63,10 @@ type itemState struct {
 	// edit charges the requests to the namespace.
 	admitted *admitted
 	edit     *share.Edit
-	// unsaved is a status that could not be written. It is kept so that the retry needs no
-	// cloud call.
-	unsaved *v1alpha1.Observed
+	// unsaved is a status that could not be written, or that has been staged since stagedAt. It is kept so that
+	// writing it needs no cloud call.
+	unsaved  *v1alpha1.Observed
+	stagedAt time.Time
 	// arrivedAt is when a group's newcomer was first seen, and askedForSeat whether it has had its turn since.
 	arrivedAt    time.Time
 	askedForSeat bool

@@ -211,6 +211,7 @@ func (l *Loop) editService(
 	if err := l.View.Client.Patch(ctx, next, cluster.IfUnchanged(svc)); err != nil {
 		return svc, err
 	}
+	l.View.Wrote(next)
 	return next, nil
 }
 
@@ -223,7 +224,11 @@ func (l *Loop) editStatus(
 		return svc, nil
 	}
 	key := client.ObjectKeyFromObject(svc)
-	return next, l.View.Try(key, "the status of Service "+key.String(), func() error {
+	err := l.View.Try(key, "the status of Service "+key.String(), func() error {
 		return l.View.Client.Status().Patch(ctx, next, cluster.IfUnchanged(svc))
 	})
+	if err == nil {
+		l.View.Wrote(next)
+	}
+	return next, err
 }

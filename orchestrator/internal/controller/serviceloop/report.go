@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -12,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/spanlb/spanlb/dnsname"
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/controller/balancerloop"
 	"github.com/spanlb/spanlb/orchestrator/internal/model/decide"
 	"github.com/spanlb/spanlb/providers"
@@ -77,9 +79,26 @@ func (r *reconciliation) report(ctx context.Context) error {
 			inherited = nil
 		}
 	}
-	return r.publish(ctx, r.svc, summary, func(status *corev1.ServiceStatus) {
-		status.LoadBalancer.Ingress = r.ingress(inherited)
-	})
+	ingress := r.ingress(inherited)
+	if wait := r.firstStatusWait(summary); wait > 0 && len(ingress) == 0 {
+		r.requeueIn(wait)
+		return nil
+	}
+	return r.publish(ctx, r.svc, summary, func(status *corev1.ServiceStatus) { status.LoadBalancer.Ingress = ingress })
+}
+
+// firstStatusWait returns how long a new Service's status may wait for an address, if all that it would say is that
+// the balancers are being built.
+func (r *reconciliation) firstStatusWait(summary statusSummary) time.Duration {
+	news := func(p decide.Problem) bool { return p.Reason != reasonProvisioning }
+	if len(r.Balancers) == 0 || len(r.svc.Status.Conditions)+len(summary.failures)+len(summary.warnings) > 0 ||
+		slices.ContainsFunc(summary.notReady, news) {
+		return 0
+	}
+	if age := time.Since(r.Balancers[0].Existing.CreationTimestamp.Time); age >= 0 {
+		return cluster.StageTime - age
+	}
+	return 0 // The API server's clock is ahead.
 }
 
 func (r *reconciliation) summarize(b decide.Desired, summary *statusSummary) {

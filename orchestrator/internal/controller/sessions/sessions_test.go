@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/fakecloud"
+	"github.com/spanlb/spanlb/orchestrator/internal/cluster"
 	"github.com/spanlb/spanlb/orchestrator/internal/testbed"
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/regions/v1alpha1"
@@ -53,6 +54,7 @@ func TestAnAccountThatCannotBeListedHoldsUpOnlyTheFirstBalancer(t *testing.T) {
 		b.Start()
 		b.AddNodes("a red/north")
 		first := b.Service("shop/first")
+		b.Pass(cluster.StageTime)
 		b.WantCondition(first, v1alpha1.ServiceReady, "False Provisioning", "CloudAccount blue")
 		b.Pass(30 * time.Second)
 		b.WantReady(first)
