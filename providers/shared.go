@@ -37,6 +37,7 @@ func (i Info) Combine(owner Owner, members []Spec) Spec {
 	})
 	for _, m := range members {
 		whole.Ports, whole.Published = append(whole.Ports, m.Ports...), whole.Published || m.Published
+		whole.WatchHealth = whole.WatchHealth || m.WatchHealth
 	}
 	union := func(of func(*Spec) []*regions.Node) []*regions.Node {
 		all := map[*regions.Node]bool{}

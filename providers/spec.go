@@ -18,9 +18,12 @@ type Spec struct {
 	// Since is as in Query. Before a write, a driver must also check ownership tags that are at most a few seconds old.
 	Since time.Time
 	// Routine is set for a resync of a balancer that has matched this spec. A driver that is short of requests may
-	// serve other calls first.
+	// serve other calls first, and may let healthy balancers take turns at being read.
 	Routine bool
-	Mode    Mode
+	// WatchHealth is set while the balancer's health decides whether it, or another of its Service, enters or leaves
+	// DNS. It must then not wait for a turn.
+	WatchHealth bool
+	Mode        Mode
 
 	Policy   corev1.ServiceExternalTrafficPolicy
 	Ports    []v1alpha1.Port

@@ -76,7 +76,7 @@ func (r *reconciliation) syncCloud(
 		r.refreshReady(state)
 		return wait
 	}
-	d.spec.Since, d.spec.Routine = since, r.settled
+	d.spec.Since, d.spec.Routine, d.spec.WatchHealth = since, r.settled, r.watchesHealth()
 
 	r.calledAt = time.Now()
 	outcome, err := r.ensure(r.edit.Charge(ctx), svc, d)

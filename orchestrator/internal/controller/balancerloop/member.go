@@ -69,6 +69,7 @@ func (m *member) ready(ctx context.Context, since time.Time) {
 	}
 	m.spec, m.calledAt = m.desired.spec, time.Now()
 	m.spec.Since, m.spec.KeepClosed = since, m.observed.Closed && m.tooWide()
+	m.spec.WatchHealth = m.watchesHealth()
 	if !m.frozen {
 		m.warnings, m.fault = m.prepare(ctx, m.svc, m.desired, &m.spec)
 	}
