@@ -3,46 +3,41 @@ package linode
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/spanlb/spanlb/providers"
 )
 
-// An audit lists a balancer's configs and all their backends. Between audits, each config's count of backends reveals
-// most outside changes, and reading it does not use the rate limit for listings.
-const (
-	// minAuditInterval is how long after an audit the calls for a spec change or a health poll skip the next one.
-	minAuditInterval = 30 * time.Second
-	// sharedAuditInterval is the same for a change of one member of a shared balancer, whose audit reads all members.
-	sharedAuditInterval = 5 * time.Minute
-	// auditShare is the percentage of the rate limit for listings that audits are scheduled to use.
-	auditShare = 75
-)
-
-// readConfigs refreshes the configs and backends in Memory, to be as recent as Spec.Since if the rate limits allow.
+// readConfigs refreshes the configs and backends in Memory, to be as recent as Spec.Since if it is the balancer's turn
+// and the rate limits allow.
 func (op *operation) readConfigs(ctx context.Context) error {
 	m := op.Memory
 	if m.readAt.IsZero() {
 		m.configs = nil
 	}
-	listings := 1 + len(m.configs)
-	booked := op.auditDue() && op.limits.listings.book(listings, lowReserve)
-	if booked {
-		defer op.limits.listings.unbook(listings)
+	booked := 1 + len(m.configs)
+	if !op.auditDue() || !op.limits.listings.book(booked, lowReserve) {
+		booked = 0
 	}
-	if read, audit := op.plannedRead(booked); read != nil {
+	// A listing that has been sent must not count as booked too, or other audits would miss their turns.
+	unbook := func(n int) {
+		n = min(n, booked)
+		op.limits.listings.unbook(n)
+		booked -= n
+	}
+	defer unbook(booked)
+	if read, audit := op.plannedRead(booked > 0); read != nil {
+		unbook(1)
 		if err := read(ctx); err != nil {
 			return err
 		}
-		if m.readAt = op.started; audit {
-			m.auditedAt = op.started
-		}
+		op.markRead(audit)
 		for _, c := range m.configs {
 			c.backendsKnown = c.backendsKnown && !audit
 		}
 	}
 	for _, c := range m.configs {
 		if !c.backendsKnown {
+			unbook(1)
 			if err := op.listBackends(ctx, c); err != nil {
 				return err
 			}
@@ -64,25 +59,17 @@ func (op *operation) plannedRead(mayAudit bool) (read func(context.Context) erro
 		return op.listConfigs, true
 	case missingIDs || len(m.configs) == 0:
 		return op.listConfigs, false
-	case (op.trafficChanged || op.healthPoll) && len(m.configs) > 1 && op.limits.listings.hasMoreThan(highReserve):
+	case !urgent && op.Spec.Routine && !op.Spec.WatchHealth && !op.checkDue():
+		return nil, false
+	case (op.checksByListing() || (op.trafficChanged || op.healthPoll) && len(m.configs) > 1) &&
+		op.limits.listings.hasMoreThan(highReserve):
 		return op.listConfigs, false
 	case urgent || op.limits.general.hasMoreThan(highReserve):
 		return op.getConfigs, false
+	case op.Spec.Routine && op.checkDue():
+		return op.getConfigsOrWait, false
 	}
 	return nil, false
-}
-
-// auditDue spaces audits so that all balancers together stay within auditShare. With few balancers each is audited at
-// every resync, and with more, less often.
-func (op *operation) auditDue() bool {
-	age := op.started.Sub(op.Memory.auditedAt)
-	if age < minAuditInterval && (op.healthPoll || op.trafficChanged) ||
-		age < sharedAuditInterval && op.trafficChanged && shared(op.Spec) {
-		return false
-	}
-	listings := op.Balancers() * (1 + len(op.Memory.configs))
-	interval := windowLength * time.Duration(listings*100) / time.Duration(op.limits.listings.size()*auditShare)
-	return interval <= windowLength || age > interval-windowLength/2
 }
 
 func (op *operation) listConfigs(ctx context.Context) error {
@@ -126,4 +113,12 @@ func (op *operation) getConfigs(ctx context.Context) error {
 		c.updateFrom(seen)
 	}
 	return nil
+}
+
+// getConfigsOrWait keeps a turn from being lost at every resync while unhealthy balancers take most of the requests.
+func (op *operation) getConfigsOrWait(ctx context.Context) error {
+	if err := op.limits.general.requireMoreThan(lowReserve); err != nil {
+		return err
+	}
+	return op.getConfigs(ctx)
 }

@@ -71,7 +71,7 @@ func (op *operation) Create(ctx context.Context) error {
 		return err
 	}
 	op.Memory.configs, op.Memory.network = configs, &network
-	op.Memory.readAt, op.Memory.auditedAt = op.started, op.started
+	op.markRead(true)
 	if options.FirewallID == 0 {
 		op.findDefaultFirewall(ctx)
 	}

@@ -30,6 +30,10 @@ type driver struct {
 	vpcs         *listing.Cache[linodego.VPC]
 	vpcAddresses *listing.Group[int, vpcAddress]
 
+	clock shareClock
+	// numbered is the highest memory.number.
+	numbered atomic.Int64
+
 	tagged taggedIDs
 	ranges rangeClaims
 	// noDefaultFirewallAt is when a new balancer last showed that the account has no default firewall, in Unix seconds.
@@ -46,7 +50,7 @@ func (p provider) Open(account providers.Account) (providers.Driver, error) {
 	}
 	account.Credentials = nil
 	d := &driver{
-		account: account, api: api, transport: t, limits: t.limits,
+		account: account, api: api, transport: t, limits: t.limits, clock: shareClock{at: time.Now()},
 		balancers:    newResourceCache(&t.limits.listings, balancersOf(api.Client)),
 		firewalls:    newResourceCache(&t.limits.listings, firewallsOf(api.Client)),
 		instances:    newResourceCache(&t.limits.listings, instancesOf(api.Client)),

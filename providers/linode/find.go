@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/internal/engine"
@@ -53,7 +54,7 @@ func (op *operation) ByOwner(ctx context.Context) ([]foundBalancer, error) {
 	creates := op.Serving() && len(op.Spec.Adopt) == 0
 	if creates && (op.balancers.Len() > pageSize || !op.limits.listings.hasMoreThan(highReserve)) {
 		// A listing is expensive here, and an older one is safe: Linode refuses a second balancer with the label.
-		since = earlier(since, op.started.Add(-maxCacheAge))
+		since = earlier(since, op.started.Add(-maxCacheAge*time.Duration(1+op.balancers.Len()/pageSize)))
 	}
 	if err := op.balancers.Sync(ctx, since); err != nil {
 		return nil, err

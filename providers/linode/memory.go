@@ -16,11 +16,15 @@ import (
 // allows 200 listings a minute.
 type memory struct {
 	id int
+	// number counts the balancers in the order of their first calls, and decides when their turns are.
+	number int64
 	// configs were read at readAt. They are not valid if readAt is zero.
 	configs []*config
 	readAt  time.Time
 	// auditedAt is when the configs and backends were last listed in full.
 	auditedAt time.Time
+	// readShare and auditedShare are the same two times on the shareClock.
+	readShare, auditedShare float64
 	// network is the backend network that the balancer was created with, or nil if unknown.
 	network *backendNetwork
 	// rejected holds the addresses that Linode refused as backends.
@@ -34,6 +38,8 @@ type memory struct {
 	// digest is the trafficDigest of the last call's spec. awaitingHealth is set if not all targets were healthy then.
 	digest         uint64
 	awaitingHealth bool
+	// changedAt is when the digest last changed.
+	changedAt time.Time
 }
 
 type rejection struct {
@@ -41,10 +47,10 @@ type rejection struct {
 	until  time.Time
 }
 
-// resetFor clears the memory, except for rejected, if it is of another balancer than id.
+// resetFor clears the memory, except for number and rejected, if it is of another balancer than id.
 func (m *memory) resetFor(id int) {
 	if m.id != id {
-		*m = memory{id: id, rejected: m.rejected}
+		*m = memory{id: id, number: m.number, rejected: m.rejected}
 	}
 }
 

@@ -16,6 +16,8 @@ type operation struct {
 	*driver
 	region  providers.RegionSettings
 	started time.Time
+	// share is the shareClock's reading at the start.
+	share float64
 	// since is the earliest time at which a cached balancer or firewall may have been read.
 	since time.Time
 	// digest is the spec's trafficDigest.
@@ -35,21 +37,29 @@ type operation struct {
 	out     providers.Outcome
 }
 
-// maxCacheAge is how old a cached balancer or firewall may be in a health poll, or a listing before a create.
-const maxCacheAge = 10 * time.Second
+const (
+	// maxCacheAge is how old a cached balancer or firewall may be in a health poll. A listing before a create may be
+	// as old for each of its pages.
+	maxCacheAge = 10 * time.Second
+	// healthPollTime is how long after a change or an audit the calls that wait for health count as polls.
+	healthPollTime = 30 * time.Second
+)
 
 func (d *driver) start(call *engine.Call[memory]) (engine.Operation[foundBalancer], error) {
 	spec, last := call.Spec, call.Memory
+	if last.number == 0 {
+		last.number = d.numbered.Add(1)
+	}
 	op := &operation{
 		Call: call, driver: d, region: d.account.Region(spec.Owner.Region),
-		started: time.Now(), since: spec.Since, digest: trafficDigest(spec),
+		started: time.Now(), share: d.clock.share(d.Balancers()), since: spec.Since, digest: trafficDigest(spec),
 	}
 	for _, m := range sharing.Members(spec) {
 		op.members = append(op.members, &member{Spec: m})
 	}
 	op.trafficChanged = op.digest != last.digest
 	op.healthPoll = call.Serving() && last.awaitingHealth && !op.trafficChanged &&
-		op.started.Sub(last.auditedAt) < minAuditInterval
+		min(op.started.Sub(last.auditedAt), op.started.Sub(last.changedAt)) < healthPollTime
 	switch {
 	case op.healthPoll:
 		op.since = earlier(spec.Since, op.started.Add(-maxCacheAge))
@@ -122,6 +132,9 @@ func (op *operation) End(err error) error {
 	case op.Spec.Mode == providers.Preserve:
 		op.Forget()
 	default:
+		if op.trafficChanged {
+			op.Memory.changedAt = op.started
+		}
 		op.Memory.digest, op.Memory.awaitingHealth = op.digest, op.out.Healthy < op.out.Targets
 	}
 	return err

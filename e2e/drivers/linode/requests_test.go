@@ -3,7 +3,6 @@ package linode_test
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"sync"
 	"testing"
@@ -11,28 +10,25 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/conformance"
+	"github.com/spanlb/spanlb/e2e/internal/fleet"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	cloud "github.com/spanlb/spanlb/e2e/internal/sim/linode"
 	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
 	"github.com/spanlb/spanlb/providers"
 )
 
-// inProcess reaches a simulator without a socket, so that time can be faked.
+// inProcess reaches a simulator without a socket, and fails the test if a request is over the rate limit.
 type inProcess struct {
 	t     *testing.T
 	cloud http.Handler
 }
 
 func (p inProcess) RoundTrip(req *http.Request) (*http.Response, error) {
-	reply := httptest.NewRecorder()
-	req = req.Clone(req.Context())
-	if req.Body == nil {
-		req.Body = http.NoBody
-	}
-	if p.cloud.ServeHTTP(reply, req); reply.Code == http.StatusTooManyRequests {
+	reply, err := fleet.InProcess{Handler: p.cloud}.RoundTrip(req)
+	if err == nil && reply.StatusCode == http.StatusTooManyRequests {
 		p.t.Errorf("%s %s is over the rate limit", req.Method, req.URL)
 	}
-	return reply.Result(), nil
+	return reply, err
 }
 
 // withFleet runs a test on a fake clock, with the real rate limits and Services
