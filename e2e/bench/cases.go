@@ -35,6 +35,7 @@ var allCases = []benchCase{
 	{name: "idle", measure: (*caseRun).idleHour, startOrder: 0},
 	{name: "burst", measure: (*caseRun).burst, startOrder: 3},
 	{name: "burst-aws", measure: (*caseRun).burstAWS, startOrder: 4},
+	{name: "resync", measure: (*caseRun).resync, startOrder: 4},
 	{name: "scale", measure: (*caseRun).atScale, startOrder: 5, alone: true},
 	{name: "dns", measure: (*caseRun).dns, startOrder: 5, alone: true},
 	{name: "dns-flood", measure: (*caseRun).dnsFlood, startOrder: 5, alone: true},
