@@ -19,6 +19,7 @@ type reply struct {
 	rcode                         int
 	flags                         uint16
 	answer, authority, additional int
+	counts                        *tally
 
 	// client is the resolver's address or, if scoped is set, the first one of the client subnet.
 	client netip.Addr

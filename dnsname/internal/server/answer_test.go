@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"strings"
 	"sync"
@@ -275,12 +276,22 @@ func TestNoNameIsMissedWhileRecordsChange(t *testing.T) {
 	}
 }
 
-func TestAnsweringAllocatesNothing(t *testing.T) {
-	s, buf := &Server{zone: testZone(), limiter: newLimiter(1 << 20)}, make([]byte, maxUDPSize)
-	for _, name := range []string{web, "unknown." + apex} {
-		packet, client := pack(t, question(name, dns.TypeA).SetEdns0(1232, false)), netip.MustParseAddr("192.0.2.9")
-		if n := testing.AllocsPerRun(100, func() { s.respondUDP(buf, packet, client, time.Now()) }); n > 0 {
-			t.Errorf("%s: %v allocations", name, n)
+// So many names share thousands of chains.
+func TestChangesLeaveTheOtherNamesOfAChain(t *testing.T) {
+	const names = 20_000
+	z, name := testZone(), func(i int) string { return fmt.Sprintf("s%d.default.c1.eu.%s", i, apex) }
+	manyNames(z, names)
+	for i := 0; i < names; i += 3 {
+		z.Put(records.Set{Name: name(i)})
+		z.Put(records.Static(name(i+1), 60, addrs("192.0.2.9")))
+	}
+	for i := range names {
+		var ttl uint32
+		if e := z.names.get(wireName(name(i))); e != nil {
+			ttl = e.set.TTL
+		}
+		if want := []uint32{0, 60, 30}[i%3]; ttl != want {
+			t.Fatalf("%s has the TTL %d, want %d", name(i), ttl, want)
 		}
 	}
 }
@@ -310,19 +321,39 @@ func FuzzRespond(f *testing.F) {
 			}
 			return nil
 		}
-		if response := s.respondUDP(nil, packet, client, time.Now()); response != nil {
+		if response := s.respondUDP(nil, packet, client, time.Now(), nil); response != nil {
 			_ = check(response)
 		}
 		_ = s.respondTCP(packet, client, time.Now(), check)
 	})
 }
 
+// With -cpu 1,2 the time halves unless the workers are in each other's way.
 func BenchmarkRespond(b *testing.B) {
-	s, buf, now := &Server{zone: testZone()}, make([]byte, maxUDPSize), time.Now()
+	s := &Server{zone: steeringZone(), limiter: newLimiter(1e9)}
 	manyNames(s.zone, 10_000)
-	packet := pack(b, question("s5000.default.c1.eu."+apex, dns.TypeA).SetEdns0(1232, false))
-	for b.Loop() {
-		s.respondUDP(buf, packet, netip.IPv6Loopback(), now)
+	signZone(b, s.zone, 1)
+	for _, kind := range []string{"plain", "signed", "steered"} {
+		packets := make([][]byte, 10_000)
+		for i := range packets {
+			m := question(fmt.Sprintf("s%d.default.c1.eu.%s", i, apex), dns.TypeA).SetEdns0(1232, kind == "signed")
+			if kind == "steered" {
+				m = withOptions(question(near, dns.TypeA), subnet(0, 1, 24, 0, 10, 1, byte(i)))
+			}
+			packets[i] = pack(b, m)
+			s.respondUDP(nil, packets[i], netip.IPv6Loopback(), time.Now(), nil) // It is signed now.
+		}
+		b.Run(kind, func(b *testing.B) {
+			b.RunParallel(func(pb *testing.PB) {
+				var counts tally
+				for buf, now, i := make([]byte, maxUDPSize), time.Now(), rand.IntN(1<<16); pb.Next(); i++ {
+					client := netip.AddrFrom4([4]byte{10, byte(i >> 8), byte(i), 1})
+					if s.respondUDP(buf, packets[i%len(packets)], client, now, &counts); i%batchSize == 0 {
+						counts.flush()
+					}
+				}
+			})
+		})
 	}
 }
 

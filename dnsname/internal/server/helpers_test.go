@@ -89,7 +89,7 @@ func pack(t testing.TB, m *dns.Msg) []byte {
 // respond goes through the packet path without a socket. It returns nil for no reply.
 func respond(t testing.TB, s *Server, packet []byte, client string, now time.Time) *dns.Msg {
 	t.Helper()
-	response := s.respondUDP(nil, packet, netip.MustParseAddr(client), now)
+	response := s.respondUDP(nil, packet, netip.MustParseAddr(client), now, nil)
 	if response == nil {
 		return nil
 	}

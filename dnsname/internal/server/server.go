@@ -7,12 +7,10 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"runtime"
 	"sync"
 	"time"
 
 	"github.com/miekg/dns"
-	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 
 	"github.com/spanlb/spanlb/dnsname/internal/metrics"
@@ -34,7 +32,7 @@ type Server struct {
 	zone    *Zone
 	options Options
 	limiter *limiter
-	udp     *udpSocket
+	udp     []*net.UDPConn
 	tcp     net.Listener
 	conns   *connections
 	// These cap the signatures for missing names.
@@ -63,21 +61,20 @@ func (s *Server) listen(address string) (err error) {
 	if s.tcp, err = net.Listen("tcp", address); err != nil {
 		return err
 	}
-	if s.udp, err = listenUDP(s.Addr()); err != nil {
+	if s.udp, err = openUDP(s.Addr()); err != nil {
 		return errors.Join(err, s.tcp.Close())
 	}
 	return nil
 }
 
-// Addr is the address of both sockets.
+// Addr is the address of every socket.
 func (s *Server) Addr() netip.AddrPort { return addrPort(s.tcp.Addr()) }
 
 // Serve answers until ctx ends, and then closes the sockets.
 func (s *Server) Serve(ctx context.Context) {
 	var wg sync.WaitGroup
-	// Reads on one socket are serialized, and so are writes, so more workers would only wait.
-	for range min(runtime.GOMAXPROCS(0), 3) {
-		wg.Go(s.serveUDP)
+	for _, conn := range s.udp {
+		wg.Go(func() { s.serveUDP(conn) })
 	}
 	wg.Go(func() { s.serveTCP(ctx) })
 	wg.Go(func() { s.notify(ctx) })
@@ -89,17 +86,20 @@ func (s *Server) Serve(ctx context.Context) {
 // Close closes the sockets of a server that will not Serve.
 func (s *Server) Close() {
 	_ = s.tcp.Close()
-	_ = s.udp.Close()
+	for _, conn := range s.udp {
+		_ = conn.Close()
+	}
 }
 
 // respondUDP returns the reply to a datagram, built in buf's memory, or nil for none.
-func (s *Server) respondUDP(buf, packet []byte, client netip.Addr, now time.Time) []byte {
+func (s *Server) respondUDP(buf, packet []byte, client netip.Addr, now time.Time, counts *tally) []byte {
 	if !isQuery(packet) {
 		return nil
 	}
 	var q query
 	rcode := q.parse(packet)
 	r := newReply(buf, &q, rcode)
+	r.counts = counts
 	if r.rcode == dns.RcodeSuccess && !q.signed {
 		s.zone.answer(&r, &q, client, q.udpSize, now)
 	}
@@ -110,10 +110,10 @@ func (s *Server) respondUDP(buf, packet []byte, client netip.Addr, now time.Time
 	}
 	switch s.limiter.check(client, name, r.rcode, now) {
 	case drop:
-		dropped.Inc()
+		counts.add(dropped)
 		return nil
 	case slip:
-		slipped.Inc()
+		counts.add(slipped)
 		r.truncate(&q)
 	case send:
 		if r.rcode == dns.RcodeSuccess && q.signed {
@@ -124,7 +124,7 @@ func (s *Server) respondUDP(buf, packet []byte, client netip.Addr, now time.Time
 			s.zone.secureUDP(&r, &q, s.udpDenials, now)
 		}
 	}
-	udpResponses[r.rcode].Inc()
+	counts.add(udpResponses[r.rcode])
 	return r.finish(&q, q.udpSize)
 }
 
@@ -149,23 +149,6 @@ func (s *Server) respondTCP(packet []byte, client netip.Addr, now time.Time, wri
 	}
 	tcpResponses[r.rcode].Inc()
 	return write(r.finish(&q, dns.MaxMsgSize))
-}
-
-// Counters are looked up once, off the packet path.
-var (
-	udpResponses = responseCounters("udp")
-	tcpResponses = responseCounters("tcp")
-	dropped      = metrics.RateLimited.WithLabelValues("dropped")
-	slipped      = metrics.RateLimited.WithLabelValues("truncated")
-)
-
-func responseCounters(transport string) (counters [dns.RcodeBadVers + 1]prometheus.Counter) {
-	for _, rcode := range []int{dns.RcodeSuccess, dns.RcodeFormatError, dns.RcodeServerFailure, dns.RcodeNameError,
-		dns.RcodeNotImplemented, dns.RcodeRefused, dns.RcodeNotAuth} {
-		counters[rcode] = metrics.Responses.WithLabelValues(transport, dns.RcodeToString[rcode])
-	}
-	counters[dns.RcodeBadVers] = metrics.Responses.WithLabelValues(transport, "BADVERS")
-	return counters
 }
 
 func addrPort(a net.Addr) netip.AddrPort {

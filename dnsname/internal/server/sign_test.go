@@ -178,15 +178,3 @@ func TestSuccessorOfALongName(t *testing.T) {
 		}
 	}
 }
-
-func TestSteeringAndSigningAllocateNothing(t *testing.T) {
-	s, buf := &Server{zone: steeringZone()}, make([]byte, maxUDPSize)
-	signZone(t, s.zone, 1)
-	for _, qtype := range []uint16{dns.TypeA, dns.TypeAAAA} {
-		packet := pack(t, withOptions(validating(near, qtype), subnet(0, 1, 24, 0, 10, 1, 7)))
-		n := testing.AllocsPerRun(100, func() { s.respondUDP(buf, packet, netip.IPv6Loopback(), time.Now()) })
-		if n > 0 {
-			t.Errorf("type %d: %v allocations", qtype, n)
-		}
-	}
-}

@@ -4,7 +4,6 @@ import (
 	"net/netip"
 
 	"github.com/spanlb/spanlb/dnsname/internal/geo"
-	"github.com/spanlb/spanlb/dnsname/internal/metrics"
 )
 
 // Offsets in the client subnet option of RFC 7871, counted from its code.
@@ -13,11 +12,6 @@ const (
 	subnetSource  = 6
 	subnetScope   = 7
 	subnetAddress = 8
-)
-
-var (
-	placed   = metrics.Steered.WithLabelValues("placed")
-	unplaced = metrics.Steered.WithLabelValues("unplaced")
 )
 
 // parseSubnet reads a client subnet option. The result is invalid if the option is malformed.
@@ -65,10 +59,10 @@ func (z *Zone) steer(r *reply, e *entry, f *family) shares {
 		r.scope = scope
 	}
 	if client == (geo.Client{}) {
-		unplaced.Inc()
+		r.counts.add(unplaced)
 		return f.shares
 	}
-	placed.Inc()
+	r.counts.add(placed)
 	is4 := f == &e.a
 	near := e.set.Near(client, is4)
 	known, ok := f.steered.Load(near)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"encoding/binary"
 	"hash/maphash"
 	"math/rand/v2"
@@ -18,7 +19,7 @@ import (
 const buckets = 1 << 16
 
 // table maps names, in lower-case wire form, to packed records. Readers take no
-// lock: chains are never edited, and a change copies only the one it is in.
+// lock: a change swaps one pointer, and a link that is taken out still leads to the rest of its chain.
 type table struct {
 	seed   maphash.Seed
 	chains [buckets]atomic.Pointer[link]
@@ -30,15 +31,31 @@ type table struct {
 }
 
 type link struct {
-	name  string
+	name  []byte
 	entry *entry
-	next  *link
+	next  atomic.Pointer[link]
 }
 
-// entry is one name's records.
+// entry is one name's records. Waiting for memory is most of the cost of a lookup, so all that the usual answer reads
+// lies side by side: the link, the only share of a, and in room their bytes, unless they are too many.
 type entry struct {
-	set     records.Set
-	a, aaaa family
+	link link
+	a    family
+	only [1]share
+	room [128]byte
+
+	aaaa family
+	set  records.Set
+}
+
+func newEntry(name string, set records.Set) *entry {
+	e := &entry{set: set, a: packFamily(set, true), aaaa: packFamily(set, false)}
+	e.link.name, e.link.entry = append(e.room[:0], name...), e
+	if len(e.a.shares) == 1 {
+		e.only[0] = share{1, append(e.link.name[len(name):], e.a.shares[0].packed...)}
+		e.a.shares = e.only[:]
+	}
+	return e
 }
 
 // nonTerminal is the entry of every empty non-terminal: a name with no records, but with names below it.
@@ -65,8 +82,8 @@ type share struct {
 func newTable() *table { return &table{seed: maphash.MakeSeed(), below: map[string]int{}} }
 
 func (t *table) get(name []byte) *entry {
-	for l := t.chains[maphash.Bytes(t.seed, name)%buckets].Load(); l != nil; l = l.next {
-		if l.name == string(name) {
+	for l := t.chains[maphash.Bytes(t.seed, name)%buckets].Load(); l != nil; l = l.next.Load() {
+		if bytes.Equal(l.name, name) {
 			return l.entry
 		}
 	}
@@ -85,9 +102,9 @@ func (t *table) put(set records.Set) {
 		t.count(name, 1)
 		fallthrough
 	case has:
-		t.store(name, &entry{set: set, a: packFamily(set, true), aaaa: packFamily(set, false)})
+		t.store(name, &newEntry(name, set).link)
 	case had:
-		t.store(name, nonTerminal)
+		t.store(name, &link{name: []byte(name), entry: nonTerminal})
 		t.count(name, -1)
 	}
 }
@@ -108,25 +125,29 @@ func (t *table) count(name string, delta int) {
 		delete(t.below, name)
 		t.store(name, nil)
 	case n == 1 && delta > 0:
-		t.store(name, nonTerminal)
+		t.store(name, &link{name: []byte(name), entry: nonTerminal})
 	}
 	if delta < 0 {
 		t.count(parent, delta)
 	}
 }
 
-func (t *table) store(name string, e *entry) {
-	chain := &t.chains[maphash.String(t.seed, name)%buckets]
-	var head *link
-	for l := chain.Load(); l != nil; l = l.next {
-		if l.name != name {
-			head = &link{l.name, l.entry, head}
-		}
+// store puts l in the place of a name's link, or takes that out if l is nil.
+func (t *table) store(name string, l *link) {
+	place := &t.chains[maphash.String(t.seed, name)%buckets]
+	for place.Load() != nil && string(place.Load().name) != name {
+		place = &place.Load().next
 	}
-	if e != nil {
-		head = &link{name, e, head}
+	var rest *link
+	if old := place.Load(); old != nil {
+		rest = old.next.Load()
 	}
-	chain.Store(head)
+	if l == nil {
+		place.Store(rest)
+		return
+	}
+	l.next.Store(rest)
+	place.Store(l)
 }
 
 // sets returns all records as they were at one moment.
@@ -135,7 +156,7 @@ func (t *table) sets() []*records.Set {
 	defer t.mu.Unlock()
 	var sets []*records.Set
 	for i := range t.chains {
-		for l := t.chains[i].Load(); l != nil; l = l.next {
+		for l := t.chains[i].Load(); l != nil; l = l.next.Load() {
 			if l.entry != nonTerminal {
 				sets = append(sets, &l.entry.set)
 			}

@@ -1,7 +1,7 @@
 package server
 
 import (
-	"bytes"
+	"context"
 	"errors"
 	"net"
 	"net/netip"
@@ -13,89 +13,83 @@ import (
 
 const (
 	batchSize = 32
-	// receiveBuffer is large enough to queue queries during a garbage collection. The kernel may grant less.
+	// receiveBuffer, over all sockets, queues queries during a garbage collection. The kernel may grant less.
 	receiveBuffer = 4 << 20
 	controlSize   = 128
+	maxSources    = 64
 )
 
-// udpSocket reads and writes many datagrams per system call. The ipv4 package's batch calls work on sockets of either
-// family.
-type udpSocket struct {
-	*ipv4.PacketConn
-	// wildcard sockets must be told each reply's source address: on a machine
-	// with several, the kernel may pick one that the client did not ask.
-	wildcard bool
+// datagram is a query with its reply. Its memory is used again for each batch.
+type datagram struct {
+	query  []byte
+	client netip.Addr
+	// destination is the control message that says which address was asked, on a wildcard socket.
+	destination []byte
+	// reply is empty for none. source is the control message to send it with.
+	reply, source []byte
 }
 
-func listenUDP(addr netip.AddrPort) (*udpSocket, error) {
-	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(addr))
+// listenUDP opens one socket. A wildcard socket must be told each reply's source address: on a machine with several,
+// the kernel may pick one that the client did not ask.
+func listenUDP(config net.ListenConfig, addr netip.AddrPort, buffer int) (*net.UDPConn, error) {
+	packetConn, err := config.ListenPacket(context.Background(), "udp", addr.String())
 	if err != nil {
 		return nil, err
 	}
-	_ = conn.SetReadBuffer(receiveBuffer)
-	u := &udpSocket{PacketConn: ipv4.NewPacketConn(conn), wildcard: addr.Addr().IsUnspecified()}
-	if u.wildcard && ipv6.NewPacketConn(conn).SetControlMessage(ipv6.FlagDst, true) != nil {
-		if err := u.SetControlMessage(ipv4.FlagDst, true); err != nil {
+	conn, _ := packetConn.(*net.UDPConn)
+	_ = conn.SetReadBuffer(buffer)
+	if addr.Addr().IsUnspecified() && ipv6.NewPacketConn(conn).SetControlMessage(ipv6.FlagDst, true) != nil {
+		if err := ipv4.NewPacketConn(conn).SetControlMessage(ipv4.FlagDst, true); err != nil {
 			return nil, errors.Join(err, conn.Close())
 		}
 	}
-	return u, nil
+	return conn, nil
 }
 
-func (s *Server) serveUDP() {
-	in, out := make([]ipv4.Message, batchSize), make([]ipv4.Message, batchSize)
-	for i := range in {
-		in[i].Buffers = [][]byte{make([]byte, maxQuerySize)}
-		out[i].Buffers = [][]byte{make([]byte, maxUDPSize)}
-		if s.udp.wildcard {
-			in[i].OOB = make([]byte, controlSize)
+func (s *Server) serveUDP(conn *net.UDPConn) {
+	var counts tally
+	replies, sources := new([batchSize][maxUDPSize]byte), sourceCache{}
+	exchangeUDP(conn, func(batch []datagram) {
+		now := time.Now()
+		for i := range batch {
+			d := &batch[i]
+			d.reply, d.source = s.respondUDP(replies[i][:], d.query, d.client, now, &counts), sources.of(d.destination)
 		}
-	}
-	var source sourceCache
-	for {
-		n, err := s.udp.ReadBatch(in, 0)
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		now, replies := time.Now(), 0
-		for i := range n {
-			m, o := &in[i], &out[replies]
-			packet := s.respondUDP(o.Buffers[0], m.Buffers[0][:m.N], addrPort(m.Addr).Addr(), now)
-			if packet != nil {
-				o.Buffers[0], o.Addr, o.OOB = packet, m.Addr, source.of(m.OOB[:m.NN])
-				replies++
-			}
-		}
-		for rest := out[:replies]; len(rest) > 0; {
-			// If a write to one client fails, skip it and send the remaining replies.
-			sent, _ := s.udp.WriteBatch(rest, 0)
-			rest = rest[max(sent, 1):]
-		}
-	}
+		counts.flush()
+	})
 }
 
-// sourceCache remembers the last control message, as nearly all queries come to
-// the same address.
-type sourceCache struct{ received, reply []byte }
+// sourceCache remembers control messages, as queries come to only a few addresses.
+type sourceCache map[string][]byte
 
 // of returns the control message that sets a reply's source address to the query's destination.
-func (c *sourceCache) of(received []byte) []byte {
-	if bytes.Equal(received, c.received) {
-		return c.reply
+func (c sourceCache) of(received []byte) []byte {
+	if len(received) == 0 {
+		return nil
 	}
+	reply, ok := c[string(received)]
+	if !ok {
+		if len(c) == maxSources {
+			clear(c)
+		}
+		reply = sourceFor(received)
+		c[string(received)] = reply
+	}
+	return reply
+}
+
+func sourceFor(received []byte) []byte {
 	var (
 		v4 ipv4.ControlMessage
 		v6 ipv6.ControlMessage
 	)
 	_, _ = v4.Parse(received), v6.Parse(received)
-	c.received = bytes.Clone(received)
 	switch {
 	case v6.Dst.To4() != nil:
-		c.reply = (&ipv4.ControlMessage{Src: v6.Dst}).Marshal()
+		return (&ipv4.ControlMessage{Src: v6.Dst}).Marshal()
 	case v6.Dst != nil:
-		c.reply = (&ipv6.ControlMessage{Src: v6.Dst}).Marshal()
+		return (&ipv6.ControlMessage{Src: v6.Dst}).Marshal()
 	default:
-		c.reply = (&ipv4.ControlMessage{Src: v4.Dst}).Marshal()
+		return (&ipv4.ControlMessage{Src: v4.Dst}).Marshal()
 	}
-	return c.reply
 }
