@@ -56,10 +56,14 @@ func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestTheCacheIsBounded(t *testing.T) {
 	var c cache
-	for i := range 100 {
-		c.put(string(rune(i)), [][]byte{}, 10)
+	for i := range 10_000 {
+		c.put(string(rune(i)), [][]byte{}, 2*shards)
 	}
-	if len(c.signatures) != 10 || c.get([]byte{99}) == nil {
-		t.Errorf("%d entries, want 10 with the last", len(c.signatures))
+	entries := 0
+	for i := range c {
+		entries += len(c[i].signatures)
+	}
+	if entries != 2*shards || c.get([]byte(string(rune(9999)))) == nil {
+		t.Errorf("%d entries, want %d with the last", entries, 2*shards)
 	}
 }

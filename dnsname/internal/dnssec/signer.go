@@ -2,12 +2,14 @@ package dnssec
 
 import (
 	"errors"
+	"hash/maphash"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sys/cpu"
 	"golang.org/x/time/rate"
 
 	"github.com/spanlb/spanlb/dnsname/internal/metrics"
@@ -24,6 +26,7 @@ const (
 	// pushes no real answer out.
 	maxSets    = 1 << 18
 	maxDenials = 1 << 12
+	shards     = 64
 )
 
 // ErrOverBudget means that a denial was not signed because too many are asked for.
@@ -140,30 +143,37 @@ func rdata(rr dns.RR) ([]byte, error) {
 	return packed[end-int(rr.Header().Rdlength) : end], nil
 }
 
-// cache holds signatures by the content that they cover.
-type cache struct {
+// cache holds signatures by the content that they cover. It has many locks, as even readers write to theirs.
+type cache [shards]shard
+
+type shard struct {
 	mu         sync.RWMutex
 	signatures map[string][][]byte
+	_          cpu.CacheLinePad
 }
+
+var shardSeed = maphash.MakeSeed()
 
 func (c *cache) get(content []byte) [][]byte {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.signatures[string(content)]
+	s := &c[maphash.Bytes(shardSeed, content)%shards]
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.signatures[string(content)]
 }
 
-// put makes room, if there are limit entries, by dropping one at random.
+// put makes room, if the shard has its part of limit entries, by dropping one at random.
 func (c *cache) put(content string, signatures [][]byte, limit int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.signatures == nil {
-		c.signatures = map[string][][]byte{}
+	s := &c[maphash.String(shardSeed, content)%shards]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.signatures == nil {
+		s.signatures = map[string][][]byte{}
 	}
-	for other := range c.signatures {
-		if len(c.signatures) < limit {
+	for other := range s.signatures {
+		if len(s.signatures) < limit/shards {
 			break
 		}
-		delete(c.signatures, other)
+		delete(s.signatures, other)
 	}
-	c.signatures[content] = signatures
+	s.signatures[content] = signatures
 }

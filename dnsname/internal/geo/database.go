@@ -11,6 +11,7 @@ import (
 	"math"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 
 	"github.com/oschwald/maxminddb-golang/v2"
 )
@@ -20,10 +21,22 @@ const (
 	MaxSize = 1 << 30
 	// sampleSize is how many networks are searched for a place before a database is taken to have none.
 	sampleSize = 10_000
+	// decodedSlots is about the number of records in a city database. They take 2 MiB, and 10 when all are filled.
+	decodedSlots = 1 << 18
 )
 
 // database is an MMDB file in memory. A mapped file would crash the process when someone overwrites it.
-type database struct{ *maxminddb.Reader }
+type database struct {
+	*maxminddb.Reader
+	// decoded keeps places by the offset of their record, as decoding one costs as much as the rest of an answer.
+	// Records whose offsets collide take turns in a slot.
+	decoded [decodedSlots]atomic.Pointer[decoded]
+}
+
+type decoded struct {
+	offset uintptr
+	at     Point
+}
 
 // Load replaces the database, unless file is not a usable one.
 func (l *Locator) Load(file []byte) error {
@@ -43,7 +56,7 @@ func (l *Locator) Load(file []byte) error {
 	left := sampleSize
 	for network := range reader.Networks() {
 		if place(network).Known() {
-			l.database.Store(&database{reader})
+			l.database.Store(&database{Reader: reader})
 			return nil
 		}
 		if left--; left == 0 {
@@ -92,7 +105,16 @@ func (d *database) locate(client netip.Addr) (_ Point, bits int) {
 	if network := found.Prefix(); found.Err() == nil && network.Addr().Is4() == client.Is4() {
 		bits = network.Bits()
 	}
-	return place(found), bits
+	if !found.Found() {
+		return Point{}, bits
+	}
+	slot := &d.decoded[found.Offset()%decodedSlots]
+	known := slot.Load()
+	if known == nil || known.offset != found.Offset() {
+		known = &decoded{found.Offset(), place(found)}
+		slot.Store(known)
+	}
+	return known.at, bits
 }
 
 // place reads a record in the nested layout of MaxMind, DB-IP and IP2Location, or the flat one of IPinfo and

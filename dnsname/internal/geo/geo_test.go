@@ -178,6 +178,24 @@ func TestEveryAddressInAScopeIsPlacedAlike(t *testing.T) {
 	}
 }
 
+func TestDecodedPlaces(t *testing.T) {
+	var l Locator
+	must(t, l.Load(file(t, 6, map[string]mmdb.Map{"192.0.2.0/24": city(1, 2)})))
+	client, d := netip.MustParseAddr("192.0.2.1"), l.database.Load()
+	offset := d.Lookup(client).Offset()
+	d.decoded[offset%decodedSlots].Store(&decoded{offset + decodedSlots, At(3, 4)})
+	if got := locate(&l, "192.0.2.1"); got != "1,2/24" {
+		t.Errorf("with another record in its slot, the client is at %s", got)
+	}
+	if n := testing.AllocsPerRun(100, func() { l.Locate(client) }); n > 0 {
+		t.Errorf("a known place takes %v allocations", n)
+	}
+	must(t, l.Load(file(t, 6, map[string]mmdb.Map{"192.0.2.0/24": city(5, 6)})))
+	if got := locate(&l, "192.0.2.1"); got != "5,6/24" {
+		t.Errorf("after a reload, the client is at %s", got)
+	}
+}
+
 func BenchmarkLocate(b *testing.B) {
 	var l Locator
 	must(b, l.Load(file(b, 6, map[string]mmdb.Map{"192.0.2.0/24": city(1, 2)})))
