@@ -38,7 +38,6 @@ var allCases = []benchCase{
 	{name: "resync", measure: (*caseRun).resync, startOrder: 4},
 	{name: "scale", measure: (*caseRun).atScale, startOrder: 5, alone: true},
 	{name: "dns", measure: (*caseRun).dns, startOrder: 5, alone: true},
-	{name: "dns-flood", measure: (*caseRun).dnsFlood, startOrder: 5, alone: true},
 }
 
 func caseNames() (names []string) {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -11,30 +12,57 @@ import (
 )
 
 func (t *caseRun) dns(ctx context.Context) ([]row, error) {
-	r, err := dns.Measure(ctx, t.names, t.runs)
+	r, err := dns.Measure(ctx, t.dnsOptions, 5*t.runs) // Its runs are short.
 	if err != nil {
 		return nil, err
 	}
-	t.logf("NSD %.0f; spanlb %.0f; while records change %.0f", r.NSD.Rates, r.Spanlb.Rates, r.Changing.Rates)
-	what, nsd := fmt.Sprintf("DNS, %d names", t.names), median(r.NSD.Rates)
-	figure := func(s dns.Series) string {
-		return fmt.Sprintf("%.0f queries/s, %.2f × NSD's %.0f; %d lost",
-			median(s.Rates), median(s.Rates)/nsd, nsd, s.Lost)
+	cpu := func(a, b *dns.Case) float64 { return compared(a, b, answerCPU).ratio }
+	plain := func(what string, cases []*dns.Case) row {
+		n := cpu(cases[0], cases[1])
+		return row{what: what, spanlb: costs(cases), target: fmt.Sprintf("gdnsd's CPU; is %.2f ×", n), met: n <= 1}
 	}
-	return []row{
-		{what: what, spanlb: figure(r.Spanlb), target: "0.5 ×", met: median(r.Spanlb.Rates) >= nsd/2},
+	special := func(what string, cases []*dns.Case) row {
+		n := cpu(cases[0], r.Plain[0])
+		return row{what: what, spanlb: costs(cases), target: fmt.Sprintf("1.5 × plain; is %.2f ×", n), met: n <= 1.5}
+	}
+	placing := "two ranges"
+	if t.dnsOptions.GeoDB != "" {
+		placing = filepath.Base(t.dnsOptions.GeoDB)
+	}
+	growth := compared(r.TwoCores[0], r.Plain[0], answerRate).ratio
+	return append([]row{
+		plain(fmt.Sprintf("DNS, %d names, one core saturated", t.dnsOptions.Names), r.Plain),
+		plain("The same, under dnsperf", r.Dnsperf),
+		plain(fmt.Sprintf("The same, at %d queries/s", dns.BusyRate), r.Busy),
 		{
-			what: fmt.Sprintf("The same, during %d record changes", r.Changing.Changes), spanlb: figure(r.Changing),
+			what: "The same, saturated, on two cores shared with the client", spanlb: costs(r.TwoCores),
+			target: fmt.Sprintf("above one core's rate; is %.2f ×", growth), met: growth > 1,
+		},
+		special("Signed answers", r.Signed),
+		special("Nearest-region answers, by "+placing, r.Steered),
+		{
+			what:   fmt.Sprintf("dnsperf during %d record changes", r.Changes),
+			spanlb: fmt.Sprintf("%.0f answers/s; %d lost", answerRate(r.Changing), r.Changing.Lost),
 			target: "0 lost", met: r.Changing.Lost == 0,
 		},
-	}, nil
+	}, floodRows(r)...), nil
 }
 
-func (t *caseRun) dnsFlood(ctx context.Context) (rows []row, _ error) {
-	r, err := dns.MeasureFlood(ctx, t.flood, 3*t.runs) // Its runs are short.
-	if err != nil {
-		return nil, err
+// costs gives each server's CPU per answer and its rate.
+func costs(cases []*dns.Case) string {
+	var figures []string
+	for _, c := range cases {
+		all := c.Total()
+		figure := fmt.Sprintf("%s: %.2f µs, %.0f/s", c.Name, answerCPU(all), answerRate(all))
+		if all.Lost > 0 {
+			figure += fmt.Sprintf(", %d lost", all.Lost)
+		}
+		figures = append(figures, figure)
 	}
+	return strings.Join(figures, "; ")
+}
+
+func floodRows(r dns.Result) (rows []row) {
 	for _, c := range r.Steady {
 		var figures []string
 		worst := 0.0
@@ -49,12 +77,9 @@ func (t *caseRun) dnsFlood(ctx context.Context) (rows []row, _ error) {
 		most := compared(c, r.Saturated[0], answerRate)
 		rows = append(rows, floodRow("Signed, saturated, "+c.Name, c, most.in("answers/s"), most.ratio >= 0.9))
 	}
-	for _, c := range r.Kinds {
-		rows = append(rows, floodRow("CPU per answer, "+c.Name, c, compared(c, r.Kinds[0], answerCPU).in("ns"), true))
-	}
 	return append(rows, row{
-		what: "Signed, resident memory each 10 s of the stronger flood", spanlb: fmt.Sprintf("%.0f MiB", r.ResidentMiB),
-	}), nil
+		what: "Signed, resident memory each 5 s of the stronger flood", spanlb: fmt.Sprintf("%.0f MiB", r.ResidentMiB),
+	})
 }
 
 func floodRow(what string, c *dns.Case, figures string, met bool) row {
@@ -74,8 +99,8 @@ func latency(p int) func(dns.Run) float64 {
 	return func(r dns.Run) float64 { return ratio(percentile(r.Latencies, p), time.Microsecond) }
 }
 
-func answerRate(r dns.Run) float64 { return float64(len(r.Latencies)) / r.Length.Seconds() }
-func answerCPU(r dns.Run) float64  { return float64(r.CPU) / float64(len(r.Latencies)) }
+func answerRate(r dns.Run) float64 { return float64(r.Answers) / r.Length.Seconds() }
+func answerCPU(r dns.Run) float64  { return ratio(r.CPU, time.Microsecond) / float64(r.Answers) }
 
 // spread is a figure over all of a case's runs, its range among them, and its ratio to that of another case.
 type spread struct{ total, low, high, ratio float64 }

@@ -32,10 +32,10 @@ type bench struct {
 	runs         int
 	idle, churn  time.Duration
 	timeout      time.Duration
-	scale, names int
+	scale        int
 	scaleRegions string
 	profile      bool
-	flood        dns.FloodOptions
+	dnsOptions   dns.Options
 }
 
 func main() {
@@ -52,9 +52,9 @@ func main() {
 	flag.StringVar(&b.scaleRegions, "scale-regions",
 		"hetzner/nbg1,hetzner/fsn1,hetzner/hel1,linode/us-ord,linode/nl-ams",
 		"the regions of the case scale; the AWS simulator slows down past some 50 balancers in a region")
-	flag.IntVar(&b.names, "names", 10_000, "names in the case dns")
-	flag.StringVar(&b.flood.Released, "released", "", "an earlier spanlb, for the case dns-flood to compare with")
-	flag.StringVar(&b.flood.GeoDB, "geo-db", "", "a database to steer by in the case dns-flood, in place of ranges")
+	flag.IntVar(&b.dnsOptions.Names, "names", 10_000, "names in the case dns")
+	flag.StringVar(&b.dnsOptions.Released, "released", "", "an earlier spanlb, for the case dns to compare with")
+	flag.StringVar(&b.dnsOptions.GeoDB, "geo-db", "", "a database to steer by in the case dns, in place of ranges")
 	flag.DurationVar(&b.timeout, "timeout", 20*time.Minute, "the limit for each case, besides -idle")
 	flag.StringVar(&b.dir, "dir", "", "a folder in which to keep the logs")
 	flag.BoolVar(&b.profile, "profile", false, "write spanlb's CPU and heap profiles in the case scale to -dir")
@@ -99,7 +99,7 @@ func (b *bench) check() (err error) {
 	switch {
 	case flag.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q: pick cases with -cases", flag.Arg(0))
-	case b.runs < 1 || b.names < 1 || b.idle < time.Minute || b.churn < time.Second:
+	case b.runs < 1 || b.dnsOptions.Names < 1 || b.idle < time.Minute || b.churn < time.Second:
 		return errors.New("-runs and -names must be at least 1, -idle at least 1m and -churn at least 1s")
 	case b.scale < 100 || b.scale > 4000:
 		return errors.New("-scale must be from 100 to 4000")

@@ -1,7 +1,6 @@
 package dns
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -19,11 +18,14 @@ import (
 const (
 	// window is how many queries are kept in flight to saturate a server.
 	window = 128
+	// burst is how many of those the kernel cuts from one large datagram. That makes a query cheaper to send than to
+	// answer, so the server's core is the one that is full.
+	burst = 16
 	// A query that has no answer this long after the last was sent is lost.
 	patience = 200 * time.Millisecond
 )
 
-// load is what one run sends. dnsperf cannot: it has one source address, which the rate limit would hold back.
+// load is what one run sends. dnsperf cannot: it has one source address, and tires before the faster servers do.
 type load struct {
 	// measured queries are sent at rate a second or, if that is 0, as fast as they are answered.
 	measured queries
@@ -35,9 +37,10 @@ type load struct {
 
 // Run is what became of a load's measured queries.
 type Run struct {
-	Latencies []time.Duration
 	// Lost counts truncated and failed answers too.
-	Lost int
+	Answers, Lost int
+	// Latencies are measured only at a steady rate.
+	Latencies []time.Duration
 	// CPU is what the server used over Length, for both kinds of queries.
 	CPU, Length time.Duration
 	// Extra is how many extra queries were sent.
@@ -47,16 +50,20 @@ type Run struct {
 // client sends from all 65,536 /24s of the loopback range.
 type client struct {
 	Run
+	load
 	to unix.SockaddrInet4
 	// socket is for the measured queries.
 	socket, extraSocket int
 	// sentAt is indexed by a query's id.
 	sentAt        [1 << 16]time.Time
 	sent, records int
+	// sharing is set if the server runs on the client's core too.
+	sharing bool
 }
 
-func (b *bench) run(ctx context.Context, s server, l load, length time.Duration) (Run, error) {
-	c := &client{Run: Run{Length: length}, to: unix.SockaddrInet4{Addr: netip.MustParseAddr(s.ip).As4(), Port: 53}}
+func (b *bench) run(s server, l load, length time.Duration) (Run, error) {
+	c := &client{Run: Run{Length: length}, load: l, sharing: s.cores > 1}
+	c.to = unix.SockaddrInet4{Addr: netip.MustParseAddr(s.ip).As4(), Port: 53}
 	for _, socket := range []*int{&c.socket, &c.extraSocket} {
 		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 		if err != nil {
@@ -65,26 +72,27 @@ func (b *bench) run(ctx context.Context, s server, l load, length time.Duration)
 		defer unix.Close(fd)
 		*socket = fd
 	}
-	before, err := s.cpu()
-	if err := errors.Join(err, ctx.Err(), unix.SetsockoptInt(c.socket, unix.SOL_SOCKET, unix.SO_RCVBUF, 4<<20),
-		unix.SetsockoptInt(c.socket, unix.SOL_SOCKET, unix.SO_TIMESTAMPNS_NEW, 1)); err != nil {
+	level, option, value := unix.SOL_SOCKET, unix.SO_TIMESTAMPNS_NEW, 1
+	if l.rate == 0 {
+		level, option, value = unix.IPPROTO_UDP, unix.UDP_SEGMENT, len(l.measured.next())
+	}
+	if err := errors.Join(unix.SetsockoptInt(c.socket, level, option, value),
+		unix.SetsockoptInt(c.socket, unix.SOL_SOCKET, unix.SO_RCVBUF, 4<<20)); err != nil {
 		return Run{}, err
 	}
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // The collector would run on the server's CPU.
 	done := make(chan error, 1)
-	process.GoOnOwnThread(func() { done <- c.drive(l, b.clientCPU) })
-	err = <-done
-	after, cpuErr := s.cpu()
-	answers := len(c.Latencies)
-	c.CPU, c.Lost = after-before, c.sent-answers
-	if err == nil && (answers == 0 || c.records/answers != l.measured.records) {
-		err = fmt.Errorf("%d answers had %d records, not %d each", answers, c.records, l.measured.records)
+	process.GoOnOwnThread(func() { done <- c.drive(b.clientCPU) })
+	err := <-done
+	c.Lost = c.sent - c.Answers
+	if err == nil && (c.Answers == 0 || c.records != c.Answers*l.measured.records) {
+		err = fmt.Errorf("%d answers had %d records, not %d each", c.Answers, c.records, l.measured.records)
 	}
-	return c.Run, errors.Join(err, cpuErr)
+	return c.Run, err
 }
 
 // drive spins, since sleeping would send the queries in bursts. They arrive at random, as from many clients.
-func (c *client) drive(l load, cpu int) error {
+func (c *client) drive(cpu int) error {
 	var only unix.CPUSet
 	only.Set(cpu)
 	err := unix.SchedSetaffinity(0, &only)
@@ -93,31 +101,37 @@ func (c *client) drive(l load, cpu int) error {
 	start := time.Now()
 	for now := time.Duration(0); now < c.Length && err == nil; now = time.Since(start) {
 		switch {
-		case l.extraRate > 0 && now >= extraDue && (l.rate == 0 || extraDue < due):
-			err = c.send(c.extraSocket, l.extra.next())
-			extraDue += gap(l.extraRate)
+		case c.extraRate > 0 && now >= extraDue && (c.rate == 0 || extraDue < due):
+			err = c.send(c.extraSocket, c.extra.next())
+			extraDue += gap(c.extraRate)
 			c.Extra++
-		case l.rate > 0 && now >= due:
-			err = errors.Join(c.ask(l.measured.next()), c.receive())
-			due += gap(l.rate)
-		case l.rate == 0 && c.sent-len(c.Latencies) < window:
-			err = c.ask(l.measured.next())
-		case l.rate == 0:
+		case c.rate > 0 && now >= due:
+			err = errors.Join(c.ask(1), c.receive())
+			due += gap(c.rate)
+		case c.rate == 0 && c.sent-c.Answers <= window-burst:
+			err = c.ask(burst)
+		case c.rate == 0:
+			if c.sharing {
+				_, _ = unix.Poll([]unix.PollFd{{Fd: int32(c.socket), Events: unix.POLLIN}}, 1)
+			}
 			err = c.receive()
 		}
 	}
-	for err == nil && len(c.Latencies) < c.sent && time.Since(start) < c.Length+patience {
+	for err == nil && c.Answers < c.sent && time.Since(start) < c.Length+patience {
 		err = c.receive()
 	}
 	return err
 }
 
-func (c *client) ask(query []byte) error {
-	id := uint16(c.sent)
-	binary.BigEndian.PutUint16(query, id)
-	c.sentAt[id] = time.Now()
-	c.sent++
-	return c.send(c.socket, query)
+func (c *client) ask(count int) error {
+	queries, now := make([]byte, 0, 128*burst), time.Now()
+	for range count {
+		id := uint16(c.sent)
+		queries = append(binary.BigEndian.AppendUint16(queries, id), c.measured.next()[2:]...)
+		c.sentAt[id] = now
+		c.sent++
+	}
+	return c.send(c.socket, queries)
 }
 
 func (c *client) send(socket int, query []byte) error {
@@ -126,21 +140,26 @@ func (c *client) send(socket int, query []byte) error {
 	return unix.Sendmsg(socket, query, from, &c.to, 0)
 }
 
-// receive reads the answers that are waiting. The kernel stamped each as it came, so reading late adds no latency.
+// receive reads up to a burst of waiting answers. The kernel stamped each as it came, so reading late adds no latency.
 func (c *client) receive() error {
 	const rcodeAndTC = 0x020f
-	var header, control = make([]byte, 12), make([]byte, unix.CmsgSpace(16))
-	for {
+	var header, control = make([]byte, 12), make([]byte, 64)
+	for range burst {
 		if _, _, _, _, err := unix.Recvmsg(c.socket, header, control, unix.MSG_DONTWAIT); errors.Is(err, unix.EAGAIN) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if binary.BigEndian.Uint16(header[2:])&rcodeAndTC == dns.RcodeSuccess {
+		if binary.BigEndian.Uint16(header[2:])&rcodeAndTC != dns.RcodeSuccess {
+			continue
+		}
+		c.Answers++
+		c.records += int(binary.BigEndian.Uint16(header[6:]))
+		if c.rate > 0 {
 			stamp := control[unix.CmsgLen(0):]
 			at := time.Unix(int64(binary.NativeEndian.Uint64(stamp)), int64(binary.NativeEndian.Uint64(stamp[8:])))
 			c.Latencies = append(c.Latencies, at.Sub(c.sentAt[binary.BigEndian.Uint16(header)]))
-			c.records += int(binary.BigEndian.Uint16(header[6:]))
 		}
 	}
+	return nil
 }

@@ -1,5 +1,5 @@
-// Package dns measures spanlb's DNS server: beside NSD under dnsperf, and alone under a flood of missing names. It
-// needs the programs nsd, dnsperf and taskset, and two CPUs: one for the servers and one for the client.
+// Package dns measures spanlb's DNS server beside gdnsd, NSD and Knot, and under a flood of missing names. It needs
+// those programs, dnsperf and taskset, and two CPUs: one for the servers and one for the client.
 package dns
 
 import (
@@ -16,25 +16,16 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
-const (
-	// ChangeRate is the most records that change in a second.
-	ChangeRate = 20
-	runLength  = 4 * time.Second
-)
-
-// Series is one server's runs.
-type Series struct {
-	// Rates are in queries a second.
-	Rates []float64
-	// Lost and Changes are summed over the runs.
-	Lost, Changes int
+// Options are a measurement's settings.
+type Options struct {
+	// Names is how many plain names are served, with 3 A records each.
+	Names int
+	// Released is an earlier spanlb, and GeoDB a city database. Both are paths, and may be empty.
+	Released, GeoDB string
 }
 
-// Result has spanlb twice: at rest, and while records change.
-type Result struct{ NSD, Spanlb, Changing Series }
-
 type bench struct {
-	names  int
+	Options
 	spanlb string
 
 	dir                  string
@@ -45,7 +36,9 @@ type bench struct {
 
 // Check says what Measure would lack.
 func Check() error {
-	for program, pkg := range map[string]string{"nsd": "nsd", "dnsperf": "dnsperf", "taskset": "util-linux"} {
+	for program, pkg := range map[string]string{
+		"gdnsd": "gdnsd", "nsd": "nsd", "knotd": "knot", "dnsperf": "dnsperf", "taskset": "util-linux",
+	} {
 		if _, err := exec.LookPath(program); err != nil {
 			return fmt.Errorf("%s is not on PATH: install the package %s", program, pkg)
 		}
@@ -54,21 +47,31 @@ func Check() error {
 	return err
 }
 
-// Measure serves that many names, with 3 A records each. The process must be
-// isolated: see [sandbox.Isolate].
-func Measure(ctx context.Context, names, runs int) (r Result, err error) {
-	b := &bench{names: names}
+// Measure gives each case that many runs. The process must be isolated: see [sandbox.Isolate].
+func Measure(ctx context.Context, opts Options, runs int) (r Result, err error) {
+	b := &bench{Options: opts}
 	defer b.stop()
 	if err := b.setUp(ctx); err != nil {
 		return r, err
 	}
-	if _, err := b.start(ctx, nsdIP, "nsd", "-d", "-c", b.file("nsd.conf")); err != nil {
+	if r, err = b.startCases(ctx); err != nil {
 		return r, err
 	}
-	if _, err := b.startSpanlb(ctx, spanlbIP, b.spanlb, "--dns-rate-limit=0"); err != nil {
+	if r.Changing, r.Changes, err = b.underChurn(ctx, r.Plain[0].server); err != nil {
+		return r, fmt.Errorf("while records change: %w", err)
+	}
+	// The servers answer without the API server, which would take its share of their CPU.
+	b.cp.Stop()
+	// A warm-up has each name signed and most places read, as on a server that has run for a while.
+	for _, c := range []*Case{r.Signed[0], r.Steered[0]} {
+		if _, err := b.measure(ctx, c, 3*time.Second); err != nil {
+			return r, err
+		}
+	}
+	if r.ResidentMiB, err = b.watchMemory(ctx, r.Steady[len(r.Steady)-1]); err != nil {
 		return r, err
 	}
-	return b.compare(ctx, runs)
+	return r, b.interleave(ctx, runs, r.Plain, r.Signed, r.Steered, r.TwoCores, r.Dnsperf, r.Busy, r.Steady, r.Saturated)
 }
 
 // setUp starts an API server that holds the names. Call stop even after an error.
@@ -88,7 +91,11 @@ func (b *bench) setUp(ctx context.Context) (err error) {
 	if b.cp, err = controlplane.Start(ctx, controlplane.Options{}); err != nil {
 		return err
 	}
-	return b.populate(ctx)
+	var queries []byte
+	for i := range b.Names {
+		queries = fmt.Appendf(queries, "%s A\n", hostname(i))
+	}
+	return errors.Join(os.WriteFile(b.file("queries"), queries, 0o600), b.populate(ctx))
 }
 
 func (b *bench) stop() {
@@ -99,29 +106,4 @@ func (b *bench) stop() {
 		b.cp.Stop()
 	}
 	_ = os.RemoveAll(b.dir)
-}
-
-// compare interleaves the cases, so that other load on the machine affects them all alike.
-func (b *bench) compare(ctx context.Context, runs int) (r Result, err error) {
-	cases := []struct {
-		name    string
-		series  *Series
-		measure func() (result, error)
-	}{
-		{"NSD", &r.NSD, func() (result, error) { return b.dnsperf(ctx, nsdIP) }},
-		{"spanlb", &r.Spanlb, func() (result, error) { return b.dnsperf(ctx, spanlbIP) }},
-		{"spanlb while records change", &r.Changing, func() (result, error) { return b.underChurn(ctx) }},
-	}
-	for range runs {
-		for _, c := range cases {
-			run, err := c.measure()
-			if err != nil {
-				return r, fmt.Errorf("%s: %w", c.name, err)
-			}
-			c.series.Rates = append(c.series.Rates, run.rate)
-			c.series.Lost += run.lost
-			c.series.Changes += run.changes
-		}
-	}
-	return r, nil
 }

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -23,32 +23,15 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
-// The servers listen on port 53, in the benchmark's own network namespace.
-const nsdIP, spanlbIP = "127.0.53.1", "127.0.53.2"
+// steeredNames follow the plain ones. Each has a balancer at each of places.
+const steeredNames = 500
 
-const nsdConfig = `server:
-  ip-address: %s
-  server-count: 1
-  rrl-ratelimit: 0
-  rrl-whitelist-ratelimit: 0
-  minimal-responses: yes
-  username: ""
-  database: ""
-  pidfile: ""
-  zonesdir: %[2]s
-  xfrdir: %[2]s
-  xfrdfile: ""
-  zonelistfile: zone.list
-remote-control:
-  control-enable: no
-zone:
-  name: %s
-  zonefile: zone
-`
+var places = []string{"39.04,-77.49", "50.11,8.68", "35.68,139.69"}
 
 func (b *bench) file(name string) string { return filepath.Join(b.dir, name) }
 
-func service(i int) string  { return "s" + strconv.Itoa(i) }
+// service names are of one length, as the queries of a burst must be.
+func service(i int) string  { return fmt.Sprintf("s%06d", i) }
 func hostname(i int) string { return sandbox.Hostname("default", service(i)) }
 
 func addresses(n int) (ips [3]string) {
@@ -58,25 +41,21 @@ func addresses(n int) (ips [3]string) {
 	return ips
 }
 
-// populate gives both servers the same names, and dnsperf a query for each.
+// populate gives spanlb its names.
 func (b *bench) populate(ctx context.Context) error {
-	var zone, queries strings.Builder
-	zone.WriteString("$TTL 30\n@ SOA ns hostmaster 1 60 10 3600 5\n@ NS ns\nns A " + nsdIP + "\n")
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(16)
-	for i := range b.names {
-		for _, ip := range addresses(i) {
-			fmt.Fprintf(&zone, "%s. A %s\n", hostname(i), ip)
-		}
-		fmt.Fprintf(&queries, "%s A\n", hostname(i))
+	for i := range b.Names {
 		group.Go(func() error { return b.create(ctx, i, spec(i)) })
 	}
-	return errors.Join(
-		group.Wait(),
-		os.WriteFile(b.file("zone"), []byte(zone.String()), 0o600),
-		os.WriteFile(b.file("queries"), []byte(queries.String()), 0o600),
-		os.WriteFile(b.file("nsd.conf"), fmt.Appendf(nil, nsdConfig, nsdIP, b.dir, sandbox.Zone), 0o600),
-	)
+	for n, at := range places {
+		for i := b.Names; i < b.Names+steeredNames; i++ {
+			steered := spec(i)
+			steered.Region, steered.DNS.Nearest, steered.DNS.Coordinates = fmt.Sprint("region-", n), true, at
+			group.Go(func() error { return b.create(ctx, i+n*steeredNames, steered) })
+		}
+	}
+	return group.Wait()
 }
 
 func balancer(i int) *v1alpha1.RegionalBalancer {
@@ -107,41 +86,66 @@ func (b *bench) publish(ctx context.Context, i int, ips [3]string) error {
 	return b.cp.Client.Status().Patch(ctx, balancer(i), build.MergePatch(patch))
 }
 
-// server is a started one.
+// server is a started one. It listens on port 53, in the benchmark's own network namespace.
 type server struct {
 	*process.Process
-	ip string
+	ip    string
+	cores int
 }
 
-// start returns when the server answers.
-func (b *bench) start(ctx context.Context, ip string, argv ...string) (server, error) {
-	p, err := process.Start(process.Spec{
-		Argv: append([]string{"taskset", "-c", strconv.Itoa(b.serverCPU)}, argv...), Log: b.file(ip + ".log"),
-	})
+func (b *bench) nextIP() string { return fmt.Sprint("127.0.53.", 1+len(b.servers)) }
+
+// start runs a server that listens on nextIP, and returns when it answers.
+func (b *bench) start(ctx context.Context, cores int, argv ...string) (server, error) {
+	ip, cpus := b.nextIP(), strconv.Itoa(b.serverCPU)
+	if cores > 1 {
+		cpus += "," + strconv.Itoa(b.clientCPU)
+	}
+	p, err := process.Start(process.Spec{Argv: append([]string{"taskset", "-c", cpus}, argv...), Log: b.file(ip + ".log")})
 	if err != nil {
 		return server{}, err
 	}
 	b.servers = append(b.servers, p)
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	last := b.names - 1
-	return server{p, ip}, p.Await(ctx, func(ctx context.Context) error {
+	last := b.Names - 1
+	return server{p, ip, cores}, p.Await(ctx, func(ctx context.Context) error {
 		return serves(ctx, ip, last, addresses(last)[0])
 	})
 }
 
-func (b *bench) startSpanlb(ctx context.Context, ip, program string, flags ...string) (server, error) {
-	return b.start(ctx, ip, append([]string{
+func (b *bench) startSpanlb(ctx context.Context, cores int, program string, flags ...string) (server, error) {
+	return b.start(ctx, cores, append([]string{
 		program, "dns", "--kubeconfig", b.cp.Kubeconfig, "--zone", sandbox.Zone, "--cluster-id", sandbox.ClusterID,
-		"--control-plane-region", sandbox.ControlPlaneRegion, "--dns-listen", ip + ":53",
+		"--control-plane-region", sandbox.ControlPlaneRegion, "--dns-listen", b.nextIP() + ":53",
 	}, flags...)...)
 }
 
-// cpu is the server's user and system time so far.
-func (s server) cpu() (time.Duration, error) {
-	var t unix.Timespec
-	err := unix.ClockGettime(int32(^s.PID()<<3|2), &t) // The clock that clock_getcpuclockid(3) gives.
-	return time.Duration(t.Nano()), err
+// startFull starts a spanlb that can sign and steer, so that one process gives every kind of answer.
+func (b *bench) startFull(ctx context.Context) (server, error) {
+	keygen := exec.CommandContext(ctx, b.spanlb, "dnssec", "keygen", "--zone", sandbox.Zone, "--out", b.file("keys"))
+	if out, err := keygen.CombinedOutput(); err != nil {
+		return server{}, fmt.Errorf("make a key: %w\n%s", err, out)
+	}
+	flags := []string{"--dns-client-ranges=0.0.0.0/1=42.36,-71.06", "--dns-client-ranges=128.0.0.0/1=53.27,-9.05"}
+	if b.GeoDB != "" {
+		flags = []string{"--dns-geo-db", b.GeoDB}
+	}
+	return b.startSpanlb(ctx, 1, b.spanlb, append(flags, "--dnssec-key-file", b.file("keys"))...)
+}
+
+// cpu is the user and system time so far of the server's process group, as NSD answers from a child process.
+func (s server) cpu() (total time.Duration, _ error) {
+	entries, err := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, _ := strconv.Atoi(entry.Name())
+		if group, _ := unix.Getpgid(pid); group == s.PID() {
+			var t unix.Timespec
+			err = errors.Join(err, unix.ClockGettime(int32(^pid<<3|2), &t)) // The clock of clock_getcpuclockid(3).
+			total += time.Duration(t.Nano())
+		}
+	}
+	return total, err
 }
 
 func (s server) residentMiB() (float64, error) {
