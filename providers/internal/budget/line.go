@@ -58,16 +58,19 @@ func (l *Line) Turn(owner providers.Owner, work Work, requests int) error {
 	now := l.budget.now()
 	// A call that needs more than the bucket holds must still get turns.
 	mine := place{work: work, requests: min(requests, most*2/3), joined: now, asked: now}
-	for o, p := range l.places {
-		if now.Sub(p.asked) > placeLasts {
-			delete(l.places, o)
-		} else if o == owner {
-			mine.joined = p.joined
-		}
+	if p, ok := l.places[owner]; ok && now.Sub(p.asked) <= placeLasts {
+		mine.joined = p.joined
 	}
+	delete(l.places, owner)
 	for o, p := range l.places {
-		if o != owner && now.Sub(p.asked) < claimLasts && (p.hasTurn || p.before(mine)) {
+		switch idle := now.Sub(p.asked); {
+		case idle > placeLasts:
+			delete(l.places, o)
+		case idle < claimLasts && (p.hasTurn || p.before(mine)):
 			spare -= p.requests
+		}
+		if spare < mine.requests {
+			break
 		}
 	}
 	mine.hasTurn = spare >= mine.requests

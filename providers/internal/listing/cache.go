@@ -53,6 +53,7 @@ type Cache[V any] struct {
 	listed  time.Time
 	expired time.Time
 	running *fetch
+	version int
 }
 
 type fetch struct {
@@ -156,6 +157,7 @@ func (c *Cache[V]) merge(values []V, began time.Time) {
 		}
 	}
 	c.entries, c.index, c.listed = next, make(map[string][]string, len(next)), began
+	c.version++
 	for id, e := range next {
 		c.link(id, e.Value)
 	}
@@ -177,6 +179,13 @@ func (c *Cache[V]) Len() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return len(c.entries)
+}
+
+// Version grows whenever the values may have changed. It is zero for a cache that has never held any.
+func (c *Cache[V]) Version() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.version
 }
 
 // Get looks a value up by its id.
@@ -233,6 +242,7 @@ func (c *Cache[V]) Remove(id string) {
 	c.unlink(id)
 	delete(c.entries, id)
 	c.written[id] = c.source.Now()
+	c.version++
 }
 
 // Expire makes every listing begun so far too old, as after a create whose
@@ -244,10 +254,14 @@ func (c *Cache[V]) Expire() {
 }
 
 func (c *Cache[V]) set(id string, e Entry[V]) {
-	c.unlink(id)
+	// Unlinking takes long for a key that most values have.
+	if old, ok := c.entries[id]; !ok || !slices.Equal(c.keys(old.Value), c.keys(e.Value)) {
+		c.unlink(id)
+		c.link(id, e.Value)
+	}
 	c.entries[id] = e
-	c.link(id, e.Value)
 	c.written[id] = c.source.Now()
+	c.version++
 }
 
 func (c *Cache[V]) keys(v V) []string {
