@@ -55,6 +55,17 @@ func (op *operation) sharedRule() rule {
 	return rule{protocol: allProtocols, source: op.backendGroup().id}
 }
 
+// firstSecurityGroups returns those that a balancer is created with. It joins the backend group at once, which saves a
+// request. That takes no lock: if the group's last user removes its rules meanwhile, the new balancer puts them back
+// before it carries traffic.
+func (op *operation) firstSecurityGroups() []string {
+	ids, g := op.frontendGroups(), op.backendGroup()
+	if g != nil && op.plan.nodeRules && len(g.rules) == 0 && len(ids) < maxGroupsPerBalancer && !op.Memory.joinLater {
+		return append(ids, g.id)
+	}
+	return ids
+}
+
 func (op *operation) mayJoinBackendGroup() bool {
 	hasRoom := op.lb.hasSecurityGroups() && len(op.lb.SecurityGroups) < maxGroupsPerBalancer
 	return op.inBackendGroup() || hasRoom && len(value(op.backendGroup()).rules) == 0
@@ -73,7 +84,9 @@ func (op *operation) openNodeGroups(ctx context.Context, own map[string][]rule) 
 		return op.setNodeRules(ctx, own)
 	}
 	groups := each(sortedKeys(own), op.nodeGroup)
-	crowded := slices.ContainsFunc(groups, func(g *securityGroup) bool { return len(g.rules) >= crowdedAt })
+	// Balancers that wait to be created will crowd the groups, and rules of their own would only have to go again.
+	coming := op.waitingBalancers()
+	crowded := slices.ContainsFunc(groups, func(g *securityGroup) bool { return len(g.rules)+coming >= crowdedAt })
 	if !crowded && op.backendGroup() == nil {
 		if err := op.setNodeRules(ctx, own); !engine.HasReason(err, providers.ReasonQuotaExceeded) {
 			return err
@@ -159,7 +172,7 @@ func (op *operation) useBackendGroup(ctx context.Context, groups []*securityGrou
 }
 
 func awaitBackendGroup() error {
-	return providers.Working(shortWait, "waiting for the backend security group to take effect")
+	return expectWait(shortWait, "waiting for the backend security group to take effect")
 }
 
 // writeOnce creates something that all balancers share, unless another has just done so and the listings miss it.
@@ -173,9 +186,10 @@ func (op *operation) writeOnce(ctx context.Context, what string, write func() er
 	last := op.sharedWrites[what]
 	op.mu.Unlock()
 	if time.Since(last) < readLag {
-		op.Memory.staleAt = time.Now()
+		op.securityGroups.Expire()
 		return awaitBackendGroup()
 	}
+	defer op.securityGroups.Expire()
 	if err = write(); err == nil {
 		op.mu.Lock()
 		defer op.mu.Unlock()

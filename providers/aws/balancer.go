@@ -79,103 +79,6 @@ func (b *balancerPlan) addressType() elbtypes.IpAddressType {
 	return elbtypes.IpAddressTypeIpv4
 }
 
-// Create checks all that it can before the first write, so that a refusal leaves nothing behind.
-func (op *operation) Create(ctx context.Context) error {
-	if op.Memory.createdClassic != (op.plan.classic != nil) {
-		// AWS would not refuse this name if a create of the other kind took effect late.
-		if err := op.AwaitCreate(engine.TheBalancer); err != nil {
-			return err
-		}
-	}
-	if op.Memory.createdClassic = op.plan.classic != nil; op.Memory.createdClassic {
-		return op.createClassic(ctx)
-	}
-	name, err := op.freeName(ctx)
-	if err != nil {
-		return err
-	}
-	mappings, err := op.subnetMappings(ctx)
-	if err != nil {
-		return err
-	}
-	var groups []string
-	if !noBalancerGroup.Get(op.Spec.Options) {
-		if err := op.ensureOwnGroup(ctx); err != nil {
-			return err
-		}
-		groups = op.frontendGroups()
-	}
-	out, err := op.api.CreateLoadBalancer(ctx, &elb.CreateLoadBalancerInput{
-		Name: &name, Type: elbtypes.LoadBalancerTypeEnumNetwork, Scheme: op.plan.scheme(),
-		IpAddressType: op.plan.addressType(), EnablePrefixForIpv6SourceNat: op.plan.sourceNAT,
-		SubnetMappings: mappings, SecurityGroups: groups, Tags: op.withRoster(op.wantedTags()).forELB(),
-	})
-	if err := op.created(name, err); err != nil {
-		return err
-	}
-	if len(out.LoadBalancers) == 0 {
-		return providers.Retry(nil, "AWS did not return the new balancer")
-	}
-	lb := out.LoadBalancers[0]
-	t, err := op.verifyOwner(ctx, "balancer", name, balancerARN(lb))
-	if t != nil {
-		op.Seen(engine.TheBalancer)
-	}
-	if err == nil {
-		op.lb = &balancer{LoadBalancer: lb, arn: balancerARN(lb), tags: t}
-		// The listing of balancers may still miss it, although its tags could be read.
-		op.RecordCreate(engine.TheBalancer, nil)
-	}
-	return err
-}
-
-// created records the result of the request that creates the balancer, and explains its error.
-func (op *operation) created(name string, err error) error {
-	op.RecordCreate(engine.TheBalancer, err)
-	op.Memory.queued = engine.IsKind(err, providers.KindThrottled)
-	switch {
-	case op.wrote(err, "created balancer %s", name) == nil:
-	case isCode(err, "DuplicateLoadBalancerName"):
-		// The next call finds that balancer by name, and reports who owns it.
-		return providers.Working(shortWait, "waiting for AWS to show balancer %s", name)
-	case isCode(err, "InvalidSecurityGroup") && op.Pending(ownGroupPart):
-		return providers.Working(shortWait, "waiting for AWS to show the new security group")
-	case isCode(err, "ResourceInUse", "AllocationIdNotFound"):
-		return providers.NeedsUser(providers.ReasonAddressUnavailable,
-			"a reserved address is in use or gone; an Elastic IP stays busy for some minutes after its "+
-				"balancer is deleted")
-	}
-	return err
-}
-
-// freeName returns the name for a new balancer, or an error if it is taken. If another generation of the same Service
-// has the name, it appends the generation.
-func (op *operation) freeName(ctx context.Context) (string, error) {
-	name := cmp.Or(customName.Get(op.Spec.Options), op.Spec.Owner.Name(""))
-	holder, taken, err := op.tagsByName(ctx, name)
-	if owner, ok := providers.OwnerOf(holder); ok && owner.Generation != op.Spec.Owner.Generation {
-		if owner.Generation = op.Spec.Owner.Generation; owner.Key() == op.Spec.Owner.Key() {
-			suffix := fmt.Sprintf("-%d", owner.Generation)
-			name = strings.TrimRight(name[:min(len(name), 32-len(suffix))], "-") + suffix
-			holder, taken, err = op.tagsByName(ctx, name)
-		}
-	}
-	if err == nil && taken {
-		err = op.notOwned("balancer", name, holder)
-	}
-	return name, err
-}
-
-func (op *operation) tagsByName(ctx context.Context, name string) (t tags, taken bool, err error) {
-	lb, err := op.readBalancer(ctx, &elb.DescribeLoadBalancersInput{Names: []string{name}})
-	if lb == nil {
-		return nil, false, err
-	}
-	current, err := op.tags.read(ctx, []string{balancerARN(*lb)}, nil)
-	t, taken = current[balancerARN(*lb)]
-	return t, taken, err
-}
-
 // discardFailed deletes a balancer that AWS failed to provision. It can never carry traffic, and a new one needs its
 // name.
 func (op *operation) discardFailed(ctx context.Context) error {
@@ -283,7 +186,7 @@ func (op *operation) awaitActive(context.Context) error {
 	case !isActive(op.lb.LoadBalancer):
 		return op.awaitProvisioning()
 	case !op.hasAllAddresses():
-		return op.TryDefer(providers.Working(longWait, "waiting for AWS to show the balancer's addresses"))
+		return op.TryDefer(expectWait(longWait, "waiting for AWS to show the balancer's addresses"))
 	case state == elbtypes.LoadBalancerStateEnumActiveImpaired:
 		op.Warnf(providers.ReasonCloudError,
 			"AWS reports the balancer as impaired: it routes traffic, but cannot scale")

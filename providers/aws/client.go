@@ -2,6 +2,7 @@ package aws
 
 import (
 	"context"
+	"strings"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -195,12 +196,25 @@ func newClient(cfg sdk.Config, factor int) *client {
 	}
 }
 
+type writeGuard struct{}
+
+// withWriteGuard returns a context in which no write is sent unless guard returns nil just before it.
+func withWriteGuard(ctx context.Context, guard func(context.Context) error) context.Context {
+	return context.WithValue(ctx, writeGuard{}, guard)
+}
+
 func bind[I, O, Options any](
 	l limiter, name string, send func(context.Context, *I, ...func(*Options)) (*O, error),
 ) call[I, O] {
+	writes := !strings.HasPrefix(name, "Describe") && !strings.HasPrefix(name, "Get")
 	return func(ctx context.Context, in *I) (*O, error) {
 		if err := fetchCredentials(ctx, l.cfg); err != nil {
 			return nil, err
+		}
+		if guard, ok := ctx.Value(writeGuard{}).(func(context.Context) error); ok && writes {
+			if err := guard(ctx); err != nil {
+				return nil, err
+			}
 		}
 		if err := l.take(); err != nil {
 			return nil, err

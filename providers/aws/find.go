@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
@@ -23,7 +22,21 @@ const probeTag = providers.TagPrefix + "probe"
 // discover finds the candidate balancers, and the owner's target groups and security groups. The shared listings and
 // the tag index only narrow the search: each operation reads the tags of the balancers and target groups again before
 // it treats them as the owner's. It asks the API of the other kind of balancer only while it has found none.
-func (op *operation) discover(ctx context.Context) (err error) {
+func (op *operation) discover(ctx context.Context) error {
+	if op.Memory.snapshot = nil; op.details.recalled {
+		op.details = newDetails(op.details.since)
+	}
+	strict := op.since
+	op.since = op.searchSince()
+	err := op.search(ctx)
+	if err != nil || op.since.Equal(strict) || len(op.candidates)+len(op.ownTargetGroups)+len(op.ownGroups) == 0 {
+		return err
+	}
+	op.since = strict
+	return op.search(ctx)
+}
+
+func (op *operation) search(ctx context.Context) (err error) {
 	op.candidates, op.ownTargetGroups, op.ownGroups = nil, nil, nil
 	found := func() bool {
 		return slices.ContainsFunc(op.candidates, func(b *balancer) bool { return op.owns(b.tags) })
@@ -98,6 +111,9 @@ func (op *operation) ByOwner(context.Context) ([]*balancer, error) { return op.c
 
 func (op *operation) Use(b *balancer) {
 	op.lb, op.vpc, op.Memory.queued = b, value(b.VpcId), false
+	if _, listed := op.balancers.Get(b.arn); op.recalled && !listed && time.Since(value(b.CreatedTime)) < readLag {
+		op.RecordCreate(engine.TheBalancer, nil) // The snapshot does not show that a read would find it.
+	}
 }
 
 // StillExists sends a request only if the listings show none of the balancer's parts either. Then either everything was
@@ -140,25 +156,35 @@ func (op *operation) candidateBalancers(ctx context.Context) ([]elbtypes.LoadBal
 		}
 	}
 	name := op.Spec.Owner.Name("")
-	rest := where(op.balancers.All(), func(lb elbtypes.LoadBalancer) bool {
-		return isNetwork(lb) && balancerARN(lb) != op.Spec.ID
-	})
-	cached, err := op.tags.read(ctx, each(rest, balancerARN), func(e tagEntry) bool {
+	tagged, unowned := op.balancersByOwner(op.Spec.Owner)
+	cached, err := op.tags.read(ctx, unowned, func(e tagEntry) bool {
 		// If the spec's id found no balancer, an adoption may just have tagged any unowned one, so read those again.
 		return len(known) > 0 || e.owned() || !e.at.Before(op.details.since)
 	})
 	if err != nil {
 		return nil, err
 	}
-	known = append(known, where(rest, func(lb elbtypes.LoadBalancer) bool {
-		return value(lb.LoadBalancerName) == name || op.hasOwnerKey(cached[balancerARN(lb)])
-	})...)
+	arns := slices.Concat(tagged, where(unowned, func(arn string) bool { return op.hasOwnerKey(cached[arn]) }),
+		each(where(lookup(op.balancers, name), isNetwork), balancerARN))
+	for _, arn := range slices.Compact(slices.Sorted(slices.Values(arns))) {
+		if e, ok := op.balancers.Get(arn); ok && arn != op.Spec.ID {
+			known = append(known, e.Value)
+		}
+	}
 	if len(known) > 0 {
 		return known, nil
 	}
+	if op.isNew() {
+		if err := op.awaitCreateTurn(); err != nil {
+			return nil, err
+		}
+	}
+	op.details.unusedName = ""
 	lb, err := op.readBalancer(ctx, &elb.DescribeLoadBalancersInput{Names: []string{name}})
 	if lb != nil {
 		known = append(known, *lb)
+	} else if err == nil {
+		op.details.unusedName = name
 	}
 	return known, err
 }
@@ -178,17 +204,18 @@ func (r *region) readBalancer(ctx context.Context, in *elb.DescribeLoadBalancers
 func (op *operation) candidateTargetGroups(
 	ctx context.Context, balancers []elbtypes.LoadBalancer,
 ) ([]elbtypes.TargetGroup, error) {
-	name := op.Spec.Owner.Name("")
-	namePrefix := name[:strings.LastIndex(name, "-")+1]
-	var attached, rest []elbtypes.TargetGroup
-	for _, g := range op.targetGroups.All() {
-		uses := func(lb elbtypes.LoadBalancer) bool { return slices.Contains(g.LoadBalancerArns, balancerARN(lb)) }
-		if slices.ContainsFunc(balancers, uses) {
-			attached = append(attached, g)
-		} else if op.unattached(g) || strings.HasPrefix(value(g.TargetGroupName), namePrefix) {
-			rest = append(rest, g)
-		}
+	var attached []elbtypes.TargetGroup
+	for _, lb := range balancers {
+		attached = append(attached, lookup(op.targetGroups, balancerARN(lb))...)
 	}
+	seen := map[string]bool{}
+	isFirst := func(g elbtypes.TargetGroup) bool {
+		defer func() { seen[groupARN(g)] = true }()
+		return !seen[groupARN(g)]
+	}
+	attached = where(attached, isFirst)
+	rest := where(slices.Concat(lookup(op.targetGroups, nameStem(op.Spec.Owner.Name(""))), op.unattachedGroups()),
+		isFirst)
 	cached, err := op.tags.read(ctx, each(rest, groupARN), func(e tagEntry) bool {
 		return e.owned() || time.Since(e.at) < maxCacheAge
 	})
@@ -220,6 +247,9 @@ func (op *operation) observe(ctx context.Context) error {
 	}
 	if err := read(ctx); err != nil {
 		return err
+	}
+	if op.observed = op.knowsInterfaces(); op.observed {
+		return nil
 	}
 	interfaces, err := op.balancerInterfaces(ctx, op.lb.LoadBalancer)
 	op.lb.interfaces, op.observed = interfaces[op.lb.arn], err == nil
@@ -257,17 +287,12 @@ func (op *operation) notOwned(kind, name string, t tags) error {
 
 // verifyOwner checks the tags of the resource that a create returned. If a resource with the same name and settings
 // exists, AWS returns that one, whoever owns it.
-func (op *operation) verifyOwner(ctx context.Context, kind, name, arn string) (tags, error) {
-	current, err := op.tags.read(ctx, []string{arn}, nil)
-	if err != nil {
-		return nil, err
+func (op *operation) verifyOwner(kind, name string, t tags) error {
+	switch {
+	case t == nil:
+		return expectWait(shortWait, "waiting for AWS to show %s %s", kind, name)
+	case !op.owns(t):
+		return op.notOwned(kind, name, t)
 	}
-	t, ok := current[arn]
-	if !ok {
-		return nil, providers.Working(shortWait, "waiting for AWS to show %s %s", kind, name)
-	}
-	if !op.owns(t) {
-		return t, op.notOwned(kind, name, t)
-	}
-	return t, nil
+	return nil
 }

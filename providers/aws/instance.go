@@ -134,10 +134,15 @@ func (op *operation) nodesCluster() string {
 
 // syncInstances refreshes the listing of instances if it is old, or does not show a wanted node as running.
 func (op *operation) syncInstances(ctx context.Context) error {
-	if err := op.instances.Sync(ctx, time.Now().Add(-instanceListTTL)); err != nil {
+	ttl := instanceListTTL
+	if op.recalled && !op.Spec.Routine {
+		ttl = maxCacheAge // A change does not wait for a listing that the next resync fetches.
+	}
+	if err := op.instances.Sync(ctx, time.Now().Add(-ttl)); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(slices.Concat(op.Spec.Targets, op.Spec.Standby), func(n *regions.Node) bool {
+	// A standby node becomes a target only if there is no other.
+	if !slices.ContainsFunc(firstNonEmpty(op.Spec.Targets, op.Spec.Standby), func(n *regions.Node) bool {
 		i, err := op.instanceOf(n)
 		return err != nil || !i.running
 	}) {

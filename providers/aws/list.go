@@ -50,7 +50,7 @@ func (r *region) listSince(ctx context.Context, cluster string, since time.Time)
 		return nil, err
 	}
 	balancers = where(balancers, func(lb elbtypes.LoadBalancer) bool { return ours(balancerTags[balancerARN(lb)]) })
-	interfaces, err := r.balancerInterfaces(ctx, balancers...)
+	interfaces, err := r.balancerInterfaces(ctx, where(balancers, isActive)...)
 	if err != nil {
 		return nil, err
 	}

@@ -150,6 +150,7 @@ func (op *operation) syncListener(ctx context.Context, p *portState) error {
 		}
 		op.replaceListener(port, out.Listeners...)
 	}
+	p.group.balancers = []string{op.lb.arn}
 	arn := value(value(op.listenerOn(port)).ListenerArn)
 	if err := op.syncCertificates(ctx, p, arn); err != nil {
 		return err

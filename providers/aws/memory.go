@@ -17,18 +17,25 @@ const (
 
 // memory is what the driver remembers of one balancer between calls.
 type memory struct {
-	// staleAt is the time of the last write, error or call to Delete. A call needs listings that are newer.
+	// staleAt is the time of the last error, call to Delete, or write that a listing would show. Only listings that are
+	// newer can be believed.
 	staleAt time.Time
+	// snapshot is nil if the next call must read everything.
+	snapshot *snapshot
 	// details are the reads of the last call, if it was throttled.
 	details *details
 	// queued is set while the balancer waits for the budget to create it.
 	queued bool
+	// joinLater is set once AWS has refused to create the balancer in the backend group.
+	joinLater bool
 	// createdClassic is the kind of the last attempt to create the balancer.
 	createdClassic bool
 	// match is kept while an NLB is being provisioned, and for a Classic Load Balancer.
-	match      *match
-	resolution resolution
-	last       providers.Outcome
+	match *match
+	// provisioningSince is when AWS created the NLB.
+	provisioningSince time.Time
+	resolution        resolution
+	last              providers.Outcome
 	// members are those of a shared balancer, as the last call that served them left them.
 	members map[providers.Owner]*member
 	// backend has been the balancer's state since backendSince.
@@ -47,6 +54,14 @@ type details struct {
 	listeners    map[string][]elbtypes.Listener
 	certificates map[string][]string
 	targets      map[string]targetStates
+	// recalled is set if it holds a snapshot's settings.
+	recalled bool
+	// created is set if the balancer has been created since everything was last read. All its parts are then new too.
+	created bool
+	// unusedName is a name that AWS has said no balancer has.
+	unusedName string
+	// unverified are the target groups that a create has returned and whose tags AWS has not shown yet, by name.
+	unverified map[string]elbtypes.TargetGroup
 }
 
 func newDetails(since time.Time) *details {
@@ -54,7 +69,22 @@ func newDetails(since time.Time) *details {
 		began: time.Now(), oldest: time.Now(), since: since,
 		attributes: map[string]map[string]string{}, listeners: map[string][]elbtypes.Listener{},
 		certificates: map[string][]string{}, targets: map[string]targetStates{},
+		unverified: map[string]elbtypes.TargetGroup{},
 	}
+}
+
+// settings returns all but the targets, which change by themselves.
+func (d *details) settings() *details {
+	s := *d
+	s.targets = nil
+	return &s
+}
+
+// takeSettings goes on from what settings has returned.
+func (d *details) takeSettings(from *details) {
+	began, since, targets := d.began, d.since, d.targets
+	*d = *from
+	d.began, d.since, d.targets, d.recalled = began, since, targets, true
 }
 
 // take adds what another call has read of the chosen target groups and listeners, unless it is known already.

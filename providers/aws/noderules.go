@@ -69,6 +69,9 @@ func (op *operation) syncNodeRules(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := op.findNodeGroups(ctx); err != nil {
+		return err
+	}
 	groups, complete := op.targetSecurityGroups()
 	want := map[string][]rule{}
 	for _, id := range groups {
@@ -84,6 +87,23 @@ func (op *operation) syncNodeRules(ctx context.Context) error {
 	err = op.openNodeGroups(ctx, want)
 	op.nodeRulesMissing = op.nodeRulesMissing || err != nil
 	return err
+}
+
+// findNodeGroups refreshes an old listing of security groups if it misses one that a wanted target has.
+func (op *operation) findNodeGroups(ctx context.Context) error {
+	if op.securityGroups.Synced(op.details.since) {
+		return nil
+	}
+	for _, p := range op.ports {
+		for _, info := range p.want {
+			for _, id := range info.securityGroups {
+				if _, listed := op.securityGroups.Get(id); !listed {
+					return op.securityGroups.Sync(ctx, op.details.since)
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // warnOfWiderRules warns about rules that spanlb did not write and that admit clients outside the source ranges, such

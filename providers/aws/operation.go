@@ -17,7 +17,8 @@ type operation struct {
 	driver  *driver
 	plan    *balancerPlan
 	details *details
-	since   time.Time
+	// since is the oldest listing that the call may use.
+	began, since time.Time
 
 	// What the owner has in AWS. The operation's writes update these. ownGroups are security groups.
 	lb              *balancer
@@ -25,6 +26,13 @@ type operation struct {
 	ownGroups       []*securityGroup
 	// candidates are the balancers that may be the owner's, the likeliest first.
 	candidates []*balancer
+	// unverified is a balancer that a create has returned, and whose tags AWS has not shown yet.
+	unverified *balancer
+	// discovered is set once the parts above are known, and recalled if they come from the snapshot. Their tags are
+	// then confirmed before the first write. doubted is set if the next call must not rely on them.
+	discovered, recalled, confirmed, doubted bool
+	// resyncs is as in the snapshot.
+	resyncs int
 	// observed is set once enough was read to report on the balancer.
 	observed bool
 
@@ -70,7 +78,7 @@ func (d *driver) start(call *engine.Call[memory]) (engine.Operation[*balancer], 
 	}
 	op := &operation{
 		Call: call, region: r, driver: d, details: call.Memory.details, nodeGroups: map[string]*securityGroup{},
-		members: map[*balancerPlan]*member{},
+		members: map[*balancerPlan]*member{}, began: time.Now(),
 	}
 	if op.details == nil || time.Since(op.details.began) > resumeWithin {
 		op.details = newDetails(latest(call.Spec.Since, time.Now().Add(-maxCacheAge)))
@@ -96,7 +104,11 @@ func (op *operation) Begin(ctx context.Context) error {
 		op.waitsForTurn = true
 		return err
 	}
-	err := op.discover(ctx)
+	recalled, err := op.recall(ctx)
+	if !recalled && err == nil {
+		err = op.discover(ctx)
+	}
+	op.discovered = err == nil
 	if engine.HasReason(err, providers.ReasonOtherInstall) {
 		// If only a part belongs to the other install, Report must still describe the owner's balancer.
 		op.lb = first(op.candidates, func(b *balancer) bool { return op.owns(b.tags) })
@@ -115,10 +127,12 @@ func (op *operation) Steps() []engine.Step {
 	case op.lb.classic != nil:
 		return op.classicSteps()
 	}
-	try := op.Deferring
-	return []engine.Step{
-		op.discardFailed, op.syncInstances, op.reuseReads, op.observe, op.finishAdoption, op.closeIfTooOpen,
-		try(op.syncTags), op.releasePorts, try(op.syncOwnGroup),
+	try := func(step engine.Step) engine.Step {
+		return func(ctx context.Context) error { return op.TryDefer(step(ctx)) }
+	}
+	steps := []engine.Step{
+		op.discardFailed, op.readAhead, op.syncInstances, op.reuseReads, op.observe, op.finishAdoption,
+		op.closeIfTooOpen, try(op.syncTags), op.releasePorts, try(op.syncOwnGroup),
 		try(op.syncAttributes), try(op.enableIPv6), try(op.syncZones),
 		op.syncTargetGroups, op.chooseTargets, try(op.syncNodeRules),
 		op.eachPort(op.configureTargetGroup), op.eachPort(op.register), op.eachPort(op.syncListener),
@@ -126,6 +140,10 @@ func (op *operation) Steps() []engine.Step {
 		try(op.pruneListeners), try(op.pruneTargetGroups), try(op.disableIPv6),
 		try(op.syncNodeRules), try(op.syncAttachedGroups), try(op.pruneOwnGroups), op.awaitActive,
 	}
+	if op.recalled {
+		return op.guarded(steps)
+	}
+	return steps
 }
 
 // waitsForAWSOrUser picks the errors after which the other steps can still run.
@@ -137,6 +155,9 @@ func (op *operation) End(err error) error {
 	op.endTurn(err)
 	if op.waitsForTurn {
 		return err
+	}
+	if !op.skipped {
+		op.remember(err)
 	}
 	op.Memory.details = nil
 	switch {
@@ -167,7 +188,15 @@ func (op *operation) eachPort(s func(context.Context, *portState) error) engine.
 // effect, so the shared listings are out of date.
 func (op *operation) wrote(err error, format string, args ...any) error {
 	if !engine.IsKind(err, providers.KindThrottled) {
-		op.Memory.staleAt, op.Memory.match = time.Now(), nil
+		op.Memory.staleAt = time.Now()
+	}
+	return op.wroteTargets(err, format, args...)
+}
+
+// wroteTargets is wrote for a change of a target group's targets, which no listing shows.
+func (op *operation) wroteTargets(err error, format string, args ...any) error {
+	if op.doubt(err); !engine.IsKind(err, providers.KindThrottled) {
+		op.Memory.match = nil
 	}
 	if err == nil {
 		op.Changed(format, args...)

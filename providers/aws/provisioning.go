@@ -8,13 +8,17 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/spanlb/spanlb/providers"
-	"github.com/spanlb/spanlb/providers/internal/budget"
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
-// fullReadInterval is how often all parts of a balancer that is still provisioning are read to find drift, if there
-// are requests to spare.
-const fullReadInterval = time.Minute
+const (
+	// fullReadInterval is how often all parts of a Classic Load Balancer are read while its name does not resolve.
+	fullReadInterval = time.Minute
+	// AWS takes two minutes or more to provision an NLB. Between these ages, its state is read less and less often. An
+	// emulator is done before the first.
+	slowPollsFrom, slowPollsUntil = 10 * time.Second, 2 * time.Minute
+	slowestPoll                   = 30 * time.Second
+)
 
 // match records that all parts matched the spec, and that only AWS has work left. Provisioning takes minutes. If each
 // call read every part, a few new balancers would spend the request budget that the region's serving balancers need.
@@ -34,35 +38,49 @@ func (op *operation) recordMatch() {
 	}
 }
 
-func provisioning() error { return providers.Working(longWait, "AWS is provisioning the balancer") }
+func provisioning(wait time.Duration) error {
+	return expectWait(wait, "AWS is provisioning the balancer")
+}
 
-// awaitProvisioning is the last step for a balancer that is not active yet.
+// awaitProvisioning is the last step for a balancer that is not active yet. The call's own writes are not read back,
+// since the steps run again before it is published.
 func (op *operation) awaitProvisioning() error {
-	op.recordMatch()
-	return op.TryDefer(provisioning())
+	if op.Deferred() == nil {
+		op.Memory.match = &match{spec: withoutTiming(op.Spec), at: time.Now()}
+		op.Memory.match.spec.ID = op.lb.id()
+	}
+	op.Memory.provisioningSince = value(op.lb.CreatedTime)
+	return op.TryDefer(provisioning(longWait))
 }
 
 // skipWhileProvisioning ends the operation early if the spec is unchanged and the region's shared listing shows that
 // the balancer is still provisioning.
 func (op *operation) skipWhileProvisioning(ctx context.Context) error {
-	if match := op.Memory.match; match.isOf(op.Spec) {
-		if err := op.balancers.Sync(ctx, op.since); err != nil {
-			return err
-		}
-		e, _ := op.balancers.Get(op.Memory.last.ID)
-		if value(e.Value.State).Code == elbtypes.LoadBalancerStateEnumProvisioning &&
-			(time.Since(match.at) < fullReadInterval || op.takeTurn(budget.Check) != nil) {
-			op.skipped = true
-			op.Defer(provisioning())
-			return engine.ErrDone
-		}
+	match := op.Memory.match
+	if match == nil {
+		return nil
+	}
+	since := op.since
+	if age := time.Since(op.Memory.provisioningSince); age > slowPollsFrom && age < slowPollsUntil {
+		since = earliest(since, latest(op.Memory.staleAt, time.Now().Add(-min(age*2/3, slowestPoll))))
+	}
+	if err := op.balancers.Sync(ctx, since); err != nil {
+		return err
+	}
+	e, _ := op.balancers.Get(op.Memory.last.ID)
+	if value(e.Value.State).Code == elbtypes.LoadBalancerStateEnumProvisioning && match.isOf(op.Spec) &&
+		time.Since(match.at) < fullReadAfter {
+		op.skipped = true
+		// Count from the listing, which may be another call's.
+		op.Defer(provisioning(longWait - time.Since(e.Seen)%longWait))
+		return engine.ErrDone
 	}
 	op.Memory.match = nil
 	return nil
 }
 
 func withoutTiming(spec providers.Spec) providers.Spec {
-	spec.Since, spec.Routine = time.Time{}, false
+	spec.Since, spec.Routine, spec.WatchHealth = time.Time{}, false, false
 	spec.Members = each(spec.Members, withoutTiming)
 	return spec
 }

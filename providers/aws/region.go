@@ -29,12 +29,18 @@ type region struct {
 	// podInterfaces is by VPC.
 	podInterfaces *listing.Group[string, podInterface]
 	tags          tagIndex
+	ownership     derived[ownership]
+	looseGroups   derived[[]elbtypes.TargetGroup]
+	// opened is when the driver first used the region.
+	opened time.Time
 
 	mu sync.Mutex
 	// neededRules holds the node rules that each balancer needs. The key is the balancer's ruleDescription.
 	neededRules map[string]map[nodeRule]bool
 	// sharedWrites holds when a backend group, or a rule that admits one, was created.
 	sharedWrites map[string]time.Time
+	// waiting has the owners that wait for requests to create an NLB, and creating those whose call is about to.
+	waiting, creating map[providers.Owner]bool
 	// interrupted is when the last List began, if it was throttled.
 	interrupted time.Time
 }
@@ -54,6 +60,9 @@ func newRegion(name, endpoint string, settings providers.RegionSettings, api *cl
 		tags:         tagIndex{api: api, entries: map[string]tagEntry{}},
 		neededRules:  map[string]map[nodeRule]bool{},
 		sharedWrites: map[string]time.Time{},
+		waiting:      map[providers.Owner]bool{},
+		creating:     map[providers.Owner]bool{},
+		opened:       time.Now(),
 	}
 }
 

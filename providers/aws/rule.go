@@ -137,6 +137,7 @@ func (op *operation) authorizeAs(ctx context.Context, g *securityGroup, rules []
 		marked := each(batch, func(r rule) ec2types.IpPermission { return r.permission(description) })
 		_, err := op.api.AuthorizeSecurityGroupIngress(ctx,
 			&ec2.AuthorizeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: marked})
+		op.expireUnlessOwn(g)
 		const full = "RulesPerSecurityGroupLimitExceeded"
 		if isCode(op.wrote(err, "allowed %s in %s", joinNames(each(batch, rule.String)), g.id), full) {
 			return providers.NeedsUser(providers.ReasonQuotaExceeded, "security group %s (%s) in %s is full (%s): "+
@@ -157,6 +158,7 @@ func (op *operation) revoke(ctx context.Context, g *securityGroup, rules []rule)
 		asListed := each(batch, func(r rule) ec2types.IpPermission { return r.permission(g.rules[r]) })
 		_, err := op.api.RevokeSecurityGroupIngress(ctx,
 			&ec2.RevokeSecurityGroupIngressInput{GroupId: &g.id, IpPermissions: asListed})
+		op.expireUnlessOwn(g)
 		if op.wrote(err, "removed %s from %s", joinNames(each(batch, rule.String)), g.id) != nil {
 			return err
 		}
@@ -166,6 +168,13 @@ func (op *operation) revoke(ctx context.Context, g *securityGroup, rules []rule)
 		}
 	}
 	return nil
+}
+
+// expireUnlessOwn follows a write to a group that other balancers use too. They may take it from an old listing.
+func (op *operation) expireUnlessOwn(g *securityGroup) {
+	if !slices.Contains(op.ownGroups, g) {
+		op.securityGroups.Expire()
+	}
 }
 
 // replaceRule changes a rule in one request, which needs no room in the group. AWS keeps the kind of source, so both

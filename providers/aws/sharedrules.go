@@ -57,6 +57,7 @@ func (op *operation) transferRules(
 			&ec2.UpdateSecurityGroupRuleDescriptionsIngressInput{
 				GroupId: &g.id, IpPermissions: []ec2types.IpPermission{r.permission(newOwner)},
 			})
+		op.expireUnlessOwn(g)
 		if op.wrote(err, "left %s in %s to another balancer", r, g.id) != nil {
 			return nil, err
 		}

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -63,115 +62,6 @@ func (t tags) clusterKeys() []string {
 }
 
 func ownerKey(o providers.Owner) string { return "owner:" + o.Name("") }
-
-// tagIndex caches the tags of balancers and target groups. AWS's listings neither include tags nor filter by them.
-type tagIndex struct {
-	api     *client
-	mu      sync.Mutex
-	entries map[string]tagEntry
-}
-
-type tagEntry struct {
-	tags tags
-	at   time.Time
-}
-
-func (e tagEntry) owned() bool {
-	_, ok := providers.OwnerOf(e.tags)
-	return ok
-}
-
-// read returns tags by ARN, and leaves out resources that are gone. It uses the cached entries that good accepts, and
-// asks AWS for the rest. A nil good accepts none.
-func (x *tagIndex) read(ctx context.Context, arns []string, good func(tagEntry) bool) (map[string]tags, error) {
-	result := make(map[string]tags, len(arns))
-	var missing []string
-	x.mu.Lock()
-	for _, arn := range arns {
-		if e, ok := x.entries[arn]; ok && good != nil && good(e) {
-			result[arn] = e.tags
-		} else {
-			missing = append(missing, arn)
-		}
-	}
-	x.mu.Unlock()
-	// AWS does not say that one request may name both balancers and target groups.
-	groups := where(missing, func(arn string) bool { return strings.Contains(arn, ":targetgroup/") })
-	classics := where(missing, isClassicARN)
-	for _, kind := range [][]string{without(missing, slices.Concat(groups, classics)), groups, classics} {
-		for batch := range slices.Chunk(kind, tagBatch) {
-			if err := x.fetch(ctx, batch, result); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return result, nil
-}
-
-func (x *tagIndex) fetch(ctx context.Context, arns []string, into map[string]tags) error {
-	began := time.Now()
-	found, err := x.describe(ctx, arns)
-	if isCode(err, "LoadBalancerNotFound", "TargetGroupNotFound") {
-		// One resource that was deleted since the listing fails the whole request, so split the batch.
-		if len(arns) == 1 {
-			return nil
-		}
-		if err := x.fetch(ctx, arns[:len(arns)/2], into); err != nil {
-			return err
-		}
-		return x.fetch(ctx, arns[len(arns)/2:], into)
-	}
-	if err != nil {
-		return err
-	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	for arn, t := range found {
-		into[arn], x.entries[arn] = t, tagEntry{tags: t, at: began}
-	}
-	return nil
-}
-
-// describe sends one request, for resources of one kind.
-func (x *tagIndex) describe(ctx context.Context, arns []string) (map[string]tags, error) {
-	found := map[string]tags{}
-	if isClassicARN(arns[0]) {
-		out, err := x.api.classic.DescribeTags(ctx, &clb.DescribeTagsInput{LoadBalancerNames: each(arns, idOf)})
-		for _, d := range value(out).TagDescriptions {
-			t := make(tags, len(d.Tags))
-			for _, tag := range d.Tags {
-				t[value(tag.Key)] = value(tag.Value)
-			}
-			found[arnOf(regionOfARN(arns[0]), value(d.LoadBalancerName))] = t
-		}
-		return found, err
-	}
-	out, err := x.api.DescribeTags(ctx, &elb.DescribeTagsInput{ResourceArns: arns})
-	for _, d := range value(out).TagDescriptions {
-		t := make(tags, len(d.Tags))
-		for _, tag := range d.Tags {
-			t[value(tag.Key)] = value(tag.Value)
-		}
-		found[value(d.ResourceArn)] = t
-	}
-	return found, err
-}
-
-func (x *tagIndex) drop(arn string) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	delete(x.entries, arn)
-}
-
-func (x *tagIndex) keepOnly(arns []string) {
-	slices.Sort(arns)
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	maps.DeleteFunc(x.entries, func(arn string, _ tagEntry) bool {
-		_, ok := slices.BinarySearch(arns, arn)
-		return !ok
-	})
-}
 
 // wantedTags returns the tags for the balancer and each of its parts.
 func (op *operation) wantedTags() tags {
@@ -236,6 +126,14 @@ func (op *operation) syncTags(ctx context.Context) error {
 // retag writes the tags that differ. It removes before it adds, because userKeysTag must list a tag until that tag is
 // removed.
 func (op *operation) retag(ctx context.Context, id string, have *tags, want tags, remove []string) error {
+	add := maps.Clone(want)
+	maps.DeleteFunc(add, func(key, v string) bool {
+		old, ok := (*have)[key]
+		return ok && old == v && !slices.Contains(remove, key)
+	})
+	if len(add)+len(remove) == 0 {
+		return nil
+	}
 	next := tags{}
 	maps.Copy(next, *have)
 	*have = next
@@ -246,11 +144,6 @@ func (op *operation) retag(ctx context.Context, id string, have *tags, want tags
 		}
 		maps.DeleteFunc(next, func(key, _ string) bool { return slices.Contains(remove, key) })
 	}
-	add := maps.Clone(want)
-	maps.DeleteFunc(add, func(key, v string) bool {
-		old, ok := next[key]
-		return ok && old == v
-	})
 	if len(add) > 0 {
 		if err := op.wrote(op.addTags(ctx, id, add), "tagged %s", shortID(id)); err != nil {
 			return err

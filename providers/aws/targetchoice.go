@@ -84,14 +84,13 @@ func (op *operation) chooseNodes(p *portState) {
 	})
 	op.warnFor(p.service, choice.Warnings...)
 	p.standby, p.unplaced = choice.Standby, choice.Unplaced
-	standby := make(map[*regions.Node]bool, len(p.service.spec.Standby))
-	for _, n := range p.service.spec.Standby {
-		standby[n] = true
-	}
+	active := make(map[*regions.Node]bool, len(p.service.spec.Targets))
 	for _, n := range p.service.spec.Targets {
-		delete(standby, n)
+		active[n] = true
 	}
-	leaving := func(t targets.Target[string]) bool { return standby[t.Node] }
+	leaving := func(t targets.Target[string]) bool {
+		return !active[t.Node] && slices.Contains(p.service.spec.Standby, t.Node)
+	}
 	successors := slices.ContainsFunc(choice.Want, func(t targets.Target[string]) bool { return !leaving(t) })
 	for _, chosen := range choice.Want {
 		t := target{chosen.Key, p.NodePort}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
@@ -49,6 +50,10 @@ type portState struct {
 func targetGroupSource(api *client) listing.Source[elbtypes.TargetGroup] {
 	return listing.Source[elbtypes.TargetGroup]{
 		ID: groupARN,
+		Keys: func(g elbtypes.TargetGroup) []string {
+			name := value(g.TargetGroupName)
+			return append([]string{name, nameStem(name)}, g.LoadBalancerArns...)
+		},
 		List: func(ctx context.Context) ([]elbtypes.TargetGroup, error) {
 			return pages(func(token *string) ([]elbtypes.TargetGroup, *string, error) {
 				out, err := api.DescribeTargetGroups(ctx,
@@ -98,24 +103,42 @@ func (op *operation) readTargetGroup(ctx context.Context, g *targetGroup) (err e
 
 // syncTargetGroups finds or creates a target group for each port.
 func (op *operation) syncTargetGroups(ctx context.Context) error {
+	var lacking []*portPlan
+	var named []elbtypes.TargetGroup
 	for _, p := range op.plan.ports {
-		g, err := op.targetGroupFor(ctx, p)
-		if g != nil {
-			op.ports = append(op.ports, &portState{portPlan: p, group: g})
+		want := fixedSettings{op.vpc, p.targetProtocol, elbtypes.TargetTypeEnumInstance, p.family}
+		if p.service.pods {
+			want.kind = elbtypes.TargetTypeEnumIp
 		}
-		if err := op.deferFor(p.service, err); err != nil {
+		if g := op.targetGroupFor(p, want); g != nil {
+			op.ports = append(op.ports, &portState{portPlan: p, group: g})
+			continue
+		}
+		g, err := op.namedTargetGroup(ctx, p, want)
+		if err == nil {
+			lacking, named = append(lacking, p), append(named, g)
+		} else if err := op.deferFor(p.service, err); err != nil {
+			return err
+		}
+	}
+	current, err := op.tags.readNew(ctx, each(named, groupARN))
+	if err != nil {
+		return err
+	}
+	for i, p := range lacking {
+		g := newTargetGroup(named[i], current[groupARN(named[i])])
+		err := op.useTargetGroup(ctx, g)
+		if err == nil {
+			op.ports = append(op.ports, &portState{portPlan: p, group: g})
+		} else if err := op.deferFor(p.service, err); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (op *operation) targetGroupFor(ctx context.Context, p *portPlan) (*targetGroup, error) {
-	want := fixedSettings{op.vpc, p.targetProtocol, elbtypes.TargetTypeEnumInstance, p.family}
-	if p.service.pods {
-		want.kind = elbtypes.TargetTypeEnumIp
-	}
-	name := op.targetGroupName(p, want)
+// targetGroupFor returns the owner's group for a port, or nil.
+func (op *operation) targetGroupFor(p *portPlan, want fixedSettings) *targetGroup {
 	// Prefer the group that the listener forwards to, since an adopted group does not have the generated name.
 	for _, arn := range forwardsOf(op.listenerOn(p.Port.Port)) {
 		g := op.ownTargetGroup(arn)
@@ -123,18 +146,26 @@ func (op *operation) targetGroupFor(ctx context.Context, p *portPlan) (*targetGr
 		namesIt := func(other *portPlan) bool { return other != p && g.name == op.targetGroupName(other, want) }
 		if g != nil && g.fixedSettings == want &&
 			!slices.ContainsFunc(op.ports, usesIt) && !slices.ContainsFunc(op.plan.ports, namesIt) {
-			return g, nil
+			return g
 		}
 	}
-	if g := first(op.ownTargetGroups, func(g *targetGroup) bool { return g.name == name }); g != nil {
+	name := op.targetGroupName(p, want)
+	return first(op.ownTargetGroups, func(g *targetGroup) bool { return g.name == name })
+}
+
+// namedTargetGroup returns the group that has a port's generated name, and creates it if there is none.
+func (op *operation) namedTargetGroup(
+	ctx context.Context, p *portPlan, want fixedSettings,
+) (elbtypes.TargetGroup, error) {
+	name := op.targetGroupName(p, want)
+	if g, ok := op.details.unverified[name]; ok && op.Pending(name) {
 		return g, nil
 	}
-	if err := op.AwaitListed(name, "target group "+name); err != nil {
-		return nil, err
+	if taken := lookup(op.targetGroups, name); len(taken) > 0 {
+		return taken[0], nil
 	}
-	taken := first(op.targetGroups.All(), func(g elbtypes.TargetGroup) bool { return value(g.TargetGroupName) == name })
-	if taken.TargetGroupArn != nil {
-		return op.useTargetGroup(ctx, taken)
+	if err := op.AwaitListed(name, "target group "+name); err != nil {
+		return elbtypes.TargetGroup{}, err
 	}
 	return op.createTargetGroup(ctx, p, name, want)
 }
@@ -149,7 +180,7 @@ func (op *operation) targetGroupName(p *portPlan, s fixedSettings) string {
 
 func (op *operation) createTargetGroup(
 	ctx context.Context, p *portPlan, name string, s fixedSettings,
-) (*targetGroup, error) {
+) (g elbtypes.TargetGroup, _ error) {
 	// The group's own port is only a default, shown in the console.
 	c, port := p.check, cmp.Or(p.NodePort, p.Port.Port)
 	out, err := op.api.CreateTargetGroup(ctx, &elb.CreateTargetGroupInput{
@@ -162,30 +193,42 @@ func (op *operation) createTargetGroup(
 	op.RecordCreate(name, err)
 	switch {
 	case isCode(op.wrote(err, "created target group %s", name), "DuplicateTargetGroupName"):
-		return nil, providers.Working(shortWait, "waiting for AWS to show target group %s", name)
+		return g, providers.Working(shortWait, "waiting for AWS to show target group %s", name)
 	case err != nil:
-		return nil, err
+		return g, err
 	case len(out.TargetGroups) == 0:
-		return nil, providers.Retry(nil, "AWS did not return the new target group")
+		return g, providers.Retry(nil, "AWS did not return the new target group")
 	}
-	return op.useTargetGroup(ctx, out.TargetGroups[0])
+	op.details.unverified[name] = out.TargetGroups[0]
+	return out.TargetGroups[0], nil
 }
 
 // useTargetGroup starts to use a group that has one of the owner's names, if it has the owner's tags too.
-func (op *operation) useTargetGroup(ctx context.Context, found elbtypes.TargetGroup) (*targetGroup, error) {
-	g := newTargetGroup(found, nil)
-	var err error
-	if g.tags, err = op.verifyOwner(ctx, "target group", g.name, g.arn); err != nil {
+func (op *operation) useTargetGroup(ctx context.Context, g *targetGroup) error {
+	if err := op.verifyOwner("target group", g.name, g.tags); err != nil {
 		if g.tags != nil {
 			op.Seen(g.name)
 		}
-		return nil, err
+		return err
+	}
+	if _, made := op.details.unverified[g.name]; made && op.details.created {
+		// For an older balancer, the create may have returned a group that an earlier call had set up.
+		op.details.targets[g.arn], op.details.attributes[g.arn] = targetStates{}, g.defaultAttributes()
 	}
 	if err := op.readTargetGroup(ctx, g); err != nil {
-		return nil, err
+		return err
 	}
+	delete(op.details.unverified, g.name)
 	op.ownTargetGroups = append(op.ownTargetGroups, g)
-	return g, nil
+	return nil
+}
+
+// defaultAttributes are those of a new group, as far as spanlb sets them unasked.
+func (s fixedSettings) defaultAttributes() map[string]string {
+	preserves := s.kind == elbtypes.TargetTypeEnumInstance || slices.Contains(transports(s.protocol), "udp")
+	return map[string]string{
+		attrSticky: "false", attrProxyProtocol: "false", attrPreserveClient: strconv.FormatBool(preserves),
+	}
 }
 
 // configureTargetGroup sets a target group's health check and attributes as planned.

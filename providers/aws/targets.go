@@ -59,27 +59,29 @@ func sortedTargets[V any](m map[target]V) []target {
 }
 
 func (op *operation) readTargets(ctx context.Context, g *targetGroup) (targetStates, error) {
-	return readOnce(op.details.targets, g.arn, func() (targetStates, error) {
-		out, err := op.api.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: &g.arn})
-		all := targetStates{}
-		for _, d := range value(out).TargetHealthDescriptions {
-			t, health := value(d.Target), value(d.TargetHealth)
-			s := targetState{state: health.State, zone: value(t.AvailabilityZone)}
-			switch {
-			case health.Reason == elbtypes.TargetHealthReasonEnumNotRegistered:
-				continue
-			case health.Reason == elbtypes.TargetHealthReasonEnumDeregistrationInProgress:
-				s.state = elbtypes.TargetHealthStateEnumDraining
-			case health.Reason == elbtypes.TargetHealthReasonEnumNotInUse && len(g.balancers) == 0:
-				// Its checks begin when the group gets a listener.
-				s.state = elbtypes.TargetHealthStateEnumInitial
-			case s.state == elbtypes.TargetHealthStateEnumUnhealthy && g.uncheckable():
-				s.state = elbtypes.TargetHealthStateEnumHealthy
-			}
-			all[target{value(t.Id), value(t.Port)}] = s
+	return readOnce(op.details.targets, g.arn, func() (targetStates, error) { return op.describeTargetHealth(ctx, g) })
+}
+
+func (r *region) describeTargetHealth(ctx context.Context, g *targetGroup) (targetStates, error) {
+	out, err := r.api.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: &g.arn})
+	all := targetStates{}
+	for _, d := range value(out).TargetHealthDescriptions {
+		t, health := value(d.Target), value(d.TargetHealth)
+		s := targetState{state: health.State, zone: value(t.AvailabilityZone)}
+		switch {
+		case health.Reason == elbtypes.TargetHealthReasonEnumNotRegistered:
+			continue
+		case health.Reason == elbtypes.TargetHealthReasonEnumDeregistrationInProgress:
+			s.state = elbtypes.TargetHealthStateEnumDraining
+		case health.Reason == elbtypes.TargetHealthReasonEnumNotInUse && len(g.balancers) == 0:
+			// Its checks begin when the group gets a listener.
+			s.state = elbtypes.TargetHealthStateEnumInitial
+		case s.state == elbtypes.TargetHealthStateEnumUnhealthy && g.uncheckable():
+			s.state = elbtypes.TargetHealthStateEnumHealthy
 		}
-		return all, err
-	})
+		all[target{value(t.Id), value(t.Port)}] = s
+	}
+	return all, err
 }
 
 // uncheckable reports whether a group's health check is meaningless, because it uses TCP on a UDP port. It then fails
@@ -179,7 +181,7 @@ func (op *operation) sendRegister(ctx context.Context, p *portState, batch []tar
 	}
 	_, err := op.api.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: &p.group.arn, Targets: each(batch,
 		func(t target) elbtypes.TargetDescription { return t.description(p.want[t].zone) })})
-	return op.wrote(err, "added targets %s to port %d", p.names(batch), p.Port.Port)
+	return op.wroteTargets(err, "added targets %s to port %d", p.names(batch), p.Port.Port)
 }
 
 // targetsNamedIn returns the targets that AWS's message names.
@@ -214,7 +216,7 @@ func (op *operation) deregister(ctx context.Context, p *portState) error {
 		return !wanted && !p.retained[t]
 	})
 	if err == nil && len(p.retained) > 0 {
-		return providers.Working(shortWait, "old targets serve until AWS has checked the new ones")
+		return expectWait(shortWait, "old targets serve until AWS has checked the new ones")
 	}
 	return err
 }
@@ -246,7 +248,7 @@ func (op *operation) deregisterSome(ctx context.Context, g *targetGroup, batch [
 	}
 	// A target that AWS no longer knows is as good as removed.
 	names := joinNames(each(batch, target.String))
-	if err = op.wrote(except(err, invalidTargetCodes...), "removed targets %s", names); err != nil {
+	if err = op.wroteTargets(except(err, invalidTargetCodes...), "removed targets %s", names); err != nil {
 		return err
 	}
 	for _, t := range batch {

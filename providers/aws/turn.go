@@ -3,6 +3,7 @@ package aws
 import (
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/internal/budget"
+	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
 func (op *operation) limits() balancingLimits {
@@ -14,9 +15,12 @@ func (op *operation) limits() balancingLimits {
 
 // awaitTurn lets the operation begin only when the budget has enough for it to make progress.
 func (op *operation) awaitTurn() error {
+	if op.Memory.queued && op.Serving() {
+		if err := op.awaitCreateTurn(); err != nil {
+			return err
+		}
+	}
 	switch {
-	case op.Memory.queued && op.Serving() && op.limits().heavy.own.Remaining() <= createBurst/marginShare:
-		return providers.Throttled(longWait)
 	case op.Spec.Routine:
 		return op.takeTurn(budget.Check)
 	case op.Memory.last.Healthy > 0 && !op.Deleting:
@@ -25,12 +29,42 @@ func (op *operation) awaitTurn() error {
 	return op.takeTurn(budget.Build)
 }
 
+// awaitCreateTurn fails unless the budget has a create left that no other call is about to spend. Otherwise all that
+// wait would send their reads for each one.
+func (op *operation) awaitCreateTurn() error {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	delete(op.creating, op.Spec.Owner.Key())
+	if op.limits().heavy.own.Remaining()-len(op.creating) <= createBurst/marginShare {
+		op.Memory.queued = true
+		return providers.Throttled(longWait)
+	}
+	op.creating[op.Spec.Owner.Key()] = true
+	return nil
+}
+
+func (op *operation) endCreateTurn() {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	delete(op.creating, op.Spec.Owner.Key())
+}
+
+// waitingBalancers counts those that wait for the request budget to be created.
+func (r *region) waitingBalancers() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.waiting)
+}
+
 // takeTurn asks for the listings' pages and the tags, and for each port two reads and a write. A new balancer needs
-// twice that.
+// twice that, and a resync from the snapshot one read for each port.
 func (op *operation) takeTurn(work budget.Work) error {
 	requests := 6 + (op.balancers.Len()+op.targetGroups.Len())/pageSize + 3*len(op.Spec.Ports)
 	if op.expectsClassic() {
 		requests = 4 + listenerWrites // Its reads do not depend on the ports.
+	}
+	if op.Spec.Routine && op.Memory.snapshot.serves(op.Spec) {
+		requests = len(op.Spec.Ports)
 	}
 	if op.Memory.queued {
 		requests *= 2
@@ -41,6 +75,13 @@ func (op *operation) takeTurn(work budget.Work) error {
 // endTurn keeps the balancer's place if it has run out of requests and comes back at once. One that waits longer waits
 // for another budget, and must not hold up the line meanwhile.
 func (op *operation) endTurn(err error) {
+	op.endCreateTurn()
+	op.mu.Lock()
+	delete(op.waiting, op.Spec.Owner.Key())
+	if op.lb == nil && op.isNew() && engine.IsKind(err, providers.KindThrottled) {
+		op.waiting[op.Spec.Owner.Key()] = true
+	}
+	op.mu.Unlock()
 	if e := providers.AsError(err); e == nil || e.Kind != providers.KindThrottled || e.After > budget.AskEvery {
 		op.limits().line.Leave(op.Spec.Owner.Key())
 	}

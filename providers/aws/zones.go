@@ -15,7 +15,11 @@ import (
 
 // subnetMappings chooses a new balancer's VPC and subnets, and gives each its reserved addresses.
 func (op *operation) subnetMappings(ctx context.Context) ([]elbtypes.SubnetMapping, error) {
-	if err := op.subnets.Sync(ctx, op.details.since); err != nil {
+	since := op.since
+	if op.recalled {
+		since = op.Memory.snapshot.details.oldest.Add(-searchListTTL) // The last attempt has chosen from the same.
+	}
+	if err := op.subnets.Sync(ctx, since); err != nil {
 		return nil, err
 	}
 	if err := op.syncInstances(ctx); err != nil {

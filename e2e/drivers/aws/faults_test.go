@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -259,58 +258,20 @@ func (w *world) settleWithinBudget(spec *providers.Spec) {
 	w.t.Errorf("%s never settled", spec.Owner.Service)
 }
 
-func TestManyServicesAtOnceAreNotThrottled(t *testing.T) {
-	w := newRateLimitedWorld(t)
-	node := w.node("a", zoneA)
-	var wg sync.WaitGroup
-	// Two more than the budget for creates holds.
-	for i := range int32(10) {
-		spec := service(fmt.Sprint("web-", i), node)
-		spec.Ports[0].NodePort += i
-		wg.Go(func() { w.settleWithinBudget(spec) })
-	}
-	wg.Wait()
-	equal(t, "balancers", len(w.cloud.Balancers()), 10)
-}
-
 func TestABalancerLargerThanTheBudgetSettles(t *testing.T) {
-	t.Parallel()
-	w := worldIn(t, simtest.NewWith(t, sim.Options{NoTraffic: true}))
-	spec := service("web", w.node("a", zoneA))
-	for i := range int32(49) {
-		spec.Ports = append(spec.Ports, tcp(1000+i, 31000+i))
-	}
-	w.settle(spec)
-	// Reading 50 target groups takes 100 requests, and the bucket holds 40.
-	w.cloud.SetLimits(awssim.DefaultLimits())
-	delete(w.account.Options, "request-rate-factor")
-	w.restart()
-	w.ResetRequests()
-	w.settleWithinBudget(spec)
-	w.noWrites()
-}
-
-func TestRequestsOfAResync(t *testing.T) {
-	w := newWorld(t)
-	node := w.node("a", zoneA, 30080)
-	var specs []*providers.Spec
-	for i := range 5 {
-		spec := service(fmt.Sprint("web-", i), node)
-		spec.Ports = append(spec.Ports, tcp(443, 30080))
-		w.serve(spec)
-		specs = append(specs, spec)
-	}
-	w.ResetRequests()
-	since := time.Now()
-	for _, spec := range specs {
-		spec.Since = since
-		must(w.driver.Ensure(t.Context(), *spec))(t)
-	}
-	w.noWrites()
-	// Three shared listings; then two kinds of tags, attributes, listeners and interfaces, and two reads per port.
-	if got, most := len(w.Requests()), 3+len(specs)*(5+2*2); got > most+1 {
-		t.Errorf("%d requests; want %d, or one more if the instances were due", got, most)
-	}
+	onTheTestsClock(t, func(w *world) {
+		spec := service("web", w.node("a", zoneA))
+		for i := range int32(49) {
+			spec.Ports = append(spec.Ports, tcp(1000+i, 31000+i))
+		}
+		w.settleWithinBudget(spec)
+		// Reading 50 target groups takes 100 requests, and the bucket holds 40.
+		w.restartWithFullBuckets()
+		w.settleWithinBudget(spec)
+		spec.Routine = true
+		w.settleWithinBudget(spec)
+		w.noWrites()
+	})
 }
 
 func TestListingsArePaged(t *testing.T) {

@@ -86,11 +86,16 @@ func secret(id, key string) map[string][]byte {
 	return map[string][]byte{"access-key-id": []byte(id), "secret-access-key": []byte(key + "\n")}
 }
 
-func newCloud(env *simtest.Env, delays awssim.Delays) (*awssim.Cloud, providers.Account) {
+func strictCloud(env *simtest.Env, delays awssim.Delays) *awssim.Cloud {
 	cloud := awssim.New(env.World, awssim.Options{ClusterName: cluster, Delays: &delays, Limits: unthrottled()})
 	cloud.AddKey(awssim.Key{ID: awssim.AccessKeyID, Secret: awssim.SecretAccessKey, Allow: policyActions()})
 	// The driver must work under the stricter reading. The sandbox has the other.
 	cloud.SetGuesses(awssim.Guesses{TagsOfOneKind: true, ImpliedPermissions: true})
+	return cloud
+}
+
+func newCloud(env *simtest.Env, delays awssim.Delays) (*awssim.Cloud, providers.Account) {
+	cloud := strictCloud(env, delays)
 	return cloud, providers.Account{
 		Name: "aws", Endpoint: env.Start(cloud), Credentials: secret(awssim.AccessKeyID, awssim.SecretAccessKey),
 		Options: providers.Options{"request-rate-factor": "1000"},

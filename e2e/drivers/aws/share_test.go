@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -263,41 +261,25 @@ func TestOneMembersChangeDoesNotReadTheOthers(t *testing.T) {
 	equal(t, "a resync's reads of health", w.count("DescribeTargetHealth"), 20)
 }
 
-// With SPANLB_FULL, the driver keeps to AWS's rates, so calls are throttled and resumed.
 func TestTwentyMembersNeedFewerRequestsThanTwentyServices(t *testing.T) {
-	t.Parallel()
-	requests, full := map[bool]int{}, os.Getenv("SPANLB_FULL") != ""
-	var mu sync.Mutex
-	t.Run("requests", func(t *testing.T) {
-		for _, shared := range []bool{false, true} {
-			t.Run(fmt.Sprint("shared=", shared), func(t *testing.T) {
-				open := newWorld
-				if full {
-					open = newRateLimitedWorld
-				}
-				w := open(t)
-				specs := w.members(20, w.node("a", zoneA))
-				if shared {
-					specs = []*providers.Spec{share(nil, specs...)}
-				}
-				w.together(specs, func(spec *providers.Spec) error {
-					if full {
-						w.settleWithinBudget(spec)
-						return nil
-					}
-					_, err := w.once(spec)
-					return err
-				})
-				equal(t, "listeners", len(w.region.State().Listeners), 20)
-				equal(t, "creates", w.count("CreateLoadBalancer"), len(specs))
-				t.Logf("%d requests, %d writes", len(w.Requests()), len(w.Writes()))
-				mu.Lock()
-				defer mu.Unlock()
-				requests[shared] = len(w.Requests())
-			})
+	onTheTestsClock(t, func(w *world) {
+		node := w.node("a", zoneA)
+		build := func(specs ...*providers.Spec) int {
+			w.restartWithFullBuckets()
+			began := time.Now()
+			took := w.publish(specs...).Sub(began)
+			equal(w.t, "balancers", w.count("CreateLoadBalancer"), len(specs))
+			equal(w.t, "listeners", w.count("CreateListener"), 20)
+			w.t.Logf("%d requests, %d writes, %s", len(w.Requests()), len(w.Writes()), took)
+			return len(w.Requests())
+		}
+		var members []*providers.Spec
+		for i := range int32(20) {
+			members = append(members, service(fmt.Sprint("web-", i), node))
+			members[i].Ports = []v1alpha1.Port{tcp(80+i, 30080+i)}
+		}
+		if shared, apart := build(share(nil, members...)), build(members...); shared > apart {
+			w.t.Errorf("20 members took %d requests, and 20 Services %d", shared, apart)
 		}
 	})
-	if requests[true] > requests[false] {
-		t.Errorf("20 members took %d requests, and 20 Services %d", requests[true], requests[false])
-	}
 }

@@ -7,16 +7,16 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/spanlb/spanlb/e2e/internal/sim"
-	awssim "github.com/spanlb/spanlb/e2e/internal/sim/aws"
-	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
 	"github.com/spanlb/spanlb/providers"
 )
 
 // Reading these balancers takes several times what AWS's bucket holds.
 func TestBalancersTakeTurnsWhenRequestsAreShort(t *testing.T) {
-	t.Parallel()
-	w := worldIn(t, simtest.NewWith(t, sim.Options{NoTraffic: true}))
+	onTheTestsClock(t, takeTurns)
+}
+
+func takeTurns(w *world) {
+	t := w.t
 	a, b := w.node("a", zoneA), w.node("b", zoneA)
 	const each = 8
 	var specs []*providers.Spec
@@ -24,16 +24,14 @@ func TestBalancersTakeTurnsWhenRequestsAreShort(t *testing.T) {
 		kind := []string{"resync", "first-look", "change"}[i/each]
 		spec := service(fmt.Sprint(kind, i), a)
 		spec.Ports[0].NodePort += i
-		w.serve(spec)
-		spec.Routine = kind == "resync"
+		w.settleWithinBudget(spec)
+		spec.Published, spec.Routine = true, kind == "resync"
 		specs = append(specs, spec)
 	}
 	for _, spec := range specs {
-		w.settle(spec)
+		w.settleWithinBudget(spec)
 	}
-	w.cloud.SetLimits(awssim.DefaultLimits())
-	delete(w.account.Options, "request-rate-factor")
-	w.restart()
+	w.restartWithFullBuckets()
 	changed := specs[2*each]
 	w.settleWithinBudget(changed) // Now the driver knows that it carries traffic.
 	changed.Targets = append(changed.Targets, b)

@@ -1,0 +1,59 @@
+package aws
+
+import (
+	"strings"
+	"sync"
+
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+
+	"github.com/spanlb/spanlb/providers"
+)
+
+// derived is a value that is computed from whole listings, once for each version of them. So a call for one balancer
+// takes no longer in a region with thousands.
+type derived[V any] struct {
+	mu       sync.Mutex
+	versions [2]int
+	value    V
+}
+
+func (d *derived[V]) get(versions [2]int, compute func() V) V {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.versions != versions {
+		d.versions, d.value = versions, compute()
+	}
+	return d.value
+}
+
+// ownership sorts the ARNs of the listed NLBs by their cached tags.
+type ownership struct {
+	byOwner map[providers.Owner][]string
+	// unowned had no owner, or no cached tags. They may have gained either since.
+	unowned []string
+}
+
+// balancersByOwner returns the listed NLBs whose cached tags are the owner's, and those that may have no owner.
+func (r *region) balancersByOwner(o providers.Owner) (tagged, unowned []string) {
+	all := r.ownership.get([2]int{r.balancers.Version(), r.tags.version()}, func() ownership {
+		all := ownership{byOwner: map[providers.Owner][]string{}}
+		for _, arn := range each(where(r.balancers.All(), isNetwork), balancerARN) {
+			if e := r.tags.cached(arn); e.owned() {
+				all.byOwner[e.owner] = append(all.byOwner[e.owner], arn)
+			} else {
+				all.unowned = append(all.unowned, arn)
+			}
+		}
+		return all
+	})
+	return all.byOwner[o.Key()], all.unowned
+}
+
+func (r *region) unattachedGroups() []elbtypes.TargetGroup {
+	return r.looseGroups.get([2]int{r.balancers.Version(), r.targetGroups.Version()}, func() []elbtypes.TargetGroup {
+		return where(r.targetGroups.All(), r.unattached)
+	})
+}
+
+// nameStem returns a generated name without its hash. An owner's parts all have the same.
+func nameStem(name string) string { return name[:strings.LastIndex(name, "-")+1] }
