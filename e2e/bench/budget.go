@@ -106,9 +106,13 @@ func (t *caseRun) burstIn(ctx context.Context, in []regions.Region, started func
 	cost, err := meter.Cost(done)
 	cloud := cloudNames[in[0].Provider]
 	t.logf("%s: %s", cloud, cost)
-	return []row{{
+	result := row{
 		what:   "200 Services at once at " + cloud,
 		spanlb: fmt.Sprintf("%s, %d requests, %d throttled", seconds(cost.Took), cost.Requests, cost.Throttled),
 		target: "0 throttled", met: cost.Throttled == 0,
-	}}, err
+	}
+	if in[0].Provider == "aws" {
+		result.target, result.met = "5,000 requests, 0 throttled", result.met && cost.Requests <= 5000
+	}
+	return []row{result}, err
 }

@@ -30,6 +30,7 @@ var allCases = []benchCase{
 	{name: "basics", measure: (*caseRun).basics, startOrder: 1},
 	{name: "writes", measure: (*caseRun).writes, startOrder: 2},
 	{name: "regions", measure: (*caseRun).regionsReal, startOrder: 0},
+	{name: "nlb", measure: (*caseRun).newNLB, startOrder: 0},
 	{name: "regions-instant", measure: (*caseRun).regionsInstant, startOrder: 2},
 	{name: "hanging", measure: (*caseRun).hanging, startOrder: 2},
 	{name: "idle", measure: (*caseRun).idleHour, startOrder: 0},

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net/http"
 	"net/url"
@@ -81,6 +82,14 @@ func (c throttleCounter) Write(reply []byte) (int, error) {
 		c.recorder.throttled.Add(1)
 	}
 	return c.ResponseWriter.Write(reply)
+}
+
+// Add creates a Service without starting a meter.
+func (r *Rig) Add(ctx context.Context, s Service) error {
+	if err := r.Client.Create(ctx, s.slice()); err != nil {
+		return err
+	}
+	return r.Client.Create(ctx, s.object())
 }
 
 // Registrations returns when AWS was asked to add a node to a Service's target groups.

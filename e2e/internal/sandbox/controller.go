@@ -38,6 +38,8 @@ type Controller struct {
 	DNS, Health, Metrics string
 	// LogFile has the output of all its runs.
 	LogFile string
+	// Binary, if set, is run in place of the spanlb under test.
+	Binary string
 
 	sandbox *Sandbox
 	flags   flags
@@ -154,6 +156,9 @@ func (c *Controller) launch(args []string) (*process.Process, error) {
 	command, err := c.sandbox.command()
 	if err != nil {
 		return nil, err
+	}
+	if c.Binary != "" {
+		command = []string{c.Binary}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
