@@ -53,7 +53,7 @@ func main() {
 		"hetzner/nbg1,hetzner/fsn1,hetzner/hel1,linode/us-ord,linode/nl-ams",
 		"the regions of the case scale; the AWS simulator slows down past some 50 balancers in a region")
 	flag.IntVar(&b.dnsOptions.Names, "names", 10_000, "names in the case dns")
-	flag.StringVar(&b.dnsOptions.Released, "released", "", "an earlier spanlb, for the cases dns and nlb to compare with")
+	flag.StringVar(&b.dnsOptions.Released, "released", "", "an earlier spanlb, for the cases dns and nlb")
 	flag.StringVar(&b.dnsOptions.GeoDB, "geo-db", "", "a database to steer by in the case dns, in place of ranges")
 	flag.DurationVar(&b.timeout, "timeout", 20*time.Minute, "the limit for each case, besides -idle")
 	flag.StringVar(&b.dir, "dir", "", "a folder in which to keep the logs")
