@@ -13,9 +13,8 @@ import (
 
 const (
 	actionsPerPoll = 25
-	// Poll times are rounded up to a multiple of pollGrid, so that one request covers all the actions that started at
-	// about the same time.
-	pollGrid        = 200 * time.Millisecond
+	// An action waits up to pollDelay for later ones, so that one request covers all that started at about the same time.
+	pollDelay       = 200 * time.Millisecond
 	maxPollInterval = 10 * time.Second
 	// After its timeout the driver stops waiting for an action, and reads the balancer again.
 	actionTimeout = 20 * time.Second
@@ -53,9 +52,16 @@ type trackedAction struct {
 	change
 	balancer int64
 	// action is the last state seen, or nil if Hetzner no longer knows it.
-	action            *hcloud.Action
-	started, nextPoll time.Time
+	action  *hcloud.Action
+	started time.Time
+	// poll is the next poll. It is shared with other actions, and the tracker's lock guards it.
+	poll *poll
+	// nextPoll is the time of that poll when the tracker returned this copy.
+	nextPoll time.Time
 }
+
+// poll is for the actions that are due from first to last, and is sent at last.
+type poll struct{ first, last time.Time }
 
 func (t trackedAction) running() bool {
 	return t.action != nil && t.action.Status == hcloud.ActionStatusRunning
@@ -82,7 +88,8 @@ type actionTracker struct {
 	byOwner map[providers.Owner]*trackedAction
 	// typicalDuration is a moving average of how long actions take. It sets the time of the first poll.
 	typicalDuration time.Duration
-	gridStart       time.Time
+	// polls are those that are still to come.
+	polls []*poll
 }
 
 func newActionTracker(api *hcloud.Client) *actionTracker {
@@ -96,22 +103,38 @@ func (a *actionTracker) start(owner providers.Owner, t trackedAction) trackedAct
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	t.started = time.Now()
-	if t.nextPoll = t.started.Add(a.typicalDuration); len(a.byOwner) == 0 {
-		a.gridStart = t.nextPoll // With no other action to batch with, do not delay the poll.
-	}
-	t.nextPoll = a.onGrid(t.nextPoll)
+	t.poll = a.pollFor(t.started.Add(a.typicalDuration))
+	t.nextPoll = t.poll.last
 	a.byOwner[owner.Key()] = &t
 	return t
 }
 
-func (a *actionTracker) onGrid(t time.Time) time.Time {
-	return a.gridStart.Add((t.Sub(a.gridStart) + pollGrid - 1).Truncate(pollGrid))
+// pollFor returns the poll for an action that is due at this time. The last action of a burst is not delayed at all.
+func (a *actionTracker) pollFor(due time.Time) *poll {
+	now := time.Now()
+	a.polls = slices.DeleteFunc(a.polls, func(p *poll) bool { return !p.last.After(now) })
+	for _, p := range a.polls {
+		joined := *p
+		if due.Before(p.first) {
+			joined.first = due
+		} else if due.After(p.last) {
+			joined.last = due
+		}
+		if joined.last.Sub(joined.first) <= pollDelay {
+			*p = joined
+			return p
+		}
+	}
+	p := &poll{first: due, last: due}
+	a.polls = append(a.polls, p)
+	return p
 }
 
 func (a *actionTracker) of(owner providers.Owner) (trackedAction, bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if t, ok := a.byOwner[owner.Key()]; ok {
+		t.nextPoll = t.poll.last
 		return *t, true
 	}
 	return trackedAction{}, false
@@ -185,8 +208,8 @@ func (a *actionTracker) record(asked []int64, found []*hcloud.Action, began time
 		}
 		if state, ok := states[t.action.ID]; ok {
 			t.action = state
-			if !began.Before(t.nextPoll) {
-				t.nextPoll = a.onGrid(time.Now().Add(min(time.Since(t.started)/3, maxPollInterval)))
+			if t.running() && !began.Before(t.poll.last) {
+				t.poll = a.pollFor(time.Now().Add(min(time.Since(t.started)/3, maxPollInterval)))
 			}
 		}
 	}

@@ -108,7 +108,7 @@ func (op *operation) matchCached() (searched []*regions.Node) {
 			}
 		}
 	}
-	op.serversUnlisted = len(searched) > 0 && !op.servers.Synced(time.Time{}) && len(op.servers.All()) == 0
+	op.serversUnlisted = len(searched) > 0 && !op.servers.Synced(time.Time{}) && op.servers.Len() == 0
 	return searched
 }
 
