@@ -227,6 +227,9 @@ func (e backendEdit) describe(c *config) string {
 // editBackends changes backends with one request each.
 func (op *operation) editBackends(ctx context.Context, c *config, l listener, want []target) error {
 	edits := diffBackends(c, l, want)
+	if len(edits) == 0 {
+		return nil
+	}
 	if slices.ContainsFunc(edits, func(e backendEdit) bool { return e.old != nil && e.old.id == 0 }) {
 		if err := op.listBackends(ctx, c); err != nil {
 			return err

@@ -107,8 +107,9 @@ func (op *operation) newConfigs(options *linodego.NodeBalancerCreateOptions) (co
 			}
 			options.Configs = append(options.Configs, l.options(cert, m.want))
 			c := &config{settings: l.settings, fingerprint: cert.fingerprint, counts: staleCounts, backendsKnown: true}
-			for _, t := range m.want {
-				c.backends = append(c.backends, backend{address: l.address(t), label: backendLabel(t.name)})
+			c.backends = make([]backend, len(m.want))
+			for i, t := range m.want {
+				c.backends[i] = backend{address: l.address(t), label: backendLabel(t.name)}
 			}
 			configs, offered = append(configs, c), append(offered, m.want)
 		}

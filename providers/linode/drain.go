@@ -17,8 +17,9 @@ import (
 func (op *operation) trackDrains() {
 	all := map[providers.Owner]map[netip.Addr]time.Time{}
 	for _, m := range op.members {
-		m.drains = op.drainsOf(m)
-		all[m.Owner.Key()] = m.drains
+		if m.drains = op.drainsOf(m); len(m.drains) > 0 {
+			all[m.Owner.Key()] = m.drains
+		}
 	}
 	op.Memory.drains = all
 }
