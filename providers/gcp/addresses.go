@@ -127,7 +127,7 @@ func (op *operation) readFronts(ctx context.Context) error {
 
 // addressOf returns the address that a front has had so far, or else the reserved one.
 func (op *operation) addressOf(ctx context.Context, f *front, rules []rule) (*address, error) {
-	collection, since := op.in(op.region, kindAddresses), op.Spec.Since
+	collection, since := op.in(op.region, kindAddresses), op.since
 	if own := first(op.own.addresses, func(a address) bool { return a.Name == op.addressPart(f).Name }); own != nil {
 		return own, nil
 	}

@@ -47,11 +47,11 @@ func (op *operation) ByName(ctx context.Context, entry string) (found []backendS
 	if region != "" && region != op.region {
 		return nil, nil
 	}
-	services, err := op.services.find(ctx, op.in(op.region, kindServices), key, op.Spec.Since)
+	services, err := op.services.find(ctx, op.in(op.region, kindServices), key, op.since)
 	if err != nil {
 		return nil, err
 	}
-	rules, err := op.rules.find(ctx, op.in(op.region, kindRules), key, op.Spec.Since)
+	rules, err := op.rules.find(ctx, op.in(op.region, kindRules), key, op.since)
 	if err != nil {
 		return nil, err
 	}

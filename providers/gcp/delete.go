@@ -140,7 +140,7 @@ func (op *operation) checkUnused(ctx context.Context) error {
 // refuseIfUsed fails if one of these backend services, or one that uses one of the parts, is not the owner's.
 func (op *operation) refuseIfUsed(ctx context.Context, users []link, parts []meta) error {
 	for _, part := range parts {
-		found, err := op.services.find(ctx, op.in(op.region, kindServices), string(part.Link), op.Spec.Since)
+		found, err := op.services.find(ctx, op.in(op.region, kindServices), string(part.Link), op.since)
 		if err != nil {
 			return err
 		}

@@ -76,7 +76,7 @@ func (op *operation) readFirewalls(ctx context.Context) error {
 	if !op.managesFirewalls() {
 		return nil
 	}
-	found, err := op.firewalls.find(ctx, op.firewallCollection(), op.name, op.Spec.Since)
+	found, err := op.firewalls.find(ctx, op.firewallCollection(), op.name, op.since)
 	op.own.firewalls = owned(op.Spec.Owner, found)
 	for _, f := range op.own.firewalls {
 		op.Seen(partName(f.Link))
@@ -231,7 +231,7 @@ func (p policy) opens(ports []v1alpha1.Port) bool {
 
 // warnOfOverrides names the rules of others that allow one of the Service's ports before spanlb's rule denies it.
 func (op *operation) warnOfOverrides(ctx context.Context, f *front, deny policy) error {
-	all, err := op.firewalls.find(ctx, op.firewallCollection(), string(op.network), op.Spec.Since)
+	all, err := op.firewalls.find(ctx, op.firewallCollection(), string(op.network), op.since)
 	for _, w := range all {
 		if !w.partOf(op.Spec.Owner) && !w.Disabled && w.Direction == deny.Direction && w.Priority < deny.Priority &&
 			w.opens(op.Spec.Ports) && slices.ContainsFunc(w.Sources, wholeFamily[f.family].Overlaps) &&

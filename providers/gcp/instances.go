@@ -130,12 +130,14 @@ func (op *operation) firstNIC(ctx context.Context) (nic, error) {
 		if err := op.instances.Of(op.region).Sync(ctx, since); err != nil {
 			return nic{}, err
 		}
-		for _, n := range slices.Concat(op.Spec.Targets, op.Spec.Standby) {
-			_, found, err := op.nicOf(n)
-			if err == nil {
-				return found, nil
+		for _, nodes := range [][]*regions.Node{op.Spec.Targets, op.Spec.Standby} {
+			for _, n := range nodes {
+				_, found, err := op.nicOf(n)
+				if err == nil {
+					return found, nil
+				}
+				why = fmt.Errorf("node %s: %w", n.Name, err)
 			}
-			why = fmt.Errorf("node %s: %w", n.Name, err)
 		}
 	}
 	return nic{}, providers.NeedsUser(providers.ReasonNodeSkipped, "no node shows which network to use: %v", why)

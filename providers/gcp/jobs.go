@@ -120,6 +120,7 @@ func (op *operation) finishJobs(ctx context.Context) error {
 				j.target.parent().name() == kindChecks
 		}
 	}
+	op.Memory.jobs = nil // An empty slice would keep the requests' bodies.
 	return nil
 }
 

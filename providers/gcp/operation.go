@@ -35,6 +35,8 @@ type operation struct {
 	// name is that of the owner's backend service, unless it was adopted. The names of its parts begin with it.
 	name, region string
 	settings     providers.RegionSettings
+	// since is the result of listedSince.
+	since time.Time
 	observed
 }
 
@@ -70,7 +72,7 @@ func (d *driver) start(call *engine.Call[memory]) (engine.Operation[backendServi
 }
 
 func (op *operation) Begin(ctx context.Context) error {
-	op.observed = observed{}
+	op.observed, op.since = observed{}, op.listedSince()
 	if err := op.finishJobs(ctx); err != nil {
 		return err
 	}
@@ -83,7 +85,7 @@ func (op *operation) Begin(ctx context.Context) error {
 	if err := op.line.Turn(op.Spec.Owner.Key(), work, 6+3*len(op.Memory.members)); err != nil {
 		return err
 	}
-	if err := op.services.caches.Of(op.in(op.region, kindServices)).Sync(ctx, op.Spec.Since); err != nil {
+	if err := op.services.caches.Of(op.in(op.region, kindServices)).Sync(ctx, op.since); err != nil {
 		return err
 	}
 	return op.catchUp(ctx)
@@ -106,7 +108,7 @@ func (op *operation) ByID(ctx context.Context, id string) ([]backendService, err
 	if _, err := resourceName.Parse(name); err != nil || region != op.region {
 		return nil, nil
 	}
-	s, err := op.services.get(ctx, op.in(region, kindServices, name), op.Spec.Since)
+	s, err := op.services.get(ctx, op.in(region, kindServices, name), op.since)
 	if s == nil {
 		return nil, err
 	}
@@ -118,7 +120,7 @@ func (op *operation) ByOwner(ctx context.Context) ([]backendService, error) {
 	if err != nil {
 		return nil, err
 	}
-	tagged, err := op.services.find(ctx, op.in(op.region, kindServices), op.name, op.Spec.Since)
+	tagged, err := op.services.find(ctx, op.in(op.region, kindServices), op.name, op.since)
 	return append(named, tagged...), err
 }
 

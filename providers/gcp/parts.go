@@ -61,7 +61,7 @@ func owned[T resource](owner providers.Owner, all []T) []T {
 
 // readParts reads the owner's parts, but not its firewall rules: a balancer must close even if those cannot be read.
 func (op *operation) readParts(ctx context.Context) error {
-	owner, since := op.Spec.Owner, op.Spec.Since
+	owner, since := op.Spec.Owner, op.since
 	p, err := op.partsIn(ctx, op.region, op.name, since)
 	if err != nil {
 		return err
@@ -97,7 +97,7 @@ func complete[T resource](ctx context.Context, op *operation, in store[T], parts
 	if slices.ContainsFunc(*parts, func(v T) bool { return v.head().Link == l }) {
 		return nil
 	}
-	v, err := in.get(ctx, l, op.Spec.Since)
+	v, err := in.get(ctx, l, op.since)
 	if v != nil && (*v).head().partOf(op.Spec.Owner) {
 		*parts = append(*parts, *v)
 	}

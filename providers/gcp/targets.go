@@ -67,12 +67,11 @@ func (op *operation) readTargets(ctx context.Context) error {
 		op.choose()
 		return nil
 	}
-	// A VM that is to be added may have been made, or deleted, since the last listing.
 	for _, since := range []time.Time{time.Now().Add(-instancesLast), op.Spec.Since} {
 		if err := op.instances.Of(op.region).Sync(ctx, since); err != nil {
 			return err
 		}
-		if op.choose(); len(op.choice.Add)+len(op.choice.Remove)+len(op.choice.Warnings) == 0 {
+		if op.choose(); !op.needsNewInstances() {
 			break
 		}
 	}
