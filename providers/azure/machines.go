@@ -15,12 +15,26 @@ import (
 	"github.com/spanlb/spanlb/regions"
 )
 
-// layoutLasts is how old a listing may be that only shows how the account is laid out: interfaces, subnets, and which
-// groups and addresses there are. It is read anew at once if a node is not found in it.
-const layoutLasts = 30 * time.Second
+const (
+	// layoutLasts is how old a listing may be that only shows how the account is laid out: interfaces, subnets, and
+	// which groups and addresses there are. It is read anew at once if a node is not found in it.
+	layoutLasts = 30 * time.Second
+	// With more balancers than largeAccount, such listings would take most of a change's time. A change then accepts
+	// them for largeLayoutLasts, so that with the default --resync it uses those of the last resync.
+	largeAccount     = 100
+	largeLayoutLasts = 2 * time.Minute
+)
+
+func (op *operation) reusesListings() bool {
+	return op.Serving() && !op.Spec.Routine && !op.Spec.KeepClosed && op.Balancers() > largeAccount
+}
 
 func (op *operation) lately() time.Time {
-	if limit := time.Now().Add(-layoutLasts); limit.Before(op.Spec.Since) {
+	age := layoutLasts
+	if op.reusesListings() {
+		age = largeLayoutLasts
+	}
+	if limit := time.Now().Add(-age); limit.Before(op.Spec.Since) {
 		return limit
 	}
 	return op.Spec.Since
@@ -65,7 +79,7 @@ func (d *driver) interfacesOf(scaleSet string) listing.Source[*networkInterface]
 	}
 }
 
-// findMachines looks up all of the spec's nodes, since targets.Choose does no I/O.
+// findMachines looks up the targets, and as many other nodes as it takes to find the balancer's network.
 func (op *operation) findMachines(ctx context.Context) error {
 	if op.machines != nil {
 		return nil
@@ -76,22 +90,42 @@ func (op *operation) findMachines(ctx context.Context) error {
 	if op.lb != nil {
 		stayIn = op.lb.network()
 	}
-	for i, n := range slices.Concat(op.Spec.Targets, op.Spec.Standby, op.Spec.Unplaced) {
-		m, err := op.machineOf(ctx, n, op.lately())
-		if err == nil && i < len(op.Spec.Targets) && (m.err != nil || len(m.groups) == 0) {
-			m, err = op.machineOf(ctx, n, op.Spec.Since)
-		}
-		if err != nil {
-			return err
-		}
-		all.byNode[n] = m
-		inPlace := func(subnet resourceID) bool { return subnet.upTo(virtualNetworks).is(stayIn) }
-		if m.err == nil && (all.subnet == "" || !inPlace(all.subnet) && inPlace(m.subnet)) {
-			all.subnet = m.subnet
+	inPlace := func(subnet resourceID) bool {
+		return subnet != "" && (stayIn == "" || subnet.upTo(virtualNetworks).is(stayIn))
+	}
+	for i, nodes := range [][]*regions.Node{op.Spec.Targets, op.Spec.Standby, op.Spec.Unplaced} {
+		for _, n := range nodes {
+			target := i == 0
+			if !target && inPlace(all.subnet) {
+				break
+			}
+			m, err := op.machineOf(ctx, n, op.lately())
+			if err == nil && target && (m.err != nil || len(m.groups) == 0) {
+				m, err = op.machineOf(ctx, n, op.Spec.Since)
+			}
+			if err != nil {
+				return err
+			}
+			all.byNode[n] = m
+			if m.err == nil && (all.subnet == "" || !inPlace(all.subnet) && inPlace(m.subnet)) {
+				all.subnet = m.subnet
+			}
 		}
 	}
 	op.machines = all
 	return nil
+}
+
+// machine returns a node's machine. It looks up one that findMachines has left out, since a region may have hundreds of
+// standby nodes and most calls need none.
+func (op *operation) machine(ctx context.Context, n *regions.Node) (m machine, err error) {
+	m, found := op.machines.byNode[n]
+	if !found {
+		if m, err = op.machineOf(ctx, n, op.lately()); err == nil {
+			op.machines.byNode[n] = m
+		}
+	}
+	return m, err
 }
 
 var machineID = regexp.MustCompile(`(?i)^(?:azure://)?/*(/subscriptions/` + guidPattern + `/resourceGroups/` +

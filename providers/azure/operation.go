@@ -113,7 +113,15 @@ func (op *operation) ByOwner(ctx context.Context) (found []*loadBalancer, err er
 		return found, nil
 	}
 	// An adopted balancer has another name, and the account may once have had another resource group.
-	return op.balancers.matching(ctx, op.Spec.Since, func(b *loadBalancer) bool { return op.hasOwnersKey(b.header) })
+	since := op.Spec.Since
+	if op.reusesListings() && op.Spec.ID == "" && len(op.Spec.Adopt) == 0 {
+		since = op.lately() // Only this driver makes such a balancer, and the cache holds its writes.
+	}
+	if err := op.balancers.Sync(ctx, since); err != nil {
+		return nil, err
+	}
+	return op.balancers.stillMatching(ctx, op.balancers.named(op.name), op.Spec.Since,
+		func(b *loadBalancer) bool { return op.hasOwnersKey(b.header) })
 }
 
 // hasOwnersKey reports whether a resource is the owner's, in any install.

@@ -56,18 +56,26 @@ func (op *operation) chooseTargets(ctx context.Context) error {
 		return err
 	}
 	for _, s := range op.services {
-		op.chooseFor(s)
+		if err := op.chooseFor(ctx, s); err != nil {
+			return err
+		}
 	}
 	op.chosen = true
 	return nil
 }
 
-func (op *operation) chooseFor(s *service) {
+func (op *operation) chooseFor(ctx context.Context, s *service) (failed error) {
 	network := op.machines.subnet.upTo(virtualNetworks)
 	for _, f := range op.families {
 		needsGroup := len(accessOf(s.Spec, f).rules()) > 0
 		key := func(n *regions.Node) (string, error) {
-			switch m := op.machines.byNode[n]; {
+			var m machine
+			if failed == nil {
+				m, failed = op.machine(ctx, n)
+			}
+			switch {
+			case failed != nil:
+				return "", failed
 			case m.err != nil:
 				return "", m.err
 			case !m.subnet.upTo(virtualNetworks).is(network):
@@ -81,10 +89,14 @@ func (op *operation) chooseFor(s *service) {
 				return m.addresses[f].String(), nil
 			}
 		}
-		s.choices[f] = targets.Choose(s.Spec,
-			targets.Cloud[string]{Current: op.healthOf(s, f), Key: key, Limit: maxMembers})
-		op.warn(s, s.choices[f].Warnings...)
+		choice := targets.Choose(s.Spec, targets.Cloud[string]{Current: op.healthOf(s, f), Key: key, Limit: maxMembers})
+		if failed != nil {
+			return failed // The choice took a node that could not be looked up for one that is gone.
+		}
+		s.choices[f] = choice
+		op.warn(s, choice.Warnings...)
 	}
+	return nil
 }
 
 func (s *service) isChosen(f family, ip string) bool {

@@ -132,7 +132,7 @@ func (op *operation) removeUnusedAddresses(ctx context.Context) error {
 	if err := op.addresses.Sync(ctx, op.lately()); err != nil {
 		return err
 	}
-	for _, ip := range op.addresses.All() {
+	for _, ip := range op.addresses.named(op.name) {
 		if op.hasOwnersKey(ip.header) && !op.lb.holds(ip.ID) {
 			if err := op.removeIP(ctx, ip.ID); err != nil {
 				return err

@@ -16,7 +16,7 @@ import (
 type resourceID string
 
 func (id resourceID) key() string              { return strings.ToLower(string(id)) }
-func (id resourceID) is(other resourceID) bool { return id.key() == other.key() }
+func (id resourceID) is(other resourceID) bool { return strings.EqualFold(string(id), string(other)) }
 func (id resourceID) name() string             { return string(id[strings.LastIndex(string(id), "/")+1:]) }
 func (id resourceID) group() string            { return id.upTo("resourceGroups").name() }
 
@@ -26,11 +26,14 @@ func (id resourceID) child(kind, name string) resourceID {
 
 // upTo returns the id of the resource of this kind that id is or lies in, or "" if there is none.
 func (id resourceID) upTo(kind string) resourceID {
-	parts := strings.Split(string(id), "/")
-	for i := 1; i+1 < len(parts); i += 2 {
-		if strings.EqualFold(parts[i], kind) {
-			return resourceID(strings.Join(parts[:i+2], "/"))
+	_, rest, more := strings.Cut(string(id), "/")
+	for more {
+		segment, named, ok := strings.Cut(rest, "/")
+		name, _, _ := strings.Cut(named, "/")
+		if ok && strings.EqualFold(segment, kind) {
+			return id[:len(id)-len(named)+len(name)]
 		}
+		_, rest, more = strings.Cut(named, "/")
 	}
 	return ""
 }

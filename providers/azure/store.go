@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/internal/listing"
 )
 
@@ -23,6 +24,12 @@ func newStore[T resource](api *client, collection resourceID) store[T] {
 	return store[T]{api: api, Cache: listing.New(listing.Source[*T]{
 		List: func(ctx context.Context) ([]*T, error) { return list[*T](ctx, api, collection) },
 		ID:   func(v *T) string { return (*v).head().ID.key() },
+		Keys: func(v *T) []string {
+			if owner, ok := providers.OwnerOf((*v).head().Tags); ok {
+				return []string{owner.Name("")}
+			}
+			return nil
+		},
 		Same: func(known, listed *T) bool { return (*known).head().ETag == (*listed).head().ETag },
 		Lag:  listingLag,
 	})}
@@ -51,11 +58,26 @@ func (s store[T]) get(ctx context.Context, id resourceID, since time.Time) (*T, 
 
 // matching returns the resources that pass a test, as Azure had them at or after since. Where a listing contradicts a
 // recent write, it reads by id.
-func (s store[T]) matching(ctx context.Context, since time.Time, test func(*T) bool) (found []*T, _ error) {
+func (s store[T]) matching(ctx context.Context, since time.Time, test func(*T) bool) ([]*T, error) {
 	if err := s.Sync(ctx, since); err != nil {
 		return nil, err
 	}
-	for _, known := range where(s.All(), test) {
+	return s.stillMatching(ctx, where(s.All(), test), since, test)
+}
+
+// named returns the cached resources of the owner whose balancer has this name, in any install.
+func (s store[T]) named(name string) (found []*T) {
+	for _, e := range s.Find(name) {
+		found = append(found, e.Value)
+	}
+	return found
+}
+
+// stillMatching returns those of the cached resources that passed the test at or after since.
+func (s store[T]) stillMatching(
+	ctx context.Context, cached []*T, since time.Time, test func(*T) bool,
+) (found []*T, _ error) {
+	for _, known := range cached {
 		v, err := s.get(ctx, (*known).head().ID, since)
 		if err != nil {
 			return nil, err

@@ -117,3 +117,19 @@ func TestTargetsChangeWhileHealthCannotBeRead(t *testing.T) {
 	}
 	r.wantTargets(spec, "b")
 }
+
+// The standby node is in a scale set, whose interfaces have a listing of their own.
+func TestAStandbyNodeStaysWhileItCannotBeLookedUp(t *testing.T) {
+	r := newRig(t)
+	old := r.node("old", withID(scaleSetMachine(0)))
+	spec := service("web", old)
+	r.ensure(spec)
+	r.restart()
+	const listing = "NetworkInterfaces_ListVirtualMachineScaleSetNetworkInterfaces"
+	defer r.Inject(sim.Fault{Kind: sim.ServerError, Operation: listing})()
+	spec.Targets, spec.Standby = []*regions.Node{r.node("new")}, spec.Targets
+	r.ResetRequests()
+	if _, err := r.once(spec); err == nil || providers.AsError(err).Kind != providers.KindRetry || len(r.Writes()) > 0 {
+		t.Errorf("Ensure gives %v after the writes %v, want a retry after none", err, r.Writes())
+	}
+}
