@@ -44,15 +44,20 @@ func newClient(account providers.Account) (*client, error) {
 		// A redirect would take the credentials to another host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
+	factor := optRateFactor.Get(account.Options)
+	bucket := func(l budget.Limit) *budget.Budget {
+		l.Burst, l.PerSecond, l.Reserve = l.Burst*factor, l.PerSecond*float64(factor), l.Reserve*factor
+		return budget.New(l, nil)
+	}
 	c := &client{
 		pipeline: runtime.NewPipeline("spanlb", "v1", runtime.PipelineOptions{},
 			&policy.ClientOptions{Transport: httpClient, Retry: policy.RetryOptions{MaxRetries: -1}}),
 		buckets: map[string]*budget.Budget{
-			"reads":   budget.New(budget.Limit{Burst: 250, PerSecond: 25, Margin: 25}, nil),
-			"writes":  budget.New(budget.Limit{Burst: 200, PerSecond: 10, Margin: 20, Reserve: 40}, nil),
-			"deletes": budget.New(budget.Limit{Burst: 200, PerSecond: 10, Margin: 20}, nil),
+			"reads":   bucket(budget.Limit{Burst: 250, PerSecond: 25, Margin: 25}),
+			"writes":  bucket(budget.Limit{Burst: 200, PerSecond: 10, Margin: 20, Reserve: 40}),
+			"deletes": bucket(budget.Limit{Burst: 200, PerSecond: 10, Margin: 20}),
 		},
-		changes: budget.New(budget.Limit{Burst: 400, PerSecond: 2, Margin: 20, Reserve: 80}, nil),
+		changes: bucket(budget.Limit{Burst: 400, PerSecond: 2, Margin: 20, Reserve: 80}),
 		report:  account.ReportBudget,
 	}
 	c.line = budget.NewLine(c.buckets["reads"])

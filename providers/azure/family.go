@@ -52,8 +52,13 @@ func familiesOf(spec providers.Spec) []family {
 }
 
 // where returns a new slice of the items that pass the test.
-func where[T any](items []T, test func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !test(item) })
+func where[T any](items []T, test func(T) bool) (found []T) {
+	for _, item := range items {
+		if test(item) {
+			found = append(found, item)
+		}
+	}
+	return found
 }
 
 // first returns the first item that passes the test, or else the zero value and false.

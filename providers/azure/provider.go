@@ -30,6 +30,10 @@ var (
 		kinds.Check(providers.Text(256), "an http or https URL", checkURL), providers.Declaration{
 			Key: "authority", Help: "Replaces `https://login.microsoftonline.com`. Required with `spec.endpoint`.",
 		})
+	optRateFactor = providers.Declare(&accountOptions, providers.Int(1, 10000), providers.Declaration{
+		Key: "request-rate-factor", Default: "1",
+		Help: "Multiplies the request budget, for a subscription whose API rate limits were raised.",
+	})
 )
 
 func (provider) Info() providers.Info {

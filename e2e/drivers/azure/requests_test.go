@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"sync"
 	"testing"
@@ -14,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/conformance"
+	"github.com/spanlb/spanlb/e2e/internal/fleet"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	cloud "github.com/spanlb/spanlb/e2e/internal/sim/azure"
 	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
@@ -62,15 +61,28 @@ func (r *rig) driveAll(specs []*providers.Spec, resync time.Time) {
 	all.Wait()
 }
 
-// inProcess answers requests without a socket, so that the test's clock can skip the waits.
-type inProcess struct{ http.Handler }
-
-func (p inProcess) RoundTrip(req *http.Request) (*http.Response, error) {
-	reply := httptest.NewRecorder()
-	req = req.Clone(req.Context())
-	req.Body = cmp.Or(req.Body, io.ReadCloser(http.NoBody))
-	p.ServeHTTP(reply, req)
-	return reply.Result(), nil
+func TestTheRateFactorRaisesTheBudget(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		env := simtest.NewWith(t, sim.Options{NoTraffic: true})
+		c := smallCloud(env, cloud.Options{Limits: cloud.NoRateLimits()})
+		defer c.Close()
+		r := &rig{T: t, Env: env, cloud: c, account: account("http://azure.invalid")}
+		r.account.Transport = fleet.InProcess{Handler: c}
+		for factor, want := range map[string]int{"1": 225, "2": 475} {
+			r.account.Options["request-rate-factor"] = factor
+			r.restart()
+			reads := 0
+			for ; reads < 1000; reads++ {
+				if _, err := r.driver.Check(t.Context(), query()); err != nil {
+					break
+				}
+			}
+			if reads != want {
+				t.Errorf("the factor %s allows %d reads at once, want %d", factor, reads, want)
+			}
+		}
+	})
 }
 
 func TestFiftyBalancersAreNeverThrottled(t *testing.T) {
@@ -83,7 +95,7 @@ func fiftyBalancers(t *testing.T) {
 	env := simtest.NewWith(t, sim.Options{TimeScale: 1, NoTraffic: true, Latency: 50 * time.Millisecond})
 	r := &rig{T: t, Env: env, cloud: smallCloud(env, cloud.Options{}), account: account("http://azure.invalid")}
 	defer r.cloud.Close()
-	r.account.Transport = inProcess{r.cloud}
+	r.account.Transport = fleet.InProcess{Handler: r.cloud}
 	r.restart()
 	var nodes []*regions.Node
 	for _, name := range []string{"a", "b", "c"} {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/conformance"
+	"github.com/spanlb/spanlb/e2e/internal/fleet"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
 	cloud "github.com/spanlb/spanlb/e2e/internal/sim/azure"
 	"github.com/spanlb/spanlb/e2e/internal/sim/simtest"
@@ -228,7 +229,7 @@ func twentyMembers(t *testing.T) {
 	env := simtest.NewWith(t, sim.Options{TimeScale: 1, NoTraffic: true, Latency: 50 * time.Millisecond})
 	r := &rig{T: t, Env: env, cloud: smallCloud(env, cloud.Options{}), account: account("http://azure.invalid")}
 	defer r.cloud.Close()
-	r.account.Transport = inProcess{r.cloud}
+	r.account.Transport = fleet.InProcess{Handler: r.cloud}
 	r.restart()
 	var nodes []*regions.Node
 	for _, name := range []string{"a", "b", "c"} {

@@ -70,6 +70,7 @@ var clouds = []struct {
 			Endpoint: endpoint,
 			Options: providers.Options{
 				"subscription": azuresim.Subscription, "resource-group": azuresim.ResourceGroup, "authority": endpoint,
+				"request-rate-factor": "10000",
 			},
 			Credentials: map[string][]byte{
 				"tenant-id": []byte(azuresim.TenantID), "client-id": []byte(azuresim.ClientID),
