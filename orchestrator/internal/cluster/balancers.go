@@ -139,6 +139,10 @@ func (b *Balancers) put(rb *v1alpha1.RegionalBalancer, add bool) (old *v1alpha1.
 	}
 	if old != nil {
 		order, err := resourceversion.CompareResourceVersion(rb.ResourceVersion, old.ResourceVersion)
+		if err == nil && order == 0 && add && b.stored[rb.UID] == nil {
+			// The watch repeats the reply to a write. The informer keeps its copy anyway, so drop the other.
+			b.replace(old, rb)
+		}
 		if err == nil && order <= 0 {
 			return old, false
 		}

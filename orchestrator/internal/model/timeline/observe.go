@@ -85,6 +85,8 @@ func Observe(last State, in Input, now time.Time) Observation {
 	now = later(now.Truncate(time.Microsecond), last.Time.Add(time.Microsecond))
 	o := Observation{follows: last.Time.Time, newLeader: in.NewLeader}
 	o.Time, o.Gone = metav1.NewMicroTime(now), in.Service == nil && len(in.Balancers) == 0
+	// A large fleet's start has thousands of observations waiting for their write, so they have no spare room.
+	o.Balancers, o.steps = slices.Grow(o.Balancers, len(in.Balancers)), slices.Grow(o.steps, 3*len(in.Balancers))
 	answer := dnsname.ExplainWith(in.Balancers, in.Verdicts)
 	for _, rb := range in.Balancers {
 		status := rb.Status
