@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"maps"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -32,6 +34,30 @@ type Request struct {
 type requestLog struct {
 	mu      sync.Mutex
 	entries []*Request
+	tally   Tally
+}
+
+// Tally sums up the requests since the log was emptied, those that a full log has dropped included.
+type Tally struct {
+	// Writes and Throttled, which counts the status 429, are among Requests.
+	Requests, Writes, Throttled int
+	// Operations and Providers count requests by each.
+	Operations, Providers map[string]int
+	// Last is when the latest request arrived.
+	Last time.Time
+}
+
+func (t *Tally) count(r Request) {
+	if t.Requests == 0 {
+		t.Operations, t.Providers = map[string]int{}, map[string]int{}
+	}
+	t.Requests++
+	t.Operations[r.Operation]++
+	t.Providers[r.Provider]++
+	if r.Write {
+		t.Writes++
+	}
+	t.Last = r.Time
 }
 
 func (l *requestLog) add(r Request) *Request {
@@ -41,7 +67,16 @@ func (l *requestLog) add(r Request) *Request {
 		l.entries = slices.Delete(l.entries, 0, maxRequests/2)
 	}
 	l.entries = append(l.entries, &r)
+	l.tally.count(r)
 	return &r
+}
+
+func (l *requestLog) answered(r *Request, status int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if r.Status = status; status == http.StatusTooManyRequests {
+		l.tally.Throttled++
+	}
 }
 
 // update changes an entry and returns a copy of it.
@@ -61,12 +96,24 @@ func (w *World) Requests() []Request {
 
 // Writes returns the requests that tried to change something.
 func (w *World) Writes() []Request {
-	return slices.DeleteFunc(w.Requests(), func(r Request) bool { return !r.Write })
+	w.log.mu.Lock()
+	defer w.log.mu.Unlock()
+	writes := lists.Filter(w.log.entries, func(r *Request) bool { return r.Write })
+	return lists.Map(writes, func(r *Request) Request { return *r })
+}
+
+// Tally costs the same however long the log is.
+func (w *World) Tally() Tally {
+	w.log.mu.Lock()
+	defer w.log.mu.Unlock()
+	t := w.log.tally
+	t.Operations, t.Providers = maps.Clone(t.Operations), maps.Clone(t.Providers)
+	return t
 }
 
 // ResetRequests empties the log.
 func (w *World) ResetRequests() {
 	w.log.mu.Lock()
 	defer w.log.mu.Unlock()
-	w.log.entries = nil
+	w.log.entries, w.log.tally = nil, Tally{}
 }

@@ -105,7 +105,7 @@ func (w *World) Serve(rw http.ResponseWriter, r *http.Request, call Call) {
 	if reply == nil {
 		panic(http.ErrAbortHandler)
 	}
-	w.log.update(x.entry, func(e *Request) { e.Status = reply.Code })
+	w.log.answered(x.entry, reply.Code)
 	maps.Copy(rw.Header(), reply.Header().Clone())
 	rw.WriteHeader(reply.Code)
 	_, _ = rw.Write(reply.Body.Bytes()) // the client may have gone

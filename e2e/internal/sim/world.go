@@ -51,6 +51,10 @@ func NewWorld(opts Options) *World {
 // Network returns the network that balancers take their addresses from.
 func (w *World) Network() Network { return w.opts.Network }
 
+// CarriesTraffic is false under [Options.NoTraffic]. A plane then ignores its listeners, so a
+// simulator need not work them out.
+func (w *World) CarriesTraffic() bool { return !w.opts.NoTraffic }
+
 // Scaled returns how long a delay of the real cloud lasts in this world.
 func (w *World) Scaled(d time.Duration) time.Duration {
 	return time.Duration(float64(d) * w.opts.TimeScale)

@@ -66,10 +66,8 @@ func (k kind) missing(id string) error {
 
 // lookup finds a resource by id, unless eventual consistency or a stale listing still hides it.
 func lookup[T resource](c *call, k kind, list []T, id string) (T, error) {
-	for _, item := range list {
-		if item.resource().ID == id && c.canSee(item) {
-			return item, nil
-		}
+	if item, ok := search(list, id); ok && c.canSee(item) {
+		return item, nil
 	}
 	var none T
 	return none, k.missing(id)

@@ -40,7 +40,7 @@ func (c *call) updateNodes() {
 	}
 	for _, eni := range c.Interfaces {
 		if eni.Classic != "" && eni.Gone.IsZero() && !wanted[eni] {
-			eni.Gone = c.after(c.cloud.delays.InterfaceDelete)
+			eni.Gone, c.waiting = c.after(c.cloud.delays.InterfaceDelete), true
 		}
 	}
 }

@@ -36,7 +36,7 @@ func outOfService(reason, description string) InstanceHealth {
 func (c *call) instanceIDs() ([]string, error) {
 	return lists.TryMap(c.list("Instances"), func(q query) (string, error) {
 		id := q.str("InstanceId")
-		if byID(c.Instances, id) == nil {
+		if c.instances[id] == nil {
 			return "", refuse("InvalidInstance", "InvalidInstance found in [%s]. Invalid id: %q", id, id)
 		}
 		return id, nil
@@ -50,7 +50,7 @@ func registerInstances(c *call, lb *ClassicBalancer) (fields, error) {
 	}
 	next := ClassicBalancer{Instances: slices.Clone(lb.Instances)}
 	for _, id := range ids {
-		switch instance, old := byID(c.Instances, id), next.instance(id); {
+		switch instance, old := c.instances[id], next.instance(id); {
 		case instance.VPC != lb.VPC:
 			return nil, refuse("InvalidInstance", "EC2 instance %s is not in the same VPC as ELB.", id)
 		case instance.State != instanceRunning:

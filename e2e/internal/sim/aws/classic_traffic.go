@@ -33,10 +33,8 @@ func (r *region) advanceClassic(now time.Time) (healthChanged bool) {
 	for _, lb := range r.ClassicBalancers {
 		r.finishClassicWork(lb, now)
 	}
-	r.changed = r.changed || slices.ContainsFunc(r.Interfaces, func(eni *Interface) bool {
-		return eni.Gone.IsZero() && due(eni.Retired, now)
-	})
-	if r.changed {
+	// A balancer that has just been deleted still has its checker.
+	if r.changed && len(r.ClassicBalancers)+len(r.classicCheckers) > 0 {
 		(&call{region: r, now: now}).updateNodes()
 		r.updateClassicCheckers()
 	}
@@ -96,7 +94,7 @@ func (r *region) updateClassicCheckers() {
 
 func (r *region) locate(lb *ClassicBalancer, i *ClassicInstance) classicBackend {
 	instance := r.instanceOrGone(i.ID)
-	b := classicBackend{ClassicInstance: i, zone: instance.Zone, eni: r.primaryInterface(instance)}
+	b := classicBackend{ClassicInstance: i, zone: instance.Zone, eni: instance.primaryInterface()}
 	switch {
 	case instance.State != instanceRunning:
 		b.unchecked = outOfService("Instance", "Instance is in "+instance.State+" state.")

@@ -89,7 +89,9 @@ func New(world *sim.World, opts Options) *Cloud {
 		keys: map[string]*identity{}, roles: map[string]Role{}, lastHost: map[netip.Prefix]netip.Addr{},
 	}
 	s.AddKey(Key{ID: cmp.Or(opts.AccessKeyID, AccessKeyID), Secret: cmp.Or(opts.SecretAccessKey, SecretAccessKey)})
-	go s.run()
+	if world.CarriesTraffic() {
+		go s.run()
+	}
 	return s
 }
 

@@ -19,19 +19,6 @@ var instanceStateCodes = map[string]int{
 	"pending": 0, instanceRunning: 16, "shutting-down": 32, instanceTerminated: 48, "stopping": 64, "stopped": 80,
 }
 
-func (s *State) interfacesOf(i *Instance) []*Interface {
-	return lists.Filter(s.Interfaces, func(eni *Interface) bool { return eni.Instance == i.ID })
-}
-
-// primaryInterface is empty for a terminated instance.
-func (s *State) primaryInterface(i *Instance) *Interface {
-	primary := func(eni *Interface) bool { return eni.Instance == i.ID && eni.DeviceIndex == 0 }
-	if eni := lists.Find(s.Interfaces, primary); eni != nil {
-		return eni
-	}
-	return &Interface{}
-}
-
 func (s *State) interfaceWith(vpc string, addr netip.Addr) *Interface {
 	return lists.Find(s.Interfaces, func(eni *Interface) bool {
 		return (eni.PrivateIP == addr || slices.Contains(eni.Addresses, addr)) && eni.VPC == vpc
@@ -147,14 +134,14 @@ func describeInterfaces(c *call) (fields, error) {
 				flag("requesterManaged", eni.LoadBalancer != "" || eni.Classic != ""), eni.Tags.tagSet())
 		},
 	}.describe(c, lists.Filter(c.Interfaces, func(eni *Interface) bool {
-		return eni.Instance == "" || c.shows(byID(c.Instances, eni.Instance))
+		return eni.Instance == "" || c.shows(c.instances[eni.Instance])
 	}))
 }
 
 func describeInstances(c *call) (fields, error) {
 	ofInterfaces := func(addrs func(*Interface) []netip.Addr) func(*Instance) []string {
 		return func(i *Instance) []string {
-			return addressTexts(slices.Concat(lists.Map(c.interfacesOf(i), addrs)...)...)
+			return addressTexts(slices.Concat(lists.Map(i.interfaces, addrs)...)...)
 		}
 	}
 	return listing[*Instance]{
@@ -165,12 +152,12 @@ func describeInstances(c *call) (fields, error) {
 			"vpc-id":              func(i *Instance) []string { return one(i.VPC) },
 			"subnet-id":           func(i *Instance) []string { return one(i.Subnet) },
 			"availability-zone":   func(i *Instance) []string { return one(i.Zone) },
-			"instance.group-id":   func(i *Instance) []string { return c.primaryInterface(i).Groups },
-			"ip-address":          func(i *Instance) []string { return addressTexts(c.primaryInterface(i).PublicIP) },
-			"ipv6-address":        func(i *Instance) []string { return addressTexts(c.primaryInterface(i).ipv6()) },
-			"private-ip-address":  func(i *Instance) []string { return addressTexts(c.primaryInterface(i).PrivateIP) },
+			"instance.group-id":   func(i *Instance) []string { return i.primaryInterface().Groups },
+			"ip-address":          func(i *Instance) []string { return addressTexts(i.primaryInterface().PublicIP) },
+			"ipv6-address":        func(i *Instance) []string { return addressTexts(i.primaryInterface().ipv6()) },
+			"private-ip-address":  func(i *Instance) []string { return addressTexts(i.primaryInterface().PrivateIP) },
 			"private-dns-name": func(i *Instance) []string {
-				return one(c.privateDNSName(c.primaryInterface(i).PrivateIP))
+				return one(c.privateDNSName(i.primaryInterface().PrivateIP))
 			},
 
 			"network-interface.addresses.private-ip-address": ofInterfaces((*Interface).ipv4s),
@@ -190,7 +177,7 @@ func (c *call) shows(i *Instance) bool {
 }
 
 func (c *call) renderInstance(i *Instance) fields {
-	eni := c.primaryInterface(i)
+	eni := i.primaryInterface()
 	return fields{
 		text("instanceId", i.ID), text("instanceType", "m6i.large"), instant("launchTime", i.Created),
 		nested("instanceState", number("code", instanceStateCodes[i.State]), text("name", i.State)),
@@ -198,7 +185,7 @@ func (c *call) renderInstance(i *Instance) fields {
 		address("privateIpAddress", eni.PrivateIP), address("ipAddress", eni.PublicIP),
 		address("ipv6Address", eni.ipv6()),
 		always("privateDnsName", c.privateDNSName(eni.PrivateIP)), c.groupSet(eni.Groups), i.Tags.tagSet(),
-		items("networkInterfaceSet", c.interfacesOf(i), func(eni *Interface) fields {
+		items("networkInterfaceSet", i.interfaces, func(eni *Interface) fields {
 			return c.renderInterface(eni, false)
 		}),
 	}

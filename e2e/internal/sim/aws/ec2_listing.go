@@ -25,7 +25,7 @@ type filters[T any] map[string]func(T) []string
 func one(value string) []string { return []string{value} }
 
 func (l listing[T]) describe(c *call, all []T) (fields, error) {
-	ids, list := c.strs(l.ids), listed(c, all)
+	ids, list := c.strs(l.ids), all
 	size, err := c.intIn("MaxResults", c.cloud.limits.PageSize, 5, 1000)
 	switch {
 	case err != nil:
@@ -41,6 +41,7 @@ func (l listing[T]) describe(c *call, all []T) (fields, error) {
 	if list, err = l.filters.apply(c, list); err != nil {
 		return nil, err
 	}
+	list = listed(c, list)
 	if size = min(size, c.cloud.limits.PageSize); l.unpaged || len(ids) > 0 {
 		size = len(list)
 	}

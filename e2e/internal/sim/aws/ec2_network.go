@@ -126,8 +126,8 @@ func describeVPCs(c *call) (fields, error) {
 
 func (s *State) freeAddresses(subnet *Subnet) int {
 	const reservedByAWS = 5
-	used := lists.Filter(s.Interfaces, func(eni *Interface) bool { return eni.Subnet == subnet.ID })
-	return max(0, 1<<(32-subnet.CIDR.Bits())-reservedByAWS-subnet.Occupied-len(used))
+	used := lists.Count(s.Interfaces, func(eni *Interface) bool { return eni.Subnet == subnet.ID })
+	return max(0, 1<<(32-subnet.CIDR.Bits())-reservedByAWS-subnet.Occupied-used)
 }
 
 func describeSubnets(c *call) (fields, error) {

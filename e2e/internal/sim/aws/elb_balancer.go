@@ -145,7 +145,7 @@ func (lb *LoadBalancer) inUse() error {
 }
 
 func (c *call) removeBalancer(lb *LoadBalancer) {
-	for _, l := range c.listenersOf(lb) {
+	for _, l := range lb.listeners {
 		c.removeListener(l)
 	}
 	for _, z := range lb.Zones {
@@ -156,15 +156,17 @@ func (c *call) removeBalancer(lb *LoadBalancer) {
 
 func describeLoadBalancers(c *call) (fields, error) {
 	err := c.exclusive("LoadBalancerArns", "Names")
-	list := listed(c, c.LoadBalancers)
+	var list []*LoadBalancer
 	switch {
 	case err != nil:
 	case len(c.list("LoadBalancerArns")) > 0:
 		list, err = elbBatch(c, "LoadBalancerArns", c.loadBalancer)
 	case len(c.list("Names")) > 0:
 		list, err = elbBatch(c, "Names", func(name string) (*LoadBalancer, error) {
-			return named(loadBalancerKind, list, name, func(lb *LoadBalancer) string { return lb.Name })
+			return named(c, loadBalancerKind, c.LoadBalancers, name, func(lb *LoadBalancer) string { return lb.Name })
 		})
+	default:
+		list = listed(c, c.LoadBalancers)
 	}
 	if err != nil {
 		return nil, err
@@ -172,14 +174,14 @@ func describeLoadBalancers(c *call) (fields, error) {
 	return elbPage(c, "LoadBalancers", list, c.renderBalancer)
 }
 
-func named[T any](k kind, list []*T, name string, nameOf func(*T) string) (*T, error) {
+func named[T resource](c *call, k kind, list []T, name string, nameOf func(T) string) (none T, _ error) {
 	if err := checkName(name); err != nil {
-		return nil, err
+		return none, err
 	}
-	if item := lists.Find(list, func(item *T) bool { return nameOf(item) == name }); item != nil {
-		return item, nil
+	if i := slices.IndexFunc(list, func(item T) bool { return nameOf(item) == name && c.canSee(item) }); i >= 0 {
+		return list[i], nil
 	}
-	return nil, k.missing(name)
+	return none, k.missing(name)
 }
 
 func (c *call) renderBalancer(lb *LoadBalancer) fields {

@@ -11,10 +11,6 @@ import (
 
 const maxGroupsPerAction = 5
 
-func (s *State) listenersOf(lb *LoadBalancer) []*Listener {
-	return lists.Filter(s.Listeners, func(l *Listener) bool { return l.LoadBalancer == lb.ID })
-}
-
 // parseListener applies the request's parameters to s and checks the result.
 func (c *call) parseListener(lb *LoadBalancer, s ListenerSettings) (ListenerSettings, error) {
 	var err error
@@ -72,7 +68,7 @@ func (c *call) checkForward(lb *LoadBalancer, s ListenerSettings) error {
 	}
 	all := c.groupsOf(lb)
 	for i, g := range groups {
-		owner := c.balancerOf(g)
+		owner := g.balancer()
 		switch {
 		case slices.Contains(groups[:i], g):
 			return validation("The target group '%s' appears more than once in the action", g.ID)
@@ -101,8 +97,8 @@ func compatible(listener, group string) bool {
 		strings.HasPrefix(group, "TCP_") && slices.Contains(strings.Split(group, "_"), listener)
 }
 
-func (s *State) listenerOn(lb *LoadBalancer, port int) *Listener {
-	return lists.Find(s.Listeners, func(l *Listener) bool { return l.LoadBalancer == lb.ID && l.Port == port })
+func (lb *LoadBalancer) listenerOn(port int) *Listener {
+	return lists.Find(lb.listeners, func(l *Listener) bool { return l.Port == port })
 }
 
 func duplicateListener() error {
@@ -115,12 +111,12 @@ func createListener(c *call, lb *LoadBalancer) (fields, error) {
 	if err := cmp.Or(c.require("Protocol", "Port", "DefaultActions"), err, badTags); err != nil {
 		return nil, err
 	}
-	l := c.listenerOn(lb, settings.Port)
+	l := lb.listenerOn(settings.Port)
 	switch {
 	case l != nil && !reflect.DeepEqual(l.ListenerSettings, settings):
 		return nil, duplicateListener()
 	case l != nil:
-	case len(c.listenersOf(lb)) >= c.cloud.limits.Listeners:
+	case len(lb.listeners) >= c.cloud.limits.Listeners:
 		return nil, refuse("TooManyListeners",
 			"The quota for the number of listeners per load balancer has been reached")
 	default:
@@ -129,7 +125,8 @@ func createListener(c *call, lb *LoadBalancer) (fields, error) {
 			LoadBalancer: lb.ID, ListenerSettings: settings,
 			Attributes: defaults(listenerAttributes(settings.Protocol)),
 		}
-		c.Listeners = append(c.Listeners, l)
+		c.Listeners, lb.listeners = append(c.Listeners, l), append(lb.listeners, l)
+		c.useGroups(lb, l)
 	}
 	return fields{members("Listeners", []*Listener{l}, renderListener)}, nil
 }
@@ -146,7 +143,7 @@ func modifyListener(c *call, l *Listener) (fields, error) {
 	if err != nil {
 		return nil, err
 	}
-	if other := c.listenerOn(lb, settings.Port); other != nil && other != l {
+	if other := lb.listenerOn(settings.Port); other != nil && other != l {
 		return nil, duplicateListener()
 	}
 	if settings.Protocol != l.Protocol {
@@ -154,6 +151,7 @@ func modifyListener(c *call, l *Listener) (fields, error) {
 	}
 	c.releaseGroups(l)
 	l.ListenerSettings = settings
+	c.useGroups(lb, l)
 	return fields{members("Listeners", []*Listener{l}, renderListener)}, nil
 }
 
@@ -164,7 +162,8 @@ func deleteListener(c *call, l *Listener) (fields, error) {
 
 func (c *call) removeListener(l *Listener) {
 	c.releaseGroups(l)
-	c.Listeners = lists.Without(c.Listeners, l)
+	lb := byID(c.LoadBalancers, l.LoadBalancer)
+	c.Listeners, lb.listeners = lists.Without(c.Listeners, l), lists.Without(lb.listeners, l)
 }
 
 func (c *call) releaseGroups(l *Listener) {
@@ -181,7 +180,7 @@ func describeListeners(c *call) (fields, error) {
 	case c.has("LoadBalancerArn"):
 		var lb *LoadBalancer
 		if lb, err = c.loadBalancer(c.str("LoadBalancerArn")); err == nil {
-			list = listed(c, c.listenersOf(lb))
+			list = listed(c, lb.listeners)
 		}
 	case len(c.list("ListenerArns")) > 0:
 		list, err = elbBatch(c, "ListenerArns", c.listener)

@@ -62,7 +62,7 @@ func (c *call) resolveZone(g *TargetGroup, t *Target) error {
 	if g.TargetType != targetInstance {
 		return c.resolveAddressZone(g, t)
 	}
-	switch instance := byID(c.Instances, t.ID); {
+	switch instance := c.instances[t.ID]; {
 	case instance == nil:
 		return refuse("InvalidTarget", "The following targets are not valid instances: '%s'", t.ID)
 	case instance.State != instanceRunning:
@@ -70,7 +70,7 @@ func (c *call) resolveZone(g *TargetGroup, t *Target) error {
 			"The following targets are not in a running state and cannot be registered: '%s'", t.ID)
 	case instance.VPC != g.VPC:
 		return refuse("InvalidTarget", "The following targets are not in the target group VPC '%s': '%s'", g.VPC, t.ID)
-	case g.IPAddressType == "ipv6" && !c.primaryInterface(instance).ipv6().IsValid():
+	case g.IPAddressType == "ipv6" && !instance.primaryInterface().ipv6().IsValid():
 		return refuse("InvalidTarget", "The following targets have no primary IPv6 address: '%s'", t.ID)
 	default:
 		t.Zone = instance.Zone
@@ -101,6 +101,7 @@ func (c *call) resolveAddressZone(g *TargetGroup, t *Target) error {
 }
 
 func registerTargets(c *call, g *TargetGroup) (fields, error) {
+	c.catchUp(g, c.now)
 	targets, err := c.parseTargets(g)
 	if err != nil {
 		return nil, err
@@ -120,7 +121,7 @@ func registerTargets(c *call, g *TargetGroup) (fields, error) {
 	if len(next.Targets) > c.cloud.limits.TargetsPerGroup {
 		return nil, tooManyTargets()
 	}
-	if lb := c.balancerOf(g); lb != nil {
+	if lb := g.balancer(); lb != nil {
 		if err := c.checkTargetQuota(lb, append(lists.Without(c.groupsOf(lb), g), &next)); err != nil {
 			return nil, err
 		}
@@ -138,6 +139,7 @@ func (c *call) checkTargetQuota(lb *LoadBalancer, groups []*TargetGroup) error {
 	limits, total, perZone := c.cloud.limits, 0, map[string]int{}
 	most := limits.Targets
 	for _, g := range groups {
+		g.finishDraining(c.now)
 		if crossZone(lb, g) {
 			most = min(most, limits.TargetsPerZone)
 		}
@@ -160,6 +162,7 @@ func crossZone(lb *LoadBalancer, g *TargetGroup) bool {
 }
 
 func deregisterTargets(c *call, g *TargetGroup) (fields, error) {
+	c.catchUp(g, c.now)
 	targets, err := c.parseTargets(g)
 	for _, t := range targets {
 		switch old := g.target(t); {
@@ -174,6 +177,7 @@ func deregisterTargets(c *call, g *TargetGroup) (fields, error) {
 }
 
 func describeTargetHealth(c *call, g *TargetGroup) (fields, error) {
+	c.catchUp(g, c.now)
 	targets := g.Targets
 	if len(c.list("Targets")) > 0 {
 		asked, err := c.parseTargets(g)

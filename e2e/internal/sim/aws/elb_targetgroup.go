@@ -150,16 +150,17 @@ func deleteTargetGroup(c *call) (fields, error) {
 		return nil, nil
 	case err != nil:
 		return nil, err
-	case c.balancerOf(g) != nil || !c.seeding && c.now.Before(g.InUseUntil):
+	case g.balancer() != nil || !c.seeding && c.now.Before(g.InUseUntil):
 		return nil, refuse("ResourceInUse", "Target group '%s' is currently in use by a listener or a rule", g.ID)
 	}
 	c.TargetGroups = lists.Without(c.TargetGroups, g)
+	c.closeCheckers()
 	return nil, nil
 }
 
 func describeTargetGroups(c *call) (fields, error) {
 	err := c.exclusive("LoadBalancerArn", "TargetGroupArns", "Names")
-	list := listed(c, c.TargetGroups)
+	var list []*TargetGroup
 	switch {
 	case err != nil:
 	case c.has("LoadBalancerArn"):
@@ -171,8 +172,10 @@ func describeTargetGroups(c *call) (fields, error) {
 		list, err = elbBatch(c, "TargetGroupArns", c.targetGroup)
 	case len(c.list("Names")) > 0:
 		list, err = elbBatch(c, "Names", func(name string) (*TargetGroup, error) {
-			return named(targetGroupKind, list, name, func(g *TargetGroup) string { return g.Name })
+			return named(c, targetGroupKind, c.TargetGroups, name, func(g *TargetGroup) string { return g.Name })
 		})
+	default:
+		list = listed(c, c.TargetGroups)
 	}
 	if err != nil {
 		return nil, err
@@ -184,17 +187,9 @@ func (l *Listener) forwardsTo(g *TargetGroup) bool {
 	return slices.ContainsFunc(l.Forward, func(f Forward) bool { return f.TargetGroup == g.ID })
 }
 
-// balancerOf returns the one load balancer that a group serves, or nil.
-func (s *State) balancerOf(g *TargetGroup) *LoadBalancer {
-	if l := lists.Find(s.Listeners, func(l *Listener) bool { return l.forwardsTo(g) }); l != nil {
-		return byID(s.LoadBalancers, l.LoadBalancer)
-	}
-	return nil
-}
-
 func (s *State) groupsOf(lb *LoadBalancer) []*TargetGroup {
 	var groups []*TargetGroup
-	for _, l := range s.listenersOf(lb) {
+	for _, l := range lb.listeners {
 		for _, f := range l.Forward {
 			if g := byID(s.TargetGroups, f.TargetGroup); !slices.Contains(groups, g) {
 				groups = append(groups, g)
@@ -206,7 +201,7 @@ func (s *State) groupsOf(lb *LoadBalancer) []*TargetGroup {
 
 func (c *call) renderGroup(g *TargetGroup) fields {
 	var balancers []string
-	if lb := c.balancerOf(g); lb != nil {
+	if lb := g.balancer(); lb != nil {
 		balancers = []string{lb.ID}
 	}
 	h := g.Check

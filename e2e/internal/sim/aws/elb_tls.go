@@ -95,7 +95,7 @@ func describeListenerCertificates(c *call, l *Listener) (fields, error) {
 func addListenerCertificates(c *call, l *Listener) (fields, error) {
 	arn, err := c.oneCertificate()
 	count := 0
-	for _, other := range c.listenersOf(byID(c.LoadBalancers, l.LoadBalancer)) {
+	for _, other := range byID(c.LoadBalancers, l.LoadBalancer).listeners {
 		count += len(other.Certificates)
 	}
 	switch {

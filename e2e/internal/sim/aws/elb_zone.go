@@ -245,7 +245,7 @@ func (c *call) parseFamily(lb *LoadBalancer) (*LoadBalancer, error) {
 		next.SourceNAT = "off"
 	}
 	next.SourceNAT, badNAT = c.oneOf("EnablePrefixForIpv6SourceNat", next.SourceNAT, "off", "on")
-	udp := slices.ContainsFunc(c.listenersOf(lb), func(l *Listener) bool { return carriesUDP(l.Protocol) })
+	udp := slices.ContainsFunc(lb.listeners, func(l *Listener) bool { return carriesUDP(l.Protocol) })
 	ipv6 := slices.ContainsFunc(c.groupsOf(lb), func(g *TargetGroup) bool { return g.IPAddressType == "ipv6" })
 	switch {
 	case badFamily != nil || badNAT != nil:

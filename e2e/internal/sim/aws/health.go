@@ -47,9 +47,9 @@ func (r *region) resolve(lb *LoadBalancer, g *TargetGroup, t *Target) *endpoint 
 	addr, _ := netip.ParseAddr(t.ID)
 	if g.TargetType != targetInstance {
 		e.eni = r.interfaceWith(g.VPC, addr)
-	} else if instance := byID(r.Instances, t.ID); instance == nil || instance.State != instanceRunning {
+	} else if instance := r.instances[t.ID]; instance == nil || instance.State != instanceRunning {
 		e.unused = "Target.InvalidState"
-	} else if e.eni = r.primaryInterface(instance); g.IPAddressType == "ipv6" {
+	} else if e.eni = instance.primaryInterface(); g.IPAddressType == "ipv6" {
 		addr = e.eni.ipv6()
 	} else {
 		addr = e.eni.PrivateIP
@@ -65,33 +65,75 @@ func (lb *LoadBalancer) servesTraffic() bool {
 	return lb.State == stateActive || lb.State == stateImpaired
 }
 
-func (r *region) updateCheckers(now time.Time) {
-	old := r.checkers
-	r.checkers = map[*TargetGroup]*healthChecker{}
+// advanceGroups brings every target group up to date, and reports whether any target's health changed.
+func (r *region) advanceGroups(now time.Time) (healthChanged bool) {
 	for _, g := range r.TargetGroups {
-		m := old[g]
-		delete(old, g)
-		if m == nil {
-			m = &healthChecker{plane: r.cloud.world.NewPlane(provider, r.name)}
-		}
-		r.checkers[g] = m
-		lb := r.balancerOf(g)
-		m.endpoints = lists.Map(g.Targets, func(t *Target) *endpoint { return r.resolve(lb, g, t) })
-		var targets []sim.Target
-		for _, e := range m.endpoints {
-			e.checked = e.unused == "" && !e.draining() && lb.servesTraffic() && !now.Before(e.Registered)
-			if e.checked {
-				from := r.sourceOf(cmp.Or(lb.zoneNamed(e.Zone), lb.Zones[0]), e)
-				open := r.firewall(e.eni, "tcp", g.checkPort(e.Target)).admits(from)
-				targets = append(targets, sim.Target{ID: e.id, Addr: e.addr, Unreachable: !open})
-			}
-		}
-		// With no address there is no socket that could fail.
-		_ = m.plane.Configure(nil,
-			[]sim.Listener{{Protocol: sim.TCP, Port: checkerPort, Targets: targets, Check: g.check()}})
+		r.changed = g.finishDraining(now) || g.firstCheckDue(now) || r.changed
 	}
-	for _, m := range old {
-		m.plane.Close()
+	for _, g := range r.TargetGroups {
+		if r.changed {
+			r.updateChecker(g, now)
+		}
+		healthChanged = r.checkers[g].readHealth(now) || healthChanged
+	}
+	return healthChanged
+}
+
+// catchUp comes before a look at a group's targets. Without traffic nothing else depends on them, so
+// advance leaves them alone.
+func (r *region) catchUp(g *TargetGroup, now time.Time) {
+	if !r.cloud.world.CarriesTraffic() {
+		g.finishDraining(now)
+		r.updateChecker(g, now)
+		r.checkers[g].readHealth(now)
+	}
+}
+
+func (g *TargetGroup) finishDraining(now time.Time) (changed bool) {
+	before := len(g.Targets)
+	g.Targets = slices.DeleteFunc(g.Targets, func(t *Target) bool { return due(t.Drained, now) })
+	return len(g.Targets) != before
+}
+
+func (g *TargetGroup) firstCheckDue(now time.Time) bool {
+	return slices.ContainsFunc(g.Targets, func(t *Target) bool {
+		return t.Reason == "Elb.RegistrationInProgress" && !now.Before(t.Registered)
+	})
+}
+
+func (r *region) updateChecker(g *TargetGroup, now time.Time) {
+	if r.checkers[g] == nil {
+		r.checkers[g] = &healthChecker{plane: r.cloud.world.NewPlane(provider, r.name)}
+	}
+	m, lb := r.checkers[g], g.balancer()
+	m.endpoints = lists.Map(g.Targets, func(t *Target) *endpoint {
+		e := r.resolve(lb, g, t)
+		e.checked = e.unused == "" && !e.draining() && lb.servesTraffic() && !now.Before(e.Registered)
+		return e
+	})
+	if !r.cloud.world.CarriesTraffic() {
+		return
+	}
+	var targets []sim.Target
+	for _, e := range m.endpoints {
+		if e.checked {
+			from := r.sourceOf(cmp.Or(lb.zoneNamed(e.Zone), lb.Zones[0]), e)
+			open := r.firewall(e.eni, "tcp", g.checkPort(e.Target)).admits(from)
+			targets = append(targets, sim.Target{ID: e.id, Addr: e.addr, Unreachable: !open})
+		}
+	}
+	// With no address there is no socket that could fail.
+	_ = m.plane.Configure(nil,
+		[]sim.Listener{{Protocol: sim.TCP, Port: checkerPort, Targets: targets, Check: g.check()}})
+}
+
+// closeCheckers ends the checks of the groups that have been deleted.
+func (r *region) closeCheckers() {
+	for g, m := range r.checkers {
+		if byID(r.TargetGroups, g.ID) != g {
+			m.plane.Close()
+			delete(r.checkers, g)
+		}
 	}
 }
 
@@ -115,24 +157,13 @@ func (g *TargetGroup) proxyVersion() int {
 
 // readHealth copies the check results to the targets, and reports whether any target's
 // health changed.
-func (r *region) readHealth(now time.Time) (changed bool) {
-	for _, m := range r.checkers {
-		for _, e := range m.endpoints {
-			health, reason := m.targetHealth(e, now)
-			changed = changed || health != e.Health
-			e.Health, e.Reason = health, reason
-		}
+func (m *healthChecker) readHealth(now time.Time) (changed bool) {
+	for _, e := range m.endpoints {
+		health, reason := m.targetHealth(e, now)
+		changed = changed || health != e.Health
+		e.Health, e.Reason = health, reason
 	}
 	return changed
-}
-
-// finishRegistering sets r.changed if a target's first check has become due.
-func (r *region) finishRegistering(now time.Time) {
-	for _, m := range r.checkers {
-		for _, e := range m.endpoints {
-			r.changed = r.changed || e.Reason == "Elb.RegistrationInProgress" && !now.Before(e.Registered)
-		}
-	}
 }
 
 func (m *healthChecker) targetHealth(e *endpoint, now time.Time) (health, reason string) {

@@ -28,8 +28,16 @@ func clone[T any](value T) (copied T) {
 func inspect[T any](r Region, f func(*region) T) T {
 	defer r.cloud.base.Lock()()
 	live := r.cloud.region(r.account, r.name)
-	live.advance(time.Now())
+	live.advanceAll(time.Now())
 	return f(live)
+}
+
+// advanceAll is advance for a caller that looks at every target group.
+func (r *region) advanceAll(now time.Time) {
+	r.advance(now)
+	for _, g := range r.TargetGroups {
+		r.catchUp(g, now)
+	}
 }
 
 // State returns a copy of the region's resources, including those that the API does not show yet.
@@ -88,6 +96,7 @@ func (s *Cloud) Leftovers() []string {
 func (s *Cloud) Balancers() []sim.Balancer {
 	var all []sim.Balancer
 	s.eachRegion(func(r *region) {
+		r.advanceAll(time.Now())
 		all = append(all, lists.Map(r.LoadBalancers, r.summarize)...)
 		all = append(all, lists.Map(r.ClassicBalancers, r.summarizeClassic)...)
 	})
@@ -116,7 +125,7 @@ func (r *region) summarize(lb *LoadBalancer) sim.Balancer {
 		Addresses: lists.Map(r.frontendsOf(lb), func(f frontend) string { return f.addr.String() }),
 	}
 	healthy := map[string]bool{}
-	for _, l := range r.listenersOf(lb) {
+	for _, l := range lb.listeners {
 		port := sim.Port{Protocol: strings.ToLower(l.Protocol), Port: l.Port}
 		for _, forward := range lists.Filter(l.Forward, func(f Forward) bool { return f.Weight > 0 }) {
 			g := byID(r.TargetGroups, forward.TargetGroup)

@@ -2,7 +2,6 @@ package aws
 
 import (
 	"net/netip"
-	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -20,8 +19,11 @@ type region struct {
 
 	defaults *Network
 	// nodes maps an instance id to the name of the server it was made for.
-	nodes map[string]string
+	nodes     map[string]string
+	instances map[string]*Instance // by id
 
+	// waiting means that a load balancer or an interface has a delayed change to come.
+	waiting bool
 	// changed means that checkers and planes must be updated from the state.
 	changed         bool
 	checkers        map[*TargetGroup]*healthChecker
@@ -32,6 +34,7 @@ type region struct {
 func newRegion(s *Cloud, account, name string) *region {
 	return &region{
 		cloud: s, account: account, name: name, buckets: map[Bucket]*rate.Limiter{}, nodes: map[string]string{},
+		instances: map[string]*Instance{}, checkers: map[*TargetGroup]*healthChecker{},
 	}
 }
 
@@ -56,30 +59,48 @@ func (r *region) advance(now time.Time) {
 	if r.cloud.base.Closed() {
 		return
 	}
-	r.finishProvisioning(now)
-	r.finishRegistering(now)
-	r.finishDraining(now)
-	r.removeGoneInterfaces(now)
-	r.regroupInterfaces(now)
-	classicHealthChanged := r.advanceClassic(now)
-	if r.changed {
-		r.updateCheckers(now)
+	if r.changed || r.waiting {
+		r.finishWaiting(now)
 	}
-	if r.readHealth(now) || classicHealthChanged || r.changed {
+	classicHealthChanged := r.advanceClassic(now)
+	if r.cloud.world.CarriesTraffic() && (r.advanceGroups(now) || classicHealthChanged || r.changed) {
 		r.updatePlanes()
 	}
 	r.changed = false
 }
 
-func (r *region) finishProvisioning(now time.Time) {
+func (r *region) finishWaiting(now time.Time) {
+	r.waiting = false
 	for _, lb := range r.LoadBalancers {
-		if lb.State != stateProvisioning || now.Before(lb.Provisioned) || hanging(lb.hang) {
+		if lb.State == stateProvisioning {
+			r.finishProvisioning(lb, now)
+		}
+	}
+	for _, eni := range lists.Filter(r.Interfaces, (*Interface).waits) {
+		switch {
+		case due(eni.Gone, now):
+			r.removeInterface(eni)
 			continue
+		case due(eni.Regrouped, now):
+			r.regroup(eni)
 		}
+		r.changed = r.changed || eni.Gone.IsZero() && due(eni.Retired, now)
+		r.waiting = r.waiting || eni.waits()
+	}
+}
+
+func (eni *Interface) waits() bool {
+	return !eni.Gone.IsZero() || !eni.Regrouped.IsZero() || !eni.Retired.IsZero()
+}
+
+func (r *region) finishProvisioning(lb *LoadBalancer, now time.Time) {
+	switch {
+	case now.Before(lb.Provisioned) || hanging(lb.hang):
+		r.waiting = true
+	case lb.fails:
+		lb.State, r.changed = stateFailed, true
+	default:
 		lb.State, r.changed = stateActive, true
-		if lb.fails {
-			lb.State = stateFailed
-		}
 	}
 }
 
@@ -94,31 +115,19 @@ func hanging(hang <-chan struct{}) bool {
 
 func due(at, now time.Time) bool { return !at.IsZero() && !now.Before(at) }
 
-func (r *region) finishDraining(now time.Time) {
-	for _, g := range r.TargetGroups {
-		before := len(g.Targets)
-		g.Targets = slices.DeleteFunc(g.Targets, func(t *Target) bool { return due(t.Drained, now) })
-		r.changed = r.changed || len(g.Targets) != before
+func (r *region) removeInterface(eni *Interface) {
+	if eip := byID(r.ElasticIPs, eni.Allocation); eip != nil {
+		eip.Interface, eip.BusyUntil = "", eni.Gone.Add(r.cloud.world.Scaled(r.cloud.delays.AddressRelease))
 	}
+	r.release(eni.allocated...)
+	r.Interfaces = lists.Without(r.Interfaces, eni)
 }
 
-func (r *region) removeGoneInterfaces(now time.Time) {
-	for _, eni := range lists.Filter(r.Interfaces, func(eni *Interface) bool { return due(eni.Gone, now) }) {
-		if eip := byID(r.ElasticIPs, eni.Allocation); eip != nil {
-			eip.Interface, eip.BusyUntil = "", eni.Gone.Add(r.cloud.world.Scaled(r.cloud.delays.AddressRelease))
-		}
-		r.release(eni.allocated...)
-		r.Interfaces = lists.Without(r.Interfaces, eni)
+func (r *region) regroup(eni *Interface) {
+	if lb := byID(r.LoadBalancers, eni.LoadBalancer); lb != nil {
+		eni.Groups = lb.Groups
 	}
-}
-
-func (r *region) regroupInterfaces(now time.Time) {
-	for _, eni := range lists.Filter(r.Interfaces, func(eni *Interface) bool { return due(eni.Regrouped, now) }) {
-		if lb := byID(r.LoadBalancers, eni.LoadBalancer); lb != nil {
-			eni.Groups = lb.Groups
-		}
-		eni.Regrouped, r.changed = time.Time{}, true
-	}
+	eni.Regrouped, r.changed = time.Time{}, true
 }
 
 func (r *region) release(addrs ...netip.Addr) {

@@ -40,10 +40,11 @@ func seed[T any](r Region, f func(*call) T) T {
 }
 
 func existing[T resource](list []T, id string) T {
-	if !slices.Contains(lists.Map(list, idOf), id) {
+	found, ok := search(list, id)
+	if !ok {
 		panic(fmt.Sprintf("aws simulator: %q does not exist in this region", id))
 	}
-	return byID(list, id)
+	return found
 }
 
 // Network describes a region's default VPC, in which servers are placed.
@@ -245,7 +246,10 @@ func (c *call) do(action string, params []string) (fields, error) {
 // which keeps references intact. change must not keep a pointer into the state.
 func (r Region) Edit(change func(*State)) {
 	seed(r, func(c *call) struct{} {
+		c.advanceAll(c.now)
 		change(&c.State)
+		c.reindex()
+		c.closeCheckers()
 		return struct{}{}
 	})
 }

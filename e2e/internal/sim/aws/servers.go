@@ -71,7 +71,7 @@ func (c *call) addInstance(server sim.Server, id string, subnet *Subnet) string 
 		}
 		instance = c.launch(server.Name, id, subnet)
 	}
-	eni := c.primaryInterface(instance)
+	eni := instance.primaryInterface()
 	eni.PrivateIP, eni.PublicIP = cmp.Or(server.PrivateIPv4, eni.PrivateIP), server.PublicIPv4
 	if server.PublicIPv6.IsValid() {
 		eni.Addresses = append([]netip.Addr{server.PublicIPv6}, lists.Without(eni.Addresses, server.PublicIPv6)...)
@@ -89,13 +89,13 @@ func (c *call) launch(name, id string, subnet *Subnet) *Instance {
 	if instanceID.MatchString(id) {
 		instance.ID = id
 	}
-	c.Instances = append(lists.Without(c.Instances, byID(c.Instances, instance.ID)), instance)
-	c.nodes[instance.ID] = name
+	c.Instances = append(lists.Without(c.Instances, c.instances[instance.ID]), instance)
+	c.instances[instance.ID], c.nodes[instance.ID] = instance, name
 	var groups []string
 	if c.defaults != nil && c.defaults.VPC == subnet.VPC {
 		groups = []string{c.defaults.NodeGroup}
 	}
-	c.newInterface(subnet, netip.Addr{}, groups).Instance = instance.ID
+	instance.attach(c.newInterface(subnet, netip.Addr{}, groups))
 	return instance
 }
 
@@ -117,7 +117,7 @@ func (r *region) terminate(name string) {
 	if instance == nil {
 		return
 	}
-	instance.State, r.changed = instanceTerminated, true
+	instance.State, instance.interfaces, r.changed = instanceTerminated, nil, true
 	delete(r.nodes, instance.ID)
 	r.Interfaces = lists.Filter(r.Interfaces, func(eni *Interface) bool { return eni.Instance != instance.ID })
 }
@@ -142,10 +142,11 @@ func (s *Cloud) AddPodAddress(server string, addr netip.Addr, groups ...string) 
 		}
 		c.removePodAddress(addr)
 		c.extendVPC(instance.VPC, addr)
-		eni := c.primaryInterface(instance)
+		eni := instance.primaryInterface()
 		if len(groups) > 0 {
 			eni = c.newInterface(byID(c.Subnets, instance.Subnet), netip.Addr{}, slices.Clone(groups))
-			eni.Instance, eni.DeviceIndex = instance.ID, len(c.interfacesOf(instance))
+			eni.DeviceIndex = len(instance.interfaces)
+			instance.attach(eni)
 		}
 		eni.Addresses = append(eni.Addresses, addr)
 		return nil

@@ -4,8 +4,6 @@ import (
 	"crypto/tls"
 	"net/netip"
 	"time"
-
-	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // State is all that one account has in one region, each list oldest first.
@@ -115,6 +113,8 @@ type Instance struct {
 	// Hidden is set for an instance that AWS manages, in an account that hides those. It and its ENIs are listed only
 	// on request.
 	Hidden bool
+
+	interfaces []*Interface
 }
 
 // Interface is an ENI, of an instance or of one zone of a load balancer.
@@ -181,8 +181,9 @@ type LoadBalancer struct {
 	// EndpointService is the VPC endpoint service or API Gateway VPC link that uses it, if any.
 	EndpointService string
 
-	fails bool
-	hang  <-chan struct{}
+	fails     bool
+	hang      <-chan struct{}
+	listeners []*Listener
 }
 
 // Zone is a load balancer's subnet, interface and addresses in one Availability Zone.
@@ -217,6 +218,9 @@ type TargetGroup struct {
 	Targets    []*Target
 	// InUseUntil is when the group can be deleted, after a listener stopped using it.
 	InUseUntil time.Time
+
+	// lastUser is the latest load balancer to have forwarded to it.
+	lastUser *LoadBalancer
 }
 
 // GroupSettings must be the same for a repeated CreateTargetGroup to succeed.
@@ -269,12 +273,3 @@ type Forward struct {
 	TargetGroup string
 	Weight      int
 }
-
-// byID returns the resource with an id, or nil.
-func byID[T resource](list []T, id string) T {
-	return lists.Find(list, func(item T) bool { return idOf(item) == id })
-}
-
-func serialOf[T resource](item T) int { return item.resource().Serial }
-
-func idOf[T resource](item T) string { return item.resource().ID }

@@ -68,7 +68,7 @@ func (r *region) updatePlanes() {
 
 func (f frontend) listeners() []sim.Listener {
 	var out []sim.Listener
-	for _, l := range f.listenersOf(f.lb) {
+	for _, l := range f.lb.listeners {
 		if carriesTCP(l.Protocol) {
 			out = append(out, f.listener(l, sim.TCP))
 		}

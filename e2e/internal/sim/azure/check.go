@@ -20,7 +20,9 @@ type checker struct {
 	client    Client
 	quotaFull bool
 	res       resource
-	err       *apiError
+	// written is what a request wrote: res or one of its children.
+	written part
+	err     *apiError
 }
 
 func (v *checker) fail(err *apiError) { v.err = cmp.Or(v.err, err) }
@@ -124,9 +126,9 @@ func quota[T resource](v *checker, like []T, limit int, code string) {
 }
 
 func countIn[T resource](items []T, subscription, region string) int {
-	return len(lists.Filter(items, func(item T) bool {
+	return lists.Count(items, func(item T) bool {
 		return item.top().Location == region && under(item.meta().ID, subscription)
-	}))
+	})
 }
 
 func (v *checker) resolved(found bool, ref Ref) bool {

@@ -4,6 +4,7 @@ import (
 	"hash/crc32"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
@@ -83,12 +84,16 @@ func (k collection[T]) store(r *request, next T, shown part, existed bool) *apiE
 	if err := r.mayWrite(next.meta().ID, existed); err != nil {
 		return err
 	}
-	v := &checker{Cloud: r.Cloud, client: r.client, quotaFull: r.effects.QuotaFull}
+	v := &checker{Cloud: r.Cloud, client: r.client, quotaFull: r.effects.QuotaFull, written: shown}
 	if v.run(next); v.err != nil {
 		return v.err
 	}
-	*k(r.state) = upsert(*k(r.state), next)
-	r.startUpdate(next)
+	if all, rec := k(r.state), r.records[key(next.meta().ID)]; rec == nil {
+		*all = append(*all, next)
+	} else {
+		(*all)[slices.Index(*all, rec.current.(T))] = next
+	}
+	r.startUpdate(next, existed)
 	if existed {
 		return send(r, http.StatusOK, shown)
 	}
@@ -155,6 +160,8 @@ type children[P interface {
 }] struct {
 	parents collection[P]
 	of      func(P) *[]T
+	// draft returns a copy of the parent that a write to one child can be tried on.
+	draft func(P) P
 }
 
 func (k children[P, T]) writable() handlers {
@@ -205,7 +212,7 @@ func (k children[P, T]) put(r *request) *apiError {
 	if old != none {
 		*child.meta() = *old.meta()
 	}
-	next := clone(parent)
+	next := k.draft(parent)
 	*k.of(next) = upsert(*k.of(next), child)
 	return k.parents.store(r, next, child, old != none)
 }

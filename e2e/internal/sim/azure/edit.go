@@ -44,7 +44,7 @@ func (c *Cloud) Edit(change func(*State)) {
 	for _, res := range changed {
 		c.activate(res)
 	}
-	c.link()
+	c.link(c.state)
 	for id := range c.state.leavable() {
 		c.seeded[id] = c.seeded[id] || !known[id]
 	}
@@ -68,10 +68,22 @@ func DefaultSecurityGroup(region string) string {
 
 func addDefaultNetworks(s *State) {
 	for _, in := range regions {
-		group := &SecurityGroup{Resource: newResource(DefaultSecurityGroup(in.name), in.name)}
-		s.SecurityGroups = append(s.SecurityGroups, group)
-		s.addSubnet(in.name, DefaultSubnet(in.name), "10.0.0.0/16", "2001:db8:ffff::/48").SecurityGroup.ID = group.ID
+		s.addDefaultNetwork(Subscription, in.name)
 	}
+}
+
+func (s *State) addDefaultNetwork(subscription, region string) {
+	there := strings.NewReplacer(Subscription, subscription).Replace
+	group := &SecurityGroup{Resource: newResource(there(DefaultSecurityGroup(region)), region)}
+	s.SecurityGroups = append(s.SecurityGroups, group)
+	s.addSubnet(region, there(DefaultSubnet(region)), "10.0.0.0/16", "2001:db8:ffff::/48").SecurityGroup.ID = group.ID
+}
+
+// AddSubscription adds a subscription that has the default network in one region, and a client for it.
+// The client's id is the subscription's, and its secret is [ClientSecret].
+func (c *Cloud) AddSubscription(id, region string) {
+	c.AddClient(Client{ID: id, Secret: ClientSecret, Subscription: id})
+	c.Edit(func(s *State) { s.addDefaultNetwork(id, region) })
 }
 
 func newResource(id, region string) Resource { return Resource{Meta: Meta{ID: id}, Location: region} }

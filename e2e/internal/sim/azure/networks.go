@@ -50,12 +50,14 @@ func (c *Cloud) AddServer(s sim.Server) error {
 	if old := lookup[*Interface](c, nic.ID); old != nil && len(old.IPConfigurations) > 0 {
 		nic.SecurityGroup, nic.IPConfigurations[0].Pools = old.SecurityGroup, old.IPConfigurations[0].Pools
 	}
-	c.removeServer(s.Name)
+	if old := c.removeServer(s.Name); old != nil {
+		c.link(c.around(old))
+	}
 	c.servers[key(nic.ID)] = s
 	c.state.Interfaces = upsert(c.state.Interfaces, nic)
 	(&checker{Cloud: c}).run(nic)
 	c.activate(nic)
-	c.link()
+	c.link(c.around(nic))
 	c.applyTraffic(nic)
 	return nil
 }
@@ -90,7 +92,7 @@ func (c *Cloud) subnetFor(nic *Interface, addr netip.Addr) (newest *Subnet) {
 func (c *Cloud) RemoveServer(name string) {
 	defer c.base.Lock()()
 	if nic := c.removeServer(name); nic != nil {
-		c.link()
+		c.link(c.around(nic))
 		c.applyTraffic(nic)
 	}
 }

@@ -80,19 +80,19 @@ func (r *request) mayWrite(id string, exists bool) *apiError {
 
 // startUpdate runs the operation of a PUT. As in recordings, one that changes nothing ends
 // at once, and so does one on a balancer that has no backend.
-func (r *request) startUpdate(next resource) {
+func (r *request) startUpdate(next resource, existed bool) {
 	atOnce := false
-	if rec := r.records[key(next.meta().ID)]; rec != nil && rec.running == nil {
+	if rec := r.records[key(next.meta().ID)]; existed && rec.running == nil {
 		*next.status() = *rec.current.status()
 		next.stampChildren()
-		r.link()
+		r.relink(next)
 		atOnce = next.status().ProvisioningState == succeeded && encode(next) == encode(rec.current)
 	}
 	if lb, ok := next.(*LoadBalancer); ok && same(r.id, lb.ID) && !lb.hasBackends() {
 		atOnce = true
 	}
 	rec := r.stamp(next, updating)
-	r.link()
+	r.relink(next)
 	op := r.begin(rec)
 	if atOnce && r.effects.ActionHangs == nil && !r.effects.ActionFails {
 		r.finish(rec, op, nil)
@@ -150,14 +150,21 @@ func (r *request) finish(rec *record, op *operation, remove func()) {
 	case remove != nil && same(r.id, res.meta().ID):
 		remove()
 		r.forget(res)
-		r.link()
+		r.relink(res)
 	default:
 		if remove != nil {
 			remove()
 		}
 		r.activate(res)
-		r.link()
+		r.relink(res)
 		r.applyTraffic(res)
+	}
+}
+
+// relink follows a write to res or its child. Nothing refers to a security rule, and it refers to nothing.
+func (r *request) relink(res resource) {
+	if _, isGroup := res.(*SecurityGroup); !isGroup || same(r.id, res.meta().ID) {
+		r.link(r.around(res))
 	}
 }
 
@@ -170,7 +177,9 @@ func (c *Cloud) activate(res resource) {
 	case *LoadBalancer:
 		rec.live = clone(res)
 	case *SecurityGroup:
-		rec.filter = newFilter(res)
+		if c.world.CarriesTraffic() {
+			rec.filter = newFilter(res)
+		}
 	}
 }
 

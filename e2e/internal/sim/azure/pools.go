@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 // backend is an address in a pool, of either kind.
@@ -95,13 +97,13 @@ func (m *Member) check(v *checker, pool *Pool) {
 
 // checkBackends checks what depends on both a balancer's rules and its pools' members.
 func (lb *LoadBalancer) checkBackends(v *checker) {
-	var network string
+	network, own := "", map[netip.Addr]bool{}
 	if len(lb.Frontends) > 0 && lb.Frontends[0].Subnet.ID != "" {
 		network = key(parentID(lb.Frontends[0].Subnet.ID))
 	}
 	for _, pool := range lb.Pools {
 		for _, b := range v.backends(pool) {
-			network = cmp.Or(network, b.network)
+			network, own[b.addr] = cmp.Or(network, b.network), true
 			v.require(b.network == network, "LoadBalancerUsesMultipleVnets",
 				"The frontends and backends of %s must be in one virtual network.", lb.ID)
 		}
@@ -115,12 +117,15 @@ func (lb *LoadBalancer) checkBackends(v *checker) {
 		protocol string
 		port     int
 	}
+	mayOverlap := func(other *LoadBalancer) bool {
+		return other.Location == lb.Location && slices.ContainsFunc(other.Pools, func(p *Pool) bool {
+			return len(p.IPConfigurations) > 0 ||
+				slices.ContainsFunc(p.Members, func(m *Member) bool { return own[m.Address] })
+		}) && !same(other.ID, lb.ID)
+	}
 	users, counts := map[socket]*Rule{}, map[backend]int{}
 	// The other balancers come first, so that only what this one does is refused.
-	for _, each := range append(without(slices.Clone(v.state.LoadBalancers), lb.ID), lb) {
-		if each.Location != lb.Location {
-			continue
-		}
+	for _, each := range append(lists.Filter(v.state.LoadBalancers, mayOverlap), lb) {
 		for _, rule := range each.Rules {
 			for _, b := range v.backends(Find(each.Pools, rule.Pool.ID)) {
 				at := socket{b, rule.Protocol, rule.BackendPort}

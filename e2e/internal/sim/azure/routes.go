@@ -27,11 +27,13 @@ var (
 	networks   = collection[*Network](func(s *State) *[]*Network { return &s.Networks })
 	interfaces = collection[*Interface](func(s *State) *[]*Interface { return &s.Interfaces })
 
-	pools         = children[*LoadBalancer, *Pool]{balancers, func(lb *LoadBalancer) *[]*Pool { return &lb.Pools }}
-	securityRules = children[*SecurityGroup, *SecurityRule]{
-		groups, func(g *SecurityGroup) *[]*SecurityRule { return &g.Rules },
+	pools = children[*LoadBalancer, *Pool]{
+		balancers, func(lb *LoadBalancer) *[]*Pool { return &lb.Pools }, clone[*LoadBalancer],
 	}
-	subnets = children[*Network, *Subnet]{networks, func(n *Network) *[]*Subnet { return &n.Subnets }}
+	securityRules = children[*SecurityGroup, *SecurityRule]{
+		groups, func(g *SecurityGroup) *[]*SecurityRule { return &g.Rules }, (*SecurityGroup).draft,
+	}
+	subnets = children[*Network, *Subnet]{networks, func(n *Network) *[]*Subnet { return &n.Subnets }, nil}
 )
 
 func newRoutes() []route {

@@ -53,6 +53,13 @@ func defaultRules() []*SecurityRule {
 	}
 }
 
+// draft shares the rules with g. A write replaces its own rule, and leaves the others as they are.
+func (g *SecurityGroup) draft() *SecurityGroup {
+	next := *g
+	next.Rules = slices.Clone(g.Rules)
+	return &next
+}
+
 func (g *SecurityGroup) check(v *checker) {
 	g.Rules, g.DefaultRules = orEmpty(g.Rules), defaultRules()
 	limit := v.options.Limits.SecurityRules
@@ -61,8 +68,11 @@ func (g *SecurityGroup) check(v *checker) {
 	checkNames(v, g.Rules)
 	var sources, destinations int
 	places := map[string]string{}
+	_, oneRule := v.written.(*SecurityRule)
 	for _, rule := range g.Rules {
-		rule.parse(v)
+		if !oneRule || v.written == part(rule) {
+			rule.parse(v)
+		}
 		place := rule.Direction + strconv.Itoa(rule.Priority)
 		v.require(places[place] == "", "SecurityRuleConflict",
 			"Security rule %s conflicts with rule %s. Rules cannot have the same Priority and Direction.",

@@ -176,9 +176,10 @@ func (c *Cloud) stamp(res resource, state string) *record {
 	return rec
 }
 
-// link works out the fields that point back at whatever refers to a resource.
-func (c *Cloud) link() {
-	s, users := c.state, map[string][]Ref{}
+// link works out the fields that point back at whatever refers to a resource. s is the whole
+// state, or the part that [Cloud.around] returns.
+func (c *Cloud) link(s *State) {
+	users := map[string][]Ref{}
 	use := func(target Ref, user string) {
 		if target.ID != "" {
 			users[key(target.ID)] = append(users[key(target.ID)], Ref{user})
@@ -230,6 +231,21 @@ func (c *Cloud) link() {
 	for _, prefix := range s.Prefixes {
 		prefix.PublicIPs = users[key(prefix.ID)]
 	}
+}
+
+// around returns the resources whose links a write to res can change, and those that may refer to them.
+// The API allows no reference to another region.
+func (c *Cloud) around(res resource) *State {
+	s, region := c.state, res.top().Location
+	return &State{
+		SecurityGroups: inLocation(s.SecurityGroups, region), Networks: inLocation(s.Networks, region),
+		Interfaces: inLocation(s.Interfaces, region), LoadBalancers: inLocation(s.LoadBalancers, region),
+		PublicIPs: inLocation(s.PublicIPs, region), Prefixes: inLocation(s.Prefixes, region),
+	}
+}
+
+func inLocation[T resource](items []T, region string) []T {
+	return lists.Filter(items, func(item T) bool { return item.top().Location == region })
 }
 
 // key is an id as a map holds it: Azure ignores letter case.

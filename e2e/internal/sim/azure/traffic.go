@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
@@ -19,14 +20,16 @@ type frontendPlanes map[string]*sim.Plane
 func (c *Cloud) applyTraffic(changed resource) {
 	switch changed := changed.(type) {
 	case *LoadBalancer:
-		c.configure(changed.ID, c.machines(changed.Location))
+		c.configure(changed.ID, sync.OnceValue(func() map[backend]machine { return c.machines(changed.Location) }))
 	case *SecurityGroup, *Interface:
-		c.applyRegion(changed.top().Location)
+		if c.world.CarriesTraffic() {
+			c.applyRegion(changed.top().Location)
+		}
 	}
 }
 
 func (c *Cloud) applyRegion(region string) {
-	machines := c.machines(region)
+	machines := sync.OnceValue(func() map[backend]machine { return c.machines(region) })
 	for _, lb := range c.state.LoadBalancers {
 		if lb.Location == region {
 			c.configure(lb.ID, machines)
@@ -34,7 +37,7 @@ func (c *Cloud) applyRegion(region string) {
 	}
 }
 
-func (c *Cloud) configure(id string, machines map[backend]machine) {
+func (c *Cloud) configure(id string, machines func() map[backend]machine) {
 	lb := c.records[key(id)].live
 	if lb == nil || c.base.Closed() {
 		return
@@ -52,8 +55,8 @@ func (c *Cloud) configure(id string, machines map[backend]machine) {
 	for _, f := range lb.Frontends {
 		var listeners []sim.Listener
 		for _, rule := range lb.Rules {
-			if same(rule.Frontend.ID, f.ID) {
-				listeners = append(listeners, c.listener(lb, f, rule, machines))
+			if c.world.CarriesTraffic() && same(rule.Frontend.ID, f.ID) {
+				listeners = append(listeners, c.listener(lb, f, rule, machines()))
 			}
 		}
 		if planes[key(f.ID)] == nil {

@@ -173,34 +173,19 @@ func (c *Cloud) isFree(subnet *Subnetwork, addr netip.Addr) bool {
 		})
 }
 
-func (c *Cloud) reserved(addr netip.Addr) *Address {
-	for _, r := range c.resources {
-		if a, ok := r.(*Address); ok && a.VIP() == addr {
-			return a
+// settleAddress works out the status of an address, and gives it back if nothing holds it.
+func (c *Cloud) settleAddress(vip netip.Addr) {
+	a, holders := c.reserved(vip), c.rulesAt(vip)
+	if a != nil {
+		a.Users, a.Status = nil, "RESERVED"
+		for _, rule := range holders {
+			a.Users, a.Status = append(a.Users, rule.SelfLink), "IN_USE"
 		}
-	}
-	return nil
-}
-
-func (c *Cloud) settleAddresses() {
-	users, held := map[netip.Addr][]string{}, map[netip.Addr]bool{}
-	for _, rule := range all[*ForwardingRule](c.resources) {
-		vip := rule.VIP()
-		users[vip], held[vip] = append(users[vip], rule.SelfLink), true
-	}
-	for _, a := range all[*Address](c.resources) {
-		vip := a.VIP()
-		a.Users, a.Status, held[vip] = users[vip], "RESERVED", true
 		if a.creating() {
 			a.Status = "RESERVING"
-		} else if a.Users != nil {
-			a.Status = "IN_USE"
 		}
-	}
-	for addr, given := range c.allocated {
-		if !held[addr] {
-			c.world.Network().Release(given)
-			delete(c.allocated, addr)
-		}
+	} else if given, ok := c.allocated[vip]; ok && holders == nil {
+		c.world.Network().Release(given)
+		delete(c.allocated, vip)
 	}
 }

@@ -172,9 +172,12 @@ func (r *request) quotas(usage map[charge]int, region string, metrics []string) 
 
 // exceededQuota returns the quota that has no room for a new resource, or nil.
 func (r *request) exceededQuota(created Resource) *quota {
-	usage := usageOf(append(r.owned(created.meta().Kind), created))
+	kind := created.meta().Kind
 	for _, c := range chargesOf(created) {
-		if q := r.quota(usage, c.region, c.metric); q.Limit >= 0 && q.Usage > q.Limit {
+		if limit := r.quota(nil, c.region, c.metric).Limit; limit < 0 || len(r.index[indexKey{kind: kind}]) < limit {
+			continue // there is no need to count
+		}
+		if q := r.quota(usageOf(append(r.owned(kind), created)), c.region, c.metric); q.Usage > q.Limit {
 			return &q
 		}
 	}

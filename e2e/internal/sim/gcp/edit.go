@@ -21,21 +21,22 @@ func (c *Cloud) Edit(change func(*State)) {
 	state := stateOf(c.resources)
 	change(state)
 	clear(c.resources)
+	clear(c.index)
 	var added []Resource
 	for _, r := range state.resources() {
 		if r.meta().serial == 0 {
 			added = append(added, r)
 		} else {
 			stamp(r)
-			c.resources.put(r)
+			c.put(r)
 		}
 	}
 	c.seed(added...)
 }
 
 func (c *Cloud) applyAll() {
-	c.settle()
-	c.applyTraffic(everyFrontend)
+	c.settleAll()
+	c.applyTraffic(c.everyService())
 }
 
 func (c *Cloud) seed(added ...Resource) {
@@ -68,7 +69,7 @@ func (c *Cloud) seed(added ...Resource) {
 		must(0, cmp.Or(c.checkScope(at), c.prepareNew(in, at, r.(writable))))
 		m.Seeded = true
 		stamp(r)
-		c.resources.put(r)
+		c.put(r)
 	}
 	c.applyAll()
 }

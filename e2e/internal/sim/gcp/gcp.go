@@ -34,6 +34,7 @@ import (
 	"maps"
 	"net/http"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/sim"
@@ -82,6 +83,15 @@ type Limits struct {
 	Quotas map[string]int
 }
 
+// RaisedLimits lifts the rate limits, and sets every quota that the API shows.
+func RaisedLimits(quota int) Limits {
+	l := Limits{Reads: -1, Listings: -1, Writes: -1, OperationReads: -1, Quotas: map[string]int{}}
+	for _, metric := range slices.Concat(projectMetrics, regionMetrics) {
+		l.Quotas[metric] = quota
+	}
+	return l
+}
+
 // Cloud is a simulated Google Cloud. It implements [sim.Cloud].
 type Cloud struct {
 	world   *sim.World
@@ -92,13 +102,15 @@ type Cloud struct {
 	limits     Limits
 	zones      map[string][]string // by region
 	resources  store
+	index      index // of resources
 	operations store
+	history    index                 // of operations
 	requests   map[string]*operation // by project and requestId
 	accounts   map[string]Account    // by email
 	tokens     map[string]token
 	tokenURIs  map[string]bool
 	windows    map[rateGroup]*sim.FixedWindow
-	planes     map[frontendKey]*dataPlane
+	planes     map[string][]*dataPlane   // by backend service, IPv4 first
 	allocated  map[netip.Addr]netip.Addr // from a balancer's address to the one that the network gave
 	lastHost   int
 	socketErr  error
@@ -112,7 +124,8 @@ func New(world *sim.World, options Options) *Cloud {
 		world: world, options: options, base: sim.NewBase(0), resources: store{}, operations: store{},
 		requests: map[string]*operation{}, accounts: map[string]Account{Email: {Email: Email, Project: Project}},
 		tokens: map[string]token{}, tokenURIs: map[string]bool{}, windows: map[rateGroup]*sim.FixedWindow{},
-		planes: map[frontendKey]*dataPlane{}, allocated: map[netip.Addr]netip.Addr{}, zones: map[string][]string{},
+		planes: map[string][]*dataPlane{}, allocated: map[netip.Addr]netip.Addr{}, zones: map[string][]string{},
+		index: index{}, history: index{},
 	}
 	c.mux = c.newMux()
 	c.SetLimits(options.Limits)
@@ -120,7 +133,7 @@ func New(world *sim.World, options Options) *Cloud {
 		c.zones[region] = realZones(region)
 		c.addSubnet(Subnet{Region: region, Name: Default, Range: "10.0.0.0/16", IPv6: external})
 	}
-	c.settle()
+	c.settleAll()
 	return c
 }
 
@@ -139,8 +152,10 @@ func (c *Cloud) SetLimits(limits Limits) {
 func (c *Cloud) Close() error {
 	defer c.base.Lock()()
 	c.base.Close()
-	for _, dp := range c.planes {
-		dp.plane.Close()
+	for _, planes := range c.planes {
+		for _, dp := range planes {
+			dp.plane.Close()
+		}
 	}
 	for _, addr := range c.allocated {
 		c.world.Network().Release(addr)

@@ -102,10 +102,13 @@ func listEndpoints(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	members, next, err := page(r, r.members(g))
+	members := untyped(r.members(g))
+	slices.SortFunc(members, byLink)
+	members, next, err := page(r, members, func(Resource) bool { return true })
 	return listReply[[]map[string]endpoint]{
 		Kind: "compute#networkEndpointGroupsListNetworkEndpoints", NextPageToken: next,
-		Items: lists.Map(members, func(in *Instance) map[string]endpoint {
+		Items: lists.Map(members, func(member Resource) map[string]endpoint {
+			in := member.(*Instance)
 			return map[string]endpoint{"networkEndpoint": {in.Name, in.nic().NetworkIP}}
 		}),
 	}, err

@@ -8,8 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-
-	"github.com/spanlb/spanlb/e2e/internal/sim/lists"
 )
 
 const maxPageSize = 500
@@ -29,9 +27,9 @@ type warning struct {
 	Data    []map[string]string `json:"data"`
 }
 
-// page sorts resources by name, and cuts out those that the request asks for. A token holds a name
-// and not a position, so a deletion between two pages skips nothing.
-func page[T Resource](r *request, items []T) (_ []T, next string, _ error) {
+// page cuts out what the request asks for from the resources that match. They must be in the order of
+// their links. A token holds a name and not a position, so a deletion between two pages skips nothing.
+func page(r *request, sorted []Resource, matches predicate) (items []Resource, next string, _ error) {
 	query := r.URL.Query()
 	asked, err := strconv.Atoi(cmp.Or(query.Get("maxResults"), "0"))
 	if err != nil || asked < 0 || asked > maxPageSize {
@@ -45,13 +43,34 @@ func page[T Resource](r *request, items []T) (_ []T, next string, _ error) {
 	if order := query.Get("orderBy"); order != "" && order != "name" {
 		return nil, "", invalid("orderBy", order, "The simulator sorts by name only.")
 	}
-	key := func(item T) string { return relative(item.meta().SelfLink) }
-	items = lists.Filter(items, func(item T) bool { return key(item) >= string(from) })
-	slices.SortFunc(items, func(a, b T) int { return cmp.Compare(key(a), key(b)) })
-	if len(items) <= size {
-		return items, "", nil
+	first, _ := searchLink(sorted, apiRoot+string(from))
+	for _, item := range sorted[first:] {
+		switch {
+		case !matches(item):
+		case len(items) == size:
+			return items, base64.URLEncoding.EncodeToString([]byte(relative(item.meta().SelfLink))), nil
+		default:
+			items = append(items, item)
+		}
 	}
-	return items[:size], base64.URLEncoding.EncodeToString([]byte(key(items[size]))), nil
+	return items, "", nil
+}
+
+func byLink(a, b Resource) int { return cmp.Compare(a.meta().SelfLink, b.meta().SelfLink) }
+
+// candidates returns the resources of the request's kind that it can see, in the order of their links.
+func (r *request) candidates() []Resource {
+	key := indexKey{kind: "compute#" + r.route.kind}
+	switch {
+	case r.route.scope == "":
+		places := slices.SortedFunc(maps.Values(r.places()), byLink)
+		return slices.DeleteFunc(places, func(place Resource) bool { return place.meta().Kind != key.kind })
+	case r.effects.LostScope:
+		return nil
+	case r.route.path == globalOps.path:
+		return r.history[key]
+	}
+	return r.index[key]
 }
 
 // selected returns a page of the collection's resources that are in scope and pass the filter.
@@ -60,12 +79,10 @@ func (r *request) selected(inScope func(scope) bool) (_ []Resource, next string,
 	if err != nil {
 		return nil, "", err
 	}
-	kind := "compute#" + r.route.kind
-	items := slices.DeleteFunc(slices.Collect(maps.Values(r.visible())), func(item Resource) bool {
+	return page(r, r.candidates(), func(item Resource) bool {
 		m := item.meta()
-		return m.Kind != kind || !inScope(m.scope) || r.effects.Hides(m.created) || !matches(item)
+		return inScope(m.scope) && !r.effects.Hides(m.created) && matches(item)
 	})
-	return page(r, items)
 }
 
 func list(r *request) (any, error) {

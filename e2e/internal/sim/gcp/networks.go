@@ -66,9 +66,9 @@ func (c *Cloud) addSubnet(s Subnet) *Subnetwork {
 	}
 	network.Seeded, subnet.Seeded = true, true
 	if c.resources[network.SelfLink] == nil {
-		c.resources.put(network)
+		c.put(network)
 	}
-	c.resources.put(subnet)
+	c.put(subnet)
 	return subnet
 }
 

@@ -78,6 +78,7 @@ func (r *request) start(target, result Resource, failure *Failure) *operation {
 	}
 	op.CreationTimestamp, m.running = "", op
 	r.operations.put(op)
+	r.history.add(op)
 	if op.ClientOperationID != "" {
 		r.requests[r.scope.project+"/"+op.ClientOperationID] = op
 	}
@@ -87,7 +88,7 @@ func (r *request) start(target, result Resource, failure *Failure) *operation {
 	if delay, hang := r.operationTime(), r.effects.ActionHangs; delay == 0 && hang == nil {
 		r.finish(op, target, failure)
 	} else {
-		r.settle()
+		r.settle(target)
 		go r.base.RunAfter(hang, delay, func() { r.finish(op, target, failure) })
 	}
 	return op
@@ -114,13 +115,14 @@ func (c *Cloud) finish(op *operation, target Resource, failure *Failure) {
 	case failure == nil && op.result != nil:
 		op.result.meta().running = nil
 		stamp(op.result)
-		c.resources.put(op.result)
+		c.put(op.result)
 	case failure == nil, target.meta().creating():
-		delete(c.resources, op.TargetLink)
+		c.drop(op.TargetLink)
 	}
 	target.meta().running = nil
-	c.settle()
-	c.applyTraffic(func(f *frontend) bool { return f.dependsOn(target) || op.result != nil && f.dependsOn(op.result) })
+	c.settle(target)
+	c.settle(c.resources[op.TargetLink])
+	c.applyTraffic(append(c.servicesNear(target), c.servicesNear(op.result)...))
 	op.Status, op.Progress, op.EndTime, op.Failure, op.result = "DONE", 100, timestamp(time.Now()), failure, nil
 	close(op.done)
 }

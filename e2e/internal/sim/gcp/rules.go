@@ -70,10 +70,6 @@ func (f *ForwardingRule) spans() []portSpan {
 	return lists.Map(f.Ports, parseSpan)
 }
 
-func (c *Cloud) rulesAt(addr netip.Addr) []*ForwardingRule {
-	return lists.Filter(all[*ForwardingRule](c.resources), func(f *ForwardingRule) bool { return f.VIP() == addr })
-}
-
 func (f *ForwardingRule) prepare(c *Cloud) error {
 	if err := cmp.Or(
 		oneOf("IPProtocol", &f.IPProtocol, "TCP", "UDP", anyProtocol),

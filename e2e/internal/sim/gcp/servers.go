@@ -102,10 +102,10 @@ func (c *Cloud) AddServer(s sim.Server) error {
 	if err := c.connect(in, subnet); err != nil {
 		return fmt.Errorf("server %s: %w", s.Name, err)
 	}
-	c.resources.put(in)
+	c.put(in)
 	if old != nil {
 		if old != in {
-			delete(c.resources, old.SelfLink)
+			c.drop(old.SelfLink)
 		}
 		c.applyAll()
 	}
@@ -143,7 +143,7 @@ func (c *Cloud) connect(in *Instance, subnet *Subnetwork) (err error) {
 func (c *Cloud) RemoveServer(name string) {
 	defer c.base.Lock()()
 	if in := c.instanceOf(name); in != nil {
-		delete(c.resources, in.SelfLink)
+		c.drop(in.SelfLink)
 		c.applyAll()
 	}
 }
@@ -168,7 +168,10 @@ func (c *Cloud) SetNetworkTags(server string, tags ...string) {
 }
 
 func (c *Cloud) instanceOf(server string) *Instance {
-	return lists.Find(all[*Instance](c.resources), func(in *Instance) bool { return in.Server.Name == server })
+	in, _ := lists.Find(c.index[indexKey{kind: "compute#instance"}], func(r Resource) bool {
+		return r.(*Instance).Server.Name == server
+	}).(*Instance)
+	return in
 }
 
 func (c *Cloud) mustInstanceOf(server string) *Instance {

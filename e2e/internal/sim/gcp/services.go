@@ -124,10 +124,8 @@ func (s *BackendService) prepareBackends(c *Cloud) error {
 
 func (s *BackendService) mayReplace(c *Cloud, old Resource) error {
 	err := unchanged("loadBalancingScheme", s.LoadBalancingScheme, old.(*BackendService).LoadBalancingScheme)
-	for _, rule := range all[*ForwardingRule](c.resources) {
-		if rule.BackendService == s.SelfLink {
-			err = cmp.Or(err, rule.fits(s))
-		}
+	for _, rule := range c.rulesOf(s.SelfLink) {
+		err = cmp.Or(err, rule.fits(s))
 	}
 	return err
 }
@@ -162,7 +160,7 @@ func getHealth(r *request) (any, error) {
 		Kind         string         `json:"kind"`
 		HealthStatus []healthStatus `json:"healthStatus,omitempty"`
 	}{Kind: "compute#backendServiceGroupHealth"}
-	planes := r.planesOf(s)
+	planes := r.planes[s.SelfLink]
 	for _, in := range r.members(group) {
 		if status := healthOf(in, planes); status.ForwardingRule != "" {
 			reply.HealthStatus = append(reply.HealthStatus, status)

@@ -141,7 +141,7 @@ func (c *Cloud) summarize(s *BackendService) sim.Balancer {
 	if json.Unmarshal([]byte(s.Description), &b.Tags) != nil || b.Tags == nil {
 		b.Tags = map[string]string{}
 	}
-	planes := c.planesOf(s)
+	planes := c.planes[s.SelfLink]
 	for _, dp := range planes {
 		b.Addresses = append(b.Addresses, dp.vip.String())
 		b.Ports = sortPorts(append(b.Ports, dp.ports...))

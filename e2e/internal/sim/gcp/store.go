@@ -164,24 +164,32 @@ func (s store) userOf(r Resource) (link string, used bool) {
 	return "", false
 }
 
-// settle follows every change. It works out the fields that follow from others, and gives back
-// the addresses that nothing holds.
-func (c *Cloud) settle() {
-	c.settleAddresses()
-	for _, r := range c.resources {
-		switch r := r.(type) {
-		case *EndpointGroup:
-			// A VM that is deleted, or leaves the subnet, leaves the group.
-			r.Instances = slices.DeleteFunc(r.Instances, func(name string) bool { return c.member(r, name) == nil })
-			r.Size = len(r.Instances)
-		case *Network:
-			r.Subnetworks = nil
-			for _, subnet := range all[*Subnetwork](c.resources) {
-				if subnet.Network == r.SelfLink {
-					r.Subnetworks = append(r.Subnetworks, subnet.SelfLink)
-				}
+// settle follows a change to a resource, or its deletion. It works out the fields that follow from others.
+func (c *Cloud) settle(r Resource) {
+	switch r := r.(type) {
+	case holder:
+		c.settleAddress(r.VIP())
+	case *EndpointGroup:
+		// A VM that is deleted, or leaves the subnet, leaves the group.
+		r.Instances = slices.DeleteFunc(r.Instances, func(name string) bool { return c.member(r, name) == nil })
+		r.Size = len(r.Instances)
+	case *Network:
+		r.Subnetworks = nil
+		for _, subnet := range all[*Subnetwork](c.resources) {
+			if subnet.Network == r.SelfLink {
+				r.Subnetworks = append(r.Subnetworks, subnet.SelfLink)
 			}
 		}
+	}
+}
+
+// settleAll follows a change that was not made through the API.
+func (c *Cloud) settleAll() {
+	for _, r := range c.resources {
+		c.settle(r)
+	}
+	for vip := range c.allocated {
+		c.settleAddress(vip)
 	}
 }
 

@@ -22,18 +22,34 @@ type frontend struct {
 	rules   []*ForwardingRule
 }
 
-type frontendKey struct {
-	service string
-	vip     netip.Addr
+// servicesNear returns the links of the backend services whose traffic may depend on r, which can be nil.
+func (c *Cloud) servicesNear(r Resource) (links []string) {
+	switch r := r.(type) {
+	case *BackendService:
+		return []string{r.SelfLink}
+	case *ForwardingRule:
+		return []string{r.BackendService}
+	case *EndpointGroup, *HealthCheck:
+		for _, user := range c.index[indexKey{uses: r.meta().SelfLink}] {
+			links = append(links, user.meta().SelfLink)
+		}
+	case *Firewall:
+		if r.destinations() == nil {
+			return c.everyService()
+		}
+		for _, vip := range r.destinations() {
+			for _, rule := range c.rulesAt(vip) {
+				links = append(links, rule.BackendService)
+			}
+		}
+	}
+	return links
 }
 
-func (f *frontend) dependsOn(r Resource) bool {
-	if firewall, ok := r.(*Firewall); ok {
-		return firewall.guards(f.vip)
-	}
-	link := r.meta().SelfLink
-	return link == f.service.SelfLink || slices.Contains(uses(f.service), link) ||
-		slices.Contains(uses(r), f.service.SelfLink)
+// everyService includes those that are gone but still have a plane.
+func (c *Cloud) everyService() []string {
+	links := lists.Map(all[*BackendService](c.resources), func(s *BackendService) string { return s.SelfLink })
+	return slices.AppendSeq(links, maps.Keys(c.planes))
 }
 
 // dataPlane is the traffic state of one frontend.
@@ -51,36 +67,43 @@ type backendVM struct {
 	drained  time.Time // when its connections are cut; zero while it is a backend
 }
 
-// applyTraffic brings the planes of the frontends that have changed in line with the resources.
-func (c *Cloud) applyTraffic(changed func(*frontend) bool) {
-	frontends := map[frontendKey]*frontend{}
-	for _, rule := range all[*ForwardingRule](c.resources) {
-		service := find[*BackendService](c.resources, rule.BackendService)
-		if service != nil && !rule.creating() && !c.base.Closed() {
-			key := frontendKey{rule.BackendService, rule.VIP()}
-			f := cmp.Or(frontends[key], &frontend{service: service, vip: key.vip})
-			f.rules, frontends[key] = append(f.rules, rule), f
-		}
+// applyTraffic brings the planes of some backend services in line with the resources.
+func (c *Cloud) applyTraffic(services []string) {
+	services = slices.Compact(slices.Sorted(slices.Values(services)))
+	// Old planes go first, since a new one may take over an address.
+	for _, link := range services {
+		c.updatePlanes(link)
 	}
-	for key, dp := range c.planes {
-		if frontends[key] == nil {
-			dp.plane.Close()
-			delete(c.planes, key)
-		}
-	}
-	for key, f := range frontends {
-		dp, existed := c.planes[key]
-		if !existed {
-			dp = &dataPlane{plane: c.world.NewPlane(provider, f.service.scope.region), vms: map[string]*backendVM{}}
-			c.planes[key] = dp
-		}
-		if dp.frontend = f; !existed || changed(f) {
+	for _, link := range services {
+		for _, dp := range c.planes[link] {
 			c.configure(dp)
 		}
 	}
 }
 
-func everyFrontend(*frontend) bool { return true }
+// updatePlanes gives a backend service one plane for each of its frontends, and closes its others.
+func (c *Cloud) updatePlanes(link string) {
+	service, old := find[*BackendService](c.resources, link), c.planes[link]
+	rulesAt := map[netip.Addr][]*ForwardingRule{}
+	for _, rule := range c.rulesOf(link) {
+		if service != nil && !rule.creating() && !c.base.Closed() {
+			rulesAt[rule.VIP()] = append(rulesAt[rule.VIP()], rule)
+		}
+	}
+	delete(c.planes, link)
+	for _, dp := range old {
+		if rulesAt[dp.vip] == nil {
+			dp.plane.Close()
+		}
+	}
+	for _, vip := range slices.SortedFunc(maps.Keys(rulesAt), netip.Addr.Compare) {
+		dp := lists.Find(old, func(dp *dataPlane) bool { return dp.vip == vip })
+		if dp == nil {
+			dp = &dataPlane{plane: c.world.NewPlane(provider, service.scope.region), vms: map[string]*backendVM{}}
+		}
+		dp.frontend, c.planes[link] = &frontend{service, vip, rulesAt[vip]}, append(c.planes[link], dp)
+	}
+}
 
 func (c *Cloud) backendsOf(s *BackendService) (backends []*Instance) {
 	for _, link := range s.groups() {
@@ -106,9 +129,7 @@ func (c *Cloud) trackVMs(dp *dataPlane) {
 		}
 		if vm.drained.IsZero() {
 			vm.drained = now.Add(drain)
-			go c.base.RunAfter(nil, drain, func() {
-				c.applyTraffic(func(f *frontend) bool { return f == dp.frontend })
-			})
+			go c.base.RunAfter(nil, drain, func() { c.applyTraffic([]string{dp.service.SelfLink}) })
 		}
 		if now.Before(vm.drained) {
 			current[link] = vm
@@ -120,6 +141,9 @@ func (c *Cloud) trackVMs(dp *dataPlane) {
 func (c *Cloud) configure(dp *dataPlane) {
 	c.trackVMs(dp)
 	vms := lists.Map(slices.Sorted(maps.Keys(dp.vms)), func(link string) *backendVM { return dp.vms[link] })
+	if !c.world.CarriesTraffic() {
+		vms = nil
+	}
 	guards := c.guardsOf(dp.vip)
 	var check *sim.Check
 	if links := dp.service.HealthChecks; len(links) > 0 {
@@ -154,10 +178,6 @@ func (c *Cloud) configure(dp *dataPlane) {
 		return l
 	})
 	c.socketErr = cmp.Or(c.socketErr, dp.plane.Configure(addrs, dp.listeners))
-}
-
-func (c *Cloud) guardsOf(vip netip.Addr) []*Firewall {
-	return lists.Filter(all[*Firewall](c.resources), func(f *Firewall) bool { return f.guards(vip) })
 }
 
 func (f *frontend) target(vm *backendVM, port int, firewall policy) sim.Target {
@@ -231,15 +251,6 @@ func namedPorts(rule *ForwardingRule, guards []*Firewall, protocol sim.Protocol)
 		}
 	}
 	return numbers
-}
-
-// planesOf returns a backend service's planes, IPv4 first.
-func (c *Cloud) planesOf(s *BackendService) []*dataPlane {
-	planes := lists.Filter(slices.Collect(maps.Values(c.planes)), func(dp *dataPlane) bool {
-		return dp.service.SelfLink == s.SelfLink
-	})
-	slices.SortFunc(planes, func(a, b *dataPlane) int { return a.vip.Compare(b.vip) })
-	return planes
 }
 
 // health is the worst result among the listeners, each of which runs the one check for itself.

@@ -79,7 +79,7 @@ func insert(r *request) (any, error) {
 	if full := r.exceededQuota(created); full != nil {
 		return r.start(created, nil, newFailure(http.StatusForbidden, "QUOTA_EXCEEDED", full.message())), nil
 	}
-	r.resources.put(created)
+	r.put(created)
 	return r.start(created, created, nil), nil
 }
 

@@ -58,7 +58,7 @@ func (c *Cloud) apply(id int) {
 		}
 		return
 	}
-	if dp := c.start(nb); dp.hanging == 0 {
+	if dp := c.start(nb); dp.hanging == 0 && c.world.CarriesTraffic() {
 		listeners := lists.Map(nb.Configs, func(config *Config) sim.Listener { return c.listener(nb, config, dp) })
 		c.socketErr = cmp.Or(c.socketErr, dp.plane.Configure([]netip.Addr{nb.IPv4, nb.IPv6}, listeners))
 	}

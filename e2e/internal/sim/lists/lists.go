@@ -37,6 +37,16 @@ func Filter[T any](items []T, match func(T) bool) []T {
 	return out
 }
 
+// Count returns how many items match.
+func Count[T any](items []T, match func(T) bool) (n int) {
+	for _, item := range items {
+		if match(item) {
+			n++
+		}
+	}
+	return n
+}
+
 // Find returns the first item that matches, or the zero value.
 func Find[T any](items []T, match func(T) bool) (found T) {
 	if i := slices.IndexFunc(items, match); i >= 0 {
