@@ -55,7 +55,7 @@ func (c *ControlPlane) startEtcd(ctx context.Context) error {
 		"--listen-client-urls=unix://"+etcdSocket, "--advertise-client-urls=unix://"+etcdSocket,
 		"--listen-peer-urls=unix://"+etcdPeerSocket, "--initial-advertise-peer-urls=unix://"+etcdPeerSocket,
 		"--initial-cluster=default=unix://"+etcdPeerSocket,
-		"--unsafe-no-fsync", "--logger=zap", "--log-level=error",
+		"--unsafe-no-fsync", "--quota-backend-bytes=8589934592", "--logger=zap", "--log-level=error",
 	)
 	if err != nil {
 		return err

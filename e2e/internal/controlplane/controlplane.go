@@ -159,6 +159,13 @@ func (c *ControlPlane) prepareDir() (err error) {
 
 func (c *ControlPlane) file(name string) string { return filepath.Join(c.opts.Dir, name) }
 
+// Process returns one of the programs, or nil if it is not running.
+func (c *ControlPlane) Process(program programs.Program) *process.Process {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.running[program]
+}
+
 // Failed delivers an error if a program exits unexpectedly.
 func (c *ControlPlane) Failed() <-chan error { return c.failed }
 

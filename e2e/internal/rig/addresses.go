@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -12,29 +13,37 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
 	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
 // poll is the interval of the waits. It does not affect the measured times, which come from the watch.
 const poll = 100 * time.Millisecond
 
-// addressLog records when each address first appeared in a Service's status.
+// addressLog records when each balancer first had an address in its Service's status.
 type addressLog struct {
+	aws *aws.Cloud
+
 	mu        sync.Mutex
-	byService map[string][]addressSeen
+	known     map[serviceAddress]bool
+	byService map[string][]balancerSeen
 }
 
-// addressSeen stands for one balancer, since each has one IPv4 address. That holds for an NLB while
-// its nodes are in one zone.
-type addressSeen struct {
-	address string
-	at      time.Time
+type serviceAddress struct {
+	service string
+	address netip.Addr
+}
+
+type balancerSeen struct {
+	// id is the balancer's one IPv4 address, or its id in AWS, where it has an address in each zone.
+	id string
+	at time.Time
 }
 
 func (r *Rig) watchServices(ctx context.Context) error {
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	r.OnStop(stop)
-	r.addressLog = &addressLog{byService: map[string][]addressSeen{}}
+	r.addressLog = &addressLog{aws: r.AWS, known: map[serviceAddress]bool{}, byService: map[string][]balancerSeen{}}
 	informer := informers.NewSharedInformerFactory(r.Clientset, 0).Core().V1().Services().Informer()
 	if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    r.addressLog.record,
@@ -53,21 +62,25 @@ func (s *addressLog) record(object any) {
 	defer s.mu.Unlock()
 	for _, ingress := range svc.Status.LoadBalancer.Ingress {
 		ip, _ := netip.ParseAddr(ingress.IP)
-		if ip.Is4() &&
-			!slices.ContainsFunc(s.byService[svc.Name], func(o addressSeen) bool { return o.address == ingress.IP }) {
-			s.byService[svc.Name] = append(s.byService[svc.Name], addressSeen{ingress.IP, now})
+		if !ip.Is4() || s.known[serviceAddress{svc.Name, ip}] {
+			continue
+		}
+		s.known[serviceAddress{svc.Name, ip}] = true
+		id, seen := cmp.Or(s.aws.BalancerAt(ip), ingress.IP), s.byService[svc.Name]
+		if !slices.ContainsFunc(seen, func(b balancerSeen) bool { return b.id == id }) {
+			s.byService[svc.Name] = append(seen, balancerSeen{id, now})
 		}
 	}
 }
 
-// completed returns the time at which the last of the Services got its nth address.
+// completed returns the time at which the last of the Services got its nth balancer.
 func (s *addressLog) completed(services []Service, n int) (last time.Time, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, service := range services {
 		seen := s.byService[service.Name]
 		if len(seen) < n {
-			return last, fmt.Errorf("the Service %s has %d of %d addresses", service.Name, len(seen), n)
+			return last, fmt.Errorf("the Service %s has %d of %d balancers", service.Name, len(seen), n)
 		}
 		if at := seen[n-1].at; at.After(last) {
 			last = at
@@ -76,8 +89,18 @@ func (s *addressLog) completed(services []Service, n int) (last time.Time, err e
 	return last, nil
 }
 
-// AwaitAddresses waits until each Service has n IPv4 addresses, and returns the time at which the
-// last one got there.
+// Published returns how many balancers the Services have had in their status.
+func (r *Rig) Published() (n int) {
+	r.addressLog.mu.Lock()
+	defer r.addressLog.mu.Unlock()
+	for _, seen := range r.addressLog.byService {
+		n += len(seen)
+	}
+	return n
+}
+
+// AwaitAddresses waits until each Service has the addresses of n balancers, and returns the time at which
+// the last one got there.
 func (r *Rig) AwaitAddresses(ctx context.Context, services []Service, n int) (at time.Time, err error) {
 	err = wait.Poll{Every: poll}.For(ctx, func() (err error) {
 		at, err = r.addressLog.completed(services, n)

@@ -26,8 +26,7 @@ func (r *Rig) ReplacePod(ctx context.Context, s Service, serial int) error {
 // Heartbeat updates a Node's status as a kubelet does. Successive serials cycle through all nodes,
 // and each sets a different time, so the patch is never a no-op.
 func (r *Rig) Heartbeat(ctx context.Context, serial int) error {
-	regions := r.opts.Regions
-	name := NodeName(regions[serial%len(regions)], serial/len(regions)%r.opts.NodesPerRegion)
+	name := r.nodes[serial%len(r.nodes)].Name
 	at := time.Now().Add(time.Duration(serial+1) * time.Second).UTC().Format(time.RFC3339)
 	return r.Client.Status().Patch(ctx, build.Node(name, nil), replace("/status/conditions/0/lastHeartbeatTime", at))
 }

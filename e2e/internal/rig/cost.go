@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"slices"
 	"time"
 
-	"github.com/spanlb/spanlb/e2e/internal/sim"
 	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
@@ -47,18 +44,11 @@ func (r *Rig) Meter() Meter {
 
 // Cost returns the requests made since the Meter began. done is when the step's result became visible.
 func (m Meter) Cost(done time.Time) (c Cost, err error) {
-	c = Cost{Took: done.Sub(m.Began), Throttled: int(m.rig.recorder.throttled.Load()), Operations: map[string]int{}}
-	for _, request := range m.rig.World.Requests() {
-		c.Requests++
-		c.Operations[request.Operation]++
-		if request.Write {
-			c.Writes++
-		}
-		if request.Status == http.StatusTooManyRequests {
-			c.Throttled++
-		}
+	tally := m.rig.World.Tally()
+	c = Cost{
+		Took: done.Sub(m.Began), Requests: tally.Requests, Writes: tally.Writes, Operations: tally.Operations,
+		Throttled: tally.Throttled + int(m.rig.recorder.throttled.Load()), KubeOperations: map[string]int{},
 	}
-	c.KubeOperations = map[string]int{}
 	writes, _, err := m.rig.Audit(m.offset)
 	for _, write := range writes {
 		c.KubeOperations[write.Verb+" "+write.Resource()]++
@@ -84,11 +74,9 @@ func (m Meter) Settled(ctx context.Context, done time.Time, quiet time.Duration)
 // returns the time of the last request.
 func (r *Rig) AwaitQuiet(ctx context.Context, quiet time.Duration) (last time.Time, err error) {
 	err = wait.Poll{Every: quiet / 4}.For(ctx, func() error {
-		requests := r.World.Requests()
-		if len(requests) == 0 {
+		if last = r.World.Tally().Last; last.IsZero() {
 			return errors.New("the controller has made no cloud request")
 		}
-		last = slices.MaxFunc(requests, func(a, b sim.Request) int { return a.Time.Compare(b.Time) }).Time
 		return wait.That(time.Since(last) >= quiet, "the controller keeps making cloud requests")
 	})
 	return last, err

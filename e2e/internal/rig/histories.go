@@ -18,7 +18,7 @@ func (r *Rig) AwaitHistories(ctx context.Context) error {
 		addresses        int
 		healthy, failing bool
 	}
-	return wait.Poll{Every: time.Second}.For(ctx, func() error {
+	return wait.Poll{Every: time.Second, Factor: 1.3}.For(ctx, func() error {
 		var (
 			balancers v1alpha1.RegionalBalancerList
 			histories v1alpha1.ServiceHistoryList

@@ -7,14 +7,19 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 	"github.com/spanlb/spanlb/e2e/internal/sim"
+	"github.com/spanlb/spanlb/e2e/internal/sim/azure"
 	"github.com/spanlb/spanlb/regions"
 )
 
@@ -27,10 +32,13 @@ const (
 
 // Options say what to measure on.
 type Options struct {
-	// Regions each get NodesPerRegion nodes. Only their clouds get an account.
+	// Regions each get NodesPerRegion nodes. Only their clouds get an account, and each
+	// region of Azure has its own, with its own subscription.
 	Regions        []regions.Region
 	NodesPerRegion int
-	Clouds         sandbox.CloudOptions
+	// NodesIn replaces NodesPerRegion for some of them.
+	NodesIn map[regions.Region]int
+	Clouds  sandbox.CloudOptions
 	// Dir keeps the logs. If empty, a temporary folder is used and removed by Stop.
 	Dir string
 }
@@ -42,6 +50,7 @@ type Rig struct {
 	opts Options
 	// kubeconfig is that of the measured controller, whose writes are audited.
 	kubeconfig string
+	nodes      []sandbox.Node
 	addressLog *addressLog
 	recorder   *awsRecorder
 }
@@ -62,7 +71,7 @@ func Start(ctx context.Context, opts Options) (_ *Rig, err error) {
 	}
 	r.kubeconfig, err = r.NewUser(ctx, "measured",
 		`{verbs: ["*"], apiGroups: ["*"], resources: ["*"]}`, `{verbs: ["*"], nonResourceURLs: ["*"]}`)
-	if err = errors.Join(err, r.watchServices(ctx)); err != nil {
+	if err = errors.Join(err, r.addRegions(ctx), r.watchServices(ctx)); err != nil {
 		r.Stop()
 		return nil, err
 	}
@@ -78,25 +87,50 @@ func node(region regions.Region, i int) sandbox.Node {
 	return sandbox.Node{Name: NodeName(region, i), Provider: region.Provider, Region: region.Name}
 }
 
+// NodeCount returns how many nodes a region has.
+func (o Options) NodeCount(region regions.Region) int {
+	return cmp.Or(o.NodesIn[region], o.NodesPerRegion)
+}
+
+func (r *Rig) addRegions(ctx context.Context) error {
+	for n, region := range r.opts.Regions {
+		var edit func(*corev1.Node)
+		if region.Provider == "azure" {
+			subscription := fmt.Sprintf("00000000-0000-0000-0001-%012d", n)
+			if err := r.AddAzureAccount(ctx, subscription, region.Name); err != nil {
+				return err
+			}
+			edit = func(node *corev1.Node) {
+				node.Spec.ProviderID = strings.Replace(node.Spec.ProviderID, azure.Subscription, subscription, 1)
+			}
+		}
+		for i := range r.opts.NodeCount(region) {
+			added := node(region, i)
+			added.Edit = edit
+			r.nodes = append(r.nodes, added)
+		}
+	}
+	return r.AddNodes(ctx, r.nodes...)
+}
+
 func (r *Rig) sandboxOptions() sandbox.Options {
 	clouds := r.opts.Clouds
 	clouds.Hetzner.ActionTime, clouds.WrapAWS = ActionTime, r.recorder.wrap
 	clouds.NoAccount = slices.Clone(sandbox.Providers)
-	// Unlike the other clouds, AWS does not tell a client that its limits are raised.
+	// Unlike Hetzner and Linode, GCP and AWS do not tell a client that their limits are raised.
+	if clouds.GCP.Limits.Writes < 0 {
+		clouds.GCPAccount = map[string]string{"requests-per-minute": "1000000"}
+	}
 	if limits := clouds.AWS.Limits; limits != nil && len(limits.Rates) == 0 {
 		clouds.AWSAccount = map[string]string{"request-rate-factor": "10000"}
 	}
-	var nodes []sandbox.Node
 	for _, region := range r.opts.Regions {
 		clouds.NoAccount = slices.DeleteFunc(clouds.NoAccount, func(name string) bool {
-			return name == region.Provider
+			return name == region.Provider && name != "azure"
 		})
-		for i := range r.opts.NodesPerRegion {
-			nodes = append(nodes, node(region, i))
-		}
 	}
 	return sandbox.Options{
-		Dir: r.opts.Dir, Nodes: nodes, NoPods: true, NoController: true,
+		Dir: r.opts.Dir, NoPods: true, NoController: true,
 		Sim: sim.Options{TimeScale: 1, Latency: Latency}, Clouds: clouds,
 		AuditRule: auditRule, APIServerArgs: []string{"--service-node-port-range=20000-32767"},
 	}

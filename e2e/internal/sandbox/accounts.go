@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/spanlb/spanlb/e2e/internal/build"
 	"github.com/spanlb/spanlb/e2e/internal/machines"
@@ -59,24 +60,45 @@ func (s *Sandbox) createAccounts(ctx context.Context) error {
 		s.Hetzner.AddNetwork(opts.HetznerNetwork, machines.PrivateRange)
 		hetznerOptions = map[string]string{"network": opts.HetznerNetwork}
 	}
-	azureOptions := map[string]string{
-		"subscription": azure.Subscription, "resource-group": azure.ResourceGroup, "authority": s.AzureURL,
-	}
-	maps.Copy(azureOptions, opts.AzureAccount)
 	err := s.Client.Create(ctx, build.Namespace(namespace))
 	for _, spec := range []v1alpha1.CloudAccountSpec{
 		{Provider: "hetzner", Endpoint: s.HetznerURL, Options: hetznerOptions},
 		{Provider: "linode", Endpoint: s.LinodeURL},
 		{Provider: "aws", Endpoint: s.AWSURL, Options: maps.Clone(opts.AWSAccount)},
 		{Provider: "gcp", Endpoint: s.GCPURL, Options: maps.Clone(opts.GCPAccount)},
-		{Provider: "azure", Endpoint: s.AzureURL, Options: azureOptions},
+		{Provider: "azure", Endpoint: s.AzureURL, Options: s.azureOptions(azure.Subscription)},
 	} {
 		if name := spec.Provider; err == nil && !slices.Contains(opts.NoAccount, name) {
-			spec.CredentialsSecret = name
-			secret := &corev1.Secret{ObjectMeta: build.Meta(namespace, name), Data: s.Credentials(name)}
-			account := &v1alpha1.CloudAccount{ObjectMeta: s.ClusterScoped(name), Spec: spec}
-			err = errors.Join(s.Client.Create(ctx, secret), s.Client.Create(ctx, account))
+			err = s.createAccount(ctx, name, spec, s.Credentials(name))
 		}
 	}
 	return err
+}
+
+func (s *Sandbox) createAccount(
+	ctx context.Context, name string, spec v1alpha1.CloudAccountSpec, credentials map[string][]byte,
+) error {
+	spec.CredentialsSecret = name
+	secret := &corev1.Secret{ObjectMeta: build.Meta(cmp.Or(s.partition, Namespace), name), Data: credentials}
+	account := &v1alpha1.CloudAccount{ObjectMeta: s.ClusterScoped(name), Spec: spec}
+	return errors.Join(s.Client.Create(ctx, secret), s.Client.Create(ctx, account))
+}
+
+func (s *Sandbox) azureOptions(subscription string) map[string]string {
+	options := map[string]string{
+		"subscription": subscription, "resource-group": azure.ResourceGroup, "authority": s.AzureURL,
+	}
+	maps.Copy(options, s.opts.Clouds.AzureAccount)
+	return options
+}
+
+// AddAzureAccount makes a further subscription, and a CloudAccount that serves one region's nodes from it.
+func (s *Sandbox) AddAzureAccount(ctx context.Context, subscription, region string) error {
+	s.Azure.AddSubscription(subscription, region)
+	credentials := s.Credentials("azure")
+	credentials["client-id"] = []byte(subscription)
+	return s.createAccount(ctx, "azure-"+region, v1alpha1.CloudAccountSpec{
+		Provider: "azure", Endpoint: s.AzureURL, Options: s.azureOptions(subscription),
+		NodeSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelTopologyRegion: region}},
+	}, credentials)
 }

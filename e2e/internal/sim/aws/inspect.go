@@ -57,6 +57,17 @@ func (r Region) Admits(client netip.Addr, protocol sim.Protocol, to netip.AddrPo
 	})
 }
 
+// BalancerAt returns the ARN of the NLB, or the DNS name of the Classic balancer, that has an IPv4 address.
+// It is empty if none has.
+func (s *Cloud) BalancerAt(addr netip.Addr) (id string) {
+	s.eachRegion(func(r *region) {
+		if eni := lists.Find(r.Interfaces, func(eni *Interface) bool { return eni.front() == addr }); eni != nil {
+			id = cmp.Or(id, eni.LoadBalancer, eni.Classic)
+		}
+	})
+	return id
+}
+
 // Leftovers describes everything that API clients created and have not deleted, in all
 // accounts and regions: balancers, listeners, target groups, security groups, and rules
 // in seeded groups. ENIs are left out, because AWS deletes them itself.
