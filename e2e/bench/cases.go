@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/rig"
 	"github.com/spanlb/spanlb/regions"
@@ -92,7 +93,11 @@ func (b *bench) runCases(ctx context.Context, names []string) ([]row, error) {
 
 func (t *caseRun) run(ctx context.Context, c benchCase) ([]row, error) {
 	defer t.waiting()
-	ctx, cancel := context.WithTimeout(ctx, t.timeout+t.idle)
+	limit := t.timeout + t.idle
+	if c.name == "scale" {
+		limit += time.Duration(t.scale) * time.Second
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	t.logf("started")
 	rows, err := c.measure(t, ctx)
@@ -135,7 +140,7 @@ func parseRegions(list string) (parsed []regions.Region, err error) {
 	for entry := range strings.SplitSeq(list, ",") {
 		provider, name, _ := strings.Cut(entry, "/")
 		if name == "" || cloudNames[provider] == "" {
-			return nil, fmt.Errorf("the region %q is not of the form hetzner/NAME, linode/NAME or aws/NAME", entry)
+			return nil, fmt.Errorf("the region %q is not of the form CLOUD/NAME, such as hetzner/nbg1", entry)
 		}
 		parsed = append(parsed, regions.Region{Provider: provider, Name: name})
 	}
@@ -149,4 +154,4 @@ func regionsOf(provider string, names ...string) (all []regions.Region) {
 	return all
 }
 
-var cloudNames = map[string]string{"hetzner": "Hetzner", "linode": "Linode", "aws": "AWS"}
+var cloudNames = map[string]string{"hetzner": "Hetzner", "linode": "Linode", "aws": "AWS", "gcp": "GCP", "azure": "Azure"}

@@ -33,6 +33,7 @@ type bench struct {
 	idle, churn  time.Duration
 	timeout      time.Duration
 	scale        int
+	scaleNodes   int
 	scaleRegions string
 	profile      bool
 	dnsOptions   dns.Options
@@ -48,14 +49,16 @@ func main() {
 	flag.IntVar(&b.runs, "runs", 3, "runs of the short cases; the median time and the highest count are shown")
 	flag.DurationVar(&b.idle, "idle", 5*time.Minute, "how long the case idle counts; the result is scaled to an hour")
 	flag.DurationVar(&b.churn, "churn", time.Minute, "how long the case scale moves Pods")
-	flag.IntVar(&b.scale, "scale", 1000, "Services in the case scale, which has twice as many nodes")
+	flag.IntVar(&b.scale, "scale", 4000, "Services in the case scale, each with a balancer in every region")
+	flag.IntVar(&b.scaleNodes, "scale-nodes", 0, "nodes in the case scale; by default five for every four Services")
 	flag.StringVar(&b.scaleRegions, "scale-regions",
-		"hetzner/nbg1,hetzner/fsn1,hetzner/hel1,linode/us-ord,linode/nl-ams",
-		"the regions of the case scale; the AWS simulator slows down past some 50 balancers in a region")
+		"hetzner/nbg1,linode/us-ord,aws/eu-west-1,gcp/europe-west1,azure/westeurope",
+		"the regions of the case scale; one of Azure stands for as many as its limits call for")
 	flag.IntVar(&b.dnsOptions.Names, "names", 10_000, "names in the case dns")
 	flag.StringVar(&b.dnsOptions.Released, "released", "", "an earlier spanlb, for the cases dns and nlb")
 	flag.StringVar(&b.dnsOptions.GeoDB, "geo-db", "", "a database to steer by in the case dns, in place of ranges")
-	flag.DurationVar(&b.timeout, "timeout", 20*time.Minute, "the limit for each case, besides -idle")
+	flag.DurationVar(&b.timeout, "timeout", 20*time.Minute,
+		"the limit for each case, besides -idle; the case scale gets a second more for each Service")
 	flag.StringVar(&b.dir, "dir", "", "a folder in which to keep the logs")
 	flag.BoolVar(&b.profile, "profile", false, "write spanlb's CPU and heap profiles in the case scale to -dir")
 	flag.Parse()

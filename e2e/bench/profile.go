@@ -1,10 +1,13 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/pprof"
 	"sync"
 	"time"
 
@@ -13,11 +16,12 @@ import (
 )
 
 // profiling writes spanlb's CPU profiles, in slices that `go tool pprof` can
-// merge, until stop is called, and then a heap profile.
+// merge, until stop is called, and then a heap profile and the simulators' CPU profile.
 func (c *cluster) profiling(ctx context.Context, name string) (stop func()) {
 	if !c.profile {
 		return func() {}
 	}
+	stopOwn := c.profileSimulators(name)
 	var fetching sync.WaitGroup
 	wanted, cancel := context.WithCancel(ctx)
 	fetching.Go(func() {
@@ -28,10 +32,23 @@ func (c *cluster) profiling(ctx context.Context, name string) (stop func()) {
 		}
 	})
 	return func() {
+		stopOwn()
 		cancel()
 		fetching.Wait()
 		if err := c.fetchProfile(ctx, "heap", name+"-heap.pprof"); err != nil {
 			c.logf("no heap profile: %v", err)
+		}
+	}
+}
+
+func (c *cluster) profileSimulators(name string) (stop func()) {
+	var profile bytes.Buffer
+	err := pprof.StartCPUProfile(&profile)
+	return func() {
+		pprof.StopCPUProfile()
+		file := filepath.Join(c.Dir, "simulators-"+name+".pprof")
+		if err := errors.Join(err, os.WriteFile(file, profile.Bytes(), 0o600)); err != nil {
+			c.logf("no profile of the simulators: %v", err)
 		}
 	}
 }

@@ -1,33 +1,31 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"runtime/debug"
+	"sync"
 	"time"
 
 	"github.com/spanlb/spanlb/e2e/internal/rig"
-	"github.com/spanlb/spanlb/e2e/internal/sandbox"
-	"github.com/spanlb/spanlb/e2e/internal/sim/aws"
-	"github.com/spanlb/spanlb/e2e/internal/sim/hetzner"
-	"github.com/spanlb/spanlb/e2e/internal/sim/linode"
-	"github.com/spanlb/spanlb/regions"
+	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
+// The targets of the scale case.
 const (
-	podsPerRegion = 10
-	unlimited     = 10_000_000
+	scaleMiB     = 700
+	scaleGrowth  = 11
+	scaleLatency = 500 * time.Millisecond
 )
 
-// cluster is one size of the scale case. Every Service has policy Local and ten
-// Pods in each region, each on a node of its own.
+// cluster is one size of the scale case.
 type cluster struct {
 	*caseRun
 	*rig.Rig
-	regions        []regions.Region
-	nodesPerRegion int
-	services       []rig.Service
-	spanlb         rig.Controller
-	pprof          string
+	layout
+	spanlb rig.Controller
+	pprof  string
 	// replaced counts the Pods that noise has replaced.
 	replaced int
 }
@@ -36,66 +34,80 @@ type cluster struct {
 type start struct {
 	rig.Cost
 	rig.Usage
+	overhead rig.Overhead
 }
 
 type scaleResult struct {
+	nodes, balancers int
 	// build starts with empty clouds, and restart with all balancers there.
 	build, restart start
 	// peakMiB covers both, and the churn.
-	peakMiB   float64
-	latencies []time.Duration
-	noise     rig.Cost
+	peakMiB float64
+	moves   []move
+	noise   *rig.Cost
 }
 
+// atScale returns the rows that it has measured, also after an error.
 func (t *caseRun) atScale(ctx context.Context) ([]row, error) {
-	tenth, err := t.atSize(ctx, t.scale/10, false)
+	// The simulators share the cores with what is measured, and memory is plentiful.
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
+	nodes := cmp.Or(t.scaleNodes, t.scale*5/4)
+	tenth, err := t.atSize(ctx, t.scale/10, nodes/10, false)
 	if err != nil {
 		return nil, err
 	}
-	full, err := t.atSize(ctx, t.scale, true)
-	if err != nil {
+	full, err := t.atSize(ctx, t.scale, nodes, true)
+	if full.build.CPU == 0 {
 		return nil, err
 	}
-	growth := func(what string, full, tenth start) row {
-		cpu, memory := ratio(full.CPU, tenth.CPU), ratio(full.PeakMiB, tenth.PeakMiB)
-		return row{
-			what:   fmt.Sprintf("Scale: %s (%s), against a tenth", what, seconds(full.Took)),
-			spanlb: fmt.Sprintf("%s of CPU, %.1f ×; %.0f MiB, %.1f ×", seconds(full.CPU), cpu, full.PeakMiB, memory),
-			target: "12 ×", met: cpu <= 12 && memory <= 12,
-		}
+	rows := []row{
+		{
+			what:   fmt.Sprintf("Scale, %d nodes and %d balancers: peak memory", full.nodes, full.balancers),
+			spanlb: fmt.Sprintf("%.0f MiB", full.peakMiB),
+			target: fmt.Sprint(scaleMiB, " MiB"), met: full.peakMiB <= scaleMiB,
+		},
+		growthRow("start with empty clouds", full.build, tenth.build),
+		{what: "Scale: the other programs' CPU during that start", spanlb: full.build.overhead.String()},
 	}
-	p99 := percentile(full.latencies, 99)
-	return []row{
-		{
-			what:   fmt.Sprintf("Scale, %d Services: peak memory", t.scale),
-			spanlb: fmt.Sprintf("%.0f MiB", full.peakMiB), target: "400 MiB", met: full.peakMiB <= 400,
-		},
-		growth("start with empty clouds", full.build, tenth.build),
-		growth("start with all balancers there", full.restart, tenth.restart),
-		{
-			what:   fmt.Sprintf("Scale: a moved Pod reaches the cloud, %d moves", len(full.latencies)),
-			spanlb: fmt.Sprintf("median %s, p99 %s", seconds(median(full.latencies)), seconds(p99)), target: "p99 1 s",
-			met: p99 <= time.Second,
-		},
-		{
+	if full.restart.CPU > 0 {
+		rows = append(rows, growthRow("start with all balancers there", full.restart, tenth.restart))
+	}
+	rows = append(rows, moveRows(full.moves)...)
+	if noise := full.noise; noise != nil {
+		rows = append(rows, row{
 			what:   "Scale: heartbeats and endpoint changes that alter nothing",
-			spanlb: fmt.Sprintf("%d cloud requests, %d Kubernetes writes", full.noise.Requests, full.noise.KubeWrites),
-			target: "0 and 0", met: full.noise.Requests+full.noise.KubeWrites == 0,
-		},
-	}, nil
+			spanlb: fmt.Sprintf("%d cloud requests, %d Kubernetes writes", noise.Requests, noise.KubeWrites),
+			target: "0 and 0", met: noise.Requests+noise.KubeWrites == 0,
+		})
+	}
+	return rows, err
 }
 
-func (t *caseRun) atSize(ctx context.Context, services int, churn bool) (result scaleResult, err error) {
+func growthRow(what string, full, tenth start) row {
+	cpu, memory := ratio(full.CPU, tenth.CPU), ratio(full.PeakMiB, tenth.PeakMiB)
+	return row{
+		what:   fmt.Sprintf("Scale: %s (%s), against a tenth", what, seconds(full.Took)),
+		spanlb: fmt.Sprintf("%s of CPU, %.1f ×; %.0f MiB, %.1f ×", seconds(full.CPU), cpu, full.PeakMiB, memory),
+		target: fmt.Sprint(scaleGrowth, " ×"), met: max(cpu, memory) <= scaleGrowth,
+	}
+}
+
+func (t *caseRun) atSize(ctx context.Context, services, nodes int, churn bool) (result scaleResult, err error) {
 	c := &cluster{caseRun: t}
 	defer c.close()
-	if err := c.prepare(ctx, services); err != nil {
+	if err := c.prepare(ctx, services, nodes); err != nil {
 		return result, err
+	}
+	result.balancers = c.balancers()
+	for _, n := range c.nodes {
+		result.nodes += n
 	}
 	if result.build, err = c.measureStart(ctx, "build", c.build); err != nil {
 		return result, err
 	}
+	result.peakMiB = result.build.PeakMiB
 	if churn {
-		if result.latencies, err = c.moveUnderChurn(ctx); err != nil {
+		if result.moves, err = c.moveUnderChurn(ctx); err != nil {
 			return result, err
 		}
 	}
@@ -103,50 +115,31 @@ func (t *caseRun) atSize(ctx context.Context, services int, churn bool) (result 
 	if err != nil {
 		return result, err
 	}
-	if result.restart, err = c.measureStart(ctx, "restart", c.restart); err != nil {
-		return result, err
-	}
+	result.restart, err = c.measureStart(ctx, "restart", c.restart)
 	result.peakMiB = max(first.PeakMiB, result.restart.PeakMiB)
-	if churn {
+	if churn && err == nil {
 		result.noise, err = c.noiseAlone(ctx)
 	}
 	return result, err
 }
 
-func raisedLimits() sandbox.CloudOptions {
-	limits := aws.DefaultLimits()
-	limits.Rates = nil
-	limits.LoadBalancers, limits.TargetGroups = unlimited, unlimited
-	limits.SecurityGroups, limits.RulesPerGroup = unlimited, unlimited
-	return sandbox.CloudOptions{
-		Hetzner: hetzner.Options{Quota: unlimited, RateLimit: unlimited},
-		Linode:  linode.Options{Limits: linode.Limits{Requests: unlimited, Listings: unlimited}},
-		AWS:     aws.Options{Limits: &limits, Delays: &aws.Delays{}},
-	}
-}
-
-func (c *cluster) prepare(ctx context.Context, services int) (err error) {
-	if c.regions, err = parseRegions(c.scaleRegions); err != nil {
+func (c *cluster) prepare(ctx context.Context, services, nodes int) error {
+	began := time.Now()
+	listed, err := parseRegions(c.scaleRegions)
+	if err != nil {
 		return err
 	}
-	// A Pod needs nodes to move to.
-	c.nodesPerRegion = max(2*services/len(c.regions), 2*podsPerRegion)
-	opts := rig.Options{Regions: c.regions, NodesPerRegion: c.nodesPerRegion, Clouds: raisedLimits()}
-	if c.Rig, err = c.start(ctx, fmt.Sprint("scale-", services), opts); err != nil {
+	if c.layout, err = newLayout(listed, services, nodes); err != nil {
 		return err
 	}
-	for i := range services {
-		s := rig.Service{Name: fmt.Sprint("s", i), Local: true}
-		for _, region := range c.regions {
-			for pod := range podsPerRegion {
-				s.Pods = append(s.Pods, c.node(region, i*podsPerRegion+pod))
-			}
-		}
-		c.services = append(c.services, s)
+	if c.Rig, err = c.start(ctx, fmt.Sprint("scale-", services), c.options()); err != nil {
+		return err
 	}
+	c.widenSubnets(c.AWS)
 	if _, err := c.Create(ctx, c.services); err != nil {
 		return err
 	}
+	c.logf("%d Services in %d regions: made in %s", services, len(c.nodes), seconds(time.Since(began)))
 	var args []string
 	if c.profile {
 		if c.pprof, err = c.ReservePort(); err != nil {
@@ -158,15 +151,10 @@ func (c *cluster) prepare(ctx context.Context, services int) (err error) {
 	return err
 }
 
-func (c *cluster) node(region regions.Region, n int) string {
-	return rig.NodeName(region, n%c.nodesPerRegion)
-}
-
 func (c *cluster) close() {
 	if c.Rig != nil {
 		c.Stop()
 	}
-
 }
 
 func (c *cluster) measureStart(
@@ -174,12 +162,34 @@ func (c *cluster) measureStart(
 ) (s start, err error) {
 	c.spanlb.Stop()
 	defer c.profiling(ctx, name)()
+	defer c.reporting(ctx, name)()
+	before := c.Overhead()
 	if s.Cost, err = run(ctx); err != nil {
 		return s, err
 	}
 	s.Usage, err = rig.UsageOf(c.spanlb)
-	c.logf("%d Services, %s: %s of CPU, %.0f MiB, %s", len(c.services), name, seconds(s.CPU), s.PeakMiB, s.Cost)
+	s.overhead = c.Overhead().Since(before)
+	c.logf("%d Services, %s: %.0f MiB; CPU of spanlb %s, %s; %s",
+		len(c.services), name, s.PeakMiB, seconds(s.CPU), s.overhead, s.Cost)
 	return s, err
+}
+
+// reporting logs the progress of a step until stop is called.
+func (c *cluster) reporting(ctx context.Context, name string) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var logging sync.WaitGroup
+	before := c.Overhead()
+	logging.Go(func() {
+		for wait.Sleep(ctx, 30*time.Second) == nil {
+			usage, _ := rig.UsageOf(c.spanlb) // the step reports a controller that has ended
+			c.logf("%s: %d of %d balancers; requests %v; %.0f MiB; CPU of spanlb %s, %s", name, c.Published(),
+				c.balancers(), c.World.Tally().Providers, usage.PeakMiB, seconds(usage.CPU), c.Overhead().Since(before))
+		}
+	})
+	return func() {
+		cancel()
+		logging.Wait()
+	}
 }
 
 func (c *cluster) build(ctx context.Context) (rig.Cost, error) {
@@ -187,7 +197,7 @@ func (c *cluster) build(ctx context.Context) (rig.Cost, error) {
 	if err := c.spanlb.Start(ctx); err != nil {
 		return rig.Cost{}, err
 	}
-	done, err := c.AwaitAddresses(ctx, c.services, len(c.regions))
+	done, err := c.AwaitAddresses(ctx, c.services, len(c.sites))
 	if err != nil {
 		return rig.Cost{}, err
 	}
