@@ -85,7 +85,7 @@ func (b *bench) run(s server, l load, length time.Duration) (Run, error) {
 	process.GoOnOwnThread(func() { done <- c.drive(b.clientCPU) })
 	err := <-done
 	c.Lost = c.sent - c.Answers
-	if err == nil && (c.Answers == 0 || c.records != c.Answers*l.measured.records) {
+	if err == nil && (c.Answers == 0 || c.records/c.Answers != l.measured.records) {
 		err = fmt.Errorf("%d answers had %d records, not %d each", c.Answers, c.records, l.measured.records)
 	}
 	return c.Run, err

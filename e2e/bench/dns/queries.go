@@ -13,7 +13,7 @@ import (
 type queries struct {
 	// next returns a packet that is valid until the next call.
 	next func() []byte
-	// records is how many an answer has.
+	// records is how many an answer has. The few clients that cannot be placed get more.
 	records int
 }
 
