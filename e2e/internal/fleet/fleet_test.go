@@ -118,6 +118,10 @@ func TestAMoveInALargeAccountListsNothing(t *testing.T) {
 					all = append(all, conformance.NodeOf(env.AddServer(cloud, fmt.Sprintf("node-%04d", i), c.region)))
 				}
 				f := fleet.New(driver, *balancers, *pods, all)
+				for i, spec := range f.Specs {
+					// Only public balancers need rules in Azure's one security group, which takes a write at a time.
+					spec.Internal = name == "azure" && i%20 > 0
+				}
 				must.OK(t, f.Change(t.Context(), f.Specs...))
 				t.Logf("a start takes %d requests and %d KiB of replies for each balancer",
 					len(env.Requests()) / *balancers, int(bytes.Load())>>10 / *balancers)
