@@ -3,6 +3,7 @@ package linode
 import (
 	"context"
 	"slices"
+	"strconv"
 
 	"github.com/spanlb/spanlb/providers"
 )
@@ -14,9 +15,11 @@ func (op *operation) readConfigs(ctx context.Context) error {
 	if m.readAt.IsZero() {
 		m.configs = nil
 	}
-	booked := 1 + len(m.configs)
+	booked := 1 + max(len(m.configs), len(op.Spec.Ports))
 	if !op.auditDue() || !op.limits.listings.book(booked, lowReserve) {
-		booked = 0
+		if booked = 0; op.onlyRestarted() {
+			return op.limits.listings.throttled()
+		}
 	}
 	// A listing that has been sent must not count as booked too, or other audits would miss their turns.
 	unbook := func(n int) {
@@ -44,6 +47,14 @@ func (op *operation) readConfigs(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// onlyRestarted reports whether this is the first read of a running balancer whose targets and ports have not changed
+// since the driver was opened. After a restart all balancers need one, and they must leave some listings for changes.
+func (op *operation) onlyRestarted() bool {
+	m := op.Memory
+	return m.auditedAt.IsZero() && op.Serving() && op.Spec.Published && op.digest == m.firstDigest &&
+		op.Spec.ID == strconv.Itoa(m.id)
 }
 
 // plannedRead returns the most thorough way to read the configs that the rate limits allow, or nil to use Memory as is.

@@ -162,6 +162,10 @@ func (w *window) requireMoreThan(percent int) error {
 	if w.hasMoreThan(percent) {
 		return nil
 	}
+	return w.throttled()
+}
+
+func (w *window) throttled() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return providers.Throttled(time.Until(w.ends))

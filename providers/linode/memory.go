@@ -18,6 +18,8 @@ type memory struct {
 	id int
 	// number counts the balancers in the order of their first calls, and decides when their turns are.
 	number int64
+	// firstDigest is the trafficDigest of the first call's spec.
+	firstDigest uint64
 	// configs were read at readAt. They are not valid if readAt is zero.
 	configs []*config
 	readAt  time.Time
@@ -47,10 +49,10 @@ type rejection struct {
 	until  time.Time
 }
 
-// resetFor clears the memory, except for number and rejected, if it is of another balancer than id.
+// resetFor clears the memory, except for what is not about one NodeBalancer, if it is of another balancer than id.
 func (m *memory) resetFor(id int) {
 	if m.id != id {
-		*m = memory{id: id, number: m.number, rejected: m.rejected}
+		*m = memory{id: id, number: m.number, firstDigest: m.firstDigest, rejected: m.rejected}
 	}
 }
 

@@ -47,12 +47,12 @@ const (
 
 func (d *driver) start(call *engine.Call[memory]) (engine.Operation[foundBalancer], error) {
 	spec, last := call.Spec, call.Memory
-	if last.number == 0 {
-		last.number = d.numbered.Add(1)
-	}
 	op := &operation{
 		Call: call, driver: d, region: d.account.Region(spec.Owner.Region),
 		started: time.Now(), share: d.clock.share(d.Balancers()), since: spec.Since, digest: trafficDigest(spec),
+	}
+	if last.number == 0 {
+		last.number, last.firstDigest = d.numbered.Add(1), op.digest
 	}
 	for _, m := range sharing.Members(spec) {
 		op.members = append(op.members, &member{Spec: m})

@@ -198,6 +198,26 @@ func TestUnhealthyBalancersDoNotTakeAllTurns(t *testing.T) {
 	})
 }
 
+func TestARestartLeavesListingsForChanges(t *testing.T) {
+	withAccount(t, 80, cloud.Limits{}, func(a *account) {
+		time.Sleep(2 * time.Minute)
+		a.restart()
+		waiting := 0
+		for _, spec := range a.Specs {
+			if _, err := a.driver.Ensure(a.t.Context(), *spec); err != nil {
+				equal(a.t, "the kind of error", providers.AsError(err).Kind, providers.KindThrottled)
+				waiting++
+			}
+		}
+		equal(a.t, "balancers that wait for the next minute", waiting, 29)
+		last := a.Specs[len(a.Specs)-1]
+		last.Targets = a.nodes
+		out, err := a.driver.Ensure(a.t.Context(), *last)
+		a.must(err)
+		equal(a.t, "the targets of one that waited, and has changed", out.Targets, 3)
+	})
+}
+
 func TestOnlyAQuietResyncWaitsForItsTurn(t *testing.T) {
 	withAccount(t, 500, raisedLimits, func(a *account) {
 		// So little time has passed that at most one balancer has a turn.
