@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -35,6 +36,8 @@ type replica struct {
 	zone            *server.Zone
 	server          *server.Server
 	synced, stopped chan struct{}
+	// surveyed is set once the addresses of the first sync have been probed.
+	surveyed atomic.Bool
 	// followers each keep something up to date without the API server, until their context ends.
 	followers []func(context.Context)
 }
@@ -62,6 +65,10 @@ func (r *replica) Start(ctx context.Context) error {
 	}
 	r.confirm()
 	close(r.synced)
+	wg.Go(func() {
+		r.catalog.Survey(ctx)
+		r.surveyed.Store(true)
+	})
 
 	// A disconnected watch looks the same as an idle one. Only a successful request proves that the records are still
 	// current.
@@ -150,6 +157,10 @@ func (r *replica) isSynced() bool {
 func (r *replica) ready(*http.Request) error {
 	if !r.zone.Valid(time.Now()) {
 		return errors.New("the zone is not synced, or has expired")
+	}
+	if !r.surveyed.Load() {
+		// During a rollout, this replica would otherwise bring a dead region back into the answers.
+		return errors.New("the addresses have not been probed yet")
 	}
 	return nil
 }

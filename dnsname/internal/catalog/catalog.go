@@ -63,6 +63,9 @@ func (c *Catalog) Subscribe(s Sink) { c.sinks = append(c.sinks, s) }
 // Probe checks the published addresses until ctx ends.
 func (c *Catalog) Probe(ctx context.Context) { c.prober.Run(ctx) }
 
+// Survey is as [probe.Prober.Survey].
+func (c *Catalog) Survey(ctx context.Context) { c.prober.Survey(ctx) }
+
 // Verdicts is as [probe.Prober.Verdicts].
 func (c *Catalog) Verdicts(hostname string) map[netip.Addr]bool { return c.prober.Verdicts(hostname) }
 

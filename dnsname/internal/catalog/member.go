@@ -58,7 +58,7 @@ func read(rb *v1alpha1.RegionalBalancer, skipVIPs bool) member {
 	skip := !m.published || skipVIPs && rb.Status.Addresses[0].Mode == corev1.LoadBalancerIPModeVIP
 	if p := dns.Probe; p != nil && !skip {
 		m.probe = probe.Target{Protocol: p.Protocol, Host: p.Host, Path: p.Path}
-		m.port = uint16(p.Port)
+		m.probe.Region, m.port = m.balancer.Provider+"/"+m.balancer.Region, uint16(p.Port)
 		if p.Host == "" {
 			m.probe.Host = dns.Hostname
 		}

@@ -21,6 +21,8 @@ type Target struct {
 	Protocol   string
 	Addr       netip.AddrPort
 	Host, Path string
+	// Region is the same for addresses that are likely to fail together.
+	Region string
 }
 
 // resetWithin is how long to wait for a proxy with no backend to close the connection.

@@ -1,4 +1,6 @@
 // Package probe checks that published addresses accept connections.
+//
+// An address's health comes only from its own probes. What its neighbours show decides only when it is probed.
 package probe
 
 import (
@@ -19,13 +21,10 @@ import (
 // DefaultInterval detects an unresponsive address within three intervals, 4.5 s.
 const DefaultInterval = 1500 * time.Millisecond
 
+// An address goes down after fall consecutive failures, and up again after rise consecutive successes.
 const (
-	// An address goes down after fall consecutive failures, and up again after rise consecutive successes.
 	fall = 2
 	rise = 3
-	// spacing stretches the interval when there are many addresses, which bounds
-	// the rate of probes at about 1,000 a second.
-	spacing = time.Millisecond
 )
 
 // Prober keeps the health of the addresses of many names.
@@ -34,29 +33,43 @@ type Prober struct {
 	interval time.Duration
 	changed  func(name string)
 	check    func(context.Context, Target) error
+	// wake tells Run that an extra probe is waiting.
+	wake chan struct{}
 
 	mu      sync.Mutex
 	watches map[string][]*watch
 	count   int
-	// start starts a watch's timer. It is nil unless Run is running.
-	start func(*watch)
+	regions map[string]*region
+	// hurried holds the regions that have extra probes waiting, in the order in which they are served.
+	hurried []*region
+	// start starts a region's turns. It is nil unless Run is running.
+	start func(*region)
 }
 
-// A watch has a timer rather than a goroutine, as there may be tens of thousands.
 type watch struct {
-	name    string
-	target  Target
-	timer   *time.Timer
+	name   string
+	target Target
+	region *region
+	// rank is its place in the region's turns. It is random, so that one tenant's addresses do not come in a row.
+	rank    uint32
 	dropped bool
 	health  records.Health
 	// streak counts the results in a row that contradict health.
 	streak int
+	// busy is set while a probe is running or waiting to. again asks for another after one that is running.
+	busy, again bool
+	// began is when the last probe began, and took is how long the last one that passed took.
+	began time.Time
+	took  time.Duration
 }
 
 // New returns a Prober that calls changed when the health of one of a name's
 // addresses has changed.
 func New(ranges Ranges, interval time.Duration, changed func(name string)) *Prober {
-	return &Prober{ranges: ranges, interval: interval, changed: changed, check: check, watches: map[string][]*watch{}}
+	return &Prober{
+		ranges: ranges, interval: interval, changed: changed, check: check, wake: make(chan struct{}, 1),
+		watches: map[string][]*watch{}, regions: map[string]*region{},
+	}
 }
 
 // Watch replaces the targets of a name, and returns the health of those that
@@ -71,23 +84,16 @@ func (p *Prober) Watch(name string, targets []Target) map[Target]records.Health 
 			kept, health[w.target] = append(kept, w), w.health
 			continue
 		}
-		w.dropped = true
 		w.set(records.Unprobed)
-		if w.timer != nil {
-			w.timer.Stop()
-		}
-		p.count--
+		p.drop(w)
 	}
 	for _, t := range targets {
 		if _, known := health[t]; known || !p.ranges.Contains(t.Addr.Addr()) {
 			continue
 		}
-		w := &watch{name: name, target: t}
+		w := &watch{name: name, target: t, rank: rand.Uint32(), took: resetWithin}
 		kept, health[t] = append(kept, w), w.health
-		p.count++
-		if p.start != nil {
-			p.start(w)
-		}
+		p.add(w)
 	}
 	if len(kept) == 0 {
 		delete(p.watches, name)
@@ -110,24 +116,6 @@ func (p *Prober) Verdicts(name string) map[netip.Addr]bool {
 	return verdicts
 }
 
-// Run probes until ctx ends. It may be called again, and keeps the earlier results.
-func (p *Prober) Run(ctx context.Context) {
-	p.mu.Lock()
-	p.start = func(w *watch) {
-		// Spread the first probes, so that the later ones do not come in waves.
-		w.timer = time.AfterFunc(rand.N(p.period()), func() { p.probe(ctx, w) })
-	}
-	p.each(p.start)
-	p.mu.Unlock()
-
-	<-ctx.Done()
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.start = nil
-	p.each(func(w *watch) { w.timer.Stop() })
-}
-
 // Once probes a target now, as often as it takes to call it down.
 func Once(ctx context.Context, ranges Ranges, timeout time.Duration, target Target) records.Health {
 	var w watch
@@ -139,36 +127,38 @@ func Once(ctx context.Context, ranges Ranges, timeout time.Duration, target Targ
 	return w.health
 }
 
-func (p *Prober) each(f func(*watch)) {
-	for _, watches := range p.watches {
-		for _, w := range watches {
-			f(w)
-		}
-	}
-}
-
-func (p *Prober) period() time.Duration {
-	return max(p.interval, time.Duration(p.count)*spacing)
-}
-
+// probe probes a busy watch once, and arranges for what has to follow.
 func (p *Prober) probe(ctx context.Context, w *watch) {
-	began := time.Now()
+	p.mu.Lock()
+	w.began, w.again = time.Now(), false
+	// Waiting for the timeout would leave too little time to probe the rest of a silent region twice.
+	overdue := time.AfterFunc(w.took+p.interval/6, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.note(w, false)
+	})
+	p.mu.Unlock()
 	attempt, cancel := context.WithTimeout(ctx, p.interval)
 	err := p.check(attempt, w.target)
 	cancel()
+	onTime := overdue.Stop()
 
 	p.mu.Lock()
 	if w.dropped || ctx.Err() != nil {
+		w.busy = false
 		p.mu.Unlock()
 		return
 	}
-	before := w.health
-	w.observe(err)
-	after, wait := w.health, p.period()
-	if w.streak > 0 && after != records.Down {
-		wait = p.interval / 2 // Confirm a failure soon.
+	if err == nil {
+		w.took = time.Since(w.began)
 	}
-	w.timer.Reset(wait - time.Since(began))
+	before := w.health
+	if (onTime || before == records.Down && err == nil) && !errors.Is(err, errCannotProbe) {
+		p.note(w, err == nil)
+	}
+	w.observe(err)
+	after := w.health
+	p.followUp(w)
 	p.mu.Unlock()
 
 	if before == after {
