@@ -109,11 +109,11 @@ func (c *Controller) Elect(config *rest.Config, options *manager.Options, durati
 	if err != nil {
 		return err
 	}
-	c.lease = lease.New(lock, renewWithin)
+	c.lease = lease.New(lock, renewWithin, duration/8)
 	config.Wrap(c.lease.GuardWrites)
 	options.LeaderElection, options.LeaderElectionID, options.LeaderElectionReleaseOnCancel = true, lease.Name, true
 	options.LeaderElectionResourceLockInterface = c.lease
-	options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = &duration, &renewWithin, new(duration/8)
+	options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = &duration, &renewWithin, new(lease.RetryPeriod)
 	return nil
 }
 

@@ -12,10 +12,17 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/spanlb/spanlb/orchestrator/internal/pause"
 )
 
 // Name is the name of the Lease object, in the controller's namespace.
 const Name = "spanlb"
+
+// RetryPeriod is for leader election. A standby looks at the lease after 1 to 2.2 times as long, which is how long
+// a released lease stays free. Leader election would also renew that often, so Lease leaves most renewals out.
+const RetryPeriod = 200 * time.Millisecond
 
 var (
 	errStale = errors.New("not sent, as this replica's lease is not certainly current")
@@ -25,7 +32,7 @@ var (
 // Lease wraps the leader election lock, and records when it was last renewed.
 type Lease struct {
 	resourcelock.Interface
-	validFor time.Duration
+	validFor, renewEvery time.Duration
 
 	mu sync.Mutex
 	// renewed is when the last successful renewal was sent. No other replica can have
@@ -37,18 +44,23 @@ type Lease struct {
 }
 
 // New wraps a lock. validFor is how long writes are allowed after a renewal, and must be
-// less than the lease's duration.
-func New(lock resourcelock.Interface, validFor time.Duration) *Lease {
-	return &Lease{Interface: lock, validFor: validFor}
+// less than the lease's duration. renewEvery is the least time between renewals, and must be
+// well below validFor.
+func New(lock resourcelock.Interface, validFor, renewEvery time.Duration) *Lease {
+	return &Lease{Interface: lock, validFor: validFor, renewEvery: renewEvery}
 }
 
 // Get is part of resourcelock.Interface.
 func (l *Lease) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := l.Interface.Get(ctx)
+	l.mu.Lock()
+	standby := l.renewed.IsZero()
 	if apierrors.IsNotFound(err) || err == nil && record.HolderIdentity != l.Identity() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.lost = !l.renewed.IsZero()
+		l.lost = !standby
+	}
+	l.mu.Unlock()
+	if standby && client.IgnoreNotFound(err) != nil {
+		pause.For(ctx, l.renewEvery) // Spare an API server that is in trouble, and the log.
 	}
 	return record, raw, err
 }
@@ -60,6 +72,9 @@ func (l *Lease) Create(ctx context.Context, record resourcelock.LeaderElectionRe
 
 // Update is part of resourcelock.Interface.
 func (l *Lease) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	if record.HolderIdentity == l.Identity() && l.renewedWithin(l.renewEvery) {
+		return nil // Writes still go by the last renewal that was sent.
+	}
 	return l.write(record, func() error { return l.Interface.Update(ctx, record) })
 }
 
@@ -83,12 +98,12 @@ func (l *Lease) write(record resourcelock.LeaderElectionRecord, send func() erro
 	return nil
 }
 
-func (l *Lease) current() bool {
+func (l *Lease) renewedWithin(d time.Duration) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// The monotonic clock stops while a machine is suspended, and the wall clock can be set
 	// back, so check both.
-	return !l.lost && max(time.Since(l.renewed), time.Since(l.renewed.Round(0))) < l.validFor
+	return !l.lost && max(time.Since(l.renewed), time.Since(l.renewed.Round(0))) < d
 }
 
 // GuardAll sends requests only while the lease is current. It is for cloud APIs, where a
@@ -106,7 +121,7 @@ type guard struct {
 }
 
 func (g guard) RoundTrip(r *http.Request) (*http.Response, error) {
-	if g.readsPass && r.Method == http.MethodGet || g.lease.current() {
+	if g.readsPass && r.Method == http.MethodGet || g.lease.renewedWithin(g.lease.validFor) {
 		return g.next.RoundTrip(r)
 	}
 	if r.Body != nil {
