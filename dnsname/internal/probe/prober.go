@@ -58,6 +58,8 @@ type watch struct {
 	streak int
 	// busy is set while a probe is running or waiting to. again asks for another after one that is running.
 	busy, again bool
+	// overdue is set if the last probe was taken for a surprise before it ended.
+	overdue bool
 	// began is when the last probe began, and took is how long the last one that passed took.
 	began time.Time
 	took  time.Duration
@@ -129,19 +131,15 @@ func Once(ctx context.Context, ranges Ranges, timeout time.Duration, target Targ
 
 // probe probes a busy watch once, and arranges for what has to follow.
 func (p *Prober) probe(ctx context.Context, w *watch) {
-	p.mu.Lock()
-	w.began, w.again = time.Now(), false
-	// Waiting for the timeout would leave too little time to probe the rest of a silent region twice.
-	overdue := time.AfterFunc(w.took+p.interval/6, func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.note(w, false)
-	})
-	p.mu.Unlock()
 	attempt, cancel := context.WithTimeout(ctx, p.interval)
+	p.mu.Lock()
+	w.began, w.again, w.overdue = time.Now(), false, false
+	due := w.began.Add(w.took + p.interval/8)
+	p.mu.Unlock()
+	timer := time.AfterFunc(time.Until(due), func() { p.noteOverdue(attempt, w, due) })
 	err := p.check(attempt, w.target)
+	timer.Stop()
 	cancel()
-	onTime := overdue.Stop()
 
 	p.mu.Lock()
 	if w.dropped || ctx.Err() != nil {
@@ -153,7 +151,7 @@ func (p *Prober) probe(ctx context.Context, w *watch) {
 		w.took = time.Since(w.began)
 	}
 	before := w.health
-	if (onTime || before == records.Down && err == nil) && !errors.Is(err, errCannotProbe) {
+	if !w.overdue && !errors.Is(err, errCannotProbe) {
 		p.note(w, err == nil)
 	}
 	w.observe(err)

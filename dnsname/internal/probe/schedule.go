@@ -183,6 +183,19 @@ func (p *Prober) note(w *watch, passed bool) {
 	}
 }
 
+// noteOverdue takes a probe that has not ended by due for a surprise. Waiting for its timeout would leave too little
+// time to probe the rest of a silent region twice.
+func (p *Prober) noteOverdue(attempt context.Context, w *watch, due time.Time) {
+	// If this process has stalled, every probe seems overdue until it has caught up.
+	sleep(attempt, max(p.interval/24, time.Since(due)))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if attempt.Err() == nil && w.health != records.Down {
+		w.overdue = true
+		p.note(w, false)
+	}
+}
+
 // followUp decides what comes after a watch's probe.
 func (p *Prober) followUp(w *watch) {
 	if w.streak == 0 {

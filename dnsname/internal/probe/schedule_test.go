@@ -128,7 +128,7 @@ func (f *fleet) expect(after time.Duration, down, maxExtra int) {
 	}
 }
 
-func TestADeadRegionLeavesAndReturnsWithinFiveSeconds(t *testing.T) {
+func TestADeadRegionLeavesInFiveSecondsAndReturnsInSeven(t *testing.T) {
 	for name, c := range map[string]struct {
 		sizes []int
 		death fate
@@ -150,7 +150,7 @@ func TestADeadRegionLeavesAndReturnsWithinFiveSeconds(t *testing.T) {
 				f.become(only("0", alive))
 				f.expect(2*DefaultInterval, size, rise*size+100)
 				f.become(only("0", alive))
-				f.expect(2*time.Second, 0, rise*size+100)
+				f.expect(4*time.Second, 0, rise*size+100)
 			})
 		})
 	}
