@@ -86,7 +86,7 @@ func (l *Loop) Wait() {
 
 // WorldChanged is part of cluster.Listener.
 func (l *Loop) WorldChanged(context.Context) {
-	for _, rb := range l.View.Balancers.OfAccount("") {
+	for _, rb := range l.inOrder(l.View.Balancers.OfAccount("")) {
 		l.add(rb, queue.Normal)
 	}
 }
@@ -112,7 +112,7 @@ func (l *Loop) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
 }
 
 func (l *Loop) sessionUpdated(account, region string) {
-	for _, rb := range l.View.Balancers.OfAccount(account) {
+	for _, rb := range l.inOrder(l.View.Balancers.OfAccount(account)) {
 		if region == "" || rb.Spec.Region == region {
 			l.add(rb, queue.Routine)
 		}
