@@ -3,9 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"os"
+	"sync/atomic"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
@@ -104,6 +107,16 @@ func (f *processFlags) newManager(config *rest.Config, options manager.Options) 
 // runManager wraps mgr.Start, which never returns if ctx ends before the caches have synced. That happens when the API
 // server cannot be reached.
 func runManager(ctx context.Context, mgr manager.Manager) error {
+	// A rollout must not stop the leader while its successor is still reading the cluster.
+	var warm atomic.Bool
+	if err := mgr.AddReadyzCheck("caches", func(*http.Request) error {
+		if !warm.Load() {
+			return errors.New("the cluster has not been read yet")
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
 	ended, synced := make(chan error, 1), make(chan bool, 1)
 	go func() { ended <- mgr.Start(ctx) }()
 	go func() { synced <- mgr.GetCache().WaitForCacheSync(ctx) }()
@@ -114,6 +127,7 @@ func runManager(ctx context.Context, mgr manager.Manager) error {
 		if !ok {
 			return nil
 		}
+		warm.Store(true)
 		return <-ended
 	}
 }

@@ -1,11 +1,14 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -131,6 +134,7 @@ func newDNSCommand() *cobra.Command {
 		names   nameFlags
 		process processFlags
 		flags   dnsFlags
+		delay   time.Duration
 	)
 	cmd := &cobra.Command{
 		Use:   "dns",
@@ -167,11 +171,25 @@ credentials, and can run as any number of replicas.`,
 			if _, err := dnsname.Attach(mgr, config); err != nil {
 				return err
 			}
-			return runManager(cmd.Context(), mgr)
+			return runAndDelayShutdown(cmd.Context(), mgr, delay)
 		},
 	}
 	names.bind(cmd.Flags())
 	process.bind(cmd.Flags())
 	flags.bindServer(cmd.Flags(), ":5353")
+	cmd.Flags().DurationVar(&delay, "shutdown-delay", 0,
+		"how long to go on answering after SIGTERM, while /readyz fails")
 	return cmd
+}
+
+// runAndDelayShutdown runs mgr until delay after ctx has ended. kube-proxy leaves a UDP flow with a terminating Pod
+// until that Pod is not ready, so a preStop hook alone would lose the flow's queries.
+func runAndDelayShutdown(ctx context.Context, mgr manager.Manager, delay time.Duration) error {
+	if err := mgr.AddReadyzCheck("shutdown", func(*http.Request) error { return ctx.Err() }); err != nil {
+		return err
+	}
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	context.AfterFunc(ctx, func() { time.AfterFunc(delay, stop) })
+	return runManager(running, mgr)
 }

@@ -36,6 +36,8 @@ rules:
 {{- $pod := dict "root" $ "component" "dns" "values" $values }}
 {{- /* Queries keep coming until the Services have dropped the Pod. The hosts' Deployments all roll at once, so each stops later than the one before. */}}
 {{- $stopAfter := add 5 (mul 60 $i) }}
+{{- /* A Service's UDP flows stay until three readiness probes have failed. A host's port is better freed at once. */}}
+{{- $shutdownDelay := and (not (or $host $dns.hostPort)) "18s" }}
 ---
 {{- if $dns.hostPort }}
 # {{ include "spanlb.hostPortWarning" $ }}
@@ -76,6 +78,7 @@ spec:
             {{- include "spanlb.commonFlags" $ | trim | nindent 12 }}
             {{- include "spanlb.flags" (dict
               "dns-listen" ":5353"
+              "shutdown-delay" $shutdownDelay
               "dns-nameservers" $dns.nameservers
               "dns-apex" $dns.apex
               "dns-hostmaster" $dns.hostmaster
