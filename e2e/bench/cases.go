@@ -40,6 +40,8 @@ var allCases = []benchCase{
 	{name: "resync", measure: (*caseRun).resync, startOrder: 4},
 	{name: "scale", measure: (*caseRun).atScale, startOrder: 5, alone: true},
 	{name: "dns", measure: (*caseRun).dns, startOrder: 5, alone: true},
+	{name: "probes", measure: (*caseRun).probes, startOrder: 5, alone: true},
+	{name: "rolling", measure: (*caseRun).rolling, startOrder: 5, alone: true},
 }
 
 func caseNames() (names []string) {
