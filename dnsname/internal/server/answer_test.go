@@ -321,6 +321,7 @@ func FuzzRespond(f *testing.F) {
 			}
 			return nil
 		}
+		s.prefetch([]datagram{{query: packet, client: client}})
 		if response := s.respondUDP(nil, packet, client, time.Now(), nil); response != nil {
 			_ = check(response)
 		}

@@ -48,15 +48,7 @@ func (l *limiter) check(client netip.Addr, name []byte, rcode int, now time.Time
 	if l == nil {
 		return send
 	}
-	flow := struct {
-		network [16]byte
-		rcode   int
-		name    uint64
-	}{network: network(client).As16(), rcode: rcode}
-	if rcode == 0 {
-		flow.name = maphash.Bytes(l.seed, name)
-	}
-	slot := maphash.Comparable(l.seed, flow) % limiterSlots
+	slot := l.slot(client, name, rcode)
 	t := int64(now.Sub(l.epoch))
 	for {
 		old := l.nextFree[slot].Load()
@@ -71,6 +63,18 @@ func (l *limiter) check(client netip.Addr, name []byte, rcode int, now time.Time
 			return send
 		}
 	}
+}
+
+func (l *limiter) slot(client netip.Addr, name []byte, rcode int) uint64 {
+	flow := struct {
+		network [16]byte
+		rcode   int
+		name    uint64
+	}{network: network(client).As16(), rcode: rcode}
+	if rcode == 0 {
+		flow.name = maphash.Bytes(l.seed, name)
+	}
+	return maphash.Comparable(l.seed, flow) % limiterSlots
 }
 
 // network returns the first address of the /24 or /56 that a client is in.

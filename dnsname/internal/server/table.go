@@ -18,8 +18,8 @@ import (
 // buckets is sized for about one name per chain with 10,000 Services in three regions.
 const buckets = 1 << 16
 
-// table maps names, in lower-case wire form, to packed records. Readers take no
-// lock: a change swaps one pointer, and a link that is taken out still leads to the rest of its chain.
+// table maps names, in lower-case wire form, to packed records. Readers take no lock: a change swaps one pointer,
+// and a link that is taken out still leads to the rest of its chain.
 type table struct {
 	seed   maphash.Seed
 	chains [buckets]atomic.Pointer[link]
@@ -81,8 +81,12 @@ type share struct {
 
 func newTable() *table { return &table{seed: maphash.MakeSeed(), below: map[string]int{}} }
 
+func (t *table) chain(name []byte) *atomic.Pointer[link] {
+	return &t.chains[maphash.Bytes(t.seed, name)%buckets]
+}
+
 func (t *table) get(name []byte) *entry {
-	for l := t.chains[maphash.Bytes(t.seed, name)%buckets].Load(); l != nil; l = l.next.Load() {
+	for l := t.chain(name).Load(); l != nil; l = l.next.Load() {
 		if bytes.Equal(l.name, name) {
 			return l.entry
 		}
@@ -134,7 +138,7 @@ func (t *table) count(name string, delta int) {
 
 // store puts l in the place of a name's link, or takes that out if l is nil.
 func (t *table) store(name string, l *link) {
-	place := &t.chains[maphash.String(t.seed, name)%buckets]
+	place := t.chain([]byte(name))
 	for place.Load() != nil && string(place.Load().name) != name {
 		place = &place.Load().next
 	}

@@ -50,6 +50,7 @@ func (s *Server) serveUDP(conn *net.UDPConn) {
 	var counts tally
 	replies, sources := new([batchSize][maxUDPSize]byte), sourceCache{}
 	exchangeUDP(conn, func(batch []datagram) {
+		s.prefetch(batch)
 		now := time.Now()
 		for i := range batch {
 			d := &batch[i]
