@@ -16,7 +16,7 @@ func (t *caseRun) dns(ctx context.Context) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	cpu := func(a, b *dns.Case) float64 { return compared(a, b, answerCPU).ratio }
+	cpu := func(a, b *dns.Case) float64 { return typical(a, answerCPU) / typical(b, answerCPU) }
 	plain := func(what string, cases []*dns.Case) row {
 		n := cpu(cases[0], cases[1])
 		return row{what: what, spanlb: costs(cases), target: fmt.Sprintf("gdnsd's CPU; is %.2f ×", n), met: n <= 1}
@@ -29,7 +29,7 @@ func (t *caseRun) dns(ctx context.Context) ([]row, error) {
 	if t.dnsOptions.GeoDB != "" {
 		placing = filepath.Base(t.dnsOptions.GeoDB)
 	}
-	growth := compared(r.TwoCores[0], r.Plain[0], answerRate).ratio
+	growth := typical(r.TwoCores[0], answerRate) / typical(r.Plain[0], answerRate)
 	return append([]row{
 		plain(fmt.Sprintf("DNS, %d names, one core saturated", t.dnsOptions.Names), r.Plain),
 		plain("The same, under dnsperf", r.Dnsperf),
@@ -52,14 +52,24 @@ func (t *caseRun) dns(ctx context.Context) ([]row, error) {
 func costs(cases []*dns.Case) string {
 	var figures []string
 	for _, c := range cases {
-		all := c.Total()
-		figure := fmt.Sprintf("%s: %.2f µs, %.0f/s", c.Name, answerCPU(all), answerRate(all))
-		if all.Lost > 0 {
-			figure += fmt.Sprintf(", %d lost", all.Lost)
+		figure := fmt.Sprintf("%s: %.2f µs, %.0f/s", c.Name, typical(c, answerCPU), typical(c, answerRate))
+		if lost := c.Total().Lost; lost > 0 {
+			figure += fmt.Sprintf(", %d lost", lost)
 		}
 		figures = append(figures, figure)
 	}
 	return strings.Join(figures, "; ")
+}
+
+// typical is the median of a case's runs. What a server does once in minutes, whatever its load, would otherwise count
+// against the short run that it falls in.
+func typical(c *dns.Case, figure func(dns.Run) float64) float64 { return median(each(c, figure)) }
+
+func each(c *dns.Case, figure func(dns.Run) float64) (figures []float64) {
+	for _, run := range c.Runs {
+		figures = append(figures, figure(run))
+	}
+	return figures
 }
 
 func floodRows(r dns.Result) (rows []row) {
@@ -106,12 +116,8 @@ func answerCPU(r dns.Run) float64  { return ratio(r.CPU, time.Microsecond) / flo
 type spread struct{ total, low, high, ratio float64 }
 
 func compared(c, base *dns.Case, figure func(dns.Run) float64) spread {
-	var each []float64
-	for _, run := range c.Runs {
-		each = append(each, figure(run))
-	}
-	total := figure(c.Total())
-	return spread{total, slices.Min(each), slices.Max(each), total / figure(base.Total())}
+	runs, total := each(c, figure), figure(c.Total())
+	return spread{total, slices.Min(runs), slices.Max(runs), total / figure(base.Total())}
 }
 
 func (c spread) in(unit string) string {

@@ -65,7 +65,7 @@ func (b *bench) run(s server, l load, length time.Duration) (Run, error) {
 	c := &client{Run: Run{Length: length}, load: l, sharing: s.cores > 1}
 	c.to = unix.SockaddrInet4{Addr: netip.MustParseAddr(s.ip).As4(), Port: 53}
 	for _, socket := range []*int{&c.socket, &c.extraSocket} {
-		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 		if err != nil {
 			return Run{}, err
 		}
@@ -141,11 +141,16 @@ func (c *client) send(socket int, query []byte) error {
 }
 
 // receive reads up to a burst of waiting answers. The kernel stamped each as it came, so reading late adds no latency.
-func (c *client) receive() error {
+func (c *client) receive() (err error) {
 	const rcodeAndTC = 0x020f
 	var header, control = make([]byte, 12), make([]byte, 64)
 	for range burst {
-		if _, _, _, _, err := unix.Recvmsg(c.socket, header, control, unix.MSG_DONTWAIT); errors.Is(err, unix.EAGAIN) {
+		if c.rate > 0 {
+			_, _, _, _, err = unix.Recvmsg(c.socket, header, control, 0)
+		} else { // This is cheaper, and no stamp is needed.
+			_, err = unix.Read(c.socket, header)
+		}
+		if errors.Is(err, unix.EAGAIN) {
 			return nil
 		} else if err != nil {
 			return err

@@ -71,7 +71,8 @@ func Measure(ctx context.Context, opts Options, runs int) (r Result, err error) 
 	if r.ResidentMiB, err = b.watchMemory(ctx, r.Steady[len(r.Steady)-1]); err != nil {
 		return r, err
 	}
-	return r, b.interleave(ctx, runs, r.Plain, r.Signed, r.Steered, r.TwoCores, r.Dnsperf, r.Busy, r.Steady, r.Saturated)
+	return r, b.interleave(ctx, runs,
+		r.Plain, r.Signed, r.Steered, r.TwoCores, r.Dnsperf, r.Busy, r.Steady, r.Saturated)
 }
 
 // setUp starts an API server that holds the names. Call stop even after an error.

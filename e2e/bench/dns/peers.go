@@ -11,8 +11,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 
-// Each peer has one UDP worker for each core, large socket buffers, minimal answers and no rate limit. It listens on
-// one address, and keeps its files in a folder of its own.
+// Each peer has one UDP worker for each core, minimal answers, no rate limit and, but for Knot, which has no such
+// setting, a large socket buffer. It listens on one address, and keeps its files in a folder of its own.
 const (
 	nsdConfig = `server:
   ip-address: {ip}

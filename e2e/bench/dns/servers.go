@@ -101,7 +101,8 @@ func (b *bench) start(ctx context.Context, cores int, argv ...string) (server, e
 	if cores > 1 {
 		cpus += "," + strconv.Itoa(b.clientCPU)
 	}
-	p, err := process.Start(process.Spec{Argv: append([]string{"taskset", "-c", cpus}, argv...), Log: b.file(ip + ".log")})
+	argv = append([]string{"taskset", "-c", cpus}, argv...)
+	p, err := process.Start(process.Spec{Argv: argv, Log: b.file(ip + ".log")})
 	if err != nil {
 		return server{}, err
 	}
