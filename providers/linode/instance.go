@@ -137,7 +137,11 @@ func (op *operation) locateNeeded(
 		}
 		return nil
 	}
-	if err := locate(earlier(op.Spec.Since, op.started.Add(-addressTTL))); err != nil {
+	ttl := addressTTL
+	if op.trafficChanged {
+		ttl *= 2 // The next resync is about to list them, and the change need not wait for that.
+	}
+	if err := locate(earlier(op.Spec.Since, op.started.Add(-ttl))); err != nil {
 		return nil, err
 	}
 	unresolved := func(n *regions.Node) bool { return found[n].err != nil || found[n].nameOnly }

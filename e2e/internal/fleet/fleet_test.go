@@ -52,20 +52,20 @@ var clouds = []struct {
 			Endpoint: endpoint + "/v1", Credentials: map[string][]byte{"token": []byte(hetznersim.Token)},
 		}
 	}},
-	{linode.New(), "us-ord", 3, func(w *sim.World) (sim.Cloud, providers.Account) {
+	{linode.New(), "us-ord", 2, func(w *sim.World) (sim.Cloud, providers.Account) {
 		return linodesim.New(w, linodesim.Options{Limits: linodesim.Limits{Requests: unlimited, Listings: unlimited}}),
 			providers.Account{Endpoint: endpoint, Credentials: map[string][]byte{"token": []byte(linodesim.Token)}}
 	}},
 	{gcp.New(), "europe-west1", 3, func(w *sim.World) (sim.Cloud, providers.Account) {
-		limits := gcpsim.Limits{Reads: -1, Listings: -1, Writes: -1, OperationReads: -1}
-		c := gcpsim.New(w, gcpsim.Options{Limits: limits})
+		c := gcpsim.New(w, gcpsim.Options{Limits: gcpsim.RaisedLimits(unlimited)})
 		return c, providers.Account{
 			Endpoint: endpoint, Credentials: map[string][]byte{"key.json": c.Key(endpoint)},
 			Options: providers.Options{"requests-per-minute": "1000000"},
 		}
 	}},
-	{azure.New(), "westeurope", 3, func(w *sim.World) (sim.Cloud, providers.Account) {
+	{azure.New(), "westeurope", 2, func(w *sim.World) (sim.Cloud, providers.Account) {
 		options := azuresim.Options{Limits: azuresim.NoRateLimits(), OperationDelay: 1, HealthDelay: 1}
+		options.Limits.LoadBalancers = unlimited
 		return azuresim.New(w, options), providers.Account{
 			Endpoint: endpoint,
 			Options: providers.Options{
@@ -100,7 +100,7 @@ func liveHeap() int {
 }
 
 // With -v, the flags and a profile, this also shows how a driver's work grows with the account.
-func TestAMoveInALargeAccountListsNothing(t *testing.T) {
+func TestRequestsBeforeAMoveInALargeAccount(t *testing.T) {
 	for _, c := range clouds {
 		name := c.provider.Info().Name
 		t.Run(name, func(t *testing.T) {
@@ -129,7 +129,7 @@ func TestAMoveInALargeAccountListsNothing(t *testing.T) {
 				// The move comes just before the next resync, when the listings are at their oldest.
 				time.Sleep(5 * time.Minute)
 				must.OK(t, f.Resync(t.Context(), nil))
-				time.Sleep(55 * time.Second)
+				time.Sleep(time.Minute + time.Second)
 				env.ResetRequests()
 				moved := f.Specs[0]
 				moved.Targets = append(moved.Targets[1:], all[*pods])
