@@ -55,8 +55,13 @@ func (op *operation) Create(ctx context.Context) error {
 	}
 	var groups []string
 	if !noBalancerGroup.Get(op.Spec.Options) {
+		had := len(op.ownGroups)
 		if err := op.ensureOwnGroup(ctx); err != nil {
 			return err
+		}
+		if op.keepsCreateTurn = len(op.ownGroups) > had && op.waitingBalancers() > 0; op.keepsCreateTurn {
+			// AWS may not know the group yet, and a refused create would take one from those that wait.
+			return awaitOwnGroup()
 		}
 		groups = op.firstSecurityGroups()
 	}
@@ -92,6 +97,10 @@ func (op *operation) Create(ctx context.Context) error {
 	return err
 }
 
+func awaitOwnGroup() error {
+	return expectWait(shortWait, "waiting for AWS to show the new security group")
+}
+
 // verifyBalancer returns the tags of the balancer that a create has returned, if they are the owner's.
 func (op *operation) verifyBalancer(ctx context.Context, lb *balancer) (tags, error) {
 	current, err := op.tags.read(ctx, []string{lb.arn}, nil)
@@ -116,7 +125,7 @@ func (op *operation) created(name string, err error) error {
 	op.Memory.queued = engine.IsKind(err, providers.KindThrottled)
 	op.endCreateTurn()
 	if isCode(err, "InvalidSecurityGroup") && op.Pending(ownGroupPart) {
-		return expectWait(shortWait, "waiting for AWS to show the new security group")
+		return awaitOwnGroup()
 	}
 	switch {
 	case op.wrote(err, "created balancer %s", name) == nil:

@@ -57,6 +57,8 @@ type operation struct {
 
 	// skipped is set if the operation ended early because of a match, and waitsForTurn if awaitTurn ended it.
 	skipped, waitsForTurn bool
+	// keepsCreateTurn is set if the next call is to create the balancer.
+	keepsCreateTurn bool
 	// resolved is set once DNS was asked for a Classic Load Balancer's addresses.
 	resolved bool
 	// closed is set when the balancer was closed because it cannot limit access.

@@ -39,8 +39,9 @@ type region struct {
 	neededRules map[string]map[nodeRule]bool
 	// sharedWrites holds when a backend group, or a rule that admits one, was created.
 	sharedWrites map[string]time.Time
-	// waiting has the owners that wait for requests to create an NLB, and creating those whose call is about to.
-	waiting, creating map[providers.Owner]bool
+	// waiting has the owners that wait for requests to create an NLB, and creating when one got its turn to.
+	waiting  map[providers.Owner]bool
+	creating map[providers.Owner]time.Time
 	// interrupted is when the last List began, if it was throttled.
 	interrupted time.Time
 }
@@ -61,7 +62,7 @@ func newRegion(name, endpoint string, settings providers.RegionSettings, api *cl
 		neededRules:  map[string]map[nodeRule]bool{},
 		sharedWrites: map[string]time.Time{},
 		waiting:      map[providers.Owner]bool{},
-		creating:     map[providers.Owner]bool{},
+		creating:     map[providers.Owner]time.Time{},
 		opened:       time.Now(),
 	}
 }

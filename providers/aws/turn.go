@@ -1,10 +1,16 @@
 package aws
 
 import (
+	"maps"
+	"time"
+
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/internal/budget"
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
+
+// createTurnLasts is how long a balancer that is not called again keeps a create from the others.
+const createTurnLasts = 10 * time.Second
 
 func (op *operation) limits() balancingLimits {
 	if op.expectsClassic() {
@@ -35,11 +41,12 @@ func (op *operation) awaitCreateTurn() error {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	delete(op.creating, op.Spec.Owner.Key())
+	maps.DeleteFunc(op.creating, func(_ providers.Owner, at time.Time) bool { return time.Since(at) > createTurnLasts })
 	if op.limits().heavy.own.Remaining()-len(op.creating) <= createBurst/marginShare {
 		op.Memory.queued = true
 		return providers.Throttled(longWait)
 	}
-	op.creating[op.Spec.Owner.Key()] = true
+	op.creating[op.Spec.Owner.Key()] = time.Now()
 	return nil
 }
 
@@ -75,14 +82,18 @@ func (op *operation) takeTurn(work budget.Work) error {
 // endTurn keeps the balancer's place if it has run out of requests and comes back at once. One that waits longer waits
 // for another budget, and must not hold up the line meanwhile.
 func (op *operation) endTurn(err error) {
-	op.endCreateTurn()
-	op.mu.Lock()
-	delete(op.waiting, op.Spec.Owner.Key())
-	if op.lb == nil && op.isNew() && engine.IsKind(err, providers.KindThrottled) {
-		op.waiting[op.Spec.Owner.Key()] = true
-	}
-	op.mu.Unlock()
-	if e := providers.AsError(err); e == nil || e.Kind != providers.KindThrottled || e.After > budget.AskEvery {
+	throttled := engine.IsKind(err, providers.KindThrottled)
+	leaves := !throttled || providers.AsError(err).After > budget.AskEvery
+	if leaves {
 		op.limits().line.Leave(op.Spec.Owner.Key())
+	}
+	if leaves && !op.keepsCreateTurn {
+		op.endCreateTurn()
+	}
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	delete(op.waiting, op.Spec.Owner.Key())
+	if throttled && op.lb == nil && op.isNew() {
+		op.waiting[op.Spec.Owner.Key()] = true
 	}
 }

@@ -176,6 +176,23 @@ func TestRequestsForFiftyBalancersAtOnce(t *testing.T) {
 	})
 }
 
+// AWS allows one create in five seconds, and counts those that it refuses.
+func TestNoCreateIsSpentOnAGroupThatAWSDoesNotShowYet(t *testing.T) {
+	onTheTestsClock(t, func(w *world) {
+		w.cloud.SetDelays(awssim.Delays{Consistency: awssim.DefaultDelays().Consistency})
+		node := w.node("a", zoneA)
+		var specs []*providers.Spec
+		for i := range 14 {
+			specs = append(specs, twoPorts(i, node))
+		}
+		w.publish(specs...)
+		// The last finds no other waiting, and tries at once.
+		if creates := w.count("CreateLoadBalancer"); creates > len(specs)+2 {
+			w.t.Errorf("%d requests to create %d balancers", creates, len(specs))
+		}
+	})
+}
+
 func TestRequestsOfResyncs(t *testing.T) {
 	onTheTestsClock(t, func(w *world) {
 		nodes := w.tenNodes()
