@@ -87,6 +87,26 @@ func (op *operation) readAttributes(ctx context.Context, arn string, api attribu
 	})
 }
 
+// dropUnusedAttributes forgets those that no call for this plan looks at, which are most.
+func (op *operation) dropUnusedAttributes() {
+	used := func(key string) bool {
+		_, ok := op.plan.attributes[key]
+		return ok || key == attrCrossZone || key == attrProtection || key == attrPreserveClient ||
+			slices.ContainsFunc(op.plan.ports, func(p *portPlan) bool {
+				_, ofGroup := p.groupAttributes[key]
+				_, ofListener := p.attributes[key]
+				return ofGroup || ofListener
+			})
+	}
+	for arn, all := range op.details.attributes {
+		kept := map[string]string{}
+		for _, key := range where(sortedKeys(all), used) {
+			kept[key] = all[key]
+		}
+		op.details.attributes[arn] = kept
+	}
+}
+
 // setAttributes writes the attributes in want that differ, and leaves all others alone.
 func (op *operation) setAttributes(
 	ctx context.Context, what, arn string, api attributeAPI, want map[string]string,

@@ -55,5 +55,18 @@ func (r *region) unattachedGroups() []elbtypes.TargetGroup {
 	})
 }
 
+// fleet is what holds for all of the region's instances, and so need not be asked of each node.
+type fleet struct{ spansVPCs, hasClusterTags bool }
+
+func (r *region) fleet() fleet {
+	return r.fleetFacts.get([2]int{r.instances.Version()}, func() (f fleet) {
+		all := r.instances.All()
+		for _, i := range all {
+			f.spansVPCs, f.hasClusterTags = f.spansVPCs || i.vpc != all[0].vpc, f.hasClusterTags || i.cluster != ""
+		}
+		return f
+	})
+}
+
 // nameStem returns a generated name without its hash. An owner's parts all have the same.
 func nameStem(name string) string { return name[:strings.LastIndex(name, "-")+1] }

@@ -83,7 +83,10 @@ func hostLabel(name string) string {
 	return label
 }
 
-var instanceID = fullMatch(`i-[0-9a-z]+`)
+func isInstanceID(id string) bool {
+	digits, ok := strings.CutPrefix(id, "i-")
+	return ok && digits != "" && strings.Trim(digits, "0123456789abcdefghijklmnopqrstuvwxyz") == ""
+}
 
 // explicitInstanceID returns the instance id from a node's annotation or providerID, or "".
 func explicitInstanceID(n *regions.Node) string {
@@ -91,7 +94,7 @@ func explicitInstanceID(n *regions.Node) string {
 		return n.InstanceID
 	}
 	id := n.ProviderID[strings.LastIndex(n.ProviderID, "/")+1:]
-	if strings.HasPrefix(n.ProviderID, "aws://") && instanceID.MatchString(id) {
+	if strings.HasPrefix(n.ProviderID, "aws://") && isInstanceID(id) {
 		return id
 	}
 	return ""
@@ -124,6 +127,9 @@ func (op *operation) instanceOf(n *regions.Node) (instance, error) {
 
 // nodesCluster returns the cluster name in the tags of the nodes' instances. EKS and kOps set such a tag.
 func (op *operation) nodesCluster() string {
+	if !op.fleet().hasClusterTags {
+		return ""
+	}
 	for _, n := range slices.Concat(op.Spec.Targets, op.Spec.Standby) {
 		if i, _ := op.instanceOf(n); i.cluster != "" {
 			return i.cluster

@@ -83,6 +83,9 @@ func (op *operation) remember(err error) {
 	if op.Spec.Routine && op.recalled && err == nil {
 		s.resyncs++
 	}
+	if err == nil && !op.recalled {
+		op.dropUnusedAttributes()
+	}
 	for _, g := range op.ownTargetGroups {
 		kept := *g
 		kept.targets = nil

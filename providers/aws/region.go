@@ -31,6 +31,7 @@ type region struct {
 	tags          tagIndex
 	ownership     derived[ownership]
 	looseGroups   derived[[]elbtypes.TargetGroup]
+	fleetFacts    derived[fleet]
 	// opened is when the driver first used the region.
 	opened time.Time
 

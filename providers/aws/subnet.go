@@ -121,10 +121,12 @@ func (op *operation) chooseVPC(ctx context.Context) (err error) {
 			return nil
 		}
 	}
-	votes := map[string]int{}
+	votes, spansVPCs := map[string]int{}, op.fleet().spansVPCs
 	for _, n := range slices.Concat(op.Spec.Targets, op.Spec.Standby) {
 		if i, err := op.instanceOf(n); err == nil {
-			votes[i.vpc]++
+			if votes[i.vpc]++; !spansVPCs {
+				break
+			}
 		}
 	}
 	if len(votes) == 0 {

@@ -10,6 +10,7 @@ import (
 
 	clb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/spanlb/spanlb/providers"
 )
@@ -69,13 +70,27 @@ func (x *tagIndex) read(ctx context.Context, arns []string, good func(tagEntry) 
 	isGroup := func(arn string) bool { return strings.Contains(arn, ":targetgroup/") }
 	balancers := where(missing, func(arn string) bool { return !isGroup(arn) && !isClassicARN(arn) })
 	for _, kind := range [][]string{balancers, where(missing, isGroup), where(missing, isClassicARN)} {
-		for batch := range slices.Chunk(kind, tagBatch) {
-			if err := x.fetch(ctx, batch, result); err != nil {
-				return nil, err
-			}
+		if err := x.fetchAll(ctx, kind, result); err != nil {
+			return nil, err
 		}
 	}
 	return result, nil
+}
+
+// fetchAll sends a few requests at a time, or the tags of thousands would take longer than a call may.
+func (x *tagIndex) fetchAll(ctx context.Context, arns []string, into map[string]tags) error {
+	if len(arns) == 0 {
+		return nil
+	}
+	// A failure stops further requests, but not those under way: a throttled List goes on from their replies.
+	requests, running := errgroup.WithContext(context.WithoutCancel(ctx))
+	requests.SetLimit(4)
+	for batch := range slices.Chunk(arns, tagBatch) {
+		if running.Err() == nil {
+			requests.Go(func() error { return x.fetch(ctx, batch, into) })
+		}
+	}
+	return requests.Wait()
 }
 
 func (x *tagIndex) fetch(ctx context.Context, arns []string, into map[string]tags) error {
