@@ -39,6 +39,7 @@ func (op *operation) heldByService(change string) error {
 
 // RemoveParts deletes the tagged parts last, so that List shows the owner for as long as anything is left.
 func (op *operation) RemoveParts(ctx context.Context) error {
+	op.SeenAll("arn:") // The listeners are gone with their balancer, whoever deleted it.
 	duplicate := func(b *balancer) bool { return b != op.lb && op.owns(b.tags) }
 	if slices.ContainsFunc(op.candidates, duplicate) {
 		// A second balancer has the owner's tags and may use the parts, so they stay until it is deleted. Do not wait

@@ -196,32 +196,36 @@ func TestDriftInTheParts(t *testing.T) {
 func TestADeadRegionStopsNoOther(t *testing.T) {
 	for _, kind := range []sim.FaultKind{sim.DeadRegion, sim.Hang} {
 		t.Run(string(kind), func(t *testing.T) {
-			w := newWorld(t)
-			eip := must(w.region.AddElasticIP(awssim.Tags{"Name": "shop"}))(t)
-			far := must(w.cloud.Region("us-east-1").AddElasticIP(nil))(t)
-			resolve := func(name string) (*providers.Reservation, error) {
-				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
-				defer cancel()
-				return w.driver.Resolve(ctx, query("us-east-1", ireland), name)
-			}
-			must(resolve(far.ID))(t)
-			w.Inject(sim.Fault{Kind: kind, Region: "us-east-1"})
-
-			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-			defer cancel()
-			equal(t, "identity", must(w.driver.Check(ctx, query("us-east-1", ireland)))(t).Identity, awssim.AccountID)
-			equal(t, "a living region's address", must(resolve(eip.IP.String()))(t).Name, "shop")
-			equal(t, "an address seen before", must(resolve(far.ID))(t).Region, "us-east-1")
-			if r, err := resolve("eipalloc-0"); err == nil {
-				t.Errorf("Resolve gives %v while a region in use is dead; want an error", r)
-			}
-			ctx, cancel = context.WithTimeout(t.Context(), 5*time.Second)
-			defer cancel()
-			equal(t, "another cloud's address, the dead region unused",
-				must(w.driver.Resolve(ctx, query(ireland), "192.0.2.1"))(t), nil)
-			w.serve(w.web())
+			onTheTestsClock(t, func(w *world) { withADeadRegion(w, kind) })
 		})
 	}
+}
+
+func withADeadRegion(w *world, kind sim.FaultKind) {
+	t := w.t
+	eip := must(w.region.AddElasticIP(awssim.Tags{"Name": "shop"}))(t)
+	far := must(w.cloud.Region("us-east-1").AddElasticIP(nil))(t)
+	resolve := func(name string) (*providers.Reservation, error) {
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		return w.driver.Resolve(ctx, query("us-east-1", ireland), name)
+	}
+	must(resolve(far.ID))(t)
+	w.Inject(sim.Fault{Kind: kind, Region: "us-east-1"})
+
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	equal(t, "identity", must(w.driver.Check(ctx, query("us-east-1", ireland)))(t).Identity, awssim.AccountID)
+	equal(t, "a living region's address", must(resolve(eip.IP.String()))(t).Name, "shop")
+	equal(t, "an address seen before", must(resolve(far.ID))(t).Region, "us-east-1")
+	if r, err := resolve("eipalloc-0"); err == nil {
+		t.Errorf("Resolve gives %v while a region in use is dead; want an error", r)
+	}
+	ctx, cancel = context.WithTimeout(t.Context(), 5*time.Second)
+	defer cancel()
+	equal(t, "another cloud's address, the dead region unused",
+		must(w.driver.Resolve(ctx, query(ireland), "192.0.2.1"))(t), nil)
+	w.publish(service("web", w.node("a", zoneA)))
 }
 
 // newRateLimitedWorld runs at real speed under AWS's rate limits, and forwards no traffic.
