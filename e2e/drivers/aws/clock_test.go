@@ -20,12 +20,23 @@ const latency = 50 * time.Millisecond
 // inProcess answers requests without a socket, so that the test's clock can skip the waits.
 type inProcess struct{ http.Handler }
 
-func (p inProcess) RoundTrip(req *http.Request) (*http.Response, error) {
+func (p inProcess) RoundTrip(req *http.Request) (_ *http.Response, err error) {
+	defer func() {
+		// This is how the simulator drops a connection.
+		if cause := recover(); cause == any(http.ErrAbortHandler) {
+			err = cmp.Or(req.Context().Err(), io.ErrUnexpectedEOF)
+		} else if cause != nil {
+			panic(cause)
+		}
+	}()
 	reply := httptest.NewRecorder()
 	req = req.Clone(req.Context())
 	req.Body, req.Host = cmp.Or(req.Body, io.ReadCloser(http.NoBody)), req.URL.Host
 	p.ServeHTTP(reply, req)
-	return reply.Result(), req.Context().Err()
+	if err := req.Context().Err(); err != nil {
+		return nil, err
+	}
+	return reply.Result(), nil
 }
 
 // onTheTestsClock runs a test under AWS's rate limits, with latency, on a clock that skips every wait. No traffic flows
