@@ -64,6 +64,7 @@ func trimSlice(s *discoveryv1.EndpointSlice) {
 		Namespace: s.Namespace, Name: s.Name, UID: s.UID, ResourceVersion: s.ResourceVersion,
 		Labels: map[string]string{discoveryv1.LabelServiceName: s.Labels[discoveryv1.LabelServiceName]},
 	}
+	s.Endpoints = slices.Clone(s.Endpoints) // Decoding leaves up to half of it unused.
 	for i, e := range s.Endpoints {
 		s.Endpoints[i] = discoveryv1.Endpoint{Addresses: e.Addresses, Conditions: e.Conditions, NodeName: e.NodeName}
 	}

@@ -153,18 +153,39 @@ func bridgePorts(own []v1alpha1.Port, companion *corev1.Service) ([]v1alpha1.Por
 	return ports, true
 }
 
-// same reports whether d and o would make the driver do the same. Nodes are compared by
-// pointer, because the view keeps a node's pointer until the node changes.
-func (d *desired) same(o *desired, keptStandby bool) bool {
-	if o == nil {
-		return false
+// given is what the loop keeps of a desired state, to notice a change.
+type given struct {
+	scalars
+	regions                    []string
+	ports                      []v1alpha1.Port
+	targets, standby, unplaced []*regions.Node
+	endpoints                  []providers.Endpoint
+	published                  bool
+}
+
+type scalars struct {
+	admitted                      *admitted
+	account                       *accounts.Account
+	session                       *sessions.Session
+	policy                        corev1.ServiceExternalTrafficPolicy
+	hasPods, noReadyPods, bridged bool
+}
+
+func (d *desired) given() *given {
+	s := &d.spec
+	return &given{
+		scalars: scalars{d.admitted, d.account, d.session, s.Policy, d.hasPods, d.noReadyPods, d.bridged},
+		regions: s.Regions, ports: s.Ports, endpoints: s.Endpoints, published: s.Published,
+		targets: s.Targets, standby: s.Standby, unplaced: s.Unplaced,
 	}
-	a, b := &d.spec, &o.spec
-	standbyCounts := keptStandby || len(a.Targets) == 0
-	return d.admitted == o.admitted && d.account == o.account && d.session == o.session &&
-		d.hasPods == o.hasPods && d.noReadyPods == o.noReadyPods && d.bridged == o.bridged &&
-		slices.Equal(a.Regions, b.Regions) && a.Policy == b.Policy && slices.Equal(a.Ports, b.Ports) &&
-		slices.Equal(a.Targets, b.Targets) && slices.Equal(a.Unplaced, b.Unplaced) &&
-		reflect.DeepEqual(a.Endpoints, b.Endpoints) &&
-		(!standbyCounts || a.Published == b.Published && slices.Equal(a.Standby, b.Standby))
+}
+
+// same reports whether a and b would make the driver do the same. Nodes are compared by
+// pointer, because the view keeps a node's pointer until the node changes.
+func (a *given) same(b *given, keptStandby bool) bool {
+	standbyCounts := keptStandby || len(a.targets) == 0
+	return b != nil && a.scalars == b.scalars && slices.Equal(a.regions, b.regions) && slices.Equal(a.ports, b.ports) &&
+		slices.Equal(a.targets, b.targets) && slices.Equal(a.unplaced, b.unplaced) &&
+		reflect.DeepEqual(a.endpoints, b.endpoints) &&
+		(!standbyCounts || a.published == b.published && slices.Equal(a.standby, b.standby))
 }

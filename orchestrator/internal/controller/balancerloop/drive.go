@@ -140,9 +140,9 @@ func (r *reconciliation) refreshReady(state sessions.State) {
 // check again.
 func (r *reconciliation) scheduleCall(d *desired, state sessions.State) (since time.Time, wait time.Duration) {
 	now := time.Now()
-	if !d.same(r.last, r.keptStandby) {
+	if next := d.given(); !next.same(r.last, r.keptStandby) {
 		first := r.last == nil
-		r.last, r.changedAt, r.converged, r.settled, r.backoff = d, now, false, false, nil
+		r.last, r.changedAt, r.converged, r.settled, r.backoff = next, now, false, false, nil
 		if first && r.rb.Status.ID != "" && !state.ListedAt.IsZero() {
 			// After a restart all balancers share the first listing.
 			return state.ListedAt, 0

@@ -32,7 +32,7 @@ const (
 // It is safe to lose on a restart.
 type itemState struct {
 	// last is the desired state that the driver was last given, and changedAt is when it changed.
-	last      *desired
+	last      *given
 	changedAt time.Time
 	// calledAt is when the driver was last called. due is when to call it again with the
 	// same desired state, or zero for never.
