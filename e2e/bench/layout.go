@@ -18,9 +18,8 @@ import (
 const (
 	podsPerRegion = 10
 	unlimited     = 10_000_000
-	// azureServices is how many Services one Azure region and subscription get. A security group's
-	// 4,000 destinations would allow 400. But spanlb keeps to Azure's 1,000 writes in five minutes, and
-	// a new balancer takes five.
+	// azureServices is how many Services one Azure region and subscription get. Each takes ten of the
+	// security group's 4,000 destinations, and one more during a move, so 400 would not fit.
 	azureServices = 200
 )
 

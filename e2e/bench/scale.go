@@ -26,6 +26,7 @@ type cluster struct {
 	layout
 	spanlb rig.Controller
 	pprof  string
+	abort  context.CancelCauseFunc
 	// replaced counts the Pods that noise has replaced.
 	replaced int
 }
@@ -95,6 +96,8 @@ func growthRow(what string, full, tenth start) row {
 func (t *caseRun) atSize(ctx context.Context, services, nodes int, churn bool) (result scaleResult, err error) {
 	c := &cluster{caseRun: t}
 	defer c.close()
+	ctx, c.abort = context.WithCancelCause(ctx)
+	defer c.abort(nil)
 	if err := c.prepare(ctx, services, nodes); err != nil {
 		return result, err
 	}
@@ -140,12 +143,13 @@ func (c *cluster) prepare(ctx context.Context, services, nodes int) error {
 		return err
 	}
 	c.logf("%d Services in %d regions: made in %s", services, len(c.nodes), seconds(time.Since(began)))
-	var args []string
+	// This API server gives leases no priority, and its queue can be seconds long here.
+	args := []string{"--lease-duration=2m"}
 	if c.profile {
 		if c.pprof, err = c.ReservePort(); err != nil {
 			return err
 		}
-		args = []string{"--pprof-listen=" + c.pprof}
+		args = append(args, "--pprof-listen="+c.pprof)
 	}
 	c.spanlb, err = c.Spanlb(ctx, args...)
 	return err
@@ -174,14 +178,18 @@ func (c *cluster) measureStart(
 	return s, err
 }
 
-// reporting logs the progress of a step until stop is called.
+// reporting logs the progress of a step until stop is called. It aborts the run if spanlb has ended.
 func (c *cluster) reporting(ctx context.Context, name string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var logging sync.WaitGroup
 	before := c.Overhead()
 	logging.Go(func() {
 		for wait.Sleep(ctx, 30*time.Second) == nil {
-			usage, _ := rig.UsageOf(c.spanlb) // the step reports a controller that has ended
+			usage, err := rig.UsageOf(c.spanlb)
+			if err != nil {
+				c.abort(err)
+				return
+			}
 			c.logf("%s: %d of %d balancers; requests %v; %.0f MiB; CPU of spanlb %s, %s", name, c.Published(),
 				c.balancers(), c.World.Tally().Providers, usage.PeakMiB, seconds(usage.CPU), c.Overhead().Since(before))
 		}

@@ -101,7 +101,7 @@ func (c *ControlPlane) StartAPIServer(ctx context.Context) error {
 		"--service-cluster-ip-range=" + ServiceRangeIPv4 + "," + ServiceRangeIPv6,
 		"--disable-admission-plugins=" + disabledPlugins,
 		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-		"--allow-privileged", "--profiling=false",
+		"--allow-privileged", "--profiling=false", "--etcd-count-metric-poll-period=0",
 		"--enable-priority-and-fairness=false", "--max-requests-inflight=0", "--max-mutating-requests-inflight=0",
 	}, c.opts.APIServerArgs...)...)
 	if err != nil {

@@ -117,7 +117,10 @@ func (r *Rig) sandboxOptions() sandbox.Options {
 	clouds := r.opts.Clouds
 	clouds.Hetzner.ActionTime, clouds.WrapAWS = ActionTime, r.recorder.wrap
 	clouds.NoAccount = slices.Clone(sandbox.Providers)
-	// Unlike Hetzner and Linode, GCP and AWS do not tell a client that their limits are raised.
+	// spanlb learns of raised limits from the replies of Hetzner and Linode, but must be told of the others'.
+	if clouds.Azure.Limits.Writes < 0 {
+		clouds.AzureAccount = map[string]string{"request-rate-factor": "10000"}
+	}
 	if clouds.GCP.Limits.Writes < 0 {
 		clouds.GCPAccount = map[string]string{"requests-per-minute": "1000000"}
 	}

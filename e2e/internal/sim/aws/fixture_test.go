@@ -28,7 +28,7 @@ const (
 
 // fixture is a cloud with no delays or throttling, and SDK clients for it.
 type fixture struct {
-	*testing.T
+	testing.TB
 	env    *simtest.Env
 	cloud  *aws.Cloud
 	region aws.Region
@@ -40,7 +40,11 @@ type fixture struct {
 
 func start(t *testing.T) *fixture {
 	t.Parallel()
-	f := &fixture{T: t, env: simtest.New(t)}
+	return startIn(t, simtest.New(t))
+}
+
+func startIn(t testing.TB, env *simtest.Env) *fixture {
+	f := &fixture{TB: t, env: env}
 	f.cloud = aws.New(f.env.World, aws.Options{Delays: &aws.Delays{}})
 	f.limit(func(*aws.Limits) {})
 	f.url, f.region = f.env.Start(f.cloud), f.cloud.Region(home)

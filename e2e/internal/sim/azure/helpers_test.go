@@ -37,7 +37,7 @@ func id(kindsAndNames ...string) string { return azure.ID(azure.ResourceGroup, k
 // depend on the simulator's own field tags.
 type api struct {
 	*simtest.Env
-	t          *testing.T
+	t          testing.TB
 	cloud      *azure.Cloud
 	url, token string
 }
@@ -48,7 +48,11 @@ func start(t *testing.T, options azure.Options) *api {
 
 func startScaled(t *testing.T, timeScale float64, options azure.Options) *api {
 	t.Parallel()
-	a := &api{Env: simtest.NewWith(t, sim.Options{TimeScale: timeScale}), t: t}
+	return startIn(t, simtest.NewWith(t, sim.Options{TimeScale: timeScale}), options)
+}
+
+func startIn(t testing.TB, env *simtest.Env, options azure.Options) *api {
+	a := &api{Env: env, t: t}
 	a.cloud = azure.New(a.World, options)
 	a.url = a.Start(a.cloud)
 	a.token = a.login().want(200).field("access_token")
@@ -56,7 +60,7 @@ func startScaled(t *testing.T, timeScale float64, options azure.Options) *api {
 }
 
 type reply struct {
-	t      *testing.T
+	t      testing.TB
 	status int
 	header http.Header
 	body   string
@@ -176,7 +180,7 @@ func (r reply) has(pairs ...string) reply {
 	return r
 }
 
-func equal[T any](t *testing.T, got, want T) {
+func equal[T any](t testing.TB, got, want T) {
 	t.Helper()
 	if !cmp.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)

@@ -181,8 +181,8 @@ func (c *Cloud) stamp(res resource, state string) *record {
 func (c *Cloud) link(s *State) {
 	users := map[string][]Ref{}
 	use := func(target Ref, user string) {
-		if target.ID != "" {
-			users[key(target.ID)] = append(users[key(target.ID)], Ref{user})
+		if id := key(target.ID); id != "" {
+			users[id] = append(users[id], Ref{user})
 		}
 	}
 	for _, network := range s.Networks {
@@ -193,6 +193,7 @@ func (c *Cloud) link(s *State) {
 	for _, group := range s.SecurityGroups {
 		group.Subnets, users[key(group.ID)] = users[key(group.ID)], nil
 	}
+	inPools := false
 	for _, nic := range s.Interfaces {
 		use(nic.SecurityGroup, nic.ID)
 		for _, config := range nic.IPConfigurations {
@@ -200,6 +201,7 @@ func (c *Cloud) link(s *State) {
 			use(config.Subnet, config.ID)
 			for _, pool := range config.Pools {
 				use(pool, config.ID)
+				inPools = true
 			}
 		}
 	}
@@ -216,7 +218,9 @@ func (c *Cloud) link(s *State) {
 			use(frontend.Subnet, frontend.ID)
 		}
 		for _, pool := range slices.Concat(lb.Pools, live.Pools) {
-			pool.IPConfigurations = users[key(pool.ID)]
+			if pool.IPConfigurations = nil; inPools {
+				pool.IPConfigurations = users[key(pool.ID)]
+			}
 		}
 	}
 	for _, network := range s.Networks {

@@ -38,7 +38,7 @@ var instant = gcp.Options{OperationTime: -1, HealthDelay: -1}
 
 // fixture is a cloud with the servers a and b, which are the VMs vm-1001 and vm-1002.
 type fixture struct {
-	*testing.T
+	testing.TB
 	*simtest.Env
 	cloud  *gcp.Cloud
 	url    string
@@ -52,8 +52,8 @@ func start(t *testing.T, options gcp.Options) *fixture {
 	return serve(t, env, gcp.New(env.World, options))
 }
 
-func serve(t *testing.T, env *simtest.Env, cloud *gcp.Cloud) *fixture {
-	f := &fixture{T: t, Env: env, cloud: cloud}
+func serve(t testing.TB, env *simtest.Env, cloud *gcp.Cloud) *fixture {
+	f := &fixture{TB: t, Env: env, cloud: cloud}
 	f.url = f.Start(f.cloud)
 	f.login(f.cloud.Key(f.url))
 	f.a, f.b = f.AddServer(f.cloud, "a", "us-central1"), f.AddServer(f.cloud, "b", "us-central1")

@@ -15,7 +15,7 @@ import (
 
 type fixture struct {
 	*simtest.Env
-	t     *testing.T
+	t     testing.TB
 	cloud *hetzner.Cloud
 	url   string
 	api   *hcloud.Client
@@ -23,7 +23,11 @@ type fixture struct {
 
 func start(t *testing.T, opts hetzner.Options) *fixture {
 	t.Parallel()
-	f := &fixture{Env: simtest.New(t), t: t}
+	return startIn(t, simtest.New(t), opts)
+}
+
+func startIn(t testing.TB, env *simtest.Env, opts hetzner.Options) *fixture {
+	f := &fixture{Env: env, t: t}
 	f.cloud = hetzner.New(f.World, opts)
 	f.url = f.Start(f.cloud) + "/v1"
 	f.api = f.client(hetzner.Token)

@@ -33,7 +33,7 @@ type (
 // fixture is a cloud with two servers, and a client for it.
 type fixture struct {
 	*simtest.Env
-	t     *testing.T
+	t     testing.TB
 	cloud *linode.Cloud
 	url   string
 	api   *linodego.Client
@@ -42,7 +42,11 @@ type fixture struct {
 
 func start(t *testing.T, options linode.Options) *fixture {
 	t.Parallel()
-	f := &fixture{Env: simtest.New(t), t: t}
+	return startIn(t, simtest.New(t), options)
+}
+
+func startIn(t testing.TB, env *simtest.Env, options linode.Options) *fixture {
+	f := &fixture{Env: env, t: t}
 	f.cloud = linode.New(f.World, options)
 	f.url = f.Start(f.cloud)
 	f.api = f.client(linode.Token, "v4beta")
@@ -114,7 +118,7 @@ func (f *fixture) waitStatus(nb *linodego.NodeBalancer, want string) {
 	}, want)
 }
 
-func equal[T any](t *testing.T, what string, got, want T) {
+func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
 	addresses := cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{})
 	if diff := cmp.Diff(want, got, addresses); diff != "" {
@@ -122,7 +126,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-func refused(t *testing.T, err error, status int, text string) {
+func refused(t testing.TB, err error, status int, text string) {
 	t.Helper()
 	apiErr, ok := errors.AsType[*linodego.Error](err)
 	if !ok || apiErr.Code != status || !strings.Contains(apiErr.Message, text) {
