@@ -119,8 +119,8 @@ func (r *request) createBalancer() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	owned := lists.Filter(r.state.NodeBalancers, func(nb *NodeBalancer) bool { return nb.Account == r.Account })
-	if r.effects.QuotaFull || overLimit(len(owned), r.limits.NodeBalancers) {
+	owned := lists.Count(r.state.NodeBalancers, func(nb *NodeBalancer) bool { return nb.Account == r.Account })
+	if r.effects.QuotaFull || overLimit(owned, r.limits.NodeBalancers) {
 		return nil, errQuota
 	}
 	if in.IPv4 != nil {
