@@ -90,7 +90,8 @@ func nodeBalancersOn(c *cloud.Cloud) (*fleet.Fleet, error) {
 	var nodes []*regions.Node
 	for i := range byte(podsPerRegion) {
 		s := sim.Server{
-			Name: fmt.Sprint("node-", i), Provider: "linode", Region: "us-ord", ProviderID: fmt.Sprint("linode://", i+1),
+			Name: fmt.Sprint("node-", i), Provider: "linode", Region: "us-ord",
+			ProviderID:  fmt.Sprint("linode://", i+1),
 			PublicIPv4:  netip.AddrFrom4([4]byte{198, 18, 0, i + 1}),
 			PrivateIPv4: netip.AddrFrom4([4]byte{192, 168, 128, i + 1}),
 		}

@@ -13,7 +13,7 @@ import (
 
 const (
 	actionsPerPoll = 25
-	// An action waits up to pollDelay for later ones, so that one request covers all that started at about the same time.
+	// An action waits up to pollDelay for later ones, so that one request covers all that started together.
 	pollDelay       = 200 * time.Millisecond
 	maxPollInterval = 10 * time.Second
 	// After its timeout the driver stops waiting for an action, and reads the balancer again.

@@ -247,7 +247,7 @@ func TestOnlyAQuietResyncWaitsForItsTurn(t *testing.T) {
 		equal(a.t, "a resync while that is not known to be healthy", call(true), each(ports))
 
 		a.restart()
-		equal(a.t, "a restart", slices.DeleteFunc(call(true), func(name string) bool { return name == "ListInstances" }),
-			each(ports, backends, backends))
+		first := slices.DeleteFunc(call(true), func(name string) bool { return name == "ListInstances" })
+		equal(a.t, "a restart", first, each(ports, backends, backends))
 	})
 }
