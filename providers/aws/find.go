@@ -156,16 +156,14 @@ func (op *operation) candidateBalancers(ctx context.Context) ([]elbtypes.LoadBal
 		}
 	}
 	name := op.Spec.Owner.Name("")
-	tagged, unowned := op.balancersByOwner(op.Spec.Owner)
-	cached, err := op.tags.read(ctx, unowned, func(e tagEntry) bool {
+	tagged, err := op.taggedBalancers(ctx, func(e tagEntry) bool {
 		// If the spec's id found no balancer, an adoption may just have tagged any unowned one, so read those again.
 		return len(known) > 0 || e.owned() || !e.at.Before(op.details.since)
 	})
 	if err != nil {
 		return nil, err
 	}
-	arns := slices.Concat(tagged, where(unowned, func(arn string) bool { return op.hasOwnerKey(cached[arn]) }),
-		each(where(lookup(op.balancers, name), isNetwork), balancerARN))
+	arns := slices.Concat(tagged, each(where(lookup(op.balancers, name), isNetwork), balancerARN))
 	for _, arn := range slices.Compact(slices.Sorted(slices.Values(arns))) {
 		if e, ok := op.balancers.Get(arn); ok && arn != op.Spec.ID {
 			known = append(known, e.Value)

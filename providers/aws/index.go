@@ -1,6 +1,8 @@
 package aws
 
 import (
+	"context"
+	"slices"
 	"strings"
 	"sync"
 
@@ -26,6 +28,12 @@ func (d *derived[V]) get(versions [2]int, compute func() V) V {
 	return d.value
 }
 
+func (d *derived[V]) forget() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.versions = [2]int{-1, -1}
+}
+
 // ownership sorts the ARNs of the listed NLBs by their cached tags.
 type ownership struct {
 	byOwner map[providers.Owner][]string
@@ -33,7 +41,26 @@ type ownership struct {
 	unowned []string
 }
 
-// balancersByOwner returns the listed NLBs whose cached tags are the owner's, and those that may have no owner.
+// taggedBalancers returns the listed NLBs that have the owner's tags. Of those with no known owner, it reads the tags
+// that good does not accept.
+func (op *operation) taggedBalancers(ctx context.Context, good func(tagEntry) bool) ([]string, error) {
+	tagged, unowned := op.balancersByOwner(op.Spec.Owner)
+	if len(unowned) == 0 {
+		return tagged, nil
+	}
+	// After a restart no tags are known, and each call would read them all.
+	unlock, err := op.Lock(ctx, "tags in "+op.name)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	current, err := op.tags.read(ctx, unowned, good)
+	if slices.ContainsFunc(unowned, func(arn string) bool { return op.tags.cached(arn).owned() }) {
+		op.ownership.forget()
+	}
+	return slices.Concat(tagged, where(unowned, func(arn string) bool { return op.hasOwnerKey(current[arn]) })), err
+}
+
 func (r *region) balancersByOwner(o providers.Owner) (tagged, unowned []string) {
 	all := r.ownership.get([2]int{r.balancers.Version(), r.tags.version()}, func() ownership {
 		all := ownership{byOwner: map[providers.Owner][]string{}}

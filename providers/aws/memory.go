@@ -76,7 +76,9 @@ func newDetails(since time.Time) *details {
 // settings returns all but the targets, which change by themselves.
 func (d *details) settings() *details {
 	s := *d
-	s.targets = nil
+	if s.targets = nil; len(s.unverified) == 0 {
+		s.unverified = map[string]elbtypes.TargetGroup{} // An emptied map keeps its room.
+	}
 	return &s
 }
 

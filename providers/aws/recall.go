@@ -74,7 +74,7 @@ func (op *operation) remember(err error) {
 	}
 	last := op.Memory.last
 	s := &snapshot{
-		spec: op.Spec, lb: op.lb, groups: op.ownGroups, details: op.details.settings(), resyncs: op.resyncs,
+		spec: op.Spec, lb: op.lb, details: op.details.settings(), resyncs: op.resyncs,
 		unsettled: err != nil || op.Deferred() != nil || last.Healthy < last.Targets || last.Standby > 0,
 	}
 	if s.lb == nil {
@@ -90,6 +90,12 @@ func (op *operation) remember(err error) {
 		kept := *g
 		kept.targets = nil
 		s.targetGroups = append(s.targetGroups, &kept)
+	}
+	for _, g := range op.ownGroups {
+		if e, _ := op.securityGroups.Get(g.id); reflect.DeepEqual(*g, e.Value) {
+			g = &e.Value // Shares the listing's maps.
+		}
+		s.groups = append(s.groups, g)
 	}
 	op.Memory.snapshot = s
 }
@@ -141,7 +147,8 @@ func (op *operation) recall(ctx context.Context) (ok bool, err error) {
 		return false, err
 	}
 	op.details.takeSettings(s.details)
-	op.recalled, op.resyncs, op.ownTargetGroups, op.ownGroups = true, s.resyncs, s.targetGroups, s.groups
+	op.recalled, op.resyncs, op.ownTargetGroups = true, s.resyncs, s.targetGroups
+	op.ownGroups = each(s.groups, (*securityGroup).clone)
 	if s.lb != nil {
 		op.candidates = []*balancer{s.lb}
 	}
@@ -170,6 +177,9 @@ func (op *operation) update(s *snapshot) bool {
 			s.targetGroups[i] = newTargetGroup(e.Value, g.tags)
 			op.Seen(g.name)
 		}
+		if s.lb != nil && !s.unsettled {
+			op.SeenAll(s.lb.arn) // The groups' balancers stand for the listeners.
+		}
 	}
 	if op.securityGroups.Synced(op.Memory.staleAt) {
 		for i, g := range s.groups {
@@ -177,7 +187,7 @@ func (op *operation) update(s *snapshot) bool {
 			if !listed || !maps.Equal(e.Value.tags, g.tags) {
 				return false
 			}
-			s.groups[i] = e.Value.clone()
+			s.groups[i] = &e.Value
 			op.Seen(ownGroupPart)
 		}
 	}

@@ -211,6 +211,24 @@ func TestRequestsOfResyncs(t *testing.T) {
 	})
 }
 
+// The calls may come before the first List has ended.
+func TestCallsAfterARestartShareTheSearchByTags(t *testing.T) {
+	onTheTestsClock(t, func(w *world) {
+		node := w.node("a", zoneA)
+		specs := []*providers.Spec{twoPorts(0, node), twoPorts(1, node), twoPorts(2, node), twoPorts(3, node)}
+		w.publish(specs...)
+		w.resync(specs...)
+		w.account.Options = providers.Options{"request-rate-factor": "2"}
+		w.restartWithFullBuckets()
+		var all sync.WaitGroup
+		for _, spec := range specs {
+			all.Go(func() { w.settleWithinBudget(spec) })
+		}
+		all.Wait()
+		equal(w.t, "reads of tags", w.count("DescribeTags"), 1+2*len(specs))
+	})
+}
+
 func TestAChangedTargetTakesOneRoundOfReads(t *testing.T) {
 	onTheTestsClock(t, func(w *world) {
 		nodes := w.tenNodes()

@@ -105,6 +105,9 @@ func (e *Engine[B, M]) call(ctx context.Context, c *Call[M], work func(run[B, M]
 		return err
 	}
 	err = work(run[B, M]{c, op})
+	if len(s.pending) == 0 {
+		s.pending = map[string]pendingCreate{} // An emptied map keeps its room.
+	}
 	if c.forget {
 		e.mu.Lock()
 		defer e.mu.Unlock()
