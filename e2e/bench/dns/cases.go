@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 )
@@ -109,8 +110,11 @@ func besideExtras(signed *Case, rate int) []*Case {
 
 // interleave has short runs take turns, so that other load on the machine affects all cases alike.
 func (b *bench) interleave(ctx context.Context, runs int, lists ...[]*Case) error {
+	cases := slices.Concat(lists...)
 	for range runs {
-		for _, c := range slices.Concat(lists...) {
+		// No case is always the one that follows a flood.
+		rand.Shuffle(len(cases), func(i, j int) { cases[i], cases[j] = cases[j], cases[i] })
+		for _, c := range cases {
 			run, err := b.measure(ctx, c, runLength)
 			if err != nil {
 				return err
