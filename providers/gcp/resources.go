@@ -2,7 +2,6 @@ package gcp
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"net/netip"
 	"net/url"
@@ -55,19 +54,6 @@ func (l link) project() link { return l.parent().parent().parent() }
 
 // String names a resource in messages, as in firewalls/NAME.
 func (l link) String() string { return l.parent().name() + "/" + l.name() }
-
-// tags are kept as a JSON object in a resource's description, since most kinds have no labels. Any other description
-// reads as no tags.
-type tags map[string]string
-
-func (t tags) MarshalText() ([]byte, error) { return json.Marshal(map[string]string(t)) }
-
-func (t *tags) UnmarshalText(text []byte) error {
-	if json.Unmarshal(text, (*map[string]string)(t)) != nil {
-		*t = nil
-	}
-	return nil
-}
 
 // meta is what all resources have.
 type meta struct {
