@@ -427,6 +427,7 @@ spec:
             - "--dns-listen=:5353"
             - "--dns-nameservers=YOUR_NAMESERVERS"
             - "--dns-probe-ranges=public"
+            - "--shutdown-delay=18s"
           ports:
             - {name: dns-udp, protocol: UDP, containerPort: 5353}
             - {name: dns-tcp, protocol: TCP, containerPort: 5353}
