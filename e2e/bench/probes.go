@@ -42,7 +42,8 @@ func (t *caseRun) probes(ctx context.Context) ([]row, error) {
 			targets = append(targets, fmt.Sprint(within.Seconds(), " s"))
 		}
 		return row{
-			what: what, target: strings.Join(targets, "; "), met: p.Peak <= mostProbes && (within == 0 || p.Took <= within),
+			what: what, target: strings.Join(targets, "; "),
+			met: p.Peak <= mostProbes && (within == 0 || p.Took <= within),
 			spanlb: fmt.Sprintf("%s; at most %d probes/s and %d sockets; %s of CPU",
 				seconds(p.Took), p.Peak, p.Sockets, seconds(p.CPU)),
 		}
@@ -58,7 +59,7 @@ func (t *caseRun) probes(ctx context.Context) ([]row, error) {
 		worst("Probes: a refusing region leaves every answer", 5*time.Second, r.Refusing...),
 		worst("Probes: the region is back in every answer", 0, r.Back...),
 		worst("Probes: every address has failed, after the server lost its network", 0, r.CutOff),
-		{what: "Probes: live addresses taken for dead", spanlb: fmt.Sprint(r.Wronged), target: "0", met: r.Wronged == 0},
+		{what: "Probes: live addresses removed", spanlb: fmt.Sprint(r.Wronged), target: "0", met: r.Wronged == 0},
 		{
 			what: "Probes: start until ready; peak memory before and with the lost network",
 			spanlb: fmt.Sprintf("%s; %.0f and %.0f MiB",
