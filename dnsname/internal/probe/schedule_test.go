@@ -185,15 +185,15 @@ func TestASingleDeadAddressWaitsForItsTurn(t *testing.T) {
 
 // The tenant's addresses were made in a row, and fail at random, so that they never settle.
 func TestAFlappingTenantDelaysNobody(t *testing.T) {
-	for name, c := range map[string]struct{ addresses, maxExtra int }{
-		"a tenth of a region sets off no lasting sweep": {400, 3000},
-		"most of a region takes no turn from the rest":  {3600, 8 * extraRate},
+	for name, c := range map[string]struct{ addresses, percentFailing, maxExtra int }{
+		"a tenth of a region sets off no lasting sweep": {400, 90, 2000},
+		"most of a region takes no turn from the rest":  {3600, 50, 8 * extraRate},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withFleet(t, []int{4000, 2000}, func(f *fleet) {
 				random, others := rand.New(rand.NewPCG(1, 2)), only("1", alive)
 				flapping := func(t Target) fate {
-					if int(t.Addr.Port()) < c.addresses && random.IntN(2) == 0 {
+					if int(t.Addr.Port()) < c.addresses && random.IntN(100) < c.percentFailing {
 						return refusing
 					}
 					return others(t)
