@@ -42,6 +42,8 @@ type Prober struct {
 	regions map[string]*region
 	// hurried holds the regions that have extra probes waiting, in the order in which they are served.
 	hurried []*region
+	// stalled is when a turn last came late.
+	stalled time.Time
 	// start starts a region's turns. It is nil unless Run is running.
 	start func(*region)
 }

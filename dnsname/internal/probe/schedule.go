@@ -135,6 +135,9 @@ func (p *Prober) takeTurns(ctx context.Context, r *region) {
 			w.busy = true
 			go p.probe(ctx, w)
 		}
+		if time.Since(due) > p.grace() {
+			p.stalled = time.Now()
+		}
 		late := min(time.Since(due), catchUp)
 		due = time.Now().Add(p.period(r)/time.Duration(r.count) - late)
 		p.mu.Unlock()
@@ -183,14 +186,17 @@ func (p *Prober) note(w *watch, passed bool) {
 	}
 }
 
+// grace is how late a timer may be before that counts as a stall.
+func (p *Prober) grace() time.Duration { return p.interval / 24 }
+
 // noteOverdue takes a probe that has not ended by due for a surprise. Waiting for its timeout would leave too little
 // time to probe the rest of a silent region twice.
 func (p *Prober) noteOverdue(attempt context.Context, w *watch, due time.Time) {
-	// If this process has stalled, every probe seems overdue until it has caught up.
-	sleep(attempt, max(p.interval/24, time.Since(due)))
+	// When this process is short of CPU, every probe seems overdue, and a sweep would make that worse.
+	sleep(attempt, max(p.grace(), time.Since(due)))
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if attempt.Err() == nil && w.health != records.Down {
+	if attempt.Err() == nil && w.health != records.Down && p.stalled.Before(w.began) {
 		w.overdue = true
 		p.note(w, false)
 	}
