@@ -112,8 +112,13 @@ func (l *Loop) BalancerChanged(before, after *v1alpha1.RegionalBalancer) {
 }
 
 func (l *Loop) sessionUpdated(account, region string) {
-	for _, rb := range l.inOrder(l.View.Balancers.OfAccount(account)) {
-		if region == "" || rb.Spec.Region == region {
+	for i, rb := range l.inOrder(l.View.Balancers.OfAccount(account)) {
+		switch {
+		case region != "" && rb.Spec.Region != region:
+		case l.isNew() && i < l.Workers:
+			// These may have run before the session was usable, while the rest still wait at a higher priority.
+			l.add(rb, priorityOf(rb))
+		default:
 			l.add(rb, queue.Routine)
 		}
 	}

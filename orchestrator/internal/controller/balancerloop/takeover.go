@@ -10,10 +10,13 @@ import (
 	"github.com/spanlb/spanlb/regions/v1alpha1"
 )
 
+// isNew reports whether the accounts' first checks may still be running.
+func (l *Loop) isNew() bool { return time.Since(l.started) < l.Timeout }
+
 // inOrder sorts the balancers while the loop is new: first those whose object or endpoints changed last. A new leader
 // cannot tell which changes the old one missed without reading every balancer, but they are the latest.
 func (l *Loop) inOrder(balancers []*v1alpha1.RegionalBalancer) []*v1alpha1.RegionalBalancer {
-	if time.Since(l.started) > l.Timeout {
+	if !l.isNew() {
 		return balancers
 	}
 	// Kubernetes does not promise that the versions of two kinds compare. If they do not, only the order suffers.
