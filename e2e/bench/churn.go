@@ -19,25 +19,33 @@ const (
 
 // moveUnderChurn moves Pods amid noise, and returns when the balancers have followed.
 func (c *cluster) moveUnderChurn(ctx context.Context) ([]move, error) {
+	// The start is not over before its histories are written.
+	if err := c.AwaitHistories(ctx); err != nil {
+		return nil, err
+	}
 	moves, err := c.planMoves(ctx, min(int(c.churn.Seconds()*moveRate), len(c.services)))
 	if err != nil {
 		return nil, err
 	}
 	defer c.profiling(ctx, "churn")()
 	defer c.reporting(ctx, "churn")()
-	meter := c.Meter()
+	meter, patches := c.Meter(), make([]time.Duration, len(moves))
 	group, moving := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.noise(moving, time.Duration(len(moves))*time.Second/moveRate) })
 	group.Go(func() error {
 		return paced(moving, moveRate, len(moves), func(ctx context.Context, i int) error {
 			m := &moves[i]
 			m.at = time.Now()
-			return c.MovePod(ctx, m.service, m.pod, m.node)
+			err := c.MovePod(ctx, m.service, m.pod, m.node)
+			patches[i] = time.Since(m.at)
+			return err
 		})
 	})
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
+	c.logf("the API server's part of a move: median %s, p99 %s",
+		seconds(median(patches)), seconds(percentile(patches, 99)))
 	if err := (wait.Poll{Every: time.Second}).For(ctx, func() error { return c.timeMoves(moves) }); err != nil {
 		return nil, err
 	}
