@@ -156,4 +156,6 @@ func regionsOf(provider string, names ...string) (all []regions.Region) {
 	return all
 }
 
-var cloudNames = map[string]string{"hetzner": "Hetzner", "linode": "Linode", "aws": "AWS", "gcp": "GCP", "azure": "Azure"}
+var cloudNames = map[string]string{
+	"hetzner": "Hetzner", "linode": "Linode", "aws": "AWS", "gcp": "GCP", "azure": "Azure",
+}
