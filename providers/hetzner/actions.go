@@ -13,8 +13,10 @@ import (
 
 const (
 	actionsPerPoll = 25
-	// An action waits up to pollDelay for later ones, so that one request covers all that started together.
+	// An action waits up to pollDelay for later ones, so that one request covers several. A poll that has enoughActions
+	// waits no longer, so that a burst's results are written while the rest of it still runs.
 	pollDelay       = 200 * time.Millisecond
+	enoughActions   = 7
 	maxPollInterval = 10 * time.Second
 	// After its timeout the driver stops waiting for an action, and reads the balancer again.
 	actionTimeout = 20 * time.Second
@@ -61,7 +63,10 @@ type trackedAction struct {
 }
 
 // poll is for the actions that are due from first to last, and is sent at last.
-type poll struct{ first, last time.Time }
+type poll struct {
+	first, last time.Time
+	actions     int
+}
 
 func (t trackedAction) running() bool {
 	return t.action != nil && t.action.Status == hcloud.ActionStatusRunning
@@ -120,12 +125,13 @@ func (a *actionTracker) pollFor(due time.Time) *poll {
 		} else if due.After(p.last) {
 			joined.last = due
 		}
-		if joined.last.Sub(joined.first) <= pollDelay {
+		if joined.last.Sub(joined.first) <= pollDelay && (p.actions < enoughActions || !due.After(p.last)) {
 			*p = joined
+			p.actions++
 			return p
 		}
 	}
-	p := &poll{first: due, last: due}
+	p := &poll{first: due, last: due, actions: 1}
 	a.polls = append(a.polls, p)
 	return p
 }

@@ -20,3 +20,13 @@ func TestAPollIsSentWhenItsLastActionIsDue(t *testing.T) {
 		t.Errorf("the actions are polled after %v ms, want %v", got, want)
 	}
 }
+
+func TestAPollWithEnoughActionsWaitsNoLonger(t *testing.T) {
+	tracker, first := newActionTracker(nil), time.Now().Add(time.Hour)
+	for ms := range time.Duration(20) {
+		tracker.pollFor(first.Add(ms * time.Millisecond))
+	}
+	if len(tracker.polls) != 3 {
+		t.Errorf("20 actions get %d polls, want 3", len(tracker.polls))
+	}
+}

@@ -38,7 +38,7 @@ func withAccount(t *testing.T, balancers int, limits cloud.Limits, test func(*ac
 		env := simtest.NewWith(t, sim.Options{NoTraffic: true})
 		a := &account{rig: &rig{Env: env, t: t, cloud: cloud.New(env.World, cloud.Options{Limits: raisedLimits})}}
 		defer a.cloud.Close()
-		a.rig.account = providers.Account{
+		a.account = providers.Account{
 			Transport:   inProcess{t, http.HandlerFunc(a.serve)},
 			Credentials: map[string][]byte{"token": []byte(cloud.Token)},
 			Options:     providers.Options{"backend-drain-time": "0s"},

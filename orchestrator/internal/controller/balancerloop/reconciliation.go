@@ -146,7 +146,8 @@ func (r *reconciliation) reportAccountError(err error) {
 func (r *reconciliation) setReady(status metav1.ConditionStatus, why providers.Problem) {
 	meta.SetStatusCondition(&r.observed.Conditions, metav1.Condition{
 		Type: v1alpha1.ConditionReady, Status: status, Reason: why.Reason, Message: escape.Text(why.Message),
-		ObservedGeneration: r.rb.Generation,
+		// With whole seconds, a staged status equals the stored one once the Service loop has written it.
+		ObservedGeneration: r.rb.Generation, LastTransitionTime: metav1.Now().Rfc3339Copy(),
 	})
 }
 

@@ -45,6 +45,7 @@ func TestWritesForANewService(t *testing.T) {
 					return nil
 				})
 				b.AddNodes("a red/north")
+				b.Pass(time.Millisecond) // A condition's time loses its fraction when it is stored.
 				healthyAt := time.Now().Add(c.healthyAfter)
 				b.Red.Passes = func(string, int32) bool { return !time.Now().Before(healthyAt) }
 				b.Red.Busy.Store(true)
