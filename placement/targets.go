@@ -143,5 +143,11 @@ func filter(nodes []*regions.Node, keep func(*regions.Node) bool) []*regions.Nod
 	if !slices.ContainsFunc(nodes, drop) {
 		return slices.Clip(nodes)
 	}
-	return slices.DeleteFunc(slices.Clone(nodes), drop)
+	var kept []*regions.Node
+	for _, n := range nodes {
+		if keep(n) {
+			kept = append(kept, n)
+		}
+	}
+	return kept
 }

@@ -105,6 +105,13 @@ func (b *Balancers) OfAccount(account string) []*v1alpha1.RegionalBalancer {
 	return found
 }
 
+// Len counts all RegionalBalancers.
+func (b *Balancers) Len() int {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return len(b.all)
+}
+
 // Seen returns what a balancer is known to point at, or the zero value if this
 // process has not given it any target.
 func (b *Balancers) Seen(rb *v1alpha1.RegionalBalancer) Seen {

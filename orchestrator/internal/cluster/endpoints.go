@@ -32,7 +32,11 @@ func stateOf(e discoveryv1.Endpoint) placement.Pods {
 // Pods returns the best state of the endpoints on each node. Endpoints with no node have
 // the key "".
 func (s Slices) Pods() map[string]placement.Pods {
-	pods := map[string]placement.Pods{}
+	n := 0
+	for i := range s {
+		n += len(s[i].Endpoints)
+	}
+	pods := make(map[string]placement.Pods, n)
 	for i := range s {
 		for _, e := range s[i].Endpoints {
 			node := ptr.Deref(e.NodeName, "")

@@ -66,7 +66,7 @@ func New(ctx context.Context, pool *sessions.Pool) *Loop {
 		queues: map[string]*queue.Queue[item]{}, states: map[item]*itemState{}, busy: map[serviceRegion]bool{},
 		groups: map[item]*groupState{},
 	}
-	pool.OnUpdate = l.sessionUpdated
+	pool.OnUpdate, pool.OnResync = l.sessionUpdated, l.resync
 	return l
 }
 

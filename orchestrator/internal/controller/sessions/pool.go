@@ -54,6 +54,8 @@ type Pool struct {
 	Options
 	// OnUpdate is called when a session's state of a region has changed. The region "" means all.
 	OnUpdate func(account, region string)
+	// OnResync is called in its place when the only news is a fresh listing.
+	OnResync func(account, region string)
 
 	ctx     context.Context
 	loop    *loop.Loop

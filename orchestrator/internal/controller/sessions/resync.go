@@ -78,7 +78,7 @@ func (s *Session) run(ctx context.Context) {
 
 func (s *Session) watch(ctx context.Context, region string) {
 	backoff := s.newBackoff()
-	for first := true; ; first = false {
+	for first, worked := true, false; ; first = false {
 		// Accept a slightly older listing, so that one just made for a change is reused.
 		since := time.Now().Add(-min(time.Second, s.pool.Resync/2))
 		if first && region == "" {
@@ -88,7 +88,13 @@ func (s *Session) watch(ctx context.Context, region string) {
 		if ctx.Err() != nil {
 			return
 		}
-		s.pool.updated(s.name, region)
+		if worked && err == nil {
+			s.pool.loop.Add(types.NamespacedName{Name: s.name})
+			s.pool.OnResync(s.name, region)
+		} else {
+			s.pool.updated(s.name, region)
+		}
+		worked = err == nil
 		delay := s.pool.Resync
 		if e := providers.AsError(err); e != nil {
 			s.pool.Log.Info("listing failed", "account", s.name, "region", region,

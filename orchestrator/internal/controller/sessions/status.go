@@ -104,9 +104,16 @@ func (s *Session) summary() (verified bool, found []providers.Balancer, lastErr 
 
 // orphans names this install's balancers whose Service is gone.
 func (p *Pool) orphans(ctx context.Context, found []providers.Balancer) ([]string, error) {
-	inUse, exists := map[providers.Owner]bool{}, map[types.NamespacedName]bool{}
+	inUse, exists := make(map[providers.Owner]bool, len(found)), map[types.NamespacedName]bool{}
+	for _, b := range found {
+		inUse[b.Owner.Key()] = false
+	}
+	// Two accounts may reach one project, so the RegionalBalancers of all count.
 	for _, rb := range p.View.Balancers.OfAccount("") {
-		key := cluster.ServiceOf(rb)
+		owner, key := p.View.Catalog.Owner(rb).Key(), cluster.ServiceOf(rb)
+		if _, listed := inUse[owner]; !listed {
+			continue
+		}
 		if !exists[key] {
 			svc, err := p.View.Service(ctx, key)
 			if err != nil {
@@ -115,7 +122,7 @@ func (p *Pool) orphans(ctx context.Context, found []providers.Balancer) ([]strin
 			exists[key] = svc != nil
 		}
 		if exists[key] || rb.Status.Phase == v1alpha1.Deleting {
-			inUse[p.View.Catalog.Owner(rb).Key()] = true
+			inUse[owner] = true
 		}
 	}
 	var names []string
