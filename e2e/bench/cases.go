@@ -38,6 +38,7 @@ var allCases = []benchCase{
 	{name: "burst", measure: (*caseRun).burst, startOrder: 3},
 	{name: "burst-aws", measure: (*caseRun).burstAWS, startOrder: 4},
 	{name: "resync", measure: (*caseRun).resync, startOrder: 4},
+	{name: "two-clouds", measure: (*caseRun).inTwoClouds, startOrder: 5, alone: true},
 	{name: "scale", measure: (*caseRun).atScale, startOrder: 5, alone: true},
 	{name: "dns", measure: (*caseRun).dns, startOrder: 5, alone: true},
 	{name: "probes", measure: (*caseRun).probes, startOrder: 5, alone: true},

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
+	"strings"
 	"sync"
 	"time"
 
@@ -84,6 +85,19 @@ func (t *caseRun) atScale(ctx context.Context) ([]row, error) {
 	return rows, err
 }
 
+// inTwoClouds is the scale case with 5,000 balancers, at Hetzner and Linode alone.
+func (t *caseRun) inTwoClouds(ctx context.Context) ([]row, error) {
+	flags, smaller := *t.bench, *t
+	flags.scale, flags.scaleNodes = 1000, 2000
+	flags.scaleRegions = "hetzner/nbg1,hetzner/fsn1,hetzner/hel1,linode/us-ord,linode/nl-ams"
+	smaller.bench = &flags
+	rows, err := smaller.atScale(ctx)
+	for i := range rows {
+		rows[i].what = strings.Replace(rows[i].what, "Scale", "Two clouds", 1)
+	}
+	return rows, err
+}
+
 func growthRow(what string, full, tenth start) row {
 	cpu, memory := ratio(full.CPU, tenth.CPU), ratio(full.PeakMiB, tenth.PeakMiB)
 	return row{
@@ -135,7 +149,7 @@ func (c *cluster) prepare(ctx context.Context, services, nodes int) error {
 	if c.layout, err = newLayout(listed, services, nodes); err != nil {
 		return err
 	}
-	if c.Rig, err = c.start(ctx, fmt.Sprint("scale-", services), c.options()); err != nil {
+	if c.Rig, err = c.start(ctx, fmt.Sprint(c.name, "-", services), c.options()); err != nil {
 		return err
 	}
 	c.widenSubnets(c.AWS)
