@@ -168,9 +168,11 @@ func (r securityRule) coversPort(p backendPort) bool {
 		slices.ContainsFunc(r.ports(), func(text string) bool {
 			from, to, isRange := strings.Cut(text, "-")
 			low, _ := strconv.Atoi(from)
-			high, _ := strconv.Atoi(to)
-			port := int(p.nodePort)
-			return text == anyone || low == port || isRange && low < port && port <= high
+			high, port := low, int(p.nodePort)
+			if isRange {
+				high, _ = strconv.Atoi(to)
+			}
+			return text == anyone || low == port || low < port && port <= high
 		})
 }
 

@@ -157,7 +157,8 @@ func (s *service) ruleSettings(l listener) ruleSettings {
 func sameSettings(want, have *loadBalancer) bool {
 	w, h := want.Properties, have.Properties
 	return len(h.NATRules)+len(h.NATPools)+len(h.OutboundRules) == 0 &&
-		sameItems(w.Frontends, h.Frontends, sameButForCase) && sameItems(w.Rules, h.Rules, sameButForCase) &&
+		sameItems(w.Frontends, h.Frontends, sameButForCase) &&
+		sameItems(w.Rules, h.Rules, func(a, b rule) bool { return a == b || sameButForCase(a, b) }) &&
 		sameItems(w.Pools, h.Pools, func(a, b pool) bool { return a.Name == b.Name }) &&
 		sameItems(w.Probes, h.Probes, func(a, b probe) bool {
 			return a.Name == b.Name && a.Properties.probeSettings == b.Properties.probeSettings &&

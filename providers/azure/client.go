@@ -1,6 +1,7 @@
 package azure
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -9,6 +10,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
@@ -84,6 +86,9 @@ type reply struct {
 	header http.Header
 }
 
+// buffers hold replies until they are decoded. A security group or a listing can be a megabyte of JSON.
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 // send makes one request, and decodes the reply's body, if it has one, into result.
 func (c *client) send(ctx context.Context, r request, result any) (reply, error) {
 	req, err := c.prepare(ctx, r)
@@ -94,6 +99,7 @@ func (c *client) send(ctx context.Context, r request, result any) (reply, error)
 	if err != nil {
 		return reply{}, err
 	}
+	runtime.SkipBodyDownload(req)
 	resp, err := c.pipeline.Do(req)
 	if err != nil {
 		return reply{}, noReply(err, r.what)
@@ -105,7 +111,11 @@ func (c *client) send(ctx context.Context, r request, result any) (reply, error)
 	if c.report != nil {
 		c.report(c.buckets["reads"].Remaining())
 	}
-	body, err := runtime.Payload(resp)
+	buffer := buffers.Get().(*bytes.Buffer)
+	defer buffers.Put(buffer)
+	buffer.Reset()
+	_, err = buffer.ReadFrom(resp.Body)
+	body := buffer.Bytes()
 	if err == nil && resp.StatusCode >= http.StatusMultipleChoices {
 		return reply{}, c.refused(resp, body, bucket, r.what)
 	}

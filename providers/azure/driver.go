@@ -65,6 +65,10 @@ func (p provider) Open(account providers.Account) (providers.Driver, error) {
 	d.balancers = newStore[loadBalancer](api, all+loadBalancers)
 	d.addresses = newStore[publicIP](api, all+publicIPs)
 	d.groups = newStore[securityGroup](api, all+securityGroups)
+	d.groups.makeRoom = func(next, known *securityGroup) {
+		// A group is read after each write, which adds at most one rule.
+		next.Properties.Rules = make([]securityRule, 0, len(known.Properties.Rules)+1)
+	}
 	d.networks = newStore[virtualNetwork](api, all+virtualNetworks)
 	d.interfaces = listing.NewGroup(d.interfacesOf)
 	d.locations = listing.New(listing.Source[location]{

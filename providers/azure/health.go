@@ -34,10 +34,11 @@ type question struct{ rule, version string }
 
 // questions returns one for each probe of a family's pool. Rules that share a probe have the same health.
 func (op *operation) questions(s *service, f family) (all []question) {
-	backends, probes := s.pool(op.lb, f), map[string]bool{"": true}
-	for _, r := range s.rules(op.lb) {
+	backends, probes := s.pool(op.lb, f), []resourceID{""}
+	for _, r := range op.lb.Properties.Rules {
 		id := r.Properties.Probe.ID
-		if probes[id.key()] || !r.Properties.Pool.ID.named(backends.Name) || len(backends.Properties.Members) == 0 {
+		if !s.hasRule(r) || !r.Properties.Pool.ID.named(backends.Name) || len(backends.Properties.Members) == 0 ||
+			slices.ContainsFunc(probes, id.is) {
 			continue
 		}
 		q := question{r.Name, op.lb.ETag}
@@ -46,7 +47,7 @@ func (op *operation) questions(s *service, f family) (all []question) {
 			check, _ := first(op.lb.Properties.Probes, func(p probe) bool { return id.named(p.Name) })
 			q.version = fmt.Sprint(r.backend(), backends.Name, backends.addresses(), check.Properties)
 		}
-		all, probes[id.key()] = append(all, q), true
+		all, probes = append(all, q), append(probes, id)
 	}
 	return all
 }

@@ -84,7 +84,7 @@ func (op *operation) findMachines(ctx context.Context) error {
 	if op.machines != nil {
 		return nil
 	}
-	all := &machines{byNode: map[*regions.Node]machine{}}
+	all := &machines{byNode: make(map[*regions.Node]machine, len(op.Spec.Targets))}
 	// A balancer stays in its network for as long as a node is there.
 	var stayIn resourceID
 	if op.lb != nil {

@@ -28,7 +28,8 @@ func (b *loadBalancer) pool(f family) pool {
 	return p
 }
 
-func (p pool) addresses() (all []netip.Addr) {
+func (p pool) addresses() []netip.Addr {
+	all := make([]netip.Addr, 0, len(p.Properties.Members))
 	for _, m := range p.Properties.Members {
 		if m.Properties.IP.IsValid() {
 			all = append(all, m.Properties.IP)
@@ -158,22 +159,22 @@ func (op *operation) emptyPools(ctx context.Context) error {
 
 // setMembers replaces all of a pool's members in one write.
 func (op *operation) setMembers(ctx context.Context, have pool, want []netip.Addr) error {
-	names := map[netip.Addr]string{}
+	names := make(map[netip.Addr]string, len(have.Properties.Members))
 	// An admin state overrides the probe.
 	same := len(have.Properties.Members) == len(want) && !have.Properties.State.failed()
 	for _, m := range have.Properties.Members {
 		names[m.Properties.IP] = m.Name
 		same = same && cmp.Or(m.Properties.AdminState, "None") == "None"
 	}
+	if same && !slices.ContainsFunc(want, func(ip netip.Addr) bool { return names[ip] == "" }) {
+		return nil
+	}
 	p := pool{Name: have.Name}
 	p.Properties.Members, p.Properties.Network = []member{}, have.Properties.Network
 	for _, ip := range want {
 		m := member{Name: cmp.Or(names[ip], strings.ReplaceAll(ip.StringExpanded(), ":", "-"))}
 		m.Properties.IP = ip
-		p.Properties.Members, same = append(p.Properties.Members, m), same && names[ip] != ""
-	}
-	if same {
-		return nil
+		p.Properties.Members = append(p.Properties.Members, m)
 	}
 	if len(want) > 0 {
 		p.Properties.Network.ID = cmp.Or(op.machines.subnet.upTo(virtualNetworks), op.lb.network())

@@ -74,7 +74,12 @@ func (h header) tagged(more map[string]string) map[string]string {
 	tags := map[string]string{}
 	maps.Copy(tags, h.Tags)
 	for key, value := range more {
-		same, _ := first(sortedKeys(tags), func(k string) bool { return strings.EqualFold(k, key) })
+		var same string
+		for k := range tags {
+			if strings.EqualFold(k, key) && (same == "" || k < same) {
+				same = k
+			}
+		}
 		tags[cmp.Or(same, key)] = value
 	}
 	return tags
@@ -212,9 +217,11 @@ type securityGroup struct {
 	} `json:"properties"`
 }
 
-// securityRule has each list twice, since Azure takes "*" and service tags only in the singular field.
+// securityRule has each list twice, since Azure takes "*" and service tags only in the singular field. It leaves out
+// the rest of a header, since a group may have a thousand rules.
 type securityRule struct {
-	header
+	Name       string `json:"name,omitempty"`
+	ETag       string `json:"etag,omitempty"`
 	Properties struct {
 		State        state    `json:"provisioningState,omitempty"`
 		Description  string   `json:"description"`

@@ -193,14 +193,14 @@ func ruleRequest(method, verb string, g *securityGroup, name, etag string, body 
 
 // freePriority returns 0 if the band is full.
 func (g *securityGroup) freePriority(b band) int {
-	taken := map[int]bool{}
-	for _, r := range where(g.Properties.Rules, securityRule.inbound) {
-		taken[r.Properties.Priority] = true
-	}
-	for priority := b.from; priority <= b.to; priority++ {
-		if !taken[priority] {
-			return priority
+	taken := make([]bool, b.to-b.from+1)
+	for _, r := range g.Properties.Rules {
+		if r.inbound() && b.has(r.Properties.Priority) {
+			taken[r.Properties.Priority-b.from] = true
 		}
+	}
+	if i := slices.Index(taken, false); i >= 0 {
+		return b.from + i
 	}
 	return 0
 }

@@ -17,7 +17,8 @@ func (op *operation) description(install string) string {
 
 func (op *operation) owns(r securityRule) bool {
 	owner, text := op.Spec.Owner, r.Properties.Description
-	return strings.HasPrefix(text, "Managed by spanlb") && strings.HasPrefix(r.Name, op.name+"-") &&
+	rest, named := strings.CutPrefix(r.Name, op.name)
+	return named && strings.HasPrefix(rest, "-") &&
 		(text == op.description(owner.Install) || owner.Inherits != "" && text == op.description(owner.Inherits))
 }
 
@@ -146,12 +147,12 @@ func covered(rules []securityRule, ip netip.Addr) bool {
 func (op *operation) warnOfForeignRules(s *service, g *securityGroup) {
 	own, ports := op.ownRules(s, g), s.backendPorts()
 	for _, r := range g.Properties.Rules {
-		if !r.inbound() || !slices.ContainsFunc(ports, r.coversPort) || op.owns(r) || !op.reachesTarget(r) {
-			continue
-		}
 		overridden, ok := first(own, func(o securityRule) bool {
 			return o.Properties.Priority > r.Properties.Priority && o.Properties.Access != r.Properties.Access
 		})
+		if !ok || !r.inbound() || !slices.ContainsFunc(ports, r.coversPort) || op.owns(r) || !op.reachesTarget(r) {
+			continue
+		}
 		isClient := func(source string) bool {
 			if r.Properties.Access == deny {
 				return slices.Contains([]string{anyone, "0.0.0.0/0", "::/0"}, source) ||
@@ -159,7 +160,7 @@ func (op *operation) warnOfForeignRules(s *service, g *securityGroup) {
 			}
 			return source != azureProbes && (source != ownNetwork || op.Spec.Internal)
 		}
-		if ok && slices.ContainsFunc(r.sources(), isClient) {
+		if slices.ContainsFunc(r.sources(), isClient) {
 			op.warn(s, providers.Problemf(reasonForeignRule, "rule %s of security group %s (%s, priority %d) "+
 				"overrides the Service's %s rule on its nodePorts; take them out of that rule, or give it a priority "+
 				"above %d", r.Name, g.Name, r.Properties.Access, r.Properties.Priority, overridden.Properties.Access,

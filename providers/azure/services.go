@@ -52,7 +52,7 @@ func (s *service) pool(b *loadBalancer, f family) pool {
 
 // hasRule goes by the rule's pool, since rules have no tags.
 func (s *service) hasRule(r rule) bool {
-	return strings.HasSuffix(r.Properties.Pool.ID.key(), s.suffix)
+	return s.suffix == "" || strings.HasSuffix(r.Properties.Pool.ID.key(), s.suffix)
 }
 
 func (s *service) rules(b *loadBalancer) []rule { return where(b.Properties.Rules, s.hasRule) }

@@ -18,6 +18,8 @@ type resource interface{ head() header }
 type store[T resource] struct {
 	*listing.Cache[*T]
 	api *client
+	// makeRoom, if not nil, sizes the long lists of a resource that is about to be read again.
+	makeRoom func(next, known *T)
 }
 
 func newStore[T resource](api *client, collection resourceID) store[T] {
@@ -42,6 +44,9 @@ func (s store[T]) get(ctx context.Context, id resourceID, since time.Time) (*T, 
 		return e.Value, nil
 	}
 	v := new(T)
+	if known && s.makeRoom != nil {
+		s.makeRoom(v, e.Value)
+	}
 	switch _, err := s.api.send(ctx, request{method: http.MethodGet, id: id, what: "read " + id.name()}, v); {
 	case isNotFound(err):
 		// Only a later listing drops it. Until then it is asked for by id, in case it comes back.
