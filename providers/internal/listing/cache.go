@@ -5,6 +5,7 @@ package listing
 import (
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -137,6 +138,10 @@ func (c *Cache[V]) run(ctx context.Context, f *fetch) error {
 func (c *Cache[V]) merge(values []V, began time.Time) {
 	next := make(map[string]Entry[V], len(values))
 	for _, v := range values {
+		// Drivers keep parts of the values that they were given, so an equal copy would stay in memory next to them.
+		if known, ok := c.Get(c.source.ID(v)); ok && reflect.DeepEqual(known.Value, v) {
+			v = known.Value
+		}
 		next[c.source.ID(v)] = Entry[V]{Value: v, Seen: began}
 	}
 	c.mu.Lock()
@@ -168,7 +173,9 @@ func (c *Cache[V]) All() []V {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	all := make([]V, 0, len(c.entries))
-	for _, id := range slices.Sorted(maps.Keys(c.entries)) {
+	ids := slices.AppendSeq(make([]string, 0, len(c.entries)), maps.Keys(c.entries))
+	slices.Sort(ids)
+	for _, id := range ids {
 		all = append(all, c.entries[id].Value)
 	}
 	return all

@@ -207,3 +207,30 @@ func TestGroup(t *testing.T) {
 		t.Errorf("the scopes hold %q and %q", a, b)
 	}
 }
+
+func TestAListingReplacesOnlyTheValuesThatDiffer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first := []*item{{id: "1", name: "a"}, {id: "2", name: "b"}, {id: "3", name: "c"}}
+		items := first
+		c := listing.New(listing.Source[*item]{
+			List: func(context.Context) ([]*item, error) { return items, nil },
+			ID:   func(i *item) string { return i.id },
+			Keys: func(i *item) []string { return []string{i.name} },
+		})
+		for range 2 {
+			time.Sleep(time.Second)
+			if err := c.Sync(t.Context(), time.Now()); err != nil {
+				t.Fatal(err)
+			}
+			items = []*item{{id: "1", name: "a"}, {id: "2", name: "d"}}
+		}
+		if e, _ := c.Get("1"); e.Value != first[0] || !e.Fresh(time.Now()) {
+			t.Errorf("an unchanged value is %p, seen at %s; want %p, seen now", e.Value, e.Seen, first[0])
+		}
+		for key, want := range map[string]int{"a": 1, "b": 0, "c": 0, "d": 1} {
+			if found := c.Find(key); len(found) != want {
+				t.Errorf("Find(%q) = %v, want %d", key, found, want)
+			}
+		}
+	})
+}
