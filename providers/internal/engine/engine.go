@@ -95,6 +95,11 @@ func (e *Engine[B, M]) call(ctx context.Context, c *Call[M], work func(run[B, M]
 	key := c.Spec.Owner.Key()
 	s := e.stateOf(key)
 	c.Memory, c.pending = &s.memory, s.pending
+	defer func() {
+		if s.pending = c.pending; len(s.pending) == 0 {
+			s.pending = nil // An emptied map keeps its room.
+		}
+	}()
 	if !c.Serving() && len(c.pending) > 0 {
 		// An older listing cannot show a create that took effect late. The first call after the wait needs one too.
 		c.Spec.Since = time.Now()
@@ -105,9 +110,6 @@ func (e *Engine[B, M]) call(ctx context.Context, c *Call[M], work func(run[B, M]
 		return err
 	}
 	err = work(run[B, M]{c, op})
-	if len(s.pending) == 0 {
-		s.pending = map[string]pendingCreate{} // An emptied map keeps its room.
-	}
 	if c.forget {
 		e.mu.Lock()
 		defer e.mu.Unlock()
@@ -120,7 +122,7 @@ func (e *Engine[B, M]) stateOf(key providers.Owner) *state[M] {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.states[key] == nil {
-		e.states[key] = &state[M]{pending: map[string]pendingCreate{}}
+		e.states[key] = &state[M]{}
 	}
 	return e.states[key]
 }

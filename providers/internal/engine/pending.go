@@ -23,6 +23,9 @@ type pendingCreate struct {
 func (c *Call[M]) RecordCreate(part string, err error) {
 	switch {
 	case IsKind(err, providers.KindRetry), err == nil && c.config.ReadsLag:
+		if c.pending == nil {
+			c.pending = map[string]pendingCreate{}
+		}
 		c.pending[part] = pendingCreate{at: time.Now(), succeeded: err == nil}
 	case err == nil:
 		c.Seen(part)
