@@ -25,23 +25,25 @@ const descriptionsLast = 10 * time.Minute
 var descriptions descriptionCache
 
 type descriptionCache struct {
-	mu     sync.Mutex
-	parsed map[string]tags
-	// began is when parsed was last emptied, which drops the descriptions of deleted balancers.
-	began time.Time
+	mu sync.Mutex
+	// parsed has what was read since began, and earlier what was read in the period before. So the descriptions of
+	// deleted balancers are dropped, and the others keep the map that the listings hold.
+	parsed, earlier map[string]tags
+	began           time.Time
 }
 
 func (c *descriptionCache) parse(text []byte) tags {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.parsed == nil || time.Since(c.began) > descriptionsLast {
-		c.parsed, c.began = map[string]tags{}, time.Now()
+		c.parsed, c.earlier, c.began = map[string]tags{}, c.parsed, time.Now()
 	}
 	t, known := c.parsed[string(text)]
 	if !known {
-		if json.Unmarshal(text, (*map[string]string)(&t)) != nil {
+		if t, known = c.earlier[string(text)]; !known && json.Unmarshal(text, (*map[string]string)(&t)) != nil {
 			return nil
 		}
+		delete(c.earlier, string(text))
 		c.parsed[string(text)] = t
 	}
 	return t

@@ -100,7 +100,7 @@ func (op *operation) membersOf(ctx context.Context, g group) (names []string, _ 
 		what: "list the members of " + g.Link.String(),
 	})
 	for _, e := range slices.Concat(found...) {
-		names = append(names, link(e.NetworkEndpoint.Instance).name())
+		names = append(names, strings.Clone(link(e.NetworkEndpoint.Instance).name())) // Lets go of the URL.
 	}
 	slices.Sort(names)
 	return slices.Compact(names), err
