@@ -2,6 +2,7 @@ package aws
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
@@ -257,16 +258,16 @@ const (
 // pages joins the pages of a listing. fetch gets a page's token, nil at first,
 // and returns the next one.
 func pages[T any](fetch func(token *string) ([]T, *string, error)) ([]T, error) {
-	var all []T
+	var all [][]T
 	var token *string
 	for range maxPages {
 		items, next, err := fetch(token)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, items...)
+		all = append(all, items)
 		if token = next; value(token) == "" {
-			return all, nil
+			return slices.Concat(all...), nil
 		}
 	}
 	return nil, providers.Retry(nil, "a listing did not end within %d pages", maxPages)

@@ -37,6 +37,7 @@ func where[T any](all []T, keep func(T) bool) (kept []T) {
 }
 
 func each[T, U any](all []T, f func(T) U) (out []U) {
+	out = slices.Grow(out, len(all))
 	for _, v := range all {
 		out = append(out, f(v))
 	}

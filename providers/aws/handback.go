@@ -43,7 +43,7 @@ func (op *operation) Disown(ctx context.Context, serviceUID string) error {
 	}
 	for _, l := range op.listeners() {
 		if g := op.servingGroup(&l); g != nil {
-			if err := disown(g.arn, &g.tags, service+":"+portText(value(l.Port))); err != nil {
+			if err := disown(g.arn, &g.tags, service+":"+portText(l.port)); err != nil {
 				return err
 			}
 		}

@@ -63,8 +63,9 @@ func (op *operation) taggedBalancers(ctx context.Context, good func(tagEntry) bo
 
 func (r *region) balancersByOwner(o providers.Owner) (tagged, unowned []string) {
 	all := r.ownership.get([2]int{r.balancers.Version(), r.tags.version()}, func() ownership {
-		all := ownership{byOwner: map[providers.Owner][]string{}}
-		for _, arn := range each(where(r.balancers.All(), isNetwork), balancerARN) {
+		balancers := r.networkBalancers()
+		all := ownership{byOwner: make(map[providers.Owner][]string, len(balancers))}
+		for _, arn := range each(balancers, balancerARN) {
 			if e := r.tags.cached(arn); e.owned() {
 				all.byOwner[e.owner] = append(all.byOwner[e.owner], arn)
 			} else {
@@ -74,6 +75,10 @@ func (r *region) balancersByOwner(o providers.Owner) (tagged, unowned []string) 
 		return all
 	})
 	return all.byOwner[o.Key()], all.unowned
+}
+
+func (r *region) networkBalancers() []elbtypes.LoadBalancer {
+	return slices.DeleteFunc(r.balancers.All(), func(lb elbtypes.LoadBalancer) bool { return !isNetwork(lb) })
 }
 
 func (r *region) unattachedGroups() []elbtypes.TargetGroup {

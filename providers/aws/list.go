@@ -41,7 +41,7 @@ func (r *region) listSince(ctx context.Context, cluster string, since time.Time)
 		return nil, err
 	}
 	ours := func(t tags) bool { return engine.Resource{Tags: t}.InCluster(cluster) }
-	balancers, groups := where(r.balancers.All(), isNetwork), r.targetGroups.All()
+	balancers, groups := r.networkBalancers(), r.targetGroups.All()
 	r.tags.keepOnly(slices.Concat(each(balancers, balancerARN), each(classics, balancerARN), each(groups, groupARN)))
 	balancerTags, err := r.tags.read(ctx, each(balancers, balancerARN), func(e tagEntry) bool {
 		return !e.at.Before(since)

@@ -12,15 +12,31 @@ import (
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
 
+// listener has what the driver uses of the SDK's type, which is several times as large. Snapshots keep it.
+type listener struct {
+	arn      string
+	port     int32
+	protocol elbtypes.ProtocolEnum
+	tls      tlsSettings
+	// forwards are its target groups, the one with most traffic first.
+	forwards []string
+}
+
+func listenerOf(l elbtypes.Listener) listener {
+	return listener{
+		arn: value(l.ListenerArn), port: value(l.Port), protocol: l.Protocol, tls: tlsOf(l), forwards: forwardsOf(l),
+	}
+}
+
 func (op *operation) readListeners(ctx context.Context) error {
-	_, err := readOnce(op.details.listeners, op.lb.arn, func() ([]elbtypes.Listener, error) {
-		return pages(func(token *string) ([]elbtypes.Listener, *string, error) {
+	_, err := readOnce(op.details.listeners, op.lb.arn, func() ([]listener, error) {
+		return pages(func(token *string) ([]listener, *string, error) {
 			out, err := op.api.DescribeListeners(ctx,
 				&elb.DescribeListenersInput{LoadBalancerArn: &op.lb.arn, Marker: token})
 			for _, l := range value(out).Listeners {
 				op.Seen(op.listenerPart(value(l.Port)))
 			}
-			return value(out).Listeners, value(out).NextMarker, err
+			return each(value(out).Listeners, listenerOf), value(out).NextMarker, err
 		})
 	})
 	return err
@@ -28,11 +44,11 @@ func (op *operation) readListeners(ctx context.Context) error {
 
 func (op *operation) listenerPart(port int32) string { return op.lb.arn + " " + portText(port) }
 
-func (op *operation) listeners() []elbtypes.Listener { return op.details.listeners[op.lb.arn] }
+func (op *operation) listeners() []listener { return op.details.listeners[op.lb.arn] }
 
-func (op *operation) listenerOn(port int32) *elbtypes.Listener {
+func (op *operation) listenerOn(port int32) *listener {
 	all := op.listeners()
-	if i := slices.IndexFunc(all, func(l elbtypes.Listener) bool { return value(l.Port) == port }); i >= 0 {
+	if i := slices.IndexFunc(all, func(l listener) bool { return l.port == port }); i >= 0 {
 		return &all[i]
 	}
 	return nil
@@ -40,13 +56,12 @@ func (op *operation) listenerOn(port int32) *elbtypes.Listener {
 
 // replaceListener records that a port has these listeners now.
 func (op *operation) replaceListener(port int32, now ...elbtypes.Listener) {
-	others := where(op.listeners(), func(l elbtypes.Listener) bool { return value(l.Port) != port })
-	op.details.listeners[op.lb.arn] = append(others, now...)
+	others := where(op.listeners(), func(l listener) bool { return l.port != port })
+	op.details.listeners[op.lb.arn] = slices.Concat(others, each(now, listenerOf))
 }
 
-// forwardsOf returns a listener's target groups, the one with most traffic first.
-func forwardsOf(l *elbtypes.Listener) []string {
-	for _, a := range value(l).DefaultActions {
+func forwardsOf(l elbtypes.Listener) []string {
+	for _, a := range l.DefaultActions {
 		if groups := slices.Clone(value(a.ForwardConfig).TargetGroups); len(groups) > 0 {
 			slices.SortStableFunc(groups, func(a, b elbtypes.TargetGroupTuple) int {
 				return cmp.Compare(value(b.Weight), value(a.Weight))
@@ -61,8 +76,8 @@ func forwardsOf(l *elbtypes.Listener) []string {
 }
 
 // servingGroup returns the target group that gets a listener's traffic, or nil if it is not the owner's.
-func (op *operation) servingGroup(l *elbtypes.Listener) *targetGroup {
-	return op.ownTargetGroup(cmp.Or(forwardsOf(l)...))
+func (op *operation) servingGroup(l *listener) *targetGroup {
+	return op.ownTargetGroup(cmp.Or(value(l).forwards...))
 }
 
 func (op *operation) servingGroups() (groups []*targetGroup) {
@@ -80,7 +95,7 @@ func (op *operation) servingGroups() (groups []*targetGroup) {
 // tlsSettings are all empty on a listener that is not TLS.
 type tlsSettings struct{ certificate, policy, alpn string }
 
-func tlsOf(l *elbtypes.Listener) tlsSettings {
+func tlsOf(l elbtypes.Listener) tlsSettings {
 	if l.Protocol != elbtypes.ProtocolEnumTls {
 		return tlsSettings{}
 	}
@@ -118,7 +133,7 @@ func (op *operation) syncListener(ctx context.Context, p *portState) error {
 	port, tls := p.Port.Port, p.wantedTLS()
 	forward := []elbtypes.Action{{Type: elbtypes.ActionTypeEnumForward, TargetGroupArn: &p.group.arn}}
 	have := op.listenerOn(port)
-	linked := slices.Equal(forwardsOf(have), []string{p.group.arn})
+	linked := slices.Equal(value(have).forwards, []string{p.group.arn})
 	switch {
 	case !linked && !p.configured:
 		// Without its attributes the group might not send the PROXY header that the Pods expect.
@@ -137,12 +152,12 @@ func (op *operation) syncListener(ctx context.Context, p *portState) error {
 			return err
 		}
 		op.replaceListener(port, out.Listeners...)
-	case !linked || have.Protocol != p.protocol || tlsOf(have) != tls:
+	case !linked || have.protocol != p.protocol || have.tls != tls:
 		if err := op.awaitHealthChecks(ctx, p, have); err != nil {
 			return err
 		}
 		out, err := op.api.ModifyListener(ctx, &elb.ModifyListenerInput{
-			ListenerArn: have.ListenerArn, Protocol: p.protocol, DefaultActions: forward,
+			ListenerArn: &have.arn, Protocol: p.protocol, DefaultActions: forward,
 			Certificates: tls.certificates(), SslPolicy: optional(tls.policy), AlpnPolicy: nonEmpty(tls.alpn),
 		})
 		if op.wrote(err, "changed listener %s", p.portPlan) != nil {
@@ -151,7 +166,7 @@ func (op *operation) syncListener(ctx context.Context, p *portState) error {
 		op.replaceListener(port, out.Listeners...)
 	}
 	p.group.balancers = []string{op.lb.arn}
-	arn := value(value(op.listenerOn(port)).ListenerArn)
+	arn := value(op.listenerOn(port)).arn
 	if err := op.syncCertificates(ctx, p, arn); err != nil {
 		return err
 	}
@@ -161,9 +176,9 @@ func (op *operation) syncListener(ctx context.Context, p *portState) error {
 // awaitHealthChecks delays a listener's switch to a new target group until AWS has checked its targets. AWS checks only
 // groups that a listener forwards to, so the new one is first added with weight 0. It returns nil when the listener
 // should switch.
-func (op *operation) awaitHealthChecks(ctx context.Context, p *portState, have *elbtypes.Listener) error {
+func (op *operation) awaitHealthChecks(ctx context.Context, p *portState, have *listener) error {
 	old := op.servingGroup(have)
-	if old == nil || old == p.group || have.Protocol != p.protocol || old.protocol != p.group.protocol ||
+	if old == nil || old == p.group || have.protocol != p.protocol || old.protocol != p.group.protocol ||
 		old.family != p.group.family {
 		return nil
 	}
@@ -173,11 +188,11 @@ func (op *operation) awaitHealthChecks(ctx context.Context, p *portState, have *
 		return nil
 	}
 	waiting := providers.Working(shortWait, "old targets serve until AWS has checked the new ones")
-	if slices.Contains(forwardsOf(have), p.group.arn) {
+	if slices.Contains(have.forwards, p.group.arn) {
 		return waiting
 	}
 	out, err := op.api.ModifyListener(ctx, &elb.ModifyListenerInput{
-		ListenerArn: have.ListenerArn, DefaultActions: []elbtypes.Action{{
+		ListenerArn: &have.arn, DefaultActions: []elbtypes.Action{{
 			Type: elbtypes.ActionTypeEnumForward,
 			ForwardConfig: &elbtypes.ForwardActionConfig{TargetGroups: []elbtypes.TargetGroupTuple{
 				{TargetGroupArn: &old.arn, Weight: new(int32(1))},
@@ -245,17 +260,16 @@ func (op *operation) syncCertificates(ctx context.Context, p *portState, arn str
 }
 
 func (op *operation) pruneListeners(ctx context.Context) error {
-	return op.deleteListenersWhere(ctx, func(l elbtypes.Listener) bool { return op.plan.portOn(value(l.Port)) == nil })
+	return op.deleteListenersWhere(ctx, func(l listener) bool { return op.plan.portOn(l.port) == nil })
 }
 
-func (op *operation) deleteListenersWhere(ctx context.Context, unwanted func(elbtypes.Listener) bool) error {
+func (op *operation) deleteListenersWhere(ctx context.Context, unwanted func(listener) bool) error {
 	for _, l := range where(op.listeners(), unwanted) {
-		port := value(l.Port)
-		_, err := op.api.DeleteListener(ctx, &elb.DeleteListenerInput{ListenerArn: l.ListenerArn})
-		if err = op.wrote(except(err, "ListenerNotFound"), "deleted listener %s-%d", l.Protocol, port); err != nil {
+		_, err := op.api.DeleteListener(ctx, &elb.DeleteListenerInput{ListenerArn: &l.arn})
+		if err = op.wrote(except(err, "ListenerNotFound"), "deleted listener %s-%d", l.protocol, l.port); err != nil {
 			return err
 		}
-		op.replaceListener(port)
+		op.replaceListener(l.port)
 	}
 	return nil
 }

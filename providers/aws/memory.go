@@ -51,7 +51,7 @@ type details struct {
 	// oldest is before began if some reads were taken from an earlier call.
 	oldest       time.Time
 	attributes   map[string]map[string]string
-	listeners    map[string][]elbtypes.Listener
+	listeners    map[string][]listener
 	certificates map[string][]string
 	targets      map[string]targetStates
 	// recalled is set if it holds a snapshot's settings.
@@ -67,7 +67,7 @@ type details struct {
 func newDetails(since time.Time) *details {
 	return &details{
 		began: time.Now(), oldest: time.Now(), since: since,
-		attributes: map[string]map[string]string{}, listeners: map[string][]elbtypes.Listener{},
+		attributes: map[string]map[string]string{}, listeners: map[string][]listener{},
 		certificates: map[string][]string{}, targets: map[string]targetStates{},
 		unverified: map[string]elbtypes.TargetGroup{},
 	}

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
-
 	"github.com/spanlb/spanlb/providers"
 	"github.com/spanlb/spanlb/providers/internal/engine"
 )
@@ -27,8 +25,8 @@ func (op *operation) groupStem(p *portPlan) string {
 }
 
 // isListenerOf reports whether a listener serves a member's port, and forwards to nobody else.
-func (op *operation) isListenerOf(l *elbtypes.Listener, p *portPlan) bool {
-	return l != nil && p != nil && !slices.ContainsFunc(forwardsOf(l), func(arn string) bool {
+func (op *operation) isListenerOf(l *listener, p *portPlan) bool {
+	return l != nil && p != nil && !slices.ContainsFunc(l.forwards, func(arn string) bool {
 		return !strings.HasPrefix(shortID(arn), op.groupStem(p))
 	})
 }
@@ -38,8 +36,8 @@ func (op *operation) releasePorts(ctx context.Context) error {
 	if !op.plan.shared() {
 		return nil
 	}
-	return op.deleteListenersWhere(ctx, func(l elbtypes.Listener) bool {
-		return !op.isListenerOf(&l, op.plan.portOn(value(l.Port)))
+	return op.deleteListenersWhere(ctx, func(l listener) bool {
+		return !op.isListenerOf(&l, op.plan.portOn(l.port))
 	})
 }
 

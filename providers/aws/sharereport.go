@@ -100,7 +100,7 @@ func (op *operation) keepReads(m *member, ports []*portState) {
 	m.reads = newDetails(op.details.since)
 	m.reads.take(op.details, func(arn string) bool {
 		return slices.ContainsFunc(ports, func(p *portState) bool {
-			return arn == p.group.arn || arn == value(value(op.listenerOn(p.Port.Port)).ListenerArn)
+			return arn == p.group.arn || arn == value(op.listenerOn(p.Port.Port)).arn
 		})
 	})
 }

@@ -140,7 +140,7 @@ func (op *operation) syncTargetGroups(ctx context.Context) error {
 // targetGroupFor returns the owner's group for a port, or nil.
 func (op *operation) targetGroupFor(p *portPlan, want fixedSettings) *targetGroup {
 	// Prefer the group that the listener forwards to, since an adopted group does not have the generated name.
-	for _, arn := range forwardsOf(op.listenerOn(p.Port.Port)) {
+	for _, arn := range value(op.listenerOn(p.Port.Port)).forwards {
 		g := op.ownTargetGroup(arn)
 		usesIt := func(other *portState) bool { return other.group == g }
 		namesIt := func(other *portPlan) bool { return other != p && g.name == op.targetGroupName(other, want) }
@@ -269,8 +269,8 @@ func (op *operation) hidesClient(p *portState) bool {
 // uses reports whether a port of the plan has the group, or a listener forwards to it.
 func (op *operation) uses(g *targetGroup) bool {
 	return slices.ContainsFunc(op.ports, func(p *portState) bool { return p.group == g }) ||
-		slices.ContainsFunc(op.listeners(), func(l elbtypes.Listener) bool {
-			return slices.Contains(forwardsOf(&l), g.arn)
+		slices.ContainsFunc(op.listeners(), func(l listener) bool {
+			return slices.Contains(l.forwards, g.arn)
 		})
 }
 
