@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spanlb/spanlb/e2e/bench/dns"
+	"github.com/spanlb/spanlb/e2e/bench/internal/dns"
 )
 
 func (t *caseRun) dns(ctx context.Context) ([]row, error) {

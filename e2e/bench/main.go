@@ -22,7 +22,7 @@ import (
 	"github.com/go-logr/logr"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/spanlb/spanlb/e2e/bench/dns"
+	"github.com/spanlb/spanlb/e2e/bench/internal/dns"
 	"github.com/spanlb/spanlb/e2e/internal/sandbox"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spanlb/spanlb/e2e/bench/probes"
+	"github.com/spanlb/spanlb/e2e/bench/internal/probes"
 )
 
 // mostProbes is the bound that docs/dns.md states for one second.

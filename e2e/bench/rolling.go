@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/spanlb/spanlb/e2e/bench/rolling"
+	"github.com/spanlb/spanlb/e2e/bench/internal/rolling"
 )
 
 func (t *caseRun) rolling(ctx context.Context) ([]row, error) {

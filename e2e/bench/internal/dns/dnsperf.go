@@ -15,8 +15,8 @@ import (
 	"github.com/spanlb/spanlb/e2e/internal/wait"
 )
 
-// changeRate is the most records that change in a second.
-const changeRate = 20
+// ChangeRate is the most records that change in a second.
+const ChangeRate = 20
 
 // report matches only if NOERROR is the sole response code.
 var report = regexp.MustCompile(`(?s)Queries lost:\s+(\d+).*Response codes:\s+NOERROR (\d+) \(100.00%\)\n`)
@@ -43,7 +43,7 @@ func (b *bench) underChurn(ctx context.Context, s server) (r Run, changes int, e
 		ips   [3]string
 	)
 	group.Go(func() error {
-		for tick := time.Tick(time.Second / changeRate); ; {
+		for tick := time.Tick(time.Second / ChangeRate); ; {
 			last, ips = rand.IntN(b.Names), addresses(rand.Int())
 			if err := b.publish(ctx, last, ips); err != nil {
 				return err
