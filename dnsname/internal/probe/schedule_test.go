@@ -201,11 +201,13 @@ func TestAFlappingTenantDelaysNobody(t *testing.T) {
 				f.become(flapping)
 				time.Sleep(6100 * spacing)
 				synctest.Wait()
+				f.mu.Lock()
 				if extra := len(f.starts) - 6100; len(f.probes) != 6000 || extra > c.maxExtra {
 					f.t.Errorf("%d addresses were probed in a round, with %d extra probes", len(f.probes), extra)
 				}
 
 				others = only("1", silent)
+				f.mu.Unlock()
 				time.Sleep(5 * time.Second)
 				for port := c.addresses; port < 6000; port++ {
 					if passes := f.Verdicts(strconv.Itoa(port))[target.Addr.Addr()]; passes != (port < 4000) {
