@@ -87,7 +87,10 @@ func TestImage(t *testing.T) {
 		image.Config.Entrypoint...)
 	wantVersion(t, command...)
 	s := sandbox.ForTest(t, sandbox.Options{Nodes: demo.Nodes(), Command: command, NoController: true})
-	must.OK(t, os.WriteFile(filepath.Join(root, "kubeconfig"), []byte(must.Read(t, s.Kubeconfig)), 0o600))
-	must.OK(t, s.Controller.Start(t.Context(), "--kubeconfig=/kubeconfig"))
+	// The demo also runs `ui` and `history`, which look for the kubeconfig at the sandbox's own path.
+	kubeconfig := filepath.Join(root, s.Kubeconfig)
+	must.OK(t, os.MkdirAll(filepath.Dir(kubeconfig), 0o755))
+	must.OK(t, os.WriteFile(kubeconfig, []byte(must.Read(t, s.Kubeconfig)), 0o600))
+	must.OK(t, s.Controller.Start(t.Context()))
 	must.OK(t, demo.Run(t.Context(), s, t.Output()))
 }
